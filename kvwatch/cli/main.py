@@ -1,0 +1,70 @@
+"""The entry point: assembles the commands, and turns every failure into one line and an exit status."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from kvwatch import __version__
+from kvwatch.cli import config, daemon, incidents, join, queries, report
+from kvwatch.errors import KvwatchError
+
+_EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", is_eager=True)] = False,
+) -> None:
+    """Per-phase latency, evidence and blame from openYuanrong datasystem logs."""
+    if version:
+        print(f"kvwatch {__version__}")
+        raise typer.Exit
+
+
+def build_command() -> Any:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, epilog=_EPILOG)
+    app.callback(invoke_without_command=True)(_root)
+    for module in (daemon, report, queries, incidents, join):
+        module.register(app)
+    command: Any = typer.main.get_command(app)
+    for each in command.commands.values():
+        each.epilog = each.epilog or _EPILOG
+    config.bind_environment(command.commands)
+    return command
+
+
+def run(arguments: list[str]) -> int:
+    command = build_command()
+    try:
+        path, arguments = config.take_config_path(arguments)
+        status = command.main(
+            arguments or ["--help"],
+            prog_name="kvwatch",
+            standalone_mode=False,
+            default_map=config.defaults_from(path, command.commands) if path else None,
+            help_option_names=["-h", "--help"],
+        )
+        sys.stdout.flush()
+    except KvwatchError as error:
+        return _fail(str(error), error.exit_status)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except (typer.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    return status if isinstance(status, int) else 0
+
+
+def _fail(message: str, status: int) -> int:
+    printable = "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in message)
+    print(f"kvwatch: {printable}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

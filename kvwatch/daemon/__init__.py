@@ -1,0 +1,1 @@
+"""The asyncio shell that runs tailer, join, metrics, recorder and pages together."""

@@ -1,0 +1,34 @@
+"""What a daemon is told to do."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "kvwatch"
+
+
+@dataclass(frozen=True)
+class Settings:
+    state_dir: Path
+    snapshot_dir: Path
+    paths: list[str] = field(default_factory=list)
+    host: str = "127.0.0.1"
+    port: int = 9788
+    slow_us: int = 5000
+    ttl_s: float = 60
+    from_start: bool = False
+    watch: bool = True
+    max_memory_bytes: int = 400 << 20
+    keep_s: float = 7 * 86_400
+    keep_bytes: int = 10**9
+    snapshot_interval_s: float = 60
+    snapshot_keep_s: float = 86_400
+    snapshot_keep_bytes: int = 200 * 10**6
+    top_n: int = 50
+    lang: str = "en"
+    worker_addresses: list[str] = field(default_factory=list)
+    password: str | None = field(default=None, repr=False)
+    open_pages: bool = False
+    log_level: str = "info"

@@ -1,0 +1,73 @@
+"""Decides which of a trace's handlers served which of its SDK calls, by op, key and order."""
+
+from typing import Final
+
+from kvwatch.diagnose.span import Span
+from kvwatch.logs.operations import ALLOCATING_RPCS, WRITING_RPCS
+from kvwatch.logs.params import first_key
+
+_LOOK_AHEAD: Final = 64
+_MAX_NESTING: Final = 8
+
+
+def can_claim(call: Span, handler: Span) -> bool:
+    """A parked Get is answered by the thread of the Set that it waited for, and under that Set's id."""
+    return handler.rpc != "Get" or call.rpc not in WRITING_RPCS
+
+
+def share_out(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
+    """The handlers of each call. Both lists are in the order of their ends."""
+    claims: list[list[Span]] = [[] for _ in calls]
+    waiting: dict[tuple[str, str], list[int]] = {}
+    for at in range(len(calls) - 1, -1, -1):
+        call = calls[at]
+        if at == 0 or not _contains(call, calls[at - 1]):
+            family = _family(call.rpc)
+            waiting.setdefault((family, _key(call)), []).append(at)
+            if _key(call):
+                waiting.setdefault((family, ""), []).append(at)
+    finished: set[int] = set()
+    for handler in handlers:
+        family = _family(handler.rpc)
+        queue = waiting.get((family, _key(handler))) or waiting.get((family, "")) or waiting.get(("", ""))
+        if not queue:
+            continue
+        while len(queue) > 1 and queue[-1] in finished:
+            queue.pop()
+        at = queue[-1]
+        for candidate in queue[: -_LOOK_AHEAD - 1 : -1]:  # a call that got no handler must not shift the rest
+            if calls[candidate].took_us >= handler.took_us // 2 or calls[candidate].failed:
+                at = candidate
+                break
+        claims[at].append(handler)
+        preliminary = handler.rpc in ALLOCATING_RPCS and calls[at].rpc not in ALLOCATING_RPCS
+        if not preliminary and (not handler.failed or calls[at].failed):
+            finished.add(at)
+    _share_with_outer(calls, claims)
+    return claims
+
+
+def _share_with_outer(calls: list[Span], claims: list[list[Span]]) -> None:
+    """A call made of other calls waited for all that they waited for."""
+    outermost: list[tuple[int, int]] = []  # index and depth
+    for at, call in enumerate(calls):
+        depth = 0
+        while outermost and _contains(call, calls[outermost[-1][0]]):
+            inner, inner_depth = outermost.pop()
+            depth = max(depth, inner_depth + 1)
+            if depth <= _MAX_NESTING:
+                claims[at] = claims[inner] + claims[at]
+        outermost.append((at, depth))
+
+
+def _contains(outer: Span, inner: Span) -> bool:
+    same_process = outer.process.key == inner.process.key
+    return same_process and outer.start_us < inner.end_us - inner.took_us // 2 and outer.thread == inner.thread
+
+
+def _family(rpc: str) -> str:
+    return "write" if rpc in WRITING_RPCS else rpc
+
+
+def _key(span: Span) -> str:
+    return first_key(span.access.params) if span.access is not None else ""

@@ -1,0 +1,42 @@
+"""A request's raw lines, and the way back from them to its waterfall."""
+
+from typing import Final
+
+from kvwatch.diagnose.request import Request
+from kvwatch.diagnose.trace import diagnose
+from kvwatch.logs.event import Event
+from kvwatch.logs.parser import Parser
+
+MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
+
+
+def _position(event: Event) -> tuple[int, int]:
+    return event.at_us, event.offset
+
+
+def evidence_of(request: Request) -> bytes:
+    """Ordinary log records, as they were written. Past the limit, the middle is left out."""
+    records = [event.text for event in sorted(request.events, key=_position) if event.text]
+    size = sum([len(record) + 1 for record in records])
+    if size > MAX_EVIDENCE_BYTES:
+        records = _within(records, MAX_EVIDENCE_BYTES // 2) + _within(records[::-1], MAX_EVIDENCE_BYTES // 2)[::-1]
+    return ("\n".join(records) + "\n").encode("latin-1") if records else b""
+
+
+def _within(records: list[str], budget_bytes: int) -> list[str]:
+    for count, record in enumerate(records):
+        budget_bytes -= len(record) + 1
+        if budget_bytes < 0:
+            return records[:count]
+    return records
+
+
+def restore_detail(request: Request, evidence: bytes) -> None:
+    """Gives a stored request its `events` and, if they still hold its access record, its `bars`."""
+    events = Parser().parse(evidence.decode("latin-1"), keep_text=True)
+    request.events = events
+    for again in diagnose(events, 0).requests:
+        if (again.side, again.op, again.end_us, again.thread) == (
+            request.side, request.op, request.end_us, request.thread,
+        ):  # fmt: skip
+            request.bars = again.bars

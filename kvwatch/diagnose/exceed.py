@@ -1,0 +1,88 @@
+"""`exceed 3ms` lists: durations in whole milliseconds, with no place in time.
+
+An entry often repeats what a finer line has timed. It becomes a part of its span only where none has.
+"""
+
+from typing import Final
+
+from kvwatch.diagnose import phases
+from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, descendants
+from kvwatch.logs.messages import RPC_ALIASES
+from kvwatch.logs.shape import DATA, META, NOTIFY
+
+_TO_MASTER: Final = "Worker to master rpc "
+_TO_WORKER: Final = "Master to worker rpc "
+_URMA_WAIT: Final = "Urma wait time."
+_ALLOCATE: Final = "AllocateMemory"
+_SAME_CALL_US: Final = 1000  # two timers around one call differ by less than this
+
+
+def entries(listed: str) -> list[tuple[str, int]]:
+    found: list[tuple[str, int]] = []
+    for entry in listed.split(" ms;"):
+        name, _, digits = entry.rpartition(": ")
+        if 0 < len(digits) <= 12 and digits.isascii() and digits.isdigit():
+            found.append((name.lstrip(), int(digits) * 1000))
+    return found
+
+
+def listed_total_us(listed: str) -> int:
+    total_us = 0
+    if listed:
+        for name, took_us in entries(listed):
+            if name.startswith("Total ") or name == "ProcessGetObjectRequest":
+                total_us = max(total_us, took_us)
+    return total_us
+
+
+def add_listed(span: Span) -> None:
+    """`span` is a handler of any role, with its timed children in place."""
+    if span.listed.find(";") >= len(span.listed) - 2:
+        return  # a lone entry is the total
+    timed = descendants(span, [])
+    notified = any(inner.hop == NOTIFY for inner in timed)
+    notices_us: list[int] = []
+    for name, took_us in entries(span.listed):
+        if name.startswith(_TO_MASTER):
+            rpc = name[len(_TO_MASTER) :]
+            _add_master_call(span, timed, RPC_ALIASES.get(rpc, rpc), took_us)
+        elif name.startswith(_TO_WORKER):
+            if not notified:
+                notices_us.append(took_us)
+        elif name == _ALLOCATE:
+            if span.kind is Kind.HANDLER and span.rpc in ("Publish", "MultiPublish"):
+                span.reported(Kind.STEP, phases.ENTRY_CREATE, took_us)
+        elif name == _URMA_WAIT and not any(inner.kind is Kind.URMA for inner in timed):
+            span.reported(Kind.URMA, phases.DATA_URMA if span.hop == DATA else phases.ENTRY_URMA, took_us)
+    if notices_us:
+        master = span
+        for inner in timed:  # a local master's notices are in the entry worker's list
+            if inner.hop == META and inner.thread == span.thread and inner.took_us >= max(notices_us):
+                master = inner
+                break
+        for took_us in notices_us:
+            master.reported(Kind.RPC, "", took_us).set_hop(NOTIFY)
+
+
+def _add_master_call(handler: Span, timed: list[Span], rpc: str, took_us: int) -> None:
+    for at, inner in enumerate(timed):
+        if inner.kind is Kind.RPC and inner.rpc == rpc and inner.took_us >= took_us:
+            return
+        same_call = inner.kind is Kind.WIRE and inner.hop == META and inner.rpc in ("", rpc)
+        if same_call and -_SAME_CALL_US < inner.took_us - took_us <= WHOLE_MS_SLACK_US:
+            del timed[at]
+            return
+    call = add_master_call(handler, rpc, took_us)
+    call.slack_us = WHOLE_MS_SLACK_US
+
+
+def add_master_call(handler: Span, rpc: str, took_us: int) -> Span:
+    """A call that only a list or a summary timed. The handler's marks say whom it went to."""
+    call = handler.reported(Kind.RPC, "", took_us)
+    call.set_hop(META)
+    call.rpc = rpc
+    peers = {mark.peer for mark in handler.marks if mark.rpc == rpc}
+    if len(peers) == 1:
+        call.peer = peers.pop()
+    call.silent = rpc != "RemoveMeta" and any(mark.silent and mark.hop == META for mark in handler.marks)
+    return call

@@ -1,0 +1,74 @@
+"""Brings a trace's events into an order that does not depend on how they arrived, and folds them."""
+
+from typing import Final
+
+from kvwatch.diagnose.fold import Fold
+from kvwatch.logs.event import Access, Event, Process
+from kvwatch.logs.shape import Role
+
+_INSERTION_SORT_UP_TO: Final = 32
+_SAME_MOMENT_US: Final = 1000
+_CALLEE_ROLES: Final = (Role.SERVE, Role.SERVING, Role.URMA, Role.QUEUE)
+
+
+def _sort_key(event: Event) -> tuple[int, str, int, str]:
+    return event.at_us, event.process.key, event.thread, event.shape.name
+
+
+def in_order(events: list[Event]) -> list[Event]:
+    """The recognised events by timestamp. Most traces are short and nearly sorted already."""
+    found = [event for event in events if event.shape.role is not Role.OTHER]
+    if len(found) > _INSERTION_SORT_UP_TO:
+        found.sort(key=_sort_key)
+        return found
+    for at in range(1, len(found)):
+        event = found[at]
+        while at > 0 and _comes_after(found[at - 1], event):
+            found[at] = found[at - 1]
+            at -= 1
+        found[at] = event
+    return found
+
+
+def _comes_after(one: Event, other: Event) -> bool:
+    return one.at_us > other.at_us or (one.at_us == other.at_us and _sort_key(one) > _sort_key(other))
+
+
+def fold_by_process(ordered: list[Event]) -> list[Fold]:
+    """In the order of the processes' names, since the order of their clocks means nothing."""
+    folds = _fold(ordered, None)
+    renamed: dict[str, Process] = {}
+    for fold in folds:
+        if not fold.understood and len(folds) > 1 and len(ordered) <= 4 * _INSERTION_SORT_UP_TO:
+            twin = _info_twin(fold, ordered)
+            if twin is not None:
+                renamed[twin.key] = fold.process
+    return _fold(ordered, renamed) if renamed else folds
+
+
+def _fold(ordered: list[Event], renamed: dict[str, Process] | None) -> list[Fold]:
+    folds: dict[str, Fold] = {}
+    fold: Fold | None = None
+    for event in ordered:
+        if renamed is not None:
+            event.process = renamed.get(event.process.key, event.process)
+        if fold is None or fold.process is not event.process:
+            fold = folds.get(event.process.key)
+            if fold is None:
+                fold = folds[event.process.key] = Fold(event.process)
+        fold.add(event)
+    return [folds[key] for key in sorted(folds)] if len(folds) > 1 else list(folds.values())
+
+
+def _info_twin(fold: Fold, ordered: list[Event]) -> Process | None:
+    """One process may call its pod by name in its access log and by IP in its INFO log."""
+    record = fold.calls[0] if fold.calls else fold.records[0]
+    for event in ordered:
+        if event.thread != record.thread or event.process.pid != record.process.pid:
+            continue
+        during = -record.took_us <= event.at_us - record.at_us <= _SAME_MOMENT_US
+        if during and not isinstance(event, Access) and event.shape.role not in _CALLEE_ROLES:
+            other = event.process.key
+            if not any(isinstance(each, Access) and each.process.key == other for each in ordered):
+                return event.process
+    return None

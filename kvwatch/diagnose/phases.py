@@ -1,0 +1,180 @@
+"""The phases, their thresholds and their advice. Metrics, alerts, dashboards and guides come from here."""
+
+from typing import Final, NamedTuple
+
+CLIENT_PROCESS: Final = "client_process"
+CLIENT_QUEUE: Final = "client_queue"
+REQUEST_DELAY: Final = "request_delay"
+RESPONSE_DELAY: Final = "response_delay"
+ENTRY_RPC: Final = "entry_rpc"
+ENTRY_NETWORK: Final = "entry_network"
+ENTRY_QUEUE: Final = "entry_queue"
+ENTRY_POOL_WAIT: Final = "entry_pool_wait"
+ENTRY_KEY_WAIT: Final = "entry_key_wait"
+ENTRY_L2: Final = "entry_l2"
+ENTRY_URMA: Final = "entry_urma"
+ENTRY_CREATE: Final = "entry_create"
+ENTRY_PROCESS: Final = "entry_process"
+META_RPC: Final = "meta_rpc"
+META_NETWORK: Final = "meta_network"
+META_QUEUE: Final = "meta_queue"
+META_PROCESS: Final = "meta_process"
+META_NOTIFY: Final = "meta_notify"
+DATA_RPC: Final = "data_rpc"
+DATA_NETWORK: Final = "data_network"
+DATA_QUEUE: Final = "data_queue"
+DATA_PROCESS: Final = "data_process"
+DATA_URMA: Final = "data_urma"
+UNOBSERVED: Final = "unobserved"
+
+
+class Text(NamedTuple):
+    en: str
+    zh: str
+
+
+class Limits(NamedTuple):
+    normal_ms: float
+    attention_ms: float
+
+
+class Phase(NamedTuple):
+    """`get` and `set` are the limits for each kind of op; None where the phase is not judged."""
+
+    name: str
+    remainder: bool  # holds what the lines do not split further
+    ops: str  # where it can occur: "get", "set" or both
+    on_worker_side: bool
+    get: Limits | None
+    set: Limits | None
+    meaning: Text
+    check: Text
+
+    @property
+    def hop(self) -> str:
+        return self.name.partition("_")[0] if self.name.startswith(("meta_", "data_")) else ""
+
+
+def _same(normal_ms: float, attention_ms: float) -> tuple[Limits, Limits]:
+    return Limits(normal_ms, attention_ms), Limits(normal_ms, attention_ms)
+
+
+_BOTH: Final = "get set"
+# fmt: off
+PHASES: Final = (
+    Phase(CLIENT_PROCESS, False, _BOTH, False, Limits(1, 5), Limits(2, 10),
+          Text("in the SDK outside any RPC: copying, mapping, back-off", "SDK 内、RPC 之外：拷贝、映射、退避"),
+          Text("value size, client CPU", "值的大小、客户端 CPU")),
+    Phase(CLIENT_QUEUE, False, _BOTH, False, *_same(0.1, 1),
+          Text("in the SDK's RPC layer, sending and receiving", "SDK 的 RPC 层收发排队"),
+          Text("the SDK's send backlog", "SDK 发送积压")),
+    Phase(REQUEST_DELAY, True, _BOTH, False, *_same(1, 5),
+          Text("between the call's start and the worker's handler", "从调用开始到 worker 开始处理"),
+          Text("worker pools, the network", "worker 线程池、网络")),
+    Phase(RESPONSE_DELAY, True, _BOTH, False, Limits(1, 3), Limits(2, 5),
+          Text("between the handler's end and the call's end", "从 worker 处理结束到调用返回"),
+          Text("SDK scheduling; with request_delay, the link", "SDK 调度；若 request_delay 同高，查链路")),
+    Phase(ENTRY_RPC, True, _BOTH, False, Limits(2, 7.5), Limits(3, 10),
+          Text("between SDK and entry worker, where clocks or lines cannot split it",
+               "SDK 与入口 worker 之间，时钟或日志不足以细分的部分"),
+          Text("timeouts, clock skew, missing SDK INFO logs", "超时、时钟偏差、是否缺少 SDK INFO 日志")),
+    Phase(ENTRY_NETWORK, False, _BOTH, False, *_same(0.5, 2),
+          Text("on the wire between SDK and entry worker", "SDK 与入口 worker 之间的网络传输"),
+          Text("congestion, subnets; a paused process also shows as network",
+               "拥塞、子网；进程暂停也会表现为网络耗时")),
+    Phase(ENTRY_QUEUE, False, _BOTH, True, *_same(0.5, 2),
+          Text("in the entry worker's RPC layer, incoming and outgoing", "入口 worker 的 RPC 层收发排队"),
+          Text("RPC threads", "RPC 线程数")),
+    Phase(ENTRY_POOL_WAIT, False, "get", True, *_same(0.5, 2),
+          Text("waiting for the Get thread pool", "等待 Get 线程池"),
+          Text("pool use in resource.log", "resource.log 中的线程池使用率")),
+    Phase(ENTRY_KEY_WAIT, False, "get", True, None, None,
+          Text("parked on purpose until a key appears", "按调用方要求等待 key 出现"),
+          Text("nothing: the caller asked to wait", "无需处理：调用方主动等待")),
+    Phase(ENTRY_L2, False, "get", True, *_same(3, 10),
+          Text("reading persistent storage", "读取二级持久化存储"),
+          Text("the L2 store", "二级存储")),
+    Phase(ENTRY_URMA, False, _BOTH, True, *_same(2, 5),
+          Text("URMA write between SDK and entry worker", "SDK 与入口 worker 之间的 URMA 写"),
+          Text("the UB link", "UB 链路")),
+    Phase(ENTRY_CREATE, False, "set", True, *_same(0.1, 1),
+          Text("allocating shared memory for a Set", "为 Set 分配共享内存"),
+          Text("free memory, locks", "剩余内存、锁竞争")),
+    Phase(ENTRY_PROCESS, True, _BOTH, True, *_same(1, 5),
+          Text("the rest of the entry worker's handler", "入口 worker 处理中的其余部分"),
+          Text("retries, clean-up, allocation", "重试、清理、内存分配")),
+    Phase(META_RPC, True, _BOTH, True, Limits(0.5, 2), Limits(1, 3),
+          Text("a call to the master, not split further", "对 master 的调用，无法再细分"),
+          Text("retries, new connections, key count", "重试、新建连接、key 数量")),
+    Phase(META_NETWORK, False, _BOTH, True, Limits(0.5, 2), Limits(1, 3),
+          Text("on the wire to the master", "到 master 的网络传输"),
+          Text("round-trip time", "网络往返时延")),
+    Phase(META_QUEUE, False, _BOTH, True, Limits(0.5, 3), Limits(1, 5),
+          Text("in the master's RPC queues", "master 的 RPC 队列"),
+          Text("rpc_thread_num", "rpc_thread_num 配置")),
+    Phase(META_PROCESS, False, _BOTH, True, Limits(0.5, 3), Limits(1, 5),
+          Text("in the master's handler", "master 内部处理"),
+          Text("the metadata lock, etcd, memory", "元数据锁、etcd、内存")),
+    Phase(META_NOTIFY, False, "set", True, *_same(1, 5),
+          Text("master waiting on other holders of an overwritten key", "覆盖写时 master 等待其他持有者"),
+          Text("the notified worker", "被通知的 worker")),
+    Phase(DATA_RPC, True, "get", True, *_same(1, 3),
+          Text("a pull from a data worker, not split further", "从数据 worker 拉取，无法再细分"),
+          Text("retries, new connections", "重试、新建连接")),
+    Phase(DATA_NETWORK, False, "get", True, *_same(1, 3),
+          Text("on the wire to the data worker", "到数据 worker 的网络传输"),
+          Text("round-trip time", "网络往返时延")),
+    Phase(DATA_QUEUE, False, "get", True, *_same(0.5, 3),
+          Text("in the data worker's RPC queues", "数据 worker 的 RPC 队列"),
+          Text("its RPC threads", "该 worker 的 RPC 线程数")),
+    Phase(DATA_PROCESS, False, "get", True, *_same(3, 10),
+          Text("in the data worker's handler, URMA aside", "数据 worker 内部处理（不含 URMA）"),
+          Text("its load, cache misses", "该 worker 的负载、缓存未命中")),
+    Phase(DATA_URMA, False, "get", True, *_same(2, 5),
+          Text("waiting for a URMA write", "等待 URMA 写完成"),
+          Text("the UB link, poll thread scheduling", "UB 链路、轮询线程调度")),
+    Phase(UNOBSERVED, True, _BOTH, False, None, None,
+          Text("nothing but the SDK's access line was seen", "只看到了 SDK 的 access 日志"),
+          Text("missing mounts, sampling", "日志目录是否挂载、是否开启采样")),
+)
+# fmt: on
+PHASE_BY_NAME: Final = {phase.name: phase for phase in PHASES}
+HOPS: Final = ("meta", "data")
+
+# The ops that have thresholds, panels and alerts, as (side, op), and the limits that each is held to.
+MAIN_OPS: Final = {
+    ("sdk", "get"): "get",
+    ("sdk", "set"): "set",
+    ("worker", "get"): "get",
+    ("worker", "publish"): "set",
+}
+# The P99 of all of a hop's phases together. The data hop's is a pull's handler plus nothing to spare.
+HOP_LIMITS: Final = {
+    ("meta", "get"): Limits(0.5, 3),
+    ("meta", "set"): Limits(1, 5),
+    ("data", "get"): Limits(3, 10),
+}
+REQUEST_LIMITS: Final = {
+    "mean": {"get": Limits(3, 10), "set": Limits(5, 10)},
+    "p99": {"get": Limits(10, 20), "set": Limits(15, 20)},
+    "p99.99": {"get": Limits(20, 50), "set": Limits(30, 50)},
+}
+ERROR_RATIO_NORMAL: Final = 0.001
+ERROR_RATIO_ATTENTION: Final = 0.01
+
+# Work that a worker does for requests that began elsewhere, and the phase whose limits apply to it.
+SERVED_MASTER: Final = "master"
+SERVED_PULL: Final = "pull"
+SERVED_URMA: Final = "urma"
+SERVED_WORK: Final = {SERVED_MASTER: META_PROCESS, SERVED_PULL: DATA_PROCESS, SERVED_URMA: DATA_URMA}
+
+
+def limits(phase: Phase, kind: str) -> Limits | None:
+    """`kind` is a value of MAIN_OPS."""
+    return phase.set if kind == "set" else phase.get
+
+
+def phases_of(side: str, op: str) -> list[Phase]:
+    """The phases that a main op can have."""
+    kind = MAIN_OPS[side, op]
+    return [phase for phase in PHASES if kind in phase.ops and (side == "sdk" or phase.on_worker_side)]

@@ -1,0 +1,153 @@
+"""A request: one access record, with where its time went."""
+
+from typing import Any, Final
+
+from kvwatch.logs.event import Event, readable
+from kvwatch.logs.operations import status_name
+from kvwatch.logs.params import first_key
+from kvwatch.logs.parser import Parser
+from kvwatch.logs.stamps import format_stamp, parse_stamp
+
+OK: Final = "ok"
+MISS: Final = "miss"
+ERROR: Final = "error"
+OUTCOMES: Final = (OK, MISS, ERROR)
+
+
+class Bar:
+    """One row of a waterfall. `own_us` is the part that no deeper bar covers; it is spent in `phase`.
+
+    That part belongs to `owners`: one party, both ends of a link, or nobody. A party is a pod's name or
+    an `ip:port`, and is empty for the unknown end of a link. `failed_path` is the sender and the target
+    of a call that got no answer or of a URMA write that failed, and otherwise empty.
+    """
+
+    __slots__ = ("depth", "label", "phase", "start_us", "took_us", "own_us", "owners", "failed_path")
+
+    def __init__(self, depth: int, label: str, phase: str, start_us: int, owners: tuple[str, ...]) -> None:
+        self.depth = depth
+        self.label = label
+        self.phase = phase
+        self.start_us = start_us  # from the request's start; placed by order where another clock timed it
+        self.took_us = 0
+        self.own_us = 0
+        self.owners = owners
+        self.failed_path: tuple[str, ...] = ()
+
+
+class Request:
+    """`phases` add up to `total_us`. Only a slow or failed request has `bars` and `events`, and is blamed."""
+
+    __slots__ = (
+        "trace_id", "side", "op", "outcome", "status", "end_us", "total_us", "size_bytes", "client", "node",
+        "pid", "thread", "params", "source", "peers", "phases", "tags", "slow", "bars", "events", "culprit",
+        "suspects", "blamed_us", "blamed_phase",
+    )  # fmt: skip
+
+    def __init__(self, trace_id: str, side: str, op: str, status: int, end_us: int, total_us: int) -> None:
+        self.trace_id = trace_id
+        self.side = side
+        self.op = op
+        self.outcome = OK
+        self.status = status
+        self.end_us = end_us  # on the clock of the pod that wrote the access record
+        self.total_us = total_us
+        self.size_bytes: int | None = None
+        self.client: str | None = None
+        self.node: str | None = None
+        self.pid = 0
+        self.thread = 0
+        self.params = ""
+        self.source = 0  # the file of the access record, as the caller of the parser numbered it
+        self.peers: list[str] = []  # addresses of the masters and data workers that were called
+        self.phases: dict[str, int] = {}
+        self.tags: dict[str, int] = {}
+        self.slow = False
+        self.bars: list[Bar] = []
+        self.events: list[Event] = []
+        self.culprit: str | None = None
+        self.suspects: list[str] = []
+        self.blamed_us = 0  # the suspects' share of the total
+        self.blamed_phase = ""  # the largest phase of that share
+
+    @property
+    def troubled(self) -> bool:
+        return self.slow or self.outcome == ERROR
+
+    @property
+    def key(self) -> str | None:
+        return readable(first_key(self.params)) or None
+
+    @property
+    def clock(self) -> str:
+        """The pod whose clock `end_us` is on."""
+        return (self.client if self.side == "sdk" else self.node) or ""
+
+    @property
+    def dominant_phase(self) -> str | None:
+        return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
+
+    def as_json(self) -> dict[str, Any]:
+        """The public form: fields may be added, never changed."""
+        return {
+            "trace_id": self.trace_id,
+            "side": self.side,
+            "op": self.op,
+            "outcome": self.outcome,
+            "status": self.status,
+            "status_name": status_name(self.status),
+            "end": format_stamp(self.end_us),
+            "total_us": self.total_us,
+            "size_bytes": self.size_bytes,
+            "key": self.key,
+            "client": self.client,
+            "pid": self.pid,
+            "thread": self.thread,
+            "node": self.node,
+            "peers": self.peers,
+            "phases": self.phases,
+            "tags": self.tags,
+            "culprit": self.culprit,
+            "suspects": self.suspects,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled classes have no default pickling. Of the events, only those with text survive."""
+        extras = self.params, self.source, self.slow, self.blamed_us, self.blamed_phase
+        bars = [
+            (bar.depth, bar.label, bar.phase, bar.start_us, bar.owners, bar.took_us, bar.own_us, bar.failed_path)
+            for bar in self.bars
+        ]
+        return _unpickle, (self.as_json(), extras, bars, "\n".join([event.text for event in self.events]))
+
+
+def _unpickle(fields: dict[str, Any], extras: Any, bars: list[Any], text: str) -> Request:
+    request = request_from_json(fields)
+    request.params, request.source, request.slow, request.blamed_us, request.blamed_phase = extras
+    for depth, label, phase, start_us, owners, took_us, own_us, failed_path in bars:
+        bar = Bar(depth, label, phase, start_us, owners)
+        bar.took_us, bar.own_us, bar.failed_path = took_us, own_us, failed_path
+        request.bars.append(bar)
+    request.events = Parser().parse(text, keep_text=True)
+    return request
+
+
+def request_from_json(fields: dict[str, Any]) -> Request:
+    request = Request(
+        fields["trace_id"], fields["side"], fields["op"], fields["status"], parse_stamp(fields["end"]),
+        fields["total_us"],
+    )  # fmt: skip
+    request.outcome = fields["outcome"]
+    request.size_bytes = fields["size_bytes"]
+    if fields["key"]:
+        request.params = "Object_key:" + fields["key"].encode().decode("latin-1")
+    request.client = fields["client"]
+    request.pid = fields["pid"]
+    request.thread = fields["thread"]
+    request.node = fields["node"]
+    request.peers = fields["peers"]
+    request.phases = fields["phases"]
+    request.tags = fields["tags"]
+    request.culprit = fields["culprit"]
+    request.suspects = fields["suspects"]
+    return request

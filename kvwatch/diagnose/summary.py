@@ -1,0 +1,138 @@
+"""`latencySummary`, which has two meanings and names neither.
+
+Up to 0.9.1 its values nest: an `rpc` value contains the callee's time. From 0.9.2 an `rpc` value is the
+communication alone. The sums tell the two apart in most requests; otherwise only what holds under both
+is used. As with lists, a value counts only where no line has timed the same thing.
+"""
+
+from enum import Enum
+from typing import Final
+
+from kvwatch.diagnose import phases
+from kvwatch.diagnose.exceed import add_master_call
+from kvwatch.diagnose.handlers import handler_phase
+from kvwatch.diagnose.span import HOP_PHASES, Kind, Span, descendants
+from kvwatch.logs.shape import DATA, ENTRY, META
+
+_ENTRY_RPCS: Final = {"get": "Get", "create": "Create", "publish": "Publish", "exist": "Exist"}
+# The caller's key, the callee's key, the hop, and the RPC.
+_ONWARD: Final = (
+    ("worker.rpc.query_meta", "master.process.query_meta", META, "QueryMeta"),
+    ("worker.rpc.create_meta", "master.process.create_meta", META, "CreateMeta"),
+    ("worker.rpc.update_meta", "master.process.update_meta", META, "UpdateMeta"),
+    ("worker.rpc.remote_get", "worker.process.remote_get", DATA, "Pull"),
+)
+_WORKER_STEPS: Final = (
+    ("worker.process.l2cache_read", Kind.STEP, phases.ENTRY_L2),
+    ("worker.urma.urma_total", Kind.URMA, phases.ENTRY_URMA),
+)
+_DIRECT: Final = (
+    ("client.rpc.direct_query_and_get", META, "QueryAndGet"),
+    ("client.rpc.direct_get_data", DATA, "Pull"),
+)
+
+
+class Meaning(Enum):
+    NESTED = "nested"
+    COMMUNICATION = "communication"
+    UNKNOWN = "unknown"
+
+
+def _sum(values: dict[str, int], prefix: str) -> int:
+    return sum([took_us for name, took_us in values.items() if name.startswith(prefix)])
+
+
+def client_meaning(values: dict[str, int], total_us: int, handlers_us: int) -> Meaning:
+    """Nested, the client's values alone add up to the call. Otherwise they leave room for the worker's."""
+    reported_us = max([values.get(f"worker.process.{name}", 0) for name in _ENTRY_RPCS])
+    if reported_us:
+        nested = total_us - _sum(values, "client.") < reported_us // 2
+        return Meaning.NESTED if nested else Meaning.COMMUNICATION
+    if handlers_us:
+        if _sum(values, "client.rpc.") < handlers_us:
+            return Meaning.COMMUNICATION
+        # With the later meaning, the client's own value would have absorbed the worker's unreported time.
+        own_us = sum([values.get(f"client.process.{name}", 0) for name in ("get", "set", "create", "exist")])
+        if own_us < handlers_us:
+            return Meaning.NESTED
+    return Meaning.UNKNOWN
+
+
+def worker_meaning(values: dict[str, int], handler: Span) -> Meaning:
+    """Nested, the handler's own value leaves room for its RPCs. Otherwise it contains them."""
+    own_us = values.get(f"worker.process.{handler.rpc.lower()}", 0)
+    onward_us = _sum(values, "worker.rpc.")
+    if not own_us or not onward_us or handler.access is None:
+        return Meaning.UNKNOWN
+    for name, _, _ in _WORKER_STEPS:
+        own_us += values.get(name, 0)
+    return Meaning.NESTED if own_us < handler.took_us - onward_us // 2 else Meaning.COMMUNICATION
+
+
+def add_worker_values(handler: Span, values: dict[str, int], meaning: Meaning) -> None:
+    timed = descendants(handler, [])
+    for call_key, serve_key, hop, rpc in _ONWARD:
+        call_us, serve_us = values.get(call_key, 0), values.get(serve_key, 0)
+        if not call_us and not serve_us:
+            continue
+        whole_us = call_us + serve_us if meaning is Meaning.COMMUNICATION else max(call_us, serve_us)
+        calls = [span for span in timed if span.rpc == rpc and span.kind is not Kind.SERVE]
+        if len(calls) == 1 and calls[0].slack_us:  # a list's whole milliseconds give way
+            calls[0].took_us, calls[0].slack_us = max(whole_us, calls[0].took_us), 0
+        elif not calls and not any(span.rpc == rpc for span in timed):
+            calls = [add_master_call(handler, rpc, whole_us)]
+            calls[0].set_hop(hop)
+        if len(calls) == 1 and serve_us and not calls[0].children and calls[0].wire is None:
+            calls[0].served_us = serve_us
+    for name, kind, phase in _WORKER_STEPS:
+        if values.get(name) and not any(span.phase == phase for span in timed):
+            handler.reported(kind, phase, values[name])
+
+
+def add_reported_serves(calls: list[Span]) -> None:
+    """Once callees' own lines have had their turn, the summary fills in for those that printed none."""
+    for call in calls:
+        if call.served_us and not call.parts:
+            call.reported(Kind.STEP, HOP_PHASES[call.hop].process, call.served_us)
+
+
+def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> list[Span]:
+    """The entry worker's handlers, for when its logs are missing."""
+    handlers: list[Span] = []
+    for name, rpc in _ENTRY_RPCS.items():
+        took_us = values.get(f"worker.process.{name}", 0)
+        if not took_us:
+            continue
+        handler = Span(Kind.HANDLER, handler_phase(rpc), call.process, call.thread, call.end_us, took_us)
+        handler.rpc, handler.stand_in = rpc, True
+        if rpc != "Create":
+            handler.took_us += sum([values.get(key, 0) for key, _, _ in _WORKER_STEPS])
+            if meaning is Meaning.NESTED:
+                handler.took_us += _sum(values, "worker.rpc.")
+            add_worker_values(handler, values, meaning)
+        handlers.append(handler)
+    return handlers
+
+
+def add_client_values(call: Span, values: dict[str, int], meaning: Meaning) -> None:
+    timed = list(call.children)
+    for key, hop, rpc in _DIRECT:
+        if values.get(key):
+            step = call.reported(Kind.RPC, "", values[key])
+            step.set_hop(hop)
+            step.rpc = rpc
+            for span in timed:
+                if span.hop == hop:
+                    step.add_child(span)
+            call.children = [span for span in call.children if span.hop != hop]
+    if meaning is Meaning.NESTED:
+        for name, rpc in _ENTRY_RPCS.items():
+            if values.get(f"client.rpc.{name}") and not any(span.rpc == rpc for span in timed):
+                step = call.reported(Kind.RPC, "", values[f"client.rpc.{name}"])
+                step.set_hop(ENTRY)
+                step.rpc = rpc
+    if values.get("client.urma.ub_transfer") and not any(span.kind is Kind.URMA for span in timed):
+        call.reported(Kind.URMA, phases.ENTRY_URMA, values["client.urma.ub_transfer"])
+    copy_us = values.get("client.process.memory_copy", 0)
+    if copy_us and not any(span.phase == phases.CLIENT_PROCESS for span in timed):
+        call.reported(Kind.STEP, phases.CLIENT_PROCESS, copy_us)

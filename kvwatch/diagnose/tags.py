@@ -1,0 +1,34 @@
+"""Tags: trouble that a request met, whatever its status says. A tag's value counts occurrences."""
+
+from typing import Final
+
+from kvwatch.diagnose.phases import Text
+
+SEVERAL_ATTEMPTS: Final = "several_attempts"
+DEADLINE_PASSED: Final = "deadline_passed"
+URMA_FAILURE: Final = "urma_failure"
+TCP_FALLBACK_REFUSED: Final = "tcp_fallback_refused"
+WAITED_FOR_KEY: Final = "waited_for_key"
+WORKED_AFTER_CALLER_LEFT: Final = "worked_after_caller_left"
+TRUNCATED: Final = "truncated"
+
+TAGS: Final = {
+    SEVERAL_ATTEMPTS: Text("the SDK sent the request more than once", "SDK 多次发送了该请求"),
+    "rpc_retry": Text("an RPC was retried until its caller gave up", "RPC 重试直至放弃"),
+    DEADLINE_PASSED: Text("the deadline passed before the reply", "回复之前已超过截止时间"),
+    "pool_timeout": Text("timed out while waiting for the Get thread pool", "在 Get 线程池中排队超时"),
+    "master_request_failed": Text("a call to a master failed", "对 master 的请求失败"),
+    "remote_get_failed": Text("a pull from a data worker failed", "从数据 worker 拉取失败"),
+    "batch_get_failed": Text("a batch pull failed", "批量拉取失败"),
+    "remove_location_failed": Text("a stale location could not be removed", "移除失效位置失败"),
+    "unacked_cleanup": Text("unacknowledged locations were cleaned up", "清理了未确认的位置"),
+    "publish_failed": Text("the worker could not publish the object", "worker 发布对象失败"),
+    "object_not_found": Text("the worker did not find a key", "worker 未找到 key"),
+    URMA_FAILURE: Text("a URMA write failed", "URMA 写失败"),
+    "tcp_fallback": Text("the value went over TCP instead of URMA", "数据由 URMA 回退到 TCP 传输"),
+    TCP_FALLBACK_REFUSED: Text("the fallback to TCP was refused", "回退到 TCP 被拒绝"),
+    "new_connection": Text("a connection had to be set up", "需要新建连接"),
+    WAITED_FOR_KEY: Text("parked until a key appeared, as the caller asked", "按调用方要求等待 key 出现"),
+    WORKED_AFTER_CALLER_LEFT: Text("the worker went on after the caller gave up", "调用方放弃后 worker 仍在处理"),
+    TRUNCATED: Text("a limit closed the trace early, or dropped lines", "因资源上限提前关闭或丢弃了部分日志"),
+}

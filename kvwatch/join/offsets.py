@@ -1,0 +1,73 @@
+"""How far apart the pods' clocks are, from the traces that they share. For order and display only."""
+
+from typing import Final
+
+from kvwatch.logs.event import Event
+from kvwatch.logs.shape import Role
+
+MAX_PAIRS: Final = 4096
+SAMPLES_PER_PAIR: Final = 15
+_MAX_EVENTS: Final = 64  # longer traces are retry storms or background threads
+_SAME_CLOCK_US: Final = 500_000
+
+
+class ClockOffsets:
+    """Keeps the latest samples of each pair of pods, so it follows a clock that steps."""
+
+    def __init__(self) -> None:
+        self.samples: dict[tuple[str, str], list[int]] = {}  # how far the second pod is ahead of the first
+
+    def learn(self, events: list[Event]) -> None:
+        """`events` are one trace's. A sample is right to within about the request's duration."""
+        if len(events) > _MAX_EVENTS:
+            return
+        spans: dict[str, tuple[int, int]] = {}
+        for event in events:
+            if event.shape.role is not Role.OTHER:
+                first_us, last_us = spans.get(event.process.name, (event.at_us, event.at_us))
+                spans[event.process.name] = min(first_us, event.at_us), max(last_us, event.at_us)
+        pods = sorted(spans)
+        for at in range(1, len(pods)):
+            self.add(pods[at - 1], pods[at], [spans[pods[at]][1] - spans[pods[at - 1]][1]])
+
+    def add(self, one: str, other: str, samples_us: list[int]) -> None:
+        kept = self.samples.pop((one, other), [])
+        if len(self.samples) >= MAX_PAIRS:
+            del self.samples[next(iter(self.samples))]
+        self.samples[one, other] = (kept + samples_us)[-SAMPLES_PER_PAIR:]
+
+    def by_pod(self) -> dict[str, int]:
+        """Microseconds that each pod is ahead of the clock that most of the pods it meets share."""
+        links: dict[str, list[tuple[int, str, int]]] = {}
+        for (one, other), samples_us in self.samples.items():
+            median_us = sorted(samples_us)[len(samples_us) // 2]
+            links.setdefault(one, []).append((-len(samples_us), other, median_us))
+            links.setdefault(other, []).append((-len(samples_us), one, -median_us))
+        offsets: dict[str, int] = {}
+        for start in sorted(links):
+            if start not in offsets:
+                offsets.update(_from_majority(_connected(start, links)))
+        return offsets
+
+
+def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict[str, int]:
+    group = {start: 0}
+    pending = [start]
+    for pod in pending:
+        for _, other, ahead_us in sorted(links[pod]):
+            if other not in group:
+                group[other] = group[pod] + ahead_us
+                pending.append(other)
+    return group
+
+
+def _from_majority(group: dict[str, int]) -> dict[str, int]:
+    values = sorted(group.values())
+    best_first, best_count, first = 0, 0, 0
+    for at, value in enumerate(values):
+        while value - values[first] > _SAME_CLOCK_US:
+            first += 1
+        if at - first + 1 >= best_count:
+            best_first, best_count = first, at - first + 1
+    shared_us = values[best_first + best_count // 2]
+    return {pod: offset_us - shared_us for pod, offset_us in group.items()}

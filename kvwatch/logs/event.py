@@ -1,0 +1,98 @@
+"""An event is one record, parsed. It knows where its text lies, and holds the text only if asked to."""
+
+from typing import Final
+
+from kvwatch.logs.messages import ACCESS
+from kvwatch.logs.operations import Operation
+from kvwatch.logs.shape import Shape
+
+SUCCEEDED: Final = 0
+FAILED: Final = 1
+SILENT: Final = 2  # failed because no answer came
+
+
+def readable(text: str) -> str:
+    """Logs are parsed as Latin-1, one character a byte; people read them as UTF-8."""
+    return text if text.isascii() else text.encode("latin-1", "replace").decode("utf-8", "replace")
+
+
+class Process:
+    """The writer of a record. Timestamps compare only within one process's pod."""
+
+    __slots__ = ("pod", "pid", "key", "name", "address", "is_client", "is_worker", "sampled", "unsampled")
+
+    def __init__(self, pod: str, pid: int) -> None:
+        self.pod = pod
+        self.pid = pid
+        self.key = f"{pod}/{pid}"
+        self.name = pod or f"pid-{pid}"
+        self.address = ""
+        self.is_client = False
+        self.is_worker = False
+        self.sampled = 0  # access records with `logSampled:true`
+        self.unsampled = 0
+
+
+class Event:
+    __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
+
+    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+        self.shape = shape
+        self.trace_id = ""
+        self.at_us = at_us
+        self.process = process
+        self.thread = thread
+        self.source = 0
+        self.offset = 0
+        self.length = 0
+        self.text = ""
+
+
+class Message(Event):
+    """An INFO message with values. What it does not give is 0 or empty."""
+
+    __slots__ = ("took_us", "result", "peer", "own", "detail")
+
+    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+        Event.__init__(self, shape, at_us, process, thread)
+        self.took_us = 0
+        self.result = SUCCEEDED
+        self.peer = ""
+        self.own = ""
+        self.detail = ""
+
+
+class Wire(Event):
+    """A framework line: one RPC, in parts that need no two clocks to agree."""
+
+    __slots__ = (
+        "method", "took_us", "send_us", "receive_us", "queue_in_us", "handler_us", "queue_out_us",
+        "network_us", "failed",
+    )  # fmt: skip
+
+    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+        Event.__init__(self, shape, at_us, process, thread)
+        self.method = ""
+        self.took_us = 0
+        self.send_us = 0
+        self.receive_us = 0
+        self.queue_in_us = 0
+        self.handler_us = 0
+        self.queue_out_us = 0
+        self.network_us = 0
+        self.failed = False
+
+
+class Access(Event):
+    """An access record. `params` and `reply` are cut to a bounded length, and read on demand."""
+
+    __slots__ = ("operation", "status", "took_us", "size", "params", "reply")
+
+    def __init__(self, operation: Operation, at_us: int, process: Process, thread: int) -> None:
+        Event.__init__(self, ACCESS, at_us, process, thread)
+        self.operation = operation
+        self.status = 0
+        self.took_us = 0
+        self.size = 0
+        self.params = ""
+        self.reply = ""

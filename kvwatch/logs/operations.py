@@ -1,0 +1,99 @@
+"""The operations and status codes of access records."""
+
+from typing import Final
+
+SDK: Final = "sdk"
+WORKER: Final = "worker"
+SIDES: Final = (SDK, WORKER)
+
+# Prefix in the log: the side that writes it, and what stands for it in an op's name.
+_FAMILIES: Final = {
+    "DS_KV_CLIENT_": (SDK, ""),
+    "DS_OBJECT_CLIENT_": (SDK, "object_"),
+    "DS_HETERO_CLIENT_": (SDK, "hetero_"),
+    "DS_STREAM_": (SDK, "stream_"),
+    "DS_POSIX_": (WORKER, ""),
+}
+
+# The worker's RPC that completes an op, as INFO lines name it.
+_FINAL_RPCS: Final = {
+    "Get": ("get", "object_get", "hetero_mgeth2d", "hetero_asyncmgeth2d"),
+    "Create": ("create", "object_create"),
+    "MultiCreate": ("mcreate", "multi_create"),
+    "Publish": ("set", "publish", "object_put", "object_publish"),
+    "MultiPublish": ("mset", "msetnx", "multipublish", "hetero_msetd2h", "hetero_asyncmsetd2h"),
+    "Exist": ("exist", "hetero_exist"),
+    "DeleteAllCopy": ("delete", "delete_all_copy", "hetero_delete"),
+}
+ALLOCATING_RPCS: Final = frozenset({"Create", "MultiCreate"})
+WRITING_RPCS: Final = ALLOCATING_RPCS | {"Publish", "MultiPublish"}
+
+# The calls that a handler makes to masters and data workers on behalf of its caller.
+ONWARD_RPCS: Final = {
+    "Get": frozenset({"QueryMeta", "Pull"}),
+    "Exist": frozenset({"QueryMeta"}),
+    "Publish": frozenset({"CreateMeta", "UpdateMeta"}),
+    "MultiPublish": frozenset({"CreateMultiMeta"}),
+    "DeleteAllCopy": frozenset({"DeleteAllCopyMeta"}),
+}
+
+# Their SIZE field is zero, a key's length or the size of the first object only.
+_SIZELESS: Final = {
+    SDK: frozenset({"delete", "exist", "expire", "hetero_delete", "hetero_exist"}),
+    WORKER: frozenset({"multi_create", "multipublish", "exist", "expire"}),
+}
+
+STATUS_OK: Final = 0
+STATUS_NOT_FOUND: Final = 3
+STATUS_DEADLINE: Final = 1001
+SILENT_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
+# How status texts spell those codes: the transport gave no answer.
+SILENT_CODE_TEXTS: Final = frozenset(
+    {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}
+)
+
+_STATUS_RUNS: Final = {
+    0: """OK DUPLICATED INVALID NOT_FOUND KVSTORE_ERROR RUNTIME_ERROR OUT_OF_MEMORY IO_ERROR NOT_READY
+        NOT_AUTHORIZED UNKNOWN_ERROR INTERRUPTED OUT_OF_RANGE NO_SPACE NOT_LEADER_MASTER RECOVERY_ERROR
+        RECOVERY_IN_PROGRESS FILE_NAME_TOO_LONG FILE_LIMIT_REACHED TRY_AGAIN DATA_INCONSISTENCY
+        SHUTTING_DOWN WORKER_ABNORMAL CLIENT_WORKER_DISCONNECT WORKER_TIMEOUT MASTER_TIMEOUT
+        NOT_FOUND_IN_L2CACHE REPLICA_NOT_READY CLIENT_WORKER_VERSION_MISMATCH SERVER_FD_CLOSED
+        RETRY_IF_LEAVING SCALE_DOWN SCALING CLIENT_DEADLOCK LRU_HARD_LIMIT LRU_SOFT_LIMIT NOT_SUPPORTED
+        NO_AVAILABLE_WORKER NOT_OWNER""",
+    1000: """RPC_CANCELLED RPC_DEADLINE_EXCEEDED RPC_UNAVAILABLE RPC_STREAM_END URMA_ERROR RDMA_ERROR
+        URMA_NEED_CONNECT RDMA_NEED_CONNECT URMA_TRY_AGAIN URMA_CONNECT_FAILED URMA_WAIT_TIMEOUT
+        RPC_PEER_DEAD RPC_NETWORK_BLIP""",
+    2000: """OC_ALREADY_SEALED OC_OBJECT_NOT_IN_USED OC_REMOTE_GET_NOT_ENOUGH WRITE_BACK_QUEUE_FULL
+        OC_KEY_ALREADY_EXIST WORKER_PULL_OBJECT_NOT_FOUND BUFFER_DEPRECATED URMA_WORKER_UNAVAILABLE
+        URMA_DATA_WORKER_UNAVAILABLE URMA_READ_SOURCE_DENIED""",
+    3000: """SC_STREAM_NOT_FOUND SC_PRODUCER_NOT_FOUND SC_CONSUMER_NOT_FOUND SC_END_OF_PAGE
+        SC_STREAM_IN_RESET_STATE SC_WORKER_WAS_LOST SC_STREAM_IN_USE SC_STREAM_DELETE_IN_PROGRESS
+        SC_STREAM_RESOURCE_ERROR SC_ALREADY_CLOSED SC_STREAM_NOTIFICATION_PENDING""",
+    5000: "ACL_ERROR HCCL_ERROR FUTURE_TIMEOUT CUDA_ERROR NCCL_ERROR",
+}
+STATUS_NAMES: Final = {
+    first + step: f"K_{name}" for first, names in _STATUS_RUNS.items() for step, name in enumerate(names.split())
+}
+
+
+def status_name(status: int) -> str:
+    return STATUS_NAMES.get(status, "unknown")
+
+
+class Operation:
+    __slots__ = ("logged", "side", "name", "rpc", "sized")
+
+    def __init__(self, logged: str, side: str, name: str) -> None:
+        self.logged = logged
+        self.side = side
+        self.name = name
+        self.rpc = next((rpc for rpc, names in _FINAL_RPCS.items() if name in names), "")
+        self.sized = name not in _SIZELESS[side]
+
+
+def operation(logged: str) -> Operation | None:
+    """None for what is not a request, such as a worker's calls to etcd."""
+    for prefix, (side, family) in _FAMILIES.items():
+        if logged.startswith(prefix):
+            return Operation(logged, side, family + logged[len(prefix) :].lower())
+    return None

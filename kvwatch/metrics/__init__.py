@@ -1,0 +1,1 @@
+"""The Prometheus metrics: their catalogue, their counts and their exposition."""

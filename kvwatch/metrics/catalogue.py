@@ -1,0 +1,136 @@
+"""Every metric of the daemon. The exposition and the metric reference both come from this table."""
+
+from typing import Final, Literal, NamedTuple
+
+BUCKETS_MS: Final = (
+    0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10, 15, 18, 20, 25, 30, 50, 100, 250, 500,
+    1000, 5000, 30000,
+)  # fmt: skip
+OVERFLOW: Final = "other"  # stands for every label value past a cap
+MAX_OPS: Final = 64
+MAX_STATUSES: Final = 64
+MAX_PEERS: Final = 256
+MAX_STREAMS: Final = 64
+MAX_PODS: Final = 256
+PEER_EXPIRY_S: Final = 3600
+
+
+class Metric(NamedTuple):
+    name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+
+CATALOGUE: Final[list[Metric]] = []
+
+
+def _metric(name: str, kind: Literal["counter", "gauge", "histogram"], labels: str, text: str) -> Metric:
+    metric = Metric(f"kvwatch_{name}", kind, tuple(labels.split()), text)
+    CATALOGUE.append(metric)
+    return metric
+
+
+DROP_REASONS: Final = {
+    "oversize_record": "a record was longer than the limit, and lost its end",
+    "trace_events": "a trace had too many lines; its access records still count",
+    "memory_lines": "under memory pressure, a line's text was let go; its timing still counts",
+    "memory_trace": "under memory pressure, a trace with no access record was closed",
+    "recorder_rate": "a slow or failed request was over the recorder's write rate",
+    "recorder_down": "a slow or failed request came while the state directory could not be written",
+    "files": "a log file was past the limit of files followed",
+    "internal_error": "a trace met a bug in kvwatch; its access records still count",
+}
+CLOSE_REASONS: Final = {
+    "passed": "every stream that could add to it had moved past it",
+    "ttl": "`--ttl` went by since its last line",
+    "age": "it was open for too long, as background ids are",
+    "size": "it reached the limit of lines",
+    "memory": "the memory budget was reached",
+}
+NOT_UNDERSTOOD_REASONS: Final = {
+    "malformed": "it starts like a record, but its prefix or its access fields do not parse",
+    "torn": "another process's write cut it short",
+    "changed": "a timing message is recognised but no longer parses, as after an upgrade",
+}
+LOG_KINDS: Final = ("sdk_access", "sdk_info", "worker_access", "worker_info", "resource")
+OUTPUTS: Final = ("recorder", "snapshots")
+
+# fmt: off
+REQUESTS: Final = _metric(
+    "requests_total", "counter", "side op outcome status", "Requests: one for each access record.")
+REQUEST_DURATION: Final = _metric(
+    "request_duration_seconds", "histogram", "side op", "Latency of requests. Exemplars are kept traces.")
+PHASE_DURATION: Final = _metric(
+    "phase_duration_seconds", "histogram", "side op phase",
+    "Time spent in a phase, over all requests of the op. Where it was not seen, it counts as 0.")
+HOP_DURATION: Final = _metric(
+    "hop_duration_seconds", "histogram", "side op hop",
+    "Time spent in all phases of the meta or the data hop together, over all requests of the op.")
+PHASE_MEASURED: Final = _metric(
+    "phase_measured_total", "counter", "side op phase", "Requests in which the phase was seen.")
+SLOW_SECONDS: Final = _metric(
+    "slow_seconds_total", "counter", "side op phase", "Where the time of slow requests went.")
+PEER_SLOW_SECONDS: Final = _metric(
+    "peer_slow_seconds_total", "counter", "peer",
+    "Time of slow requests that belongs to a suspect, as ip:port. A link's time goes to both ends.")
+WORKER_INFO: Final = _metric(
+    "worker_info", "gauge", "address pod", "This node's workers, to turn a peer into a name.")
+REQUEST_TAGS: Final = _metric(
+    "request_tags_total", "counter", "side op tag", "Requests that carry a tag, whatever their status.")
+SERVED_DURATION: Final = _metric(
+    "served_duration_seconds", "histogram", "work",
+    "Time spent as master, on pulls and on URMA writes for requests that began elsewhere. "
+    "Work known to have run but too quick to be printed counts as 0; some quick work leaves no line at all.")
+SERVED_TAGS: Final = _metric(
+    "served_tags_total", "counter", "tag",
+    "Traces with a tag and no request here: work for other nodes, and Gets that timed out in the pool.")
+INCIDENTS_OPEN: Final = _metric(
+    "incidents_open", "gauge", "phase culprit", "Open incidents. The culprit is empty if nobody is named.")
+
+SHARED_MEMORY_USED: Final = _metric(
+    "worker_shared_memory_used_bytes", "gauge", "pod", "Shared memory in use, from resource.log.")
+SHARED_MEMORY_LIMIT: Final = _metric(
+    "worker_shared_memory_limit_bytes", "gauge", "pod", "The limit of shared memory, from resource.log.")
+POOL_BUSY: Final = _metric(
+    "worker_pool_busy_ratio", "gauge", "pod pool", "How busy an RPC thread pool is, from resource.log.")
+POOL_WAITING: Final = _metric(
+    "worker_pool_waiting_tasks", "gauge", "pod pool", "Tasks waiting for an RPC thread pool, from resource.log.")
+WORKER_GETS: Final = _metric(
+    "worker_gets_total", "counter", "pod source",
+    "Keys by where they were found (memory, disk, l2, remote, miss) since the worker began, from resource.log.")
+
+CLOCK_OFFSET: Final = _metric(
+    "clock_offset_seconds", "gauge", "pod", "How far a pod's log clock is ahead of the one that most pods share.")
+SAMPLING: Final = _metric(
+    "sampling_detected", "gauge", "", "1 if the datasystem samples its logs, so that counts or phases fall short.")
+READ_BYTES: Final = _metric("read_bytes_total", "counter", "log", "Bytes of log read, after decompression.")
+RECORDS: Final = _metric("records_total", "counter", "log", "Records read.")
+NOT_UNDERSTOOD: Final = _metric(
+    "records_not_understood_total", "counter", "reason", "Records that were skipped, or whose timing was.")
+LAG_BYTES: Final = _metric("stream_lag_bytes", "gauge", "stream", "Bytes on disk that are not read yet.")
+LAG_SECONDS: Final = _metric(
+    "stream_lag_seconds", "gauge", "stream", "How long ago the stream was last read to its end.")
+CATCHING_UP: Final = _metric(
+    "catching_up", "gauge", "", "1 while old logs are being counted, so that rates are not those of the present.")
+LAST_RECORD: Final = _metric(
+    "last_record_timestamp_seconds", "gauge", "", "When a record was last read; 0 before the first.")
+FILES: Final = _metric("files", "gauge", "state", "Files that are followed, ignored or unreadable.")
+MISSING_PATHS: Final = _metric("missing_paths", "gauge", "", "PATH arguments that match nothing yet.")
+GAPS: Final = _metric("gaps_total", "counter", "", "Files that were removed before they were read to their end.")
+GAP_BYTES: Final = _metric("gap_bytes_total", "counter", "", "The bytes known to have been lost in gaps.")
+TRUNCATIONS: Final = _metric(
+    "truncations_total", "counter", "", "Files whose content was replaced, and read again from their start.")
+HOLE_BYTES: Final = _metric("hole_bytes_total", "counter", "", "NUL bytes that were skipped.")
+WATCHER_UP: Final = _metric("watcher_up", "gauge", "", "1 if changes wake the tailer; 0 if it only polls.")
+OPEN_TRACES: Final = _metric("open_traces", "gauge", "", "Traces that wait for more lines.")
+OPEN_TRACE_BYTES: Final = _metric("open_trace_bytes", "gauge", "", "The estimated memory that open traces hold.")
+TRACES_CLOSED: Final = _metric("traces_closed_total", "counter", "reason", "Traces closed.")
+LATE_LINES: Final = _metric("late_lines_total", "counter", "", "Lines that came after their request was counted.")
+DROPPED: Final = _metric("dropped_total", "counter", "reason", "Detail given up to stay within a limit.")
+RECORDER_KEPT: Final = _metric("recorder_kept_total", "counter", "", "Requests written to the flight recorder.")
+RECORDER_BYTES: Final = _metric("recorder_bytes", "gauge", "", "The size of the flight recorder's database.")
+OUTPUT_UP: Final = _metric("output_up", "gauge", "output", "0 while an output cannot be written.")
+STATE_RESETS: Final = _metric("state_resets_total", "counter", "", "Damaged databases that were set aside.")
+BUILD_INFO: Final = _metric("build_info", "gauge", "version build", "The version, and `compiled` or `python`.")
+# fmt: on

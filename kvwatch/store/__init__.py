@@ -1,0 +1,1 @@
+"""The state directory: the checkpoint and the flight recorder, in one SQLite database."""

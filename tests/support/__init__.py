@@ -1,0 +1,1 @@
+"""What the tests share: sample logs, independent readers of them, and real processes."""
