@@ -1,0 +1,1 @@
+"""HTML pages: the report, the daemon's snapshots, and the page of one trace."""
