@@ -1,1 +1,1 @@
-"""Finds log files and follows them through rotation, compression and pruning."""
+"""Finds log files and hands out their records in blocks, each byte once."""

@@ -1,0 +1,202 @@
+"""Holds events by trace id until their trace can be diagnosed.
+
+Every access record that goes in comes out in exactly one closed trace. Other lines can be lost: past the
+limit of a trace's events, and under memory pressure. Both are counted, and mark the trace as truncated.
+"""
+
+from collections import Counter
+from typing import Final
+
+from kvwatch.join.clocks import Clock
+from kvwatch.join.frontier import Frontier
+from kvwatch.join.recent import RecentIds
+from kvwatch.join.streams import Lane, Stream
+from kvwatch.join.trace import Trace
+from kvwatch.logs.build import COMPILED
+from kvwatch.logs.event import Access, Event, Message, Process
+from kvwatch.logs.shape import Role
+
+MAX_TRACE_EVENTS: Final = 50_000  # the worst retry storm on record has 18,533
+MAX_AGE_IN_TTLS: Final = 3
+
+# Measured, with the allocator's overhead. Compiled classes hold their numbers unboxed.
+_EVENT_BYTES: Final = 190 if COMPILED else 290
+_TRACE_BYTES: Final = 480 if COMPILED else 560
+_TEXT_BYTES: Final = 56
+_RECENT_ID_BYTES: Final = 2500  # of budget for each id remembered
+
+
+class Window:
+    """`tick_s` is the time on which the TTL runs. The caller stops it while a backlog is read."""
+
+    def __init__(self, ttl_s: float, limit_bytes: int) -> None:
+        self.traces: dict[str, Trace] = {}
+        self.size_bytes = 0
+        self.limit_bytes = limit_bytes
+        self.tick_s = 0.0
+        self.late_lines = 0
+        self.closed: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
+        self.recent = RecentIds(limit_bytes // _RECENT_ID_BYTES)
+        self._ttl_s = ttl_s
+        self._ready: list[Trace] = []
+
+    def is_crowded(self) -> bool:
+        return self.size_bytes > self.limit_bytes // 4
+
+    def is_full(self) -> bool:
+        return self.size_bytes > self.limit_bytes
+
+    def add(self, events: list[Event], stream: Stream, read_s: float, written_s: float) -> None:
+        """`events` are a block of `stream`, in its order."""
+        process: Process | None = None
+        lane: Lane | None = None
+        for event in events:
+            if lane is None or event.process is not process:
+                process = event.process
+                first = lane is None
+                lane = stream.lane(process, event.at_us)
+                if first:
+                    stream.clock, stream.position_us = lane.advance(event.at_us), event.at_us
+            self.add_event(event, lane.advance(event.at_us), read_s, written_s)
+
+    def add_event(self, event: Event, clock: Clock, read_s: float, written_s: float) -> None:
+        trace = self.traces.get(event.trace_id)
+        if trace is None:
+            if not event.trace_id and event.shape.role is Role.OTHER:
+                return
+            trace = self._open(event, clock)
+        else:
+            event.trace_id = trace.trace_id  # one string for all its events
+            _move_time(trace, event, clock)
+        trace.read_s = read_s
+        trace.last_tick_s = self.tick_s
+        if written_s > trace.written_s:
+            trace.written_s = written_s
+        if trace.late:
+            self.late_lines += 1
+        self._append(trace, event)
+
+    def take_closed(self, frontier: Frontier | None) -> list[Trace]:
+        """With a frontier, looks at every open trace; without, closes only what cannot wait."""
+        if frontier is not None:
+            self._close_due(frontier)
+        if self.is_full():
+            self._shed()
+        ready, self._ready = self._ready, []
+        for trace in ready:
+            self.size_bytes -= trace.size_bytes
+        return ready
+
+    def events_without_text(self, source: int) -> list[Event]:
+        """Of one file, or of all if `source` is 0."""
+        return [
+            event
+            for trace in self.held()
+            for event in trace.events
+            if (event.source == source or not source) and not event.text
+        ]
+
+    def held(self) -> list[Trace]:
+        return self._ready + list(self.traces.values())
+
+    def account_for_text(self, events: list[Event]) -> None:
+        """For events that were given their text after they were added."""
+        for event in events:
+            trace = self.traces.get(event.trace_id)
+            if trace is not None and event.text:
+                self._resize(trace, _TEXT_BYTES + len(event.text))
+
+    def _open(self, event: Event, clock: Clock) -> Trace:
+        trace = Trace(event.trace_id, clock, event.at_us, self.tick_s)
+        self._resize(trace, _TRACE_BYTES)
+        if event.trace_id:
+            self.traces[event.trace_id] = trace
+            self.recent.recall(trace)
+        else:
+            self._ready.append(trace)  # nothing can join it
+        return trace
+
+    def _append(self, trace: Trace, event: Event) -> None:
+        size_bytes = _EVENT_BYTES
+        if isinstance(event, Access):
+            trace.note_record(event)
+            size_bytes += _TEXT_BYTES + len(event.params) + len(event.reply)
+        elif len(trace.events) >= MAX_TRACE_EVENTS:
+            trace.truncated = True
+            self.dropped["trace_events"] += 1
+            return
+        elif event.shape.role is not Role.OTHER:
+            trace.note_line(event)
+            if isinstance(event, Message) and event.detail:
+                size_bytes += _TEXT_BYTES + len(event.detail)
+        if event.text:
+            size_bytes += _TEXT_BYTES + len(event.text)
+        trace.events.append(event)
+        self._resize(trace, size_bytes)
+        if trace.sdk_records + trace.worker_records >= MAX_TRACE_EVENTS // 10:
+            self._close(trace, "size")
+
+    def _resize(self, trace: Trace, change_bytes: int) -> None:
+        trace.size_bytes += change_bytes
+        self.size_bytes += change_bytes
+
+    def _close(self, trace: Trace, reason: str) -> None:
+        del self.traces[trace.trace_id]
+        self.recent.remember(trace)
+        self.closed[reason] += 1
+        self._ready.append(trace)
+
+    def _close_due(self, frontier: Frontier) -> None:
+        idle_since_s = self.tick_s - self._ttl_s
+        opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
+        for trace in list(self.traces.values()):
+            if frontier.has_passed(trace):
+                self._close(trace, "passed")
+            elif trace.last_tick_s <= idle_since_s:
+                self._close(trace, "ttl")
+            elif trace.opened_tick_s <= opened_before_s:
+                self._close(trace, "age")
+
+    def _shed(self) -> None:
+        """Text goes first, then traces that are no requests, then those that may become one, then requests."""
+        excess_bytes = self.size_bytes - sum([trace.size_bytes for trace in self._ready]) - self.limit_bytes * 7 // 8
+        by_worth = sorted(self.traces.values(), key=_worth)
+        for trace in by_worth:
+            if excess_bytes <= 0:
+                return
+            excess_bytes -= self._forget_text(trace)
+        for trace in by_worth:
+            if excess_bytes <= 0:
+                return
+            excess_bytes -= trace.size_bytes
+            trace.truncated = True
+            if not trace.has_records():
+                self.dropped["memory_trace"] += 1
+            self._close(trace, "memory")
+
+    def _forget_text(self, trace: Trace) -> int:
+        freed_bytes = 0
+        for event in trace.events:
+            if event.text:
+                freed_bytes += _TEXT_BYTES + len(event.text)
+                event.text = ""
+                self.dropped["memory_lines"] += 1
+        self._resize(trace, -freed_bytes)
+        return freed_bytes
+
+
+def _worth(trace: Trace) -> int:
+    return 3 if trace.has_records() else 2 if trace.begun else 1 if trace.timed else 0
+
+
+def _move_time(trace: Trace, event: Event, clock: Clock) -> None:
+    if clock is trace.clock:
+        trace.at_us = max(trace.at_us, event.at_us)
+        return
+    if clock.group() is not trace.clock.group():
+        if trace.timed and event.shape.role is not Role.OTHER:
+            clock.vote(event.at_us, trace.clock, trace.at_us, trace.trace_id)
+    elif clock.corrected_us(event.at_us) <= trace.clock.corrected_us(trace.at_us):
+        return
+    trace.clock, trace.at_us = clock, event.at_us
