@@ -1,0 +1,232 @@
+"""The dashboards. They read the daemon's own metrics; only threshold lines need the rule file.
+
+`side` takes one value at a time, so no panel can add the two sides.
+"""
+
+from deploy.generate import promql
+from deploy.generate.grafana import JOB, NODES, Dashboard, Panel, Query, bars, heatmap, lines, stat, variable
+from deploy.generate.thresholds import JUDGED_PHASES
+from kvwatch.diagnose import phases
+
+SIDE = f'{NODES}, side="$side"'
+OP = f'{SIDE}, op="$op"'
+RANGE = "$__range"
+
+
+def rate(metric: str, selector: str, by: str = "", over: str = "$__rate_interval") -> str:
+    return f"sum{f' by ({by}) ' if by else ''}(rate(kvwatch_{metric}{{{selector}}}[{over}]))"
+
+
+def quantile(share: float, histogram: str, selector: str, by: str = "", over: str = "$__rate_interval") -> str:
+    return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', selector, f'{by}, le'.lstrip(', '), over)})"
+
+
+def per_request(metric: str, by: str) -> str:
+    return f"{rate(metric, OP, by)} / scalar({rate('requests_total', OP)})"
+
+
+def outcome_share(outcome: str, by: str = "", over: str = "$__rate_interval") -> str:
+    whole = rate("requests_total", OP, by, over)
+    part = rate("requests_total", f'{OP}, outcome="{outcome}"', by, over)
+    return f"({part} or 0 * {whole}) / ({whole} > 0)"
+
+
+def gauge(how: str, metric: str, by: str = "instance") -> str:
+    return f"{how} by ({by}) (kvwatch_{metric}{{{NODES}}})"
+
+
+def top(expression: str) -> str:
+    return f"topk(10, {expression})"
+
+
+def threshold(name: str) -> Query:
+    return Query(f'max(kvwatch:threshold{{name="{name}", op=~"$op|"}})', "threshold")
+
+
+def _with_traffic(label: str, selector: str, first: str = "") -> dict:
+    """Main ops are exported at zero, so the label's values alone would offer a side that has no logs."""
+    query = f"query_result(sum by ({label}) (max_over_time(kvwatch_requests_total{{{selector}}}[{RANGE}])) > 0)"
+    return variable(label, query, regex=f'/{label}="([^"]+)"/', first=first)
+
+
+_SIDE_AND_OP = [_with_traffic("side", NODES), _with_traffic("op", SIDE, first="get")]
+_DURATION = "request_duration_seconds"
+_ERROR_STEPS = {phases.ERROR_RATIO_NORMAL: "yellow", phases.ERROR_RATIO_ATTENTION: "red"}
+_PEER_TIME = promql.named(rate("peer_slow_seconds_total", NODES, "job, peer", RANGE), "peer")
+
+# fmt: off
+OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, where, and because of whom?", {
+    "Over the time range": [
+        stat("Requests", "Requests a second, for the chosen side and op.", "reqps",
+             rate("requests_total", OP, over=RANGE)),
+        stat("Errors", "Share of requests that failed.", "percentunit", outcome_share("error", over=RANGE),
+             _ERROR_STEPS),
+        stat("Misses", "Share of requests that found no key.", "percentunit", outcome_share("miss", over=RANGE)),
+        *(stat(name, "Interpolated within a histogram bucket.", "s", quantile(share, _DURATION, OP, over=RANGE))
+          for name, share in (("P50", 0.5), ("P99", 0.99), ("P99.99", 0.9999))),
+    ],
+    "Traffic": [
+        lines("Requests by op", "Every op of the chosen side. A request is counted up to 45 s after it ended.",
+              "reqps", Query(rate("requests_total", SIDE, "op"), "{{op}}"), width=8),
+        lines("Errors and misses", "Shares of the op's requests.", "percentunit",
+              Query(outcome_share("error"), "errors"), Query(outcome_share("miss"), "misses"), width=8),
+        lines("Errors by status", "The datasystem's status code. A worker logs a timed-out Get as 0.", "reqps",
+              Query(rate("requests_total", f'{OP}, outcome="error"', "status"), "{{status}}"), width=8),
+    ],
+    "Latency": [
+        lines("Percentiles", "Dots are kept traces; each links to its page. The threshold is that of P99.", "s",
+              *(Query(quantile(share, _DURATION, OP), f"P{share * 100:g}", exemplars=share == 0.99)
+                for share in (0.5, 0.9, 0.99, 0.999, 0.9999)), threshold("request")),
+        heatmap("Distribution", "Requests a second by latency. A band at a round value is a deadline.",
+                rate(f"{_DURATION}_bucket", OP, "le")),
+    ],
+    "Where and who": [
+        lines("Where slow time goes", "Seconds that slow requests spent in each phase, per second.", "s",
+              Query(rate("slow_seconds_total", OP, "phase") + " > 0", "{{phase}}"), width=24, stacked=True),
+        bars("Worst nodes by P99", "Over the time range. These suffer; they need not be the cause.", "s",
+             Query(top(quantile(0.99, _DURATION, OP, "instance", RANGE) + " > 0"), "{{instance}}"), width=8),
+        bars("Worst nodes by errors", "Share of requests that failed, over the time range.", "percentunit",
+             Query(top(outcome_share("error", "instance", RANGE)), "{{instance}}"), width=8, steps=_ERROR_STEPS),
+        bars("Worst peers", "Slow seconds per second in which a worker is a suspect, whatever the side and op. "
+             "A link's time goes to both ends, so one node's view also lists that node.", "s",
+             Query(top(f"sum by (peer) ({_PEER_TIME})"), "{{peer}}"), width=8),
+    ],
+    "Workers, from resource.log": [
+        lines("Shared memory", "In use, as a share of the limit. The ten fullest.", "percentunit",
+              Query(top(f"{gauge('max', 'worker_shared_memory_used_bytes', 'pod')}"
+                        f" / ({gauge('max', 'worker_shared_memory_limit_bytes', 'pod')} > 0)"), "{{pod}}")),
+        lines("Where keys are found", "Keys a second, as the workers count them.", "ops",
+              Query(rate("worker_gets_total", NODES, "source"), "{{source}}"), stacked=True),
+        lines("Thread pools: busy", "The ten busiest RPC pools.", "percentunit",
+              Query(top(gauge("max", "worker_pool_busy_ratio", "pod, pool")), "{{pod}} {{pool}}")),
+        lines("Thread pools: waiting", "Tasks that wait for a thread. The ten longest queues.", "short",
+              Query(top(gauge("max", "worker_pool_waiting_tasks", "pod, pool")), "{{pod}} {{pool}}")),
+    ],
+}, _SIDE_AND_OP)
+# fmt: on
+
+_PHASE = "phase_duration_seconds"
+_PHASE_THRESHOLDS = 'max by (phase) (label_replace(kvwatch:threshold{op="$op"}, "phase", "$1", "name", "(.+)"))'
+
+
+def _each_phase() -> Panel:
+    selector = f'{OP}, phase="$phase"'
+    panel = lines(
+        "$phase",
+        "P99 over all requests of the op. Where the phase was not seen it counts as 0, so this is a lower bound.",
+        "s",
+        Query(quantile(0.99, _PHASE, selector), "P99"),
+        Query(f"max({quantile(0.99, _PHASE, selector, 'instance')})", "worst node"),
+        threshold("$phase"),
+        width=6,
+    )
+    panel.height = 6
+    panel.settings |= {"repeat": "phase", "repeatDirection": "h", "maxPerRow": 4}
+    return panel
+
+
+def _served(work: str) -> Panel:
+    selector = f'{NODES}, work="{work}"'
+    p99 = promql.served_p99(
+        rate("served_duration_seconds_bucket", selector, "job, instance, work, le"),
+        rate("served_duration_seconds_count", selector, "job, instance, work"),
+        f"max by (job) ({rate('requests_total', JOB, 'job, instance, side')})",
+    )
+    description = (
+        "Quick work mostly leaves no line. It counts as 0, up to the request count of the busiest node. "
+        "The ten slowest nodes."
+    )
+    queries = Query(top(p99), "{{instance}}"), threshold(f"served_{work}")
+    return lines(f"P99 of {work} work", description, "s", *queries, width=8)
+
+
+# fmt: off
+PHASES = Dashboard("kvwatch-phases", "kvwatch / Phases", "Each request's time, split into phases that add up.", {
+    "All phases": [
+        lines("Mean time by phase", "The stack's height is the mean latency.", "s",
+              Query(per_request(f"{_PHASE}_sum", "phase") + " > 0", "{{phase}}"), stacked=True),
+        bars("P99 against its threshold", "Over the time range; 100 % is the alert's threshold. Needs the rule file.",
+             "percentunit",
+             Query(top(f"{quantile(0.99, _PHASE, OP, 'phase', RANGE)} / {_PHASE_THRESHOLDS} >= 0"), "{{phase}}"),
+             steps={0.5: "yellow", 1: "red"}),
+        lines("How often each was seen", "Most timing lines are printed only when slow. Not seen is not the same "
+              "as quick: the time is then in the enclosing phase.", "percentunit",
+              Query(per_request("phase_measured_total", "phase") + " > 0", "{{phase}}"), width=8),
+        lines("P99 of whole hops", "One node often sees a hop's total but not its parts.", "s",
+              Query(quantile(0.99, "hop_duration_seconds", OP, "hop"), "{{hop}}"),
+              Query('max by (name) (kvwatch:threshold{name=~".+_hop", op="$op"})', "{{name}} threshold"), width=8),
+        lines("Tags", "Share of requests that met each kind of trouble, whatever their status.", "percentunit",
+              Query(per_request("request_tags_total", "tag"), "{{tag}}"), width=8),
+    ],
+    "P99 of each phase": [_each_phase()],
+    "Work for other nodes": [
+        *map(_served, phases.SERVED_WORK),
+        lines("Served work that left a line", "Calls a second; fewer than were served.", "ops",
+              Query(rate("served_duration_seconds_count", NODES, "work"), "{{work}}")),
+        lines("Trouble without a request", "Tagged traces that have no access record on their node.", "ops",
+              Query(rate("served_tags_total", NODES, "tag"), "{{tag}}")),
+    ],
+}, [*_SIDE_AND_OP, variable("phase", f"label_values(kvwatch_phase_measured_total{{{OP}}}, phase)", many=True,
+                            regex=f"/^({'|'.join(phase.name for phase in JUDGED_PHASES)})$/")])
+
+
+def _nodes(title: str, description: str, condition: str, colour: str) -> Panel:
+    return stat(title, description, "short", f"count(count by (instance) ({condition})) or vector(0)", {1: colour})
+
+
+def _by_node(title: str, description: str, unit: str, expression: str) -> Panel:
+    return lines(title, f"{description} The ten highest.", unit, Query(top(expression), "{{instance}}"), width=8)
+
+
+def _by_label(title: str, description: str, unit: str, metric: str, label: str) -> Panel:
+    return lines(title, description, unit, Query(rate(metric, NODES, label), "{{" + label + "}}"), width=8)
+
+
+HEALTH = Dashboard("kvwatch-health", "kvwatch / Health", "Can the other dashboards be believed?", {
+    "Nodes": [
+        stat("Up", "Daemons that answer.", "short", f"sum(up{{{NODES}}})"),
+        _nodes("Down", "Daemons that do not answer.", f"up{{{NODES}}} == 0", "red"),
+        _nodes("Catching up", "Their rates are of old logs, and their alerts are held off.",
+               f"kvwatch_catching_up{{{NODES}}} > 0", "yellow"),
+        _nodes("Missing logs", "A path matches nothing, or a file cannot be read.",
+               f'kvwatch_missing_paths{{{NODES}}} > 0 or kvwatch_files{{{NODES}, state="unreadable"}} > 0', "red"),
+        _nodes("Sampled", "The datasystem samples its logs there, so counts or phases fall short.",
+               f"kvwatch_sampling_detected{{{NODES}}} > 0", "yellow"),
+        _nodes("Cannot write", "The flight recorder or the snapshots are down.",
+               f"kvwatch_output_up{{{NODES}}} == 0", "red"),
+    ],
+    "Reading": [
+        _by_label("Records", "By kind of log.", "ops", "records_total", "log"),
+        _by_label("Bytes", "By kind of log, after decompression.", "Bps", "read_bytes_total", "log"),
+        _by_label("Not understood", "`changed` after an upgrade means that phases are going missing.", "ops",
+                  "records_not_understood_total", "reason"),
+        _by_node("Lag", "Time since a stream was last read to its end.", "s", gauge("max", "stream_lag_seconds")),
+        _by_node("Backlog", "Bytes on disk that are not read yet.", "bytes", gauge("sum", "stream_lag_bytes")),
+        _by_node("Silence", "Time since the last record.", "s",
+                 f"time() - ({gauge('max', 'last_record_timestamp_seconds')} > 0)"),
+        lines("Files", "By what became of them.", "short", Query(gauge("sum", "files", "state"), "{{state}}"), width=8),
+        lines("Mishaps", "Files removed unread, files replaced, and damaged databases set aside.", "ops",
+              *(Query(rate(f"{name}_total", NODES), name) for name in ("gaps", "truncations", "state_resets")),
+              width=8),
+        lines("Clock offsets", "How far a pod's log clock is from the one that most share. The ten furthest.", "s",
+              Query(top(f"max by (pod) (abs(kvwatch_clock_offset_seconds{{{NODES}}}))"), "{{pod}}"), width=8),
+    ],
+    "Joining": [
+        _by_node("Open traces", "They wait for more lines.", "short", gauge("sum", "open_traces")),
+        lines("Traces closed", "By reason. Late lines came after their request was counted.", "ops",
+              Query(rate("traces_closed_total", NODES, "reason"), "{{reason}}"),
+              Query(rate("late_lines_total", NODES), "late lines"), width=8),
+        _by_label("Dropped", "Detail given up to stay within a limit.", "ops", "dropped_total", "reason"),
+    ],
+    "Cost": [
+        _by_node("CPU", "Share of one core.", "percentunit",
+                 f"sum by (instance) (rate(process_cpu_seconds_total{{{NODES}}}[$__rate_interval]))"),
+        _by_node("Memory", "Resident.", "bytes", f"sum by (instance) (process_resident_memory_bytes{{{NODES}}})"),
+        _by_node("Flight recorder", "The size of its database.", "bytes", gauge("sum", "recorder_bytes")),
+        lines("Versions", "Daemons by version. The `python` build needs more CPU than the `compiled` one.", "short",
+              Query(gauge("count", "build_info", "version, build"), "{{version}} {{build}}"), width=24),
+    ],
+})
+# fmt: on
+
+DASHBOARDS = [OVERVIEW, PHASES, HEALTH]

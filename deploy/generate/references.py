@@ -1,0 +1,127 @@
+"""The generated blocks of the manual. A page marks each with `<!-- generated: NAME -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, EnumType
+from typing import Any
+
+from deploy.generate import thresholds
+from deploy.generate.alerts import ALERTS
+from kvwatch.cli.config import option_key
+from kvwatch.cli.main import build_command
+from kvwatch.diagnose import phases, tags
+from kvwatch.metrics import catalogue
+
+PAGES = ("docs/metrics.md", "docs/options.md", "docs/runbooks.md")
+_BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(header: str, rows: Iterable[Iterable[str]]) -> str:
+    names = header.split(", ")
+    cells = [names, ["---"] * len(names), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in cells)
+
+
+def _code(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def _metrics(metrics: list[catalogue.Metric]) -> str:
+    rows = [(f"`{each.name}`", each.kind, _code(each.labels), each.help) for each in metrics]
+    return _table("Metric, Type, Labels, Meaning", rows)
+
+
+def _label_values() -> str:
+    meanings = {
+        f"`tag` of `{catalogue.REQUEST_TAGS.name}`": {name: text.en for name, text in tags.TAGS.items()},
+        f"`reason` of `{catalogue.DROPPED.name}`": catalogue.DROP_REASONS,
+        f"`reason` of `{catalogue.TRACES_CLOSED.name}`": catalogue.CLOSE_REASONS,
+        f"`reason` of `{catalogue.NOT_UNDERSTOOD.name}`": catalogue.NOT_UNDERSTOOD_REASONS,
+    }
+    listed = {
+        "phase": phases.PHASE_BY_NAME,
+        "hop": phases.HOPS,
+        "work": phases.SERVED_WORK,
+        "log": catalogue.LOG_KINDS,
+        "output": catalogue.OUTPUTS,
+    }
+    parts = [_table("Label, Values", [(f"`{label}`", _code(values)) for label, values in listed.items()])]
+    for title, values in meanings.items():
+        parts += [f"### {title}", _table("Value, Meaning", [(f"`{name}`", text) for name, text in values.items()])]
+    return "\n\n".join(parts)
+
+
+def _bounds() -> str:
+    return (
+        f"Bucket bounds, in milliseconds: {', '.join(f'{bound:g}' for bound in catalogue.BUCKETS_MS)}.\n\n"
+        f"A daemon exports at most {catalogue.MAX_OPS} ops, {catalogue.MAX_STATUSES} statuses, "
+        f"{catalogue.MAX_PEERS} peers, {catalogue.MAX_STREAMS} streams and {catalogue.MAX_PODS} pods. "
+        f"Counts past a cap go to the label value `{catalogue.OVERFLOW}`. "
+        f"A peer's series ends {catalogue.PEER_EXPIRY_S // 60} minutes after it last grew."
+    )
+
+
+def _option(parameter: Any) -> tuple[str, str, str, str]:
+    annotation = parameter.type_descriptor.annotation
+    choices = "|".join(each.value for each in annotation) if isinstance(annotation, EnumType) else ""
+    value = parameter.metavar or choices or option_key(parameter).upper()
+    if parameter.param_type_name == "argument":
+        written = value
+    else:
+        written = ", ".join(parameter.opts + parameter.secondary_opts) + ("" if parameter.is_flag else f" {value}")
+    default = parameter.default.value if isinstance(parameter.default, Enum) else parameter.default
+    shown = "on" if default is True else "" if default is None or default is False else f"`{default}`"
+    return f"`{written}`", f"`{option_key(parameter)}`", shown, parameter.help or ""
+
+
+def _options() -> str:
+    parts = []
+    for name, command in build_command().commands.items():
+        rows = [_option(parameter) for parameter in command.params if not parameter.hidden]
+        purpose = " ".join(command.help.split("\n\n")[0].split())
+        parts += [f"## kvwatch {name}", purpose, _table("Option, Key, Default, Meaning", rows)]
+    return "\n\n".join(parts)
+
+
+def _alerts() -> str:
+    distinct = {alert.name: alert for alert in ALERTS}.values()
+    rows = [(f"[{each.name}](#{each.name.lower()})", each.about, each.severity, each.lasts) for each in distinct]
+    return _table("Alert, About, Severity, After", rows)
+
+
+def _latency(name: str) -> str:
+    found = [each for each in thresholds.LATENCIES if each.name == name]
+    if len({each.value for each in found}) == 1:
+        return f"{found[0].value * 1000:g} ms"
+    return ", ".join(f"{each.op} {each.value * 1000:g} ms" for each in found)
+
+
+def _thresholds() -> str:
+    latencies = dict.fromkeys(each.name for each in thresholds.LATENCIES if each.name not in phases.PHASE_BY_NAME)
+    rows = [("a phase's name", "[see each](#kvwatchphaseslow)", "P99")]
+    rows += [(f"`{name}`", _latency(name), "P99") for name in latencies]
+    rows += [(f"`{each.name}`", f"{each.value:g}", each.meaning) for each in thresholds.OTHERS]
+    return _table("Name, Default, Meaning", rows)
+
+
+def _phases() -> str:
+    return "\n\n".join(
+        f"### {phase.name}\n\nTime spent: {phase.meaning.en}. Threshold: {_latency(phase.name)}. "
+        f"Look at: {phase.check.en}."
+        for phase in thresholds.JUDGED_PHASES
+    )
+
+
+_BLOCKS = {
+    "metrics": lambda: _metrics(catalogue.CATALOGUE),
+    "label_values": _label_values,
+    "bounds": _bounds,
+    "options": _options,
+    "alerts": _alerts,
+    "thresholds": _thresholds,
+    "phases": _phases,
+}
+
+
+def fill(page: str) -> str:
+    return _BLOCK.sub(lambda found: f"{found[1]}\n{_BLOCKS[found[2]]()}\n\n{found[3]}", page)

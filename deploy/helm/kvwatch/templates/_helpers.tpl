@@ -1,0 +1,120 @@
+{{/* Also the job's name, in which the alert rules look for "kvwatch". */}}
+{{- define "kvwatch.name" -}}
+{{- $release := .Release.Name | trunc 36 | trimSuffix "-" -}}
+{{- contains "kvwatch" $release | ternary $release (printf "%s-kvwatch" $release) -}}
+{{- end -}}
+
+{{- define "kvwatch.selector" -}}
+app.kubernetes.io/name: kvwatch
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes the root context, a suffix for the name, and more labels. */}}
+{{- define "kvwatch.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ include "kvwatch.name" $root }}{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "kvwatch.selector" $root | nindent 2 }}
+  app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+  {{- with index . 2 }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end -}}
+
+{{- define "kvwatch.image" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end -}}
+
+{{- define "kvwatch.pod" -}}
+automountServiceAccountToken: false
+{{- /* Service links would set KVWATCH_* variables, which are options. */}}
+enableServiceLinks: false
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ int .Values.uid }}
+  runAsGroup: {{ int .Values.uid }}
+  fsGroup: {{ int .Values.uid }}
+  seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{/* Takes the values that hold nodeSelector, tolerations and affinity. */}}
+{{- define "kvwatch.placement" -}}
+{{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The options that agents and joiners share. */}}
+{{- define "kvwatch.args" -}}
+- --listen={{ .Values.listenHost }}:{{ int .Values.port }}
+- --state-dir=/var/lib/kvwatch
+- --slow={{ .Values.slow }}
+- --lang={{ .Values.lang }}
+{{- if .Values.pages.passwordSecret }}
+- --password-file=/etc/kvwatch/pages/password
+{{- else if .Values.pages.open }}
+- --open-pages
+{{- end }}
+{{- end -}}
+
+{{- define "kvwatch.container" -}}
+{{ include "kvwatch.image" . }}
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  timeoutSeconds: 5
+{{- /* Patient: on a busy node, a restart would only add a backlog. */}}
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 30
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end -}}
+
+{{/* Takes the values that hold memoryBudgetMiB and cpu. */}}
+{{- define "kvwatch.resources" -}}
+requests:
+  cpu: {{ .cpu.request | quote }}
+  memory: {{ int .memoryBudgetMiB }}Mi
+limits:
+  {{- with .cpu.limit }}
+  cpu: {{ . | quote }}
+  {{- end }}
+  memory: {{ div (mul .memoryBudgetMiB 5) 4 }}Mi
+{{- end -}}
+
+{{- define "kvwatch.mounts" -}}
+- {name: state, mountPath: /var/lib/kvwatch}
+- {name: tmp, mountPath: /tmp}
+- {name: time-zone, mountPath: /etc/localtime, readOnly: true}
+{{- if .Values.pages.passwordSecret }}
+- {name: pages, mountPath: /etc/kvwatch/pages, readOnly: true}
+{{- end }}
+{{- end -}}
+
+{{- define "kvwatch.volumes" -}}
+- name: tmp
+  emptyDir: {}
+- name: time-zone
+  hostPath: {path: /etc/localtime}
+{{- with .Values.pages.passwordSecret }}
+- name: pages
+  secret: {secretName: {{ quote . }}, defaultMode: 288}
+{{- end }}
+{{- end -}}

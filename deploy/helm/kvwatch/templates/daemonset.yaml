@@ -1,0 +1,78 @@
+{{- $logs := prepend .Values.logs.extraHostPaths .Values.logs.hostPath -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "kvwatch.metadata" (list . "" dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "kvwatch.selector" . | nindent 6 }}
+      app.kubernetes.io/component: agent
+  # No surge: two pods on one node would share a state directory.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  template:
+    metadata:
+      labels:
+        {{- include "kvwatch.selector" . | nindent 8 }}
+        app.kubernetes.io/component: agent
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "kvwatch.pod" . | nindent 6 }}
+      {{- include "kvwatch.placement" .Values | indent 6 }}
+      initContainers:
+        # The kubelet makes a host directory for root, and fsGroup does not apply to it.
+        - name: own-state
+          {{- include "kvwatch.image" . | nindent 10 }}
+          command: [chown, "{{ int .Values.uid }}:{{ int .Values.uid }}", /var/lib/kvwatch]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          resources:
+            {{- include "kvwatch.resources" .Values | nindent 12 }}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/kvwatch}
+      containers:
+        - name: kvwatch
+          {{- include "kvwatch.container" . | nindent 10 }}
+          args:
+            - run
+            {{- range $at, $_ := $logs }}
+            - /logs/{{ $at }}
+            {{- end }}
+            {{- include "kvwatch.args" . | nindent 12 }}
+            - --max-memory={{ int .Values.memoryBudgetMiB }}MiB
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ int .Values.port }}
+              {{- if .Values.pages.hostPort }}
+              hostPort: {{ int .Values.port }}
+              {{- end }}
+          resources:
+            {{- include "kvwatch.resources" .Values | nindent 12 }}
+          volumeMounts:
+            {{- range $at, $_ := $logs }}
+            - {name: logs-{{ $at }}, mountPath: /logs/{{ $at }}, readOnly: true}
+            {{- end }}
+            {{- include "kvwatch.mounts" . | nindent 12 }}
+      volumes:
+        {{- range $at, $path := $logs }}
+        - name: logs-{{ $at }}
+          hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        - name: state
+          hostPath: {path: {{ quote .Values.stateHostPath }}, type: DirectoryOrCreate}
+        {{- include "kvwatch.volumes" . | nindent 8 }}

@@ -1,0 +1,74 @@
+image:
+  # Build it from the Dockerfile, and push it to a registry that your nodes reach.
+  repository: localhost/kvwatch
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+logs:
+  # The datasystem chart's global.log.logDir. Everything below it is read.
+  hostPath: /home/yuanrong/datasystem/logs
+  # More directories on the node, such as one that applications write SDK logs to.
+  extraHostPaths: []
+
+# The owner of the logs. Their directory is mode 0700, so no other user can read them.
+uid: 1002
+
+# The checkpoint, flight recorder and snapshots. On the node, so that they outlive the pod.
+stateHostPath: /var/lib/kvwatch
+
+# A request is slow, and is kept, from this latency upward.
+slow: 5ms
+# The language of pages and verdicts: en or zh.
+lang: en
+# Other options of `kvwatch run`, such as [--recorder-max-size=2GB].
+extraArgs: []
+
+# kvwatch keeps its resident memory under this. The container's limit is a quarter more.
+memoryBudgetMiB: 400
+cpu:
+  request: 100m
+  limit: "1"
+
+listenHost: 0.0.0.0  # "[::]" in an IPv6 cluster
+port: 9788
+
+# Pages (/ and /trace/<id>) show keys and log lines, so they are closed to the network until one of the first two is set.
+pages:
+  # A Secret whose key `password` pages ask for (HTTP basic, any user).
+  passwordSecret: ""
+  # Serve them to anyone who can reach the pod.
+  open: false
+  # Also listen on the node, so that an exemplar can link to http://NODE:9788/trace/<id>.
+  hostPort: false
+
+# Give these the values of the workers: kvwatch on a node without one raises KvwatchNoLogs.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+# For the Prometheus Operator. `labels` must match what your Prometheus selects, such as {release: kube-prometheus-stack}.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+
+# Enable it in one release only for each Prometheus: the rules cover every job.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your copy of the runbooks is served.
+  runbookUrl: docs/runbooks.md
+  # Overrides, with latencies in seconds. docs/runbooks.md lists the names.
+  #   - {name: meta_queue, op: get, value: 0.0075}
+  #   - {name: error_ratio, value: 0.05}
+  thresholds: []
+
+# ConfigMaps for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,47 @@
+# kvwatch beside a worker of the datasystem's Deployment chart, which keeps its logs inside the container.
+# This is a patch, and applying it restarts the workers:
+#
+#   kubectl patch deployment kvcache-worker --patch-file deploy/kubernetes/sidecar.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kvcache-worker
+spec:
+  selector:
+    matchLabels: {app: kvcache-worker}
+  template:
+    metadata:
+      labels: {app: kvcache-worker}
+    spec:
+      containers:
+        - name: kvcache-worker
+          volumeMounts:
+            - {name: logs, mountPath: /home/kvcache/logs}
+        # No readiness probe: kvwatch must never take a worker out of service.
+        - name: kvwatch
+          image: localhost/kvwatch:0.1.0
+          # The logs are as young as the pod, so they are read whole.
+          args: [run, /logs, --from-start, "--listen=0.0.0.0:9788", --state-dir=/var/lib/kvwatch, --max-memory=400MiB]
+          ports:
+            - {name: kvwatch, containerPort: 9788}
+          # With requests equal to limits, the worker's pod stays in the Guaranteed class.
+          resources:
+            requests: {cpu: 500m, memory: 500Mi}
+            limits: {cpu: 500m, memory: 500Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1002  # the worker's user
+            runAsGroup: 1002
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: logs, mountPath: /logs, readOnly: true}
+            - {name: kvwatch-state, mountPath: /var/lib/kvwatch}
+            - {name: kvwatch-tmp, mountPath: /tmp}
+            - {name: time-zone, mountPath: /etc/localtime, readOnly: true}
+      volumes:
+        - {name: logs, emptyDir: {}}
+        - {name: kvwatch-state, emptyDir: {}}
+        - {name: kvwatch-tmp, emptyDir: {}}
+        - {name: time-zone, hostPath: {path: /etc/localtime}}

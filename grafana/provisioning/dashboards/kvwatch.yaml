@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: kvwatch
+    folder: kvwatch
+    type: file
+    options:
+      path: /etc/grafana/kvwatch

@@ -1,0 +1,35 @@
+"""Generated files follow the tables that they come from."""
+
+import shutil
+import sys
+
+import pytest
+
+from support.monitoring import ROOT, tool
+
+GENERATE = [sys.executable, "-m", "deploy.generate"]
+
+
+@pytest.fixture
+def copy(tmp_path):
+    for name in ("kvwatch", "deploy", "grafana", "docs"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.gz", "*.so"))
+    return tmp_path
+
+
+def test_no_generated_file_has_drifted():
+    tool(*GENERATE, "--check", cwd=ROOT)
+
+
+def test_a_changed_phase_table_is_noticed_and_reaches_the_rules_and_runbooks(copy):
+    table = copy / "kvwatch/diagnose/phases.py"
+    table.write_text(table.read_text().replace("the UB link, poll thread scheduling", "the cable"))
+    derived = ["deploy/prometheus/rules.yaml", "deploy/helm/kvwatch/files/rules.yaml", "docs/runbooks.md"]
+
+    complaint = tool(*GENERATE, "--check", cwd=copy, status=1)
+    assert all(f"{name} is out of date" in complaint for name in derived)
+    assert "the cable" not in (copy / derived[0]).read_text()
+
+    tool(*GENERATE, cwd=copy)
+    assert all("the cable" in (copy / name).read_text() for name in derived)
+    assert "the cable" in (copy / "deploy/kubernetes/prometheus-operator.yaml").read_text()

@@ -1,0 +1,134 @@
+"""The shipped monitoring files, and a real Prometheus and Alertmanager that run them on loopback."""
+
+import json
+import re
+import subprocess
+import threading
+import urllib.parse
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import yaml
+
+from support.processes import eventually, fetch, free_port
+
+ROOT = Path(__file__).parent.parent.parent
+RULES = ROOT / "deploy/prometheus/rules.yaml"
+ALERTMANAGER = ROOT / "deploy/alertmanager/alertmanager.yaml"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("grafana/dashboards/*.json"))}
+
+
+def load(path):
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
+
+
+def alert_rules():
+    return [rule for group in load(RULES)["groups"] for rule in group["rules"] if "alert" in rule]
+
+
+def tool(*command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+class Server:
+    """A child process that is given a free port, and is waited for."""
+
+    def __init__(self, home, program, *arguments):
+        self.address = f"127.0.0.1:{free_port()}"
+        self._log = home / f"{program}.log"
+        with self._log.open("w") as log:
+            command = [program, f"--web.listen-address={self.address}", *arguments]
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=home)
+        try:
+            eventually(self._ready)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self._process.kill()
+        self._process.wait()
+
+    def _ready(self):
+        assert self._process.poll() is None, self._log.read_text()
+        try:
+            return fetch(f"http://{self.address}/-/ready")
+        except OSError:
+            return False
+
+    def api(self, route, **parameters):
+        return json.loads(fetch(f"http://{self.address}/api/{route}?{urllib.parse.urlencode(parameters)}"))
+
+
+class Prometheus(Server):
+    """Runs the shipped rules, with their expressions as they are. Only the waits are shortened.
+
+    `jobs` maps a job's name to its daemons by node.
+    """
+
+    def __init__(self, home, jobs, alertmanager):
+        rules = load(RULES)
+        for group in rules["groups"]:
+            group["interval"] = "1s"
+            for rule in group["rules"]:
+                if rule.get("for") == "5m":
+                    rule["for"] = "3s"
+        targets = {
+            job: [{"targets": [each.url.removeprefix("http://")], "labels": {"instance": node}} for node, each in nodes]
+            for job, nodes in ((job, daemons.items()) for job, daemons in jobs.items())
+        }
+        config = {
+            "global": {"scrape_interval": "2s", "scrape_timeout": "2s"},
+            "rule_files": ["rules.yaml"],
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]},
+            "scrape_configs": [{"job_name": job, "static_configs": each} for job, each in targets.items()],
+        }
+        (home / "rules.yaml").write_text(yaml.safe_dump(rules))
+        (home / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", "--enable-feature=exemplar-storage"]
+        super().__init__(home, "prometheus", *options, "--rules.alert.resend-delay=1s")
+
+    def query(self, expression):
+        """(labels, value) for each series."""
+        result = self.api("v1/query", query=expression)["data"]["result"]
+        return [(series["metric"], float(series["value"][1])) for series in result]
+
+
+class Alertmanager(Server):
+    """Runs the shipped configuration, with shorter waits, and keeps what it sends in `notifications`."""
+
+    def __init__(self, home, group_wait="3s", group_interval="1s"):
+        self.notifications = notifications = []
+
+        class Webhook(BaseHTTPRequestHandler):
+            def do_POST(self):
+                notifications.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.send_response(204)
+                self.end_headers()
+
+            def log_message(self, *ignored):
+                pass
+
+        self._webhook = ThreadingHTTPServer(("127.0.0.1", 0), Webhook)
+        threading.Thread(target=self._webhook.serve_forever, daemon=True).start()
+        local = re.sub(r"http://[^/]+", f"http://127.0.0.1:{self._webhook.server_port}", ALERTMANAGER.read_text())
+        config = yaml.safe_load(local)
+        config["route"] |= {"group_wait": group_wait, "group_interval": group_interval}
+        (home / "alertmanager.yaml").write_text(yaml.safe_dump(config))
+        options = ["--config.file=alertmanager.yaml", "--storage.path=silences", "--cluster.listen-address="]
+        super().__init__(home, "prometheus-alertmanager", *options)
+
+    def __exit__(self, *failure):
+        super().__exit__()
+        self._webhook.shutdown()
+        self._webhook.server_close()
+
+    def pages(self, job):
+        return [
+            each for each in self.notifications if each["receiver"] == "pager" and each["groupLabels"]["job"] == job
+        ]
