@@ -9,6 +9,7 @@ HOT_MODULES = [
     "kvwatch/logs/*.py",
     "kvwatch/join/*.py",
     "kvwatch/diagnose/*.py",
+    "kvwatch/incidents/tally.py",
 ]
 
 

@@ -1,0 +1,75 @@
+"""What is normal: the share of requests at each level, as the median over recent blocks of calm seconds."""
+
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+from statistics import median_low
+from typing import Final, NamedTuple
+
+from kvwatch.diagnose.phases import ERROR_RATIO_ATTENTION, REQUEST_LIMITS
+from kvwatch.incidents.mark import FAILED, LEVELS_MS
+from kvwatch.incidents.timeline import Second
+
+BLOCK_S: Final = 10
+MAX_BLOCKS: Final = 60
+_MIN_BLOCKS: Final = 3
+_P99_SHARE: Final = 0.01
+_NEVER_NORMAL_FROM: Final = LEVELS_MS.index(int(REQUEST_LIMITS["p99"]["get"].attention_ms))
+
+
+class Block(NamedTuple):
+    """By level, counting all requests at that level or above it."""
+
+    shares: list[float]
+    dispersions: list[float]
+
+
+class Normal(NamedTuple):
+    share: float
+    dispersion: float
+
+
+def blocks_of(seconds: Sequence[Second]) -> list[Block]:
+    calm = (second for second in seconds if not second.spent)
+    return [_block(list(group)) for _, group in groupby(calm, key=lambda second: second.at_s // BLOCK_S)]
+
+
+def _block(seconds: list[Second]) -> Block:
+    totals, squares = [0] * (FAILED + 1), [0] * (FAILED + 1)
+    for second in seconds:
+        if second.marks:
+            counts = [0] * (FAILED + 1)
+            for mark, count in second.marks.items():
+                counts[mark.level] += count
+            for level, count in enumerate(reversed(list(accumulate(reversed(counts))))):
+                totals[level] += count
+                squares[level] += count * count
+    requests = sum(second.requests for second in seconds)
+    return Block(
+        [(total + 0.5) / requests for total in totals],  # none seen is not none possible
+        [
+            square / total - total / len(seconds) if total else 1.0
+            for total, square in zip(totals, squares, strict=True)
+        ],
+    )
+
+
+class Baseline:
+    """Until there is a history, the window stands in for it, within limits: a log can start in trouble."""
+
+    def __init__(self, history: Sequence[Block], window: Sequence[Second]) -> None:
+        self._cold = len(history) < _MIN_BLOCKS
+        self._blocks = [*history, *blocks_of(window)] if self._cold else history
+
+    def normal(self, level: int) -> Normal:
+        """What a rise of all requests is measured against."""
+        share = median_low([block.shares[level] for block in self._blocks] or [_P99_SHARE])
+        if level == FAILED:
+            share = min(share, ERROR_RATIO_ATTENTION)
+        if self._cold:
+            return Normal(min(share, _P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
+        return Normal(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))
+
+    def normal_for_naming(self, level: int) -> Normal:
+        """Without a history, a party that stands out is worth naming at any level: its peers are the baseline."""
+        normal = self.normal(level)
+        return Normal(min(normal.share, _P99_SHARE), 1.0) if self._cold else normal

@@ -1,0 +1,207 @@
+"""Explains a window of seconds: finds each rise in it, and the party behind the rise if there is one.
+
+A pure function of the window and the baseline. Once a party is named, the requests that touched it are set
+aside and the rest is searched again, so two causes at once come out as two.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Final, NamedTuple
+
+from kvwatch.incidents.baseline import Baseline
+from kvwatch.incidents.facts import Basis
+from kvwatch.incidents.mark import Mark
+from kvwatch.incidents.statistics import CALM_S, Rise, densest, rises
+from kvwatch.incidents.timeline import Second, add, ranked
+from kvwatch.incidents.transport import unreachable
+from kvwatch.incidents.verdict import Party, Stretch, guilty, holds, why_nobody
+
+MAX_ROUNDS: Final = 8
+_NODES_FOLLOWED: Final = 3  # the most suspected at each level, whose own rises are looked for
+_AFTERMATH_S: Final = 2
+
+
+class Cause(NamedTuple):
+    """`party` is empty if nobody is named. Both seconds are included."""
+
+    party: Party
+    basis: Basis
+    level: int
+    first_s: int
+    last_s: int
+
+    def near(self, other: "Cause") -> bool:
+        return self.first_s - other.last_s <= CALM_S and other.first_s - self.last_s <= CALM_S
+
+    def covers(self, at_s: int) -> bool:
+        return self.first_s - _AFTERMATH_S <= at_s <= self.last_s + _AFTERMATH_S
+
+    def touches(self, mark: Mark) -> bool:
+        """Also a request that a culprit's own timeout pinned on another node."""
+        return not self.party or holds(self.party, mark.suspects) or self.party == (mark.entry,)
+
+
+class _Row(NamedTuple):
+    at: int  # an index into the window
+    mark: Mark
+    requests: int
+
+
+class _Lead(NamedTuple):
+    rise: Rise
+    level: int
+    node: str  # whose own rise it is; empty for a rise of all requests
+
+
+def explain(seconds: Sequence[Second], baseline: Baseline) -> list[Cause]:
+    """`seconds` are in order, and span a minute or so."""
+    if not any(second.marks for second in seconds):
+        return []
+    search = _Search(seconds, baseline)
+    for failures in unreachable(seconds):
+        level = min(failure.level for failure in failures)
+        search.accept(Cause((failures[0].target,), Basis.TRANSPORT, level, failures[0].at_s, failures[-1].at_s))
+    for _ in range(MAX_ROUNDS):
+        if not search.name_next():
+            break
+    for _ in range(MAX_ROUNDS):
+        if not search.admit_next():
+            break
+    return sorted(search.causes, key=lambda cause: (cause.first_s, cause.party))
+
+
+class _Search:
+    def __init__(self, seconds: Sequence[Second], baseline: Baseline) -> None:
+        self.causes: list[Cause] = []
+        self._seconds = seconds
+        self._baseline = baseline
+        self._start_s = seconds[0].at_s
+        self._requests = [0] * (seconds[-1].at_s - self._start_s + 1)
+        self._visits: dict[str, int] = {}
+        self._rows: list[_Row] = []
+        self._set_aside: list[_Row] = []
+        for second in seconds:
+            at = second.at_s - self._start_s
+            self._requests[at] = second.requests
+            self._rows += [_Row(at, mark, count) for mark, count in second.marks.items()]
+            for node, count in (second.clients | second.workers).items():
+                add(self._visits, node, count)
+        self._rows.sort(key=lambda row: -row.mark.level)
+
+    def accept(self, cause: Cause) -> None:
+        self._remove(cause)
+        for known in [each for each in self.causes if each.party == cause.party and each.near(cause)]:
+            self.causes.remove(known)
+            cause = known._replace(first_s=min(known.first_s, cause.first_s), last_s=max(known.last_s, cause.last_s))
+        self.causes.append(cause)
+
+    def name_next(self) -> bool:
+        for rise, level, node in sorted(self._leads(), key=lambda lead: (bool(lead.node), -lead.rise.score)):
+            share = self._baseline.normal_for_naming(level).share
+            stretch = self._stretch(rise, level, share, node)
+            beside_another = any(cause.near(self._unnamed(rise, level)) for cause in self.causes)
+            parties = guilty(stretch, picked=bool(node) or beside_another)
+            for party in parties:
+                self.accept(self._trimmed(party, rise, level, share))
+            if parties:
+                return True
+        return False
+
+    def admit_next(self) -> bool:
+        """Takes the strongest rise that is left, and that nobody can be named for."""
+        found = []
+        for level, _, totals in self._levels():
+            share, dispersion = self._baseline.normal(level)
+            found += [(rise, level) for rise in rises(totals, self._expected(share), dispersion)]
+        if not found:
+            return False
+        rise, level = max(found)
+        cause = self._unnamed(rise, level)
+        if self._is_side_effect(rise, level):
+            self._remove(cause)
+        else:
+            self.accept(cause._replace(basis=why_nobody(self._stretch(rise, level, 0, ""))))
+        return True
+
+    def _remove(self, cause: Cause) -> None:
+        kept: list[_Row] = []
+        for row in self._rows:
+            if not cause.covers(self._start_s + row.at) or not cause.touches(row.mark):
+                kept.append(row)
+            elif cause.party:
+                self._set_aside.append(row)
+        self._rows = kept
+
+    def _levels(self) -> Iterator[tuple[int, list[_Row], list[int]]]:
+        """From the top: each level in use, its own rows, and the counts per second at it and above."""
+        totals = [0] * len(self._requests)
+        for level, group in groupby(self._rows, key=lambda row: row.mark.level):
+            rows = list(group)
+            for row in rows:
+                totals[row.at] += row.requests
+            yield level, rows, totals
+
+    def _leads(self) -> Iterator[_Lead]:
+        """A node's own rise can hide in a large cluster's usual tail, or inside a longer, general rise."""
+        series: dict[str, list[int]] = {}
+        for level, rows, totals in self._levels():
+            for row in rows:
+                for node in row.mark.suspects:
+                    if node not in series:
+                        series[node] = [0] * len(totals)
+                    series[node][row.at] += row.requests
+            share, dispersion = self._baseline.normal_for_naming(level)
+            usual = self._expected(share)
+            yield from (_Lead(rise, level, "") for rise in rises(totals, usual, dispersion))
+            for node, _ in ranked({node: sum(counts) for node, counts in series.items()})[:_NODES_FOLLOWED]:
+                own, part = series[node], self._part(node)
+                fair = [part * max(low, total - count) for low, total, count in zip(usual, totals, own, strict=True)]
+                yield from (_Lead(rise, level, node) for rise in rises(own, fair, dispersion))
+
+    def _part(self, node: str) -> float:
+        """The share of slow requests that it would be in by chance. Quick calls may leave no line, hence the floor."""
+        return min(1.0, max(self._visits.get(node, 0) / sum(self._requests), 1 / max(1, len(self._visits))))
+
+    def _expected(self, share: float) -> list[float]:
+        return [share * requests for requests in self._requests]
+
+    def _within(self, rows: list[_Row], rise: Rise, level: int) -> list[_Row]:
+        return [row for row in rows if row.mark.level >= level and rise.first <= row.at <= rise.last]
+
+    def _stretch(self, rise: Rise, level: int, share: float, node: str) -> Stretch:
+        requests = sum(self._requests[rise.first : rise.last + 1])
+        rows = self._within(self._rows, rise, level)
+        troubled = {row.at for row in rows if not node or node in row.mark.suspects}
+        stretch = Stretch({}, {}, share * requests, requests, {}, {}, len(troubled))
+        for _, mark, count in rows:
+            add(stretch.votes, mark.suspects, count)
+            if mark.first_hand:
+                add(stretch.first_hand, mark.suspects[0], count)
+        for second in self._seconds:
+            if rise.first <= second.at_s - self._start_s <= rise.last:
+                # With its slow requests set aside, a culprit would pass for a healthy witness.
+                named = {node for cause in self.causes if cause.covers(second.at_s) for node in cause.party}
+                for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
+                    for party, count in more.items():
+                        add(visits, party, 0 if party in named else count)
+        return stretch
+
+    def _trimmed(self, party: Party, rise: Rise, level: int, share: float) -> Cause:
+        """Of the rise, the part in which this party was in trouble."""
+        own = [0] * len(self._requests)
+        for row in self._within(self._rows, rise, level):
+            if holds(party, row.mark.suspects):
+                own[row.at] += row.requests
+        span = densest(own, self._expected(share * min(map(self._part, party))), rise.first, rise.last) or rise
+        return self._unnamed(span, level)._replace(party=party, basis=Basis.NODE if len(party) == 1 else Basis.LINK)
+
+    def _unnamed(self, rise: Rise, level: int) -> Cause:
+        return Cause((), Basis.THIN, level, self._start_s + rise.first, self._start_s + rise.last)
+
+    def _is_side_effect(self, rise: Rise, level: int) -> bool:
+        """A smaller rise that keeps to the time of a named one: requests that queued behind those."""
+        rows = self._within(self._rows, rise, level)
+        named = [cause for cause in self.causes if cause.party]
+        during = sum(row.requests for row in rows if any(cause.covers(self._start_s + row.at) for cause in named))
+        explained = sum(row.requests for row in self._set_aside if row.mark.level >= level)
+        return during * 2 > rise.observed and rise.observed < explained

@@ -1,0 +1,166 @@
+"""Incidents of a stream whose requests come out of order.
+
+A second is judged once, when it is complete: half of a second's requests, all from one node, would accuse
+that node. Requests that come after that are counted as `late` and left out. Time arrives as an argument.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Final
+
+import msgspec
+
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.detector import CLOSE_AFTER_S, Change, Detector, Quote
+from kvwatch.incidents.incident import Incident
+from kvwatch.incidents.resources import Resources
+from kvwatch.incidents.tally import CellKey, Tally
+from kvwatch.incidents.timeline import corrected_s, seconds_of
+from kvwatch.incidents.wire import decode_tally, encode_tally, seal, unseal
+from kvwatch.logs.event import Process
+from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.logs.stamps import SECOND_US
+
+STATE_VERSION: Final = 1
+MAX_WAITING_BYTES: Final = 128 << 20
+MAX_RECENT: Final = 100
+MAX_PODS: Final = 256
+MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
+SAMPLE_EXPIRY_S: Final = 300
+SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
+
+
+class _Saved(msgspec.Struct):
+    detector: Detector
+    waiting: bytes
+    recent: list[Incident]
+
+
+class LiveIncidents:
+    def __init__(self, wait_s: float = 75, max_bytes: int = MAX_WAITING_BYTES) -> None:
+        """`wait_s` is how far out of order requests may come."""
+        self.dropped = {"late": 0, "memory": 0}
+        self._wait_s = wait_s
+        self._waiting = Tally(max_bytes)
+        self._first_seen_s: dict[CellKey, float] = {}
+        self._detector = Detector()
+        self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
+        self._resources = Resources(MAX_PODS, MAX_SAMPLES_PER_POD)
+        self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
+        self._fed_at_s: float | None = None
+        self._idle = False
+
+    @property
+    def open(self) -> list[Incident]:
+        return self._detector.open
+
+    @property
+    def recent(self) -> list[Incident]:
+        return list(self._recent)
+
+    @property
+    def resources(self) -> list[ResourceSample]:
+        return [sample for samples in self._resources.by_pod.values() for sample in samples]
+
+    @property
+    def latest_resources(self) -> list[ResourceSample]:
+        return [sample for sample, _ in self._latest.values()]
+
+    def observe(self, request: Request) -> None:
+        self._waiting.observe(request)
+
+    def merge(self, tally: Tally) -> None:
+        if tally.dropped:
+            self.dropped["memory"] += tally.dropped
+        else:
+            self._waiting.merge(tally)
+
+    def add_resources(self, records: Iterable[tuple[Process, int, str]]) -> None:
+        self.add_samples(resource_samples(records))
+
+    def add_samples(self, samples: list[ResourceSample]) -> None:
+        self._resources.add(samples)
+        self._latest |= {sample.pod: (sample, None) for sample in samples}
+        self._latest = {pod: each for pod, each in self._latest.items() if pod in self._resources.by_pod}
+
+    def advance(
+        self, now_s: float, offsets_us: Mapping[str, int], directory: Directory, complete_us: int | None = None
+    ) -> list[Change]:
+        """`complete_us`, if known, is a time on the shared clock before which every request has been given."""
+        self._tidy(now_s)
+        quote = partial(self._resources.moves, offsets_us=offsets_us)
+        idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
+        times = {key: corrected_s(key, offsets_us) for key in self._waiting.cells}
+        changes = []
+        if idle_s >= self._wait_s and any(at_s < self._detector.complete_s - SET_BACK_S for at_s in times.values()):
+            changes += self._detector.finish(quote)
+            self._detector.rewind()
+        times = self._without_late(times)
+        complete_s = self._ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
+        ripe = [key for key, at_s in times.items() if at_s < complete_s]
+        changes += self._feed(ripe, offsets_us, directory, quote)
+        if ripe or self._fed_at_s is None:
+            self._fed_at_s, self._idle = now_s, False
+        elif not times and not self._idle and idle_s >= CLOSE_AFTER_S + (0 if complete_us is None else self._wait_s):
+            self._idle = True  # the logs have stopped, and log time with them
+            changes += self._detector.finish(quote)
+        changes += self._detector.advance(complete_s, quote)
+        return self._noted(changes)
+
+    def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[Change]:
+        """Judges all that waits, and closes every incident."""
+        quote = partial(self._resources.moves, offsets_us=offsets_us)
+        times = self._without_late({key: corrected_s(key, offsets_us) for key in self._waiting.cells})
+        return self._noted(self._feed(times, offsets_us, directory, quote) + self._detector.finish(quote))
+
+    def dump(self) -> bytes:
+        """All but the samples of resource.log."""
+        return seal(STATE_VERSION, _Saved(self._detector, encode_tally(self._waiting), self.recent))
+
+    def load(self, data: bytes) -> None:
+        """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
+        saved = unseal(STATE_VERSION, data, _Saved)
+        self.merge(decode_tally(saved.waiting))
+        self._detector = saved.detector
+        self._recent.extend(saved.recent)
+
+    def _tidy(self, now_s: float) -> None:
+        if self._waiting.dropped:
+            self.dropped["memory"] += self._waiting.dropped
+            self._waiting = Tally(self._waiting.max_bytes)
+        self._first_seen_s = {key: self._first_seen_s.get(key, now_s) for key in self._waiting.cells}
+        self._latest = {
+            pod: (sample, now_s if seen_s is None else seen_s)
+            for pod, (sample, seen_s) in self._latest.items()
+            if seen_s is None or now_s - seen_s < SAMPLE_EXPIRY_S
+        }
+
+    def _without_late(self, times: dict[CellKey, int]) -> dict[CellKey, int]:
+        for key, at_s in times.items():
+            if at_s < self._detector.complete_s:
+                self.dropped["late"] += self._waiting.take(key).requests
+        return {key: at_s for key, at_s in times.items() if at_s >= self._detector.complete_s}
+
+    def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
+        """A backlog is measured in seconds that have requests, so that one wild timestamp hurries nothing."""
+        first_seen_s: dict[int, float] = {}
+        for key, at_s in times.items():
+            first_seen_s[at_s] = min(first_seen_s.get(at_s, now_s), self._first_seen_s[key])
+        complete_s = 0
+        for index, at_s in enumerate(sorted(first_seen_s), start=1):
+            if len(first_seen_s) - index < self._wait_s and now_s - first_seen_s[at_s] < self._wait_s:
+                break
+            complete_s = at_s + 1
+        return complete_s
+
+    def _feed(
+        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory, quote: Quote
+    ) -> list[Change]:
+        cells = {key: self._waiting.take(key) for key in keys}
+        return self._detector.feed(seconds_of(cells, offsets_us, directory), quote)
+
+    def _noted(self, changes: list[Change]) -> list[Change]:
+        self._recent.extend(change.incident for change in changes if change.kind == "closed")
+        return changes

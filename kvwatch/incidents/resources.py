@@ -1,0 +1,93 @@
+"""Keeps samples of resource.log, and finds the figures that moved with an incident."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from operator import attrgetter
+from statistics import median_low
+from typing import Final, NamedTuple
+
+from kvwatch.incidents.facts import Move
+from kvwatch.logs.resources import ResourceSample
+from kvwatch.logs.stamps import SECOND_US
+
+MEMORY: Final = "memory_ratio"
+POOL_WAITING: Final = "pool_waiting"
+POOL_BUSY: Final = "pool_busy_ratio"
+MISSES: Final = "miss_ratio"
+
+MAX_MOVES: Final = 4
+_BEFORE_US: Final = 60 * SECOND_US
+_INTERVAL_US: Final = 10 * SECOND_US  # a sample tells of the time since the one before
+_MIN_KEYS: Final = 50
+_AT: Final = attrgetter("at_us")
+
+
+class _Notable(NamedTuple):
+    step: float
+    factor: float
+    anyway: float  # worth quoting even if it was like that before
+
+
+_NOTABLE: Final = {
+    MEMORY: _Notable(0.2, 1, 0.95),
+    POOL_WAITING: _Notable(8, 3, float("inf")),
+    POOL_BUSY: _Notable(0.3, 1, 0.9),
+    MISSES: _Notable(0.2, 1, float("inf")),
+}
+
+
+class Resources:
+    """Each pod's samples in time order. Past a limit, the oldest sample or the longest silent pod goes."""
+
+    def __init__(self, max_pods: int, max_samples: int) -> None:
+        self.by_pod: dict[str, list[ResourceSample]] = {}
+        self._max_pods = max_pods
+        self._max_samples = max_samples
+
+    def add(self, samples: Iterable[ResourceSample]) -> None:
+        for sample in samples:
+            kept = self.by_pod[sample.pod] = self.by_pod.pop(sample.pod, [])
+            at = bisect_right(kept, sample.at_us, key=_AT)
+            if at == 0 and len(kept) == self._max_samples:  # the clock was set back
+                kept.clear()
+            if at == 0 or kept[at - 1].at_us != sample.at_us:
+                kept.insert(at, sample)
+            del kept[: -self._max_samples]
+            if len(self.by_pod) > self._max_pods:
+                del self.by_pod[next(iter(self.by_pod))]
+
+    def moves(self, pods: Sequence[str], start_us: int, end_us: int, offsets_us: Mapping[str, int]) -> list[Move]:
+        """Those of `pods`, or of all pods if none is given."""
+        found: list[Move] = []
+        for pod in pods or sorted(self.by_pod):
+            ahead_us = offsets_us.get(pod, 0)
+            found += _moves(self.by_pod.get(pod, []), start_us + ahead_us, end_us + ahead_us)
+        found.sort(key=lambda move: ((move.before or 0) - move.during) / _NOTABLE[move.figure].step)
+        return found[:MAX_MOVES]
+
+
+def _moves(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[Move]:
+    first = bisect_left(samples, start_us - _BEFORE_US, key=_AT)
+    nearby = samples[first : bisect_right(samples, end_us + _INTERVAL_US, key=_AT)]
+    before: dict[tuple[str, str | None], list[float]] = {}
+    during: dict[tuple[str, str | None], list[float]] = {}
+    for previous, sample in pairwise(nearby[:1] + nearby):
+        for figure, pool, value in _figures(previous, sample):
+            (before if sample.at_us < start_us else during).setdefault((figure, pool), []).append(value)
+    for (figure, pool), values in during.items():
+        notable, peak = _NOTABLE[figure], max(values)
+        usual = median_low(before[figure, pool]) if (figure, pool) in before else None
+        if peak >= notable.anyway or (usual is not None and peak >= max(usual + notable.step, usual * notable.factor)):
+            yield Move(nearby[0].pod, figure, pool, None if usual is None else round(usual, 3), round(peak, 3))
+
+
+def _figures(previous: ResourceSample, sample: ResourceSample) -> Iterator[tuple[str, str | None, float]]:
+    if sample.memory_ratio is not None:
+        yield MEMORY, None, sample.memory_ratio
+    for name, pool in sample.pools.items():
+        yield POOL_WAITING, name, pool.waiting
+        yield POOL_BUSY, name, pool.busy_ratio
+    keys = {source: count - previous.gets.get(source, count) for source, count in sample.gets.items()}
+    if sum(keys.values()) >= _MIN_KEYS and min(keys.values()) >= 0:
+        yield MISSES, None, keys.get("miss", 0) / sum(keys.values())

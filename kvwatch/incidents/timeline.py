@@ -1,0 +1,76 @@
+"""Puts a tally's cells on the clock that most nodes share, and gives each party one name."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import groupby
+from typing import TypeVar
+
+import msgspec
+
+from kvwatch.diagnose.blame import Directory
+from kvwatch.incidents.mark import Mark
+from kvwatch.incidents.tally import Cell, CellKey, Example
+from kvwatch.logs.stamps import SECOND_US
+
+_Key = TypeVar("_Key")
+
+
+class Second(msgspec.Struct):
+    """All requests that ended in one second. `workers` and `clients` count those that each party had a part in."""
+
+    at_s: int
+    requests: int = 0
+    workers: dict[str, int] = {}
+    clients: dict[str, int] = {}
+    marks: dict[Mark, int] = {}
+    examples: list[tuple[Example, tuple[str, ...]]] = []  # with their suspects
+    spent: bool = False  # it belonged to an incident, so it says nothing of what is normal
+
+
+def add(counts: dict[_Key, int], key: _Key, count: int) -> None:
+    counts[key] = counts.get(key, 0) + count
+
+
+def ranked(counts: Mapping[_Key, int]) -> list[tuple[_Key, int]]:
+    """The most frequent first. Ties go by key, so that the order of counting never shows."""
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+def corrected_s(key: CellKey, offsets_us: Mapping[str, int]) -> int:
+    """Offsets count in whole seconds: they are estimates, and a verdict should not move with their noise."""
+    clock, at_s = key
+    return max(0, at_s - round(offsets_us.get(clock, 0) / SECOND_US))
+
+
+def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], directory: Directory) -> Iterator[Second]:
+    """In time order."""
+    name = cache(directory.name)
+
+    def names(parties: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted({name(party) for party in parties}))
+
+    def named(mark: Mark) -> Mark:
+        suspects, path = names(mark.suspects), tuple(map(name, mark.broken_path))
+        if path and path[1] not in suspects:  # its time went elsewhere, and the failure only followed from that
+            path = ()
+        unchanged = (suspects, path) == (mark.suspects, mark.broken_path)
+        return mark if unchanged else mark._replace(suspects=suspects, broken_path=path)
+
+    ordered = sorted((corrected_s(key, offsets_us), key) for key in cells)
+    for at_s, group in groupby(ordered, key=lambda item: item[0]):
+        second = Second(at_s)
+        for _, key in group:
+            cell = cells[key]
+            second.requests += cell.requests
+            if cell.sdk_requests:
+                add(second.clients, key[0], cell.sdk_requests)
+            visits = dict(cell.entries)
+            for address, count in cell.calls.items():
+                if len(cell.entries) != 1 or name(address) not in cell.entries:  # not its own master
+                    add(visits, name(address), count)
+            for worker, count in visits.items():
+                add(second.workers, worker, min(count, cell.requests))
+            for mark, count in cell.marks.items():
+                add(second.marks, named(mark), count)
+            second.examples += [(example, names(suspects)) for suspects, example in cell.examples.items()]
+        yield second

@@ -1,0 +1,154 @@
+"""Compares the slow requests of one stretch of time with each other and with the healthy ones, and names or not.
+
+To be named, a node or a link must pass three tests:
+
+- *Cover.* With any others named beside it, it is a suspect in most of the slow requests beyond the usual.
+- *Lead.* It beats every other party in a sign test over the requests that suspect just one of the two.
+- *Witness.* Others of its kind carried traffic, and were slow far less often. This clears a node that is in
+  most slow requests because it is in most requests, and peers whose only accuser was itself paused.
+"""
+
+from collections.abc import Iterable
+from typing import Final, NamedTuple
+
+from kvwatch.incidents.facts import Basis
+from kvwatch.incidents.statistics import MIN_FACTOR, chance_of_at_least
+from kvwatch.incidents.timeline import add, ranked
+
+MAX_AT_ONCE: Final = 4
+MIN_COVER: Final = 0.7
+MAX_CHANCE: Final = 1e-3
+MAX_CHANCE_IF_PICKED: Final = 1e-5  # for a stretch or a group that was chosen because it looks guilty
+
+_EVERYWHERE: Final = 0.95  # the share of all requests from which a party is the point of view
+_FEW_WITNESSES: Final = 0.1
+_PLAIN: Final = 0.8  # the share of slow requests that needs no witness
+_CLUMP: Final = 4  # one hiccup delays many requests: where it matters, a second is worth no more than this many
+_ENOUGH_TO_COMPARE: Final = 20
+
+Party = tuple[str, ...]  # a node, or the two ends of a link
+Votes = dict[tuple[str, ...], int]  # slow requests by their suspects
+
+
+class Stretch(NamedTuple):
+    """`workers` and `clients` count all requests that each had a part in; `usual` is how many are normally slow."""
+
+    votes: Votes
+    first_hand: dict[str, int]
+    usual: float
+    requests: int
+    workers: dict[str, int]
+    clients: dict[str, int]
+    troubled_seconds: int
+
+
+def holds(party: Party, suspects: tuple[str, ...]) -> bool:
+    """Whether a request with these suspects waited on the party."""
+    return party[0] in suspects if len(party) == 1 else bool(party) and party == suspects
+
+
+def guilty(stretch: Stretch, picked: bool) -> list[Party]:
+    """The fewest parties that explain the stretch, or none."""
+    total = sum(stretch.votes.values())
+    parties: list[Party] = []
+    rest = stretch.votes
+    while len(parties) < MAX_AT_ONCE:
+        trial = _Trial(stretch, picked or bool(parties))
+        leader = trial.leader(rest)
+        if not leader:
+            break
+        parties.append(leader)
+        rest = _without(rest, [leader])
+        covered = total - sum(rest.values())
+        if covered >= MIN_COVER * (total - stretch.usual) and all(trial.convicts(each, parties) for each in parties):
+            return parties
+    return []
+
+
+def why_nobody(stretch: Stretch) -> Basis:
+    total = sum(stretch.votes.values())
+    if stretch.votes.get((), 0) * 2 >= total:
+        return Basis.UNATTRIBUTED
+    trial = _Trial(stretch, False)
+    leader = trial.leader(stretch.votes)
+    if total - sum(_without(stretch.votes, [leader]).values()) < MIN_COVER * total:
+        return Basis.ALIKE if total >= _ENOUGH_TO_COMPARE else Basis.THIN
+    if not trial.leads(leader, stretch.votes):
+        return Basis.THIN if total < _ENOUGH_TO_COMPARE else Basis.ALIKE
+    return Basis.NO_WITNESS
+
+
+def _without(votes: Votes, parties: Iterable[Party]) -> Votes:
+    for party in parties:
+        votes = {suspects: count for suspects, count in votes.items() if not holds(party, suspects)}
+    return votes
+
+
+def _by_node(votes: Votes) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for suspects, count in votes.items():
+        for node in suspects:
+            add(counts, node, count)
+    return counts
+
+
+class _Trial:
+    def __init__(self, stretch: Stretch, picked: bool) -> None:
+        self._stretch = stretch
+        self._picked = picked
+
+    def leader(self, votes: Votes) -> Party:
+        """The most suspected node, or its link if it cannot be told from the other end."""
+        nodes = ranked(_by_node(votes))
+        if not nodes:
+            return ()
+        node, count = nodes[0]
+        for suspects, shared in votes.items():
+            if len(suspects) == 2 and node in suspects and shared * 2 > count:
+                other = dict(nodes)[suspects[0] if suspects[1] == node else suspects[1]]
+                if not self._ahead(count - shared, other - shared):
+                    return suspects
+        return (node,)
+
+    def convicts(self, party: Party, group: list[Party]) -> bool:
+        votes = _without(self._stretch.votes, [other for other in group if other != party])
+        return self.leads(party, votes) and any(self._has_witness(node, party, group, votes) for node in party)
+
+    def leads(self, party: Party, votes: Votes) -> bool:
+        own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}
+        count, shared = sum(own.values()), _by_node(own)
+        rivals = _by_node(_without(votes, [party]))
+        return self._ahead(count, 0) and all(
+            self._ahead(count - shared.get(rival, 0), rivals.get(rival, 0))
+            for rival in (rivals.keys() | shared.keys()) - set(party)
+        )
+
+    def _has_witness(self, node: str, party: Party, group: list[Party], votes: Votes) -> bool:
+        stretch = self._stretch
+        kind = stretch.clients if node in stretch.clients and node not in stretch.workers else stretch.workers
+        rest = _without(votes, [party])
+        count = sum(votes.values()) - sum(rest.values())
+        visits = max(count, kind.get(node, 0))
+        accused = {each for member in group for each in member}
+        everywhere = _EVERYWHERE * stretch.requests
+        witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
+        their_visits = sum(kind[other] for other in witnesses)
+        their_count = sum(slow for suspects, slow in rest.items() if not witnesses.isdisjoint(suspects))
+        if count * their_visits < MIN_FACTOR * their_count * visits:
+            return False
+        if visits >= everywhere or their_visits < _FEW_WITNESSES * visits:
+            # Little to compare with. That a link was slow is still a fact, and so is time measured inside a node.
+            measured = count if len(party) == 2 else stretch.first_hand.get(node, 0)
+            if len(group) == 1 and measured >= _PLAIN * sum(votes.values()):
+                return True
+        return visits < everywhere and self._beyond_chance(count, their_count, visits / (visits + their_visits))
+
+    def _ahead(self, count: int, rival: int) -> bool:
+        return count >= MIN_FACTOR * rival and self._beyond_chance(count, rival, 0.5)
+
+    def _beyond_chance(self, count: int, rival: int, fair_share: float) -> bool:
+        if not self._picked:
+            return chance_of_at_least(count, count + rival, fair_share) <= MAX_CHANCE
+        worth = min(1.0, _CLUMP * self._stretch.troubled_seconds / max(1, count))
+        count, rival = round(count * worth), round(rival * worth)
+        return chance_of_at_least(count, count + rival, fair_share) <= MAX_CHANCE_IF_PICKED
