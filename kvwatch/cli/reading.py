@@ -1,0 +1,107 @@
+"""The options that the commands which read logs have in common. Heavy modules are imported on use."""
+
+import os
+import stat
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final
+
+from typer import Argument, Option
+
+from kvwatch.cli.serving import MIN_MEMORY_BYTES
+from kvwatch.cli.units import size_bytes
+from kvwatch.errors import UsageError
+
+if TYPE_CHECKING:
+    from kvwatch.offline.analyse import Progress
+    from kvwatch.offline.survey import Survey
+    from kvwatch.offline.times import Clock, Window
+
+_MAX_WARNINGS: Final = 5
+
+Paths = Annotated[
+    list[str] | None,
+    Argument(metavar="PATH...", help="Log files, directories, globs or archives; - for standard input."),
+]
+Since = Annotated[
+    str | None,
+    Option(metavar="TIME", help="Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
+]
+Until = Annotated[str | None, Option(metavar="TIME", help="Requests that end before this time.")]
+Utc = Annotated[bool, Option("--utc", help="Show times in UTC, and read typed times as UTC.")]
+LogTimezone = Annotated[
+    str | None, Option(metavar="ZONE", help="The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local.")
+]
+MaxMemory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="The budget of all processes together. Default: 100MiB a core, and 100MiB more."),
+]
+StateDir = Annotated[Path | None, Option(metavar="DIR", help="With no PATH, read what a daemon kept there.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
+
+
+def is_piped() -> bool:
+    """Whether standard input is a pipe or a file, rather than a terminal or nothing."""
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+
+
+def paths(given: list[str] | None) -> list[str]:
+    if not given and not is_piped():
+        raise UsageError("give a PATH: a log file, a directory, a glob, an archive, or - for standard input")
+    return list(given or ["-"])
+
+
+def clock(utc: bool, log_timezone: str | None) -> "Clock":
+    from kvwatch.offline.times import Clock, parse_zone
+
+    try:
+        return Clock(parse_zone(log_timezone) if log_timezone else None, utc)
+    except ValueError:
+        raise UsageError(
+            f"--log-timezone: {log_timezone!r} is not a zone; write it like +08:00, UTC or Asia/Shanghai"
+        ) from None
+
+
+def window(since: str | None, until: str | None, clock: "Clock") -> "Window":
+    from kvwatch.offline.times import Window, parse_moment
+
+    first = parse_moment("--since", since, clock) if since else None
+    last = parse_moment("--until", until, clock) if until else None
+    chosen = Window(first, last)
+    if first and last and first.at_us is not None and last.at_us is not None:
+        chosen.resolve(0, 0)  # refuses a backward range before any log is read
+    return chosen
+
+
+def memory_bytes(text: str | None) -> int | None:
+    budget = size_bytes("--max-memory", text) if text else None
+    if budget is not None and budget < MIN_MEMORY_BYTES:
+        raise UsageError(f"--max-memory: {text} is too small; the least is {MIN_MEMORY_BYTES >> 20}MiB")
+    return budget
+
+
+def progress() -> AbstractContextManager["Progress | None"]:
+    from kvwatch.query.progress import progress_bar
+
+    return progress_bar()
+
+
+def warn(survey: "Survey") -> None:
+    """Results that rest on a part of the input must say so."""
+    problems = [file for file in survey.files if file.problem]
+    for file in problems[:_MAX_WARNINGS]:
+        tell(f"warning: {file.name} {file.problem}")
+    if len(problems) > _MAX_WARNINGS:
+        tell(f"warning: {len(problems) - _MAX_WARNINGS:,} more files were not read in full; see kvwatch check")
+
+
+def tell(message: str) -> None:
+    from kvwatch.query.output import printable
+
+    print(f"kvwatch: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,82 @@
+"""Cuts a file's bytes into blocks of whole records, as the parser wants them: Latin-1, with plain newlines."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Final
+
+from kvwatch.logs.stamps import RECORD_START
+from kvwatch.offline.containers import OverLimit, Unreadable
+
+BLOCK_BYTES: Final = 256 << 10
+MAX_RECORD_BYTES: Final = 2 << 20  # twice the longest key list; the rest of a longer record is skipped
+_MAX_PREFIX_BYTES: Final = 4096
+
+_LAST_RECORD: Final = re.compile(rf"(?s:.*)({RECORD_START})".encode())
+_LEVEL: Final = re.compile(rb"\| [A-Z] \| ")
+_GREP_COLOUR: Final = re.compile(rb"\x1b\[[0-9;]*m\x1b\[K")
+_LINE_END: Final = re.compile(rb"\r+\n?")
+_MARKS: Final = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def blocks(chunks: Iterator[bytes]) -> Iterator[str]:
+    """Where the input breaks off, its whole lines are given before the failure is raised."""
+    held = b""
+    try:
+        for chunk in _as_utf8(chunks):
+            held += chunk.replace(b"\0", b"")  # a crash leaves holes
+            if len(held) >= BLOCK_BYTES and (cut := _cut(held)):
+                yield _text(held[:cut])
+                held = held[cut:]
+    except (Unreadable, OverLimit):
+        yield _text(held[: held.rfind(b"\n") + 1])
+        raise
+    yield _text(held)
+
+
+def _cut(held: bytes) -> int:
+    """Before the line of the last record, since more lines may belong to it. 0 to wait for more."""
+    found = _LAST_RECORD.match(held) if _LEVEL.search(held) else None
+    if found is None and len(held) > 2 * _MAX_PREFIX_BYTES:
+        return len(held) - _MAX_PREFIX_BYTES
+    record = found.start(1) if found else 0
+    if len(held) - record > MAX_RECORD_BYTES:
+        return len(held) - _MAX_PREFIX_BYTES
+    line = max(held.rfind(b"\n", 0, record), held.rfind(b"\r", 0, record)) + 1
+    return line if record - line <= _MAX_PREFIX_BYTES else record
+
+
+def _text(data: bytes) -> str:
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n")
+        if b"\n" not in data or b"\r\n" in data:
+            data = _LINE_END.sub(b"\n", data)
+    if b"\x1b" in data:
+        data = _GREP_COLOUR.sub(b"", data)
+    return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    encoding = _wide_encoding(first[:256])
+    if encoding is None:
+        return chain([first], chunks)
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    return (decoder.decode(chunk).encode() for chunk in chain([first], chunks))
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """PowerShell's `>` writes UTF-16. Without a mark, every other byte of ASCII text is zero."""
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if min(even, odd) == 0 and max(even, odd) > len(head) // 4:
+        return "utf-16-le" if odd else "utf-16-be"
+    return None

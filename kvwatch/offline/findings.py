@@ -1,0 +1,227 @@
+"""What these logs lack, and what would bring it back. `kvwatch check` and the report say the same."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Final, NamedTuple
+
+from kvwatch.diagnose.phases import Text
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.stamps import SECOND_US, format_stamp, without_zone
+from kvwatch.offline.coverage import MIN_SILENCE_S
+from kvwatch.offline.releases import OLDEST_RELEASE
+from kvwatch.offline.splitter import INFO, SDK_ACCESS, WORKER_ACCESS
+from kvwatch.offline.survey import Survey
+
+NOTABLE_OFFSET_US: Final = 500_000
+_LEAST_JOIN_RATE: Final = 0.98
+_MOST_REMAINDER: Final = 0.5
+_MAX_NAMES: Final = 4
+
+
+class Finding(NamedTuple):
+    code: str
+    text: Text
+    advice: Text
+
+
+class Gap(NamedTuple):
+    pod: str
+    role: str
+    first_us: int
+    last_us: int
+
+
+_MONITOR: Final = Text(
+    "Access logs need log_monitor=true (worker) and DATASYSTEM_LOG_MONITOR_ENABLE=true (SDK).",
+    "access 日志需要 worker 的 log_monitor=true 和 SDK 的 DATASYSTEM_LOG_MONITOR_ENABLE=true。",
+)
+# fmt: off
+_WORDING: Final = {
+    "damaged_files": (
+        Text("Files not read in full: {names}.", "未能完整读取的文件：{names}。"),
+        Text("Their requests may be missing. Collect them again.", "其中的请求可能缺失，请重新收集。")),
+    "no_requests": (
+        Text("There are no access records, so there are no requests.", "没有 access 记录，因此没有请求。"),
+        _MONITOR),
+    "no_sdk_logs": (
+        Text("There are no SDK access records: latency is the worker's view, without the way to and from the caller.",
+             "没有 SDK access 记录：时延仅为 worker 视角，不含与调用方之间的耗时。"),
+        Text("Collect ds_client* from DATASYSTEM_CLIENT_LOG_DIR (default ~/.datasystem/logs).",
+             "请从 DATASYSTEM_CLIENT_LOG_DIR（默认 ~/.datasystem/logs）收集 ds_client* 文件。")),
+    "no_worker_logs": (
+        Text("No request has lines from its entry worker.", "所有请求都没有入口 worker 的日志。"),
+        Text("Collect access.log and *.INFO.log from each worker's log_dir, for the same period.",
+             "请从各 worker 的 log_dir 收集同一时段的 access.log 和 *.INFO.log。")),
+    "low_join_rate": (
+        Text("{count:,} of {total:,} SDK requests have no lines from their entry worker.",
+             "{total:,} 个 SDK 请求中有 {count:,} 个没有入口 worker 的日志。"),
+        Text("Look for missing nodes and rotated files (max_log_file_num). A request that expired unserved has none.",
+             "请检查是否缺少节点或已轮转的文件（max_log_file_num）。未被处理就超时的请求本就没有 worker 日志。")),
+    "no_sdk_info": (
+        Text("No SDK INFO log for {names}: queueing and network before the worker cannot be told apart.",
+             "缺少 {names} 的 SDK INFO 日志：无法区分到达 worker 之前的排队与网络耗时。"),
+        Text("Collect ds_client*.INFO.log, which lies beside the SDK's access log.",
+             "请收集与 SDK access 日志同目录的 ds_client*.INFO.log。")),
+    "no_worker_info": (
+        Text("No worker INFO log for {names}: time inside the worker cannot be split.",
+             "缺少 {names} 的 worker INFO 日志：无法细分 worker 内部耗时。"),
+        Text("Collect *.INFO.log from log_dir; it is named by log_filename.",
+             "请收集 log_dir 下的 *.INFO.log（文件名由 log_filename 决定）。")),
+    "unknown_peers": (
+        Text("Workers were called that no log here names as its own: {names}.",
+             "以下被调用的 worker 地址在现有日志中找不到对应节点：{names}。"),
+        Text("Add their logs, to tell their time from the network's.", "请补充这些节点的日志，以区分节点与网络耗时。")),
+    "gaps": (
+        Text("Logs fall silent: {names}.", "日志存在空白时段：{names}。"),
+        Text("Unless the process was idle or stopped, files are missing; max_log_file_num keeps more.",
+             "若进程当时并非空闲或已停止，则缺少文件；可调大 max_log_file_num。")),
+    "clock_offsets": (
+        Text("Clocks differ from the majority: {names}.", "以下节点的时钟与多数节点不一致：{names}。"),
+        Text("Durations and joins are unaffected. Times, and filters on them, follow each log's own clock.",
+             "耗时与关联不受影响；时间戳及时间过滤以各日志自身的时钟为准。")),
+    "sampling": (
+        Text("Log sampling is on: {share:.0%} of the access records of {names} belong to traces that were kept.",
+             "已开启日志采样：{names} 的 access 记录中有 {share:.0%} 属于被保留的 trace。"),
+        Text("The others lack INFO lines, and from 0.9 on counts are too low. For everything, set log_rate_limit=0 "
+             "(0.8) or request_sample_rate=1 and access_sample_rate=1 (0.9).",
+             "其余请求缺少 INFO 日志，0.9 起计数也会偏低。如需全量，请设置 log_rate_limit=0（0.8）或 "
+             "request_sample_rate=1、access_sample_rate=1（0.9）。")),
+    "changed_messages": (
+        Text("Timing messages that no longer parse: {names}.", "无法解析的耗时日志：{names}。"),
+        Text("Their time stays in remainder phases. This release may be newer than kvwatch.",
+             "相应耗时会留在未细分阶段；datasystem 版本可能比 kvwatch 更新。")),
+    "broken_records": (
+        Text("Records that are malformed or torn: {count:,}.", "格式错误或被截断的记录：{count:,} 条。"),
+        Text("Processes that share a file tear lines; DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false gives each its own.",
+             "多个进程共用一个文件会写坏日志行；设置 DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false 可各写各的文件。")),
+    "truncated_traces": (
+        Text("Traces too long to be held whole: {count:,}.", "过长而无法完整处理的 trace：{count:,} 个。"),
+        Text("Their requests are all counted, with coarser phases and the tag truncated.",
+             "其中的请求均已计数，但阶段较粗，并带有 truncated 标签。")),
+    "old_release": (
+        Text("{share:.0%} of the time is in remainder phases: releases before 0.8.1 print few timings.",
+             "{share:.0%} 的耗时落在未细分阶段：0.8.1 之前的版本很少打印耗时。"),
+        Text("Counts and totals are exact. Finer phases need 0.8.1 or later.",
+             "计数与总耗时是准确的；更细的阶段需要 0.8.1 或更新版本。")),
+    "coarse_phases": (
+        Text("{share:.0%} of the time is in remainder phases, which the lines do not split.",
+             "{share:.0%} 的耗时落在日志无法细分的阶段。"),
+        Text("Most timings are printed only when slow. Lower DATASYSTEM_WORKER_SLOW_US and DATASYSTEM_CLIENT_SLOW_US "
+             "(0.8.1) or slow_log_process_slower_than and slow_log_rpc_slower_than (0.9), or use -v=1 briefly.",
+             "多数耗时日志仅在慢时打印。可调低 DATASYSTEM_WORKER_SLOW_US、DATASYSTEM_CLIENT_SLOW_US（0.8.1）或 "
+             "slow_log_process_slower_than、slow_log_rpc_slower_than（0.9），或短时开启 -v=1。")),
+}
+# fmt: on
+
+
+def findings(survey: Survey) -> list[Finding]:
+    """`survey` must be complete: the logs have been reduced."""
+    return [*_of_files(survey), *_of_sides(survey), *_of_time(survey), *_of_lines(survey)]
+
+
+def gaps(survey: Survey) -> list[Gap]:
+    """Silences within an access log, and stretches of it that the same pod's INFO log does not reach."""
+    found = []
+    for (pod, role), coverage in sorted(survey.coverage.items()):
+        if role not in (SDK_ACCESS, WORKER_ACCESS):
+            continue
+        active = coverage.stretches()
+        found += [_gap(pod, role, earlier[1], later[0]) for earlier, later in pairwise(active)]
+        if (info := survey.coverage.get((pod, INFO))) is not None:
+            edges = [0, *(second for stretch in info.stretches() for second in stretch), active[-1][1]]
+            for silent_from_s, silent_to_s in zip(edges[::2], edges[1::2], strict=True):
+                overlaps = [(max(first_s, silent_from_s), min(last_s, silent_to_s)) for first_s, last_s in active]
+                found += [_gap(pod, INFO, first, last) for first, last in overlaps if last - first > MIN_SILENCE_S]
+    return sorted(set(found))
+
+
+def offset_text(offset_us: int) -> str:
+    """A time zone's part is set apart: `+8h00m -0.002s`."""
+    rest_us = without_zone(offset_us)
+    hours, minutes = divmod(abs(offset_us - rest_us) // (60 * SECOND_US), 60)
+    zone = f"{'+' if offset_us > 0 else '-'}{hours}h{minutes:02}m " if hours or minutes else ""
+    return f"{zone}{rest_us / SECOND_US:+.3f}s"
+
+
+def is_sampling(sampled: int, unsampled: int) -> bool:
+    """With sampling off, either every access record is marked (0.9) or none is."""
+    return sampled > 0 and unsampled > 0
+
+
+def _gap(pod: str, role: str, first_s: int, last_s: int) -> Gap:
+    return Gap(pod, role, first_s * SECOND_US, last_s * SECOND_US)
+
+
+def _finding(code: str, names: Sequence[str] = (), **values: Any) -> Finding:
+    text, advice = _WORDING[code]
+    listed = ", ".join(names[:_MAX_NAMES])
+    more = len(names) - _MAX_NAMES
+    english = text.en.format(names=listed + f" and {more:,} more" * (more > 0), **values)
+    return Finding(
+        code, Text(english, text.zh.format(names=listed + f" 等 {len(names):,} 项" * (more > 0), **values)), advice
+    )
+
+
+def _of_files(survey: Survey) -> Iterator[Finding]:
+    if damaged := [f"{file.name} ({file.problem})" for file in survey.files if file.problem]:
+        yield _finding("damaged_files", damaged)
+
+
+def _of_sides(survey: Survey) -> Iterator[Finding]:
+    from_sdk = survey.requests.get(SDK, 0)
+    if not any(survey.requests.values()):
+        yield _finding("no_requests")
+    elif not from_sdk:
+        yield _finding("no_sdk_logs")
+    elif not survey.joined:
+        yield _finding("no_worker_logs")
+    elif survey.joined < from_sdk * _LEAST_JOIN_RATE:
+        yield _finding("low_join_rate", count=from_sdk - survey.joined, total=from_sdk)
+    for code, role in (("no_sdk_info", SDK_ACCESS), ("no_worker_info", WORKER_ACCESS)):
+        if pods := _without_info(survey, role):
+            yield _finding(code, pods)
+    if unknown := [peer for peer in survey.peers if survey.directory.name(peer) == peer]:
+        yield _finding("unknown_peers", unknown)
+
+
+def _without_info(survey: Survey, role: str) -> list[str]:
+    streams = survey.coverage
+    lacking = sorted(pod for pod, each in streams if each == role and (pod, INFO) not in streams)
+    # A process may call its pod by name in its access log and by IP in its INFO log.
+    aliases = [
+        pod
+        for pod, each in streams
+        if each == INFO
+        and pod[:1].isdigit()
+        and (pod, SDK_ACCESS) not in streams
+        and (pod, WORKER_ACCESS) not in streams
+    ]
+    named = [pod for pod in lacking if not pod[:1].isdigit()]
+    return [pod or "?" for pod in lacking if pod not in named or len(aliases) < len(named)]
+
+
+def _of_time(survey: Survey) -> Iterator[Finding]:
+    longest_first = sorted(gaps(survey), key=lambda gap: gap.first_us - gap.last_us)
+    if silences := [
+        f"{gap.pod} {gap.role} {format_stamp(gap.first_us)[:19]} +{(gap.last_us - gap.first_us) // SECOND_US}s"
+        for gap in longest_first
+    ]:
+        yield _finding("gaps", silences)
+    furthest_first = sorted(survey.offsets.items(), key=lambda item: -abs(item[1]))
+    if apart := [f"{pod} {offset_text(us)}" for pod, us in furthest_first if abs(us) >= NOTABLE_OFFSET_US]:
+        yield _finding("clock_offsets", apart)
+
+
+def _of_lines(survey: Survey) -> Iterator[Finding]:
+    if sampling := {pod: counts for pod, counts in survey.sampling.items() if is_sampling(*counts)}:
+        share = sum(sampled for sampled, _ in sampling.values()) / sum(map(sum, sampling.values()))
+        yield _finding("sampling", list(sampling), share=share)
+    if survey.changed:
+        yield _finding("changed_messages", [f"{name} ×{count:,}" for name, count in sorted(survey.changed.items())])
+    if survey.malformed + survey.torn:
+        yield _finding("broken_records", count=survey.malformed + survey.torn)
+    if survey.truncated_traces:
+        yield _finding("truncated_traces", count=survey.truncated_traces)
+    if survey.remainder_us > survey.total_us * _MOST_REMAINDER:
+        code = "old_release" if survey.releases == [OLDEST_RELEASE] else "coarse_phases"
+        yield _finding(code, share=survey.remainder_us / survey.total_us)

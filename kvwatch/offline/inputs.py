@@ -1,0 +1,104 @@
+"""Turns PATHs into inputs that can be read side by side: whole files, pipes, and ranges of large plain files."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from kvwatch.errors import KvwatchError
+from kvwatch.logs.stamps import RECORD_START
+from kvwatch.offline.containers import HEAD_BYTES, is_plain_text
+
+STANDARD_INPUT: Final = "-"
+MAX_FILES: Final = 100_000
+RANGE_BYTES: Final = 16 << 20
+_CUT_SEARCH_BYTES: Final = 64 << 10
+_LINE_WITH_RECORD: Final = re.compile(rb"\n[^\n]{0,1024}?" + RECORD_START.encode())
+
+
+class Input(NamedTuple):
+    """`end` is None for "to the end". A pipe has size 0, and a `problem` says why nothing can be read."""
+
+    path: str
+    size_bytes: int = 0
+    start: int = 0
+    end: int | None = None
+    is_pipe: bool = False
+    problem: str = ""
+
+
+def find_inputs(paths: Sequence[str]) -> list[Input]:
+    """A file that is reached by two names is read once."""
+    inputs: list[Input] = []
+    seen: set[tuple[int, int]] = set()
+    for given in dict.fromkeys(map(os.fspath, paths)):
+        if given == STANDARD_INPUT:
+            inputs.append(Input(given, is_pipe=True))
+            continue
+        for path in _matches(given):
+            for found in _walk(path, seen):
+                inputs.append(found)
+                if len(inputs) > MAX_FILES:
+                    raise KvwatchError(f"{given}: more than {MAX_FILES:,} files; name the log directories")
+    return inputs
+
+
+def _matches(given: str) -> list[str]:
+    if os.path.lexists(given):
+        return [given]
+    pattern = os.path.expanduser(given)
+    matches = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if matches:
+        return matches
+    try:
+        os.lstat(pattern)
+    except PermissionError:
+        return [pattern]
+    except OSError:
+        pass
+    reason = "no file matches" if glob.has_magic(pattern) else "no such file or directory"
+    raise KvwatchError(f"{given}: {reason}")
+
+
+def _walk(root: str, seen: set[tuple[int, int]]) -> Iterator[Input]:
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        try:
+            status = os.stat(path)
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            if stat.S_ISDIR(status.st_mode):
+                pending += [os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True)]
+            elif stat.S_ISREG(status.st_mode):
+                yield from _ranges(path, status.st_size)
+            elif path == root and stat.S_ISFIFO(status.st_mode):  # one that merely lies in a directory would block
+                yield Input(path, is_pipe=True)
+        except OSError as error:
+            yield Input(path, problem=unreadable(path, error))
+
+
+def unreadable(path: str, error: OSError) -> str:
+    reason = f"cannot be read: {error.strerror or error}"
+    if isinstance(error, PermissionError):
+        while path and not os.path.exists(path):
+            path = os.path.dirname(path)
+        return f"{reason}; run as uid {os.stat(path or '.').st_uid} or root"
+    return reason
+
+
+def _ranges(path: str, size_bytes: int) -> list[Input]:
+    cuts = [0]
+    if size_bytes > RANGE_BYTES:
+        with open(path, "rb") as file:
+            plain = is_plain_text(file.read(HEAD_BYTES))
+            for near in range(RANGE_BYTES, size_bytes if plain else 0, RANGE_BYTES):
+                file.seek(near)
+                found = _LINE_WITH_RECORD.search(file.read(min(_CUT_SEARCH_BYTES, RANGE_BYTES)))
+                if found:
+                    cuts.append(near + found.start() + 1)
+    ends: list[int | None] = [*cuts[1:], None]
+    return [Input(path, (end or size_bytes) - start, start, end) for start, end in zip(cuts, ends, strict=True)]

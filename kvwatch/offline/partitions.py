@@ -1,0 +1,74 @@
+"""Records, stored so that all those of one trace can be read back together.
+
+A trace id picks one of many buckets. Whenever a writer's buckets are full, it stores them in order as one
+segment, behind an index. A partition is a run of buckets, read from every segment.
+"""
+
+from array import array
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Final, NamedTuple
+
+from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.splitter import BUCKETS, RECORD_WEIGHT
+
+MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
+_LEAST_WEIGHT: Final = 512 << 10
+_MOST_WEIGHT: Final = 6 << 20
+_WANTED_PARTITIONS: Final = 512
+_OFFSET_BYTES: Final = array("I").itemsize
+_INDEX_BYTES: Final = (BUCKETS + 1) * _OFFSET_BYTES
+
+
+class Partition(NamedTuple):
+    """Weight stands for memory once parsed: a record's length plus RECORD_WEIGHT."""
+
+    first: int
+    end: int
+    weight: int
+
+
+class Segments:
+    def __init__(self) -> None:
+        self._offsets: list[int] = []
+        self._weights = [0] * BUCKETS
+
+    def store(self, buckets: list[list[str]], scratch: Scratch) -> None:
+        """Empties the buckets."""
+        parts = []
+        for number, records in enumerate(buckets):
+            if records:
+                self._weights[number] += len(records) * RECORD_WEIGHT
+                records.append("")
+            parts.append("\n".join(records).encode("latin-1"))
+            self._weights[number] += len(parts[-1])
+            records.clear()
+        index = array("I", accumulate(map(len, parts), initial=_INDEX_BYTES))
+        self._offsets.append(scratch.append(b"".join([index.tobytes(), *parts])))
+
+    def merge(self, other: "Segments") -> None:
+        self._offsets += other._offsets
+        self._weights = [mine + theirs for mine, theirs in zip(self._weights, other._weights, strict=True)]
+
+    def partitions(self) -> list[Partition]:
+        """Only a single bucket is ever heavier than MAX_BATCH_WEIGHT. The heaviest come first."""
+        wanted = min(max(sum(self._weights) // _WANTED_PARTITIONS, _LEAST_WEIGHT), _MOST_WEIGHT)
+        found = []
+        first = weight = 0
+        for number, more in enumerate(self._weights):
+            if weight and weight + more > wanted:
+                found.append(Partition(first, number, weight))
+                first, weight = number, 0
+            weight += more
+        return sorted([*found, Partition(first, BUCKETS, weight)], key=lambda partition: -partition.weight)
+
+    def bucket(self, number: int) -> Partition:
+        return Partition(number, number + 1, self._weights[number])
+
+    def read(self, partition: Partition, scratch: Scratch) -> Iterator[bytes]:
+        """Whole records, a segment's share at a time."""
+        entries = partition.end - partition.first + 1
+        for offset in self._offsets:
+            index = array("I", scratch.read(offset + partition.first * _OFFSET_BYTES, entries * _OFFSET_BYTES))
+            if index[-1] > index[0]:
+                yield scratch.read(offset + index[0], index[-1] - index[0])

@@ -1,0 +1,124 @@
+"""Shares numbered tasks out to forked workers. Each worker keeps its own state, and sends one result at the end.
+
+`concurrent.futures` has no such end-of-worker result, and its workers outlive a parent that is killed.
+"""
+
+import gc
+import math
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+from kvwatch.errors import KvwatchError
+
+PROCESS_MEMORY_BYTES: Final = 100 << 20  # what the limits of this package allow one process to hold
+MAX_WORKERS: Final = 32
+
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+Work = Callable[[Iterator[int], Advance], Result]
+
+_NEXT, _ADVANCE, _RESULT, _REFUSAL = range(4)
+
+
+def worker_count(max_memory_bytes: int | None) -> int:
+    """One for each core, as far as the budget goes. Without a budget, memory follows the cores."""
+    cores = min(_usable_cores(), MAX_WORKERS)
+    if max_memory_bytes is None:
+        return cores
+    return max(1, min(cores, max_memory_bytes // PROCESS_MEMORY_BYTES - 1))
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota; "max" where there is none
+        quota_us, period_us = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota_us) / int(period_us)))
+    return cores
+
+
+def run(work: Work[Result], task_count: int, workers: int, advance: Advance) -> Iterator[Result]:
+    """Calls `work(task numbers, advance)` in each worker, or in this process if one worker is enough."""
+    tasks = iter(range(task_count))
+    if min(workers, task_count) > 1:
+        yield from _run_forked(work, tasks, min(workers, task_count), advance)
+        return
+    with _collecting_between(tasks) as numbers:
+        result = work(numbers, advance)
+    yield result
+
+
+@contextmanager
+def _collecting_between(tasks: Iterator[int]) -> Iterator[Iterator[int]]:
+    """Nearly all that a task allocates dies with it; collecting meanwhile would only walk live objects."""
+
+    def numbers() -> Iterator[int]:
+        for number in tasks:
+            yield number
+            gc.collect(1)
+
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield numbers()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _run_forked(work: Work[Result], tasks: Iterator[int], workers: int, advance: Advance) -> Iterator[Result]:
+    context = multiprocessing.get_context("fork")
+    processes = []
+    pipes: list[Any] = []
+    try:
+        for _ in range(workers):
+            ours, theirs = context.Pipe()
+            pipes.append(ours)
+            process = context.Process(target=_serve, args=(work, theirs, pipes), daemon=True)
+            process.start()
+            processes.append(process)
+            theirs.close()
+        busy = list(pipes)
+        while busy:
+            pipe: Any = wait(busy)[0]
+            try:
+                kind, value = pipe.recv()
+                if kind == _NEXT:
+                    pipe.send(next(tasks, None))
+            except (EOFError, OSError):
+                raise KvwatchError("a worker process died; if memory ran out, give a lower --max-memory") from None
+            if kind == _ADVANCE:
+                advance(value)
+            elif kind == _REFUSAL:
+                raise value
+            elif kind == _RESULT:
+                busy.remove(pipe)
+                yield value
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+        for pipe in pipes:
+            pipe.close()
+
+
+def _serve(work: Work[Result], pipe: Connection, parents_ends: list[Connection]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    for end in parents_ends:
+        end.close()
+
+    def next_task() -> Any:
+        pipe.send((_NEXT, None))
+        return pipe.recv()
+
+    with suppress(EOFError, ConnectionError):  # the parent is gone
+        try:
+            with _collecting_between(iter(next_task, None)) as numbers:
+                pipe.send((_RESULT, work(numbers, lambda amount: pipe.send((_ADVANCE, amount)))))
+        except KvwatchError as error:
+            pipe.send((_REFUSAL, error))

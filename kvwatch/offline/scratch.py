@@ -1,0 +1,91 @@
+"""Temporary storage that forked workers share.
+
+It starts in memory and moves to one file that has no name, so nothing is left behind however the process ends.
+"""
+
+import fcntl
+import os
+import tempfile
+from typing import IO, Final
+
+from kvwatch.errors import KvwatchError
+
+MAX_IN_MEMORY_BYTES: Final = 16 << 20
+KEEP_FREE_BYTES: Final = 256 << 20  # a worker may be logging to the same disk
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._memory = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def share(self) -> bool:
+        """Prepares for writes from forked processes. False where no directory is writable."""
+        try:
+            self._open()
+        except KvwatchError:
+            return False
+        return True
+
+    def append(self, data: bytes) -> int:
+        """Returns the offset at which `data` lies."""
+        if self._file is None and len(self._memory) + len(data) <= MAX_IN_MEMORY_BYTES:
+            self._memory += data
+            return len(self._memory) - len(data)
+        return _append(self._open().fileno(), data)
+
+    def read(self, offset_bytes: int, size_bytes: int) -> bytes:
+        if self._file is None:
+            return bytes(self._memory[offset_bytes : offset_bytes + size_bytes])
+        return os.pread(self._file.fileno(), size_bytes, offset_bytes)
+
+    def close(self) -> None:
+        self._memory = bytearray()
+        if self._file is not None:
+            self._file.close()
+
+    def _open(self) -> IO[bytes]:
+        if self._file is None:
+            try:
+                file = tempfile.TemporaryFile(prefix="kvwatch-")  # noqa: SIM115
+            except OSError as error:
+                raise KvwatchError(f"cannot make a temporary file ({error.strerror}); set TMPDIR") from None
+            try:
+                _append(file.fileno(), bytes(self._memory))
+            except KvwatchError:
+                file.close()
+                raise
+            self._file, self._memory = file, bytearray()
+        return self._file
+
+
+def _append(descriptor: int, data: bytes) -> int:
+    try:
+        disk = os.fstatvfs(descriptor)
+        keep_free_bytes = min(KEEP_FREE_BYTES, disk.f_blocks * disk.f_frsize // 10)
+        if disk.f_bavail * disk.f_frsize - len(data) < keep_free_bytes:
+            raise _no_room("nearly full")
+        offset_bytes = _reserve(descriptor, len(data))
+        written = 0
+        while written < len(data):
+            written += os.pwrite(descriptor, memoryview(data)[written:], offset_bytes + written)
+    except OSError as error:
+        raise _no_room(error.strerror or "") from None
+    return offset_bytes
+
+
+def _reserve(descriptor: int, size_bytes: int) -> int:
+    fcntl.lockf(descriptor, fcntl.LOCK_EX)
+    try:
+        end = os.fstat(descriptor).st_size
+        os.ftruncate(descriptor, end + size_bytes)
+    finally:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN)
+    return end
+
+
+def _no_room(reason: str) -> KvwatchError:
+    return KvwatchError(
+        f"no room for temporary data in {tempfile.gettempdir()} ({reason}); "
+        "set TMPDIR to a disk that can hold the logs uncompressed"
+    )

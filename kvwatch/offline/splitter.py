@@ -1,0 +1,250 @@
+"""Deals a block's records into buckets by trace id, looking at nothing but their prefixes.
+
+Whatever stands before a record on its line is cut off: grep's `path:line:`, a container runtime's stamp, or
+the remains of a torn record. Every record that leaves here starts a line.
+"""
+
+import re
+from typing import Final
+from zlib import crc32
+
+from kvwatch.logs.event import Process, readable
+from kvwatch.logs.parser import Parser
+from kvwatch.logs.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
+
+BUCKETS: Final = 4096
+RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
+MAX_CONTINUATION_CHARS: Final = 32_768
+MAX_WRITERS: Final = 20_000
+SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
+
+SDK_ACCESS: Final = "sdk_access"
+WORKER_ACCESS: Final = "worker_access"
+INFO: Final = "info"
+RESOURCE: Final = "resource"
+OTHER: Final = "other"
+ROLES: Final = (SDK_ACCESS, WORKER_ACCESS, INFO, RESOURCE, OTHER)
+
+_EAGER_PROBES: Final = 64
+_PROBE_EVERY: Final = 8
+_SOURCE_AT: Final = STAMP_CHARS + 7
+_RECORD_START: Final = re.compile(RECORD_START, re.ASCII)
+_WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):\d{1,19} ", re.ASCII)
+_BANNER: Final = re.compile(r"===|==> |--$|Binary file |grep: ")
+_GREP_PATH: Final = re.compile(r"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
+_GREP_NUMBERS: Final = re.compile(r"[:-]?(?:\d+[:-]){0,2}")
+_NO_DIGITS: Final = str.maketrans("", "", "0123456789")
+_BAR: Final = 124
+_SPACE: Final = 32
+
+
+class Writer:
+    __slots__ = ("process", "lines")
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.lines = 0
+
+
+class Splitter:
+    """Fills `buckets`, and tells of each block in `seen`: records by pod, role and second."""
+
+    def __init__(self) -> None:
+        self.buckets: list[list[str]] = [[] for _ in range(BUCKETS)]
+        self.held_weight = 0
+        self.seen: dict[tuple[str, str, int], int] = {}
+        self.malformed = 0
+        self.torn = 0
+        self.stray_lines = 0
+        # Reads resource records, and each worker's lines until one tells its address: blame needs them all.
+        self.parser = Parser()
+        self._writers: dict[str, Writer] = {}
+        self._mark = ""
+        self._last: list[str] = []  # the bucket of the latest record
+        self._pod = ""
+        self._role = ""
+        self._second = ""
+        self._second_s = 0
+        self._run = 0  # records in a row with that pod, role and second
+
+    def split(self, text: str, source: int = -1) -> None:
+        """With a `source`, access records are marked with it."""
+        self._mark = f"{SOURCE_MARK}{source}" if source >= 0 else ""
+        size = len(text)
+        start = 0
+        while start < size:
+            end = _line_end(text, start, size)
+            first = start if _starts_record(text, start, end) else _find_record(text, start, end)
+            if first < 0:
+                self.stray_lines += end > start
+            elif self._line(text, first, end) and end + 1 < size and not _starts_record(text, end + 1, size):
+                end = self._continue(text, end, text[start:first])
+            start = end + 1
+        self._end_run()
+
+    def _line(self, text: str, start: int, end: int) -> bool:
+        while not self._record(text, start, end):
+            start = _find_record(text, start + 1, end)
+            if start < 0:
+                self.malformed += 1
+                return False
+            self.torn += 1
+        return True
+
+    def _record(self, text: str, start: int, end: int) -> bool:
+        after_source = text.find("|", start + _SOURCE_AT, end)
+        after_pod = text.find("|", after_source + 1, end) if after_source >= 0 else -1
+        after_thread = text.find("|", after_pod + 1, end) if after_pod >= 0 else -1
+        after_id = text.find("|", after_thread + 1, end) if after_thread >= 0 else -1
+        after_cluster = text.find("|", after_id + 1, end) if after_id >= 0 else -1
+        if after_cluster < 0:
+            return False
+        body = after_cluster + 2
+        role = INFO if body >= end or ord(text[body]) == _SPACE else _role_of_fields(text, start, body, end)
+        if role is SDK_ACCESS or role is WORKER_ACCESS:
+            if text.find(" | I | ", body, end) >= 0 and _find_record(text, body, end) >= 0:
+                return False
+        elif text.find("|", body, end) >= 0 and _find_record(text, start + 1, end) >= 0:
+            return False
+        writer = self._writer(text[after_source + 1 : after_thread])
+        if writer is None or not self._count(writer.process.pod, role, text[start : start + 19]):
+            return False
+        record = text[start:end]
+        if role is INFO:
+            self._probe(writer, record)
+        elif role is RESOURCE:
+            self.parser.parse(record)
+            self._last = [record]
+            return True
+        elif role is not OTHER:
+            writer.process.is_worker = writer.process.is_worker or role is WORKER_ACCESS
+            record += self._mark
+        trace_id = text[after_thread + 2 : after_id - 1]
+        if len(trace_id) < 2:
+            trace_id = trace_id_of(record) or record[:STAMP_CHARS]
+        self._last = self.buckets[bucket_of(trace_id)]
+        self._last.append(record)
+        self.held_weight += end - start + RECORD_WEIGHT
+        return True
+
+    def _continue(self, text: str, end: int, prefix: str) -> int:
+        """Adds the lines after `end` to the latest record, up to the next one. Returns where they end."""
+        size = len(text)
+        lines = [self._last[-1]]
+        room = MAX_CONTINUATION_CHARS
+        while end + 1 < size:
+            following = _line_end(text, end + 1, size)
+            if _starts_record(text, end + 1, following) or _find_record(text, end + 1, following) >= 0:
+                break
+            line = _without_prefix(text[end + 1 : following], prefix) if following - end <= room else None
+            if line is None:
+                self.stray_lines += following > end + 1
+                room = 0
+            else:
+                lines.append(line)
+                room -= len(line) + 1
+                self.held_weight += len(line)
+            end = following
+        if len(lines) > 1:
+            self._last[-1] = "\n".join(lines).rstrip("\n")
+        return end
+
+    def _writer(self, fields: str) -> Writer | None:
+        writer = self._writers.get(fields)
+        if writer is not None:
+            return writer
+        found = _WRITER.fullmatch(fields)
+        if found is None:
+            return None
+        if len(self._writers) >= MAX_WRITERS:
+            self._writers.clear()
+        writer = self._writers[fields] = Writer(self.parser.process(readable(found[1].strip()), int(found[2])))
+        return writer
+
+    def _probe(self, writer: Writer, record: str) -> None:
+        process = writer.process
+        if not process.address:
+            writer.lines += 1
+            only_client = process.is_client and not process.is_worker
+            if writer.lines <= _EAGER_PROBES or (not only_client and writer.lines % _PROBE_EVERY == 0):
+                self.parser.parse(record)
+
+    def _count(self, pod: str, role: str, second: str) -> bool:
+        """False if `second` is no time."""
+        if role is not self._role or second != self._second or pod != self._pod:
+            self._end_run()
+            if second != self._second:
+                try:
+                    self._second_s = parse_stamp(second) // SECOND_US
+                except ValueError:
+                    return False
+            self._pod, self._role, self._second = pod, role, second
+        self._run += 1
+        return True
+
+    def _end_run(self) -> None:
+        if self._run:
+            key = self._pod, self._role, self._second_s
+            self.seen[key] = self.seen.get(key, 0) + self._run
+            self._run = 0
+
+
+def bucket_of(trace_id: str) -> int:
+    checksum: int = crc32(trace_id.encode("latin-1"))
+    return checksum % BUCKETS
+
+
+def trace_id_of(record: str) -> str:
+    """The framework's own threads log outside any trace, and name it in the message."""
+    fields = record.split("|", 6)
+    trace_id = fields[5][1:-1]
+    if trace_id.strip():
+        return trace_id
+    return fields[6].partition("\n")[0].partition(" trace_id=")[2].partition(" ")[0]
+
+
+def _role_of_fields(text: str, start: int, body: int, end: int) -> str:
+    at = text.find("| DS_", body, min(end, body + 20))
+    if at >= 0:
+        family = text[at + 5 : at + 10]
+        return WORKER_ACCESS if family == "POSIX" else OTHER if family == "ETCD_" else SDK_ACCESS
+    return RESOURCE if text[start + _SOURCE_AT : start + _SOURCE_AT + 10] == "res_metric" else OTHER
+
+
+def _without_prefix(line: str, prefix: str) -> str | None:
+    """A further line of a record that stood behind `prefix`, or None if it belongs to something else."""
+    if _BANNER.match(line):
+        return None
+    if not prefix:
+        return line
+    if line[: len(prefix)].translate(_NO_DIGITS) == prefix.translate(_NO_DIGITS):
+        return line[len(prefix) :]
+    grepped = _GREP_PATH.fullmatch(prefix[-4096:])
+    path: str = grepped[1] if grepped else ""
+    numbers = _GREP_NUMBERS.match(line, len(path))
+    if numbers is not None and numbers.end() > len(path) and line.startswith(path):
+        return line[numbers.end() :]
+    return line
+
+
+def _line_end(text: str, start: int, size: int) -> int:
+    end = text.find("\n", start)
+    return size if end < 0 else end
+
+
+def _starts_record(text: str, start: int, end: int) -> bool:
+    return (
+        start + _SOURCE_AT < end
+        and ord(text[start + STAMP_CHARS + 1]) == _BAR
+        and ord(text[start + STAMP_CHARS + 5]) == _BAR
+        and ord(text[start + 10]) == ord("T")
+        and ord(text[start + 19]) == ord(".")
+    )
+
+
+def _find_record(text: str, start: int, end: int) -> int:
+    bar = text.find("|", start, end)
+    if bar < 0:
+        return -1
+    found = _RECORD_START.search(text, max(start, bar - STAMP_CHARS - 1), end)
+    return -1 if found is None else found.start()

@@ -1,0 +1,1 @@
+"""The query commands: selecting, summing up and printing requests."""
