@@ -107,7 +107,7 @@ def bars(
 ) -> Panel:
     options = {"reduceOptions": _LAST_VALUE, "orientation": "horizontal", "displayMode": "basic"}
     # Grafana leaves out the name of a lone bar unless it has a display name.
-    defaults = {"min": 0, "displayName": "${__series.name}", **_colours(steps)}
+    defaults = {"min": 0, "displayName": query.legend.replace("{{", "${__field.labels.").replace("}}", "}"), **_colours(steps)}
     ranked = query._replace(expression=f"sort_desc({query.expression})")
     return Panel(
         "bargauge", title, description, unit, (ranked,), width, 8, defaults, [], _INSTANT, {"options": options}

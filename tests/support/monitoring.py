@@ -26,6 +26,10 @@ def alert_rules():
     return [rule for group in load(RULES)["groups"] for rule in group["rules"] if "alert" in rule]
 
 
+def panels(dashboard):
+    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+
+
 def tool(*command, status=0, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == status, done.stdout + done.stderr
@@ -76,14 +80,14 @@ class Prometheus(Server):
         for group in rules["groups"]:
             group["interval"] = "1s"
             for rule in group["rules"]:
-                if rule.get("for") == "5m":
+                if rule.get("for") == "5m" and rule["labels"]["about"] == "datasystem":
                     rule["for"] = "3s"
         targets = {
             job: [{"targets": [each.url.removeprefix("http://")], "labels": {"instance": node}} for node, each in nodes]
             for job, nodes in ((job, daemons.items()) for job, daemons in jobs.items())
         }
         config = {
-            "global": {"scrape_interval": "2s", "scrape_timeout": "2s"},
+            "global": {"scrape_interval": "3s", "scrape_timeout": "3s"},
             "rule_files": ["rules.yaml"],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]},
             "scrape_configs": [{"job_name": job, "static_configs": each} for job, each in targets.items()],
@@ -93,9 +97,9 @@ class Prometheus(Server):
         options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", "--enable-feature=exemplar-storage"]
         super().__init__(home, "prometheus", *options, "--rules.alert.resend-delay=1s")
 
-    def query(self, expression):
+    def query(self, expression, at=""):
         """(labels, value) for each series."""
-        result = self.api("v1/query", query=expression)["data"]["result"]
+        result = self.api("v1/query", query=expression, time=at)["data"]["result"]
         return [(series["metric"], float(series["value"][1])) for series in result]
 
 

@@ -84,6 +84,11 @@ class Cluster:
         rpc = "Publish done, count: 1, path: TCP"
         return self._return(node, handler_us, rpc, "SET", status, SIZE_BYTES, "Object_key:key,Write_mode:0")
 
+    def stray_fallback(self, node):
+        """A data worker's warning about a request that began elsewhere."""
+        self._begin({}, pulls=True)
+        self._info(node, "Urma write failed, fallback to tcp, rc = code: [Urma error], msg: []", level="W")
+
     def resources(self, node, memory_ratio=0.25, busy_ratio=0.5, waiting=3):
         """One line of resource.log."""
         limit, pool, idle = 1 << 30, f"8/16/100/{waiting}/{busy_ratio:.3f}", "0/16/0/0/0.000"

@@ -22,6 +22,9 @@ spec:
         {{- if not (hasKey $known $key) }}
         {{- fail (printf "prometheusRule.thresholds: there is no threshold %s; see docs/runbooks.md" $key) }}
         {{- end }}
+        {{- if not (has (kindOf .value) (list "float64" "int64")) }}
+        {{- fail (printf "prometheusRule.thresholds: the value of %s must be a number; latencies are in seconds" $key) }}
+        {{- end }}
         - record: kvwatch:threshold:override
           expr: vector({{ .value }})
           labels: {{ pick . "name" "op" | toJson }}

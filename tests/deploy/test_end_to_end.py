@@ -1,0 +1,271 @@
+"""Logs in, notification out: real daemons, Prometheus and Alertmanager, with the shipped rules and dashboards.
+
+Several small clusters run at once, each as a job. Traffic flows until the pages have come; then the daemons are
+stopped, and the tests ask Prometheus about the last moment at which they ran.
+"""
+
+import contextlib
+import math
+import re
+import threading
+from collections import Counter
+
+import pytest
+
+from support.monitoring import DASHBOARDS, ROOT, Alertmanager, Prometheus, load, panels
+from support.processes import Daemon, eventually
+from support.samples import access_records, unpack
+from support.synthetic import Cluster
+
+BOTH, WORKER, HEALTHY, BAD_PEER = "kvwatch-both", "kvwatch-worker", "kvwatch-healthy", "kvwatch-bad-peer"
+SIDES = {BOTH: "sdk", WORKER: "worker"}
+PATIENCE_S = 240
+ROUND = 200  # Gets on each node
+
+
+def one_slow_phase(cluster, at):
+    """On node 0, one Get in 20 waits 8 ms in a master's queue. The rest is what the panels need, in small doses."""
+    slow = {"meta_queue": 8000} if at % 20 == 0 else {}
+    cluster.get(0, miss=at % 10 == 1, status=1002 if at == 2 else 0, fallback=at == 3, **slow)
+    if at == 4:
+        cluster.set(0)
+        cluster.get(1, master=2, holder=0, data_urma=2000)
+        cluster.get(2, master=0, holder=1, meta_process=1000)
+        cluster.stray_fallback(0)
+
+
+def healthy(cluster, at):
+    """One request in 200 is slow. Only those print timing lines, and each is far above its threshold."""
+    slow = {"meta_process": 50_000, "data_process": 50_000, "data_urma": 50_000} if at == ROUND - 1 else {}
+    cluster.get(0, **slow)
+    cluster.get(1, master=0, holder=0, **slow)
+
+
+def bad_peer(cluster, at):
+    """Node 2 is a slow master for both others."""
+    for node in (0, 1):
+        cluster.get(node, master=2, holder=1 - node, **{"meta_process": 40_000} if at % 4 == 0 else {})
+
+
+# By job: its traffic, whether SDK logs are written, and the nodes that run kvwatch.
+SCENES = {
+    BOTH: (one_slow_phase, True, [0]),
+    WORKER: (one_slow_phase, False, [0]),
+    HEALTHY: (healthy, True, [0]),
+    BAD_PEER: (bad_peer, False, [0, 1, 2]),
+}
+
+
+class Traffic(threading.Thread):
+    """Writes whole rounds, of about two seconds each, until it is left."""
+
+    def __init__(self, clusters):
+        super().__init__()
+        self.clusters, self.rounds, self._leaving = clusters, 0, threading.Event()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *failure):
+        self._leaving.set()
+        self.join()
+
+    def run(self):
+        while not self._leaving.is_set():
+            for at in range(ROUND):
+                for job, cluster in self.clusters.items():
+                    SCENES[job][0](cluster, at)
+                if at % 20 == 19:
+                    for cluster in self.clusters.values():
+                        cluster.resources(0)
+                        cluster.flush()
+                    self._leaving.wait(0.2)
+            self.rounds += 1
+
+
+class Run:
+    def __init__(self, prometheus, alertmanager):
+        self.prometheus, self.alertmanager = prometheus, alertmanager
+        self.gets = 0  # on node 0 of each job
+        self.ended = {}  # by job: the time of a scrape that had counted them all
+        self.exemplar, self.exemplar_page = {}, ""
+
+    def has(self, expression):
+        return bool(self.prometheus.query(expression))
+
+    def last_page(self, job):
+        alerts = [each["alerts"] for each in self.alertmanager.pages(job)][-1:] or [[]]
+        return {each["labels"]["alertname"]: each for each in alerts[0] if each["status"] == "firing"}
+
+    def ask(self, job, expression, **variables):
+        """A dashboard's query, as Grafana would fill it in."""
+        chosen = {"job": job, "node": ".+", "side": SIDES.get(job), "op": "get", "phase": "meta_queue"} | variables
+        chosen |= {"__rate_interval": "1h", "__range": "1h"}
+        return self.prometheus.query(re.sub(r"\$([a-z_]+)", lambda name: chosen[name[1]], expression), self.ended[job])
+
+    def panel(self, job, dashboard, title, query=0, **variables):
+        """Its values by legend."""
+        (panel,) = (each for each in panels(DASHBOARDS[f"kvwatch-{dashboard}"]) if each["title"] == title)
+        target = panel["targets"][query]
+        legend = target["legendFormat"].replace("{{", "{").replace("}}", "}")
+        return {legend.format(**labels): value for labels, value in self.ask(job, target["expr"], **variables)}
+
+
+def wait(condition):
+    return eventually(condition, PATIENCE_S, every_s=1)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    home = tmp_path_factory.mktemp("end-to-end")
+    with contextlib.ExitStack() as servers:
+        alertmanager = servers.enter_context(Alertmanager(home))
+        with contextlib.ExitStack() as running:
+            clusters = {job: Cluster(home / job, sdk=sdk) for job, (_, sdk, _) in SCENES.items()}
+            jobs = {job: {} for job in SCENES}
+            for job, node in ((job, node) for job, (_, _, nodes) in SCENES.items() for node in nodes):
+                daemon = Daemon(home / f"{job}-{node}", clusters[job].directory(node), "--ttl=2s")
+                jobs[job][f"node-{node}"] = running.enter_context(daemon).wait_until_ready()
+            found = Run(servers.enter_context(Prometheus(home, jobs, alertmanager)), alertmanager)
+            wait(lambda: found.has(f"count(kvwatch_build_info) == {sum(map(len, jobs.values()))}"))
+
+            with Traffic(clusters) as traffic:
+                wait(lambda: found.last_page(BOTH) and found.last_page(WORKER))
+                wait(
+                    lambda: (
+                        found.last_page(BAD_PEER).keys() == {"KvwatchPeerDominatesSlowTime", "KvwatchServedWorkSlow"}
+                    )
+                )
+                wait(lambda: found.has(f'count_over_time(kvwatch:judged{{job="{HEALTHY}"}}[1h]) > 5'))
+                wait(lambda: found.has(f'ALERTS{{job="{BAD_PEER}", alertname="KvwatchIncidentOpen", culprit!=""}}'))
+            found.gets = traffic.rounds * ROUND
+            for job in SCENES:
+                node = f'job="{job}", instance="node-0"'
+                counted = f'sum(kvwatch_requests_total{{{node}, op="get"}}) == {found.gets}'
+                moment = f"timestamp(up{{{node}}}) and on () ({counted})"
+                ((_, found.ended[job]),) = wait(lambda moment=moment: found.prometheus.query(moment))
+
+            exemplars = found.prometheus.api("v1/query_exemplars", query=f'{{job="{BOTH}"}}')["data"]
+            found.exemplar = exemplars[0]["exemplars"][0]["labels"]
+            found.exemplar_page = jobs[BOTH]["node-0"].get(f"/trace/{found.exemplar['trace_id']}")
+        yield found
+
+
+@pytest.mark.parametrize("job", SIDES)
+def test_one_slow_phase_pages_with_that_phase_s_alert_and_no_other(run, job):
+    paged = [alert["labels"] for page in run.alertmanager.pages(job) for alert in page["alerts"]]
+
+    assert {(each["alertname"], each["instance"], each["side"], each["op"], each["phase"]) for each in paged} == {
+        ("KvwatchPhaseSlow", "node-0", SIDES[job], "get", "meta_queue")
+    }
+
+
+def test_a_healthy_run_fires_nothing_although_all_its_timing_lines_are_slow(run):
+    printed = f'kvwatch_served_duration_seconds_bucket{{job="{HEALTHY}", work="master"}}'
+    ((_, lowest_s),) = run.ask(HEALTHY, f"histogram_quantile(0.01, {printed})")
+    ever = f'max_over_time(ALERTS{{job="{HEALTHY}", about="datasystem"}}[1h])'
+    at_the_end = f'ALERTS{{job="{HEALTHY}", alertname!="KvwatchDown"}}'  # a busy test machine can miss a scrape
+
+    assert lowest_s > 0.025
+    assert run.prometheus.query(ever) == run.ask(HEALTHY, at_the_end) == []
+    assert [each for each in run.alertmanager.notifications if each["groupLabels"].get("job") == HEALTHY] == []
+
+
+def test_one_bad_node_is_one_page_that_names_it(run):
+    pages = run.alertmanager.pages(BAD_PEER)
+    named = {each["labels"].get("peer") for page in pages for each in page["alerts"]} - {None}
+
+    assert len({page["groupKey"] for page in pages}) == 1
+    assert named == {"kvw-2"}
+    assert run.last_page(BAD_PEER)["KvwatchServedWorkSlow"]["labels"]["instance"] == "node-2"
+    assert len(run.ask(BAD_PEER, 'count by (instance) (ALERTS{job="$job", alertname="KvwatchHopSlow"})')) == 2
+
+
+def test_an_open_incident_is_annotated_with_its_culprit(run):
+    (annotation,) = (
+        each for each in DASHBOARDS["kvwatch-overview"]["annotations"]["list"] if each["name"] == "Incidents"
+    )
+
+    marked = run.ask(BAD_PEER, f"max_over_time(({annotation['expr']})[10m:1s])")
+
+    assert {labels.get("culprit") for labels, _ in marked} - {None} == {"kvw-2"}
+
+
+@pytest.mark.parametrize("job", SIDES)
+@pytest.mark.parametrize("name", ["overview", "phases", "health"])
+def test_every_query_of_every_panel_returns_data(run, job, name):
+    queries = [
+        (each["title"], target["expr"]) for each in panels(DASHBOARDS[f"kvwatch-{name}"]) for target in each["targets"]
+    ]
+
+    empty = [query for query in queries if all(math.isnan(value) for _, value in run.ask(job, query[1]))]
+
+    assert empty == []
+
+
+@pytest.mark.parametrize("job", SIDES)
+def test_the_variables_offer_what_has_traffic(run, job):
+    offered = {}
+    for variable in DASHBOARDS["kvwatch-phases"]["templating"]["list"][1:]:
+        listed = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"])
+        expression, label = listed.groups() if listed else (variable["query"][len("query_result") :], variable["name"])
+        offered[variable["name"]] = {labels[label] for labels, _ in run.ask(job, expression)}
+
+    assert offered["job"] >= SCENES.keys()
+    assert (offered["node"], offered["side"]) == ({"node-0"}, {SIDES[job]})
+    assert offered["op"] == {"get", "set" if job == BOTH else "publish"}
+    assert "meta_queue" in offered["phase"]
+    assert ("client_queue" in offered["phase"]) == (job == BOTH)
+
+
+@pytest.mark.parametrize("job", SIDES)
+def test_the_main_panels_show_what_was_written(run, job):
+    def overview(title, **more):
+        return run.panel(job, "overview", title, **more)
+
+    def phases(title, **more):
+        return run.panel(job, "phases", title, **more)
+
+    # A tenth of the Gets miss and so make no pull, which saves 130 us. Only a twentieth are slow, by 7,970 us.
+    mean_s = ({"sdk": 400, "worker": 310}[SIDES[job]] - 130 / 10 + 7970 / 20) / 1e6
+    p99_s = 0.0075 + 0.0025 * 4 / 5  # the slowest 1 % are a fifth of those in the bucket from 7.5 to 10 ms
+
+    assert overview("Requests")[""] * 3600 == pytest.approx(run.gets)
+    assert overview("Errors") == {"": pytest.approx(1 / ROUND)}
+    assert overview("Misses") == {"": pytest.approx(0.1)}
+    assert 0.0003 < overview("P50")[""] <= 0.0005
+    assert overview("P99") == {"": pytest.approx(p99_s)}
+    assert overview("Worst nodes by P99") == {"node-0": pytest.approx(p99_s)}
+    assert overview("Where slow time goes")["meta_queue"] * 3600 == pytest.approx(run.gets / 20 * 0.008)
+    assert overview("Worst peers").keys() == {"10.0.0.1:31501"}
+    assert overview("Shared memory") == {"kvw-0": 0.25}
+    assert overview("Thread pools: waiting")["kvw-0 client"] == 3
+    assert sum(phases("Mean time by phase").values()) == pytest.approx(mean_s)
+    assert phases("Mean time by phase")["meta_queue"] == pytest.approx(0.008 / 20)
+    assert phases("How often each was seen")["meta_queue"] == pytest.approx(1 / 20)
+    assert phases("$phase") == {"P99": pytest.approx(p99_s)}
+    assert phases("$phase", query=2) == {"threshold": 0.003}
+    assert phases("P99 against its threshold")["meta_queue"] == pytest.approx(p99_s / 0.003)
+
+
+def test_the_served_work_panel_tells_a_healthy_master_from_a_slow_one(run):
+    assert run.panel(HEALTHY, "phases", "P99 of master work", side="sdk") == {"node-0": 0}
+    assert 0.03 < run.panel(BAD_PEER, "phases", "P99 of master work")["node-2"] <= 0.05
+
+
+def test_an_exemplar_leads_to_its_trace_s_page(run):
+    (source,) = load(ROOT / "grafana/provisioning/datasources/kvwatch.yaml")["datasources"]
+    (link,) = source["jsonData"]["exemplarTraceIdDestinations"]
+
+    assert link["url"].endswith("/trace/$${__value.raw}")
+    assert run.exemplar[link["name"]] in run.exemplar_page
+
+
+def test_one_daemon_on_all_of_a_troubled_recording_exports_at_most_5000_series(tmp_path):
+    logs = unpack("stall", tmp_path / "logs")
+
+    with Daemon(tmp_path, logs, "--from-start", "--ttl=2s") as daemon:
+        scrape = daemon.wait_for("kvwatch_requests_total", len(access_records(logs)), side="sdk")
+
+    assert len(scrape.samples) <= 5000, Counter(sample.name for sample in scrape.samples).most_common(5)

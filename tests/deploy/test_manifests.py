@@ -1,0 +1,264 @@
+"""The chart, the plain manifests, the compose file, the unit and the Dockerfile, as far as they can be run here."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from kvwatch import __version__
+from kvwatch.cli.serving import host_and_port
+from kvwatch.cli.units import size_bytes
+from support.monitoring import DASHBOARDS, ROOT, RULES, load, tool
+from support.processes import Daemon, free_port
+
+CHART = ROOT / "deploy/helm/kvwatch"
+COMPOSE = ROOT / "deploy/compose/compose.yaml"
+UNIT = ROOT / "deploy/systemd/kvwatch.service"
+PLAIN = sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+EVERYTHING = {
+    "image": {"pullSecrets": ["registry"]},
+    "logs": {"extraHostPaths": ["/var/log/datasystem-sdk"]},
+    "slow": "10ms",
+    "lang": "zh",
+    "extraArgs": ["--recorder-max-size=2GB"],
+    "memoryBudgetMiB": 800,
+    "pages": {"passwordSecret": "pages", "hostPort": True},
+    "nodeSelector": {"role": "cache"},
+    "tolerations": [{"operator": "Exists"}],
+    "priorityClassName": "low",
+    "podLabels": {"team": "cache"},
+    "podAnnotations": {"note": "text"},
+    "podMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "prometheusRule": {
+        "enabled": True,
+        "runbookUrl": "https://wiki.example/kvwatch",
+        "thresholds": [{"name": "meta_queue", "op": "get", "value": 0.0075}, {"name": "min_requests", "value": 10**6}],
+    },
+    "dashboards": {"enabled": True},
+}
+VALUES = {"defaults": {}, "everything": EVERYTHING, "open pages": {"pages": {"open": True}}}
+
+
+def helm(verb, values, *arguments, **options):
+    return tool("helm", verb, *arguments, CHART, "--values=-", input=json.dumps(values), **options)
+
+
+def render(values):
+    return [each for each in yaml.safe_load_all(helm("template", values, "cache")) if each]
+
+
+def of_kind(resources, kind):
+    return next(each for each in resources if each["kind"] == kind)
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(EVERYTHING)
+
+
+@pytest.fixture(scope="module")
+def resources():
+    """Of the chart with each set of values, and of the plain manifests."""
+    plain = [each for path in PLAIN for each in yaml.safe_load_all(path.read_text()) if each]
+    return plain + [each for values in VALUES.values() for each in render(values)]
+
+
+def pods(resources):
+    workloads = [each for each in resources if "template" in each.get("spec", {})]
+    return [each["spec"]["template"] for each in workloads] + [each for each in resources if each["kind"] == "Pod"]
+
+
+def kvwatch_containers(resources):
+    return [each for pod in pods(resources) for each in pod["spec"]["containers"] if each["name"] == "kvwatch"]
+
+
+def start(home, arguments, environment=()):
+    """Runs a shipped command line for real, with its paths moved under `home` and its addresses to loopback."""
+
+    def moved(text):
+        option, _, value = text.rpartition("=") if text.startswith("--") else ("", "", text)
+        if option == "--listen":
+            host_and_port(value)
+            value = "127.0.0.1:0"
+        elif value.startswith("/"):
+            value = f"{home}{value}"
+            if option.endswith("-file"):
+                Path(value).parent.mkdir(parents=True, exist_ok=True)
+                Path(value).write_text("secret")
+        elif value.startswith("nats://"):
+            value = f"nats://127.0.0.1:{free_port()}"
+        return f"{option}={value}" if option else value
+
+    command, *rest = map(moved, arguments)
+    return Daemon(home, *rest, command=command, env=dict(environment))
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_helm_finds_no_fault_in_the_chart(name):
+    assert "0 chart(s) failed" in helm("lint", VALUES[name], "--strict")
+
+
+def test_every_resource_fits_the_schema_of_its_kind(tmp_path, resources):
+    built_in = [each for each in resources if not each["apiVersion"].startswith("monitoring.coreos.com/")]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(built_in))
+
+    verdicts = tool(Path(sys.executable).with_name("kubernetes-validate"), "--strict", tmp_path / "all.yaml")
+
+    assert verdicts.count(" passed for resource ") == len(built_in)
+
+
+def test_selectors_match_and_no_mount_or_probe_dangles(resources):
+    for workload in (each["spec"] for each in resources if "template" in each.get("spec", {})):
+        assert workload["selector"]["matchLabels"].items() <= workload["template"]["metadata"]["labels"].items()
+        pod = workload["template"]["spec"]
+        volumes = [each["name"] for each in pod["volumes"]]
+        volumes += [each["metadata"]["name"] for each in workload.get("volumeClaimTemplates", [])]
+        containers = pod["containers"] + pod.get("initContainers", [])
+        assert sorted(volumes) == sorted({mount["name"] for each in containers for mount in each["volumeMounts"]})
+
+    for container in kvwatch_containers(resources):
+        mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
+        for path in (text.rpartition("=")[2] for text in container["args"]):
+            assert not path.startswith("/") or any(Path(path).is_relative_to(mount) for mount in mounts)
+        (port,) = container["ports"]
+        assert f"--listen=0.0.0.0:{port['containerPort']}" in container["args"]
+        assert {value["httpGet"]["port"] for key, value in container.items() if "Probe" in key} <= {port["name"]}
+
+
+def test_every_container_is_confined_and_has_room_for_its_budget(resources):
+    for container in kvwatch_containers(resources):
+        (budget,) = (text.partition("=")[2] for text in container["args"] if text.startswith("--max-memory="))
+        assert size_bytes("", container["resources"]["limits"]["memory"]) == size_bytes("", budget) * 1.25
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert all(each["readOnly"] for each in container["volumeMounts"] if each["mountPath"].startswith("/logs"))
+
+
+def test_the_daemonset_fits_the_datasystem_s_chart():
+    pod = of_kind(render({}), "DaemonSet")["spec"]["template"]["spec"]
+
+    host_paths = {each["hostPath"]["path"] for each in pod["volumes"] if "hostPath" in each}
+    assert host_paths == {"/home/yuanrong/datasystem/logs", "/etc/localtime", "/var/lib/kvwatch"}
+    assert pod["securityContext"]["runAsUser"] == 1002
+
+
+def test_the_pod_monitor_selects_every_pod_and_names_a_job_that_the_rules_watch(everything):
+    monitor = of_kind(everything, "PodMonitor")["spec"]
+    (endpoint,) = monitor["podMetricsEndpoints"]
+
+    for pod in pods(everything):
+        assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert pod["spec"]["containers"][0]["ports"][0]["name"] == endpoint["port"]
+    assert {"targetLabel": "job", "replacement": "cache-kvwatch"} in endpoint["relabelings"]
+
+
+def test_the_chart_carries_the_rules_with_overrides_and_the_runbook_s_address(tmp_path, everything):
+    rules = of_kind(everything, "PrometheusRule")["spec"]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    overrides, *shipped = rules["groups"]
+
+    tool("promtool", "check", "rules", tmp_path / "rules.yaml")
+    assert [(each["labels"], float(each["expr"][len("vector(") : -1])) for each in overrides["rules"]] == [
+        ({"name": "meta_queue", "op": "get"}, 0.0075),
+        ({"name": "min_requests"}, 10**6),
+    ]
+    assert (
+        shipped
+        == yaml.safe_load(RULES.read_text().replace("docs/runbooks.md", "https://wiki.example/kvwatch"))["groups"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("threshold", "complaint"),
+    [
+        ({"name": "meta_queu", "value": 1}, "there is no threshold meta_queu"),
+        ({"name": "error_ratio", "op": "get", "value": 1}, "there is no threshold error_ratio for get"),
+        ({"name": "meta_queue", "value": "5ms"}, "the value of meta_queue must be a number"),
+    ],
+)
+def test_the_chart_refuses_an_override_that_would_do_nothing(threshold, complaint):
+    assert complaint in helm("template", {"prometheusRule": {"enabled": True, "thresholds": [threshold]}}, status=1)
+
+
+def test_the_chart_carries_the_dashboards(everything):
+    data = of_kind(everything, "ConfigMap")["data"]
+
+    assert {name.removesuffix(".json"): json.loads(text) for name, text in data.items()} == DASHBOARDS
+
+
+def test_the_chart_and_the_examples_name_this_version():
+    assert load(CHART / "Chart.yaml")["appVersion"] == __version__
+    assert {tag for path in PLAIN for tag in re.findall(r"/kvwatch:([\w.]+)", path.read_text())} == {__version__}
+
+
+def test_each_container_s_command_line_starts_and_answers_its_probes(tmp_path, resources):
+    distinct = {tuple(each["args"]): each for each in kvwatch_containers(resources)}
+
+    for number, (arguments, container) in enumerate(distinct.items()):
+        with start(tmp_path / str(number), arguments).wait_until_ready() as daemon:
+            for route in [
+                "/metrics",
+                *(value["httpGet"]["path"] for key, value in container.items() if "Probe" in key),
+            ]:
+                assert daemon.get(route)
+
+
+def test_compose_accepts_its_file_and_every_mount_exists():
+    services = yaml.safe_load(tool("docker-compose", "--file", COMPOSE, "--profile", "cluster", "config"))["services"]
+
+    assert {"demo", "prometheus", "alertmanager", "grafana"} <= services.keys()
+    for service in services.values():
+        sources = [volume.partition(":")[0] for volume in service.get("volumes", [])]
+        assert all(Path(source).exists() for source in sources if source.startswith("/"))
+        assert all("127.0.0.1" in str(port) for port in service.get("ports", []))
+
+
+def test_promtool_accepts_the_compose_configuration(tmp_path):
+    (tmp_path / "rules.yaml").symlink_to(RULES)
+    (tmp_path / "prometheus.yaml").write_text(COMPOSE.with_name("prometheus.yaml").read_text())
+
+    assert "rules found" in tool("promtool", "check", "config", tmp_path / "prometheus.yaml")
+
+
+def test_each_compose_command_line_starts(tmp_path):
+    own = {name: each for name, each in load(COMPOSE)["services"].items() if "build" in each and "command" in each}
+
+    assert "demo" in own
+    for name, service in own.items():
+        with start(tmp_path / name, service["command"]) as daemon:
+            assert daemon.get("/healthz")
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    installed = str(Path(sys.executable).with_name("kvwatch"))
+    (tmp_path / UNIT.name).write_text(UNIT.read_text().replace("/opt/kvwatch/bin/kvwatch", installed))
+
+    # It only warns about a key or a value that it does not know.
+    assert UNIT.name not in tool("systemd-analyze", "verify", tmp_path / UNIT.name)
+
+
+def test_the_unit_s_command_line_starts_with_the_example_configuration(tmp_path):
+    _, *arguments = shlex.split(re.search(r"^ExecStart=(.*)", UNIT.read_text(), re.MULTILINE)[1])
+    config = tmp_path / "etc/kvwatch/kvwatch.toml"
+    config.parent.mkdir(parents=True)
+    config.write_text(UNIT.with_name("kvwatch.toml").read_text().replace('"/home/', f'"{tmp_path}/home/'))
+
+    with start(tmp_path, arguments).wait_until_ready() as daemon:
+        assert daemon.scrape().total("kvwatch_missing_paths") == 1
+
+
+def test_the_image_s_command_line_starts_and_its_health_check_tells_up_from_down(tmp_path):
+    health_check, command = (json.loads(text) for text in re.findall(r"CMD (\[.*\])", DOCKERFILE))
+
+    def status(url):
+        listen = {"KVWATCH_LISTEN": "0.0.0.0:" + url.rpartition(":")[2]}
+        return subprocess.run([sys.executable, *health_check[1:]], env=listen, capture_output=True).returncode
+
+    with start(tmp_path, command) as daemon:
+        assert status(daemon.url) == 0
+    assert status(daemon.url) == 1
