@@ -1,5 +1,89 @@
+"""`kvwatch incidents`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import typer
+
+from kvwatch.cli import reading, serving
+from kvwatch.cli.units import duration_us
+from kvwatch.errors import KvwatchError
+
+if TYPE_CHECKING:
+    from kvwatch.incidents.incident import Incident
+    from kvwatch.offline.times import Window
 
 
 def register(app: typer.Typer) -> None:
-    """Adds this module's commands."""
+    app.command()(incidents)
+
+
+def incidents(
+    paths: reading.Paths = None,
+    state_dir: reading.StateDir = None,
+    slow: serving.Slow = "5ms",
+    since: reading.Since = None,
+    until: reading.Until = None,
+    lang: serving.Lang = serving.Language.en,
+    as_json: reading.Json = False,
+    utc: reading.Utc = False,
+    log_timezone: reading.LogTimezone = None,
+    max_memory: reading.MaxMemory = None,
+) -> None:
+    """Say when it was bad, in which phase, and because of whom."""
+    from kvwatch.incidents import listing
+
+    clock = reading.clock(utc, log_timezone)
+    window = reading.window(since, until, clock)
+    slow_us = duration_us("--slow", slow)
+    if state_dir is not None and not paths:
+        found, requests = _kept(state_dir, window), None
+    else:
+        found, requests = _found(reading.paths(paths), slow_us, window, reading.memory_bytes(max_memory))
+    if as_json:
+        listing.write_as_json(found, clock, lang.value)
+    else:
+        listing.write_as_text(found, requests, clock, lang.value)
+
+
+def _found(paths: list[str], slow_us: int, window: "Window", memory_bytes: int | None) -> tuple[list["Incident"], int]:
+    """Also the number of requests that were looked at."""
+    from kvwatch.incidents.offline import TOO_MUCH, find_incidents
+    from kvwatch.incidents.tally import MAX_BYTES, Tally
+    from kvwatch.logs.resources import resource_samples
+    from kvwatch.offline.analyse import analyse
+
+    with reading.progress() as progress:
+        tally, survey = analyse(
+            paths,
+            lambda: Tally(memory_bytes or MAX_BYTES),
+            slow_us=slow_us,
+            window=window,
+            max_memory_bytes=memory_bytes,
+            progress=progress,
+        )
+    reading.warn(survey)
+    if tally.dropped:
+        raise KvwatchError(TOO_MUCH.en)
+    found = find_incidents(tally, survey.offsets, survey.directory, resource_samples(survey.resources))
+    return found, sum(cell.requests for cell in tally.cells.values())
+
+
+def _kept(state_dir: Path, window: "Window") -> list["Incident"]:
+    """Those that overlap the window."""
+    from kvwatch.incidents.incident import incident_from_json
+    from kvwatch.store.reader import StoreReader
+
+    try:
+        kept = [incident_from_json(fields) for fields in StoreReader(state_dir).incidents()]
+    except ValueError as error:
+        raise KvwatchError(f"cannot read the incidents in {state_dir}: {error}") from None
+    if not kept:
+        return []
+    kept.sort(key=lambda incident: (incident.start_us, incident.suspects))
+    since_us, until_us = window.resolve(kept[0].start_us, max(incident.end_us for incident in kept))
+    return [
+        incident
+        for incident in kept
+        if (since_us is None or incident.end_us > since_us) and (until_us is None or incident.start_us < until_us)
+    ]

@@ -12,7 +12,7 @@ from kvwatch.incidents.timeline import Second
 BLOCK_S: Final = 10
 MAX_BLOCKS: Final = 60
 _MIN_BLOCKS: Final = 3
-_P99_SHARE: Final = 0.01
+P99_SHARE: Final = 0.01
 _NEVER_NORMAL_FROM: Final = LEVELS_MS.index(int(REQUEST_LIMITS["p99"]["get"].attention_ms))
 
 
@@ -57,19 +57,13 @@ class Baseline:
     """Until there is a history, the window stands in for it, within limits: a log can start in trouble."""
 
     def __init__(self, history: Sequence[Block], window: Sequence[Second]) -> None:
-        self._cold = len(history) < _MIN_BLOCKS
-        self._blocks = [*history, *blocks_of(window)] if self._cold else history
+        self.cold = len(history) < _MIN_BLOCKS
+        self._blocks = [*history, *blocks_of(window)] if self.cold else history
 
     def normal(self, level: int) -> Normal:
-        """What a rise of all requests is measured against."""
-        share = median_low([block.shares[level] for block in self._blocks] or [_P99_SHARE])
+        share = median_low([block.shares[level] for block in self._blocks] or [P99_SHARE])
         if level == FAILED:
             share = min(share, ERROR_RATIO_ATTENTION)
-        if self._cold:
-            return Normal(min(share, _P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
+        if self.cold:
+            return Normal(min(share, P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
         return Normal(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))
-
-    def normal_for_naming(self, level: int) -> Normal:
-        """Without a history, a party that stands out is worth naming at any level: its peers are the baseline."""
-        normal = self.normal(level)
-        return Normal(min(normal.share, _P99_SHARE), 1.0) if self._cold else normal

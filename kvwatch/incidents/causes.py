@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.baseline import Baseline
+from kvwatch.incidents.baseline import P99_SHARE, Baseline
 from kvwatch.incidents.facts import Basis
 from kvwatch.incidents.mark import Mark
 from kvwatch.incidents.statistics import CALM_S, Rise, densest, rises
@@ -50,7 +50,9 @@ class _Row(NamedTuple):
 class _Lead(NamedTuple):
     rise: Rise
     level: int
-    node: str  # whose own rise it is; empty for a rise of all requests
+    usual_share: float
+    node: str = ""  # whose own rise it is; empty for a rise of all requests
+    assumed: bool = False  # a rise only over what is assumed for want of a history
 
 
 def explain(seconds: Sequence[Second], baseline: Baseline) -> list[Cause]:
@@ -96,11 +98,11 @@ class _Search:
         self.causes.append(cause)
 
     def name_next(self) -> bool:
-        for rise, level, node in sorted(self._leads(), key=lambda lead: (bool(lead.node), -lead.rise.score)):
-            share = self._baseline.normal_for_naming(level).share
+        leads = sorted(self._leads(), key=lambda lead: (lead.assumed, bool(lead.node), -lead.rise.score))
+        for rise, level, share, node, assumed in leads:
             stretch = self._stretch(rise, level, share, node)
             beside_another = any(cause.near(self._unnamed(rise, level)) for cause in self.causes)
-            parties = guilty(stretch, picked=bool(node) or beside_another)
+            parties = guilty(stretch, picked=bool(node) or assumed or beside_another)
             for party in parties:
                 self.accept(self._trimmed(party, rise, level, share))
             if parties:
@@ -150,13 +152,16 @@ class _Search:
                     if node not in series:
                         series[node] = [0] * len(totals)
                     series[node][row.at] += row.requests
-            share, dispersion = self._baseline.normal_for_naming(level)
+            share, dispersion = self._baseline.normal(level)
             usual = self._expected(share)
-            yield from (_Lead(rise, level, "") for rise in rises(totals, usual, dispersion))
+            yield from (_Lead(rise, level, share) for rise in rises(totals, usual, dispersion))
+            if self._baseline.cold and share > P99_SHARE:  # a node can have been slower than its peers all along
+                found = rises(totals, self._expected(P99_SHARE), dispersion)
+                yield from (_Lead(rise, level, P99_SHARE, assumed=True) for rise in found)
             for node, _ in ranked({node: sum(counts) for node, counts in series.items()})[:_NODES_FOLLOWED]:
                 own, part = series[node], self._part(node)
                 fair = [part * max(low, total - count) for low, total, count in zip(usual, totals, own, strict=True)]
-                yield from (_Lead(rise, level, node) for rise in rises(own, fair, dispersion))
+                yield from (_Lead(rise, level, share, node) for rise in rises(own, fair, dispersion))
 
     def _part(self, node: str) -> float:
         """The share of slow requests that it would be in by chance. Quick calls may leave no line, hence the floor."""
@@ -172,18 +177,17 @@ class _Search:
         requests = sum(self._requests[rise.first : rise.last + 1])
         rows = self._within(self._rows, rise, level)
         troubled = {row.at for row in rows if not node or node in row.mark.suspects}
-        stretch = Stretch({}, {}, share * requests, requests, {}, {}, len(troubled))
+        stretch = Stretch({}, {}, share * requests, requests, {}, {}, set(), len(troubled))
         for _, mark, count in rows:
             add(stretch.votes, mark.suspects, count)
             if mark.first_hand:
                 add(stretch.first_hand, mark.suspects[0], count)
         for second in self._seconds:
             if rise.first <= second.at_s - self._start_s <= rise.last:
-                # With its slow requests set aside, a culprit would pass for a healthy witness.
-                named = {node for cause in self.causes if cause.covers(second.at_s) for node in cause.party}
+                stretch.named.update(second.named, *(each.party for each in self.causes if each.covers(second.at_s)))
                 for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
                     for party, count in more.items():
-                        add(visits, party, 0 if party in named else count)
+                        add(visits, party, count)
         return stretch
 
     def _trimmed(self, party: Party, rise: Rise, level: int, share: float) -> Cause:

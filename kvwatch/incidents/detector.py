@@ -149,9 +149,7 @@ class Detector(msgspec.Struct):
             if closed:
                 going_on = [each.cause for each in self.tracked if each.cause.covers(second.at_s)]
                 second.spent = True
-                for node in (node for cause in closed for node in cause.party):
-                    second.workers.pop(node, None)
-                    second.clients.pop(node, None)
+                second.named += [node for cause in closed for node in cause.party]
                 second.marks = {
                     mark: count
                     for mark, count in second.marks.items()

@@ -67,6 +67,10 @@ _PHASE: Final = Text(
     "The most common phase is {phase}: {meaning}. Look at: {check}.",
     "最常见的阶段是 {phase}：{meaning}。排查方向：{check}。",
 )
+_MORE_LOGS: Final = Text(
+    "One node cannot tell its own trouble from its peers': the other nodes' logs of this time may settle it.",
+    "单个节点无法区分是自身还是对端的问题：加入其他节点同一时段的日志或可得出结论。",
+)
 _FINDINGS: Final = {
     "status": Text(
         "{count} failed with status {status} ({status_name}).", "{count} 个请求以状态码 {status}（{status_name}）失败。"
@@ -97,16 +101,16 @@ _MOVE: Final = Text("resource.log of {pod}: {figure}{before}.", "{pod} 的 resou
 _BEFORE: Final = Text(", from {before}", "，此前为 {before}")
 
 
-def _say(text: Text, lang: str, **values: object) -> str:
+def say(text: Text, lang: str, **values: object) -> str:
     return (text.zh if lang == "zh" else text.en).format(**values)
 
 
 def summary(facts: Facts, lang: str) -> str:
-    requests = _say(_kind(facts), lang, count=f"{facts.slow_requests:,}", over_ms=(facts.over_us or 0) // 1000)
+    requests = say(_kind(facts), lang, count=f"{facts.slow_requests:,}", over_ms=(facts.over_us or 0) // 1000)
     if facts.basis in _WHY_NOBODY:
-        verdict = _say(_NOBODY, lang, requests=requests, phase=facts.phase) + _say(_WHY_NOBODY[facts.basis], lang)
+        verdict = say(_NOBODY, lang, requests=requests, phase=facts.phase) + say(_WHY_NOBODY[facts.basis], lang)
     else:
-        verdict = _say(
+        verdict = say(
             _VERDICTS[facts.basis],
             lang,
             requests=requests,
@@ -115,23 +119,23 @@ def summary(facts: Facts, lang: str) -> str:
             culprit=facts.culprit,
             one=facts.suspects[0],
             other=facts.suspects[-1],
-            role=_say(_ROLES.get(facts.role, _ROLES[None]), lang),
+            role=say(_ROLES.get(facts.role, _ROLES[None]), lang),
             senders=facts.senders,
         )
         if facts.suspected_requests < SMALL_SAMPLE:
-            verdict += _say(_SMALL, lang)
-    clients = _say(_CLIENTS, lang, count=facts.clients, s="" if facts.clients == 1 else "s") if facts.clients else ""
+            verdict += say(_SMALL, lang)
+    clients = say(_CLIENTS, lang, count=facts.clients, s="" if facts.clients == 1 else "s") if facts.clients else ""
     start, end = (format_stamp(at_us)[11:19] for at_us in (facts.start_us, facts.end_us))
-    return _say(_TIMES, lang, start=start, end=end) + verdict + clients
+    return say(_TIMES, lang, start=start, end=end) + verdict + clients
 
 
 def details(facts: Facts, lang: str) -> list[str]:
     said = [_counts(facts, lang)]
     phase = PHASE_BY_NAME.get(facts.phase)
     if phase is not None:
-        said.append(
-            _say(_PHASE, lang, phase=phase.name, meaning=_say(phase.meaning, lang), check=_say(phase.check, lang))
-        )
+        said.append(say(_PHASE, lang, phase=phase.name, meaning=say(phase.meaning, lang), check=say(phase.check, lang)))
+    if facts.basis is Basis.NO_WITNESS:
+        said.append(say(_MORE_LOGS, lang))
     said += [_finding(finding, lang) for finding in facts.findings if finding.kind in _FINDINGS]
     return said + [_move(move, lang) for move in facts.resources if move.figure in _FIGURES]
 
@@ -156,11 +160,11 @@ def _counts(facts: Facts, lang: str) -> str:
     }
     values = {name: f"{count:,}" for name, count in counts.items()} | {"party": " / ".join(facts.suspects)}
     comparison = _SPREAD if not facts.suspects else _LEAD if rest else _ALL
-    return _say(_COUNTS, lang, **values) + _say(comparison, lang, **values)
+    return say(_COUNTS, lang, **values) + say(comparison, lang, **values)
 
 
 def _finding(finding: Finding, lang: str) -> str:
-    return _say(
+    return say(
         _FINDINGS[finding.kind],
         lang,
         count=f"{finding.requests:,}",
@@ -175,6 +179,6 @@ def _move(move: Move, lang: str) -> str:
     def shown(value: float) -> str:
         return f"{value:,.0f}" if move.figure == resources.POOL_WAITING else f"{100 * value:.0f} %"
 
-    figure = _say(_FIGURES[move.figure], lang, pool=move.pool, during=shown(move.during))
-    before = "" if move.before is None else _say(_BEFORE, lang, before=shown(move.before))
-    return _say(_MOVE, lang, pod=move.pod, figure=figure, before=before)
+    figure = say(_FIGURES[move.figure], lang, pool=move.pool, during=shown(move.during))
+    before = "" if move.before is None else say(_BEFORE, lang, before=shown(move.before))
+    return say(_MOVE, lang, pod=move.pod, figure=figure, before=before)

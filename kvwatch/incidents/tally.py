@@ -10,10 +10,10 @@ from typing import Any, Final
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.incidents.mark import Mark, mark_of
 
-MAX_BYTES: Final = 512 << 20
+MAX_BYTES: Final = 1 << 30
 MAX_EXAMPLES_PER_CELL: Final = 4
 
-_CELL_BYTES: Final = 1200
+_CELL_BYTES: Final = 800
 _PARTY_BYTES: Final = 50
 _MARK_BYTES: Final = 250
 

@@ -25,6 +25,7 @@ class Second(msgspec.Struct):
     marks: dict[Mark, int] = {}
     examples: list[tuple[Example, tuple[str, ...]]] = []  # with their suspects
     spent: bool = False  # it belonged to an incident, so it says nothing of what is normal
+    named: list[str] = []  # by closed incidents, whose marks are gone
 
 
 def add(counts: dict[_Key, int], key: _Key, count: int) -> None:

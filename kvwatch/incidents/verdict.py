@@ -39,6 +39,7 @@ class Stretch(NamedTuple):
     requests: int
     workers: dict[str, int]
     clients: dict[str, int]
+    named: set[str]  # earlier culprits: with their slow requests set aside, they would pass for healthy witnesses
     troubled_seconds: int
 
 
@@ -129,7 +130,7 @@ class _Trial:
         rest = _without(votes, [party])
         count = sum(votes.values()) - sum(rest.values())
         visits = max(count, kind.get(node, 0))
-        accused = {each for member in group for each in member}
+        accused = stretch.named.union(*group)
         everywhere = _EVERYWHERE * stretch.requests
         witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
         their_visits = sum(kind[other] for other in witnesses)
@@ -139,7 +140,7 @@ class _Trial:
         if visits >= everywhere or their_visits < _FEW_WITNESSES * visits:
             # Little to compare with. That a link was slow is still a fact, and so is time measured inside a node.
             measured = count if len(party) == 2 else stretch.first_hand.get(node, 0)
-            if len(group) == 1 and measured >= _PLAIN * sum(votes.values()):
+            if not self._picked and measured >= _PLAIN * sum(votes.values()):
                 return True
         return visits < everywhere and self._beyond_chance(count, their_count, visits / (visits + their_visits))
 
