@@ -1,0 +1,140 @@
+"""The data behind one op's charts, as templates/charts.js reads it. Times are microseconds after `base_ms`."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate, chain, pairwise, zip_longest
+from operator import sub
+from typing import Any, Final
+
+import msgspec
+
+from kvwatch.diagnose.phases import PHASES
+from kvwatch.logs.operations import status_name
+from kvwatch.report.content import Content
+from kvwatch.report.timeline import (
+    BANDS,
+    FAILURES,
+    PEAK_US,
+    SHARED_CLOCK,
+    Point,
+    Slots,
+    Timeline,
+    band_floor_us,
+    pour,
+    slot_sum,
+)
+
+WINDOW_REQUESTS: Final = 200  # a moving window reaches back until it holds this many
+LINE_ERROR: Final = 1 / 16  # of the percentile lines: half a band
+_P99_NEEDS: Final = 100
+_MIN_COLUMNS: Final = 48
+_PER_COLUMN: Final = 20  # with fewer requests in a column, a heat map is noise
+# The heat map has two rows for each doubling. These bands split it most evenly on a log scale.
+_ROW_EDGES: Final = [band for band in range(BANDS + 1) if band % 8 in (0, 3)]
+_MAX_GAPS: Final = 8
+_DENSE_REQUESTS: Final = 1000
+_PHASE_INDEX: Final = {phase.name: at for at, phase in enumerate(PHASES)}
+
+
+def op_chart(timeline: Timeline, requests: int, content: Content, point_bytes: int, max_columns: int) -> dict[str, Any]:
+    slots = timeline.clocks[SHARED_CLOCK]
+    factor = _column_factor(sorted(slots), requests, min(max_columns, max(_MIN_COLUMNS, requests // _PER_COLUMN)))
+    width_us = timeline.slot_us * factor
+    columns = dict(sorted(pour(slots, {}, factor).items()))
+    starts_us = [content.shown_us(at * width_us) for at in columns]
+    base_us = starts_us[0] // 1000 * 1000
+    points, failed = _encoded_points(timeline, content, base_us, point_bytes)
+    return {
+        "base_ms": base_us // 1000,
+        "width_us": width_us,
+        "starts_us": [start_us - base_us for start_us in starts_us],
+        "failures": [column[FAILURES] for column in columns.values()],
+        **_heat(columns),
+        **_running(list(columns.values())),
+        "points": points,
+        "failed_points": len(failed),
+        "statuses": {status: status_name(status) for status in sorted(set(failed))},
+    }
+
+
+def _column_factor(slots: list[int], requests: int, max_columns: int) -> int:
+    """How many slots make a column. A stale file from last week must not squeeze a busy hour into one."""
+    length = slots[-1] - slots[0] + 1
+    if requests >= _DENSE_REQUESTS:
+        for gap in sorted((later - earlier - 1 for earlier, later in pairwise(slots)), reverse=True)[:_MAX_GAPS]:
+            if 4 * gap > length:
+                length -= gap
+    return 1 << ((length - 1) // max_columns).bit_length()
+
+
+def _heat(columns: Slots) -> dict[str, Any]:
+    rows = [[sum(column[low:high]) for low, high in pairwise(_ROW_EDGES)] for column in columns.values()]
+    used = [at for at, counts in enumerate(zip(*rows, strict=True)) if any(counts)]
+    first, last = used[0], used[-1] + 1
+    return {
+        "edges_us": [band_floor_us(band) for band in _ROW_EDGES[first : last + 1]],
+        "heat": [counts[first:last] for counts in rows],
+    }
+
+
+def _running(columns: list[list[int]]) -> dict[str, Any]:
+    """P50, P99 and max at each column: over a moving window, and over everything so far."""
+    so_far = list(accumulate(columns, slot_sum, initial=[0] * (PEAK_US + 1)))
+    counts = [sum(each[:BANDS]) for each in so_far]
+    moving, cumulative, first = [], [], 0
+    for at, column in enumerate(columns, start=1):
+        while counts[at] - counts[first + 1] >= WINDOW_REQUESTS:
+            first += 1
+        window = list(map(sub, so_far[at], so_far[first]))
+        window[PEAK_US] = max(each[PEAK_US] for each in columns[first:at])
+        moving.append([*_p50_p99(window), column[PEAK_US]])
+        cumulative.append([*_p50_p99(so_far[at]), so_far[at][PEAK_US]])
+    return {"moving": moving, "cumulative": cumulative}
+
+
+def _p50_p99(slot: list[int]) -> tuple[int, int | None]:
+    below = list(accumulate(slot[:BANDS]))
+
+    def at_percent(percent: int) -> int:
+        band = bisect_left(below, (below[-1] * percent + 99) // 100)
+        middle_us = (band_floor_us(band) + band_floor_us(band + 1)) // 2
+        return slot[PEAK_US] if band == BANDS - 1 else min(slot[PEAK_US], middle_us)
+
+    return at_percent(50), at_percent(99) if below[-1] >= _P99_NEEDS else None
+
+
+def _by_worth(timeline: Timeline) -> Iterator[Point]:
+    """The slowest and the failed in turn, then each latency band in turn. None comes twice."""
+    slowest = timeline.slowest.kept()
+    taken = {point[1:4] for point in slowest}
+
+    def rest(points: list[Point]) -> Iterator[Point]:
+        return (point for point in points if point[1:4] not in taken)
+
+    failed = list(rest(timeline.failed.kept()))
+    half = len(failed) // 2
+    strata = [rest(stratum.kept()) for stratum in reversed(timeline.strata) if stratum.points]
+    # A storm of failures leaves some room for the requests that succeeded.
+    later = [iter(failed[half:])] * max(1, len(strata))
+    turns = chain(zip_longest(slowest, failed[:half]), zip_longest(*later, *strata))
+    return (point for turn in turns for point in turn if point is not None)
+
+
+def _encoded_points(
+    timeline: Timeline, content: Content, base_us: int, room_bytes: int
+) -> tuple[list[msgspec.Raw], list[int]]:
+    """As many as fit, in order of time, and the statuses of the failed ones among them."""
+    encode = msgspec.json.encode
+    points: list[tuple[int, bytes]] = []
+    statuses: list[int] = []
+    for _, end_us, total_us, trace_id, failed, status, clock, node, phases in _by_worth(timeline):
+        at_us = content.shown_us(end_us - content.offsets_us.get(clock, 0)) - base_us
+        parts = [number for name, took_us in phases.items() for number in (_PHASE_INDEX[name], took_us)]
+        encoded = encode((at_us, total_us, status if failed else None, trace_id, node, parts))
+        room_bytes -= len(encoded) + 1
+        if room_bytes < 0:
+            break
+        points.append((at_us, encoded))
+        if failed:
+            statuses.append(status)
+    return [msgspec.Raw(encoded) for _, encoded in sorted(points)], statuses

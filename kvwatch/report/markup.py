@@ -1,0 +1,112 @@
+"""Templates and words into one safe document."""
+
+import hashlib
+import re
+import tomllib
+import zlib
+from base64 import b64encode
+from functools import cache
+from pathlib import Path
+from typing import Any, Final
+from urllib.parse import quote
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from kvwatch import __version__
+from kvwatch.diagnose.phases import PHASE_BY_NAME, Text
+from kvwatch.diagnose.tags import TAGS
+from kvwatch.logs.operations import status_name
+from kvwatch.logs.stamps import format_stamp
+from kvwatch.report import formats, tally
+from kvwatch.report.palette import PHASE_COLOURS
+
+LANGUAGES: Final = Text._fields
+TEMPLATES: Final = Path(__file__).parent / "templates"
+# Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
+_UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@cache
+def words(lang: str) -> dict[str, str]:
+    with (TEMPLATES / "words.toml").open("rb") as file:
+        return {key: texts[lang] for key, texts in tomllib.load(file).items()}
+
+
+def fill(text: str, n: int | None = None, **values: object) -> str:
+    """Fills a sentence's fields. A count `n` also gives `{s}`, the English plural."""
+    return text.format(n=formats.count(n or 0), s="" if n == 1 else "s", **values)
+
+
+@cache
+def static(name: str) -> Markup:
+    return Markup((TEMPLATES / name).read_text(encoding="utf-8"))
+
+
+def script_hash(script: bytes) -> str:
+    """What lets an inline script through the page's content security policy."""
+    return f"'sha256-{b64encode(hashlib.sha256(script).digest()).decode()}'"
+
+
+def render(template: str, lang: str, **values: Any) -> str:
+    def say(text: Text) -> str:
+        return text[LANGUAGES.index(lang)]
+
+    page = _environment().get_template(template).render(values, lang=lang, w=_Words(words(lang)), say=say)
+    return _UNPRINTABLE.sub("\ufffd", page)
+
+
+class Pack:
+    """Markup that travels compressed, for page.js to unpack when a row is opened. It shrinks about tenfold."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+
+    def add(self, piece: Markup) -> int:
+        self._pieces.append(_UNPRINTABLE.sub("\ufffd", piece))
+        return len(self._pieces) - 1
+
+    def encoded(self) -> Markup:
+        return Markup(b64encode(zlib.compress("\0".join(self._pieces).encode())).decode())
+
+
+class _Words:
+    """Attributes are the quickest look-up in a template."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self.__dict__.update(texts)
+
+
+def _phase_styles() -> Markup:
+    rules = []
+    for name, colour in PHASE_COLOURS.items():
+        hatched = name in PHASE_BY_NAME and PHASE_BY_NAME[name].remainder
+        rules.append(f".p-{name}{{background:{'var(--hatch) ' if hatched else ''}{colour}}}")
+    return Markup("\n".join(rules))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    shown = formats.ms, formats.brief_ms, formats.span, formats.percent, formats.size, formats.time_of_day
+    environment.filters.update({each.__name__: each for each in shown})
+    environment.filters.update(
+        number=formats.count, fill=fill, stamp=format_stamp, status_name=status_name, in_url=_in_url
+    )
+    environment.globals.update(
+        version=__version__, static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
+        PHASES=PHASE_BY_NAME, TAGS=TAGS,
+        OTHER=tally.OTHER, OTHER_STATUS=tally.OTHER_STATUS, VIA_CLIENT=tally.VIA_CLIENT,
+    )  # fmt: skip
+    return environment
+
+
+def _in_url(text: str) -> str:
+    return quote(text, safe="", errors="replace")

@@ -1,0 +1,75 @@
+"""`kvwatch report`: a reducer for the offline engine, and the page's content from what it gathered."""
+
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.offline import TOO_MUCH, find_incidents
+from kvwatch.incidents.tally import Tally as IncidentTally
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.resources import resource_samples
+from kvwatch.offline.findings import findings
+from kvwatch.offline.survey import Survey
+from kvwatch.offline.times import Clock
+from kvwatch.report import formats
+from kvwatch.report.budget import REPORT, REPORT_ROOM
+from kvwatch.report.content import Content, Note, Period, real_offsets
+from kvwatch.report.tally import Tally
+
+
+class ReportReducer:
+    def __init__(self, top_n: int) -> None:
+        self.tally = Tally(REPORT, top_n)
+        self.trouble = IncidentTally()
+
+    def wants_detail(self, request: Request) -> bool:
+        return self.tally.top.wants_detail(request)
+
+    def observe(self, request: Request) -> None:
+        self.tally.add(request)
+        self.trouble.observe(request)
+
+    def merge(self, other: "ReportReducer") -> None:
+        self.tally.merge(other.tally)
+        self.trouble.merge(other.trouble)
+
+
+def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, clock: Clock) -> Content:
+    offsets_us = real_offsets(survey.offsets)
+    reducer.tally.align(offsets_us)
+    samples = resource_samples(survey.resources)
+    notes = [Note(finding.text, finding.advice) for finding in findings(survey)]
+    if reducer.trouble.dropped:
+        notes.insert(0, Note(TOO_MUCH))
+    return Content(
+        periods=[Period("report", reducer.tally, REPORT_ROOM)],
+        slow_us=slow_us,
+        incidents=find_incidents(reducer.trouble, survey.offsets, survey.directory, samples),
+        incidents_sought=not reducer.trouble.dropped,
+        resources=[sample for sample in samples if _is_selected(sample.at_us, survey)],
+        notes=notes,
+        facts=_facts(survey, clock),
+        offsets_us=offsets_us,
+        pods=survey.directory.pods,
+        shown_us=clock.shown_us,
+        zone="UTC" if clock.utc else "",
+    )
+
+
+def _is_selected(at_us: int, survey: Survey) -> bool:
+    return (survey.since_us is None or survey.since_us <= at_us) and (
+        survey.until_us is None or at_us < survey.until_us
+    )
+
+
+def _facts(survey: Survey, clock: Clock) -> list[tuple[str, str]]:
+    facts = [
+        ("fact_files", formats.count(len(survey.log_files))),
+        ("fact_records", formats.count(survey.records)),
+        ("fact_logs_span", formats.time_range(clock.shown_us(survey.first_us), clock.shown_us(survey.last_us))),
+    ]
+    if survey.releases:
+        facts.append(("fact_release", ", ".join(survey.releases)))
+    if from_sdk := survey.requests.get(SDK):
+        facts.append(("fact_joined", formats.percent(survey.joined / from_sdk)))
+    for name, at_us in (("fact_since", survey.since_us), ("fact_until", survey.until_us)):
+        if at_us is not None:
+            facts.append((name, formats.moment(clock.shown_us(at_us))))
+    return facts

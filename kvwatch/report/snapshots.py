@@ -1,0 +1,136 @@
+"""The daemon's pages: one for each interval, with the last hour beside it.
+
+The event loop only adds requests to a tally and, once an interval, hands that tally over. Merging, rendering
+and writing happen in threads, under one lock that the event loop never takes. The hour is kept in
+five-minute parts, so it reaches back 60 to 65 minutes; it starts empty with each process.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import Final
+
+from kvwatch.diagnose.phases import Text
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.incident import Incident
+from kvwatch.logs.resources import ResourceSample
+from kvwatch.report import markup, page
+from kvwatch.report.budget import HOUR, HOUR_ROOM, INTERVAL, INTERVAL_ROOM
+from kvwatch.report.content import Content, Note, Period, real_offsets
+from kvwatch.report.files import Shelf
+from kvwatch.report.page import Form
+from kvwatch.report.tally import Tally
+from kvwatch.report.timeline import SHARED_CLOCK
+
+HOUR_S: Final = 3600
+PART_S: Final = 300
+MAX_WAITING: Final = 16  # intervals that no thread has come for, as behind a disk that hangs
+
+
+class Snapshots:
+    def __init__(self, directory: Path, top_n: int, lang: str, keep_s: float, keep_bytes: int, slow_us: int) -> None:
+        self._shelf = Shelf(directory, keep_s, keep_bytes)
+        self._top_n = top_n
+        self._lang = lang
+        self._slow_us = slow_us
+        self._tally = Tally(INTERVAL, top_n)
+        self._taken_s: float | None = None
+        self._waiting: deque[tuple[float, Content]] = deque(maxlen=MAX_WAITING)
+
+        self._lock = Lock()
+        self._hour_parts: dict[int, Tally] = {}
+        self._current = 0.0, Content([], slow_us)
+        self._served: dict[str, str] = {}  # the current page, by language
+        self._disk_lock = Lock()  # apart, so that a disk that hangs does not hold up `/`
+
+    def observe(self, request: Request) -> None:
+        self._tally.add(request)
+
+    def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
+        self._tally.offsets_us = real_offsets(offsets_us)
+
+    def take(
+        self,
+        now_s: float,
+        incidents: Iterable[Incident] = (),
+        resources: Iterable[ResourceSample] = (),
+        notes: Iterable[Text | str] = (),
+        pods: Mapping[str, str] | None = None,
+    ) -> "Job":
+        """Ends the interval."""
+        tally, self._tally = self._tally, Tally(INTERVAL, self._top_n)
+        self._tally.offsets_us = tally.offsets_us
+        content = Content(
+            periods=[Period("interval", tally, INTERVAL_ROOM)],
+            slow_us=self._slow_us,
+            incidents=list(incidents),
+            resources=list(resources),
+            notes=[Note(Text(note, note) if isinstance(note, str) else note) for note in notes],
+            offsets_us=tally.offsets_us,
+            pods=dict(pods or {}),
+            taken=time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(now_s)),
+            interval_s=0.0 if self._taken_s is None else max(0.0, now_s - self._taken_s),
+        )
+        self._taken_s = now_s
+        self._waiting.append((now_s, content))
+        return Job(self)
+
+    def page(self, lang: str | None = None) -> str:
+        """The last snapshot, for `/`. Call it in a thread."""
+        lang = lang if lang is not None and lang in markup.LANGUAGES else self._lang
+        with self._lock:
+            self._catch_up()
+            if lang not in self._served:
+                self._served[lang] = page.render(self._current[1], lang, Form.SERVED).decode()
+            return self._served[lang]
+
+    def write(self) -> Path:
+        """Writes the last snapshot. Call it in a thread."""
+        with self._disk_lock:
+            with self._lock:
+                self._catch_up()
+                taken_s, content = self._current
+                html = page.render(content, self._lang, Form.SNAPSHOT)
+            return self._shelf.put(html, taken_s)
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            taken_s, content = self._waiting.popleft()
+            interval = content.periods[0]
+            interval.tally.align(content.offsets_us)
+            hour = self._hour_with(interval.tally, taken_s)
+            periods = [interval, Period("hour", hour, HOUR_ROOM)]
+            self._current = taken_s, replace(content, periods=periods, incidents=_during(content.incidents, hour))
+            self._served = {}
+
+    def _hour_with(self, interval: Tally, taken_s: float) -> Tally:
+        oldest, newest = int((taken_s - HOUR_S) // PART_S), int(taken_s // PART_S)
+        self._hour_parts = {at: part for at, part in self._hour_parts.items() if oldest <= at <= newest}
+        self._hour_parts.setdefault(newest, Tally(HOUR, self._top_n)).merge(interval)
+        hour = Tally(HOUR, self._top_n)
+        for part in self._hour_parts.values():
+            hour.merge(part)
+        return hour
+
+
+class Job:
+    """Writing a snapshot. If a later one has been taken meanwhile, that is the one written."""
+
+    def __init__(self, snapshots: Snapshots) -> None:
+        self._snapshots = snapshots
+
+    def write(self) -> Path:
+        """Raises OSError."""
+        return self._snapshots.write()
+
+
+def _during(incidents: list[Incident], hour: Tally) -> list[Incident]:
+    """By log time, which in a backlog is far from the time of day."""
+    span_us = hour.spans.get(SHARED_CLOCK)
+    if span_us is None:
+        return [each for each in incidents if each.open]
+    since_us = min(span_us[0], span_us[1] - HOUR_S * 1_000_000)
+    return [each for each in incidents if each.open or each.end_us > since_us]

@@ -1,0 +1,34 @@
+"""The page of one trace id: each request that has it, with its waterfall and lines. It needs no script."""
+
+from typing import Final
+
+from kvwatch.diagnose.request import Request
+from kvwatch.report import markup
+from kvwatch.report.budget import MAX_ID_CHARS
+from kvwatch.report.content import real_offsets
+from kvwatch.report.detail import detail_of
+from kvwatch.report.example import example_of
+
+MAX_REQUESTS: Final = 100
+# Shared by the requests of the page.
+MAX_ROWS: Final = 2000
+MAX_LINES: Final = 4000
+MAX_LINE_BYTES: Final = 2_000_000
+
+
+def render(
+    trace_id: str, requests: list[Request], lang: str, offsets_us: dict[str, int] | None = None, raw_link: bool = False
+) -> str:
+    """With no requests, the page says that the trace is not kept. `raw_link` offers `?format=log`."""
+    shown = sorted(sorted(requests, key=lambda each: -each.total_us)[:MAX_REQUESTS], key=lambda each: each.end_us)
+    offsets_us = real_offsets(offsets_us or {})
+    parts = max(1, len(shown))
+    examples = [example_of(each, MAX_ROWS // parts, MAX_LINES // parts, MAX_LINE_BYTES // parts) for each in shown]
+    return markup.render(
+        "trace.html",
+        lang if lang in markup.LANGUAGES else markup.LANGUAGES[0],
+        trace_id=trace_id[:MAX_ID_CHARS],
+        details=[detail_of(example, offsets_us, {}) for example in examples],
+        all_requests=len(requests),
+        raw_link=raw_link,
+    )
