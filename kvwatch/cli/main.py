@@ -57,6 +57,10 @@ def run(arguments: list[str]) -> int:
         return 0
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        return _fail(f"internal error: {error!r}. Please report it; PYTHONDEVMODE=1 shows where it happened", 1)
     return status if isinstance(status, int) else 0
 
 

@@ -3,6 +3,10 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Final
+
+_FIXED_MEMORY_BYTES: Final = 100 << 20  # the interpreter, libraries, pages, and the recorder's batch
+_WINDOW_SHARE: Final = 0.65  # the rest is for closed ids, checkpoints, and what the allocator cannot reuse
 
 
 def default_state_dir() -> Path:
@@ -32,3 +36,8 @@ class Settings:
     password: str | None = field(default=None, repr=False)
     open_pages: bool = False
     log_level: str = "info"
+
+    @property
+    def window_bytes(self) -> int:
+        """What open traces may take of the memory budget."""
+        return int((self.max_memory_bytes - _FIXED_MEMORY_BYTES) * _WINDOW_SHARE)

@@ -89,13 +89,7 @@ class Window:
         return ready
 
     def events_without_text(self, source: int) -> list[Event]:
-        """Of one file, or of all if `source` is 0."""
-        return [
-            event
-            for trace in self.held()
-            for event in trace.events
-            if (event.source == source or not source) and not event.text
-        ]
+        return [event for trace in self.held() for event in trace.events if event.source == source and not event.text]
 
     def held(self) -> list[Trace]:
         return self._ready + list(self.traces.values())

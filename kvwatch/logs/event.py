@@ -32,6 +32,10 @@ class Process:
         self.sampled = 0  # access records with `logSampled:true`
         self.unsampled = 0
 
+    def is_sampling(self) -> bool:
+        """Without sampling, either every access record has the mark or none has."""
+        return self.sampled > 0 and self.unsampled > 0
+
 
 class Event:
     __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")

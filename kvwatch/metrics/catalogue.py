@@ -2,6 +2,8 @@
 
 from typing import Final, Literal, NamedTuple
 
+from kvwatch.logs.kinds import FLUSH_DELAY_S
+
 BUCKETS_MS: Final = (
     0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10, 15, 18, 20, 25, 30, 50, 100, 250, 500,
     1000, 5000, 30000,
@@ -39,21 +41,24 @@ DROP_REASONS: Final = {
     "recorder_rate": "a slow or failed request was over the recorder's write rate",
     "recorder_down": "a slow or failed request came while the state directory could not be written",
     "files": "a log file was past the limit of files followed",
+    "incident_late": "a request came too late to be part of incident detection",
+    "incident_memory": "a request did not fit in the memory of incident detection",
     "internal_error": "a trace met a bug in kvwatch; its access records still count",
 }
 CLOSE_REASONS: Final = {
     "passed": "every stream that could add to it had moved past it",
     "ttl": "`--ttl` went by since its last line",
     "age": "it was open for too long, as background ids are",
-    "size": "it reached the limit of lines",
+    "size": "it reached the limit of access records",
     "memory": "the memory budget was reached",
 }
 NOT_UNDERSTOOD_REASONS: Final = {
     "malformed": "it starts like a record, but its prefix or its access fields do not parse",
     "torn": "another process's write cut it short",
+    "stray": "a line belongs to no record, as when a rotation cuts a record in two",
     "changed": "a timing message is recognised but no longer parses, as after an upgrade",
 }
-LOG_KINDS: Final = ("sdk_access", "sdk_info", "worker_access", "worker_info", "resource")
+LOG_KINDS: Final = tuple(FLUSH_DELAY_S)
 OUTPUTS: Final = ("recorder", "snapshots")
 
 # fmt: off

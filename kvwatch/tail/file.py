@@ -8,6 +8,7 @@ for more of this file. Nothing is buffered: a half line is simply read again.
 import os
 import zlib
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 import msgspec
@@ -103,10 +104,10 @@ class LogFile:
         copy, at = self.copies[0], self.at
         back = min(at.offset, _ANCHOR_BYTES)
         for size in (BLOCK_BYTES, framing.MAX_RECORD_BYTES):
-            whole = self._fetch(copy, back, size)
-            if whole is None:
+            fetched = self._fetch(copy, back, size)
+            if fetched is None:
                 return None
-            data = whole[back:]
+            whole, data = fetched, fetched[back:]
             self.held_since_s = None
             taken, text_bytes = self._take(data, len(data) < size, now_s, now_s - copy.changed_s >= hold_s)
             if taken or len(data) < size or self.held_since_s is not None:
@@ -125,14 +126,14 @@ class LogFile:
         seekable = not copy.compressed and copy.missing_since_s is None
         return Block(data[:text_bytes].decode("latin-1"), at.number, offset, taken, seekable, copy.changed_s, last_us)
 
-    def texts(self, spans: list[tuple[int, int]]) -> list[str]:
+    def texts(self, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
         """Reads (offset, length) spans again. They must be sorted, so that a gzip is passed through once."""
         copy = self.copies[0]
         descriptor = copy.descriptor()
-        if not copy.compressed:
-            return [os.pread(descriptor, length, offset).decode("latin-1") for offset, length in spans]
-        inflater = Inflater()
-        return [inflater.read(descriptor, offset, length).decode("latin-1") for offset, length in spans]
+        inflater = Inflater() if copy.compressed else None
+        for offset, length in spans:
+            data = inflater.read(descriptor, offset, length) if inflater else os.pread(descriptor, length, offset)
+            yield data.decode("latin-1")
 
     def _fetch(self, copy: Copy, back: int, size: int) -> bytes | None:
         descriptor, start = copy.descriptor(), self.at.offset - back

@@ -32,7 +32,7 @@ def is_archive(head: bytes) -> bool:
 
 def first_record(sample: bytes, named: str | None) -> tuple[str, int] | None:
     """The kind of log and the first timestamp, given what the file's name suggests."""
-    found = _RECORD.search(sample)
+    found = _RECORD.search(sample) if b" | " in sample else None
     if found is None:
         return None
     known = operation(found["op"].decode()) if found["op"] else None

@@ -7,9 +7,10 @@ Time comes in as an argument, and nothing here waits.
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from typing import Final
 
 from kvwatch.logs.stamps import SECOND_US, without_zone
@@ -32,12 +33,17 @@ class LogStream:
     name: str
     kind: str
     files: list[LogFile] = field(default_factory=list)
+    interrupted: bool = False  # a file was renamed under it: only the next scan can tell what comes next
 
     def next_file(self) -> LogFile | None:
-        return next((file for file in self.files if file.at.pending and file.copies), None)
+        pending = (file for file in self.files if file.at.pending and file.copies)
+        return None if self.interrupted else next(pending, None)
 
     def unread_bytes(self) -> int:
         return sum(file.unread_bytes for file in self.files)
+
+    def changed_s(self) -> float:
+        return max((file.copies[0].changed_s for file in self.files if file.copies), default=-inf)
 
     def held_since_s(self) -> float | None:
         return min((file.held_since_s for file in self.files if file.held_since_s is not None), default=None)
@@ -70,6 +76,7 @@ class Tailer:
         self.unreadable: dict[str, OSError] = {}
         self.troubles: Counter[str] = Counter()  # gaps, gap_bytes, truncations, hole_bytes, oversize_record, files
         self.gaps: list[tuple[str, int]] = []  # stream and bytes, since the caller last emptied it
+        self.changes = 0  # grows when files come, go or are renamed
         self._patterns = patterns
         self._hold_s = hold_s
         self._excluded = excluded
@@ -110,30 +117,36 @@ class Tailer:
             file.at.pending = False
             self._registry.detach(copy)
             copy.is_not.add(file.at.number)
-            self._retry(copy, now_s)
+            copy.signature = (-1, -1)  # the next scan finds out what it is now
+            stream.interrupted = self._regroup = True
+        except FileNotFoundError:
+            stream.interrupted = self._regroup = True
         except OSError as error:
-            if not isinstance(error, FileNotFoundError):
-                self.unreadable[copy.path] = error
+            self.unreadable[copy.path] = error
             copy.close()
             stream.files.remove(file)  # still pending; the next scan puts it back
             self._regroup = True
         return None
 
-    def texts(self, source: int, spans: list[tuple[int, int]], even_if_slow: bool) -> list[str]:
-        """The text at sorted (offset, length) spans of a file, or nothing."""
-        file = self._registry.files.get(source)
-        if file is not None and file.copies and (even_if_slow or not file.copies[0].compressed):
+    def texts(self, source: int, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
+        """The text at sorted (offset, length) spans of a file, for as long as that can be read."""
+        if self.has(source):
             with suppress(OSError):
-                return file.texts(spans)
-        return []
+                yield from self._registry.files[source].texts(spans)
+
+    def has(self, source: int) -> bool:
+        return source in self._registry.files and bool(self._registry.files[source].copies)
 
     def is_seekable(self, source: int) -> bool:
-        file = self._registry.files.get(source)
-        return file is not None and bool(file.copies) and not file.copies[0].compressed
+        return self.has(source) and not self._registry.files[source].copies[0].compressed
 
     def stream_name(self, source: int) -> str:
         file = self._registry.files.get(source)
         return os.fsdecode(file.at.stream) if file else ""
+
+    def note_gap(self, stream: str, lost_bytes: int) -> None:
+        self.troubles.update(gaps=1, gap_bytes=lost_bytes)
+        self.gaps.append((stream, lost_bytes))
 
     def positions(self) -> list[Position]:
         return [file.at for file in self._registry.files.values()]
@@ -193,12 +206,6 @@ class Tailer:
                 self._registry.detach(copy)
                 copy.signature = (-1, -1)
 
-    def _retry(self, copy: Copy, now_s: float) -> None:
-        copy.changed_s = now_s
-        if self._inspect(copy):
-            self._identify(copy)
-        self._group_streams()
-
     def _note_missing(self, copy: Copy, now_s: float) -> None:
         file = self._registry.owners.get(copy)
         being_read = file is not None and copy is file.copies[0]
@@ -220,6 +227,7 @@ class Tailer:
 
     def _group_streams(self) -> None:
         self._regroup = False
+        self.changes += 1
         self._registry.forget_oldest()
         streams: dict[str, LogStream] = {}
         files = [file for file in self._registry.files.values() if file.copies]
@@ -241,9 +249,7 @@ class Tailer:
                 self.troubles["truncations"] += 1
             rotated_unseen = self._resuming and at.live and name in self.streams
             if (at.pending and at.size_bytes != at.offset) or rotated_unseen:
-                lost_bytes = max(0, at.size_bytes - at.offset)
-                self.troubles.update(gaps=1, gap_bytes=lost_bytes)
-                self.gaps.append((name, lost_bytes))
+                self.note_gap(name, max(0, at.size_bytes - at.offset))
             at.pending = at.live = False
         self._resuming = False
 

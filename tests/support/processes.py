@@ -18,7 +18,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def kvwatch(*arguments, status=0, **options):
     done = subprocess.run([*KVWATCH, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr and "internal error" not in done.stderr
     return done
 
 

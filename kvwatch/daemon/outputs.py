@@ -1,0 +1,134 @@
+"""Where diagnosed requests go, apart from the counters: the recorder, incidents and snapshots."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Final
+
+import structlog
+
+from kvwatch.daemon.settings import Settings
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.phases import Text
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.live import LiveIncidents
+from kvwatch.logs.event import Event
+from kvwatch.report.snapshots import Snapshots
+from kvwatch.store.admission import Admission
+from kvwatch.store.recorder import Recorder
+
+_FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a newcomer does not wait for a whole interval
+_LINES_PER_TURN: Final = 2000
+_INCIDENTS: Final = "incidents"
+
+log = structlog.get_logger()
+
+
+class Outputs:
+    def __init__(self, settings: Settings, recorder: Recorder, directory: Directory) -> None:
+        self.recorder = recorder
+        self.snapshots = Snapshots(
+            settings.snapshot_dir,
+            settings.top_n,
+            settings.lang,
+            settings.snapshot_keep_s,
+            settings.snapshot_keep_bytes,
+            settings.slow_us,
+        )
+        self.incidents = LiveIncidents(wait_s=max(settings.ttl_s, 30) + 15)
+        self.snapshots_up = True
+        self.offsets_us: dict[str, int] = {}
+        self.dropped: Counter[str] = Counter()
+        self._settings = settings
+        self._directory = directory
+        self._admission = Admission()
+        self._snapshot_due_s = time.monotonic() + settings.snapshot_interval_s
+        self._snapshot: asyncio.Task[None] | None = None
+        self._snapshot_thread = ThreadPoolExecutor(1, "snapshots")
+        self._seen_requests = False
+
+    def observe(self, request: Request) -> None:
+        """For a healthy request; `keep` takes the others."""
+        self._seen_requests = True
+        self.snapshots.observe(request)
+        self.incidents.observe(request)
+
+    async def keep(self, troubled: list[Request], fill_texts: Callable[[list[Event]], None]) -> None:
+        """Takes the slow and failed requests of one sweep together, so that the recorder can choose."""
+        chosen = self._admission.choose(troubled, time.monotonic())
+        self.dropped["recorder_rate"] += len(troubled) - len(chosen)
+        for turn in _in_turns(chosen):
+            textless = [event for request in turn for event in request.events if not event.text]
+            fill_texts(textless)
+            for request in turn:
+                self.recorder.keep(request)
+                self.observe(request)
+            for event in textless:
+                event.text = ""  # the window's budget never included it
+            await self.recorder.make_room()
+            await asyncio.sleep(0)
+        if len(chosen) < len(troubled):
+            kept = set(chosen)
+            for request in troubled:
+                if request not in kept:
+                    self.observe(request)
+
+    def advance(self, now_s: float, offsets_us: dict[str, int], complete_us: int | None = None) -> None:
+        """About once a second."""
+        self.offsets_us = offsets_us
+        self.snapshots.set_clocks(offsets_us)
+        for change in self.incidents.advance(now_s, offsets_us, self._directory, complete_us):
+            fields = change.incident.as_json(self._settings.lang)
+            self.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
+            if change.event is not None:
+                told = {name: fields[name] for name in ("start", "end", "phase", "culprit", "examples", "summary")}
+                (log.info if change.kind in ("closed", "withdrawn") else log.warning)(change.event, **told)
+
+    def snapshot_if_due(self, now_s: float, notes: Callable[[], list[Text]]) -> None:
+        if self._seen_requests and self._snapshot is None:
+            self._snapshot_due_s = min(self._snapshot_due_s, now_s + _FIRST_SNAPSHOT_S)
+        if now_s >= self._snapshot_due_s and (self._snapshot is None or self._snapshot.done()):
+            self._snapshot_due_s = max(self._snapshot_due_s + self._settings.snapshot_interval_s, now_s)
+            self._snapshot = asyncio.create_task(self._write_snapshot(notes()))
+
+    def save(self) -> dict[str, bytes]:
+        return {_INCIDENTS: self.incidents.dump()}
+
+    def restore(self, attachments: dict[str, bytes]) -> None:
+        with suppress(KeyError, ValueError):
+            self.incidents.load(attachments[_INCIDENTS])
+
+    async def close(self, checkpoint: list[bytes] | None) -> None:
+        await self.recorder.close(checkpoint)
+        if self._snapshot is not None:
+            await self._snapshot
+        self._snapshot_thread.shutdown()
+
+    async def _write_snapshot(self, notes: list[Text]) -> None:
+        incidents = [*self.incidents.recent, *self.incidents.open]
+        try:
+            job = self.snapshots.take(time.time(), incidents, self.incidents.resources, notes, self._directory.pods)
+            await asyncio.get_running_loop().run_in_executor(self._snapshot_thread, job.write)
+        except Exception as error:  # a full disk, or a bug in a page: neither may stop the counting
+            if self.snapshots_up:
+                log.error("snapshots_down", directory=str(self._settings.snapshot_dir), error=str(error))
+            self.snapshots_up = False
+        else:
+            if not self.snapshots_up:
+                log.info("snapshots_up")
+            self.snapshots_up = True
+
+
+def _in_turns(requests: list[Request]) -> list[list[Request]]:
+    turns: list[list[Request]] = []
+    lines = _LINES_PER_TURN
+    for request in requests:
+        if lines >= _LINES_PER_TURN:
+            turns.append([])
+            lines = 0
+        turns[-1].append(request)
+        lines += len(request.events) + 1
+    return turns

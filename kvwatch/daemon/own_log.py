@@ -1,0 +1,44 @@
+"""kvwatch's own log, on stderr: for people on a terminal, and JSON anywhere else."""
+
+import logging
+import sys
+from contextlib import suppress
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+
+class _Stderr:
+    """A full disk under the log must not stop the daemon."""
+
+    def write_line(self, line: str) -> None:
+        with suppress(OSError, ValueError):
+            print(line, file=sys.stderr, flush=True)
+
+    debug = info = warning = error = critical = write_line
+
+
+class _LibraryHandler(logging.Handler):
+    """Libraries' messages come in the same form, and without tracebacks."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = {"error": repr(record.exc_info[1])} if record.exc_info else {}
+        structlog.get_logger().warning("library", name=record.name, message=record.getMessage()[:500], **cause)
+
+
+def _printable(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
+    return {key: ascii(value) if isinstance(value, str) and not value.isprintable() else value
+            for key, value in event.items()}  # fmt: skip
+
+
+def configure_log(level: str) -> None:
+    rendering: list[Processor] = [structlog.processors.JSONRenderer()]
+    if sys.stderr.isatty():
+        rendering = [_printable, structlog.dev.ConsoleRenderer(sort_keys=False)]
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *rendering],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        logger_factory=lambda *names: _Stderr(),
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
+    logging.getLogger("aiohttp.server").setLevel(logging.WARNING if level == "debug" else logging.CRITICAL)

@@ -1,0 +1,76 @@
+"""Writes a recording out again and again, as if its cluster were running now."""
+
+import gzip
+import re
+import time
+import zlib
+from bisect import bisect_left
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Final
+
+from kvwatch.logs.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
+
+_ROTATE_BYTES: Final = 1 << 20
+_ROTATIONS_KEPT: Final = 3
+_RECORD_BREAK: Final = re.compile(f"^(?={RECORD_START})".encode(), re.MULTILINE)
+_UUID_HEAD: Final = re.compile(rb"[0-9a-f]{8}(?=-[0-9a-f]{4}-)")
+
+
+class _Log:
+    def __init__(self, source: Path, target: Path) -> None:
+        texts = _RECORD_BREAK.split(gzip.decompress(source.read_bytes()))[1:]
+        self.records = sorted((parse_stamp(text[:STAMP_CHARS].decode()), text[STAMP_CHARS:]) for text in texts)
+        self._path = target
+        self._rotated: list[Path] = []
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.touch()
+
+    def between(self, first_us: int, last_us: int) -> list[tuple[int, bytes]]:
+        return self.records[bisect_left(self.records, (first_us,)) : bisect_left(self.records, (last_us,))]
+
+    def append(self, data: bytes) -> None:
+        with self._path.open("ab") as file:
+            file.write(data)
+            full = file.tell() >= _ROTATE_BYTES
+        if full:
+            self._rotate()
+
+    def _rotate(self) -> None:
+        if self._rotated:
+            plain = self._rotated.pop()
+            self._rotated.append(plain.with_name(plain.name + ".gz"))
+            self._rotated[-1].write_bytes(gzip.compress(plain.read_bytes(), 1))
+            plain.unlink()
+        if len(self._rotated) >= _ROTATIONS_KEPT:
+            self._rotated.pop(0).unlink()
+        self._rotated.append(self._path.rename(self._path.with_suffix(f".{time.strftime('%Y%m%d%H%M%S')}.log")))
+        self._path.touch()
+
+
+class Player:
+    """Each lap has the timestamps of the present and trace ids of its own."""
+
+    def __init__(self, recording: Path, target: Path) -> None:
+        sources = sorted(recording.rglob("*.gz"))
+        self._logs = [_Log(path, target / path.relative_to(recording).with_suffix("")) for path in sources]
+        self._first_us = min(log.records[0][0] for log in self._logs if log.records)
+        self._lap_us = max(log.records[-1][0] for log in self._logs if log.records) - self._first_us + 1
+        self._began = datetime.now()
+        self._played_us = 0
+
+    def play_until(self, elapsed_s: float) -> None:
+        until_us = int(elapsed_s * SECOND_US)
+        while self._played_us < until_us:
+            lap, start_us = divmod(self._played_us, self._lap_us)
+            end_us = min(self._lap_us, start_us + until_us - self._played_us)
+            for log in self._logs:
+                records = log.between(self._first_us + start_us, self._first_us + end_us)
+                if records:
+                    log.append(b"".join(self._rewritten(at_us, text, lap) for at_us, text in records))
+            self._played_us += end_us - start_us
+
+    def _rewritten(self, at_us: int, text: bytes, lap: int) -> bytes:
+        moment = self._began + timedelta(microseconds=lap * self._lap_us + at_us - self._first_us)
+        renamed = _UUID_HEAD.sub(lambda found: b"%08x" % zlib.crc32(found[0], lap), text)
+        return moment.isoformat(timespec="microseconds").encode() + renamed

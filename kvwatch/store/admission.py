@@ -1,0 +1,47 @@
+"""The recorder's write rate, and which requests go in when there are too many."""
+
+from typing import Final
+
+from kvwatch.diagnose.request import ERROR, Request
+
+BURST_REQUESTS: Final = 50_000
+REQUESTS_PER_S: Final = 500
+LINES_PER_REQUEST: Final = 64  # a longer trace counts as several requests
+
+
+class Admission:
+    def __init__(self, burst: int = BURST_REQUESTS, per_s: float = REQUESTS_PER_S) -> None:
+        self._burst = burst
+        self._per_s = per_s
+        self._allowance = float(burst)
+        self._refilled_s: float | None = None
+
+    def choose(self, requests: list[Request], now_s: float) -> list[Request]:
+        """Over the rate, half goes to the slowest, and half is spread evenly over the failed and over the rest."""
+        elapsed_s = 0 if self._refilled_s is None else now_s - self._refilled_s
+        self._allowance = min(self._burst, self._allowance + elapsed_s * self._per_s)
+        self._refilled_s = now_s
+        if sum(map(_cost, requests)) > self._allowance:
+            room = int(self._allowance)
+            slowest = sorted(requests, key=lambda request: -request.total_us)[: (room + 1) // 2]
+            taken = set(slowest)
+            rest = [request for request in requests if request not in taken]
+            failed = _spread([request for request in rest if request.outcome == ERROR], room // 4)
+            taken.update(failed)
+            others = _spread([request for request in rest if request not in taken], room - len(taken))
+            requests = slowest + failed + others
+        chosen = []
+        for request in requests:
+            if self._allowance >= 1:  # a retry storm may overdraw it, or it would never get in
+                self._allowance -= _cost(request)
+                chosen.append(request)
+        return chosen
+
+
+def _cost(request: Request) -> int:
+    return 1 + len(request.events) // LINES_PER_REQUEST
+
+
+def _spread(requests: list[Request], count: int) -> list[Request]:
+    count = min(count, len(requests))
+    return [requests[step * len(requests) // count] for step in range(count)]

@@ -1,0 +1,137 @@
+"""The flight recorder, as the event loop sees it: it gathers a batch while a thread commits the one before."""
+
+import asyncio
+import hashlib
+import time
+import zlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Final
+
+import msgspec
+import structlog
+
+from kvwatch.diagnose.evidence import evidence_of
+from kvwatch.diagnose.request import Request
+from kvwatch.metrics.histogram import bucket_of
+from kvwatch.metrics.readings import Exemplar, Labels
+from kvwatch.store.database import Batch, Database, Receipt, Row
+
+MAX_PENDING_BYTES: Final = 8 << 20
+_MAX_PENDING_INCIDENTS: Final = 1000
+_MAX_EXEMPLARS: Final = 900
+_ROW_OVERHEAD_BYTES: Final = 350
+_SLOW_DISK_WAIT_S: Final = 10
+_RETRY_S: Final = 2
+_PRUNE_S: Final = 30
+
+log = structlog.get_logger()
+
+Exemplars = dict[tuple[Labels, int], Exemplar]
+
+
+class Recorder:
+    def __init__(self, database: Database) -> None:
+        self.up = True
+        self.kept = 0
+        self.size_bytes = 0
+        self.dropped: Counter[str] = Counter()
+        self.exemplars: Exemplars = {}  # only of requests that are committed, and not pruned since
+        self.database = database
+        self._thread = ThreadPoolExecutor(1, "recorder")
+        self._batch = Batch()
+        self._pending_bytes = 0
+        self._candidates: Exemplars = {}
+        self._commit: asyncio.Task[None] | None = None
+        self._committed_s: float | None = None
+
+    def keep(self, request: Request) -> None:
+        """Its events must have their text."""
+        if self._pending_bytes > 2 * MAX_PENDING_BYTES:
+            self.dropped["recorder_down"] += 1
+            return
+        now_s = time.time()
+        body, evidence = msgspec.json.encode(request.as_json()), _deflate(evidence_of(request))
+        self._batch.rows.append(Row(identity_of(request), request.trace_id, int(now_s), body, evidence))
+        self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
+        if request.trace_id and len(self._candidates) < _MAX_EXEMPLARS:
+            place = (request.side, request.op), bucket_of(request.total_us)
+            self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
+
+    def keep_incident(self, key: str, fields: dict[str, Any] | None) -> None:
+        if key in self._batch.incidents or len(self._batch.incidents) < _MAX_PENDING_INCIDENTS:
+            self._batch.incidents[key] = None if fields is None else msgspec.json.encode(fields)
+
+    def is_busy(self) -> bool:
+        return self._commit is not None and not self._commit.done()
+
+    async def make_room(self) -> None:
+        """Holds the reader back while the disk catches up, but not for a disk that hangs."""
+        if self._pending_bytes > MAX_PENDING_BYTES:
+            if self._commit is not None and self.up:
+                await asyncio.wait([self._commit], timeout=_SLOW_DISK_WAIT_S)
+                self.up = self.up and self._commit.done()
+            self.flush()
+
+    def flush(self, checkpoint: list[bytes] | None = None) -> None:
+        """Starts a commit, unless one is under way or there is nothing to do."""
+        now_s = time.monotonic()
+        idle_s = _PRUNE_S if self._committed_s is None else now_s - self._committed_s
+        needed = checkpoint is not None or self._batch.rows or self._batch.incidents
+        if not self.is_busy() and (needed or idle_s >= (self._idle_limit_s() if self.up else _RETRY_S)):
+            batch, candidates = self._batch, self._candidates
+            self._batch, self._candidates, self._pending_bytes, self._committed_s = Batch(), {}, 0, now_s
+            batch.checkpoint = checkpoint
+            batch.watched_ids = [each.trace_id for each in (*self.exemplars.values(), *candidates.values())]
+            self._commit = asyncio.create_task(self._run_commit(batch, candidates))
+
+    async def settle(self) -> bool:
+        """Waits for the commit that is under way. True if it succeeded."""
+        if self._commit is not None:
+            await asyncio.shield(self._commit)
+        return self.up
+
+    async def close(self, checkpoint: list[bytes] | None) -> None:
+        await self.settle()
+        self.flush(checkpoint)
+        await self.settle()
+        self._thread.shutdown()
+        self.database.close()
+
+    def _idle_limit_s(self) -> float:
+        return min(_PRUNE_S, self.database.keep_s / 2)
+
+    async def _run_commit(self, batch: Batch, candidates: Exemplars) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            receipt = await loop.run_in_executor(self._thread, self.database.commit, batch, time.time())
+        except OSError as error:
+            if self.up:
+                log.error("recorder_down", error=error.strerror, effect="nothing is kept until the disk recovers")
+            self.up = False
+            self.dropped["recorder_down"] += len(batch.rows)
+            self._batch.incidents = batch.incidents | self._batch.incidents
+        else:
+            self._note(receipt, candidates)
+
+    def _note(self, receipt: Receipt, candidates: Exemplars) -> None:
+        if not self.up:
+            log.info("recorder_up")
+        self.up = True
+        self.kept += receipt.new_rows
+        self.size_bytes = receipt.size_bytes
+        both = list((self.exemplars | candidates).items())[:_MAX_EXEMPLARS]
+        self.exemplars = {place: each for place, each in both if each.trace_id in receipt.kept_ids}
+
+
+def identity_of(request: Request) -> bytes:
+    """From the access record alone. The time goes first, so that the index grows at its end."""
+    writer = request.clock, request.pid, request.thread
+    fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
+    return request.end_us.to_bytes(8) + hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
+
+
+def _deflate(data: bytes) -> bytes:
+    """Setting up the default tables would cost more than deflating a few lines."""
+    packer = zlib.compressobj(1, zlib.DEFLATED, 12, 4)
+    return packer.compress(data) + packer.flush()
