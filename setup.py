@@ -9,6 +9,8 @@ HOT_MODULES = [
     "kvwatch/logs/*.py",
     "kvwatch/join/*.py",
     "kvwatch/diagnose/*.py",
+    "kvwatch/offline/splitter.py",
+    "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
 ]
 

@@ -22,7 +22,7 @@ _MAX_WARNINGS: Final = 5
 
 Paths = Annotated[
     list[str] | None,
-    Argument(metavar="PATH...", help="Log files, directories, globs or archives; - for standard input."),
+    Argument(metavar="PATH", help="Log files, directories, globs or archives; - for standard input."),
 ]
 Since = Annotated[
     str | None,
@@ -71,10 +71,11 @@ def clock(utc: bool, log_timezone: str | None) -> "Clock":
 def window(since: str | None, until: str | None, clock: "Clock") -> "Window":
     from kvwatch.offline.times import Window, parse_moment
 
-    first = parse_moment("--since", since, clock) if since else None
-    last = parse_moment("--until", until, clock) if until else None
-    chosen = Window(first, last)
-    if first and last and first.at_us is not None and last.at_us is not None:
+    chosen = Window(
+        parse_moment("--since", since, clock) if since else None,
+        parse_moment("--until", until, clock) if until else None,
+    )
+    if not chosen.needs_logs:
         chosen.resolve(0, 0)  # refuses a backward range before any log is read
     return chosen
 

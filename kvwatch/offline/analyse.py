@@ -28,7 +28,7 @@ from kvwatch.offline.times import Window
 _WORTH_A_WORKER_BYTES: Final = 2 << 20
 _MAX_NAMES_IN_MESSAGE: Final = 8
 
-Progress = Callable[[str, int, int], None]  # stage, done, total; the total of a pipe is 0
+Progress = Callable[[str, int, int], None]  # stage, done, total; a pipe has total 0, and stage "" ends a stage
 
 
 class Reducer(Protocol):
@@ -82,7 +82,7 @@ class Logs:
         self.survey = Survey()
         self.sources: dict[int, str] = {}
         self._workers = workers
-        self._progress = progress
+        self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
         self._intake = Intake()
 
@@ -101,8 +101,8 @@ class Logs:
                     reader.read(*largest_first[number])
                 return reader.finish()
 
-            advance = self._advancer("Reading", 0 if any(each.is_pipe for each in inputs) else total_bytes)
-            for intake in pool.run(work, len(inputs), self._workers_for(total_bytes), advance):
+            known_bytes = 0 if any(each.is_pipe for each in inputs) else total_bytes
+            for intake in self._run("Reading", work, len(inputs), known_bytes):
                 self._intake.merge(intake)
         self._begin_survey()
 
@@ -177,9 +177,8 @@ class Logs:
             return reducer, tally
 
         weight = sum(partition.weight for partition in partitions)
-        results = pool.run(work, len(partitions), self._workers_for(weight), self._advancer("Joining", weight))
         reducer, tally = make_reducer(), Tally()
-        for their_reducer, their_tally in results:
+        for their_reducer, their_tally in self._run("Joining", work, len(partitions), weight):
             reducer.merge(their_reducer)
             tally.merge(their_tally)
         return reducer, tally
@@ -188,20 +187,17 @@ class Logs:
         chunks = self._intake.segments.read(partition, self.scratch)
         return batches(chunks, partition.weight, self.scratch, tally.note_duplicates)
 
-    def _workers_for(self, size_bytes: int) -> int:
-        workers = min(self._workers, size_bytes // _WORTH_A_WORKER_BYTES)
-        return workers if workers > 1 and self.scratch.share() else 1
-
-    def _advancer(self, stage: str, total: int) -> pool.Advance:
+    def _run(self, stage: str, work: pool.Work[pool.Result], task_count: int, total: int) -> Iterator[pool.Result]:
         done = 0
 
         def advance(amount: int) -> None:
             nonlocal done
             done += amount
-            if self._progress is not None:
-                self._progress(stage, done, total)
+            self._progress(stage, done, total)
 
-        return advance
+        workers = min(self._workers, total // _WORTH_A_WORKER_BYTES)
+        yield from pool.run(work, task_count, workers if workers > 1 and self.scratch.share() else 1, advance)
+        self._progress("", done, total)
 
     def _begin_survey(self) -> None:
         intake, survey = self._intake, self.survey
@@ -217,6 +213,7 @@ class Logs:
         survey.directory = intake.workers.directory()
         survey.resources = intake.resources.in_order()
         survey.malformed, survey.torn, survey.stray_lines = intake.malformed, intake.torn, intake.stray_lines
+        survey.unframed = intake.malformed + intake.torn
 
 
 def _nothing_found(paths: Sequence[str], files: list[FileFacts]) -> str:

@@ -140,7 +140,7 @@ def offset_text(offset_us: int) -> str:
     rest_us = without_zone(offset_us)
     hours, minutes = divmod(abs(offset_us - rest_us) // (60 * SECOND_US), 60)
     zone = f"{'+' if offset_us > 0 else '-'}{hours}h{minutes:02}m " if hours or minutes else ""
-    return f"{zone}{rest_us / SECOND_US:+.3f}s"
+    return f"{zone}{rest_us / SECOND_US:+z.3f}s"
 
 
 def is_sampling(sampled: int, unsampled: int) -> bool:

@@ -64,6 +64,7 @@ class Survey:
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     directory: Directory = field(default_factory=Directory)
     resources: list[tuple[Process, int, str]] = field(default_factory=list)
+    unframed: int = 0  # malformed or torn so badly that they are not among a file's records
     malformed: int = 0
     torn: int = 0
     stray_lines: int = 0

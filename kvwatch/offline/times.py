@@ -103,6 +103,11 @@ class Window:
     since: Moment | None = None
     until: Moment | None = None
 
+    @property
+    def needs_logs(self) -> bool:
+        """Whether `resolve` looks at the logs' time range."""
+        return any(moment is not None and moment.at_us is None for moment in (self.since, self.until))
+
     def resolve(self, first_us: int, last_us: int) -> tuple[int | None, int | None]:
         since_us = self.since.resolve(first_us, last_us) if self.since else None
         until_us = self.until.resolve(first_us, last_us, since_us) if self.until else None

@@ -16,7 +16,16 @@ _MAX_PADDING: Final = 100
 _FORMULA_STARTS: Final = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _NOT_PLAIN_ASCII: Final = re.compile(r"[^\0-~]")
 _EIGHTHS: Final = " ▏▎▍▌▋▊▉"
-_STYLES: Final = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
+_STYLES: Final = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "green": "32",
+    "yellow": "33",
+    "blue": "34",
+    "magenta": "35",
+    "cyan": "36",
+}
 _encode: Final = msgspec.json.Encoder().encode
 
 
@@ -60,18 +69,20 @@ def terminal_columns() -> int:
 
 
 def styled(text: str, style: str) -> Drawn:
-    """`style` is a name, or a colour as #rrggbb."""
     text = printable(text)
     if not text or not style or not uses_colour():
         return Drawn(text, _width(text))
-    code = _STYLES.get(style) or "38;2;{};{};{}".format(*bytes.fromhex(style[1:]))
-    return Drawn(f"\x1b[{code}m{text}\x1b[0m", _width(text))
+    return Drawn(f"\x1b[{_STYLES[style]}m{text}\x1b[0m", _width(text))
+
+
+def draws_blocks() -> bool:
+    return (sys.stdout.encoding or "").lower().startswith("utf")
 
 
 def bar(share: float, cells: int) -> str:
     """Anything above zero is visible."""
     eighths = max(round(share * cells * 8), share > 0)
-    if not (sys.stdout.encoding or "").lower().startswith("utf"):
+    if not draws_blocks():
         return "#" * -(-eighths // 8)
     return ("█" * (eighths // 8) + _EIGHTHS[eighths % 8]).rstrip()
 
@@ -80,6 +91,15 @@ def write_line(*parts: str) -> None:
     line = "".join([part if isinstance(part, Drawn) else printable(part) for part in parts])
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write((line if line.isascii() else line.encode(encoding, "backslashreplace").decode(encoding)) + "\n")
+
+
+def write_raw(records: bytes) -> None:
+    """Byte for byte, except to a terminal."""
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(records)
+        return
+    for line in records.decode("utf-8", "replace").removesuffix("\n").split("\n"):
+        write_line(line)
 
 
 def json_line(fields: dict[str, Any]) -> str:
@@ -120,11 +140,13 @@ def _csv_cell(value: Any) -> Any:
     return "'" + text if text.lstrip(' "').startswith(_FORMULA_STARTS) else text
 
 
-def write_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[int] = ()) -> None:
-    """`right` holds the indexes of the columns that are aligned to the right."""
+def write_table(
+    headings: Sequence[str], rows: Iterable[Sequence[Any]], right: Collection[int] = (), widths: Sequence[int] = ()
+) -> None:
+    """`right` holds the indexes of the columns that are aligned to the right. With `widths`, no row is held back."""
     cells = ([_cell(value) for value in row] for row in rows)
-    first = [[styled(heading, "bold") for heading in headings], *islice(cells, _MEASURED_ROWS)]
-    widths = [min(max(cell.width for cell in column), _MAX_PADDING) for column in zip(*first, strict=True)]
+    first = [[styled(heading, "bold") for heading in headings], *islice(cells, 0 if widths else _MEASURED_ROWS)]
+    widths = widths or [min(max(cell.width for cell in column), _MAX_PADDING) for column in zip(*first, strict=True)]
     for row in chain(first, cells):
         line = "  ".join([_padded(cell, widths[at], at in right) for at, cell in enumerate(row)])
         write_line(Drawn(line.rstrip(), 0))

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
@@ -17,33 +17,39 @@ _REDRAW_EVERY_S: Final = 0.1
 
 @contextmanager
 def progress_bar() -> Iterator["Progress | None"]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    with ExitStack() as stack:
-        display: Display | None = None
-        next_draw_s = time.monotonic() + _APPEARS_AFTER_S
-
-        def report(stage: str, done: int, total: int) -> None:
-            nonlocal display, next_draw_s
-            if time.monotonic() < next_draw_s:
-                return
-            next_draw_s = time.monotonic() + _REDRAW_EVERY_S
-            display = display or stack.enter_context(_display())
-            if not display.tasks or display.tasks[-1].description != stage:
-                for earlier in display.task_ids:
-                    display.remove_task(earlier)
-                display.add_task(stage, total=total or None)
-            display.update(display.task_ids[-1], completed=done, refresh=True)
-
-        yield report
+    with closing(_Bar()) as bar:
+        yield bar.report if sys.stderr.isatty() else None
 
 
-def _display() -> "Display":
+class _Bar:
+    """It is taken away at the end of each stage, so it is never in the way of a result."""
+
+    def __init__(self) -> None:
+        self._display: Display | None = None
+        self._next_draw_s = time.monotonic() + _APPEARS_AFTER_S
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if not stage:
+            self.close()
+        elif time.monotonic() >= self._next_draw_s:
+            self._next_draw_s = time.monotonic() + _REDRAW_EVERY_S
+            self._display = self._display or _start(stage, total)
+            self._display.update(self._display.task_ids[0], completed=done, refresh=True)
+
+    def close(self) -> None:
+        if self._display is not None:
+            self._display.stop()
+            self._display = None
+
+
+def _start(stage: str, total: int) -> "Display":
     from rich.console import Console
     from rich.progress import Progress
 
     # No refreshing thread, because workers are forked meanwhile.
-    return Progress(
+    display = Progress(
         console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
     )
+    display.add_task(stage, total=total or None)
+    display.start()
+    return display

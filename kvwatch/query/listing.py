@@ -1,0 +1,183 @@
+"""`traces` and `top`: requests in an order, however many there are."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Final
+
+import msgspec
+
+from kvwatch.diagnose.evidence import evidence_of
+from kvwatch.diagnose.phases import PHASE_BY_NAME
+from kvwatch.diagnose.request import ERROR, Request, request_from_json
+from kvwatch.logs.operations import SDK, status_name
+from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.sorting import Sorter
+from kvwatch.offline.times import Clock
+from kvwatch.query import output
+from kvwatch.query.form import Form
+from kvwatch.query.selection import Test, phase_us
+
+Rank = Callable[[Request], int | None]  # the lowest comes first; None is left out
+HEADINGS: Final = ("END", "TRACE ID", "OP", "RESULT", "MS", "SIZE", "NODE", "MOSTLY IN", "BLAME", "TAGS")
+_RIGHT: Final = (4, 5)
+_BAR_CELLS: Final = 12
+_MAX_TRACKED_LIMIT: Final = 10_000
+_RECENT_EVIDENCE: Final = 64
+
+
+def by_end(request: Request) -> int:
+    return request.end_us
+
+
+def slowest_first(phase: str | None) -> Rank:
+    def rank(request: Request) -> int | None:
+        took_us = phase_us(request, phase) if phase else request.total_us
+        return None if took_us is None else -took_us
+
+    return rank
+
+
+class Listing:
+    """A reducer. Requests are held as the text that will be printed: JSON, or for Form.RAW their log lines."""
+
+    def __init__(self, scratch: Scratch, test: Test, rank: Rank, limit: int | None, form: Form, clock: Clock) -> None:
+        self._sorter: Sorter[tuple[int, int, str, str]] = Sorter(scratch)
+        self._test = test
+        self._rank = rank
+        self._limit = limit
+        self._form = form
+        self._clock = clock
+        self._best: list[int] = []
+        self._worst_wanted: int | None = None
+        self.count = 0
+        if form is Form.RAW:
+            self.wants_detail = self._may_be_listed
+
+    def observe(self, request: Request) -> None:
+        rank = self._rank(request) if self._test(request) else None
+        if rank is None:
+            return
+        self.count += 1
+        if self._worst_wanted is None or rank <= self._worst_wanted:
+            self._sorter.add((rank, request.end_us, request.trace_id, text_of(request, self._form, self._clock)))
+            self._raise_the_bar(rank)
+
+    def merge(self, other: "Listing") -> None:
+        self.count += other.count
+        self._sorter.merge(other._sorter)
+
+    def texts(self) -> Iterator[str]:
+        return (item[-1] for item in islice(self._sorter, self._limit))
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_sorter": self._sorter, "count": self.count}
+
+    def _may_be_listed(self, request: Request) -> bool:
+        rank = self._rank(request) if self._test(request) else None
+        return rank is not None and (self._worst_wanted is None or rank <= self._worst_wanted)
+
+    def _raise_the_bar(self, rank: int) -> None:
+        if self._limit is not None and self._limit <= _MAX_TRACKED_LIMIT:
+            self._best.append(rank)
+            if len(self._best) >= 2 * self._limit:
+                self._best = sorted(self._best)[: self._limit]
+                self._worst_wanted = self._best[-1]
+
+
+def public_fields(request: Request, clock: Clock) -> dict[str, Any]:
+    fields = request.as_json()
+    if clock.utc:
+        fields["end_utc"] = clock.show(request.end_us)
+    return fields
+
+
+def text_of(request: Request, form: Form, clock: Clock) -> str:
+    if form is Form.RAW:
+        return evidence_of(request).decode("latin-1")
+    return output.json_line(public_fields(request, clock))
+
+
+def write_requests(texts: Iterable[str], form: Form, clock: Clock, widths: Sequence[int] = ()) -> None:
+    """With `widths`, a table's rows are written as they come."""
+    if form is Form.JSON:
+        sys.stdout.writelines(text + "\n" for text in texts)
+    elif form is Form.RAW:
+        _write_evidence(texts)
+    elif form is Form.CSV:
+        _write_csv(texts, clock)
+    else:
+        output.write_table(HEADINGS, (row_of(request, clock) for request in _decoded(texts)), _RIGHT, widths)
+
+
+def write_top(texts: Iterable[str], clock: Clock, phase: str | None) -> None:
+    def rows() -> Iterator[list[Any]]:
+        longest_us = 0
+        for request in _decoded(texts):
+            took_us = (phase_us(request, phase) or 0) if phase else request.total_us
+            longest_us = max(longest_us, took_us, 1)
+            ranked_by = [output.milliseconds(took_us)] if phase else []
+            yield [output.bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, clock)]
+
+    leading = ["", f"{phase.upper()} MS"] if phase else [""]
+    right = {*range(1, len(leading)), *(len(leading) + column for column in _RIGHT)}
+    output.write_table([*leading, *HEADINGS], rows(), right)
+
+
+def row_of(request: Request, clock: Clock) -> list[Any]:
+    phase = request.dominant_phase
+    share = f"{phase} {request.phases[phase] / request.total_us:.0%}" if phase and request.total_us else None
+    return [
+        clock.show(request.end_us),
+        request.trace_id or None,
+        op_text(request),
+        result_text(request),
+        output.milliseconds(request.total_us),
+        output.size_text(request.size_bytes),
+        request.node,
+        share,
+        blame_text(request),
+        ",".join(request.tags),
+    ]
+
+
+def op_text(request: Request) -> str:
+    return request.op if request.side == SDK else f"{request.side}:{request.op}"
+
+
+def result_text(request: Request) -> str:
+    if request.outcome != ERROR:
+        return request.outcome
+    return output.styled(f"{request.status} {status_name(request.status)}" if request.status else ERROR, "red")
+
+
+def blame_text(request: Request) -> str | None:
+    """A link is shown by its ends."""
+    if request.culprit or not request.suspects:
+        return request.culprit
+    return "<->".join([*request.suspects, "?"][:2])
+
+
+def _decoded(texts: Iterable[str]) -> Iterator[Request]:
+    return (request_from_json(msgspec.json.decode(text)) for text in texts)
+
+
+def _write_csv(texts: Iterable[str], clock: Clock) -> None:
+    columns = [name for name in public_fields(Request("", SDK, "", 0, 0, 0), clock) if name != "phases"]
+    rows = (
+        [*map(fields.get, columns), *map(fields["phases"].get, PHASE_BY_NAME)]
+        for fields in map(msgspec.json.decode, texts)
+    )
+    output.write_csv([*columns, *(f"{phase}_us" for phase in PHASE_BY_NAME)], rows)
+
+
+def _write_evidence(texts: Iterable[str]) -> None:
+    recent: deque[int] = deque(maxlen=_RECENT_EVIDENCE)  # requests under one id share their lines
+    for text in texts:
+        if hash(text) not in recent:
+            recent.append(hash(text))
+            output.write_raw(text.encode("latin-1"))

@@ -1,0 +1,174 @@
+"""All that is known of one trace: its requests, its lines on one clock, and what its worker was doing meanwhile."""
+
+import heapq
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from kvwatch.diagnose.blame import blame
+from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.trace import diagnose
+from kvwatch.errors import KvwatchError
+from kvwatch.join.offsets import ClockOffsets
+from kvwatch.logs.event import Access, Event
+from kvwatch.logs.operations import WORKER
+from kvwatch.logs.stamps import without_zone
+from kvwatch.query.sources import LogSource, StoreSource
+
+MAX_NEIGHBOURS: Final = 200
+_ESTIMATE_NOISE_US: Final = 20_000
+_MAX_CANDIDATES: Final = 6
+_MAX_KEPT_LOOKED_AT: Final = 500
+
+
+class Line(NamedTuple):
+    at_us: int  # on the clock of the trace's first request
+    event: Event
+
+
+class Neighbour(NamedTuple):
+    """Another request's handler, timed on the worker's own clock from the start of this trace's there."""
+
+    start_us: int
+    took_us: int
+    trace_id: str
+    op: str
+    outcome: str
+    client: str
+
+
+class Stay(NamedTuple):
+    """When a trace was on its entry worker, by that worker's clock."""
+
+    trace_id: str
+    node: str
+    first_us: int
+    last_us: int
+
+
+class Neighbours:
+    """A reducer of requests that have their events. Keeps those that took longest."""
+
+    def __init__(self, stay: Stay | None) -> None:
+        self._stay = stay
+        self.count = 0
+        self.found: list[Neighbour] = []
+
+    def observe(self, request: Request) -> None:
+        stay = self._stay
+        if stay is None or request.node != stay.node or request.trace_id == stay.trace_id:
+            return
+        for record in _handlers(request):
+            start_us = record.at_us - record.took_us
+            if start_us <= stay.last_us and record.at_us >= stay.first_us:
+                names = request.trace_id, record.operation.name, request.outcome, request.client or ""
+                self._add(1, [Neighbour(start_us - stay.first_us, record.took_us, *names)])
+                return
+
+    def merge(self, other: "Neighbours") -> None:
+        self._add(other.count, other.found)
+
+    def _add(self, count: int, found: list[Neighbour]) -> None:
+        self.count += count
+        self.found = heapq.nlargest(MAX_NEIGHBOURS, self.found + found, key=lambda each: (each.took_us, each))
+
+
+@dataclass
+class Story:
+    trace_id: str
+    requests: list[Request]
+    lines: list[Line]
+    corrections_us: dict[str, int]  # what was subtracted from each pod's timestamps
+    stay: Stay | None
+    neighbours: Neighbours
+    kept_only: bool
+
+
+def find_story(source: LogSource | StoreSource, prefix: str) -> Story:
+    return _from_logs(source, prefix) if isinstance(source, LogSource) else _from_store(source, prefix)
+
+
+def _from_logs(source: LogSource, prefix: str) -> Story:
+    logs = source.logs
+    trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
+    events, truncated = logs.trace(trace_id)
+    requests = sorted(diagnose(events, 0, truncated).requests, key=_start)
+    stay = _stay(requests)
+    neighbours = logs.reduce(lambda: Neighbours(stay), slow_us=0)
+    for request in requests:
+        request.slow = request.total_us >= source.slow_us
+        if request.slow or request.outcome == ERROR:
+            blame(request, logs.survey.directory)
+    return Story(trace_id, requests, *_timeline(requests, events, source.offsets), stay, neighbours, False)
+
+
+def _from_store(source: StoreSource, prefix: str) -> Story:
+    reader = source.reader
+    where = "in this state directory, which keeps only slow and failed requests"
+    trace_id = _only(reader.trace_ids(prefix, _MAX_CANDIDATES), prefix, where)
+    requests = sorted(reader.trace(trace_id), key=_start)
+    if not requests:
+        raise KvwatchError(f"trace {trace_id} has just been pruned")
+    events = list({event.text: event for request in requests for event in request.events}.values())
+    stay = _stay(requests)
+    neighbours, clocks = Neighbours(stay), ClockOffsets()
+    nearness = (
+        (request.node != requests[0].node, abs(without_zone(request.end_us - requests[0].end_us)), row_id)
+        for row_id, request in reader.rows()
+    )
+    for *_, row_id in reversed(heapq.nsmallest(_MAX_KEPT_LOOKED_AT, nearness)):  # the latest samples count
+        if (other := reader.detailed(row_id)) is not None:
+            neighbours.observe(other)
+            clocks.learn(other.events)
+    return Story(trace_id, requests, *_timeline(requests, events, clocks.by_pod()), stay, neighbours, True)
+
+
+def _only(trace_ids: list[str], prefix: str, where: str) -> str:
+    if prefix in trace_ids:
+        return prefix
+    if not trace_ids:
+        raise KvwatchError(f"no trace id starts with {prefix!r} {where}")
+    if len(trace_ids) > 1:
+        listed = ", ".join(trace_ids[: _MAX_CANDIDATES - 1]) + ", ..." * (len(trace_ids) >= _MAX_CANDIDATES)
+        raise KvwatchError(f"several trace ids start with {prefix!r}: {listed}")
+    return trace_ids[0]
+
+
+def _start(request: Request) -> tuple[bool, int]:
+    return request.side == WORKER, request.end_us - request.total_us
+
+
+def _handlers(request: Request) -> list[Access]:
+    records = [event for event in request.events if isinstance(event, Access)]
+    return [record for record in records if record.operation.side == WORKER and record.process.pod == request.node]
+
+
+def _stay(requests: list[Request]) -> Stay | None:
+    for request in requests:
+        if request.node and (records := _handlers(request)):
+            first_us = min(record.at_us - record.took_us for record in records)
+            return Stay(request.trace_id, request.node, first_us, max(record.at_us for record in records))
+    return None
+
+
+def _timeline(
+    requests: list[Request], events: list[Event], offsets: dict[str, int]
+) -> tuple[list[Line], dict[str, int]]:
+    """An estimated offset is right only to some milliseconds, so lines that fit without it stay as they are."""
+    firsts_us: dict[str, int] = {}
+    for event in sorted(events, key=lambda event: event.at_us):
+        firsts_us.setdefault(event.process.name, event.at_us)
+    corrections_us = {}
+    own_us = offsets.get(requests[0].clock, 0) if requests else 0
+    for pod, first_us in sorted(firsts_us.items()):
+        offset_us = offsets.get(pod, own_us) - own_us
+        zone_us = offset_us - without_zone(offset_us)
+        may_be_noise = abs(offset_us - zone_us) < _ESTIMATE_NOISE_US  # then a late start is late work
+        fits = any(
+            request.end_us - request.total_us <= first_us - zone_us
+            and (may_be_noise or first_us - zone_us <= request.end_us)
+            for request in requests
+        )
+        if correction_us := zone_us if fits else offset_us:
+            corrections_us[pod] = correction_us
+    lines = [Line(event.at_us - corrections_us.get(event.process.name, 0), event) for event in events]
+    return sorted(lines, key=lambda line: (line.at_us, line.event.text)), corrections_us
