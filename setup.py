@@ -9,6 +9,7 @@ HOT_MODULES = [
     "kvwatch/logs/*.py",
     "kvwatch/join/*.py",
     "kvwatch/diagnose/*.py",
+    *[f"kvwatch/report/{name}.py" for name in ("example", "histogram", "tally", "timeline", "top")],
     "kvwatch/offline/splitter.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
