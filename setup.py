@@ -1,6 +1,10 @@
 """Compiles the hot modules with mypyc where a C compiler works, and installs plain Python where not."""
 
 import os
+import shlex
+import subprocess
+import sys
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
@@ -9,20 +13,35 @@ HOT_MODULES = [
     "kvwatch/logs/*.py",
     "kvwatch/join/*.py",
     "kvwatch/diagnose/*.py",
-    *[f"kvwatch/report/{name}.py" for name in ("example", "histogram", "tally", "timeline", "top")],
+    "kvwatch/metrics/counts.py",
+    "kvwatch/metrics/histogram.py",
+    "kvwatch/daemon/digest.py",
+    "kvwatch/daemon/rereading.py",
     "kvwatch/offline/splitter.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
 ]
 
 
+def can_compile() -> bool:
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    command = [*compiler, "-I", sysconfig.get_path("include"), "-c", "-x", "c", "-", "-o", os.devnull]
+    try:
+        return subprocess.run(command, input=b"#include <Python.h>\n", capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
 def extensions() -> list[Extension]:
-    if os.environ.get("KVWATCH_PURE_PYTHON"):
+    # An editable install stays plain, or edits would be hidden by stale extensions.
+    building = {"bdist_wheel", "build_ext"} & set(sys.argv)
+    if not building or os.environ.get("KVWATCH_PURE_PYTHON") or not can_compile():
         return []
     from mypyc.build import mypycify
 
     paths = [path for pattern in HOT_MODULES for path in sorted(glob(pattern)) if "__init__" not in path]
-    return mypycify(["--config-file=", *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    return mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
 
 
 setup(ext_modules=extensions())
