@@ -1,0 +1,74 @@
+"""Makes load with known answers out of a bundled recording: many copies of it, each under trace ids of its own."""
+
+import gzip
+import re
+import zlib
+from collections import Counter
+from datetime import datetime, timedelta
+from pathlib import Path
+
+RECORDINGS = Path(__file__).resolve().parent.parent / "tests" / "data" / "recordings"
+
+_STAMP_BYTES = 26
+_RECORD_BREAK = re.compile(rb"^(?=\d{4}-\d\d-\d\dT[\d:.]{15} \| )", re.MULTILINE)
+_ACCESS = re.compile(rb"\| (\d+) \| DS_(KV_CLIENT|POSIX)_(\w+) \| \d+ \|")
+_EPOCH = datetime(1970, 1, 1)
+_COPY_STEP_US = 997
+
+
+class Log:
+    """A recorded log. Each record is cut where its trace id can be changed."""
+
+    def __init__(self, path):
+        self.name = path.relative_to(path.parents[2]).with_suffix("")
+        self.records = []
+        for text in _RECORD_BREAK.split(gzip.decompress(path.read_bytes()))[1:]:
+            at_us = (datetime.fromisoformat(text[:_STAMP_BYTES].decode()) - _EPOCH) // timedelta(microseconds=1)
+            trace_id = text.split(b" | ", 6)[5].strip()
+            self.records.append((at_us, trace_id, text[_STAMP_BYTES:].split(trace_id or b"\0")))
+
+
+def logs_of(recording):
+    """The logs of a recording without rotated files."""
+    return [Log(path) for path in sorted((RECORDINGS / recording).glob("*/*/*.gz"))]
+
+
+def copy_of(trace_id, pieces, copy):
+    """A record's text after its timestamp."""
+    if not copy or len(trace_id) < 8:
+        return trace_id.join(pieces)
+    return (trace_id[:-8] + b"%08x" % zlib.crc32(trace_id, copy)).join(pieces)
+
+
+def stamp(at_us):
+    return (_EPOCH + timedelta(microseconds=at_us)).isoformat(timespec="microseconds").encode()
+
+
+def multiply(recording, target, copies):
+    """Interleaves the copies, so that the request rate and every count are `copies` times the recording's."""
+    for log in logs_of(recording):
+        order = sorted(
+            (record[0] + copy * _COPY_STEP_US, index, copy)
+            for index, record in enumerate(log.records)
+            for copy in range(copies)
+        )
+        path = Path(target) / log.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(stamp(at_us) + copy_of(*log.records[index][1:], copy) for at_us, index, copy in order)
+    return Path(target)
+
+
+def count_requests(data):
+    """By (side, op, status), straight from access records."""
+    return Counter(
+        ("sdk" if family == b"KV_CLIENT" else "worker", op.decode().lower(), status.decode())
+        for status, family, op in _ACCESS.findall(data)
+    )
+
+
+def expected_requests(root, side="sdk"):
+    found = Counter()
+    for path in Path(root).rglob("*access*.log"):
+        found += count_requests(path.read_bytes())
+    return Counter({key: count for key, count in found.items() if key[0] == side})

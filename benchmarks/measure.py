@@ -1,0 +1,104 @@
+"""Runs programs, and reads what they cost from the kernel."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+KVWATCH = [sys.executable, "-P", "-m", "kvwatch"]
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_SAMPLE = re.compile(r"^(kvwatch_\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    wall_s: float
+    peak_mib: float
+
+
+def reap(process, began_s):
+    """CPU time includes the process's children."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{process.args[:5]} ended with status {process.returncode}")
+    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began_s, usage.ru_maxrss / 1024)
+
+
+def run(command):
+    began_s = time.monotonic()
+    return reap(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), began_s)
+
+
+class Daemon:
+    def __init__(self, home, *arguments):
+        home.mkdir(parents=True)
+        self.log = home / "log.jsonl"
+        self._began_s = time.monotonic()
+        command = [*KVWATCH, "run", "--listen", "127.0.0.1:0", "--state-dir", home / "state", *arguments]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(list(map(str, command)), stderr=log)
+        while '"ready"' not in self.log.read_text():
+            if self.process.poll() is not None:
+                sys.exit(self.log.read_text())
+            time.sleep(0.05)
+        self.url = json.loads(self.log.read_text().partition("\n")[0])["url"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        if self.process.returncode is None:
+            self.process.kill()
+
+    def get(self, route):
+        with _DIRECT.open(self.url + route, timeout=60) as response:
+            return response.read().decode()
+
+    def samples(self, name):
+        found = [(labels, value) for each, labels, value in _SAMPLE.findall(self.get("/metrics")) if each == name]
+        return [(dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)) for labels, value in found]
+
+    def requests(self):
+        found = Counter()
+        for labels, value in self.samples("kvwatch_requests_total"):
+            found[labels["side"], labels["op"], labels["status"]] += int(value)
+        return +found
+
+    def wait_for_requests(self, expected, timeout_s=300):
+        """Exits unless the counts on the expected side come out exactly."""
+        sides = {side for side, _, _ in expected}
+        deadline_s = time.monotonic() + timeout_s
+        while True:
+            found = Counter({key: count for key, count in self.requests().items() if key[0] in sides})
+            if found == expected:
+                return
+            if found.total() >= expected.total() or time.monotonic() > deadline_s:
+                sys.exit(f"wrong counts: {found - expected} too many, {expected - found} too few")
+            time.sleep(1)
+
+    def cpu_s(self):
+        fields = self._proc("stat").rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def memory_mib(self, field="VmRSS"):
+        return int(re.search(rf"{field}:\s+(\d+)", self._proc("status"))[1]) / 1024
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def stop(self):
+        """A forked child starts with its parent's peak, so that is read from the process itself."""
+        peak_mib = self.memory_mib("VmHWM")
+        self.process.send_signal(signal.SIGTERM)
+        return reap(self.process, self._began_s)._replace(peak_mib=peak_mib)
+
+    def _proc(self, name):
+        return Path(f"/proc/{self.process.pid}/{name}").read_text()
