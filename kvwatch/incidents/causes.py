@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from kvwatch.incidents.baseline import P99_SHARE, Baseline
 from kvwatch.incidents.facts import Basis
 from kvwatch.incidents.mark import Mark
-from kvwatch.incidents.statistics import CALM_S, Rise, densest, rises
+from kvwatch.incidents.statistics import CALM_S, MIN_FACTOR, Rise, densest, likeliest, rises
 from kvwatch.incidents.timeline import Second, add, ranked
 from kvwatch.incidents.transport import unreachable
 from kvwatch.incidents.verdict import Party, Stretch, guilty, holds, why_nobody
@@ -19,6 +19,7 @@ from kvwatch.incidents.verdict import Party, Stretch, guilty, holds, why_nobody
 MAX_ROUNDS: Final = 8
 _NODES_FOLLOWED: Final = 3  # the most suspected at each level, whose own rises are looked for
 _AFTERMATH_S: Final = 2
+_TAINTED_SHARE: Final = 0.3  # a node that is a culprit for more of a stretch than this is no witness in it
 
 
 class Cause(NamedTuple):
@@ -103,8 +104,8 @@ class _Search:
             stretch = self._stretch(rise, level, share, node)
             beside_another = any(cause.near(self._unnamed(rise, level)) for cause in self.causes)
             parties = guilty(stretch, picked=bool(node) or assumed or beside_another)
-            for party in parties:
-                self.accept(self._trimmed(party, rise, level, share))
+            for cause in [self._trimmed(party, parties, rise, level, share) for party in parties]:
+                self.accept(cause)
             if parties:
                 return True
         return False
@@ -159,13 +160,15 @@ class _Search:
                 found = rises(totals, self._expected(P99_SHARE), dispersion)
                 yield from (_Lead(rise, level, P99_SHARE, assumed=True) for rise in found)
             for node, _ in ranked({node: sum(counts) for node, counts in series.items()})[:_NODES_FOLLOWED]:
-                own, part = series[node], self._part(node)
-                fair = [part * max(low, total - count) for low, total, count in zip(usual, totals, own, strict=True)]
-                yield from (_Lead(rise, level, share, node) for rise in rises(own, fair, dispersion))
+                found = rises(series[node], self._fair((node,), series[node], totals, share), dispersion)
+                yield from (_Lead(rise, level, share, node) for rise in found)
 
-    def _part(self, node: str) -> float:
-        """The share of slow requests that it would be in by chance. Quick calls may leave no line, hence the floor."""
-        return min(1.0, max(self._visits.get(node, 0) / sum(self._requests), 1 / max(1, len(self._visits))))
+    def _fair(self, party: Party, own: list[int], totals: list[int], share: float) -> list[float]:
+        """How many slow requests a party would be in by chance, given the baseline and how the others fare."""
+        seen = min(self._visits.get(node, 0) for node in party) / sum(self._requests)
+        part = min(0.5, max(seen, 1 / max(1, len(self._visits))))  # quick calls may leave no line, hence the floor
+        usual = self._expected(share)
+        return [part * max(usual[at], (totals[at] - own[at]) / (1 - part)) for at in range(len(own))]
 
     def _expected(self, share: float) -> list[float]:
         return [share * requests for requests in self._requests]
@@ -177,26 +180,32 @@ class _Search:
         requests = sum(self._requests[rise.first : rise.last + 1])
         rows = self._within(self._rows, rise, level)
         troubled = {row.at for row in rows if not node or node in row.mark.suspects}
-        stretch = Stretch({}, {}, share * requests, requests, {}, {}, set(), len(troubled))
+        stretch = Stretch({}, {}, {}, share * requests, requests, {}, {}, set(), len(troubled))
         for _, mark, count in rows:
             add(stretch.votes, mark.suspects, count)
+            add(stretch.votes_by_entry, (mark.entry, mark.suspects), count)
             if mark.first_hand:
                 add(stretch.first_hand, mark.suspects[0], count)
-        for second in self._seconds:
-            if rise.first <= second.at_s - self._start_s <= rise.last:
-                stretch.named.update(second.named, *(each.party for each in self.causes if each.covers(second.at_s)))
-                for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
-                    for party, count in more.items():
-                        add(visits, party, count)
+        seconds = [second for second in self._seconds if rise.first <= second.at_s - self._start_s <= rise.last]
+        named_s: dict[str, int] = {}
+        for second in seconds:
+            for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
+                for party, count in more.items():
+                    add(visits, party, count)
+            for party in set(second.named).union(*(each.party for each in self.causes if each.covers(second.at_s))):
+                add(named_s, party, 1)
+        stretch.named.update(party for party, count in named_s.items() if count > _TAINTED_SHARE * len(seconds))
         return stretch
 
-    def _trimmed(self, party: Party, rise: Rise, level: int, share: float) -> Cause:
-        """Of the rise, the part in which this party was in trouble."""
-        own = [0] * len(self._requests)
-        for row in self._within(self._rows, rise, level):
-            if holds(party, row.mark.suspects):
-                own[row.at] += row.requests
-        span = densest(own, self._expected(share * min(map(self._part, party))), rise.first, rise.last) or rise
+    def _trimmed(self, party: Party, group: list[Party], rise: Rise, level: int, share: float) -> Cause:
+        """Of the rise, the part in which this party stood out."""
+        own, totals = [0] * len(self._requests), [0] * len(self._requests)
+        for at, mark, count in self._within(self._rows, rise, level):
+            if not any(holds(other, mark.suspects) for other in group if other != party):
+                totals[at] += count
+                own[at] += count * holds(party, mark.suspects)
+        span = densest(own, self._fair(party, own, own, share), rise.first, rise.last) or rise  # against the baseline
+        span = likeliest(own, self._fair(party, own, totals, share), span.first, span.last, MIN_FACTOR) or span
         return self._unnamed(span, level)._replace(party=party, basis=Basis.NODE if len(party) == 1 else Basis.LINK)
 
     def _unnamed(self, rise: Rise, level: int) -> Cause:

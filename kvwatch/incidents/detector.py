@@ -15,7 +15,7 @@ import msgspec
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, Block, blocks_of
 from kvwatch.incidents.causes import Cause, explain
 from kvwatch.incidents.evidence import Evidence, widest_level
-from kvwatch.incidents.facts import Move
+from kvwatch.incidents.facts import Basis, Move
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.timeline import Second
 from kvwatch.logs.stamps import SECOND_US
@@ -89,7 +89,7 @@ class Detector(msgspec.Struct):
         changes: list[Change] = []
         while True:
             baseline = Baseline(self.history, self.window)
-            causes = explain(self.window, baseline)
+            causes = [cause for cause in explain(self.window, baseline) if not self._is_fragment(cause)]
             pairs, lost = self._match(causes)
             # Part of these has left the window, so they cannot be revised: they end where they were last seen.
             ended = [each for each in lost if each.earlier is not None]
@@ -106,6 +106,13 @@ class Detector(msgspec.Struct):
             elif known.incident != current.incident:
                 changes.append(Change("updated" if known.cause.party == cause.party else "named", current.incident))
         return changes + self._close([each for each in self.tracked if each.cause.last_s < calm_since_s])
+
+    def _is_fragment(self, cause: Cause) -> bool:
+        """The window's edge can cut a few requests off a long incident, too few to be recognised as its own."""
+        lasting = [each.cause for each in self.tracked if each.cause.party and each.earlier is not None]
+        return cause.basis is Basis.THIN and any(
+            each.covers(cause.first_s) and each.covers(cause.last_s) for each in lasting
+        )
 
     def _match(self, causes: list[Cause]) -> tuple[list[tuple[Cause, _Open | None]], list[_Open]]:
         """Pairs each cause with the incident that it continues. Also gives the incidents that none continues."""

@@ -62,14 +62,14 @@ def rises(counts: Sequence[int], expected: Sequence[float], dispersion: float) -
 
 def densest(counts: Sequence[int], expected: Sequence[float], low: int, high: int) -> Rise | None:
     """The stretch that a rise explains best. A second pass, which knows how steep it is, trims strays off its ends."""
-    rough = _likeliest(counts, expected, low, high, _SOUGHT_FACTOR)
+    rough = likeliest(counts, expected, low, high, _SOUGHT_FACTOR)
     if rough is None:
         return None
     factor = max(_SOUGHT_FACTOR, rough.observed / rough.expected / _SOUGHT_FACTOR)
-    return _likeliest(counts, expected, rough.first, rough.last, factor) or rough
+    return likeliest(counts, expected, rough.first, rough.last, factor) or rough
 
 
-def _likeliest(counts: Sequence[int], expected: Sequence[float], low: int, high: int, factor: float) -> Rise | None:
+def likeliest(counts: Sequence[int], expected: Sequence[float], low: int, high: int, factor: float) -> Rise | None:
     """Kadane's maximum subarray over the Poisson log likelihood ratio of `factor` times the expected rate."""
     gain, cost = log(factor), factor - 1
     best, best_first, best_last = 0.0, -1, -1

@@ -4,7 +4,7 @@ To be named, a node or a link must pass three tests:
 
 - *Cover.* With any others named beside it, it is a suspect in most of the slow requests beyond the usual.
 - *Lead.* It beats every other party in a sign test over the requests that suspect just one of the two.
-- *Witness.* Others of its kind carried traffic, and were slow far less often. This clears a node that is in
+- *Witness.* Others of its kind served requests without it, and were slow far less often. This clears a node that is in
   most slow requests because it is in most requests, and peers whose only accuser was itself paused.
 """
 
@@ -34,6 +34,7 @@ class Stretch(NamedTuple):
     """`workers` and `clients` count all requests that each had a part in; `usual` is how many are normally slow."""
 
     votes: Votes
+    votes_by_entry: dict[tuple[str, tuple[str, ...]], int]
     first_hand: dict[str, int]
     usual: float
     requests: int
@@ -41,6 +42,19 @@ class Stretch(NamedTuple):
     clients: dict[str, int]
     named: set[str]  # earlier culprits: with their slow requests set aside, they would pass for healthy witnesses
     troubled_seconds: int
+
+
+class _Rates(NamedTuple):
+    """The requests that a node had a part in, against those of its witnesses that kept clear of it."""
+
+    slow: int
+    visits: int
+    their_slow: int
+    their_visits: int
+
+    @property
+    def differ(self) -> bool:
+        return self.slow * self.their_visits >= MIN_FACTOR * self.their_slow * self.visits
 
 
 def holds(party: Party, suspects: tuple[str, ...]) -> bool:
@@ -72,11 +86,12 @@ def why_nobody(stretch: Stretch) -> Basis:
         return Basis.UNATTRIBUTED
     trial = _Trial(stretch, False)
     leader = trial.leader(stretch.votes)
-    if total - sum(_without(stretch.votes, [leader]).values()) < MIN_COVER * total:
+    covered = total - sum(_without(stretch.votes, [leader]).values())
+    rates = [trial.rates(node, leader, [leader]) for node in leader]
+    if covered < MIN_COVER * total or not any(each.differ for each in rates):
         return Basis.ALIKE if total >= _ENOUGH_TO_COMPARE else Basis.THIN
-    if not trial.leads(leader, stretch.votes):
-        return Basis.THIN if total < _ENOUGH_TO_COMPARE else Basis.ALIKE
-    return Basis.NO_WITNESS
+    alone = all(each.their_visits < _FEW_WITNESSES * each.visits for each in rates)
+    return Basis.NO_WITNESS if alone else Basis.THIN
 
 
 def _without(votes: Votes, parties: Iterable[Party]) -> Votes:
@@ -113,7 +128,7 @@ class _Trial:
 
     def convicts(self, party: Party, group: list[Party]) -> bool:
         votes = _without(self._stretch.votes, [other for other in group if other != party])
-        return self.leads(party, votes) and any(self._has_witness(node, party, group, votes) for node in party)
+        return self.leads(party, votes) and any(self._has_witness(node, party, group) for node in party)
 
     def leads(self, party: Party, votes: Votes) -> bool:
         own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}
@@ -124,25 +139,33 @@ class _Trial:
             for rival in (rivals.keys() | shared.keys()) - set(party)
         )
 
-    def _has_witness(self, node: str, party: Party, group: list[Party], votes: Votes) -> bool:
+    def rates(self, node: str, party: Party, group: list[Party]) -> _Rates:
         stretch = self._stretch
         kind = stretch.clients if node in stretch.clients and node not in stretch.workers else stretch.workers
-        rest = _without(votes, [party])
-        count = sum(votes.values()) - sum(rest.values())
-        visits = max(count, kind.get(node, 0))
+        votes = _without(stretch.votes, [other for other in group if other != party])
+        slow = sum(count for suspects, count in votes.items() if holds(party, suspects))
+        visits = min(stretch.requests, max(slow, kind.get(node, 0)))
         accused = stretch.named.union(*group)
         everywhere = _EVERYWHERE * stretch.requests
         witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
-        their_visits = sum(kind[other] for other in witnesses)
-        their_count = sum(slow for suspects, slow in rest.items() if not witnesses.isdisjoint(suspects))
-        if count * their_visits < MIN_FACTOR * their_count * visits:
+        their_slow = sum(
+            count
+            for (entry, suspects), count in stretch.votes_by_entry.items()
+            if entry != node and not witnesses.isdisjoint(suspects) and not any(holds(each, suspects) for each in group)
+        )
+        return _Rates(slow, visits, their_slow, min(stretch.requests - visits, sum(map(kind.__getitem__, witnesses))))
+
+    def _has_witness(self, node: str, party: Party, group: list[Party]) -> bool:
+        stretch, rates = self._stretch, self.rates(node, party, group)
+        if not rates.differ:
             return False
-        if visits >= everywhere or their_visits < _FEW_WITNESSES * visits:
+        if rates.their_visits < _FEW_WITNESSES * rates.visits and not self._picked:
             # Little to compare with. That a link was slow is still a fact, and so is time measured inside a node.
-            measured = count if len(party) == 2 else stretch.first_hand.get(node, 0)
-            if not self._picked and measured >= _PLAIN * sum(votes.values()):
+            measured = rates.slow if len(party) == 2 else stretch.first_hand.get(node, 0)
+            if measured >= _PLAIN * sum(stretch.votes.values()):
                 return True
-        return visits < everywhere and self._beyond_chance(count, their_count, visits / (visits + their_visits))
+        fair_share = rates.visits / (rates.visits + rates.their_visits)
+        return self._beyond_chance(rates.slow, rates.their_slow, fair_share)
 
     def _ahead(self, count: int, rival: int) -> bool:
         return count >= MIN_FACTOR * rival and self._beyond_chance(count, rival, 0.5)

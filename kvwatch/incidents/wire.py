@@ -13,7 +13,7 @@ TALLY_VERSION: Final = 1
 _Body = TypeVar("_Body")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
-_Second = Annotated[int, msgspec.Meta(ge=0, le=parse_stamp("9000-01-01") // SECOND_US)]
+_Second = Annotated[int, msgspec.Meta(ge=0, le=parse_stamp("8999-12-31") // SECOND_US)]
 _Parties = dict[str, _Positive]
 _Row = tuple[_Positive, _Count, _Parties, _Parties, dict[Mark, _Positive], dict[tuple[str, ...], Example]]
 
