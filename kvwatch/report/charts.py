@@ -26,6 +26,7 @@ from kvwatch.report.timeline import (
 
 WINDOW_REQUESTS: Final = 200  # a moving window reaches back until it holds this many
 LINE_ERROR: Final = 1 / 16  # of the percentile lines: half a band
+_P50_NEEDS: Final = 10
 _P99_NEEDS: Final = 100
 _MIN_COLUMNS: Final = 48
 _PER_COLUMN: Final = 20  # with fewer requests in a column, a heat map is noise
@@ -92,7 +93,7 @@ def _running(columns: list[list[int]]) -> dict[str, Any]:
     return {"moving": moving, "cumulative": cumulative}
 
 
-def _p50_p99(slot: list[int]) -> tuple[int, int | None]:
+def _p50_p99(slot: list[int]) -> tuple[int | None, int | None]:
     below = list(accumulate(slot[:BANDS]))
 
     def at_percent(percent: int) -> int:
@@ -100,7 +101,7 @@ def _p50_p99(slot: list[int]) -> tuple[int, int | None]:
         middle_us = (band_floor_us(band) + band_floor_us(band + 1)) // 2
         return slot[PEAK_US] if band == BANDS - 1 else min(slot[PEAK_US], middle_us)
 
-    return at_percent(50), at_percent(99) if below[-1] >= _P99_NEEDS else None
+    return at_percent(50) if below[-1] >= _P50_NEEDS else None, at_percent(99) if below[-1] >= _P99_NEEDS else None
 
 
 def _by_worth(timeline: Timeline) -> Iterator[Point]:

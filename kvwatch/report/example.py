@@ -36,7 +36,7 @@ class Example(NamedTuple):
     status: int
     end_us: int
     total_us: int
-    troubled: bool
+    recorded: bool  # its lines came with their text, which in a daemon says that the recorder has it
     size_bytes: int | None
     key: str
     clock: str
@@ -62,7 +62,7 @@ def example_of(request: Request, max_rows: int, max_lines: int, line_bytes: int)
     longest = fair_share([len(event.text) for event in events], line_bytes)
     return Example(
         rank_of(request), _cut(request.trace_id, MAX_ID_CHARS), request.side, _name(request.op), request.outcome,
-        request.status, request.end_us, request.total_us, request.troubled, request.size_bytes,
+        request.status, request.end_us, request.total_us, bool(events), request.size_bytes,
         _cut(request.key or "", MAX_ID_CHARS), _name(request.clock), _name(request.client), _name(request.node),
         [_name(peer) for peer in request.peers[:_MAX_PEERS]], request.phases, request.tags, _name(request.culprit),
         [_name(each) for each in request.suspects], len(request.bars), len(request.events),

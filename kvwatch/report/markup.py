@@ -52,7 +52,13 @@ def render(template: str, lang: str, **values: Any) -> str:
     def say(text: Text) -> str:
         return text[LANGUAGES.index(lang)]
 
-    page = _environment().get_template(template).render(values, lang=lang, w=_Words(words(lang)), say=say)
+    def step(label: str) -> str:
+        """A waterfall's label is a fixed phrase, a name from the logs, or such a name and a last word."""
+        name, space, last = label.rpartition(" ")
+        return texts.get(f"step_{label}") or name + space + texts.get(f"step_{last}", last)
+
+    texts = words(lang)
+    page = _environment().get_template(template).render(values, lang=lang, w=_Words(texts), say=say, step=step)
     return _UNPRINTABLE.sub("\ufffd", page)
 
 

@@ -17,7 +17,12 @@ MAX_LINE_BYTES: Final = 2_000_000
 
 
 def render(
-    trace_id: str, requests: list[Request], lang: str, offsets_us: dict[str, int] | None = None, raw_link: bool = False
+    trace_id: str,
+    requests: list[Request],
+    lang: str,
+    offsets_us: dict[str, int] | None = None,
+    raw_link: bool = False,
+    pods: dict[str, str] | None = None,
 ) -> str:
     """With no requests, the page says that the trace is not kept. `raw_link` offers `?format=log`."""
     shown = sorted(sorted(requests, key=lambda each: -each.total_us)[:MAX_REQUESTS], key=lambda each: each.end_us)
@@ -28,7 +33,7 @@ def render(
         "trace.html",
         lang if lang in markup.LANGUAGES else markup.LANGUAGES[0],
         trace_id=trace_id[:MAX_ID_CHARS],
-        details=[detail_of(example, offsets_us, {}) for example in examples],
+        details=[detail_of(example, offsets_us, pods or {}) for example in examples],
         all_requests=len(requests),
         raw_link=raw_link,
     )

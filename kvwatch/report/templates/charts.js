@@ -99,7 +99,7 @@ class OpCharts {
   }
 
   drawLatency() {
-    const few = this.points.length < 60;
+    const few = this.points.length < 20;
     const dots = (failed, name, marker) => {
       const points = this.points.filter((point) => point.failed === failed);
       return {
@@ -114,7 +114,7 @@ class OpCharts {
         if (at && start - this.starts[at - 1] > 12 * this.widthMs) x.push(stamp(start)), y.push(null);
         x.push(stamp(start + this.widthMs / 2)), y.push(inMs(this.op[this.choices.running][at][figure]));
       });
-      return { type: "scatter", mode: "lines", name, x, y, line: style, hovertemplate: name + " %{y:.3~r} ms<extra></extra>", visible: y.some(Boolean) };
+      return { type: "scatter", mode: "lines", name, x, y, line: style, hovertemplate: name + " %{y:.3~r} ms<extra></extra>", visible: !few && y.some(Boolean) };
     };
     const traces = [
       dots(false, words.chart_request, { size: few ? 9 : 4, color: "#7f9cc7", opacity: few ? 1 : 0.6 }),
@@ -128,7 +128,7 @@ class OpCharts {
     const marks = marksInTime(this.whole);
     if (low < data.slow_us && data.slow_us < high) {
       const y = inMs(data.slow_us), label = { text: words.chart_slow, textposition: "end", yanchor: "bottom", font: { size: 10 } };
-      marks.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, layer: "below", label, line: { color: "#b8860b", width: 1, dash: "dash" } });
+      marks.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, label, line: { color: "#b8860b", width: 1, dash: "dash" } });
     }
     const [minallowed, maxallowed] = [low, high].map((us) => Math.log10(inMs(us)));
     const yaxis = { ...latencyAxis(low, high), range: [minallowed, maxallowed], autorangeoptions: { include: [inMs(low), inMs(high)] } };
@@ -221,7 +221,7 @@ class OpCharts {
     const name = document.createElement(rowOf(id) || source.dataset.reload ? "a" : "span");
     name.textContent = id;
     if (rowOf(id)) name.dataset.open = id;
-    name.href = rowOf(id) ? "#" : "trace/" + encodeURIComponent(id);
+    name.href = rowOf(id) ? "#" : "trace/" + encodeURIComponent(id) + location.search;
     const line = this.card.querySelector(".picked");
     line.replaceChildren(words.chart_picked, name);
     line.hidden = false;

@@ -60,7 +60,7 @@ if (reloadSeconds && location.protocol !== "file:") {
   let touchedMs = -Infinity;
   for (const kind of ["pointermove", "wheel", "keydown"]) addEventListener(kind, () => (touchedMs = performance.now()));
   setInterval(() => {
-    const busy = document.querySelector("tr.open, details[open], .zoomed, [aria-sort]") || String(getSelection());
+    const busy = document.querySelector("tr.open, details[open]:not(.preset), .zoomed, [aria-sort]") || String(getSelection());
     if (!busy && !document.hidden && performance.now() - touchedMs > 10000) location.reload();
   }, 1000 * Math.max(reloadSeconds, 10));
 }
