@@ -76,4 +76,4 @@ HOUR_ROOM: Final = INTERVAL_ROOM._replace(point_bytes=24_000, table_rows=0, plai
 # fmt: on
 
 MAX_REPORT_BYTES: Final = 9_500_000
-MAX_SNAPSHOT_BYTES: Final = 2_000_000  # only a very long Top-N comes near it
+MAX_SNAPSHOT_BYTES: Final = 4_000_000  # only a very long Top-N comes near it

@@ -42,7 +42,7 @@ def op_chart(timeline: Timeline, requests: int, content: Content, point_bytes: i
     factor = _column_factor(sorted(slots), requests, min(max_columns, max(_MIN_COLUMNS, requests // _PER_COLUMN)))
     width_us = timeline.slot_us * factor
     columns = dict(sorted(pour(slots, {}, factor).items()))
-    starts_us = [content.shown_us(at * width_us) for at in columns]
+    starts_us = [content.time_us(at * width_us) for at in columns]
     base_us = starts_us[0] // 1000 * 1000
     points, failed = _encoded_points(timeline, content, base_us, point_bytes)
     return {
@@ -129,11 +129,11 @@ def _encoded_points(
     points: list[tuple[int, bytes]] = []
     statuses: list[int] = []
     for _, end_us, total_us, trace_id, failed, status, clock, node, phases in _by_worth(timeline):
-        at_us = content.shown_us(end_us - content.offsets_us.get(clock, 0)) - base_us
+        at_us = content.time_us(end_us, clock) - base_us
         parts = [number for name, took_us in phases.items() for number in (_PHASE_INDEX[name], took_us)]
         encoded = encode((at_us, total_us, status if failed else None, trace_id, node, parts))
         room_bytes -= len(encoded) + 1
-        if room_bytes < 0:
+        if room_bytes < 0 and points:
             break
         points.append((at_us, encoded))
         if failed:

@@ -45,6 +45,10 @@ class Content:
     taken: str = ""  # when a snapshot was taken; empty before the first, and in a report
     interval_s: float = 0.0
 
+    def time_us(self, at_us: int, pod: str = "") -> int:
+        """As the reader is shown it. Without a pod, `at_us` is on the shared clock."""
+        return self.shown_us(max(0, at_us - self.offsets_us.get(pod, 0)))
+
 
 def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:
     return {pod: ahead_us for pod, ahead_us in offsets_us.items() if abs(ahead_us) >= _SAME_CLOCK_US}

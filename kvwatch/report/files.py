@@ -14,7 +14,7 @@ from kvwatch.report import assets
 
 LATEST: Final = "latest.html"
 _NAME_FORMAT: Final = "snapshot-%Y%m%dT%H%M%SZ.html"
-_NAME: Final = re.compile(r"snapshot-(\d{4})(0[1-9]|1[0-2])(\d\d)T(\d\d)(\d\d)(\d\d)Z\.html", re.ASCII)
+_NAME: Final = re.compile(r"snapshot-([1-9]\d{3})(0[1-9]|1[0-2])(\d\d)T(\d\d)(\d\d)(\d\d)Z\.html", re.ASCII)
 _UNFINISHED: Final = re.compile(r"\.kvwatch-\d+\.tmp")
 
 

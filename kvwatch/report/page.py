@@ -88,7 +88,7 @@ def _render(content: Content, lang: str, form: Form, library_source: str) -> str
         "words": {key: text for key, text in markup.words(lang).items() if key.startswith("chart_")},
         "phases": [[phase.name, PHASE_COLOURS[phase.name], phase.remainder] for phase in PHASES],
         "slow_us": content.slow_us,
-        "incidents": [[each.start_us // 1000, each.end_us // 1000] for each in incidents],
+        "incidents": [[each.start_us // 1000, each.end_us // 1000, bool(each.culprit)] for each in incidents],
         "ops": {op.key: op.chart for period in periods for op in period.ops},
         "gauges": workers.charts,
     }
@@ -106,11 +106,15 @@ def _render(content: Content, lang: str, form: Form, library_source: str) -> str
 
 
 def _chosen(content: Content) -> list[Incident]:
-    """In order of time, on the reader's clock. Of too many, the open ones, then the largest."""
-    by_worth = sorted(content.incidents, key=lambda each: (not each.open, -each.slow_requests - each.failed_requests))
+    """On the reader's clock. The open ones and those that name somebody come first; of too many, the largest stay."""
+
+    def urgency(incident: Incident) -> tuple[bool, bool]:
+        return not incident.open, not incident.culprit
+
+    kept = sorted(content.incidents, key=lambda each: (urgency(each), -each.slow_requests - each.failed_requests))
     return [
-        msgspec.structs.replace(each, start_us=content.shown_us(each.start_us), end_us=content.shown_us(each.end_us))
-        for each in sorted(by_worth[:MAX_INCIDENTS], key=lambda each: each.start_us)
+        msgspec.structs.replace(each, start_us=content.time_us(each.start_us), end_us=content.time_us(each.end_us))
+        for each in sorted(kept[:MAX_INCIDENTS], key=lambda each: (urgency(each), each.start_us))
     ]
 
 
@@ -139,11 +143,11 @@ def _period_view(period: Period, content: Content) -> PeriodView:
     details = details_of(slowest + failed, room, content)
     return PeriodView(
         name=period.name,
-        span_us=[content.shown_us(at_us) for at_us in tally.spans.get(SHARED_CLOCK, [])],
+        span_us=[content.time_us(at_us) for at_us in tally.spans.get(SHARED_CLOCK, [])],
         sides=views,
         ops=ops,
         top=details[: len(slowest)],
-        top_cut=len(slowest) < len(tally.top.slowest),
+        top_cut=len(slowest) == room.top_rows,
         failures=tables.failure_counts(sides),
         failed_examples=details[len(slowest) :],
         nodes=tables.node_rows(sides) if room.table_rows else [],

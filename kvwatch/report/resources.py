@@ -87,8 +87,8 @@ def _chart(gauge: Gauge, by_pod: dict[str, list[ResourceSample]], content: Conte
         return None
     drawn = []
     for pod in sorted(sorted(peaks, key=lambda pod: (-peaks[pod], pod))[:MAX_PODS_DRAWN]):
-        points, ahead_us = _peaks_of_runs(lines[pod]), content.offsets_us.get(pod, 0)
-        times_ms = [content.shown_us(at_us - ahead_us) // 1000 for at_us, _ in points]
+        points = _peaks_of_runs(lines[pod])
+        times_ms = [content.time_us(at_us, pod) // 1000 for at_us, _ in points]
         drawn.append([pod[:MAX_NAME_CHARS], times_ms, [round(value, 5) for _, value in points]])
     return {"name": gauge.name, "is_ratio": gauge.is_ratio, "lines": drawn, "pods": len(peaks)}
 

@@ -111,8 +111,10 @@ class Snapshots:
         self._hour_parts = {at: part for at, part in self._hour_parts.items() if oldest <= at <= newest}
         self._hour_parts.setdefault(newest, Tally(HOUR, self._top_n)).merge(interval)
         hour = Tally(HOUR, self._top_n)
-        for part in self._hour_parts.values():
+        for _, part in sorted(self._hour_parts.items(), reverse=True):
             hour.merge(part)
+            # What newer requests have pushed off the list can never come back onto it.
+            part.top.slowest = [each for each in part.top.slowest if each.total_us >= hour.top.floor_us]
         return hour
 
 

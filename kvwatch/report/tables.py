@@ -169,7 +169,10 @@ def peer_rows(sides: list[SideTally], pods: dict[str, str]) -> list[PeerRow]:
     for side in sides:
         by_name: dict[str, list[int]] = {}
         for party, figures in side.peers.items():
-            name = pods.get(party, party)
+            host = party.rpartition(":")[0]  # some workers are named after their IP
+            name = pods.get(party) or (host if host in side.peers else party)
+            if name != party:
+                addresses.setdefault(name, party)
             held = by_name.get(name, [0] * len(figures))
             by_name[name] = [one + other for one, other in zip(held, figures, strict=True)]
         ranked = sorted(

@@ -49,12 +49,14 @@ function latencyAxis(lowUs, highUs) {
 // `place` turns an incident's two times into positions on the axis, or into nothing.
 function incidentMarks(place) {
   const shapes = [], annotations = [];
-  data.incidents.forEach((span, at) => {
-    const [x0, x1] = place(...span) || [];
+  data.incidents.forEach(([start, end, named], at) => {
+    const [x0, x1] = place(start, end) || [];
     if (x0 === undefined) return;
-    shapes.push({ type: "rect", name: "incident", layer: "below", yref: "paper", x0, x1, y0: 0, y1: 1, fillcolor: BAD + "12", line: { width: 0 } });
-    shapes.push({ type: "line", yref: "paper", x0, x1, y0: 1, y1: 1, line: { color: BAD, width: 2 } });
-    annotations.push({ x: x0, xanchor: "left", yref: "paper", y: 1, yanchor: "bottom", showarrow: false, text: "<b>" + (at + 1) + "</b>", font: { color: BAD } });
+    const color = named ? BAD : QUIET;
+    const xshift = 12 * annotations.filter((other) => other.x === x0).length;
+    shapes.push({ type: "rect", name: "incident", layer: "below", yref: "paper", x0, x1, y0: 0, y1: 1, fillcolor: color + "14", line: { width: 0 } });
+    shapes.push({ type: "line", yref: "paper", x0, x1, y0: 1, y1: 1, line: { color, width: 2 } });
+    annotations.push({ x: x0, xanchor: "left", xshift, yref: "paper", y: 1, yanchor: "bottom", showarrow: false, text: `<b>${at + 1}</b>`, font: { color } });
   });
   return { shapes, annotations };
 }
