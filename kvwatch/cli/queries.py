@@ -1,7 +1,7 @@
 """`kvwatch traces`, `top`, `stats`, `freq`, `show` and `check`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
@@ -268,5 +268,6 @@ def _follow(origin: Origin, filters: Filters, form: Form, limit: int | None, ttl
         raise UsageError("--follow needs files, or a --state-dir")
     else:
         requests = follow.from_logs(origin.paths, origin.slow_us, ttl_s)
-    texts = (text_of(request, form, clock) for request in islice(filter(test, requests), limit))
-    write_requests(texts, form, clock, follow.WIDTHS)
+    with closing(requests):
+        texts = (text_of(request, form, clock) for request in islice(filter(test, requests), limit))
+        write_requests(texts, form, clock, follow.WIDTHS)

@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 from kvwatch.diagnose.phases import Text
+from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.offline.coverage import MIN_SILENCE_S
 from kvwatch.offline.releases import OLDEST_RELEASE
-from kvwatch.offline.splitter import INFO, SDK_ACCESS, WORKER_ACCESS
+from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import Survey
 
 NOTABLE_OFFSET_US: Final = 500_000
@@ -143,11 +144,6 @@ def offset_text(offset_us: int) -> str:
     return f"{zone}{rest_us / SECOND_US:+z.3f}s"
 
 
-def is_sampling(sampled: int, unsampled: int) -> bool:
-    """With sampling off, either every access record is marked (0.9) or none is."""
-    return sampled > 0 and unsampled > 0
-
-
 def _gap(pod: str, role: str, first_s: int, last_s: int) -> Gap:
     return Gap(pod, role, first_s * SECOND_US, last_s * SECOND_US)
 
@@ -213,9 +209,9 @@ def _of_time(survey: Survey) -> Iterator[Finding]:
 
 
 def _of_lines(survey: Survey) -> Iterator[Finding]:
-    if sampling := {pod: counts for pod, counts in survey.sampling.items() if is_sampling(*counts)}:
-        share = sum(sampled for sampled, _ in sampling.values()) / sum(map(sum, sampling.values()))
-        yield _finding("sampling", list(sampling), share=share)
+    if survey.sampling:
+        sampled, total = map(sum, zip(*survey.sampling.values(), strict=True))
+        yield _finding("sampling", list(survey.sampling), share=sampled / total)
     if survey.changed:
         yield _finding("changed_messages", [f"{name} ×{count:,}" for name, count in sorted(survey.changed.items())])
     if survey.malformed + survey.torn:

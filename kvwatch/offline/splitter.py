@@ -9,6 +9,7 @@ from typing import Final
 from zlib import crc32
 
 from kvwatch.logs.event import Process, readable
+from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
 
@@ -18,12 +19,9 @@ MAX_CONTINUATION_CHARS: Final = 32_768
 MAX_WRITERS: Final = 20_000
 SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
 
-SDK_ACCESS: Final = "sdk_access"
-WORKER_ACCESS: Final = "worker_access"
+# A record's role is one of the kinds of log, but an INFO record does not say which side wrote it.
 INFO: Final = "info"
-RESOURCE: Final = "resource"
 OTHER: Final = "other"
-ROLES: Final = (SDK_ACCESS, WORKER_ACCESS, INFO, RESOURCE, OTHER)
 
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8

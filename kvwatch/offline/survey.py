@@ -81,7 +81,7 @@ class Survey:
     recognised: int = 0  # distinct records that give a request, a timing or a tag
     changed: dict[str, int] = field(default_factory=dict)
     changed_samples: dict[str, str] = field(default_factory=dict)
-    sampling: dict[str, tuple[int, int]] = field(default_factory=dict)  # by pod: marked as sampled in, and not
+    sampling: dict[str, tuple[int, int]] = field(default_factory=dict)  # pods that sample: records kept, of all
     truncated_traces: int = 0
 
     @property

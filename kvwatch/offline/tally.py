@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from kvwatch.join.offsets import MAX_PAIRS, SAMPLES_PER_PAIR, ClockOffsets
+from kvwatch.logs.event import Process
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.examiner import Examiner
 from kvwatch.offline.survey import Survey
@@ -15,8 +16,8 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
     changed_samples: dict[str, str] = field(default_factory=dict)
-    sampled: Counter[str] = field(default_factory=Counter)  # by pod
-    unsampled: Counter[str] = field(default_factory=Counter)
+    sampled: Counter[tuple[str, int]] = field(default_factory=Counter)  # by pod and pid
+    unsampled: Counter[tuple[str, int]] = field(default_factory=Counter)
     peers: set[str] = field(default_factory=set)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     # By pair of pods: (partition, sample). The lowest partitions are kept, whichever worker had them.
@@ -46,8 +47,8 @@ class Tally:
         self.changed_samples |= parser.changed_samples
         self.workers.learn(parser.processes.values())
         for process in parser.processes.values():
-            self.sampled[process.name] += process.sampled
-            self.unsampled[process.name] += process.unsampled
+            self.sampled[process.pod, process.pid] += process.sampled
+            self.unsampled[process.pod, process.pid] += process.unsampled
 
     def merge(self, other: "Tally") -> None:
         self.counts += other.counts
@@ -73,8 +74,17 @@ class Tally:
         survey.recognised = self.counts["recognised"]
         survey.truncated_traces = self.counts["truncated"]
         survey.changed, survey.changed_samples = dict(self.changed), self.changed_samples
-        pods = sorted(self.sampled + self.unsampled)
-        survey.sampling = {pod: (self.sampled[pod], self.unsampled[pod]) for pod in pods}
+        survey.sampling = self._sampling()
+
+    def _sampling(self) -> dict[str, tuple[int, int]]:
+        by_pod: dict[str, tuple[int, int]] = {}
+        for key in sorted(self.sampled):
+            process = Process(*key)
+            process.sampled, process.unsampled = self.sampled[key], self.unsampled[key]
+            if process.is_sampling():
+                sampled, total = by_pod.get(process.name, (0, 0))
+                by_pod[process.name] = sampled + process.sampled, total + process.sampled + process.unsampled
+        return by_pod
 
     def _add_clock_samples(self, pair: tuple[str, str], samples: list[tuple[int, int]]) -> None:
         kept = self.clock_samples.get(pair)

@@ -11,12 +11,15 @@ from kvwatch.logs.stamps import format_stamp
 _EPOCH: Final = datetime(1970, 1, 1)
 _MICROSECOND: Final = timedelta(microseconds=1)
 _DAY: Final = timedelta(days=1)
+_DAY_US: Final = _DAY // _MICROSECOND
 _EXAMPLES: Final = "'2026-05-10 02:00', 2026-05-10T02:00:00.5+08:00, 02:00:30, 10m (ago) or +30s (into the logs)"
 
 _ZONE: Final = r"Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
 _DATE: Final = r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?|(?P<word>today|yesterday)"
 _TIME: Final = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
 _ABSOLUTE: Final = re.compile(rf"(?:{_DATE})?[T_ ]*(?:(?<!\d){_TIME} *(?P<zone>{_ZONE})?)?", re.IGNORECASE)
+# As in the names of rotated files, or cut short after the hour.
+_COMPACT: Final = re.compile(r"(\d{8}|\d{4}-\d\d-\d\d)[T_ ]?((?:\d\d){0,3}Z?)")
 _SPAN_PART: Final = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+) *")
 _RELATIVE: Final = re.compile(rf"(?P<sign>[+-]?)(?P<span>(?:{_SPAN_PART.pattern})+?)(?: ago)?")
 _UNITS: Final = {
@@ -83,7 +86,10 @@ class Moment:
     after_start_us: int = 0
 
     def resolve(self, first_us: int, last_us: int, after_us: int | None = None) -> int:
-        """A time of day falls on the last day on which the logs cover it, or else as near to them as it can."""
+        """A time of day falls on the last day on which the logs cover it, or else as near to them as it can.
+
+        With `after_us` it is the next such time, unless that looks like a range typed the wrong way round.
+        """
         if self.at_us is not None:
             return self.at_us
         if self.time_of_day is None:
@@ -92,7 +98,9 @@ class Moment:
         days = {(_EPOCH + each * _MICROSECOND).date() + step * _DAY for each in anchors_us for step in range(-2, 3)}
         times_us = [self.clock.log_us(datetime.combine(day, self.time_of_day)) for day in days]
         if after_us is not None:
-            return min(each for each in times_us if each > after_us)
+            next_us = min(each for each in times_us if each > after_us)
+            is_backward = next_us > max(last_us, after_us + _DAY_US // 2) and next_us - _DAY_US >= first_us
+            return next_us - _DAY_US if is_backward else next_us
         return min(times_us, key=lambda each: (max(first_us - each, each - last_us, 0), -each))
 
 
@@ -132,7 +140,7 @@ def _relative(text: str, clock: Clock, now: datetime) -> Moment | None:
     if text == "now":
         return Moment(clock, clock.log_us(now))
     found = _RELATIVE.fullmatch(text)
-    if found is None or re.fullmatch(r"\d{8}t\d+z?", text):
+    if found is None or _COMPACT.fullmatch(text.upper()):
         return None
     span = sum((float(count) * _UNITS[unit] for count, unit in _SPAN_PART.findall(found["span"])), timedelta())
     earlier = now - span  # also refuses a span that no date can be moved by
@@ -144,7 +152,10 @@ def _relative(text: str, clock: Clock, now: datetime) -> Moment | None:
 def _absolute(text: str, clock: Clock, now: datetime) -> Moment:
     found = _ABSOLUTE.fullmatch(text)
     if found is None or not (found["year"] or found["word"] or found["hour"]):
-        return Moment(clock, clock.log_us(datetime.fromisoformat(text)))
+        compact = _COMPACT.fullmatch(text)
+        if compact is None:
+            raise ValueError(text)
+        return Moment(clock, clock.log_us(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")))
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     microsecond = int((found["fraction"] or "").ljust(6, "0")[:6])
     time_of_day = time(hour, minute, second, microsecond, parse_zone(found["zone"]) if found["zone"] else None)

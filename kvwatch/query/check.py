@@ -6,7 +6,7 @@ from typing import Any, Final
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.logs.stamps import SECOND_US
-from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, is_sampling, offset_text
+from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
@@ -75,7 +75,7 @@ class Check:
             "worker_requests": survey.requests[WORKER],
             "join_rate": round(survey.joined / from_sdk, 6) if from_sdk else None,
             "remainder_share": round(survey.remainder_us / survey.total_us, 6) if survey.total_us else None,
-            "sampling": any(is_sampling(*counts) for counts in survey.sampling.values()),
+            "sampling": bool(survey.sampling),
         }
 
     def _file(self, file: FileFacts) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Check:
         for (pod, role), coverage in sorted(survey.coverage.items()):
             streams.setdefault(pod, {})[role] = coverage.stretches()
         for pod, roles in streams.items():
-            sampled, unsampled = survey.sampling.get(pod, (0, 0))
+            sampled, total = survey.sampling.get(pod, (0, 0))
             yield {
                 "pod": pod or None,
                 "address": survey.directory.address(pod) or None,
@@ -105,7 +105,7 @@ class Check:
                 "first": self._time(min(stretches[0][0] for stretches in roles.values()) * SECOND_US),
                 "last": self._time(max(stretches[-1][1] for stretches in roles.values()) * SECOND_US),
                 "clock_offset_us": survey.offsets.get(pod),
-                "sampled_share": round(sampled / (sampled + unsampled), 6) if is_sampling(sampled, unsampled) else None,
+                "sampled_share": round(sampled / total, 6) if total else None,
             }
 
     def _gaps(self) -> Iterator[dict[str, Any]]:

@@ -1,11 +1,10 @@
 """`traces --follow`: slow and failed requests as they happen, from growing logs or from a running daemon's store."""
 
 import asyncio
-import queue
 import sys
-import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator
 from pathlib import Path
 from typing import Final
 
@@ -13,42 +12,47 @@ from kvwatch.diagnose.request import Request
 from kvwatch.store.reader import StoreReader
 
 WIDTHS: Final = (26, 36, 10, 6, 9, 7, 14, 20, 14, 0)
-_POLL_S: Final = 0.5
-_MAX_WAITING: Final = 256  # past this, a slow terminal holds the tailer back
+_POLL_S: Final = 0.25
+
+Arrivals = Generator[Request, None, None]
 
 
-def from_store(state_dir: Path, detailed: bool) -> Iterator[Request]:
+def from_store(state_dir: Path, detailed: bool) -> Arrivals:
     reader = StoreReader(state_dir)
     return _polled(reader, reader.last_id(), detailed)
 
 
-def _polled(reader: StoreReader, last_id: int, detailed: bool) -> Iterator[Request]:
+def _polled(reader: StoreReader, last_id: int, detailed: bool) -> Arrivals:
     while True:
-        for last_id, request in reader.rows(last_id):  # noqa: B020
-            yield (reader.detailed(last_id) if detailed else None) or request
         sys.stdout.flush()
         time.sleep(_POLL_S)
+        for row_id, request in reader.rows(last_id):
+            last_id = row_id
+            yield (reader.detailed(row_id) if detailed else None) or request
 
 
-def from_logs(paths: list[str], slow_us: int, ttl_s: float) -> Iterator[Request]:
+def from_logs(paths: list[str], slow_us: int, ttl_s: float) -> Arrivals:
+    """The tailer runs only while the consumer waits, so a slow terminal holds it back instead of filling memory."""
     from kvwatch.daemon.follow import follow
 
-    arrivals: queue.Queue[Request | BaseException | None] = queue.Queue(_MAX_WAITING)
+    waiting: deque[Request] = deque()
+    arrived = asyncio.Event()
 
-    def tail() -> None:
-        try:
-            asyncio.run(follow(paths, slow_us, ttl_s, lambda each: arrivals.put(each) if each.troubled else None))
-            arrivals.put(None)
-        except BaseException as error:
-            arrivals.put(error)
+    def on_request(request: Request) -> None:
+        if request.troubled:
+            waiting.append(request)
+            arrived.set()
 
-    threading.Thread(target=tail, daemon=True).start()
-    while True:
-        if arrivals.empty():
+    async def next_arrival() -> None:
+        await arrived.wait()
+        arrived.clear()
+
+    with asyncio.Runner() as runner:
+        tailing = runner.get_loop().create_task(follow(paths, slow_us, ttl_s, on_request))
+        tailing.add_done_callback(lambda task: arrived.set())
+        while not tailing.done():
             sys.stdout.flush()
-        arrival = arrivals.get()
-        if arrival is None:
-            return
-        if isinstance(arrival, BaseException):
-            raise arrival
-        yield arrival
+            runner.run(next_arrival())
+            while waiting:
+                yield waiting.popleft()
+        tailing.result()

@@ -1,0 +1,182 @@
+import os
+import signal
+import tempfile
+from collections import Counter
+
+import pytest
+
+from kvwatch.errors import KvwatchError
+from kvwatch.offline import intake, pool, resources, scratch, splitter
+from kvwatch.offline.analyse import analyse
+from kvwatch.offline.times import Clock, Window, parse_moment
+from support.engine import requests_under
+from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
+from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_records, access_totals, unpack
+
+CASES = sorted(path.name for path in FIELD_CASES.iterdir() if path.name != "grep-extract")
+
+
+def totals(requests, side):
+    counts, total_us = Counter(), Counter()
+    for request in requests:
+        if request["side"] == side:
+            counts[request["op"], request["status"]] += 1
+            total_us[request["op"]] += request["total_us"]
+    return counts, dict(total_us)
+
+
+@pytest.mark.parametrize("name", RECORDING_NAMES)
+def test_counts_and_latency_equal_the_access_logs(name, forked, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_HELD_WEIGHT", 1 << 20)
+
+    requests, survey = analysed(RECORDINGS / name)
+
+    assert totals(requests, "sdk") == access_totals(RECORDINGS / name)
+    assert survey.malformed == survey.torn == survey.truncated_traces == 0
+
+
+def test_with_worker_logs_alone_every_worker_record_is_a_request():
+    requests, _ = analysed(RECORDINGS / "verbose" / "*" / "worker")
+
+    assert totals(requests, "worker") == access_totals(RECORDINGS / "verbose", "worker")
+
+
+@pytest.mark.parametrize("root", [RECORDINGS / "release-0.8.0", *(FIELD_CASES / case for case in CASES)], ids=str)
+def test_phases_and_blame_equal_those_of_the_core_on_whole_files(root, forked):
+    assert analysed(root)[0] == in_order(request.as_json() for request in requests_under(root))
+
+
+def test_skewed_clocks_lose_no_join_and_are_measured(tmp_path):
+    unpack("release-0.8.0", tmp_path, shift={"sdk/*": -8 * 3600, "node-1/worker/*": 25})
+
+    requests, survey = analysed(tmp_path)
+
+    assert totals(requests, "sdk") == access_totals(RECORDINGS / "release-0.8.0")
+    assert survey.joined == survey.requests["sdk"]
+    ahead_s = {pod: round((us - survey.offsets["ds-worker-0"]) / 1e6, 1) for pod, us in survey.offsets.items()}
+    assert ahead_s == {"app-0-0": -28800, "app-1-0": -28800, "ds-worker-0": 0, "ds-worker-1": 25}
+
+
+def test_a_time_range_selects_by_the_end_and_cuts_no_lines_off():
+    root = RECORDINGS / "release-0.8.0"
+    ends = sorted(record.end for record in access_records(root))
+    since, until = ends[500], ends[520]
+    window = Window(parse_moment("", since, Clock()), parse_moment("", until, Clock()))
+
+    selected, _ = analysed(root, window=window)
+
+    assert selected == [request for request in analysed(root)[0] if since <= request["end"] < until]
+    assert [request["end"] for request in selected if request["side"] == "sdk"] == ends[500:520]
+
+
+def test_records_without_an_id_are_requests_of_their_own(tmp_path):
+    calls = [sdk_get(0, "", 100), sdk_get(0, "", 200, thread=8), sdk_get(1, " ", 300), sdk_get(2, "x", 400)]
+    (tmp_path / "log").write_text("".join(calls * 2))
+
+    assert [request["total_us"] for request in analysed(tmp_path)[0]] == [100, 200, 300, 400]
+
+
+def test_a_record_behind_a_torn_one_still_joins_its_trace(tmp_path):
+    torn = info(0, "other", "a long message")
+    lines = [torn[:cut] + worker_get(cut, f"t{cut}") + sdk_get(cut, f"t{cut}") for cut in range(1, len(torn) - 1)]
+    (tmp_path / "log").write_text("".join(lines))
+
+    requests, _ = analysed(tmp_path)
+
+    assert [request["node"] for request in requests] == ["kvw"] * len(lines)
+
+
+def slow_pull(at_s, trace_id):
+    pull = "[Get] Remote done, count: 1, path: TCP, cost: 9.000ms, src=10.0.0.1:1, dst=10.0.0.2:1"
+    return info(at_s, trace_id, pull) + worker_get(at_s + 0.0001, trace_id, 9500)
+
+
+def names_itself(at_s, pod):
+    return info(at_s, "start", "GOT MASTER ADDRESS: 10.0.0.9:1 at worker: 10.0.0.2:1", pod=pod)
+
+
+def test_an_address_that_one_line_reveals_names_the_suspect_of_every_request(tmp_path, forked):
+    chatter = [info(number / 1000, f"c{number}", "nothing", pod="far") for number in range(splitter._EAGER_PROBES + 2)]
+    pulls = [slow_pull(number, f"t{number}") for number in range(30)]
+    (tmp_path / "log").write_text("".join([*pulls, *chatter, names_itself(1, "far")]))
+
+    assert [request["suspects"] for request in analysed(tmp_path)[0]] == [["far", "kvw"]] * 30
+
+
+def test_an_address_that_two_pods_held_is_not_given_to_either(tmp_path):
+    (tmp_path / "log").write_text(names_itself(0, "old") + slow_pull(1, "t") + names_itself(2, "new"))
+
+    assert analysed(tmp_path)[0][0]["suspects"] == ["10.0.0.2:1", "kvw"]
+
+
+class Detailed(Collected):
+    def wants_detail(self, request):
+        return request.trace_id == "wanted"
+
+    def observe(self, request):
+        self.append((request.trace_id, request.slow, bool(request.bars), [each.text for each in request.events]))
+
+
+def test_a_reducer_can_ask_for_the_detail_of_a_healthy_request(tmp_path):
+    (tmp_path / "log").write_text(sdk_get(0, "wanted") + sdk_get(1, "other"))
+
+    seen, _ = analyse([str(tmp_path)], Detailed, slow_us=5000)
+
+    assert sorted(seen) == [("other", False, False, []), ("wanted", False, True, [sdk_get(0, "wanted")[:-1]])]
+
+
+def test_resource_records_come_once_and_are_thinned_evenly(tmp_path, monkeypatch):
+    line = "2026-05-10T02:{:02}:{:02}.000000 | I | res_metric_collector.cpp:1 | {} | 5:7 | id |  | 1/2/3 | 4 |\n"
+    text = "".join(line.format(*divmod(at_s, 60), pod) for at_s in range(0, 3600, 10) for pod in "ab")
+    (tmp_path / "log").write_text(text * 2)
+
+    assert len(analysed(tmp_path)[1].resources) == 720
+
+    monkeypatch.setattr(resources, "MAX_CHARS", 20_000)
+    times_s = [at_us // 10**6 for process, at_us, _ in analysed(tmp_path)[1].resources if process.pod == "b"]
+    assert 40 < len(times_s) < 100
+    assert max(later - earlier for earlier, later in zip(times_s, times_s[1:], strict=False)) < 100  # noqa: RUF007
+    assert times_s[-1] - times_s[0] > 3500
+
+
+def test_input_without_logs_is_refused_with_what_was_looked_at(tmp_path):
+    (tmp_path / "syslog").write_text("May 10 02:00:00 host kernel: a | b | c\n")
+    (tmp_path / "logs.7z").write_bytes(b"7z\xbc\xaf\x27\x1c")
+
+    with pytest.raises(KvwatchError, match=r"(?s)Looked at 2 files.*logs.7z is packed with 7z.*syslog has no log"):
+        analysed(tmp_path)
+    with pytest.raises(KvwatchError, match="absent: no such file"):
+        analysed(tmp_path / "absent")
+
+
+class Dying(Collected):
+    def observe(self, request):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_worker_that_is_killed_fails_the_run_rather_than_shortening_it(forked):
+    with pytest.raises(KvwatchError, match="worker process died"):
+        analyse([str(RECORDINGS / "release-0.8.0")], Dying, slow_us=0)
+
+
+def test_a_disk_that_fills_up_is_named_and_nothing_is_left_on_it(tmp_path, forked, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    nearly_full = os.statvfs_result((4096, 4096, 10**6, 0, scratch.KEEP_FREE_BYTES // 4096 + 8, 0, 0, 0, 0, 255))
+    monkeypatch.setattr(os, "fstatvfs", lambda descriptor: nearly_full)
+
+    with pytest.raises(KvwatchError, match=f"no room for temporary data in {tmp_path}.*TMPDIR"):
+        analysed(RECORDINGS / "release-0.8.0")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_small_logs_need_no_writable_directory(tmp_path, forked, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+
+    assert len(analysed(FIELD_CASES / "clock-skew")[0]) == 3
+
+
+@pytest.mark.parametrize(("budget_mib", "workers"), [(None, 16), (128, 1), (400, 3), (4096, 16)])
+def test_the_memory_budget_limits_the_workers(budget_mib, workers, monkeypatch):
+    monkeypatch.setattr(pool, "_usable_cores", lambda: 16)
+
+    assert pool.worker_count(budget_mib and budget_mib << 20) == workers

@@ -1,0 +1,115 @@
+"""The commands on a real daemon's state directory, and on logs that are being written."""
+
+import itertools
+import json
+import select
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support.offline import analysed, in_order, sdk_get, worker_get
+from support.processes import KVWATCH, Daemon, eventually
+from support.samples import FIELD_CASES
+
+CASE = FIELD_CASES / "worker-pool-stall"
+SKEWED = FIELD_CASES / "clock-skew"
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    with Daemon(
+        tmp_path_factory.mktemp("daemon"), CASE, SKEWED, "--from-start", "--slow", "3ms", "--ttl", "1s"
+    ) as daemon:
+        daemon.wait_for("kvwatch_requests_total", len(analysed(CASE, SKEWED)[0]))
+        daemon.stop()
+    return "--state-dir", daemon.state_dir
+
+
+@pytest.fixture(scope="module")
+def troubled():
+    return [each for each in analysed(CASE, SKEWED)[0] if each["total_us"] >= 3000 or each["outcome"] == "error"]
+
+
+def test_a_state_directory_gives_the_slow_and_failed_requests_of_the_logs(cli, state, troubled):
+    assert len(troubled) > 2
+    assert cli.json("traces", *state) == troubled
+    assert cli.json("top", *state, "-n", 1) == [max(troubled, key=lambda each: each["total_us"])]
+
+
+def test_time_filters_work_on_a_state_directory(cli, state, troubled):
+    assert cli.json("traces", *state, "--since", troubled[-1]["end"][11:]) == troubled[-1:]
+
+
+def test_figures_from_a_state_directory_say_that_they_are_of_kept_requests(cli, state, troubled):
+    for command in ("stats", "freq"):
+        rows = cli.json(command, *state)
+
+        assert sum(row["count"] for row in rows) == len(troubled)
+        assert all(row["kept_only"] for row in rows)
+        assert "only slow and failed" in cli.stderr
+
+
+def test_show_gives_the_same_waterfall_and_lines_from_the_store_as_from_the_logs(cli, state, troubled):
+    for request in troubled:
+        (kept,) = cli.json("show", request["trace_id"][:-2], *state)
+        (read,) = cli.json("show", request["trace_id"], CASE, SKEWED)
+
+        assert kept["spans"] == read["spans"]
+        assert {line["text"] for line in kept["lines"]} == {line["text"] for line in read["lines"]}
+
+
+def test_kept_evidence_exports_as_logs_that_give_the_same_phases(cli, log, state, troubled):
+    again, _ = analysed(log(cli.text("traces", *state, "--raw")))
+
+    assert [each["phases"] for each in in_order(again)] == [each["phases"] for each in troubled]
+
+
+def test_a_directory_without_state_is_refused(cli, tmp_path):
+    assert "no kvwatch state in" in cli.refusal("traces", "--state-dir", tmp_path, status=1)
+
+
+@contextmanager
+def following(*arguments):
+    command = [*KVWATCH, "traces", "--follow", "--json", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def first_printed(process, path):
+    """Logs a fast and a slow call again and again, since it is not known when the follower has started."""
+    numbers = itertools.count()
+
+    def printed():
+        at_s = next(numbers)
+        with path.open("a") as file:
+            file.write(sdk_get(at_s, f"fast-{at_s}", 900) + sdk_get(at_s + 0.5, f"slow-{at_s}", 9000))
+        return select.select([process.stdout], [], [], 0)[0]
+
+    eventually(printed)
+    return json.loads(process.stdout.readline())
+
+
+def test_follow_prints_new_slow_requests_until_it_is_interrupted(log):
+    path = log(sdk_get(-9, "old", 9000), name="ds_client_access.log")
+
+    with following(path, "--ttl", "200ms") as process:
+        assert first_printed(process, path)["trace_id"].startswith("slow-")
+
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (130, "")
+
+
+def test_follow_reads_a_running_daemons_store_and_stops_at_the_limit(log, tmp_path):
+    path = log(worker_get(-9, "old"), name="all.log")
+
+    with (
+        Daemon(tmp_path / "daemon", path, "--ttl", "200ms") as daemon,
+        following("--state-dir", daemon.wait_until_ready().state_dir, "--limit", 1) as process,
+    ):
+        assert first_printed(process, path)["trace_id"].startswith("slow-")
+        assert (process.wait(60), process.stderr.read()) == (0, "")
