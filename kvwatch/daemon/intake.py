@@ -15,7 +15,8 @@ from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.stamps import SECOND_US
 from kvwatch.tail.file import Block, Position
-from kvwatch.tail.tailer import LogStream, Tailer
+from kvwatch.tail.stream import LogStream
+from kvwatch.tail.tailer import Tailer
 
 OLD_AFTER_S: Final = 90  # bytes that sat on disk for so long are not the present
 _MIN_EVENTS_PER_SWEEP: Final = 10_000

@@ -4,7 +4,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.join.streams import Stream
 from kvwatch.tail.file import BLOCK_BYTES
-from kvwatch.tail.tailer import LogStream
+from kvwatch.tail.stream import LogStream
 
 _MAX_SCOUTS: Final = 64
 

@@ -229,10 +229,10 @@ class Fold:
     def _pool(self, event: Message) -> None:
         if event.shape is POOL_TIMEOUT:
             for earlier in self.loose[-8:]:
-                if earlier.phase == phases.ENTRY_POOL_WAIT and earlier.thread == event.thread:
-                    if event.at_us - earlier.end_us < earlier.took_us:  # the same wait, printed twice
-                        earlier.failed = True
-                        return
+                waited = earlier.phase == phases.ENTRY_POOL_WAIT and earlier.thread == event.thread
+                if waited and event.at_us - earlier.end_us < earlier.took_us:  # the same wait, printed twice
+                    earlier.failed = True
+                    return
         if event.took_us:
             span = span_of(Kind.STEP, phases.ENTRY_POOL_WAIT, event, event.took_us)
             span.failed = event.shape is POOL_TIMEOUT

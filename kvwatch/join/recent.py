@@ -24,10 +24,10 @@ class RecentIds:
     def remember(self, trace: Trace) -> None:
         flags = _flags(trace)
         if trace.has_records():
-            flags = _LATE | (_CLAIMED if trace.sdk_records or trace.claimed else 0)
-        elif not trace.begun and not trace.late:
+            flags |= _LATE | (_CLAIMED if trace.sdk_records else 0)
+        elif not (trace.timed and trace.truncated):
             return
-        if not trace.is_complete():
+        if trace.truncated or not trace.is_complete():
             if len(self.doubtful) >= _MAX_DOUBTFUL:
                 self.doubtful = dict(list(self.doubtful.items())[_MAX_DOUBTFUL // 2 :])
             self.doubtful[trace.trace_id] = flags

@@ -124,6 +124,8 @@ class Copy:
         if found is None and len(head) == sniff.SAMPLE_BYTES:
             if not self.compressed:
                 found = sniff.first_record(self.before(self.content_bytes, sniff.SAMPLE_BYTES), named)
-            # Behind a hole, a giant line or a flood of junk, there is only the name to go by.
-            return found[0] if found else named, 0
+            if found is not None:
+                return found[0], 0
+            if b"\n" not in head[-_COMPARED_BYTES:]:  # behind a hole or a giant line, there is only the name
+                return named, 0
         return found or (None, 0)

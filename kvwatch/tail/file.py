@@ -203,6 +203,7 @@ class LogFile:
     def _rest(self) -> None:
         if self._inflater is not None and self._inflater.damaged:
             self._troubles["gaps"] += 1
+            self.held_since_s = None  # nothing more will come
         self._inflater = None
 
     def _last_stamp_us(self, copy: Copy) -> int:

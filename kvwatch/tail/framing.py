@@ -10,6 +10,7 @@ MAX_RECORD_BYTES: Final = 1 << 20  # an access record with 1,024 keys of 255 byt
 _HOLE: Final = bytes(16)  # fewer NULs are junk inside a line
 _RECORD_START: Final = re.compile(RECORD_START.encode())
 _STATUS: Final = MULTI_LINE_STATUS.encode()
+_ACCESS: Final = b" | access_recorder."
 _STATUS_END: Final = b"\ntraceId "
 
 
@@ -32,9 +33,9 @@ def cut(data: bytes) -> Cut:
 
 
 def _may_go_on(record: bytes) -> bool:
-    if _STATUS in record:
+    if _STATUS in record and _ACCESS in record:  # every miss: not worth holding its stream up for
         return record.count(_STATUS) > record.count(_STATUS_END)
-    return record[STAMP_CHARS + 3] != ord("I") or b"\n" in record
+    return _STATUS in record or record[STAMP_CHARS + 3] != ord("I") or b"\n" in record
 
 
 def find_hole(data: bytes) -> int:

@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from kvwatch.logs import kinds
+from kvwatch.logs.stamps import parse_stamp
 
 _IGNORED: Final = re.compile(
     r"\.(WARNING|ERROR|FATAL)(\.|$)"  # they repeat lines of the INFO file
@@ -12,6 +13,7 @@ _IGNORED: Final = re.compile(
     r"|\.(tmp|swp|html|js|jsonl?|md|csv|tsv|db|db-wal|db-shm|zip|tar|tgz|tar\.gz)$"
 )
 _ROTATION: Final = re.compile(r"\.\d{14}(_\d+)*(?=\.log)|(?<=\.log)[.-].*$|\.gz$")
+_ROTATED_AT: Final = re.compile(r"\.(\d{8})(\d{6})(?:_(\d{3}))?(?:_\d+)?\.log", re.ASCII)
 _KINDS: Final = (
     (re.compile(r"ds_client_access(_\d+)?\.log"), kinds.SDK_ACCESS),
     (re.compile(r"ds_client(_\d+)?\.INFO\.log"), kinds.SDK_INFO),
@@ -28,6 +30,15 @@ def is_ignored(name: str) -> bool:
 def live_name(name: str) -> str:
     """The name that a file had before it was rotated and compressed."""
     return _ROTATION.sub("", name)
+
+
+def rotated_at_us(name: str) -> int:
+    """The local time in a rotated file's name, or 0."""
+    found = _ROTATED_AT.search(name)
+    try:
+        return parse_stamp("{}T{}.{}".format(*found.groups("0"))) if found else 0
+    except ValueError:
+        return 0
 
 
 def kind_by_name(name: str) -> str | None:

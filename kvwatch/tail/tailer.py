@@ -9,54 +9,17 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from math import inf
 from typing import Final
 
-from kvwatch.logs.stamps import SECOND_US, without_zone
 from kvwatch.tail.copy import Copy, Descriptors
 from kvwatch.tail.file import Block, LogFile, Position, Replaced
 from kvwatch.tail.names import is_ignored, kind_by_name
 from kvwatch.tail.registry import Registry
+from kvwatch.tail.stream import LogStream
 from kvwatch.tail.walk import Inode, Listing, walk
 
 DRAIN_DEADLINE_S: Final = 30  # a deleted file takes up disk for as long as it is open
 _KEEP_OPEN_S: Final = 600
-_MAX_ZONE_US: Final = 14 * 3600 * SECOND_US
-_FLUSHED_WITHIN_US: Final = 90 * SECOND_US
-
-
-@dataclass
-class LogStream:
-    """The files that had one name. It is known from an empty live file on."""
-
-    name: str
-    kind: str
-    files: list[LogFile] = field(default_factory=list)
-    interrupted: bool = False  # a file was renamed under it: only the next scan can tell what comes next
-
-    def next_file(self) -> LogFile | None:
-        pending = (file for file in self.files if file.at.pending and file.copies)
-        return None if self.interrupted else next(pending, None)
-
-    def unread_bytes(self) -> int:
-        return sum(file.unread_bytes for file in self.files)
-
-    def changed_s(self) -> float:
-        return max((file.copies[0].changed_s for file in self.files if file.copies), default=-inf)
-
-    def held_since_s(self) -> float | None:
-        return min((file.held_since_s for file in self.files if file.held_since_s is not None), default=None)
-
-    def zone_us(self) -> int | None:
-        """How far its timestamps are ahead of UTC, if its newest file's mtime lets that be guessed."""
-        for copy in [file.copies[0] for file in self.files if file.copies][-1:]:
-            with suppress(OSError):
-                ahead_us = copy.last_stamp_us() - copy.signature[1] // 1000
-                zone_us = ahead_us - without_zone(ahead_us)
-                if abs(zone_us) <= _MAX_ZONE_US and abs(ahead_us - zone_us) <= _FLUSHED_WITHIN_US:
-                    return zone_us
-        return None
 
 
 class Tailer:
@@ -230,10 +193,11 @@ class Tailer:
         self.changes += 1
         self._registry.forget_oldest()
         streams: dict[str, LogStream] = {}
-        files = [file for file in self._registry.files.values() if file.copies]
-        for file in sorted(files, key=lambda file: (file.at.live, file.copies[0].first_us)):
+        for file in [file for file in self._registry.files.values() if file.copies]:
             name = os.fsdecode(file.at.stream)
             streams.setdefault(name, LogStream(name, file.copies[0].kind or "")).files.append(file)
+        for stream in streams.values():
+            stream.sort()
         for copy in self._copies.values():
             kind = None if copy.key else kind_by_name(os.path.basename(copy.path))
             if kind is not None:

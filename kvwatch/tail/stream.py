@@ -1,0 +1,65 @@
+"""The files that had one name, oldest first."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import inf
+from typing import Final
+
+from kvwatch.logs.stamps import SECOND_US, without_zone
+from kvwatch.tail.copy import Copy
+from kvwatch.tail.file import LogFile
+from kvwatch.tail.names import rotated_at_us
+
+_MAX_ZONE_US: Final = 14 * 3600 * SECOND_US
+_WRITTEN_WITHIN_US: Final = 90 * SECOND_US
+
+
+@dataclass
+class LogStream:
+    """It is known from an empty live file on."""
+
+    name: str
+    kind: str
+    files: list[LogFile] = field(default_factory=list)
+    interrupted: bool = False  # a file was renamed under it: only the next scan can tell what comes next
+
+    def next_file(self) -> LogFile | None:
+        pending = (file for file in self.files if file.at.pending and file.copies)
+        return None if self.interrupted else next(pending, None)
+
+    def unread_bytes(self) -> int:
+        return sum(file.unread_bytes for file in self.files)
+
+    def changed_s(self) -> float:
+        return max((file.copies[0].changed_s for file in self.files if file.copies), default=-inf)
+
+    def held_since_s(self) -> float | None:
+        return min((file.held_since_s for file in self.files if file.held_since_s is not None), default=None)
+
+    def zone_us(self) -> int | None:
+        """How far its timestamps are ahead of UTC, if its newest file lets that be guessed."""
+        for copy in [file.copies[0] for file in self.files if file.copies][-1:]:
+            with suppress(OSError):
+                return _zone_us(copy.last_stamp_us(), copy)
+        return None
+
+    def sort(self) -> None:
+        """By the time of rotation in the names. That is local time, which repeats an hour when summer time ends;
+        mtimes tell the two apart, unless the files were copied.
+        """
+        rotated = {file: file.copies[0] for file in self.files if not file.at.live}
+        stamps_us = {
+            file: rotated_at_us(os.path.basename(copy.path)) or copy.first_us for file, copy in rotated.items()
+        }
+        zones_us = [zone for file, copy in rotated.items() if (zone := _zone_us(stamps_us[file], copy)) is not None]
+        if len(zones_us) == len(rotated):
+            stamps_us = {file: stamps_us[file] - zone_us for file, zone_us in zip(rotated, zones_us, strict=True)}
+        self.files.sort(key=lambda file: (stamps_us.get(file, inf), file.copies[0].first_us))
+
+
+def _zone_us(stamp_us: int, copy: Copy) -> int | None:
+    """`stamp_us` is a local time close to the file's last write. None if the mtime does not bear that out."""
+    ahead_us = stamp_us - copy.signature[1] // 1000
+    zone_us = ahead_us - without_zone(ahead_us)
+    return zone_us if abs(zone_us) <= _MAX_ZONE_US and abs(ahead_us - zone_us) <= _WRITTEN_WITHIN_US else None

@@ -1,0 +1,63 @@
+import gzip
+
+import pytest
+
+from kvwatch.daemon.rereading import fill_texts
+from support.driver import Driver, results
+from support.engine import requests_under
+from support.lines import append, plain_get, sdk, worker
+from support.samples import RECORDINGS
+from support.writer import Writer
+
+
+@pytest.mark.parametrize("with_text", [True, False], ids=["stopped", "killed"])
+def test_restarts_change_no_request_while_files_rotate_and_are_compressed(tmp_path, with_text):
+    writer = iter(Writer("stall", tmp_path, rotate_bytes=150_000))
+    driver, requests = Driver(tmp_path), []
+    for second in writer:
+        driver.poll(1)
+        if second % 11 == 0:
+            saved = driver.save(with_text)
+            requests += driver.requests
+            driver.tailer.close()
+            for _ in range(6):
+                next(writer, None)
+            driver = Driver(tmp_path, saved=saved, from_start=False)
+
+    assert results(requests + driver.finish()) == results(requests_under(RECORDINGS / "stall"))
+    assert driver.tailer.troubles["gaps"] == 0
+
+
+@pytest.mark.parametrize(("with_text", "requests", "gaps"), [(True, 1, 0), (False, 0, 4)])
+def test_open_traces_outlive_their_files_only_after_a_clean_stop(tmp_path, with_text, requests, gaps):
+    append(tmp_path, plain_get(5000, "t1"))
+    saved = Driver(tmp_path).poll().save(with_text)
+    for path in tmp_path.rglob("*.log"):
+        path.unlink()
+    driver = Driver(tmp_path, saved=saved)
+
+    assert (len(driver.finish()), driver.tailer.troubles["gaps"]) == (requests, gaps)
+
+
+def test_a_worker_record_that_comes_after_a_restart_is_still_claimed(tmp_path):
+    append(tmp_path, {"ds_client_access.log": sdk(1000, 1000)})
+    first = Driver(tmp_path, ttl_s=1).wait(3)
+    append(tmp_path, {"access.log": worker(900, 700)})
+
+    assert (len(first.requests), Driver(tmp_path, saved=first.save()).finish()) == (1, [])
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+def test_an_open_trace_keeps_its_lines_when_its_files_go(tmp_path, compressed):
+    records = plain_get(50_000, "t1", query_us=9000)
+    append(tmp_path, records)
+    driver = Driver(tmp_path).poll()
+    for path in list(tmp_path.rglob("*.log")):
+        if compressed:
+            path.with_suffix(".log.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+
+    (request,) = driver.finish()
+    fill_texts(request.events, driver.tailer)
+
+    assert sorted(event.text + "\n" for event in request.events) == sorted(records.values())

@@ -1,0 +1,68 @@
+"""The daemon's engine on real files, with a clock that the test moves."""
+
+import time
+from collections import Counter
+
+from kvwatch.daemon import checkpoint
+from kvwatch.daemon.digest import Digest
+from kvwatch.daemon.intake import Intake
+
+
+class Driver:
+    def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
+        header = checkpoint.read_header(saved) if saved else None
+        self.intake = Intake(
+            list(map(str, paths)),
+            ttl_s=ttl_s,
+            window_bytes=window_bytes,
+            from_start=from_start,
+            saved=header.files if header else None,
+        )
+        self.window, self.tailer = self.intake.window, self.intake.tailer
+        self.digest = Digest(slow_us, [])
+        self.now_s = 1000.0
+        self.requests = []
+        self.peak_bytes = 0
+        self.intake.scan(self.now_s, time.time())
+        if header:
+            checkpoint.restore(self.intake, header, saved, self.now_s)
+
+    def poll(self, after_s=0.0, block_s=0.0):
+        """Lets time pass, and then reads all that is there. Each block takes `block_s`."""
+        self.now_s += after_s
+        self.intake.scan(self.now_s, time.time())
+        while self.intake.step(self.now_s):
+            self.peak_bytes = max(self.peak_bytes, self.window.size_bytes)
+            if block_s:
+                self.now_s += block_s
+                self.intake.scan(self.now_s, time.time())
+            if block_s or self.intake.should_sweep():
+                self._sweep()
+        self._sweep()
+        return self
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.poll(1)
+        return self
+
+    def finish(self):
+        """Until no trace is open."""
+        self.poll().poll(12).poll(1)
+        while self.window.traces:
+            self.poll(10)
+        self.tailer.close()
+        return self.requests
+
+    def save(self, with_text=True):
+        return list(checkpoint.save(self.intake, {}, with_text))
+
+    def _sweep(self):
+        traces = self.intake.sweep(self.now_s)
+        self.digest.learn(list(self.intake.parser.processes.values()), traces)
+        self.requests += [request for trace in traces for request in self.digest.diagnose(trace).requests]
+
+
+def results(requests):
+    """What must agree between two ways of reading the same logs."""
+    return Counter((each.trace_id, each.side, each.op, each.outcome, *sorted(each.phases.items())) for each in requests)

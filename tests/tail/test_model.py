@@ -1,0 +1,166 @@
+"""Random histories of real files, against a list of what was written."""
+
+import gzip
+import shutil
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
+
+from kvwatch.tail.file import Position
+from kvwatch.tail.tailer import Tailer
+from support.lines import worker
+
+STATUS = "Thread ID 14 Key not found.\nLine of code : 1\nFile         : a.cpp\ntraceId      : t"
+
+
+class Tailing(RuleBasedStateMachine):
+    """A record may be lost only if its file was pruned or truncated before a checkpoint covered it. None may come
+    twice, once what a killed process did after its last checkpoint is taken back.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.root = Path(tempfile.mkdtemp())
+        self.live = self.root / "access.log"
+        self.live.touch()
+        self.holds = {self.live: []}  # the records of each file
+        self.written, self.may_be_lost, self.seen = [], set(), []
+        self.unwritten = b""
+        self.half_compressed = None
+        self.now_s = 0.0
+        self.tailer = Tailer([str(self.root)], from_start=True, hold_s=11)
+        self.checkpoint()
+
+    def teardown(self):
+        try:
+            self.finish_line()
+            self.finish_gzip()
+            for _ in range(3):
+                self.poll(12)
+            counts = Counter(self.seen)
+            assert set(self.written) - self.may_be_lost <= counts.keys() <= set(self.written)
+            assert max(counts.values(), default=1) == 1
+        finally:
+            self.tailer.close()
+            shutil.rmtree(self.root)
+
+    def new_record(self, several_lines):
+        record = worker(len(self.written), 5, trace=f"r{len(self.written)}", reply=STATUS if several_lines else "")
+        self.written.append(record)
+        self.holds[self.live].append(record)
+        return record.encode()
+
+    def append(self, data):
+        with self.live.open("ab") as file:
+            file.write(data)
+
+    def finish_line(self):
+        self.append(self.unwritten)
+        self.unwritten = b""
+
+    def rotated(self, suffix):
+        return [path for path in self.holds if path != self.live and path.suffix == suffix]
+
+    @rule(count=st.sampled_from([1, 2, 5, 1800]), several_lines=st.booleans())
+    def write(self, count, several_lines):
+        self.finish_line()
+        self.append(b"".join(self.new_record(several_lines) for _ in range(count)))
+
+    @rule(cut=st.integers(1, 135))
+    def half_write(self, cut):
+        self.finish_line()
+        record = self.new_record(False)
+        cut = min(cut, len(record) - 1)
+        self.append(record[:cut])
+        self.unwritten = record[cut:]
+
+    @rule()
+    def rotate(self):
+        self.finish_line()
+        self.now_s += 1
+        self.holds[self.live.rename(self.root / f"access.{int(self.now_s):014}.log")] = self.holds[self.live]
+        self.holds[self.live] = []
+        self.live.touch()
+
+    @precondition(lambda self: self.rotated(".log") and not self.half_compressed)
+    @rule(share=st.floats(0, 1))
+    def start_gzip(self, share):
+        plain = self.half_compressed = self.rotated(".log")[0]
+        packed = gzip.compress(plain.read_bytes(), 1)
+        Path(f"{plain}.gz").write_bytes(packed[: int(len(packed) * share)])
+
+    @rule()
+    def finish_gzip(self):
+        plain, self.half_compressed = self.half_compressed, None
+        if plain:
+            packed = Path(f"{plain}.gz")
+            with packed.open("ab") as file:
+                file.write(gzip.compress(plain.read_bytes(), 1)[packed.stat().st_size :])
+            plain.unlink()
+            self.holds[packed] = self.holds.pop(plain)
+
+    @precondition(lambda self: self.rotated(".gz"))
+    @rule()
+    def prune(self):
+        path = self.rotated(".gz")[0]
+        path.unlink()
+        self.lose(self.holds.pop(path))
+
+    @rule()
+    def truncate(self):
+        self.live.write_bytes(b"")
+        self.unwritten = b""
+        self.lose(self.holds[self.live])
+        self.holds[self.live] = []
+
+    def lose(self, records):
+        self.may_be_lost |= set(records) - set(self.seen[: self.saved_count])
+
+    @rule(after_s=st.sampled_from([0, 1, 12]))
+    def poll(self, after_s):
+        self.scan(after_s)
+        while self.read_one():
+            pass
+
+    @rule(after_s=st.sampled_from([0, 1]))
+    def scan(self, after_s):
+        self.now_s += after_s
+        self.tailer.scan(self.now_s, time.time())
+
+    @rule()
+    def read(self):
+        self.read_one()
+
+    def read_one(self):
+        for stream in self.tailer.streams.values():
+            if stream.next_file():
+                block = self.tailer.read(stream, self.now_s)
+                self.seen += ["2026-" + text for text in block.text.split("2026-")[1:]] if block else []
+                return True
+        return False
+
+    @rule()
+    def checkpoint(self):
+        self.saved, self.saved_count = msgspec.msgpack.encode(self.tailer.positions()), len(self.seen)
+
+    @rule()
+    def restart(self):
+        self.checkpoint()
+        self.kill()
+
+    @rule()
+    def kill(self):
+        self.tailer.close()
+        del self.seen[self.saved_count :]
+        saved = msgspec.msgpack.decode(self.saved, type=list[Position])
+        self.tailer = Tailer([str(self.root)], from_start=False, hold_s=11, saved=saved)
+
+
+TestTailing = Tailing.TestCase
+TestTailing.settings = settings(max_examples=150, stateful_step_count=40)
