@@ -1,7 +1,7 @@
 """Explains a window of seconds: finds each rise in it, and the party behind the rise if there is one.
 
-A pure function of the window and the baseline. Once a party is named, the requests that touched it are set
-aside and the rest is searched again, so two causes at once come out as two.
+Once a party is named, the requests that touched it are set aside and the rest is searched again, so two
+causes at once come out as two.
 """
 
 from collections.abc import Iterator, Sequence
@@ -56,8 +56,8 @@ class _Lead(NamedTuple):
     assumed: bool = False  # a rise only over what is assumed for want of a history
 
 
-def explain(seconds: Sequence[Second], baseline: Baseline) -> list[Cause]:
-    """`seconds` are in order, and span a minute or so."""
+def explain(seconds: Sequence[Second], baseline: Baseline, known: Sequence[Cause]) -> list[Cause]:
+    """`seconds` are in order, and span a minute or so. `known` is what was found the last time."""
     if not any(second.marks for second in seconds):
         return []
     search = _Search(seconds, baseline)
@@ -65,7 +65,7 @@ def explain(seconds: Sequence[Second], baseline: Baseline) -> list[Cause]:
         level = min(failure.level for failure in failures)
         search.accept(Cause((failures[0].target,), Basis.TRANSPORT, level, failures[0].at_s, failures[-1].at_s))
     for _ in range(MAX_ROUNDS):
-        if not search.name_next():
+        if not search.name_next(known):
             break
     for _ in range(MAX_ROUNDS):
         if not search.admit_next():
@@ -98,12 +98,14 @@ class _Search:
             cause = known._replace(first_s=min(known.first_s, cause.first_s), last_s=max(known.last_s, cause.last_s))
         self.causes.append(cause)
 
-    def name_next(self) -> bool:
+    def name_next(self, known: Sequence[Cause]) -> bool:
         leads = sorted(self._leads(), key=lambda lead: (lead.assumed, bool(lead.node), -lead.rise.score))
         for rise, level, share, node, assumed in leads:
             stretch = self._stretch(rise, level, share, node)
-            beside_another = any(cause.near(self._unnamed(rise, level)) for cause in self.causes)
-            parties = guilty(stretch, picked=bool(node) or assumed or beside_another)
+            near = self._unnamed(rise, level).near
+            picked = bool(node) or assumed
+            standing = [] if picked else [cause.party for cause in filter(near, [*self.causes, *known])]
+            parties = guilty(stretch, picked or any(map(near, self.causes)), standing)
             for cause in [self._trimmed(party, parties, rise, level, share) for party in parties]:
                 self.accept(cause)
             if parties:

@@ -44,6 +44,13 @@ class _Open(msgspec.Struct):
     incident: Incident
     earlier: Evidence | None = None  # of its seconds that have left the window
 
+    def stands_without(self, causes: list[Cause]) -> bool:
+        """Whether it ends where it was last seen, rather than being withdrawn, now that no cause continues it.
+
+        What has left the window cannot be revised, and a rise that accuses nobody did happen.
+        """
+        return self.earlier is not None or not (self.cause.party or any(map(self.cause.near, causes)))
+
 
 class Detector(msgspec.Struct):
     """Its fields are its whole state, and are saved as they are."""
@@ -89,10 +96,10 @@ class Detector(msgspec.Struct):
         changes: list[Change] = []
         while True:
             baseline = Baseline(self.history, self.window)
-            causes = [cause for cause in explain(self.window, baseline) if not self._is_fragment(cause)]
+            causes = explain(self.window, baseline, [each.cause for each in self.tracked])
+            causes = [cause for cause in causes if not self._is_fragment(cause)]
             pairs, lost = self._match(causes)
-            # Part of these has left the window, so they cannot be revised: they end where they were last seen.
-            ended = [each for each in lost if each.earlier is not None]
+            ended = [each for each in lost if each.stands_without(causes)]
             if not ended:
                 break
             changes += self._close(ended)

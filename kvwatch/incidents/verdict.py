@@ -19,6 +19,7 @@ MAX_AT_ONCE: Final = 4
 MIN_COVER: Final = 0.7
 MAX_CHANCE: Final = 1e-3
 MAX_CHANCE_IF_PICKED: Final = 1e-5  # for a stretch or a group that was chosen because it looks guilty
+MAX_CHANCE_TO_STAND: Final = 1e-2  # a name that was earned a moment ago does not fall to one odd request
 
 _EVERYWHERE: Final = 0.95  # the share of all requests from which a party is the point of view
 _FEW_WITNESSES: Final = 0.1
@@ -62,9 +63,11 @@ def holds(party: Party, suspects: tuple[str, ...]) -> bool:
     return party[0] in suspects if len(party) == 1 else bool(party) and party == suspects
 
 
-def guilty(stretch: Stretch, picked: bool) -> list[Party]:
-    """The fewest parties that explain the stretch, or none."""
-    total = sum(stretch.votes.values())
+def guilty(stretch: Stretch, picked: bool, standing: Iterable[Party]) -> list[Party]:
+    """The fewest parties that explain the stretch, or none. `standing` were named in it or next to it."""
+    for party in standing:
+        if len(party) == 1 and _Trial(stretch, False, MAX_CHANCE_TO_STAND).convicts([party]):
+            return [party]
     parties: list[Party] = []
     rest = stretch.votes
     while len(parties) < MAX_AT_ONCE:
@@ -74,8 +77,7 @@ def guilty(stretch: Stretch, picked: bool) -> list[Party]:
             break
         parties.append(leader)
         rest = _without(rest, [leader])
-        covered = total - sum(rest.values())
-        if covered >= MIN_COVER * (total - stretch.usual) and all(trial.convicts(each, parties) for each in parties):
+        if trial.convicts(parties):
             return parties
     return []
 
@@ -109,9 +111,10 @@ def _by_node(votes: Votes) -> dict[str, int]:
 
 
 class _Trial:
-    def __init__(self, stretch: Stretch, picked: bool) -> None:
+    def __init__(self, stretch: Stretch, picked: bool, max_chance: float = MAX_CHANCE) -> None:
         self._stretch = stretch
         self._picked = picked
+        self._max_chance = max_chance
 
     def leader(self, votes: Votes) -> Party:
         """The most suspected node, or its link if it cannot be told from the other end."""
@@ -126,11 +129,18 @@ class _Trial:
                     return suspects
         return (node,)
 
-    def convicts(self, party: Party, group: list[Party]) -> bool:
-        votes = _without(self._stretch.votes, [other for other in group if other != party])
-        return self.leads(party, votes) and any(self._has_witness(node, party, group) for node in party)
+    def convicts(self, group: list[Party]) -> bool:
+        votes = self._stretch.votes
+        total = sum(votes.values())
+        if total - sum(_without(votes, group).values()) < MIN_COVER * (total - self._stretch.usual):
+            return False
+        return all(
+            self._leads(party, _without(votes, [other for other in group if other != party]))
+            and any(self._has_witness(node, party, group) for node in party)
+            for party in group
+        )
 
-    def leads(self, party: Party, votes: Votes) -> bool:
+    def _leads(self, party: Party, votes: Votes) -> bool:
         own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}
         count, shared = sum(own.values()), _by_node(own)
         rivals = _by_node(_without(votes, [party]))
@@ -172,7 +182,7 @@ class _Trial:
 
     def _beyond_chance(self, count: int, rival: int, fair_share: float) -> bool:
         if not self._picked:
-            return chance_of_at_least(count, count + rival, fair_share) <= MAX_CHANCE
+            return chance_of_at_least(count, count + rival, fair_share) <= self._max_chance
         worth = min(1.0, _CLUMP * self._stretch.troubled_seconds / max(1, count))
         count, rival = round(count * worth), round(rival * worth)
         return chance_of_at_least(count, count + rival, fair_share) <= MAX_CHANCE_IF_PICKED

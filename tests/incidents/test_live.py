@@ -1,0 +1,173 @@
+"""The stream, the checkpoint and shipped tallies give what the offline search gives."""
+
+import pickle
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kvwatch.incidents.live import LiveIncidents
+from kvwatch.incidents.offline import find_incidents
+from kvwatch.incidents.tally import Tally
+from kvwatch.incidents.wire import decode_tally, encode_tally, seal
+from support.traffic import START_US, Fault, directory_of, healthy, incidents_in, span_s, tally_of, traffic
+
+DIRECTORY = directory_of(range(3))
+FAULTS = [Fault((1,), 100, 115), Fault((), 150, 165), Fault((2,), 200, 290, 0.15)]
+REQUESTS = list(traffic(330, 30, faults=FAULTS))
+OFFLINE = incidents_in(REQUESTS)
+
+
+def log_s(request):
+    return (request.end_us - START_US) / 1e6
+
+
+def arrivals(requests, late_s=60, speed=1, delay=None):
+    """Requests by the second of wall time in which the daemon closes them."""
+    dice, turns = random.Random(1), {}
+    for request in requests:
+        delay_s = delay(request) if delay else dice.uniform(0, late_s)
+        turns.setdefault(int((log_s(request) + delay_s) / speed), []).append(request)
+    return turns
+
+
+def play(live, turns, first_s=0, last_s=600, offsets_us=None):
+    changes = []
+    for now_s in range(first_s, last_s):
+        for request in turns.get(now_s, []):
+            live.observe(request)
+        changes += live.advance(now_s, offsets_us or {}, DIRECTORY)
+    return changes
+
+
+def test_the_offline_search_finds_the_faults_that_the_others_are_held_to():
+    assert [incident.suspects for incident in OFFLINE] == [["kvw-1"], [], ["kvw-2"]]
+
+
+@pytest.mark.parametrize("speed", [1, 100])
+def test_requests_that_come_a_minute_out_of_order_give_the_offline_incidents(speed):
+    live = LiveIncidents()
+    changes = play(live, arrivals(REQUESTS, speed=speed))
+    assert (live.recent, live.open, live.dropped) == (OFFLINE, [], {"late": 0, "memory": 0})
+    for incident in OFFLINE:
+        events = [change.event for change in changes if change.incident.key == incident.key and change.event]
+        assert [event for event in events if event != "incident_named"] == ["incident_opened", "incident_closed"]
+
+
+def test_a_node_whose_requests_come_first_is_not_accused_of_general_trouble():
+    turns = arrivals(traffic(200, faults=[Fault((), 100, 130)]), delay=lambda request: 60 * (request.node != "kvw-0"))
+    changes = play(LiveIncidents(), turns)
+    assert {tuple(change.incident.suspects) for change in changes} == {()}
+
+
+def test_a_promise_of_completeness_opens_an_incident_without_the_wait():
+    live = LiveIncidents()
+    for request in REQUESTS[: 110 * 30]:
+        live.observe(request)
+    assert live.advance(0, {}, DIRECTORY, START_US + 100_000_000) == []
+    (change,) = live.advance(1, {}, DIRECTORY, START_US + 110_000_000)
+    assert (change.kind, change.incident.culprit, change.incident.open) == ("opened", "kvw-1", True)
+    assert live.open == [change.incident]
+
+
+def test_an_incident_keeps_its_key_when_more_evidence_names_its_culprit():
+    changes = play(LiveIncidents(), arrivals(traffic(160, faults=[Fault((1,), 109, 130)], seed=3)))
+    told = [(change.kind, change.incident.culprit) for change in changes if change.event]
+    assert told == [("opened", None), ("named", "kvw-1"), ("closed", "kvw-1")]
+    assert len({change.incident.key for change in changes}) == 1
+
+
+def test_an_incident_closes_when_the_logs_stop_in_the_middle_of_it():
+    live = LiveIncidents()
+    play(live, arrivals(REQUESTS[: 112 * 30]))
+    assert (live.open, [(each.culprit, span_s(each)) for each in live.recent]) == ([], [("kvw-1", (100, 112))])
+
+
+@pytest.mark.parametrize("restart_s", [190, 350])
+def test_a_restart_in_the_middle_of_an_incident_changes_nothing(restart_s):
+    turns, before, after = arrivals(REQUESTS), LiveIncidents(), LiveIncidents()
+    play(before, turns, last_s=restart_s)
+    assert before.open
+    after.load(before.dump())
+    assert after.open == before.open
+    play(after, turns, first_s=restart_s)
+    assert after.recent == OFFLINE
+
+
+@pytest.mark.parametrize("ahead_s", [25.003, -8 * 3600])
+def test_a_skewed_clock_changes_nothing(ahead_s):
+    skewed, offsets_us = pickle.loads(pickle.dumps(REQUESTS)), {"app-1": round(ahead_s * 1e6)}
+    turns = arrivals(skewed)
+    for request in skewed:
+        request.end_us += round(ahead_s) * 10**6 * (request.client == "app-1")
+    live = LiveIncidents()
+    play(live, turns, offsets_us=offsets_us)
+    assert live.recent == OFFLINE
+
+
+def test_one_timestamp_in_the_far_future_and_one_straggler_cost_only_the_straggler():
+    turns, live = arrivals(REQUESTS), LiveIncidents()
+    turns[20].append(healthy(50 * 365 * 86400))
+    turns[300].append(healthy(5))
+    play(live, turns)
+    assert (live.recent, live.dropped["late"]) == (OFFLINE, 1)
+
+
+def test_detection_resumes_after_all_clocks_are_set_back_an_hour():
+    again = list(traffic(400, 30, faults=[Fault((0,), 300, 320)]))
+    turns = arrivals(REQUESTS, late_s=0) | {at + 330: each for at, each in arrivals(again, late_s=0).items()}
+    for request in again:
+        request.end_us -= 3270 * 10**6
+    live = LiveIncidents()
+    play(live, turns, last_s=900)
+    assert [incident.culprit for incident in live.recent] == ["kvw-1", None, "kvw-2", "kvw-0"]
+
+
+def test_past_its_bound_the_stream_counts_what_it_drops_and_goes_on():
+    live = LiveIncidents(max_bytes=600_000)
+    flood = {0: [healthy(at - 5000) for at in range(1000)]}
+    play(live, {at + 1: each for at, each in arrivals(REQUESTS[:4000], late_s=0).items()} | flood)
+    assert live.dropped == {"late": 0, "memory": 1000}
+    assert [incident.culprit for incident in live.recent] == ["kvw-1"]
+
+
+def test_a_tally_past_its_bound_keeps_no_biased_part():
+    small, whole = Tally(100_000), tally_of(REQUESTS[:100])
+    for request in REQUESTS:
+        small.observe(request)
+    whole.merge(small)
+    assert (len(whole), whole.dropped) == (0, len(REQUESTS) + 100)
+
+
+@pytest.mark.parametrize(
+    "ship", [lambda tally: decode_tally(encode_tally(tally)), lambda tally: pickle.loads(pickle.dumps(tally))]
+)
+def test_tallies_split_at_random_and_shipped_merge_to_the_same_incidents(ship):
+    shuffled = random.Random(2).sample(REQUESTS, len(REQUESTS))
+    merged, live = Tally(), LiveIncidents()
+    for part in range(7):
+        merged.merge(ship(tally_of(shuffled[part::7])))
+        live.merge(ship(tally_of(shuffled[part::7])))
+    live.finish({}, DIRECTORY)
+    assert find_incidents(merged, {}, DIRECTORY) == live.recent == OFFLINE
+
+
+def test_state_of_another_version_is_refused():
+    with pytest.raises(ValueError, match="format 2"):
+        decode_tally(seal(2, []))
+    with pytest.raises(ValueError, match="format 2"):
+        LiveIncidents().load(seal(2, []))
+
+
+SHIPPED = encode_tally(tally_of(REQUESTS[3000:3150]))
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.integers(0, len(SHIPPED) - 1), st.integers(0, 255))
+def test_a_damaged_tally_is_refused_or_harmless(at, byte):
+    try:
+        tally = decode_tally(SHIPPED[:at] + bytes([byte]) + SHIPPED[at + 1 :])
+    except ValueError:
+        return
+    assert all(incident.as_json()["summary"] for incident in find_incidents(tally, {}, DIRECTORY))
