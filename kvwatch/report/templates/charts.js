@@ -10,7 +10,7 @@ const POD_STYLES = [
   ["#a8508a", "dashdot"], ["#1fae84", "longdash"], ["#9aa1ad", "solid"],
 ];
 const MAX_BARS = 120;
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 
 // Plotly reads a little HTML in labels.
 const plain = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
@@ -36,7 +36,7 @@ function layout(xaxis, yaxis, more) {
 function timeAxis(range) {
   const formats = [[100, "%H:%M:%S.%L"], [999, "%H:%M:%S.%1f"], [59999, "%H:%M:%S"], [3 * 3600e3, "%H:%M"], [null, "%m-%d %H:%M"]];
   const tickformatstops = formats.map(([upTo, value], at) => ({ dtickrange: [at ? formats[at - 1][0] : null, upTo], value }));
-  return { type: "date", tickformatstops, range: range.map(stamp), autorangeoptions: { minallowed: stamp(range[0]), maxallowed: stamp(range[1]) } };
+  return { type: "date", tickformatstops, range: range.map(stamp) };
 }
 
 function latencyAxis(lowUs, highUs) {
@@ -84,11 +84,17 @@ class OpCharts {
   }
 
   async draw() {
-    await this.drawLatency();
-    if (this.heat) await Promise.all([this.drawHeat(), this.drawStack()]);
+    await this.showWhole();
+    for (const chart of [this.latency, this.heat, this.stack]) chart?.on("plotly_doubleclick", () => this.showWhole());
     for (const chart of [this.latency, this.heat]) chart?.on("plotly_relayout", () => this.follow(chart));
     for (const chart of [this.latency, this.stack]) chart?.on("plotly_click", (event) => this.pick(event.points[0].customdata));
     for (const button of this.card.querySelectorAll(".switch button")) button.onclick = () => this.choose(button);
+  }
+
+  showWhole() {
+    this.range = this.whole;
+    this.card.classList.remove("zoomed");
+    return Promise.all(this.heat ? [this.drawLatency(), this.drawHeat(), this.drawStack()] : [this.drawLatency()]);
   }
 
   describe(point) {
@@ -132,10 +138,8 @@ class OpCharts {
       const y = inMs(data.slow_us), label = { text: words.chart_slow, textposition: "end", yanchor: "bottom", font: { size: 10 } };
       marks.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, label, line: { color: "#b8860b", width: 1, dash: "dash" } });
     }
-    const [minallowed, maxallowed] = [low, high].map((us) => Math.log10(inMs(us)));
-    const yaxis = { ...latencyAxis(low, high), range: [minallowed, maxallowed], autorangeoptions: { include: [inMs(low), inMs(high)] } };
-    const xaxis = { ...timeAxis(this.whole), range: this.range.map(stamp) };
-    return Plotly.react(this.latency, traces, layout(xaxis, yaxis, { ...marks, showlegend: true }), CONFIG);
+    const yaxis = { ...latencyAxis(low, high), range: [low, high].map((us) => Math.log10(inMs(us))) };
+    return Plotly.react(this.latency, traces, layout(timeAxis(this.range), yaxis, { ...marks, showlegend: true }), CONFIG);
   }
 
   drawHeat() {
@@ -155,7 +159,7 @@ class OpCharts {
       colorbar: { thickness: 8, outlinewidth: 0, xpad: 4, tickvals: powers, ticktext: powers.map((power) => (10 ** power).toLocaleString("en")) },
     };
     const yaxis = { ...latencyAxis(edges[0], edges[edges.length - 1]), fixedrange: true };
-    return Plotly.react(this.heat, [trace], layout(timeAxis(this.whole), yaxis, marksInTime(this.whole)), CONFIG);
+    return Plotly.react(this.heat, [trace], layout(timeAxis(this.range), yaxis, marksInTime(this.whole)), CONFIG);
   }
 
   // Of the requests in view: the slowest, some that failed, and an even spread of the rest.
@@ -201,10 +205,9 @@ class OpCharts {
   // A zoom in either time chart moves the other, and picks the bars afresh.
   follow(chart) {
     const range = chart.layout.xaxis.range.map(unstamp);
-    const same = (other) => range.every((ms, at) => Math.abs(ms - other[at]) <= 1);
-    if (same(this.range)) return;
+    if (range.every((ms, at) => Math.abs(ms - this.range[at]) <= 1)) return;
     this.range = range;
-    this.card.classList.toggle("zoomed", !same(this.whole));
+    this.card.classList.add("zoomed");
     if (!this.heat) return;
     Plotly.relayout(chart === this.heat ? this.latency : this.heat, { "xaxis.range": [...chart.layout.xaxis.range] });
     this.drawStack();
@@ -240,7 +243,7 @@ function drawGauge(element, gauge) {
   const yaxis = { rangemode: "tozero", tickformat: gauge.is_ratio ? ".2~%" : ",~r" };
   const legend = { orientation: "h", x: 0, y: -0.16, yanchor: "top" };
   const more = { ...marksInTime(range), legend, showlegend: true, hovermode: "x unified", margin: { l: 40, r: 8, t: 18, b: 24 } };
-  return Plotly.newPlot(element, traces, layout({ ...timeAxis(range), nticks: 5 }, yaxis, more), CONFIG);
+  return Plotly.newPlot(element, traces, layout({ ...timeAxis(range), nticks: 5 }, yaxis, more), { ...CONFIG, doubleClick: "reset" });
 }
 
 async function drawAll() {
