@@ -204,7 +204,11 @@ def _dimensions(by: Several) -> list[str]:
 
 @contextmanager
 def _query(
-    origin: Origin, filters: Filters, make: Callable[["Source", "Test"], "AnyReducer"], sourced: bool = False
+    origin: Origin,
+    filters: Filters,
+    make: Callable[["Source", "Test"], "AnyReducer"],
+    sourced: bool = False,
+    series: bool = False,
 ) -> Iterator[tuple["AnyReducer", "Source"]]:
     """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
     from kvwatch.offline.findings import NOTABLE_OFFSET_US
@@ -221,9 +225,8 @@ def _query(
             first_us, last_us = source.span_us
             span = f"; the records run from {clock.show_second(first_us)} to {clock.show_second(last_us)}"
             reading.tell("no requests match" + span * bool(last_us))
-        if (filters.since or filters.until or at) and any(
-            abs(us) >= NOTABLE_OFFSET_US for us in source.offsets.values()
-        ):
+        uses_times = series or filters.since or filters.until or at
+        if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
             reading.tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
         yield reducer, source
 
@@ -248,7 +251,7 @@ def _grouped(
     def make(source: "Source", test: "Test") -> Groups:
         return Groups(test, by, phase, every_us, source.file_of)
 
-    with _query(origin, filters, make, sourced=SOURCE in by) as (groups, source):
+    with _query(origin, filters, make, sourced=SOURCE in by, series=every_us > 0) as (groups, source):
         if source.kept_only:
             reading.tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
         yield groups, source

@@ -7,7 +7,7 @@ The first stores every record by trace id (`intake`); the second diagnoses one p
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import Final, Protocol, Self, TypeVar
 
 from kvwatch.diagnose.request import Request
@@ -87,23 +87,18 @@ class Logs:
         self._intake = Intake()
 
     def read(self, inputs: list[Input]) -> None:
-        largest_first = sorted(enumerate(inputs), key=lambda item: (not item[1].is_pipe, -item[1].size_bytes))
-        total_bytes = sum(each.size_bytes for each in inputs)
-        with ExitStack() as stack:
-            standard_input = -1
-            if any(each.path == STANDARD_INPUT for each in inputs):
-                standard_input = os.dup(0)  # a forked worker's own is closed
-                stack.callback(os.close, standard_input)
+        largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
 
-            def work(numbers: Iterator[int], advance: pool.Advance) -> Intake:
-                reader = Reader(self.scratch, advance, self._sourced, standard_input)
-                for number in numbers:
-                    reader.read(*largest_first[number])
-                return reader.finish()
+        def work(numbers: Iterator[int], advance: pool.Advance) -> Intake:
+            reader = Reader(self.scratch, advance, self._sourced)
+            for number in numbers:
+                reader.read(*largest_first[number])
+            return reader.finish()
 
-            known_bytes = 0 if any(each.is_pipe for each in inputs) else total_bytes
-            for intake in self._run("Reading", work, len(inputs), known_bytes):
-                self._intake.merge(intake)
+        # An unknown size also keeps the work in this process, the only one that has standard input.
+        known_bytes = 0 if any(each.is_pipe for each in inputs) else sum(each.size_bytes for each in inputs)
+        for intake in self._run("Reading", work, len(inputs), known_bytes):
+            self._intake.merge(intake)
         self._begin_survey()
 
     def reduce(

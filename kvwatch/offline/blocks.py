@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Final
 
 from kvwatch.logs.stamps import RECORD_START
-from kvwatch.offline.containers import OverLimit, Unreadable
+from kvwatch.offline.containers import OverLimit
+from kvwatch.offline.streams import Unreadable
 
 BLOCK_BYTES: Final = 256 << 10
 MAX_RECORD_BYTES: Final = 2 << 20  # twice the longest key list; the rest of a longer record is skipped
@@ -17,6 +18,7 @@ _LAST_RECORD: Final = re.compile(rf"(?s:.*)({RECORD_START})".encode())
 _LEVEL: Final = re.compile(rb"\| [A-Z] \| ")
 _GREP_COLOUR: Final = re.compile(rb"\x1b\[[0-9;]*m\x1b\[K")
 _LINE_END: Final = re.compile(rb"\r+\n?")
+_NO_BREAK_SPACE: Final = "\xa0".encode()  # in lines that were pasted from mail or chat
 _MARKS: Final = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -59,6 +61,8 @@ def _text(data: bytes) -> str:
             data = _LINE_END.sub(b"\n", data)
     if b"\x1b" in data:
         data = _GREP_COLOUR.sub(b"", data)
+    if _NO_BREAK_SPACE[:1] in data:
+        data = data.replace(_NO_BREAK_SPACE, b" ")
     return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
 
 

@@ -9,7 +9,8 @@ from typing import Final, NamedTuple
 
 from kvwatch.errors import KvwatchError
 from kvwatch.logs.stamps import RECORD_START
-from kvwatch.offline.containers import HEAD_BYTES, is_plain_text
+from kvwatch.offline.containers import is_plain_text
+from kvwatch.offline.streams import HEAD_BYTES
 
 STANDARD_INPUT: Final = "-"
 MAX_FILES: Final = 100_000

@@ -6,7 +6,7 @@ from typing import IO, Final
 
 from kvwatch.logs.stamps import SECOND_US
 from kvwatch.offline.blocks import blocks
-from kvwatch.offline.containers import MAX_MEMBERS, Member, OverLimit, Unreadable, Unwrapper
+from kvwatch.offline.containers import MAX_MEMBERS, Member, OverLimit, Unwrapper
 from kvwatch.offline.coverage import Coverage
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
 from kvwatch.offline.partitions import Segments
@@ -15,6 +15,7 @@ from kvwatch.offline.releases import likely_release
 from kvwatch.offline.resources import Resources
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.splitter import MAX_WRITERS, Splitter
+from kvwatch.offline.streams import Unreadable
 from kvwatch.offline.survey import MAX_STREAMS, FileFacts
 from kvwatch.offline.workers import KnownWorkers
 
@@ -54,11 +55,10 @@ class Intake:
 
 
 class Reader:
-    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool, standard_input: int) -> None:
+    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool) -> None:
         self._scratch = scratch
         self._advance = advance
         self._sourced = sourced
-        self._standard_input = standard_input
         self._splitter = Splitter()
         self._intake = Intake()
 
@@ -92,7 +92,7 @@ class Reader:
 
     def _open(self, given: Input) -> IO[bytes]:
         if given.path == STANDARD_INPUT:
-            return open(self._standard_input, "rb", closefd=False)
+            return open(0, "rb", closefd=False)
         file = open(given.path, "rb")  # noqa: SIM115
         if given.start:
             file.seek(given.start)

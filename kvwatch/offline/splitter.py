@@ -23,6 +23,7 @@ SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its 
 INFO: Final = "info"
 OTHER: Final = "other"
 
+_MAX_PREFIX_CHARS: Final = 512
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
 _SOURCE_AT: Final = STAMP_CHARS + 7
@@ -213,11 +214,11 @@ def _without_prefix(line: str, prefix: str) -> str | None:
     """A further line of a record that stood behind `prefix`, or None if it belongs to something else."""
     if _BANNER.match(line):
         return None
-    if not prefix:
+    if not prefix or len(prefix) > _MAX_PREFIX_CHARS:
         return line
     if line[: len(prefix)].translate(_NO_DIGITS) == prefix.translate(_NO_DIGITS):
         return line[len(prefix) :]
-    grepped = _GREP_PATH.fullmatch(prefix[-4096:])
+    grepped = _GREP_PATH.fullmatch(prefix)
     path: str = grepped[1] if grepped else ""
     numbers = _GREP_NUMBERS.match(line, len(path))
     if numbers is not None and numbers.end() > len(path) and line.startswith(path):

@@ -97,6 +97,3 @@ class Survey:
         """The likely releases, newest first."""
         found = {file.release for file in self.files}
         return [release for release in RELEASES if release in found]
-
-    def records_of(self, role: str) -> int:
-        return sum(file.roles.get(role, 0) for file in self.files)

@@ -1,4 +1,4 @@
-"""Floods at a reduced scale, against limits reduced alike. benchmarks/floods.py runs them whole and measures memory."""
+"""Floods at a reduced scale, against limits reduced alike. benchmarks/offline.py runs them at full size."""
 
 import gzip
 import io

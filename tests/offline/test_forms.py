@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 
-from kvwatch.offline import blocks, containers, inputs
+from kvwatch.offline import blocks, containers, inputs, streams
 from support.engine import requests_in
 from support.offline import analysed, in_order
 from support.processes import json_lines
@@ -123,6 +123,7 @@ FORMS = {
     "UTF-16": each_file(lambda data: data.decode().replace("\n", "\r\n").encode("utf-16")),
     "UTF-16BE without a mark": each_file(lambda data: data.decode().encode("utf-16-be")),
     "UTF-16 in a zip": lambda files: {"z": zipped(each_file(lambda data: data.decode().encode("utf-16"))(files))},
+    "pasted from mail": each_file(lambda data: data.replace(b"  ", " \xa0".encode())),
     "no last newline": each_file(lambda data: data.removesuffix(b"\n")),
     "trailing spaces trimmed": each_file(lambda data: data.replace(b" \n", b"\n")),
     "holes of NULs": each_file(lambda data: b"\0" * 700 + data.replace(b"\n2026", b"\n\0\0\0" + b"2026", 9)),
@@ -148,10 +149,11 @@ def test_every_form_gives_the_requests_of_the_clean_files(form, clean, expected,
     assert survey.malformed == survey.torn == 0
 
 
-@pytest.mark.parametrize("form", ["one merged file", "grep -rn", "CRLF", "UTF-16", "a gzipped tar named gz"])
+@pytest.mark.parametrize("form", ["one merged file", "grep -rn", "CRLF", "UTF-16", "concatenated tars"])
 @pytest.mark.parametrize("size_bytes", [513, 4099])
 def test_results_do_not_depend_on_where_the_bytes_are_cut(form, size_bytes, clean, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(containers, "_CHUNK_BYTES", size_bytes)
+    monkeypatch.setattr(containers, "CHUNK_BYTES", size_bytes)
+    monkeypatch.setattr(streams, "CHUNK_BYTES", size_bytes)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", size_bytes)
     monkeypatch.setattr(inputs, "RANGE_BYTES", 5 * size_bytes)
 
@@ -195,7 +197,8 @@ def test_a_damaged_archive_does_not_cost_the_other_files(clean, expected, tmp_pa
         "a.zip": zipped(clean)[:9000],
         "b.tar": tar(clean)[:20_000],
         "c.gz": b"\x1f\x8b\x08\0" + junk,
-        "d.zst": b"\x28\xb5\x2f\xfd" + junk,
+        "d.tar": tar({"first": b"", "second": b""}).replace(b"second", b"broken"),
+        "e.zst": b"\x28\xb5\x2f\xfd" + junk,
     }
 
     requests, survey = analysed(write(tmp_path, clean | damaged))
