@@ -31,6 +31,9 @@ inhibit_rules:
   - source_matchers: [alertname="KvwatchLogsUnreadable"]
     target_matchers: ['alertname=~"KvwatchNo(Access)?Logs"']
     equal: [job, instance]
+  - source_matchers: [alertname="KvwatchNatsDisconnected"]
+    target_matchers: [alertname="KvwatchNatsDropping"]
+    equal: [job, instance]
 
 receivers:
   - name: pager

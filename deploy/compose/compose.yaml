@@ -2,6 +2,7 @@
 #
 #   http://localhost:3000  dashboards       http://localhost:9090  Prometheus
 #   http://localhost:9788  kvwatch's pages  http://localhost:9093  Alertmanager
+#   http://localhost:9789  a joiner's pages
 #
 # Notifications are printed by the `receiver` service. Nothing asks for a password, so every port is on loopback.
 
@@ -17,8 +18,25 @@ x-kvwatch: &kvwatch
 services:
   demo:
     <<: *kvwatch
-    command: [demo, --open-pages]
+    command: [demo, --open-pages, "--nats=nats://nats:4222"]
     ports: ["127.0.0.1:9788:9788"]
+
+  # Cluster mode. One node needs none of these three.
+  nats:
+    image: docker.io/library/nats:2.10-alpine
+    command: [--jetstream, --store_dir=/data]
+
+  joiner-0:
+    <<: *kvwatch
+    command: [join, --partition=0/2, --slow=30ms, --open-pages, "--nats=nats://nats:4222"]
+    volumes: ["joiner-0:/var/lib/kvwatch"]
+    ports: ["127.0.0.1:9789:9788"]
+
+  joiner-1:
+    <<: *kvwatch
+    command: [join, --partition=1/2, --slow=30ms, --open-pages, "--nats=nats://nats:4222"]
+    volumes: ["joiner-1:/var/lib/kvwatch"]
+    ports: ["127.0.0.1:9790:9788"]
 
   prometheus:
     image: docker.io/prom/prometheus:v2.53.4
@@ -60,3 +78,7 @@ services:
       - ../../grafana/provisioning:/etc/grafana/provisioning:ro
       - ../../grafana/dashboards:/etc/grafana/kvwatch:ro
     ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  joiner-0:
+  joiner-1:

@@ -16,3 +16,7 @@ scrape_configs:
     static_configs:
       - targets: [demo:9788]
         labels: {instance: localhost:9788}
+      - targets: [joiner-0:9788]
+        labels: {instance: localhost:9789}
+      - targets: [joiner-1:9788]
+        labels: {instance: localhost:9790}

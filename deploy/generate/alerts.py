@@ -116,7 +116,7 @@ _DATASYSTEM = [
     # The detector has its own minimum of samples, and many incidents are over within a minute.
     Alert(
         "KvwatchIncidentOpen",
-        f"sum by (job, phase, culprit) ({named('kvwatch:incidents_open:count', 'culprit')})",
+        f"group by (job, phase, culprit) ({named('kvwatch:incidents_open', 'culprit')})",
         Text(
             "An incident is open in {{ $labels.phase }}; "
             + _CULPRIT % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),
@@ -226,4 +226,28 @@ _KVWATCH = [
     ),
 ]
 
-ALERTS = _DATASYSTEM + _KVWATCH
+_CLUSTER = [
+    Alert(
+        "KvwatchNatsDisconnected",
+        "kvwatch_nats_connected == 0",
+        Text(f"kvwatch on {_NODE} cannot use its NATS stream.", f"{_NODE} 上的 kvwatch 无法使用 NATS 流。"),
+    ),
+    Alert(
+        "KvwatchNatsDropping",
+        f"{_recent('kvwatch_nats_dropped_total', ', reason')} >= {scalar('min_events')}\n{_NOT_HELD_OFF}",
+        Text(
+            f"kvwatch on {_NODE} left out what it should ship {_COUNT} times in {WINDOW}: {_REASON}.",
+            f"{_NODE} 上的 kvwatch 在 {WINDOW} 内有 {_COUNT} 次未能发送数据：{_REASON}。",
+        ),
+    ),
+    Alert(
+        "KvwatchPartitionSilent",
+        'max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0',
+        Text(
+            f"Partitions without a joiner: {_COUNT}. Their traces are not being joined.",
+            f"{_COUNT} 个分区没有 joiner，其中的 trace 未被合并。",
+        ),
+    ),
+]
+
+ALERTS = _DATASYSTEM + _KVWATCH + _CLUSTER

@@ -4,7 +4,7 @@
 """
 
 from deploy.generate import promql
-from deploy.generate.grafana import JOB, NODES, Dashboard, Panel, Query, bars, heatmap, lines, stat, variable
+from deploy.generate.grafana import JOB, NODES, Dashboard, Panel, Query, bars, heatmap, lines, matrix, stat, variable
 from deploy.generate.thresholds import JUDGED_PHASES
 from kvwatch.diagnose import phases
 
@@ -208,8 +208,10 @@ HEALTH = Dashboard("kvwatch-health", "kvwatch / Health", "Can the other dashboar
         lines("Mishaps", "Files removed unread, files replaced, and damaged databases set aside.", "ops",
               *(Query(rate(f"{name}_total", NODES), name) for name in ("gaps", "truncations", "state_resets")),
               width=8),
-        lines("Clock offsets", "How far a pod's log clock is from the one that most share. The ten furthest.", "s",
-              Query(top(f"max by (pod) (abs(kvwatch_clock_offset_seconds{{{NODES}}}))"), "{{pod}}"), width=8),
+        lines("Clock offsets", "How far a pod's log clock is from the one that most share; 0 where a node sees only "
+              "one. The ten furthest.", "s",
+              Query(top(f"abs({gauge('max', 'clock_offset_seconds', 'instance, pod')})"
+                        f" or on (instance) 0 * {gauge('max', 'open_traces')}"), "{{instance}} {{pod}}"), width=8),
     ],
     "Joining": [
         _by_node("Open traces", "They wait for more lines.", "short", gauge("sum", "open_traces")),
@@ -227,6 +229,56 @@ HEALTH = Dashboard("kvwatch-health", "kvwatch / Health", "Can the other dashboar
               Query(gauge("count", "build_info", "version, build"), "{{version}} {{build}}"), width=24),
     ],
 })
+
+# A joiner holds a share of every node's traces, so choosing nodes would only hide some of each.
+_WHOLE_OP = f'{JOB}, side="$side", op="$op"'
+_CULPRIT_OR_LINK = 'label_replace({}, "culprit", "(a link)", "culprit", "")'
+
+
+def _joiners_see(title: str, description: str, metric: str, state: str, steps: dict[float, str] | None = None) -> Panel:
+    return stat(title, description, "short", f'max(kvwatch_cluster_{metric}{{{JOB}, state="{state}"}})', steps)
+
+
+CLUSTER = Dashboard("kvwatch-cluster", "kvwatch / Cluster", "Slow requests as whole traces, from the joiners.", {
+    "Who is heard": [
+        _joiners_see("Agents", "Those that the joiners hear.", "agents", "heard"),
+        _joiners_see("Silent agents", "Their lines are missing from traces.", "agents", "silent", {1: "yellow"}),
+        _joiners_see("Partitions", "Those whose joiner is heard.", "partitions", "heard"),
+        _joiners_see("Silent partitions", "Their traces are not being joined.", "partitions", "silent", {1: "red"}),
+        _nodes("Disconnected", "Agents and joiners that cannot use the stream.",
+               f"kvwatch_nats_connected{{{JOB}}} == 0", "red"),
+        stat("Open incidents", "As judged from whole traces.", "short",
+             f"max(sum by (instance) (kvwatch_cluster_incidents_open{{{JOB}}})) or vector(0)", {1: "red"}),
+    ],
+    "Who waits on whom": [
+        matrix("Caller by peer", "Slow seconds per second over the time range, whatever the side and op; the 200 "
+               "worst pairs. A hot column is a bad peer, a hot row a bad caller, and a lone cell a bad link.", "s",
+               f"topk(200, {rate('cluster_peer_slow_seconds_total', JOB, 'caller, peer', RANGE)} > 0)",
+               rows="caller", columns="peer"),
+        lines("Slow time by culprit", "Each request's own culprit, which can mislead: a paused worker shows as a "
+              "link. An incident compares requests. The ten worst.", "s",
+              Query(top(_CULPRIT_OR_LINK.format(rate("cluster_slow_seconds_total", _WHOLE_OP, "culprit") + " > 0")),
+                    "{{culprit}}"), width=8),
+        lines("Slow time by phase", "With the lines of masters and data workers, so finer than on the Overview.", "s",
+              Query(rate("cluster_slow_seconds_total", _WHOLE_OP, "phase") + " > 0", "{{phase}}"),
+              width=8, stacked=True),
+        lines("Slow and failed requests", "Those that reached a joiner.", "reqps",
+              Query(rate("cluster_requests_total", _WHOLE_OP, "outcome"), "{{outcome}}"), width=8),
+    ],
+    "Transport": [
+        _by_node("Published", "Bytes that NATS acknowledged.", "Bps",
+                 rate("nats_published_bytes_total", NODES, "instance")),
+        _by_node("Buffered", "Bytes that wait to be published.", "bytes", gauge("sum", "nats_buffered_bytes")),
+        _by_node("Backlog", "Messages that are not read yet.", "short", gauge("sum", "nats_backlog_messages")),
+        lines("Dropped and skipped", "What was not shipped, and messages that could not be used.", "ops",
+              Query(rate("nats_dropped_total", NODES, "reason"), "dropped: {{reason}}"),
+              Query(rate("nats_skipped_messages_total", NODES, "reason"), "skipped: {{reason}}"), width=8),
+        _by_label("Traces closed", "`watermark` is the good way: every agent had answered.", "ops",
+                  "cluster_traces_closed_total", "reason"),
+        lines("Lines that can be asked for", "How far back an agent can answer. The ten shortest.", "s",
+              Query(f"bottomk(10, {gauge('min', 'nats_ring_seconds')})", "{{instance}}"), width=8),
+    ],
+}, [_with_traffic("side", JOB), _with_traffic("op", f'{JOB}, side="$side"', first="get")])
 # fmt: on
 
-DASHBOARDS = [OVERVIEW, PHASES, HEALTH]
+DASHBOARDS = [OVERVIEW, PHASES, HEALTH, CLUSTER]

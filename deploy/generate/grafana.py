@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from deploy.generate.promql import named
+from deploy.generate.promql import named, open_incidents
 from kvwatch.report.palette import PHASE_COLOURS
 
 Json = dict[str, Any]
@@ -107,7 +107,11 @@ def bars(
 ) -> Panel:
     options = {"reduceOptions": _LAST_VALUE, "orientation": "horizontal", "displayMode": "basic"}
     # Grafana leaves out the name of a lone bar unless it has a display name.
-    defaults = {"min": 0, "displayName": query.legend.replace("{{", "${__field.labels.").replace("}}", "}"), **_colours(steps)}
+    defaults = {
+        "min": 0,
+        "displayName": query.legend.replace("{{", "${__field.labels.").replace("}}", "}"),
+        **_colours(steps),
+    }
     ranked = query._replace(expression=f"sort_desc({query.expression})")
     return Panel(
         "bargauge", title, description, unit, (ranked,), width, 8, defaults, [], _INSTANT, {"options": options}
@@ -162,7 +166,7 @@ _VARIABLES = [
     variable("job", "label_values(kvwatch_build_info, job)"),
     variable("node", f"label_values(kvwatch_build_info{{{JOB}}}, instance)", many=True, allValue=".+"),
 ]
-_OPEN_INCIDENTS = f"max by (job, phase, culprit) (kvwatch_incidents_open{{{NODES}}} > 0)"
+_OPEN_INCIDENTS = open_incidents(f"kvwatch_incidents_open{{{NODES}}} > 0", f"kvwatch_cluster_incidents_open{{{JOB}}}")
 _ANNOTATIONS = [
     {
         "name": "Incidents",

@@ -17,8 +17,18 @@ def served_p99(buckets: str, counts: str, busiest: str) -> str:
     return f"histogram_quantile(0.99,\n  {buckets}\n  + on (job, instance, work) group_left ()\n  {unlogged}\n)"
 
 
-def named(expression: str, label: str, workers: str = "kvwatch_worker_info") -> str:
-    """Replaces the address in `label` with its worker's pod name, where some node knows it."""
-    pods = f'label_replace(group by (job, address, pod) ({workers}), "{label}", "$1", "address", "(.+)")'
-    known = f"{expression} * on (job, {label}) group_left (pod) topk by (job, {label}) (1, {pods})"
+def named(expression: str, label: str) -> str:
+    """Replaces the address in `label` with its worker's pod name, where some node knows it.
+
+    A node that has died keeps its name for an hour, or an alert about it would start over under another.
+    """
+    workers = "2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h])"
+    latest = f'topk by (job, {label}) (1, label_replace({workers}, "{label}", "$1", "address", "(.+)"))'
+    known = f"{expression} * on (job, {label}) group_left (pod) group by (job, {label}, pod) ({latest})"
     return f'label_replace(\n  ({known})\n  or ignoring (pod) {expression},\n  "{label}", "$1", "pod", "(.+)"\n)'
+
+
+def open_incidents(on_nodes: str, on_joiners: str = "kvwatch_cluster_incidents_open") -> str:
+    """Joiners see whole traces, so where there are any, their list replaces those of the nodes."""
+    either = f"{on_joiners} > 0 or ({on_nodes} unless on (job) kvwatch_cluster_agents)"
+    return f"group by (job, phase, culprit) ({either})"

@@ -9,6 +9,7 @@ from deploy.generate import thresholds
 from deploy.generate.alerts import ALERTS
 from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
+from kvwatch.cluster import catalogue as cluster
 from kvwatch.diagnose import phases, tags
 from kvwatch.metrics import catalogue
 
@@ -37,6 +38,9 @@ def _label_values() -> str:
         f"`reason` of `{catalogue.DROPPED.name}`": catalogue.DROP_REASONS,
         f"`reason` of `{catalogue.TRACES_CLOSED.name}`": catalogue.CLOSE_REASONS,
         f"`reason` of `{catalogue.NOT_UNDERSTOOD.name}`": catalogue.NOT_UNDERSTOOD_REASONS,
+        f"`reason` of `{cluster.DROPPED.name}`": cluster.DROP_REASONS,
+        f"`reason` of `{cluster.SKIPPED.name}`": cluster.SKIP_REASONS,
+        f"`reason` of `{cluster.TRACES_CLOSED.name}`": cluster.CLOSE_REASONS,
     }
     listed = {
         "phase": phases.PHASE_BY_NAME,
@@ -114,6 +118,7 @@ def _phases() -> str:
 
 _BLOCKS = {
     "metrics": lambda: _metrics(catalogue.CATALOGUE),
+    "cluster_metrics": lambda: _metrics(cluster.CATALOGUE),
     "label_values": _label_values,
     "bounds": _bounds,
     "options": _options,

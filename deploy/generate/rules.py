@@ -77,8 +77,8 @@ RECORDS = {
         "sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)\n"
         "/ on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)"
     ),
-    "kvwatch:incidents_open:count": (
-        "count by (job, phase, culprit) (kvwatch_incidents_open > 0 unless on (job, instance) kvwatch:held_off)"
+    "kvwatch:incidents_open": promql.open_incidents(
+        "kvwatch_incidents_open > 0 unless on (job, instance) kvwatch:held_off"
     ),
 }
 

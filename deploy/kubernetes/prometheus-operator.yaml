@@ -417,9 +417,9 @@ spec:
           sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)
           / on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)
         record: kvwatch:peer_slow_seconds:share5m
-      - expr: count by (job, phase, culprit) (kvwatch_incidents_open > 0 unless on (job,
-          instance) kvwatch:held_off)
-        record: kvwatch:incidents_open:count
+      - expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open
+          > 0 unless on (job, instance) kvwatch:held_off unless on (job) kvwatch_cluster_agents))
+        record: kvwatch:incidents_open
       - alert: KvwatchPeerDominatesSlowTime
         annotations:
           runbook_url: docs/runbooks.md#kvwatchpeerdominatesslowtime
@@ -428,7 +428,7 @@ spec:
           summary_zh: '{{ $value | humanizePercentage }} 的慢请求耗时与 {{ $labels.peer }} 有关，且多个其他节点的观测一致。'
         expr: |-
           max by (job, peer) (label_replace(
-            ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) topk by (job, peer) (1, label_replace(group by (job, address, pod) (kvwatch_worker_info), "peer", "$1", "address", "(.+)")))
+            ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) group by (job, peer, pod) (topk by (job, peer) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "peer", "$1", "address", "(.+)"))))
             or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})),
             "peer", "$1", "pod", "(.+)"
           ))
@@ -963,9 +963,9 @@ spec:
           summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{
             $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
         expr: |-
-          sum by (job, phase, culprit) (label_replace(
-            (kvwatch:incidents_open:count * on (job, culprit) group_left (pod) topk by (job, culprit) (1, label_replace(group by (job, address, pod) (kvwatch_worker_info), "culprit", "$1", "address", "(.+)")))
-            or ignoring (pod) kvwatch:incidents_open:count,
+          group by (job, phase, culprit) (label_replace(
+            (kvwatch:incidents_open * on (job, culprit) group_left (pod) group by (job, culprit, pod) (topk by (job, culprit) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "culprit", "$1", "address", "(.+)"))))
+            or ignoring (pod) kvwatch:incidents_open,
             "culprit", "$1", "pod", "(.+)"
           ))
         for: 0s
@@ -1106,6 +1106,41 @@ spec:
             }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
         expr: kvwatch_output_up == 0
+        for: 5m
+        labels:
+          about: kvwatch
+          severity: warning
+      - alert: KvwatchNatsDisconnected
+        annotations:
+          runbook_url: docs/runbooks.md#kvwatchnatsdisconnected
+          summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
+          summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
+        expr: kvwatch_nats_connected == 0
+        for: 5m
+        labels:
+          about: kvwatch
+          severity: warning
+      - alert: KvwatchNatsDropping
+        annotations:
+          runbook_url: docs/runbooks.md#kvwatchnatsdropping
+          summary: 'kvwatch on {{ $labels.instance }} left out what it should ship {{
+            $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
+          summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
+            }} 次未能发送数据：{{ $labels.reason }}。'
+        expr: |-
+          sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
+          unless on (job, instance) kvwatch:held_off
+        for: 5m
+        labels:
+          about: kvwatch
+          severity: warning
+      - alert: KvwatchPartitionSilent
+        annotations:
+          runbook_url: docs/runbooks.md#kvwatchpartitionsilent
+          summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces
+            are not being joined.'
+          summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
+        expr: max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0
         for: 5m
         labels:
           about: kvwatch

@@ -377,12 +377,12 @@ groups:
     expr: |-
       sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)
       / on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)
-  - record: kvwatch:incidents_open:count
-    expr: count by (job, phase, culprit) (kvwatch_incidents_open > 0 unless on (job, instance) kvwatch:held_off)
+  - record: kvwatch:incidents_open
+    expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open > 0 unless on (job, instance) kvwatch:held_off unless on (job) kvwatch_cluster_agents))
   - alert: KvwatchPeerDominatesSlowTime
     expr: |-
       max by (job, peer) (label_replace(
-        ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) topk by (job, peer) (1, label_replace(group by (job, address, pod) (kvwatch_worker_info), "peer", "$1", "address", "(.+)")))
+        ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) group by (job, peer, pod) (topk by (job, peer) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "peer", "$1", "address", "(.+)"))))
         or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})),
         "peer", "$1", "pod", "(.+)"
       ))
@@ -821,9 +821,9 @@ groups:
       runbook_url: docs/runbooks.md#kvwatchhiddentrouble
   - alert: KvwatchIncidentOpen
     expr: |-
-      sum by (job, phase, culprit) (label_replace(
-        (kvwatch:incidents_open:count * on (job, culprit) group_left (pod) topk by (job, culprit) (1, label_replace(group by (job, address, pod) (kvwatch_worker_info), "culprit", "$1", "address", "(.+)")))
-        or ignoring (pod) kvwatch:incidents_open:count,
+      group by (job, phase, culprit) (label_replace(
+        (kvwatch:incidents_open * on (job, culprit) group_left (pod) group by (job, culprit, pod) (topk by (job, culprit) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "culprit", "$1", "address", "(.+)"))))
+        or ignoring (pod) kvwatch:incidents_open,
         "culprit", "$1", "pod", "(.+)"
       ))
     for: 0s
@@ -960,3 +960,35 @@ groups:
       summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
       runbook_url: docs/runbooks.md#kvwatchoutputdown
+  - alert: KvwatchNatsDisconnected
+    expr: kvwatch_nats_connected == 0
+    for: 5m
+    labels:
+      severity: warning
+      about: kvwatch
+    annotations:
+      summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
+      summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
+      runbook_url: docs/runbooks.md#kvwatchnatsdisconnected
+  - alert: KvwatchNatsDropping
+    expr: |-
+      sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
+      unless on (job, instance) kvwatch:held_off
+    for: 5m
+    labels:
+      severity: warning
+      about: kvwatch
+    annotations:
+      summary: 'kvwatch on {{ $labels.instance }} left out what it should ship {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
+      summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 次未能发送数据：{{ $labels.reason }}。'
+      runbook_url: docs/runbooks.md#kvwatchnatsdropping
+  - alert: KvwatchPartitionSilent
+    expr: max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0
+    for: 5m
+    labels:
+      severity: warning
+      about: kvwatch
+    annotations:
+      summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces are not being joined.'
+      summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
+      runbook_url: docs/runbooks.md#kvwatchpartitionsilent

@@ -42,7 +42,7 @@ def test_no_two_panels_overlap(dashboard):
     assert max(column for column, _ in cells) == 23
 
 
-@pytest.mark.parametrize("name", ["kvwatch-overview", "kvwatch-phases"])
+@pytest.mark.parametrize("name", ["kvwatch-overview", "kvwatch-phases", "kvwatch-cluster"])
 def test_the_side_is_chosen_one_at_a_time(name):
     (side,) = (each for each in DASHBOARDS[name]["templating"]["list"] if each["name"] == "side")
 

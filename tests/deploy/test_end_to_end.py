@@ -9,6 +9,7 @@ import math
 import re
 import threading
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
@@ -19,7 +20,7 @@ from support.synthetic import Cluster
 
 BOTH, WORKER, HEALTHY, BAD_PEER = "kvwatch-both", "kvwatch-worker", "kvwatch-healthy", "kvwatch-bad-peer"
 SIDES = {BOTH: "sdk", WORKER: "worker"}
-PATIENCE_S = 240
+PATIENCE_S = 180
 ROUND = 200  # Gets on each node
 
 
@@ -42,9 +43,18 @@ def healthy(cluster, at):
 
 
 def bad_peer(cluster, at):
-    """Node 2 is a slow master for both others."""
-    for node in (0, 1):
-        cluster.get(node, master=2, holder=1 - node, **{"meta_process": 40_000} if at % 4 == 0 else {})
+    """Node 2 is a slow master for both others, who are quick masters for each other."""
+    for node, other in ((0, 1), (1, 0)):
+        if at % 4 == 0:
+            cluster.get(node, master=2, holder=other, meta_queue=30_000, meta_process=9000)
+        else:
+            cluster.get(node, master=other, holder=2 if at == 1 else other)
+
+
+def hasty_clock():
+    """An incident opens after about a minute of log time. This makes that a third as long."""
+    began = datetime.now()
+    return lambda: began + 3 * (datetime.now() - began)
 
 
 # By job: its traffic, whether SDK logs are written, and the nodes that run kvwatch.
@@ -122,7 +132,8 @@ def run(tmp_path_factory):
     with contextlib.ExitStack() as servers:
         alertmanager = servers.enter_context(Alertmanager(home))
         with contextlib.ExitStack() as running:
-            clusters = {job: Cluster(home / job, sdk=sdk) for job, (_, sdk, _) in SCENES.items()}
+            clocks = {job: hasty_clock() if job == BAD_PEER else datetime.now for job in SCENES}
+            clusters = {job: Cluster(home / job, sdk=sdk, clock=clocks[job]) for job, (_, sdk, _) in SCENES.items()}
             jobs = {job: {} for job in SCENES}
             for job, node in ((job, node) for job, (_, _, nodes) in SCENES.items() for node in nodes):
                 daemon = Daemon(home / f"{job}-{node}", clusters[job].directory(node), "--ttl=2s")
@@ -251,7 +262,7 @@ def test_the_main_panels_show_what_was_written(run, job):
 
 def test_the_served_work_panel_tells_a_healthy_master_from_a_slow_one(run):
     assert run.panel(HEALTHY, "phases", "P99 of master work", side="sdk") == {"node-0": 0}
-    assert 0.03 < run.panel(BAD_PEER, "phases", "P99 of master work")["node-2"] <= 0.05
+    assert 0.0075 < run.panel(BAD_PEER, "phases", "P99 of master work")["node-2"] <= 0.01
 
 
 def test_an_exemplar_leads_to_its_trace_s_page(run):

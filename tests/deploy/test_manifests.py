@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from kvwatch import __version__
+from kvwatch.cli.main import build_command
 from kvwatch.cli.serving import host_and_port
 from kvwatch.cli.units import size_bytes
 from support.monitoring import DASHBOARDS, ROOT, RULES, load, tool
@@ -41,6 +42,8 @@ EVERYTHING = {
         "thresholds": [{"name": "meta_queue", "op": "get", "value": 0.0075}, {"name": "min_requests", "value": 10**6}],
     },
     "dashboards": {"enabled": True},
+    "nats": {"url": "tls://nats:4222", "authSecret": "a", "credsSecret": "b", "caSecret": "c", "tlsSecret": "d"},
+    "joiners": {"count": 2, "extraArgs": ["--top-n=20"], "storage": {"className": "fast"}},
 }
 VALUES = {"defaults": {}, "everything": EVERYTHING, "open pages": {"pages": {"open": True}}}
 
@@ -147,6 +150,25 @@ def test_the_daemonset_fits_the_datasystem_s_chart():
     assert pod["securityContext"]["runAsUser"] == 1002
 
 
+def test_joiners_cover_every_partition_behind_one_service():
+    resources = render({"nats": {"url": "nats://nats:4222"}, "joiners": {"count": 3}})
+    selector = of_kind(resources, "Service")["spec"]["selector"]
+
+    served = [pod for pod in pods(resources) if selector.items() <= pod["metadata"]["labels"].items()]
+    shares = [text for pod in served for text in pod["spec"]["containers"][0]["args"] if "--partition" in text]
+
+    assert (len(served), shares) == (3, ["--partition=0/3", "--partition=1/3", "--partition=2/3"])
+    assert len({json.dumps(each["spec"]["selector"]) for each in resources if "template" in each["spec"]}) == 4
+
+
+def test_every_variable_that_the_chart_sets_is_an_option_of_its_command(everything):
+    commands = build_command().commands
+
+    for container in kvwatch_containers(everything):
+        options = {parameter.envvar for parameter in commands[container["args"][0]].params}
+        assert "KVWATCH_NATS_PASSWORD" in {each["name"] for each in container["env"]} <= options
+
+
 def test_the_pod_monitor_selects_every_pod_and_names_a_job_that_the_rules_watch(everything):
     monitor = of_kind(everything, "PodMonitor")["spec"]
     (endpoint,) = monitor["podMetricsEndpoints"]
@@ -209,7 +231,7 @@ def test_each_container_s_command_line_starts_and_answers_its_probes(tmp_path, r
 
 
 def test_compose_accepts_its_file_and_every_mount_exists():
-    services = yaml.safe_load(tool("docker-compose", "--file", COMPOSE, "--profile", "cluster", "config"))["services"]
+    services = yaml.safe_load(tool("docker-compose", "--file", COMPOSE, "config"))["services"]
 
     assert {"demo", "prometheus", "alertmanager", "grafana"} <= services.keys()
     for service in services.values():

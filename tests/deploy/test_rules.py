@@ -164,6 +164,13 @@ SCENARIOS = [
              requests(0) + histogram("served", {50: 500}, work="master")),
     Scenario("a peer that two nodes wait on fires, by its pod's name",
              BAD_PEER + slow_time("c", {"c": 9}), [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
+    Scenario("a peer keeps its name when its node dies",
+             BAD_PEER + series("kvwatch_worker_info", "1x8 stale", "c", address=address("c"), pod="kvw-c"),
+             [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
+    Scenario("a peer goes by its present pod",
+             BAD_PEER + series("kvwatch_worker_info", "1 1 stale", "c", address=address("c"), pod="a-former-pod")
+             + series("kvwatch_worker_info", "_ _ 1x99", "c", address=address("c"), pod="kvw-c"),
+             [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
     Scenario("a peer with no kvwatch fires, by its address", BAD_PEER,
              [alert("PeerDominatesSlowTime", "", peer=address("c"))]),
     Scenario("one slow link names neither end", slow_time("a", {"a": 9, "b": 9}) + slow_time("b", {"a": 9, "b": 9})),
@@ -180,6 +187,11 @@ SCENARIOS = [
              [alert("IncidentOpen", "", phase="meta_rpc", culprit="kvw-c")]),
     Scenario("an incident that names nobody fires", gauge("incidents_open", 1, phase="meta_rpc") + slow_time("c", {}),
              [alert("IncidentOpen", "", phase="meta_rpc")]),
+    Scenario("the joiners' incidents replace those of the nodes, and fire once",
+             gauge("incidents_open", 1, phase="meta_rpc") + gauge("cluster_agents", 3, "j0", state="heard")
+             + gauge("cluster_incidents_open", 1, "j0", phase="meta_process", culprit="kvw-c")
+             + gauge("cluster_incidents_open", 1, "j1", phase="meta_process", culprit="kvw-c"),
+             [alert("IncidentOpen", "", phase="meta_process", culprit="kvw-c")]),
     Scenario("a closed incident is quiet", gauge("incidents_open", 0, phase="meta_rpc", culprit="kvw-c")),
     Scenario("catching up holds off all that reads rates",
              CATCHING_UP + tail("phase", 8, phase="meta_queue") + tail("hop", 8, hop="meta") + tail("request", 50)
@@ -223,6 +235,14 @@ SCENARIOS = [
     Scenario("an output that is down fires",
              gauge("output_up", 0, output="recorder") + gauge("output_up", 1, output="snapshots"),
              [alert("OutputDown", output="recorder")]),
+    Scenario("trouble with NATS fires",
+             gauge("nats_connected", 0) + counter("nats_dropped_total", 10, reason="buffer")
+             + gauge("cluster_partitions", 1, "j0", state="silent"),
+             [alert("NatsDisconnected"), alert("NatsDropping", reason="buffer"), alert("PartitionSilent", "")]),
+    Scenario("a working cluster is quiet",
+             gauge("nats_connected", 1) + counter("nats_dropped_total", 1, reason="lines")
+             + gauge("cluster_partitions", 0, "j0", state="silent")
+             + gauge("cluster_partitions", 2, "j0", state="heard")),
     # The example file: meta_queue 7.5 ms for get and 20 ms otherwise, and 5 % of errors.
     Scenario("overrides raise thresholds",
              requests(960) + requests(40, outcome="error", status=1002) + requests(op="set")

@@ -95,7 +95,7 @@ class Prometheus(Server):
         (home / "rules.yaml").write_text(yaml.safe_dump(rules))
         (home / "prometheus.yaml").write_text(yaml.safe_dump(config))
         options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", "--enable-feature=exemplar-storage"]
-        super().__init__(home, "prometheus", *options, "--rules.alert.resend-delay=1s")
+        super().__init__(home, "prometheus", *options)
 
     def query(self, expression, at=""):
         """(labels, value) for each series."""

@@ -50,6 +50,31 @@ priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
 
+# Cluster mode is on when `url` is set. NATS itself, with JetStream, is yours to run. See docs/cluster.md.
+nats:
+  url: ""  # such as nats://nats.nats:4222; keep credentials out of it
+  stream: kvwatch  # one for each datasystem cluster
+  # The names of Secrets.
+  authSecret: ""  # keys `user` and `password`, or `token`
+  credsSecret: ""  # key `creds`: a NATS credentials file
+  caSecret: ""  # key `ca.crt`
+  tlsSecret: ""  # keys `tls.crt` and `tls.key`: a client certificate
+
+joiners:
+  count: 2  # from 1 to 32
+  # Other options of `kvwatch join`.
+  extraArgs: []
+  memoryBudgetMiB: 800
+  cpu:
+    request: 250m
+    limit: ""
+  storage:
+    size: 2Gi  # the flight recorder and the snapshots take up to 1.2 GB
+    className: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 # For the Prometheus Operator. `labels` must match what your Prometheus selects, such as {release: kube-prometheus-stack}.
 podMonitor:
   enabled: false

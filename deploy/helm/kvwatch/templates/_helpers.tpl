@@ -27,6 +27,18 @@ image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.App
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 
+{{/* Takes the root context and the labels that select the pod. */}}
+{{- define "kvwatch.podMetadata" -}}
+{{- $values := (index . 0).Values -}}
+labels:
+  {{- include "kvwatch.selector" (index . 0) | nindent 2 }}
+  {{- merge dict (index . 1) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
 {{- define "kvwatch.pod" -}}
 automountServiceAccountToken: false
 {{- /* Service links would set KVWATCH_* variables, which are options. */}}
@@ -68,10 +80,37 @@ securityContext:
 {{- else if .Values.pages.open }}
 - --open-pages
 {{- end }}
+{{- with .Values.nats }}
+{{- if .url }}
+- {{ printf "--nats=%s" .url | quote }}
+- {{ printf "--nats-stream=%s" .stream | quote }}
+{{- if .credsSecret }}
+- --nats-creds=/etc/kvwatch/nats-creds/creds
+{{- end }}
+{{- if .caSecret }}
+- --nats-ca=/etc/kvwatch/nats-ca/ca.crt
+{{- end }}
+{{- if .tlsSecret }}
+- --nats-cert=/etc/kvwatch/nats-tls/tls.crt
+- --nats-key=/etc/kvwatch/nats-tls/tls.key
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end -}}
 
 {{- define "kvwatch.container" -}}
 {{ include "kvwatch.image" . }}
+{{- if .Values.nats.url }}
+env:
+  - name: KVWATCH_NODE_NAME
+    valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+  {{- with $secret := .Values.nats.authSecret }}
+  {{- range list "user" "password" "token" }}
+  - name: KVWATCH_NATS_{{ upper . }}
+    valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ . }}, optional: true}}
+  {{- end }}
+  {{- end }}
+{{- end }}
 securityContext:
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
@@ -99,12 +138,24 @@ limits:
   memory: {{ div (mul .memoryBudgetMiB 5) 4 }}Mi
 {{- end -}}
 
+{{/* The Secrets that are mounted, by their directory under /etc/kvwatch. Some names are empty. */}}
+{{- define "kvwatch.secrets" -}}
+pages: {{ quote .Values.pages.passwordSecret }}
+{{- if .Values.nats.url }}
+nats-creds: {{ quote .Values.nats.credsSecret }}
+nats-ca: {{ quote .Values.nats.caSecret }}
+nats-tls: {{ quote .Values.nats.tlsSecret }}
+{{- end }}
+{{- end -}}
+
 {{- define "kvwatch.mounts" -}}
 - {name: state, mountPath: /var/lib/kvwatch}
 - {name: tmp, mountPath: /tmp}
 - {name: time-zone, mountPath: /etc/localtime, readOnly: true}
-{{- if .Values.pages.passwordSecret }}
-- {name: pages, mountPath: /etc/kvwatch/pages, readOnly: true}
+{{- range $name, $secret := include "kvwatch.secrets" . | fromYaml }}
+{{- if $secret }}
+- {name: {{ $name }}, mountPath: /etc/kvwatch/{{ $name }}, readOnly: true}
+{{- end }}
 {{- end }}
 {{- end -}}
 
@@ -113,8 +164,10 @@ limits:
   emptyDir: {}
 - name: time-zone
   hostPath: {path: /etc/localtime}
-{{- with .Values.pages.passwordSecret }}
-- name: pages
-  secret: {secretName: {{ quote . }}, defaultMode: 288}
+{{- range $name, $secret := include "kvwatch.secrets" . | fromYaml }}
+{{- if $secret }}
+- name: {{ $name }}
+  secret: {secretName: {{ quote $secret }}, defaultMode: 288}  # 0440
+{{- end }}
 {{- end }}
 {{- end -}}

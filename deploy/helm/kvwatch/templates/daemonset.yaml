@@ -14,16 +14,7 @@ spec:
     rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
   template:
     metadata:
-      labels:
-        {{- include "kvwatch.selector" . | nindent 8 }}
-        app.kubernetes.io/component: agent
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-      {{- with .Values.podAnnotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "kvwatch.podMetadata" (list . (dict "app.kubernetes.io/component" "agent")) | nindent 6 }}
     spec:
       {{- include "kvwatch.pod" . | nindent 6 }}
       {{- include "kvwatch.placement" .Values | indent 6 }}
