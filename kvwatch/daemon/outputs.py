@@ -43,7 +43,7 @@ class Outputs:
         self.offsets_us: dict[str, int] = {}
         self.dropped: Counter[str] = Counter()
         self._settings = settings
-        self._directory = directory
+        self.directory = directory
         self._admission = Admission()
         self._snapshot_due_s = time.monotonic() + settings.snapshot_interval_s
         self._snapshot: asyncio.Task[None] | None = None
@@ -80,7 +80,7 @@ class Outputs:
         """About once a second."""
         self.offsets_us = offsets_us
         self.snapshots.set_clocks(offsets_us)
-        for change in self.incidents.advance(now_s, offsets_us, self._directory, complete_us):
+        for change in self.incidents.advance(now_s, offsets_us, self.directory, complete_us):
             fields = change.incident.as_json(self._settings.lang)
             self.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
             if change.event is not None:
@@ -110,7 +110,7 @@ class Outputs:
     async def _write_snapshot(self, notes: list[Text]) -> None:
         incidents = [*self.incidents.recent, *self.incidents.open]
         try:
-            job = self.snapshots.take(time.time(), incidents, self.incidents.resources, notes, self._directory.pods)
+            job = self.snapshots.take(time.time(), incidents, self.incidents.resources, notes, self.directory.pods)
             await asyncio.get_running_loop().run_in_executor(self._snapshot_thread, job.write)
         except Exception as error:  # a full disk, or a bug in a page: neither may stop the counting
             if self.snapshots_up:

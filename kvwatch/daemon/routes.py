@@ -69,7 +69,7 @@ class Routes:
 
     async def trace(self, request: web.Request) -> web.StreamResponse:
         trace_id, lang = request.match_info["trace_id"], self._language(request)
-        offsets_us = self._outputs.offsets_us
+        offsets_us, pods = self._outputs.offsets_us, dict(self._outputs.directory.pods)
 
         def render() -> web.Response:
             kept = self._kept(trace_id)
@@ -77,7 +77,7 @@ class Routes:
             if request.query.get("format") == "log":
                 lines = b"".join(dict.fromkeys(evidence_of(each) for each in kept))
                 return web.Response(status=status, body=lines, content_type="text/plain", charset="utf-8")
-            page = trace_page.render(trace_id, kept, lang, offsets_us, raw_link=True)
+            page = trace_page.render(trace_id, kept, lang, offsets_us, raw_link=True, pods=pods)
             return web.Response(status=status, text=page, content_type="text/html")
 
         return await asyncio.get_running_loop().run_in_executor(self._pages, render)

@@ -6,6 +6,8 @@ until a later line covers it and adopts it.
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.exceed import listed_total_us
 from kvwatch.diagnose.span import HOP_PHASES, WHOLE_MS_SLACK_US, Kind, Span, span_of
@@ -19,6 +21,7 @@ _MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks 
 _QUERY_START_US: Final = 250  # from the line that announces a query to the start of its RPC
 
 
+@mypyc_attr(acyclic=True)
 class Fold:
     def __init__(self, process: Process) -> None:
         self.process = process

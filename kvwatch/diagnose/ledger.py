@@ -5,6 +5,8 @@ A span is given a budget and never spends more, so phases add up whatever the li
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.handlers import handler_phase
 from kvwatch.diagnose.request import Bar
@@ -30,6 +32,7 @@ def waited_for(children: list[Span]) -> list[Span]:
     return path
 
 
+@mypyc_attr(acyclic=True)
 class Ledger:
     """With `detailed`, also draws the waterfall and notes who owns each stretch."""
 

@@ -8,11 +8,13 @@ from kvwatch.logs.shape import Role
 
 _INSERTION_SORT_UP_TO: Final = 32
 _SAME_MOMENT_US: Final = 1000
+_INNERMOST_ROLES: Final = (Role.WIRE, Role.URMA)
 _CALLEE_ROLES: Final = (Role.SERVE, Role.SERVING, Role.URMA, Role.QUEUE)
 
 
-def _sort_key(event: Event) -> tuple[int, str, int, str]:
-    return event.at_us, event.process.key, event.thread, event.shape.name
+def _sort_key(event: Event) -> tuple[int, str, int, bool, str]:
+    """Within one microsecond, a line that can only be a child comes before its parent."""
+    return event.at_us, event.process.key, event.thread, event.shape.role not in _INNERMOST_ROLES, event.shape.name
 
 
 def in_order(events: list[Event]) -> list[Event]:

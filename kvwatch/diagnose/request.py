@@ -2,6 +2,8 @@
 
 from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -14,6 +16,7 @@ ERROR: Final = "error"
 OUTCOMES: Final = (OK, MISS, ERROR)
 
 
+@mypyc_attr(acyclic=True)
 class Bar:
     """One row of a waterfall. `own_us` is the part that no deeper bar covers; it is spent in `phase`.
 
@@ -35,6 +38,7 @@ class Bar:
         self.failed_path: tuple[str, ...] = ()
 
 
+@mypyc_attr(acyclic=True)
 class Request:
     """`phases` add up to `total_us`. Only a slow or failed request has `bars` and `events`, and is blamed."""
 

@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.diagnose import phases
 from kvwatch.logs.event import Access, Event, Process, Wire
 from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY
@@ -41,6 +43,7 @@ HOP_PHASES: Final = {
 NO_SPANS: Final["list[Span]"] = []  # shared by every span that has none, and never changed
 
 
+@mypyc_attr(acyclic=True)
 class Span:
     """`children` were timed on this span's clock, and may overlap. `parts` have only a duration: another
     clock timed them, or a list reported them. Whatever neither covers is spent in `phase`."""

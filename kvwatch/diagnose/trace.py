@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.diagnose import phases, summary, tags
 from kvwatch.diagnose.call import adopt_own, attach_handlers
 from kvwatch.diagnose.callees import attach_unmatched, mark_local, match_serves, onward_calls
@@ -24,6 +26,7 @@ MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only it
 _MAX_UNMATCHED: Final = 64
 
 
+@mypyc_attr(acyclic=True)
 class Diagnosis:
     """`served` is the work done for other nodes; `stray_tags` is trouble in a trace that has no request."""
 
@@ -44,6 +47,7 @@ def diagnose(events: list[Event], slow_us: int, truncated: bool = False, claimed
     return _Trace(events, slow_us, truncated).diagnose(claimed)
 
 
+@mypyc_attr(acyclic=True)
 class _Trace:
     def __init__(self, events: list[Event], slow_us: int, truncated: bool) -> None:
         self._events = events

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.join.clocks import Clock
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Access, Event
@@ -38,6 +40,7 @@ _SDK_RECORD: Final = Wait(_ALL, 35, 5)  # an SDK that has just started has no la
 _END_OF_CALL: Final = Wait(_ALL, 60, 30)
 
 
+@mypyc_attr(acyclic=True)
 class Trace:
     __slots__ = (
         "trace_id", "events", "size_bytes", "clock", "at_us", "timed", "read_s", "written_s", "opened_tick_s",

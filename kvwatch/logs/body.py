@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import FAILED, SILENT, Access, Event, Message, Process, Wire
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, SUBJECT_PREFIXES
 from kvwatch.logs.operations import SDK, SILENT_CODE_TEXTS, Operation, operation
@@ -14,9 +15,10 @@ MAX_MESSAGE_CHARS: Final = 32_768  # the datasystem cuts INFO records at 29,998
 MAX_REPLY_CHARS: Final = 256
 _MAX_CACHED: Final = 4096
 _INDEX_CHARS: Final = 7
-_HEAD_CHARS: Final = 64
 
-_ACCESS_FIELDS: Final = re.compile(r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15}) \| (-?\d{0,20}) \| ?", re.ASCII)
+_match_access_fields: Final = re.compile(
+    r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15}) \| (-?\d{0,20}) \| ?", re.ASCII
+).match
 _GATE_PREFIXES: Final = list(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = list(SUBJECT_PREFIXES)
 
@@ -36,9 +38,10 @@ class BodyParser:
         self.changed: Shape | None = None  # set when a timing message no longer parses
         self._operations: dict[str, Operation] = {}
         self._shared: dict[str, str] = {}
+        self._last_shared = ""
 
     def access(self, text: str, start: int, end: int, at_us: int, process: Process, thread: int) -> Event | None:
-        fields = _ACCESS_FIELDS.match(text, start, end)
+        fields = _match_access_fields(text, start, end)
         if fields is None:
             return None
         status, logged, took, size = fields.groups()
@@ -50,9 +53,9 @@ class BodyParser:
             if len(self._operations) < _MAX_CACHED:
                 self._operations[logged] = known
         event = Access(known, at_us, process, thread)
-        event.status = 0 if status == "0" else int(status)
-        event.took_us = int(took)
-        event.size = int(size) if size and size != "-" else 0
+        event.status = _signed(status)
+        event.took_us = _whole(took)
+        event.size = _signed(size)
         params_start: int = fields.end()
         params_end = text.find("} |", params_start, end)
         if params_end < 0:
@@ -78,17 +81,16 @@ class BodyParser:
         start = _skip_prefixes(text, start, end)
         candidates = _BY_LEAD.get(text[start : start + _INDEX_CHARS])
         if candidates is not None:
-            head = text[start : min(end, start + _HEAD_CHARS)]
             unparsed: Shape | None = None
             for shape in candidates:
-                if not head.startswith(shape.lead):
+                if not _has_at(text, start, shape.lead):
                     continue
                 if shape.client:
                     process.is_client = True
-                pattern = shape.pattern
-                if pattern is None:
+                match_rest = shape.match_rest
+                if match_rest is None:
                     return Event(shape, at_us, process, thread)
-                found = pattern.match(text, start + len(shape.lead), end)
+                found = match_rest(text, start + len(shape.lead), end)
                 if found is None:
                     if shape.timed and unparsed is None:
                         unparsed = shape
@@ -142,8 +144,11 @@ class BodyParser:
         """Open traces hold the same few addresses many thousand times."""
         if not text:
             return ""
+        if text == self._last_shared:
+            return self._last_shared
         shared = self._shared.get(text)
         if shared is not None:
+            self._last_shared = shared
             return shared
         if len(self._shared) >= _MAX_CACHED:
             self._shared.clear()
@@ -152,7 +157,12 @@ class BodyParser:
 
 
 def _whole(digits: str | None) -> int:
-    return min(int(digits), MAX_DURATION_US) if digits else 0
+    return min(whole_number(digits, 0, len(digits)), MAX_DURATION_US) if digits else 0
+
+
+def _signed(text: str) -> int:
+    value = whole_number(text, 0, len(text))
+    return value if value >= 0 else -max(0, whole_number(text, 1, len(text)))
 
 
 def _is_relayed(shape: Shape, message: str) -> bool:
@@ -160,17 +170,22 @@ def _is_relayed(shape: Shape, message: str) -> bool:
 
 
 def _skip_prefixes(text: str, start: int, end: int) -> int:
-    while start < end and ord(text[start]) == ord("["):
-        head = text[start : start + 11]
+    while start + 1 < end and ord(text[start]) == ord("["):
         after = start
         for prefix in _GATE_PREFIXES:
-            if head.startswith(prefix):
+            if _has_at(text, start, prefix):
                 after = start + len(prefix)
-        if after == start:
-            for prefix in _SUBJECT_PREFIXES:
-                if head.startswith(prefix):
-                    after = text.find("] ", start, end) + 2
+        for prefix in _SUBJECT_PREFIXES:
+            if _has_at(text, start, prefix):
+                after = text.find("] ", start, end) + 2
         if after <= start:
             break
         start = after
     return start
+
+
+def _has_at(text: str, start: int, prefix: str) -> bool:
+    """The second and the last character rule out nearly every text, with no slice made."""
+    end = start + len(prefix)
+    likely = end <= len(text) and ord(text[start + 1]) == ord(prefix[1])
+    return likely and ord(text[end - 1]) == ord(prefix[-1]) and text[start:end] == prefix

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.logs.messages import ACCESS
 from kvwatch.logs.operations import Operation
 from kvwatch.logs.shape import Shape
@@ -37,6 +39,7 @@ class Process:
         return self.sampled > 0 and self.unsampled > 0
 
 
+@mypyc_attr(acyclic=True)
 class Event:
     __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
 
@@ -52,6 +55,7 @@ class Event:
         self.text = ""
 
 
+@mypyc_attr(acyclic=True)
 class Message(Event):
     """An INFO message with values. What it does not give is 0 or empty."""
 
@@ -66,6 +70,7 @@ class Message(Event):
         self.detail = ""
 
 
+@mypyc_attr(acyclic=True)
 class Wire(Event):
     """A framework line: one RPC, in parts that need no two clocks to agree."""
 
@@ -87,6 +92,7 @@ class Wire(Event):
         self.failed = False
 
 
+@mypyc_attr(acyclic=True)
 class Access(Event):
     """An access record. `params` and `reply` are cut to a bounded length, and read on demand."""
 

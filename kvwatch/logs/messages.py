@@ -1,24 +1,25 @@
 """Every INFO message that kvwatch understands, for all releases at once. A new message is one row.
 
 Rows that share a lead are tried in order. A message whose lead belongs to a timed row, and which no
-row parses, is counted as changed.
+row parses, is counted as changed. In rows that every request meets, an optional part is written `(?:…|)`,
+which `re` matches quicker than `(?:…)?`.
 """
 
 from typing import Final
 
 from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY, Role, Shape
 
-_NUMBER: Final = r"\d{1,12}(?:\.\d{1,20})?(?:e[-+]?\d{1,2})?"
-_HOST_PORT: Final = r"(?:[\w.-]{1,253}|\[[0-9A-Fa-f:.%\w]{2,64}\]):\d{1,5}"
+_NUMBER: Final = r"\d{1,12}+(?:\.\d{1,20}+|)(?:e[-+]?\d{1,2}|)"
+_HOST_PORT: Final = r"(?:[\w.-]{1,253}+|\[[0-9A-Fa-f:.%\w]{2,64}\]):\d{1,5}"
 US: Final = r"(?P<us>\d{1,15})"
 MS: Final = rf"(?P<ms>{_NUMBER})"
 WHOLE_MS: Final = r"(?P<whole_ms>\d{1,12})"
 CODE: Final = r"code: \[(?P<code>[^\]]*)\]"
 PEER: Final = rf"(?P<peer>{_HOST_PORT})"
 OWN: Final = rf"(?P<own>{_HOST_PORT})"
-LIST: Final = r"(?:exceed 3ms: \{(?P<detail>[^}]{0,4096})\})?"
-TO_PEER: Final = rf"(?:.*?, src={OWN})?(?:.*?, dst={PEER})?"
-FROM_PEER: Final = rf"(?:.*?, src={PEER})?(?:.*?, dst={OWN})?"
+LIST: Final = r"(?:exceed 3ms: \{(?P<detail>[^}]{0,4096})\}|)"
+TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
+FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
 _N: Final = r"(\d{1,20})"  # an unrecorded span can come out as a whole timestamp
 
 OTHER: Final = Shape("other", Role.OTHER)
@@ -81,7 +82,7 @@ _FRAMEWORK: Final = (
 
 _SDK: Final = (
     Shape("sdk_get_rpc", Role.RPC, "[Client/WorkerRpc] Get done, ",
-          rf"[^\[]*costUs: {US}, rc: {CODE}(?:.*, dst={PEER})?",
+          rf"[^\[]*costUs: {US}, rc: {CODE}(?:.*, dst={PEER}|)",
           hop=ENTRY, rpc="Get", client=True, relayed=("RPC Retry detail", "to master")),
     *(Shape(f"sdk_{rpc.lower()}_rpc", Role.RPC, f"[Client/WorkerRpc] {rpc} done, ",
             rf"[^\[]*costUs: {US}, rc: {CODE}", hop=ENTRY, rpc=rpc, client=True, relayed=("to master",))
@@ -91,11 +92,11 @@ _SDK: Final = (
       for rpc, lead in (("Create", "Finished creating object to worker, "),
                         ("Publish", "Finished publishing object to worker, "),
                         ("Exist", "Finished check exist from worker, "))),
-    Shape("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER})?", hop=ENTRY, client=True),
+    Shape("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER}|)", hop=ENTRY, client=True),
     *(Shape(f"sdk_{verb}_begin", Role.NOTE, f"Begin to {verb} object, client id: ",
-            rf"(?:[^,]*, worker address: {PEER})?", hop=ENTRY, client=True)
+            rf"(?:[^,]*, worker address: {PEER}|)", hop=ENTRY, client=True)
       for verb in ("get", "create", "publish", "delete")),
-    Shape("sdk_set_done", Role.NOTE, "[Set] Done, ", rf".*?, totalCost: {MS}ms", client=True),
+    Shape("sdk_set_done", Role.NOTE, "[Set] Done, ", rf".*, totalCost: {MS}ms", client=True),
     Shape("sdk_set_copy", Role.COPY, "[Set] phase=", rf"\w+ costUs={US}", client=True),
     Shape("sdk_mset_copy", Role.COPY, "[MSet] phase=", rf"\w+ costUs={US}", client=True),
     Shape("sdk_direct_connect", Role.NOTE, "[TransportGet] Phase latency, ",
@@ -112,7 +113,7 @@ _SDK: Final = (
 
 _ENTRY: Final = (
     Shape("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
-    Shape("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ )?{LIST}",
+    Shape("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
           rpc="Get"),
     *(Shape(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
       for rpc in ("Create", "Publish", "MultiPublish", "Exist")),
@@ -136,7 +137,7 @@ _ENTRY: Final = (
 )
 
 _META: Final = (
-    Shape("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}?", hop=META, rpc="QueryMeta"),
+    Shape("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}|", hop=META, rpc="QueryMeta"),
     Shape("query_done", Role.RPC, "[Get] Master query done, ", rf".*cost: {MS}ms",
           hop=META, rpc="QueryMeta", fans_out=True),
     Shape("query_failed", Role.RPC, "Query metadata from master[", rf"{PEER}\]: {CODE}.*, elapsed {MS} ms",
@@ -146,12 +147,12 @@ _META: Final = (
           hop=META, tag="master_request_failed"),
     Shape("meta_gave_up", Role.END, "RequestingToMaster failed", f"(?:.*?{CODE})?",
           hop=META, tag="master_request_failed"),
-    *(Shape(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN})?",
+    *(Shape(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
             hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
     *(Shape(f"{rpc.lower()}_rpc", Role.RPC, f"[Set] {rpc} RPC done, ",
-            rf".*?, costUs: {US}, rc: {CODE}{TO_PEER}", hop=META, rpc=rpc)
+            rf".*, costUs: {US}, rc: {CODE}{TO_PEER}", hop=META, rpc=rpc)
       for rpc in ("CreateMeta", "UpdateMeta")),
-    Shape("delete_begin", Role.BEGIN, "Delete all copy meta from master: ", f"{PEER}?",
+    Shape("delete_begin", Role.BEGIN, "Delete all copy meta from master: ", f"{PEER}|",
           hop=META, rpc="DeleteAllCopyMeta"),
     Shape("remove_begin", Role.BEGIN, "Get object from remote failed, start to remove",
           hop=META, rpc="RemoveMeta"),
@@ -173,9 +174,9 @@ _MASTER: Final = (
                         ("CreateMeta", "The operations of master CreateMeta "),
                         ("UpdateMeta", "The operations of master UpdateMeta "),
                         ("QueryMeta", "QueryMeta on master "))),
-    *(Shape(f"{rpc.lower()}_serving", Role.SERVING, f"Processing {rpc}Req", f"(?:.*, dst={OWN})?", hop=META)
+    *(Shape(f"{rpc.lower()}_serving", Role.SERVING, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
-    Shape("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}?", hop=NOTIFY),
+    Shape("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
     Shape("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
     Shape("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",
           hop=NOTIFY),
@@ -201,7 +202,7 @@ _DATA: Final = (
           rf".*, cost: {MS}ms(?:, breakdown: {LIST})?{FROM_PEER}", hop=DATA, rpc="Pull"),
     Shape("object_served", Role.SERVE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
           hop=DATA, rpc="Pull", stand_in=True),
-    Shape("pull_serving", Role.SERVING, "Processing pull object[", f"(?:.*, dst={OWN})?", hop=DATA),
+    Shape("pull_serving", Role.SERVING, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
 )
 # fmt: on
 

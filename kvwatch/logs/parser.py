@@ -9,6 +9,7 @@ import re
 from typing import Final
 
 from kvwatch.logs.body import BodyParser
+from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import Event, Process, readable
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
 from kvwatch.logs.shape import Role
@@ -49,6 +50,8 @@ class Parser:
         self.resources: list[tuple[Process, int, str]] = []
         self._bodies = BodyParser()
         self._writers: dict[str, Writer] = {}
+        self._last_fields = ""
+        self._last_writer: Writer | None = None
         self._second = ""
         self._second_us = 0
 
@@ -142,9 +145,13 @@ class Parser:
         return self._bodies.message(text, body, end, False, at_us, writer.process, writer.thread)
 
     def _writer(self, fields: str) -> Writer | None:
-        writer = self._writers.get(fields)
-        if writer is not None:
-            return writer
+        if fields == self._last_fields:
+            return self._last_writer
+        self._last_fields = fields
+        self._last_writer = self._writers.get(fields) or self._new_writer(fields)
+        return self._last_writer
+
+    def _new_writer(self, fields: str) -> Writer | None:
         found = _WRITER.fullmatch(fields)
         if found is None:
             return None
@@ -159,13 +166,13 @@ class Parser:
     def _stamp(self, text: str, start: int) -> int:
         """Negative if it is no timestamp."""
         second = text[start : start + 19]
-        try:
-            if second != self._second:
+        if second != self._second:
+            try:
                 self._second_us = parse_stamp(second)
-                self._second = second
-            fraction = int(text[start + 20 : start + STAMP_CHARS])
-        except ValueError:
-            return -1
+            except ValueError:
+                return -1
+            self._second = second
+        fraction = whole_number(text, start + 20, start + STAMP_CHARS)
         return self._second_us + fraction if fraction >= 0 else -1
 
     def _note_change(self, sample: str) -> None:

@@ -1,6 +1,7 @@
 """The vocabulary in which `messages` describes an INFO message."""
 
 import re
+from collections.abc import Callable
 from enum import Enum
 from typing import Final
 
@@ -66,8 +67,9 @@ class Shape:
         self.stand_in = stand_in
         self.fans_out = fans_out
         self.relayed = relayed
-        self.pattern: re.Pattern[str] | None = re.compile(rest, re.ASCII | re.DOTALL) if rest else None
-        groups = dict(self.pattern.groupindex) if self.pattern else {}
+        pattern = re.compile(rest, re.ASCII | re.DOTALL)
+        self.match_rest: Callable[[str, int, int], re.Match[str] | None] | None = pattern.match if rest else None
+        groups = dict(pattern.groupindex)
         # Positions in `match.groups()`, or -1: far cheaper per line than lookups by name.
         self.us_at = groups.get("us", 0) - 1
         self.ms_at = groups.get("ms", groups.get("whole_ms", 0)) - 1

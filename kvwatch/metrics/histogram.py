@@ -1,22 +1,19 @@
 """Bucket counts in whole microseconds, so that sums are exact."""
 
+from bisect import bisect_left
+from math import gcd
 from typing import Final
 
 from kvwatch.metrics.catalogue import BUCKETS_MS
 
 BOUNDS_US: Final = [round(bound_ms * 1000) for bound_ms in BUCKETS_MS]
+_STEP_US: Final = gcd(*BOUNDS_US)
+_BUCKET_BY_STEP: Final = bytes([bisect_left(BOUNDS_US, step * _STEP_US) for step in range(2048)])
 
 
 def bucket_of(value_us: int) -> int:
-    """A search of its own: compiled, it is several times quicker than a call of `bisect`."""
-    low, high = 0, len(BOUNDS_US)
-    while low < high:
-        middle = (low + high) >> 1
-        if BOUNDS_US[middle] < value_us:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    step = (value_us + _STEP_US - 1) // _STEP_US
+    return _BUCKET_BY_STEP[step] if step < len(_BUCKET_BY_STEP) else bisect_left(BOUNDS_US, value_us)
 
 
 class Histogram:
