@@ -7,7 +7,7 @@ from typing import Final
 from kvwatch.diagnose.blame import Directory
 from kvwatch.logs.event import Process
 from kvwatch.offline.coverage import Coverage
-from kvwatch.offline.releases import RELEASES
+from kvwatch.offline.releases import summed_up
 
 MAX_PODS_PER_FILE: Final = 16
 MAX_STREAMS: Final = 8192  # logs by pod and role: four for each of 2,000 pods
@@ -94,6 +94,4 @@ class Survey:
 
     @property
     def releases(self) -> list[str]:
-        """The likely releases, newest first."""
-        found = {file.release for file in self.files}
-        return [release for release in RELEASES if release in found]
+        return summed_up({file.release for file in self.files})

@@ -31,7 +31,7 @@ def test_complete_logs_are_understood_joined_and_lack_nothing(cli):
 
 
 @pytest.mark.parametrize(
-    ("root", "release"), [(RECORDINGS / "release-0.8.0", "0.8.0 or older"), (FIELD_CASES / "brpc-slow-log", "0.9")]
+    ("root", "release"), [(RECORDINGS / "release-0.8.0", "0.8.0 or older"), (FIELD_CASES / "latency-summary", "0.9")]
 )
 def test_the_release_is_guessed_from_the_wording(cli, root, release):
     assert cli.json("check", root)[0]["releases"] == [release]
