@@ -83,7 +83,7 @@ async def serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncIterat
         assert runner.server is not None
         server = await _listen(_Connections(runner.server), settings.host, settings.port)
         addresses = [listener.getsockname()[:2] for listener in server.sockets]
-        guard.pages_open = settings.open_pages or all(ipaddress.ip_address(host).is_loopback for host, _ in addresses)
+        guard.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
         host, port = addresses[0]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         pages = "password" if settings.password is not None else "open" if guard.pages_open else "closed"
@@ -94,6 +94,10 @@ async def serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncIterat
             server.close()
     finally:
         await runner.cleanup()
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback
 
 
 async def _listen(connections: _Connections, host: str, port: int) -> asyncio.Server:

@@ -52,7 +52,7 @@ class Node:
         self.outputs = Outputs(settings, Recorder(database), self.digest.directory)
         self.pump = Pump(self.intake, settings.watch)
         self.companion = Companion()
-        self._counts = Counts(self.digest.directory)
+        self.counts = Counts(self.digest.directory)
         self._started_s = time.monotonic()
         self._advanced_s = 0.0
         self._checkpoint_due_s = 0.0
@@ -89,7 +89,7 @@ class Node:
 
     def readings(self) -> Readings:
         readings = Readings()
-        readings.add_counts(self._counts)
+        readings.add_counts(self.counts)
         gauges.read_node(readings, self.outputs, self.digest.directory)
         gauges.read_outputs(readings, self.outputs)
         gauges.read_intake(readings, self.intake, self._started_s)
@@ -101,7 +101,7 @@ class Node:
 
     async def _consume(self, traces: list[Trace]) -> None:
         now_s = time.monotonic()
-        self._counts.advance(now_s)
+        self.counts.advance(now_s)
         self.digest.learn(list(self.intake.parser.processes.values()), traces)
         old_s = self.intake.last_old_s
         if old_s is not None and any(trace.read_s <= old_s and trace.has_records() for trace in traces):
@@ -123,7 +123,7 @@ class Node:
     def _count(self, traces: list[Trace], troubled: list[Request]) -> None:
         diagnoses = [self.digest.diagnose(trace) for trace in traces]
         for diagnosis in diagnoses:
-            self._counts.add(diagnosis)
+            self.counts.add(diagnosis)
             for request in diagnosis.requests:
                 if request.troubled:
                     troubled.append(request)

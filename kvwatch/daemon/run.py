@@ -49,4 +49,4 @@ async def _run(settings: Settings, make_companion: Callable[[Node], Companion] |
         files = node.intake.tailer.file_counts()["followed"]
         log.info("ready", version=__version__, files=files, state_dir=str(settings.state_dir))
         await node.run()
-    log.info("stopped", open_traces=len(node.intake.window.traces))
+    log.info("stopped", requests=node.counts.requests(), open_traces=len(node.intake.window.traces))

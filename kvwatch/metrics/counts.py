@@ -103,6 +103,9 @@ class Counts:
         for tag in diagnosis.stray_tags:
             self.served_tags[tag] += 1
 
+    def requests(self) -> int:
+        return sum([counts.total.count for ops in self.ops.values() for counts in ops.values()])
+
     def advance(self, now_s: float) -> None:
         """Peers that have not been suspects for a while are forgotten."""
         self._now_s = now_s

@@ -61,14 +61,14 @@ class Scrape:
 class Daemon:
     """A serving command on a free loopback port. Its state and its own log are in `home`."""
 
-    def __init__(self, home, *arguments, command="run", host="127.0.0.1", env=None, **options):
+    def __init__(self, home, *arguments, command="run", host="127.0.0.1", env=None, prefix=(), **options):
         home.mkdir(parents=True, exist_ok=True)
         self.state_dir = home / "state"
         self._log = home / f"{command}-{time.monotonic_ns()}.jsonl"
         state = [] if command == "demo" else ["--state-dir", self.state_dir]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*KVWATCH, command, "--listen", f"{host}:0", *map(str, [*state, *arguments])],
+                [*prefix, *KVWATCH, command, "--listen", f"{host}:0", *map(str, [*state, *arguments])],
                 stdout=log,
                 stderr=log,
                 env=os.environ | (env or {}),

@@ -1,0 +1,61 @@
+import pytest
+
+from kvwatch.cli import main
+from kvwatch.daemon import run
+
+
+@pytest.fixture
+def settings_for(monkeypatch, tmp_path):
+    def parse(*arguments, config=None):
+        started = []
+        monkeypatch.setattr(run, "run_daemon", lambda settings, *rest: started.append(settings))
+        if config is not None:
+            (tmp_path / "kvwatch.toml").write_text(config)
+            arguments += ("--config", str(tmp_path / "kvwatch.toml"))
+        status = main.run(["run", *arguments])
+        return started[0] if started else status
+
+    return parse
+
+
+def test_the_defaults_are_the_documented_ones(settings_for, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+    settings = settings_for("logs")
+
+    assert (settings.host, settings.port, settings.slow_us, settings.ttl_s) == ("127.0.0.1", 9788, 5000, 60)
+    assert (settings.max_memory_bytes, settings.keep_s, settings.keep_bytes) == (400 * 2**20, 7 * 86_400, 10**9)
+    assert settings.snapshot_dir == tmp_path / "kvwatch" / "snapshots"
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(settings_for, monkeypatch):
+    monkeypatch.setenv("KVWATCH_SLOW", "2ms")
+    monkeypatch.setenv("KVWATCH_TTL", "2s")
+    config = 'slow = "3ms"\nttl = "3s"\ntop-n = 3\n[run]\npaths = ["a b", "c"]\nfrom_start = true\n'
+
+    settings = settings_for("--slow", "500us", config=config)
+
+    assert (settings.slow_us, settings.ttl_s, settings.top_n) == (500, 2, 3)
+    assert (settings.paths, settings.from_start) == (["a b", "c"], True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "cause"),
+    [
+        (["--slow", "5"], None, "--slow: '5' is not a duration"),
+        (["--ttl", "0s"], None, "--ttl: 0s is too small"),
+        (["--listen", "9788"], None, "--listen: '9788' is not HOST:PORT"),
+        (["--max-memory", "1MB"], None, "the least is 128MiB"),
+        (["--top-n", "0"], None, "--top-n"),
+        (["--worker-address", "somewhere"], None, "--worker-address"),
+        (["--password-file", "/no/such/file"], None, "--password-file: cannot read"),
+        (["--sloow", "5ms"], None, "--sloow"),
+        ([], 'sloow = "5ms"', "did you mean 'slow'"),
+        ([], "slow = ", "is not valid TOML"),
+        ([], 'ttl = "soon"', "'soon' is not a duration"),
+    ],
+)
+def test_a_bad_option_is_one_line_that_names_it(settings_for, capsys, arguments, config, cause):
+    assert settings_for("logs", *arguments, config=config) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line

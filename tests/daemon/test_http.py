@@ -1,0 +1,76 @@
+import asyncio
+import base64
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from kvwatch.daemon import http
+from kvwatch.daemon.settings import Settings
+
+
+async def hello(request):
+    return web.Response(text="hello")
+
+
+ROUTES = [web.get(route, hello) for route in ("/", "/trace/x", "/metrics", "/healthz", "/readyz")]
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(tmp_path, tmp_path, port=0)
+
+
+@pytest.fixture
+def beyond_loopback(monkeypatch):
+    """Tests listen on loopback only, so the server is made to think otherwise."""
+    monkeypatch.setattr(http, "is_loopback", lambda host: False)
+
+
+async def statuses(settings, password=None):
+    credentials = base64.b64encode(f"anyone:{password}".encode()).decode()
+    headers = {"Authorization": f"Basic {credentials}"} if password else {}
+    async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession(headers=headers) as session:
+        return [(await session.get(url + route.path)).status for route in ROUTES]
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"), [("127.0.0.1", True), ("::1", True), ("0.0.0.0", False), ("::", False), ("10.0.0.1", False)]
+)
+def test_a_wildcard_address_is_beyond_loopback(host, expected):
+    assert http.is_loopback(host) == expected
+
+
+async def test_on_loopback_everything_is_served(settings):
+    assert await statuses(settings) == [200] * 5
+
+
+async def test_beyond_loopback_pages_are_closed_unless_opened(settings, beyond_loopback):
+    assert await statuses(settings) == [403, 403, 200, 200, 200]
+    assert await statuses(replace(settings, open_pages=True)) == [200] * 5
+
+
+async def test_a_password_guards_the_pages_and_not_the_metrics(settings, beyond_loopback):
+    guarded = replace(settings, password="pä:ss", open_pages=True)
+
+    assert await statuses(guarded) == await statuses(guarded, "wrong") == [401, 401, 200, 200, 200]
+    assert await statuses(guarded, "pä:ss") == [200] * 5
+
+
+async def test_an_oversize_request_is_refused(settings):
+    async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession() as session:
+        assert (await session.get(url + "/", headers={"X-Long": "x" * 20_000})).status == 400
+
+
+async def test_clients_that_hang_are_cut_off_and_cannot_keep_a_scrape_out(settings, monkeypatch):
+    monkeypatch.setattr(http, "CONNECTION_LIFE_S", 2)
+    async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession() as session:
+        hanging = [await asyncio.open_connection("127.0.0.1", urlsplit(url).port) for _ in range(80)]
+
+        assert (await session.get(url + "/metrics")).status == 200
+        async with asyncio.timeout(60):
+            assert [await reader.read() for reader, _ in hanging] == [b""] * 80
+        for _, writer in hanging:
+            writer.close()

@@ -1,0 +1,106 @@
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.trace import Diagnosis
+from kvwatch.metrics import catalogue
+from kvwatch.metrics.counts import Counts
+from kvwatch.metrics.exposition import Exposition
+from kvwatch.metrics.readings import Readings
+from support.engine import requests_in
+from support.lines import many_gets, sdk
+from support.processes import Scrape
+
+BOUNDS_MS = [
+    0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10, 15, 18, 20, 25, 30, 50, 100, 250, 500, 1000,
+    5000, 30000,
+]  # fmt: skip
+
+
+@pytest.fixture
+def counts():
+    return Counts(Directory())
+
+
+def count(counts, *texts, suspects=None):
+    diagnosis = Diagnosis()
+    diagnosis.requests = requests_in(texts)
+    for request, suspect in zip(diagnosis.requests, suspects or [], strict=False):
+        request.suspects, request.blamed_us = [suspect], 1000
+    counts.add(diagnosis)
+
+
+def scrape(counts, exposition=None):
+    readings = Readings()
+    readings.add_counts(counts)
+    return Scrape((exposition or Exposition()).render(readings, "")[0].decode())
+
+
+def test_the_main_ops_are_there_at_zero_before_any_request(counts):
+    found = scrape(counts)
+
+    for side, op in [("sdk", "get"), ("sdk", "set"), ("worker", "get"), ("worker", "publish")]:
+        assert found.select("kvwatch_requests_total", side=side, op=op, outcome="error", status="1001")
+        assert found.select("kvwatch_phase_duration_seconds_bucket", side=side, op=op, phase="meta_queue", le="0")
+    assert {sample.value for sample in found.samples if sample.name.startswith("kvwatch")} == {0}
+
+
+def test_each_bucket_counts_up_to_and_with_its_bound(counts):
+    totals_us = [max(0, round(bound * 1000) + step) for bound in BOUNDS_MS for step in (-1, 0, 1)]
+    count(counts, "".join(sdk(0, total_us, trace=f"t{n}") for n, total_us in enumerate(totals_us)))
+
+    buckets = scrape(counts).select("kvwatch_request_duration_seconds_bucket", side="sdk", op="get")
+
+    expected = {bound / 1000: sum(us <= round(bound * 1000) for us in totals_us) for bound in BOUNDS_MS}
+    assert [float(each.labels["le"]) for each in buckets[:-1]] == pytest.approx(list(expected))
+    assert [each.value for each in buckets] == [*expected.values(), len(totals_us)]
+
+
+def test_a_phase_that_was_not_seen_counts_as_zero_so_that_sums_add_up(counts):
+    exposition = Exposition()
+    scrape(counts, exposition)
+    count(counts, *many_gets(2, query_us=9000).values(), sdk(0, 700, trace="alone"))
+
+    found, get = scrape(counts, exposition), {"side": "sdk", "op": "get"}
+
+    assert {each.value for each in found.select("kvwatch_phase_duration_seconds_count", **get)} == {3}
+    assert found.total("kvwatch_phase_duration_seconds_bucket", **get, phase="meta_rpc", le="0") == 1
+    assert found.total("kvwatch_phase_measured_total", **get, phase="meta_rpc") == 2
+    assert found.total("kvwatch_phase_duration_seconds_sum", **get) == pytest.approx(2 * 0.0096 + 0.0007)
+    assert found.total("kvwatch_hop_duration_seconds_sum", **get, hop="meta") == pytest.approx(0.018)
+    assert found.total("kvwatch_slow_seconds_total", **get) == pytest.approx(2 * 0.0096)
+
+
+def test_label_values_from_logs_are_capped_and_no_count_is_lost(counts):
+    """open-telemetry/opentelemetry-collector-contrib#38990"""
+    lines = [sdk(0, 9000, f"OP{n}", trace=f"t{n}", status=n) for n in range(400)]
+    count(counts, "".join(lines), suspects=[f"10.0.{n // 200}.{n % 200}:1" for n in range(400)])
+
+    found = scrape(counts)
+
+    for name, label, cap in [("requests", "op", 66), ("requests", "status", 65), ("peer_slow_seconds", "peer", 257)]:
+        values = {each.labels[label] for each in found.select(f"kvwatch_{name}_total")}
+        assert "other" in values and len(values) <= cap
+    assert found.total("kvwatch_requests_total") == 400
+
+
+def test_each_peer_expires_by_itself(counts):
+    """open-telemetry/opentelemetry-collector-contrib#44187"""
+    count(counts, sdk(0, 9000), suspects=["10.0.0.1:1"])
+    counts.advance(3000)
+    count(counts, sdk(0, 9000), suspects=["10.0.0.2:1"])
+    counts.advance(4000)
+
+    assert [each.labels["peer"] for each in scrape(counts).select("kvwatch_peer_slow_seconds_total")] == ["10.0.0.2:1"]
+
+
+def test_any_text_stays_one_label_in_strict_openmetrics(counts):
+    readings = Readings()
+    readings.add_counts(counts)
+    readings.add(catalogue.WORKER_INFO, 1, '100% "a" \\ b', "line\nbreak\udcff")
+
+    body, content_type = Exposition().render(readings, "application/openmetrics-text; version=1.0.0")
+
+    (family,) = [each for each in text_string_to_metric_families(body.decode()) if each.name == "kvwatch_worker_info"]
+    assert family.samples[0].labels == {"address": '100% "a" \\ b', "pod": "line\\nbreak\\udcff"}
+    assert content_type.startswith("application/openmetrics-text")
