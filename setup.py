@@ -20,6 +20,7 @@ HOT_MODULES = [
     "kvwatch/offline/splitter.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
+    "kvwatch/cluster/ring.py",
 ]
 
 

@@ -2,6 +2,7 @@
 
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.join.trace import Trace
+from kvwatch.logs.event import Process
 from kvwatch.metrics.readings import Readings
 
 
@@ -19,6 +20,9 @@ class Companion:
 
     def observe(self, closed: list[Trace], diagnoses: list[Diagnosis]) -> None:
         """A few hundred closed traces at a time. Troubled requests are blamed."""
+
+    def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        """New records of resource.log."""
 
     async def advance(self, now_s: float) -> None:
         """After each sweep. No file is read and no trace closes meanwhile."""

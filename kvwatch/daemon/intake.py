@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from typing import Final
 
 from kvwatch.daemon.order import ReadingOrder, Source
@@ -45,6 +46,7 @@ class Intake:
         self.records: Counter[str] = Counter()
         self.last_record_s: float | None = None
         self.last_old_s: float | None = None  # when old bytes were last read
+        self.on_read: Callable[[list[Event]], None] | None = None  # is given the events of each block
         self._zones: dict[str, int] = {}  # by directory
         self._pending: list[Source] = []
         self._order = ReadingOrder([])
@@ -106,6 +108,8 @@ class Intake:
         self.records[source.files.kind] += len(events)
         if not events:
             return
+        if self.on_read is not None:
+            self.on_read(events)
         self.last_record_s = now_s
         self._unswept_events += len(events)
         written_s = _written_s(block, events[-1], block.last_us)

@@ -136,6 +136,7 @@ class Node:
         parser = self.intake.parser
         resources, parser.resources = parser.resources, []
         self.outputs.incidents.add_resources(resources)
+        self.companion.observe_resources(resources)
         self.outputs.advance(now_s, self.digest.offsets.by_pod())
         for shape in parser.changed_samples.keys() - self._sampled_changes:
             self._sampled_changes.add(shape)

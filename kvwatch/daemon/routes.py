@@ -24,6 +24,7 @@ _LANGUAGES: Final = ("en", "zh")
 class Routes:
     def __init__(self, settings: Settings, outputs: Outputs, take_readings: Callable[[], Readings]) -> None:
         self.ready = False
+        self.find_trace: Callable[[str], list[Request]] = StoreReader(settings.state_dir).trace  # runs in a thread
         self._settings = settings
         self._outputs = outputs
         self._take_readings = take_readings
@@ -84,7 +85,7 @@ class Routes:
 
     def _kept(self, trace_id: str) -> list[Request]:
         try:
-            return StoreReader(self._settings.state_dir).trace(trace_id) if trace_id.isprintable() else []
+            return self.find_trace(trace_id) if trace_id.isprintable() else []
         except KvwatchError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
 

@@ -41,6 +41,7 @@ class Row(NamedTuple):
 @dataclass
 class Batch:
     rows: list[Row] = field(default_factory=list)
+    withdrawn: list[bytes] = field(default_factory=list)  # identities; they go before `rows` come
     incidents: dict[str, bytes | None] = field(default_factory=dict)  # None removes one
     checkpoint: list[bytes] | None = None
     watched_ids: list[str] = field(default_factory=list)
@@ -207,6 +208,8 @@ class Database:
 
 
 def _write(connection: sqlite3.Connection, batch: Batch, wall_s: int) -> int:
+    for identity in batch.withdrawn:
+        connection.execute("DELETE FROM requests WHERE identity = ?", (identity,))
     before = connection.total_changes
     for start in range(0, len(batch.rows), _ROWS_PER_STATEMENT):
         rows = batch.rows[start : start + _ROWS_PER_STATEMENT]

@@ -58,6 +58,10 @@ class Recorder:
             place = (request.side, request.op), bucket_of(request.total_us)
             self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
 
+    def withdraw(self, request: Request) -> None:
+        """Removes a committed request that later lines have shown to be wrong."""
+        self._batch.withdrawn.append(identity_of(request))
+
     def keep_incident(self, key: str, fields: dict[str, Any] | None) -> None:
         if key in self._batch.incidents or len(self._batch.incidents) < _MAX_PENDING_INCIDENTS:
             self._batch.incidents[key] = None if fields is None else msgspec.json.encode(fields)
@@ -77,7 +81,7 @@ class Recorder:
         """Starts a commit, unless one is under way or there is nothing to do."""
         now_s = time.monotonic()
         idle_s = _PRUNE_S if self._committed_s is None else now_s - self._committed_s
-        needed = checkpoint is not None or self._batch.rows or self._batch.incidents
+        needed = checkpoint is not None or self._batch.rows or self._batch.withdrawn or self._batch.incidents
         if not self.is_busy() and (needed or idle_s >= (self._idle_limit_s() if self.up else _RETRY_S)):
             batch, candidates = self._batch, self._candidates
             self._batch, self._candidates, self._pending_bytes, self._committed_s = Batch(), {}, 0, now_s

@@ -1,0 +1,145 @@
+"""Keeps a connection to NATS, and publishes an outbox and heartbeats over it. No failure leaves this module."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Final, TypeVar
+
+import msgspec
+import structlog
+
+from kvwatch.cluster import catalogue, messages
+from kvwatch.cluster.bus import Bus, Extent, converse
+from kvwatch.cluster.outbox import Outbox
+from kvwatch.cluster.settings import NatsSettings
+from kvwatch.metrics.readings import Readings
+
+_IN_FLIGHT: Final = 32
+
+_Message = TypeVar("_Message")
+
+log = structlog.get_logger()
+
+
+class Position(msgspec.Struct):
+    """How far a stream has been read."""
+
+    created: str = ""
+    sequence: int = 0
+
+
+class Link:
+    def __init__(self, settings: NatsSettings, outbox: Outbox, heartbeat_s: float, status_subject: str) -> None:
+        self.bus: Bus | None = None  # while connected
+        self.position = Position()
+        self.skipped: Counter[str] = Counter()
+        self._settings = settings
+        self._outbox = outbox
+        self._heartbeat_s = heartbeat_s
+        self._status_subject = status_subject
+        self._published_bytes = 0
+        self._last_sequence = 0
+        self._complaint: str | None = None
+
+    async def run(
+        self,
+        read: Callable[[Bus], Coroutine[None, None, None]],
+        status: Callable[[], messages.Status],
+        forget_stream: Callable[[], None],
+    ) -> None:
+        """`read` starts anew on each connection. `forget_stream` is called when sequence numbers have started over."""
+
+        async def talk(bus: Bus) -> None:
+            extent = await bus.extent()
+            if self._is_another(extent):
+                if self.position.created:
+                    log.warning("nats_stream_replaced", effect="what was in the old one and not read is lost")
+                    forget_stream()
+                self.position = Position(extent.created)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(read(bus))
+                tasks.create_task(self._publish(bus, status))
+
+        while True:
+            try:
+                await converse(self._settings, talk)
+            except Exception as error:
+                self._note_failure(error)
+            await asyncio.sleep(self._heartbeat_s)
+
+    async def extent(self, bus: Bus) -> Extent:
+        """Also counts what the stream dropped before it was read."""
+        extent = await bus.extent()
+        if self._is_another(extent):
+            raise ConnectionError("the stream was replaced")
+        if 0 < self.position.sequence < extent.first - 1:
+            self.skipped["expired"] += extent.first - 1 - self.position.sequence
+            self.position.sequence = extent.first - 1
+        self._last_sequence = extent.last
+        return extent
+
+    def decode(self, data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message | None:
+        try:
+            return messages.decode(data, decoder)
+        except messages.Skipped as skipped:
+            self.skip(skipped.args[0])
+            return None
+
+    def skip(self, reason: str) -> None:
+        if not self.skipped[reason]:
+            log.warning("nats_message_skipped", reason=reason, effect="further ones are only counted")
+        self.skipped[reason] += 1
+
+    def add_readings(self, readings: Readings) -> None:
+        readings.add(catalogue.CONNECTED, self.bus is not None)
+        readings.add(catalogue.PUBLISHED_BYTES, self._published_bytes)
+        readings.add(catalogue.BUFFERED_BYTES, self._outbox.size_bytes)
+        readings.add(catalogue.BACKLOG, max(0, self._last_sequence - self.position.sequence))
+        readings.add_each(catalogue.DROPPED, {why: self._outbox.dropped[why] for why in catalogue.DROP_REASONS})
+        readings.add_each(catalogue.SKIPPED, {why: self.skipped[why] for why in catalogue.SKIP_REASONS})
+
+    def _is_another(self, extent: Extent) -> bool:
+        """A server that lost power may also have lost the end of the stream, and will use those numbers again."""
+        return extent.created != self.position.created or extent.last < self.position.sequence
+
+    async def _publish(self, bus: Bus, status: Callable[[], messages.Status]) -> None:
+        outbox, heartbeat_due_s = self._outbox, 0.0
+        while True:
+            outbox.filled.clear()
+            if batch := outbox.oldest(_IN_FLIGHT):
+                await self._store(bus, batch)
+                outbox.remove(batch)
+            elif time.monotonic() >= heartbeat_due_s:
+                heartbeat_due_s = time.monotonic() + self._heartbeat_s
+                await self._store(bus, [(self._status_subject, messages.encode(status()))])
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(heartbeat_due_s - time.monotonic()):
+                        await outbox.filled.wait()
+
+    async def _store(self, bus: Bus, batch: list[tuple[str, bytes]]) -> None:
+        fitting = [(subject, data) for subject, data in batch if len(data) <= bus.max_message_bytes]
+        await bus.publish(fitting)
+        self._outbox.dropped["too_large"] += len(batch) - len(fitting)
+        self._published_bytes += sum(len(data) for _, data in fitting)
+        if self.bus is None:
+            log.info("nats_connected", servers=self._settings.servers, stream=self._settings.stream)
+            self.bus, self._complaint = bus, None
+
+    def _note_failure(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = _in_words(error)
+        for secret in filter(None, (self._settings.password, self._settings.token)):
+            cause = cause.replace(secret, "***")
+        if cause != self._complaint:
+            log.warning("nats_down", servers=self._settings.servers, error=cause, effect="buffering, and retrying")
+        self.bus, self._complaint = None, cause
+
+
+def _in_words(error: BaseException) -> str:
+    if type(error).__name__ in ("ServiceUnavailableError", "NoRespondersError"):
+        return "JetStream does not answer: is the server started with -js?"
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

@@ -1,0 +1,44 @@
+"""Messages that NATS has not acknowledged yet. They are part of the checkpoint, so a crash loses none.
+
+Past its bound the oldest go, since other nodes will soon have forgotten their lines of those traces anyway.
+"""
+
+import asyncio
+from collections import Counter, deque
+from itertools import islice
+
+import msgspec
+
+from kvwatch.cluster.messages import encode
+
+Envelope = tuple[str, bytes]  # subject and message
+
+
+class Outbox:
+    def __init__(self, limit_bytes: int) -> None:
+        self.waiting: deque[Envelope] = deque()
+        self.size_bytes = 0
+        self.dropped: Counter[str] = Counter()
+        self.filled = asyncio.Event()
+        self._limit_bytes = limit_bytes
+
+    def send(self, subject: str, message: msgspec.Struct) -> None:
+        self.extend([(subject, encode(message))])
+
+    def extend(self, envelopes: list[Envelope]) -> None:
+        for envelope in envelopes:
+            self.waiting.append(envelope)
+            self.size_bytes += len(envelope[1])
+            self.filled.set()
+        while self.size_bytes > self._limit_bytes:
+            self.size_bytes -= len(self.waiting.popleft()[1])
+            self.dropped["buffer"] += 1
+
+    def oldest(self, count: int) -> list[Envelope]:
+        return list(islice(self.waiting, count))
+
+    def remove(self, envelopes: list[Envelope]) -> None:
+        """Takes what `oldest` gave, some of which may have been pushed out since."""
+        for envelope in envelopes:
+            if self.waiting and self.waiting[0] is envelope:
+                self.size_bytes -= len(self.waiting.popleft()[1])
