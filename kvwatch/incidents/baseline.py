@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, groupby
+from math import sqrt
 from statistics import median_low
 from typing import Final, NamedTuple
 
@@ -12,13 +13,15 @@ from kvwatch.incidents.timeline import Second
 BLOCK_S: Final = 10
 MAX_BLOCKS: Final = 60
 _MIN_BLOCKS: Final = 3
+_STANDARD_ERRORS: Final = 3
 P99_SHARE: Final = 0.01
 _NEVER_NORMAL_FROM: Final = LEVELS_MS.index(int(REQUEST_LIMITS["p99"]["get"].attention_ms))
 
 
 class Block(NamedTuple):
-    """By level, counting all requests at that level or above it."""
+    """The lists are by level, and count all requests at that level or above it."""
 
+    requests: int
     shares: list[float]
     dispersions: list[float]
 
@@ -45,6 +48,7 @@ def _block(seconds: list[Second]) -> Block:
                 squares[level] += count * count
     requests = sum(second.requests for second in seconds)
     return Block(
+        requests,
         [(total + 0.5) / requests for total in totals],  # none seen is not none possible
         [
             square / total - total / len(seconds) if total else 1.0
@@ -62,6 +66,8 @@ class Baseline:
 
     def normal(self, level: int) -> Normal:
         share = median_low([block.shares[level] for block in self._blocks] or [P99_SHARE])
+        if self._blocks:  # a short history is a rough one: allow for its error
+            share += _STANDARD_ERRORS * sqrt(share / sum(block.requests for block in self._blocks))
         if level == FAILED:
             share = min(share, ERROR_RATIO_ATTENTION)
         if self.cold:

@@ -30,6 +30,8 @@ MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
 SAMPLE_EXPIRY_S: Final = 300
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
+_ROOMY_SHARE: Final = 0.25
+_SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
 
 
 class _Saved(msgspec.Struct):
@@ -144,13 +146,19 @@ class LiveIncidents:
         return {key: at_s for key, at_s in times.items() if at_s >= self._detector.complete_s}
 
     def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
-        """A backlog is measured in seconds that have requests, so that one wild timestamp hurries nothing."""
+        """A second waits in wall time even in a backlog, where the slow requests are the last to be closed.
+
+        Only a lack of room hurries it. Then its wait is measured in later seconds that have requests, and
+        not in distance, so that one wild timestamp hurries nothing.
+        """
         first_seen_s: dict[int, float] = {}
         for key, at_s in times.items():
             first_seen_s[at_s] = min(first_seen_s.get(at_s, now_s), self._first_seen_s[key])
+        excess = 1 - _ROOMY_SHARE * self._waiting.max_bytes / max(1, self._waiting.size_bytes)
+        hurried = min(excess * len(first_seen_s), len(first_seen_s) - self._wait_s)
         complete_s = 0
-        for index, at_s in enumerate(sorted(first_seen_s), start=1):
-            if len(first_seen_s) - index < self._wait_s and now_s - first_seen_s[at_s] < self._wait_s:
+        for index, at_s in enumerate(sorted(first_seen_s)):
+            if index >= hurried and (index >= _SECONDS_PER_TURN or now_s - first_seen_s[at_s] < self._wait_s):
                 break
             complete_s = at_s + 1
         return complete_s

@@ -52,7 +52,7 @@ class Tally:
         self.max_bytes = max_bytes
         self.cells: dict[CellKey, Cell] = {}
         self.dropped = 0
-        self._size_bytes = 0
+        self.size_bytes = 0  # an estimate
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -74,7 +74,7 @@ class Tally:
             self._visit(cell.calls, address)
         if request.slow or request.outcome == ERROR:
             self._mark(cell, request)
-        if self._size_bytes > self.max_bytes:
+        if self.size_bytes > self.max_bytes:
             self._give_up()
 
     def merge(self, other: "Tally") -> None:
@@ -86,7 +86,7 @@ class Tally:
     def add_rows(self, rows: list[tuple[CellKey, CellRow]], dropped: int) -> None:
         for key, (requests, sdk_requests, entries, calls, marks, examples) in rows:
             cell = self._cell(key)
-            self._size_bytes -= cell.size_bytes()
+            self.size_bytes -= cell.size_bytes()
             cell.requests += requests
             cell.sdk_requests += sdk_requests
             _add_counts(cell.entries, entries)
@@ -94,28 +94,28 @@ class Tally:
             _add_counts(cell.marks, marks)
             for suspects, example in examples.items():
                 cell.offer(suspects, example)
-            self._size_bytes += cell.size_bytes()
+            self.size_bytes += cell.size_bytes()
         self.dropped += dropped
-        if self.dropped or self._size_bytes > self.max_bytes:
+        if self.dropped or self.size_bytes > self.max_bytes:
             self._give_up()
 
     def take(self, key: CellKey) -> Cell:
         cell = self.cells.pop(key)
-        self._size_bytes -= cell.size_bytes()
+        self.size_bytes -= cell.size_bytes()
         return cell
 
     def _cell(self, key: CellKey) -> Cell:
         cell = self.cells.get(key)
         if cell is None:
             cell = self.cells[key] = Cell()
-            self._size_bytes += _CELL_BYTES
+            self.size_bytes += _CELL_BYTES
         return cell
 
     def _visit(self, counts: dict[str, int], party: str) -> None:
         count = counts.get(party, 0)
         counts[party] = count + 1
         if not count:
-            self._size_bytes += _PARTY_BYTES
+            self.size_bytes += _PARTY_BYTES
 
     def _mark(self, cell: Cell, request: Request) -> None:
         mark = mark_of(request)
@@ -124,14 +124,14 @@ class Tally:
         count = cell.marks.get(mark, 0)
         cell.marks[mark] = count + 1
         if not count:
-            self._size_bytes += _MARK_BYTES
+            self.size_bytes += _MARK_BYTES
         if request.trace_id:
             cell.offer(mark.suspects, (mark.level, request.total_us, request.trace_id))
 
     def _give_up(self) -> None:
         self.dropped += sum([cell.requests for cell in self.cells.values()])
         self.cells = {}
-        self._size_bytes = 0
+        self.size_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.max_bytes, self.rows(), self.dropped)

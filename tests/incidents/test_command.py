@@ -1,12 +1,13 @@
 """`kvwatch incidents` on real logs."""
 
 import json
+import re
 from datetime import datetime, timedelta
 
 import pytest
 
 from support.processes import Daemon, eventually, json_lines, kvwatch
-from support.samples import FIELD_CASES, RECORDINGS, access_records, unpack
+from support.samples import FIELD_CASES, RECORDINGS, access_records, read, unpack
 
 STALL = RECORDINGS / "stall"
 URMA = FIELD_CASES / "urma-timeout-tcp-fallback"
@@ -59,11 +60,12 @@ def test_nobody_is_named_without_a_fault(slow):
     assert named(RECORDINGS / "steady", "--slow", slow) == []
 
 
-@pytest.mark.parametrize("node", [0, 2])
-def test_one_workers_logs_notice_trouble_and_convict_no_healthy_peer(node):
-    found = json_lines("incidents", STALL / f"node-{node}" / "worker")
-    assert found
-    assert [incident["culprit"] for incident in found] == [None] * len(found)
+@pytest.mark.parametrize("node", [0, 1, 2])
+def test_one_workers_logs_name_the_peer_that_was_paused_or_nobody(node):
+    paused = re.search(rb"--worker_address=(\S+)", read(STALL / "node-2/worker/datasystem_worker.INFO.log.gz"))
+    found = named(STALL / f"node-{node}" / "worker")
+    assert [incident["suspects"] for incident in found] == ([] if node == 2 else [[paused[1].decode()]])
+    assert all(incident["start"] < FAULTS[1]["to"] and incident["end"] > FAULTS[1]["from"] for incident in found)
 
 
 def test_the_target_of_two_failed_urma_writes_is_named_with_its_small_sample():
@@ -94,11 +96,11 @@ def test_calm_is_told_apart_from_having_seen_nothing(tmp_path):
     assert "no kvwatch state" in kvwatch("incidents", "--state-dir", tmp_path, status=1).stderr
 
 
-def test_the_daemon_logs_and_keeps_the_incidents_that_the_offline_command_finds(stall, tmp_path):
+def test_the_daemon_logs_and_keeps_the_incidents_that_the_offline_command_finds(tmp_path):
     logs = unpack("stall", tmp_path / "logs")
-    # Later requests let log time pass the second fault, so that nothing waits for the wall clock.
+    # Later requests let log time pass the second fault, so that it closes as soon as it is judged.
     for path in list(logs.rglob("*access*.log")):
-        records = [line for line in path.read_text().splitlines() if line.endswith("} | ")][:100]
+        records = [line for line in path.read_text().splitlines() if line.endswith("} | ")][:5]
         with path.open("a") as log:
             for step, record in enumerate(records):
                 fields = record.split(" | ")
@@ -106,9 +108,12 @@ def test_the_daemon_logs_and_keeps_the_incidents_that_the_offline_command_finds(
                 fields[0], fields[5], fields[9] = at.isoformat(timespec="microseconds"), f"{fields[5]}-{step}", "500"
                 log.write(" | ".join(fields) + "\n")
     with Daemon(tmp_path, logs, "--from-start", "--slow", "30ms", "--ttl", "2s") as daemon:
-        eventually(lambda: [event["culprit"] for event in daemon.events("incident_closed")][-1:] == ["ds-worker-2"])
+        eventually(
+            lambda: [event["culprit"] for event in daemon.events("incident_closed")][-1:] == ["ds-worker-2"], 180
+        )
         daemon.stop()
     kept = named("--state-dir", daemon.state_dir)
-    assert kept == stall
+    assert kept == named(logs, "--slow", "30ms")
+    assert_are_the_faults(kept)
     assert named("--state-dir", daemon.state_dir, "--since", FAULTS[1]["from"]) == kept[1:]
     assert len(daemon.events("incident_opened")) == len(daemon.events("incident_closed"))

@@ -55,6 +55,18 @@ def test_requests_that_come_a_minute_out_of_order_give_the_offline_incidents(spe
         assert [event for event in events if event != "incident_named"] == ["incident_opened", "incident_closed"]
 
 
+def test_a_backlog_whose_slow_requests_come_last_gives_the_offline_incidents():
+    live = LiveIncidents()
+    play(live, arrivals(REQUESTS, speed=100, delay=lambda request: 3000 * request.slow))
+    assert live.recent == OFFLINE
+
+
+def test_a_backlog_that_outgrows_its_room_is_judged_without_waiting():
+    live = LiveIncidents(max_bytes=1_500_000)
+    play(live, arrivals(REQUESTS, late_s=20, speed=30), last_s=13)
+    assert (live.recent, live.dropped) == (OFFLINE[:2], {"late": 0, "memory": 0})
+
+
 def test_a_node_whose_requests_come_first_is_not_accused_of_general_trouble():
     turns = arrivals(traffic(200, faults=[Fault((), 100, 130)]), delay=lambda request: 60 * (request.node != "kvw-0"))
     changes = play(LiveIncidents(), turns)
