@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kvwatch.cli import serving
+from kvwatch.cli import cluster, serving
 
 
 def register(app: typer.Typer) -> None:
@@ -39,18 +39,51 @@ def run(
     open_pages: serving.OpenPages = False,
     lang: serving.Lang = serving.Language.en,
     log_level: serving.LogLevel = serving.Level.info,
+    nats: cluster.Nats = None,
+    nats_user: cluster.User = None,
+    nats_password: cluster.Password = None,
+    nats_token: cluster.Token = None,
+    nats_creds: cluster.Creds = None,
+    nats_ca: cluster.Ca = None,
+    nats_cert: cluster.Cert = None,
+    nats_key: cluster.Key = None,
+    nats_stream: cluster.Stream = cluster.STREAM,
+    nats_max_age: cluster.MaxAge = cluster.MAX_AGE,
+    nats_max_size: cluster.MaxSize = cluster.MAX_SIZE,
+    node_name: cluster.NodeName = None,
 ) -> None:
     """Follow logs, serve /metrics and pages, and keep slow requests."""
-    settings = serving.settings_from(locals())
+    settings, bus = serving.settings_from(locals()), cluster.nats_from(locals())
     from kvwatch.daemon.run import run_daemon
 
-    run_daemon(settings)
+    if bus is None:
+        run_daemon(settings)
+    else:
+        from kvwatch.cluster.agent import Agent, left_for_daemon
+
+        run_daemon(left_for_daemon(settings), lambda node: Agent(node, settings, bus))
 
 
-def demo(listen: serving.Listen = serving.LISTEN, lang: serving.Lang = serving.Language.en,
-         open_pages: serving.OpenPages = False) -> None:  # fmt: skip
+def demo(
+    listen: serving.Listen = serving.LISTEN,
+    lang: serving.Lang = serving.Language.en,
+    open_pages: serving.OpenPages = False,
+    nats: cluster.Nats = None,
+    nats_user: cluster.User = None,
+    nats_password: cluster.Password = None,
+    nats_token: cluster.Token = None,
+    nats_creds: cluster.Creds = None,
+    nats_ca: cluster.Ca = None,
+    nats_cert: cluster.Cert = None,
+    nats_key: cluster.Key = None,
+    nats_stream: cluster.Stream = cluster.STREAM,
+    nats_max_age: cluster.MaxAge = cluster.MAX_AGE,
+    nats_max_size: cluster.MaxSize = cluster.MAX_SIZE,
+    node_name: cluster.NodeName = None,
+) -> None:
     """Run the daemon on a bundled recording, written live into rotating files."""
     host, port = serving.host_and_port(listen)
+    bus = cluster.nats_from(locals())
     from kvwatch.demo.run import run_demo
 
-    run_demo(host, port, lang.value, open_pages)
+    run_demo(host, port, lang.value, open_pages, bus)

@@ -9,6 +9,7 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
+from statistics import median_low
 from typing import Final
 
 import msgspec
@@ -48,6 +49,7 @@ _SUBJECT: Final = f"{messages.STATUS}.agent"
 _FIRST_LOOK_BACK: Final = 50_000  # messages: others may have asked for lines that a new agent is about to read
 _ANNOUNCEMENTS_PER_READ: Final = 256
 _MAX_REMEMBERED: Final = 100_000
+_MAX_CLOCK_PAIRS: Final = 32
 _MAX_REST_S: Final = 15
 _PROBES_PER_ROUND: Final = 2
 _HINTS_PER_ROUND: Final = 1000
@@ -214,6 +216,7 @@ class Agent(Companion):
     def _status(self) -> messages.Status:
         processes = self._node.intake.parser.processes.values()
         unaddressed = {("", each.pod): None for each in processes if each.is_worker and not each.address}
+        pairs = list(self._node.digest.offsets.samples.items())[-_MAX_CLOCK_PAIRS:]
         return messages.Status(
             self._shipment.sender,
             self._name,
@@ -221,6 +224,7 @@ class Agent(Companion):
             self._questions.answered(self._link.position.sequence),
             self._tallies.counted,
             workers=[*unaddressed, *self._node.digest.directory.pods.items()][-messages.MAX_WORKERS :],
+            clocks=[(one, other, [median_low(samples_us)]) for (one, other), samples_us in pairs],
         )
 
     def _forget_stream(self) -> None:

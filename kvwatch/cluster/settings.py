@@ -1,8 +1,10 @@
 """How to reach NATS, and what follows from a daemon's own settings in cluster mode."""
 
-import ssl
 from dataclasses import dataclass, field
-from typing import Final
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    import ssl
 
 SLOTS: Final = 32  # agents sort lines into these, so they never need to know how many joiners there are
 
@@ -11,14 +13,14 @@ SLOTS: Final = 32  # agents sort lines into these, so they never need to know ho
 class NatsSettings:
     servers: list[str]  # without credentials
     name: str
-    stream: str = "kvwatch"
-    max_age_s: float = 3600
-    max_bytes: int = 10**9
+    stream: str
+    max_age_s: float
+    max_bytes: int
     user: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
     creds_path: str | None = None
-    tls: ssl.SSLContext | None = None
+    tls: "ssl.SSLContext | None" = None
 
 
 def slots_of(index: int, count: int) -> range:

@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 from typing import Final
 
+from kvwatch.cluster.settings import NatsSettings
 from kvwatch.daemon.companion import Companion
+from kvwatch.daemon.node import Node
 from kvwatch.daemon.run import run_daemon
 from kvwatch.daemon.settings import Settings
 from kvwatch.demo.player import Player
@@ -16,21 +18,34 @@ _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
 
 
-class _Playing(Companion):
-    def __init__(self, logs: Path) -> None:
-        self._logs = logs
-        self._player = Player(RECORDING, logs)
-
-    async def run(self) -> None:
-        print(f"kvwatch demo: open {self.url}/ (metrics: {self.url}/metrics). Ctrl-C stops it.", flush=True)
-        print(f"The logs are in {self._logs}", flush=True)
-        began_s = time.monotonic()
-        while True:
-            await asyncio.sleep(_FLUSH_S)
-            self._player.play_until(time.monotonic() - began_s)
+async def _play(player: Player, logs: Path, url: str) -> None:
+    print(f"kvwatch demo: open {url}/ (metrics: {url}/metrics). Ctrl-C stops it.", flush=True)
+    print(f"The logs are in {logs}", flush=True)
+    began_s = time.monotonic()
+    while True:
+        await asyncio.sleep(_FLUSH_S)
+        player.play_until(time.monotonic() - began_s)
 
 
-def run_demo(host: str, port: int, lang: str, open_pages: bool) -> None:
+def _companion(node: Node, settings: Settings, nats: NatsSettings | None) -> Companion:
+    logs = Path(settings.paths[0])
+    player = Player(RECORDING, logs)
+
+    class Playing(Companion):
+        async def run(self) -> None:
+            await asyncio.gather(_play(player, logs, self.url), super().run())
+
+    if nats is None:
+        return Playing()
+    from kvwatch.cluster.agent import Agent
+
+    class PlayingAgent(Playing, Agent):
+        pass
+
+    return PlayingAgent(node, settings, nats)
+
+
+def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettings | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="kvwatch-demo-") as directory:
         root = Path(directory)
         settings = Settings(
@@ -46,4 +61,4 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool) -> None:
             lang=lang,
             open_pages=open_pages,
         )
-        run_daemon(settings, lambda node: _Playing(root / "logs"))
+        run_daemon(settings, lambda node: _companion(node, settings, nats))
