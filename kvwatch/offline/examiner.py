@@ -8,6 +8,7 @@ from kvwatch.diagnose.phases import PHASES
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.join.offsets import ClockOffsets
+from kvwatch.logs.build import COMPILED
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
@@ -17,6 +18,7 @@ from kvwatch.offline.splitter import SOURCE_MARK
 _REMAINDERS: Final = {phase.name for phase in PHASES if phase.remainder}
 _FOREVER_US: Final = 1 << 61
 _CLOCK_TRACES_PER_POD: Final = 3  # in each batch; the pods at both ends of a trace are looked at
+_COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
 _MAX_SAME_MOMENT: Final = 64
 
 
@@ -168,7 +170,14 @@ def _take_source(event: Event, text: str) -> None:
 
 
 def _share_a_moment(events: list[Event]) -> bool:
-    return len(events) > 1 and len({event.at_us for event in events}) < len(events)
+    if not COMPILED or len(events) > _COMPARED_IN_PAIRS:
+        return len({event.at_us for event in events}) < len(events)
+    for later in range(1, len(events)):
+        at_us = events[later].at_us
+        for earlier in range(later):
+            if events[earlier].at_us == at_us:
+                return True
+    return False
 
 
 def _without_repeats(events: list[Event], text: str) -> list[Event]:

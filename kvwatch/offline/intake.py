@@ -131,8 +131,7 @@ class Reader:
 
     def _store(self) -> None:
         if self._splitter.held_weight:
-            self._intake.segments.store(self._splitter.buckets, self._scratch)
-            self._splitter.held_weight = 0
+            self._intake.segments.store(self._splitter, self._scratch)
 
 
 def _displayable(name: str) -> str:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Final, NamedTuple
 
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import BUCKETS, RECORD_WEIGHT
+from kvwatch.offline.splitter import BUCKETS, RECORD_WEIGHT, Splitter
 
 MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
 _LEAST_WEIGHT: Final = 512 << 10
@@ -33,18 +33,12 @@ class Segments:
         self._offsets: list[int] = []
         self._weights = [0] * BUCKETS
 
-    def store(self, buckets: list[list[str]], scratch: Scratch) -> None:
-        """Empties the buckets."""
-        parts = []
-        for number, records in enumerate(buckets):
-            if records:
-                self._weights[number] += len(records) * RECORD_WEIGHT
-                records.append("")
-            parts.append("\n".join(records).encode("latin-1"))
-            self._weights[number] += len(parts[-1])
-            records.clear()
-        index = array("I", accumulate(map(len, parts), initial=_INDEX_BYTES))
-        self._offsets.append(scratch.append(b"".join([index.tobytes(), *parts])))
+    def store(self, splitter: Splitter, scratch: Scratch) -> None:
+        parts, sizes_bytes, counts = splitter.drain()
+        index = array("I", accumulate(sizes_bytes, initial=_INDEX_BYTES))
+        self._offsets.append(scratch.append(index.tobytes(), *parts))
+        totals = zip(self._weights, sizes_bytes, counts, strict=True)
+        self._weights = [weight + size_bytes + count * RECORD_WEIGHT for weight, size_bytes, count in totals]
 
     def merge(self, other: "Segments") -> None:
         self._offsets += other._offsets

@@ -27,12 +27,13 @@ class Scratch:
             return False
         return True
 
-    def append(self, data: bytes) -> int:
-        """Returns the offset at which `data` lies."""
-        if self._file is None and len(self._memory) + len(data) <= MAX_IN_MEMORY_BYTES:
-            self._memory += data
-            return len(self._memory) - len(data)
-        return _append(self._open().fileno(), data)
+    def append(self, *parts: bytes) -> int:
+        """Returns the offset from which the parts lie, one after the other."""
+        offset_bytes = len(self._memory)
+        if self._file is None and offset_bytes + sum(map(len, parts)) <= MAX_IN_MEMORY_BYTES:
+            self._memory += b"".join(parts)
+            return offset_bytes
+        return _append(self._open().fileno(), *parts)
 
     def read(self, offset_bytes: int, size_bytes: int) -> bytes:
         if self._file is None:
@@ -59,16 +60,18 @@ class Scratch:
         return self._file
 
 
-def _append(descriptor: int, data: bytes) -> int:
+def _append(descriptor: int, *parts: bytes) -> int:
+    size_bytes = sum(map(len, parts))
     try:
         disk = os.fstatvfs(descriptor)
         keep_free_bytes = min(KEEP_FREE_BYTES, disk.f_blocks * disk.f_frsize // 10)
-        if disk.f_bavail * disk.f_frsize - len(data) < keep_free_bytes:
+        if disk.f_bavail * disk.f_frsize - size_bytes < keep_free_bytes:
             raise _no_room("nearly full")
-        offset_bytes = _reserve(descriptor, len(data))
-        written = 0
-        while written < len(data):
-            written += os.pwrite(descriptor, memoryview(data)[written:], offset_bytes + written)
+        offset_bytes = at = _reserve(descriptor, size_bytes)
+        for rest in parts:
+            while rest:
+                written = os.pwrite(descriptor, rest, at)
+                rest, at = rest[written:], at + written
     except OSError as error:
         raise _no_room(error.strerror or "") from None
     return offset_bytes

@@ -6,7 +6,7 @@ the remains of a torn record. Every record that leaves here starts a line.
 
 import re
 from typing import Final
-from zlib import crc32
+from zlib import adler32
 
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
@@ -24,6 +24,7 @@ INFO: Final = "info"
 OTHER: Final = "other"
 
 _MAX_PREFIX_CHARS: Final = 512
+_JOINED_AT_ONCE: Final = 1024  # records: what is joined stays in the processor's cache
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
 _SOURCE_AT: Final = STAMP_CHARS + 7
@@ -46,10 +47,10 @@ class Writer:
 
 
 class Splitter:
-    """Fills `buckets`, and tells of each block in `seen`: records by pod, role and second."""
+    """Fills its buckets, and tells of each block in `seen`: records by pod, role and second."""
 
     def __init__(self) -> None:
-        self.buckets: list[list[str]] = [[] for _ in range(BUCKETS)]
+        self._buckets: list[list[str]] = [[] for _ in range(BUCKETS)]
         self.held_weight = 0
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
@@ -58,6 +59,8 @@ class Splitter:
         # Reads resource records, and each worker's lines until one tells its address: blame needs them all.
         self.parser = Parser()
         self._writers: dict[str, Writer] = {}
+        self._fields = ""
+        self._latest_writer: Writer | None = None
         self._mark = ""
         self._last: list[str] = []  # the bucket of the latest record
         self._pod = ""
@@ -80,6 +83,27 @@ class Splitter:
                 end = self._continue(text, end, text[start:first])
             start = end + 1
         self._end_run()
+
+    def drain(self) -> tuple[list[bytes], list[int], list[int]]:
+        """Empties the buckets. Gives their records in order, and each bucket's bytes and number of records."""
+        parts: list[bytes] = []
+        records: list[str] = []
+        sizes_bytes = [0] * BUCKETS
+        counts = [0] * BUCKETS
+        for number in range(BUCKETS):
+            bucket = self._buckets[number]
+            size_bytes = len(bucket)
+            for record in bucket:
+                size_bytes += len(record)
+                records.append(record)
+            sizes_bytes[number], counts[number] = size_bytes, len(bucket)
+            bucket.clear()
+            if len(records) >= _JOINED_AT_ONCE or number == BUCKETS - 1:
+                records.append("")
+                parts.append("\n".join(records).encode("latin-1"))
+                records = []
+        self.held_weight = 0
+        return parts, sizes_bytes, counts
 
     def _line(self, text: str, start: int, end: int) -> bool:
         while not self._record(text, start, end):
@@ -105,7 +129,10 @@ class Splitter:
                 return False
         elif text.find("|", body, end) >= 0 and _find_record(text, start + 1, end) >= 0:
             return False
-        writer = self._writer(text[after_source + 1 : after_thread])
+        fields = text[after_source + 1 : after_thread]
+        if fields != self._fields:
+            self._fields, self._latest_writer = fields, self._writer(fields)
+        writer = self._latest_writer
         if writer is None or not self._count(writer.process.pod, role, text[start : start + 19]):
             return False
         record = text[start:end]
@@ -121,7 +148,7 @@ class Splitter:
         trace_id = text[after_thread + 2 : after_id - 1]
         if len(trace_id) < 2:
             trace_id = trace_id_of(record) or record[:STAMP_CHARS]
-        self._last = self.buckets[bucket_of(trace_id)]
+        self._last = self._buckets[bucket_of(trace_id)]
         self._last.append(record)
         self.held_weight += end - start + RECORD_WEIGHT
         return True
@@ -189,8 +216,9 @@ class Splitter:
 
 
 def bucket_of(trace_id: str) -> int:
-    checksum: int = crc32(trace_id.encode("latin-1"))
-    return checksum % BUCKETS
+    """The same in every run, unlike `hash`. Adler's two sums spread ids evenly, at a quarter of a CRC's cost."""
+    checksum: int = adler32(trace_id.encode("latin-1"))
+    return ((checksum >> 16) + 97 * checksum) % BUCKETS
 
 
 def trace_id_of(record: str) -> str:

@@ -175,6 +175,11 @@ def test_small_logs_need_no_writable_directory(tmp_path, forked, monkeypatch):
     assert len(analysed(FIELD_CASES / "clock-skew")[0]) == 3
 
 
+@pytest.mark.parametrize("form", ["{:036}", "{:08x}-0000-4000-8000-000000000000", "job;{:012x}"])
+def test_ids_that_merely_count_up_still_spread_over_the_buckets(form):
+    assert max(Counter(splitter.bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
+
+
 @pytest.mark.parametrize(("budget_mib", "workers"), [(None, 16), (128, 1), (400, 3), (4096, 16)])
 def test_the_memory_budget_limits_the_workers(budget_mib, workers, monkeypatch):
     monkeypatch.setattr(pool, "_usable_cores", lambda: 16)
