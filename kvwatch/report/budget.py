@@ -49,7 +49,7 @@ class Room(NamedTuple):
 
 # fmt: off
 REPORT: Final = Budget(
-    total_bins=65_536, phase_bins=4096, part_bits=40, nodes=1024, node_bins=131_072,
+    total_bins=65_536, phase_bins=2048, part_bits=40, nodes=1024, node_bins=32_768,
     clocks=256, min_slot_us=31_250, slots=512, all_slots=8192,
     band_points=300, failed_points=2000, slowest_points=300,
     peers=2048, top_n=2000, detailed=500, failure_kinds=24, bars=60, lines=150, line_bytes=40_000,

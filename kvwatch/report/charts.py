@@ -1,7 +1,7 @@
 """The data behind one op's charts, as templates/charts.js reads it. Times are microseconds after `base_ms`."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, pairwise, zip_longest
 from operator import sub
 from typing import Any, Final
@@ -17,9 +17,11 @@ from kvwatch.report.timeline import (
     PEAK_US,
     SHARED_CLOCK,
     Point,
+    Slot,
     Slots,
     Timeline,
     band_floor_us,
+    empty_slot,
     pour,
     slot_sum,
 )
@@ -78,9 +80,9 @@ def _heat(columns: Slots) -> dict[str, Any]:
     }
 
 
-def _running(columns: list[list[int]]) -> dict[str, Any]:
+def _running(columns: list[Slot]) -> dict[str, Any]:
     """P50, P99 and max at each column: over a moving window, and over everything so far."""
-    so_far = list(accumulate(columns, slot_sum, initial=[0] * (PEAK_US + 1)))
+    so_far = list(accumulate(columns, slot_sum, initial=empty_slot()))
     counts = [sum(each[:BANDS]) for each in so_far]
     moving, cumulative, first = [], [], 0
     for at, column in enumerate(columns, start=1):
@@ -93,7 +95,7 @@ def _running(columns: list[list[int]]) -> dict[str, Any]:
     return {"moving": moving, "cumulative": cumulative}
 
 
-def _p50_p99(slot: list[int]) -> tuple[int | None, int | None]:
+def _p50_p99(slot: Sequence[int]) -> tuple[int | None, int | None]:
     below = list(accumulate(slot[:BANDS]))
 
     def at_percent(percent: int) -> int:

@@ -1,5 +1,7 @@
 """Numbers and times as pages print them."""
 
+import math
+
 from kvwatch.logs.stamps import format_stamp
 
 
@@ -33,6 +35,11 @@ def percent(ratio: float) -> str:
         return ">99.9%"
     digits = 0 if ratio in (0, 1) else 2 if ratio < 0.01 else 1
     return f"{100 * ratio:.{digits}f}%"
+
+
+def at_most(ratio: float) -> str:
+    """A bound, so it is rounded up."""
+    return f"{math.ceil(ratio * 10_000) / 100:g}%"
 
 
 def size(size_bytes: float) -> str:

@@ -14,7 +14,7 @@ class Histogram:
     def __init__(self, limit: int, bits: int = ALL_BITS) -> None:
         self.limit = limit
         self.bits = bits  # significant bits kept of each value
-        self.counts: dict[int, int] = {}
+        self.counts: dict[int, int] = {}  # by bin
         self.count = 0
         self.sum_us = 0
         self.min_us = 0
@@ -27,11 +27,9 @@ class Histogram:
             self.min_us = value_us
         self.count += 1
         self.sum_us += value_us
-        spare = value_us.bit_length() - self.bits
-        if spare > 0:
-            value_us = value_us >> spare << spare
-        before = self.counts.get(value_us, 0)
-        self.counts[value_us] = before + 1
+        at = _bin_of(value_us, self.bits)
+        before = self.counts.get(at, 0)
+        self.counts[at] = before + 1
         if not before and len(self.counts) > self.limit:
             self.fit(self.limit)
 
@@ -44,7 +42,7 @@ class Histogram:
         self.sum_us += other.sum_us
         if other.bits < self.bits:
             self._coarsen(other.bits)
-        _pour(other.counts, self.counts, self.bits)
+        _pour(other.counts, other.bits, self.counts, self.bits)
         self.fit(self.limit)
 
     def fit(self, limit: int) -> None:
@@ -53,8 +51,8 @@ class Histogram:
             self._coarsen(min(self.bits, self.max_us.bit_length()) - 1)
 
     def _coarsen(self, bits: int) -> None:
+        self.counts = _pour(self.counts, self.bits, {}, bits)
         self.bits = bits
-        self.counts = _pour(self.counts, {}, bits)
 
     @property
     def error(self) -> float:
@@ -69,9 +67,10 @@ class Histogram:
             return 0
         if not above:
             return self.max_us
-        for floor_us in sorted(self.counts, reverse=True):
-            above -= self.counts[floor_us]
+        for at in sorted(self.counts, reverse=True):
+            above -= self.counts[at]
             if above < 0:
+                floor_us = _floor_of(at, self.bits)
                 half_bin_us = 1 << max(0, floor_us.bit_length() - self.bits) >> 1
                 return max(self.min_us, min(self.max_us, floor_us + half_bin_us))
         return self.min_us
@@ -87,9 +86,19 @@ def _unpickle(limit: int, bits: int, counts: dict[int, int], figures: Any) -> Hi
     return histogram
 
 
-def _pour(source: dict[int, int], target: dict[int, int], bits: int) -> dict[int, int]:
-    for value_us, count in source.items():
-        spare = value_us.bit_length() - bits
-        floor_us = value_us >> spare << spare if spare > 0 else value_us
-        target[floor_us] = target.get(floor_us, 0) + count
+def _bin_of(value_us: int, bits: int) -> int:
+    """Bins are numbered without gaps. The rounded values themselves, all ending in zeros, would collide in a dict."""
+    spare = value_us.bit_length() - bits
+    return (spare << (bits - 1)) + (value_us >> spare) if spare > 0 else value_us
+
+
+def _floor_of(at: int, bits: int) -> int:
+    spare = (at >> (bits - 1)) - 1
+    return (at - (spare << (bits - 1))) << spare if spare > 0 else at
+
+
+def _pour(source: dict[int, int], source_bits: int, target: dict[int, int], bits: int) -> dict[int, int]:
+    for at, count in source.items():
+        moved = at if bits == source_bits else _bin_of(_floor_of(at, source_bits), bits)
+        target[moved] = target.get(moved, 0) + count
     return target

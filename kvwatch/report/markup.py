@@ -101,7 +101,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    shown = formats.ms, formats.brief_ms, formats.span, formats.percent, formats.size, formats.time_of_day
+    shown = (
+        formats.ms,
+        formats.brief_ms,
+        formats.span,
+        formats.percent,
+        formats.at_most,
+        formats.size,
+        formats.time_of_day,
+    )
     environment.filters.update({each.__name__: each for each in shown})
     environment.filters.update(
         number=formats.count, fill=fill, stamp=format_stamp, status_name=status_name, in_url=_in_url

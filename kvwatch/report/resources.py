@@ -40,6 +40,7 @@ class WorkerRow(NamedTuple):
 class Resources(NamedTuple):
     charts: list[dict[str, Any]]
     rows: list[WorkerRow]
+    span_us: list[int]
     pods: int
     pools: list[str]
     sources: list[str]
@@ -53,7 +54,9 @@ def view(content: Content) -> Resources:
     if len(rows) > MAX_PODS_LISTED:
         rows.sort(key=lambda row: -((row.memory and row.memory.memory_ratio) or 0))
     charts = [chart for gauge in _GAUGES if (chart := _chart(gauge, by_pod, content))]
-    return Resources(charts, rows[:MAX_PODS_LISTED], len(rows), list(POOLS), list(GET_SOURCES))
+    ends_us = [content.time_us(samples[at].at_us, pod) for pod, samples in by_pod.items() for at in (0, -1)]
+    span_us = [min(ends_us), max(ends_us)] if ends_us else []
+    return Resources(charts, rows[:MAX_PODS_LISTED], span_us, len(rows), list(POOLS), list(GET_SOURCES))
 
 
 def _row(pod: str, samples: list[ResourceSample]) -> WorkerRow:

@@ -4,23 +4,26 @@ Requests are sampled within their latency band, so the crowded fast bands are th
 ones stay whole. Failures are sampled apart. Neither part depends on the order of arrival.
 """
 
+from array import array
 from operator import add, itemgetter
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from kvwatch.diagnose.request import Request
 from kvwatch.report.budget import MAX_NAME_CHARS, Budget
 
 BANDS: Final = 192  # eight for each doubling, from 8 µs; the first and the last are open-ended
 _BANDS_PER_STRATUM: Final = 4  # of the sample
-# A slot is a list: a count for each band, then these two.
+# A slot is an array: a count for each band, then these two.
 FAILURES: Final = BANDS
 PEAK_US: Final = BANDS + 1
 SHARED_CLOCK: Final = ""
 _MAX_RANK: Final = 1 << 32
+_MAX_PEAK_US: Final = (1 << 31) - 1  # 35 minutes, so that two of them add up within an item
 
 # rank, end_us, total_us, trace id, failed, status, clock, node, phases
 Point = tuple[int, int, int, str, bool, int, str, str, dict[str, int]]
-Slots = dict[int, list[int]]
+Slot: TypeAlias = "array[int]"
+Slots: TypeAlias = "dict[int, Slot]"
 _ORDER: Final = itemgetter(0, 1, 2, 3)
 
 
@@ -35,8 +38,12 @@ def band_floor_us(band: int) -> int:
     return (8 + (band & 7)) << (band >> 3)
 
 
-def slot_sum(one: list[int], other: list[int]) -> list[int]:
-    both: list[int] = list(map(add, one, other))
+def empty_slot() -> Slot:
+    return array("I", [0]) * (PEAK_US + 1)
+
+
+def slot_sum(one: Slot, other: Slot) -> Slot:
+    both = array("I", map(add, one, other))
     both[PEAK_US] = max(one[PEAK_US], other[PEAK_US])
     return both
 
@@ -46,7 +53,7 @@ def pour(source: Slots, target: Slots, factor: int, slots_back: int = 0) -> Slot
     for at, slot in source.items():
         moved = max(0, at - slots_back) // factor
         held = target.get(moved)
-        target[moved] = slot.copy() if held is None else slot_sum(held, slot)
+        target[moved] = slot[:] if held is None else slot_sum(held, slot)
     return target
 
 
@@ -115,12 +122,12 @@ class Timeline:
         self.slowest.offer(-total_us, request, failed)
         slots = self._slots_of(clock)
         held = slots.get(end_us // self.slot_us)
-        slot = [0] * (PEAK_US + 1) if held is None else held
+        slot = empty_slot() if held is None else held
         slot[band] += 1
         if failed:
             slot[FAILURES] += 1
         if total_us > slot[PEAK_US]:
-            slot[PEAK_US] = total_us
+            slot[PEAK_US] = min(total_us, _MAX_PEAK_US)
         if held is None:
             slots[end_us // self.slot_us] = slot
             self._size += 1

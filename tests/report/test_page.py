@@ -114,7 +114,14 @@ def test_the_page_says_when_its_percentiles_are_not_exact(crowd):
     coarse = Page(rendered(tally_of(crowd[0], REPORT._replace(total_bins=200))))
 
     assert "Percentiles in the summary are exact" in crowd[1].text
-    assert "Percentiles in the summary are within 3.1%" in coarse.text
+    assert "Percentiles in the summary are within 3.13%" in coarse.text
+
+
+@pytest.mark.parametrize("total_us", [0, 10**15])
+def test_an_absurd_latency_still_gives_a_page_with_the_exact_maximum(total_us):
+    page = page_of([request(total_us, 0), request(total_us, 0.04), request(total_us, 1000)])
+
+    assert page.keyed("report-summary-table")["get"]["Max"].number == total_us / 1000
 
 
 def test_a_record_from_last_week_does_not_flatten_the_time_axis():

@@ -1,13 +1,16 @@
 import os
 import threading
 
+import msgspec
 import pytest
 
 from kvwatch.diagnose.phases import Text
+from kvwatch.incidents.incident import incident_from_json
 from kvwatch.report import assets, trace_page
 from kvwatch.report.snapshots import Snapshots
 from support.engine import requests_in, requests_under
 from support.pages import SLOW_US, Page, access_line, request
+from support.processes import json_lines
 from support.samples import FIELD_CASES, RECORDINGS
 
 NOW_S = 1_778_378_400  # 2026-05-10 02:00:00 UTC
@@ -64,6 +67,21 @@ def test_a_quiet_interval_says_so_with_the_daemon_s_notes(tmp_path):
     assert "A quiet interval" in page.text
     assert "No logs under /x." in page.text
     assert "/x 下没有日志。" in Page(snapshots.page("zh")).text
+
+
+def test_incidents_of_the_last_hour_of_log_time_are_told_and_marked_and_open_ones_come_first(tmp_path):
+    found = incident_from_json(json_lines("incidents", FIELD_CASES / "urma-timeout-tcp-fallback")[0])
+
+    def incident(culprit, at_s, is_open=False):
+        times = {"start_us": (NOW_S + at_s) * 10**6, "end_us": (NOW_S + at_s + 5) * 10**6}
+        return msgspec.structs.replace(found, culprit=culprit, suspects=[culprit], open=is_open, **times)
+
+    incidents = [incident("long-ago", -4000), incident("earlier", -600), incident("current", 0, is_open=True)]
+    page = interval(snapshots_in(tmp_path), 10**6, [request(9000)], incidents=incidents)
+
+    assert "long-ago" not in page.text
+    assert page.text.index("ongoing 02:00:00") < page.text.index("earlier") < page.text.index("Summary")
+    assert [start_ms // 1000 - NOW_S for start_ms, _, _ in page.charts["incidents"]] == [0, -600]
 
 
 def test_latest_is_the_newest_and_the_files_are_private_and_share_one_script(tmp_path):

@@ -135,8 +135,8 @@ class OpCharts {
     const low = Math.min(...totals) / 1.3, high = Math.max(...totals) * 1.3;
     const marks = marksInTime(this.whole);
     if (low < data.slow_us && data.slow_us < high) {
-      const y = inMs(data.slow_us), label = { text: words.chart_slow, textposition: "end", yanchor: "bottom", font: { size: 10 } };
-      marks.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, label, line: { color: "#b8860b", width: 1, dash: "dash" } });
+      const y = inMs(data.slow_us);
+      marks.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, name: words.chart_slow, showlegend: true, line: { color: "#b8860b", width: 1, dash: "dash" } });
     }
     const yaxis = { ...latencyAxis(low, high), range: [low, high].map((us) => Math.log10(inMs(us))) };
     return Plotly.react(this.latency, traces, layout(timeAxis(this.range), yaxis, { ...marks, showlegend: true }), CONFIG);
