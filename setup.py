@@ -20,13 +20,16 @@ HOT_MODULES = [
     "kvwatch/offline/splitter.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
+    *[f"kvwatch/report/{name}.py" for name in ("example", "histogram", "tally", "timeline", "top")],
     "kvwatch/cluster/ring.py",
 ]
+# Without it, calls between the compiled functions go through the dynamic linker and are never inlined.
+COMPILER_FLAGS = ["-fno-semantic-interposition"]
 
 
 def can_compile() -> bool:
     compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
-    command = [*compiler, "-I", sysconfig.get_path("include"), "-c", "-x", "c", "-", "-o", os.devnull]
+    command = [*compiler, *COMPILER_FLAGS, "-I", sysconfig.get_path("include"), "-c", "-x", "c", "-", "-o", os.devnull]
     try:
         return subprocess.run(command, input=b"#include <Python.h>\n", capture_output=True).returncode == 0
     except OSError:
@@ -42,7 +45,10 @@ def extensions() -> list[Extension]:
 
     paths = [path for pattern in HOT_MODULES for path in sorted(glob(pattern)) if "__init__" not in path]
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    return mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
+    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
+    for module in modules:
+        module.extra_compile_args = [*module.extra_compile_args, *COMPILER_FLAGS]
+    return modules
 
 
 setup(ext_modules=extensions())

@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import FAILED, SILENT, Access, Event, Message, Process, Wire
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, SUBJECT_PREFIXES
@@ -40,7 +42,7 @@ class BodyParser:
         self._shared: dict[str, str] = {}
         self._last_shared = ""
 
-    def access(self, text: str, start: int, end: int, at_us: int, process: Process, thread: int) -> Event | None:
+    def access(self, text: str, start: i64, end: i64, at_us: int, process: Process, thread: int) -> Event | None:
         fields = _match_access_fields(text, start, end)
         if fields is None:
             return None
@@ -75,7 +77,7 @@ class BodyParser:
         return event
 
     def message(
-        self, text: str, start: int, end: int, warning: bool, at_us: int, process: Process, thread: int
+        self, text: str, start: i64, end: i64, warning: bool, at_us: int, process: Process, thread: int
     ) -> Event:
         end = min(end, start + MAX_MESSAGE_CHARS)
         start = _skip_prefixes(text, start, end)
@@ -169,7 +171,7 @@ def _is_relayed(shape: Shape, message: str) -> bool:
     return any(phrase in message for phrase in shape.relayed)
 
 
-def _skip_prefixes(text: str, start: int, end: int) -> int:
+def _skip_prefixes(text: str, start: i64, end: i64) -> i64:
     while start + 1 < end and ord(text[start]) == ord("["):
         after = start
         for prefix in _GATE_PREFIXES:
@@ -184,8 +186,8 @@ def _skip_prefixes(text: str, start: int, end: int) -> int:
     return start
 
 
-def _has_at(text: str, start: int, prefix: str) -> bool:
+def _has_at(text: str, start: i64, prefix: str) -> bool:
     """The second and the last character rule out nearly every text, with no slice made."""
-    end = start + len(prefix)
+    end: i64 = start + len(prefix)
     likely = end <= len(text) and ord(text[start + 1]) == ord(prefix[1])
     return likely and ord(text[end - 1]) == ord(prefix[-1]) and text[start:end] == prefix

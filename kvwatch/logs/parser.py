@@ -8,6 +8,8 @@ Nothing here raises on bad input; it is counted and skipped.
 import re
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.logs.body import BodyParser
 from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import Event, Process, readable
@@ -58,8 +60,8 @@ class Parser:
     def parse(self, text: str, source: int = 0, offset: int = 0, keep_text: bool = False) -> list[Event]:
         """`text` lies at `offset` in the file `source`. Events come in its order, with or without an id."""
         events: list[Event] = []
-        size = len(text)
-        start = 0
+        size: i64 = len(text)
+        start: i64 = 0
         while start < size:
             line_end = _line_end(text, start, size)
             if not _starts_record(text, start, size):
@@ -97,18 +99,18 @@ class Parser:
         fresh = Process(pod, pid)
         return self.processes.setdefault(fresh.key, fresh)
 
-    def _resume(self, text: str, start: int, line_end: int) -> int:
+    def _resume(self, text: str, start: i64, line_end: i64) -> int:
         embedded = _embedded_record(text, start + 1, line_end)
         if line_end > start:
             self.stray_lines += 1
         return embedded if embedded >= 0 else line_end + 1
 
-    def _record(self, text: str, start: int, line_end: int, end: int) -> Event | None:
-        after_source = text.find("|", start + _SOURCE_AT, line_end)
-        after_pod = text.find("|", after_source + 1, line_end) if after_source >= 0 else -1
-        after_thread = text.find("|", after_pod + 1, line_end) if after_pod >= 0 else -1
-        after_id = text.find("|", after_thread + 1, line_end) if after_thread >= 0 else -1
-        after_cluster = text.find("|", after_id + 1, line_end) if after_id >= 0 else -1
+    def _record(self, text: str, start: i64, line_end: i64, end: i64) -> Event | None:
+        after_source: i64 = text.find("|", start + _SOURCE_AT, line_end)
+        after_pod: i64 = text.find("|", after_source + 1, line_end) if after_source >= 0 else -1
+        after_thread: i64 = text.find("|", after_pod + 1, line_end) if after_pod >= 0 else -1
+        after_id: i64 = text.find("|", after_thread + 1, line_end) if after_thread >= 0 else -1
+        after_cluster: i64 = text.find("|", after_id + 1, line_end) if after_id >= 0 else -1
         if after_cluster < 0 or after_id - after_thread > MAX_TRACE_ID_CHARS:
             return None
         writer = self._writer(text[after_source + 1 : after_thread])
@@ -131,7 +133,7 @@ class Parser:
             event.trace_id = trace_id
         return event
 
-    def _fields(self, text: str, start: int, body: int, end: int, at_us: int, writer: Writer) -> Event | None:
+    def _fields(self, text: str, start: i64, body: i64, end: i64, at_us: int, writer: Writer) -> Event | None:
         if text.find(" | I | ", body, end) >= 0 and _embedded_record(text, body, end) >= 0:
             return None
         event = self._bodies.access(text, body, end, at_us, writer.process, writer.thread)
@@ -163,7 +165,7 @@ class Parser:
         self._writers[fields] = writer
         return writer
 
-    def _stamp(self, text: str, start: int) -> int:
+    def _stamp(self, text: str, start: i64) -> int:
         """Negative if it is no timestamp."""
         second = text[start : start + 19]
         if second != self._second:
@@ -183,12 +185,12 @@ class Parser:
             self._bodies.changed = None
 
 
-def _line_end(text: str, start: int, size: int) -> int:
-    end = text.find("\n", start)
+def _line_end(text: str, start: i64, size: i64) -> i64:
+    end: i64 = text.find("\n", start)
     return size if end < 0 else end
 
 
-def _starts_record(text: str, start: int, size: int) -> bool:
+def _starts_record(text: str, start: i64, size: i64) -> bool:
     return (
         start + _SOURCE_AT < size
         and ord(text[start + STAMP_CHARS + 1]) == _BAR
@@ -198,7 +200,7 @@ def _starts_record(text: str, start: int, size: int) -> bool:
     )
 
 
-def _embedded_record(text: str, start: int, end: int) -> int:
+def _embedded_record(text: str, start: i64, end: i64) -> int:
     """Where a record starts in the middle of a line, or -1: processes that share a file tear lines."""
     if text.find("|", start, end) < 0:
         return -1
@@ -206,7 +208,7 @@ def _embedded_record(text: str, start: int, end: int) -> int:
     return -1 if found is None else found.start()
 
 
-def _id_in_message(text: str, start: int, end: int) -> str:
+def _id_in_message(text: str, start: i64, end: i64) -> str:
     """The framework's own threads log outside any trace, and name it in the message."""
     if text[start : start + len(ZMQ_PHASE_LEAD)] != ZMQ_PHASE_LEAD:
         return ""

@@ -19,7 +19,7 @@ class Registry:
         self.just_gone: list[LogFile] = []
         self._troubles = troubles
         self._by_key: dict[bytes, list[LogFile]] = {}
-        self._next_number = max((position.number for position in saved), default=0) + 1
+        self.next_number = max((position.number for position in saved), default=0) + 1
         self.just_gone += [self._add(position) for position in saved]
 
     def attach(self, copy: Copy) -> LogFile:
@@ -28,8 +28,8 @@ class Registry:
         file = next((file for file in lookalikes[:_MAX_LOOKALIKES] if _may_hold(copy, file)), None)
         fresh = file is None
         if file is None:
-            file = self._add(Position(self._next_number, copy.key, os.fsencode(copy.stream)))
-            self._next_number += 1
+            file = self._add(Position(self.next_number, copy.key, os.fsencode(copy.stream)))
+            self.next_number += 1
         file.copies.append(copy)
         self.owners[copy] = file
         self.refresh(copy)

@@ -55,6 +55,8 @@ class LogStream:
         zones_us = [zone for file, copy in rotated.items() if (zone := _zone_us(stamps_us[file], copy)) is not None]
         if len(zones_us) == len(rotated):
             stamps_us = {file: stamps_us[file] - zone_us for file, zone_us in zip(rotated, zones_us, strict=True)}
+        # One that is gone has only its old name, and a deadline.
+        stamps_us |= {file: 0 for file in self.files if file.copies[0].missing_since_s is not None}
         self.files.sort(key=lambda file: (stamps_us.get(file, inf), file.copies[0].first_us))
 
 

@@ -52,21 +52,13 @@ class Tailer:
         self._regroup = True
 
     def scan(self, now_s: float, wall_s: float) -> None:
-        over_limit = self.listing.over_limit
-        self.listing = walk(self._patterns, self._excluded)
-        self.troubles["files"] += max(0, self.listing.over_limit - over_limit)
-        self.unreadable = dict(self.listing.unreadable)
-        gone, self._registry.just_gone = self._registry.just_gone, []
-        changed = [copy for copy in self._note_listed(now_s, wall_s) if self._inspect(copy)]
-        for copy in [copy for inode, copy in self._copies.items() if inode not in self.listing.files]:
-            self._note_missing(copy, now_s)
-        for copy in sorted(changed, key=lambda copy: (copy.compressed, -copy.content_bytes)):
-            self._identify(copy)
-        self._skip_old = False
-        if self._regroup:
-            self._group_streams()
-        self._account_for(gone)
-        self._tidy(now_s)
+        """A listing can miss a file that is being renamed or compressed, and yet show its successor, which would
+        then be read first. So one that finds a new file is made twice.
+        """
+        newest = self._registry.next_number
+        self._scan_once(now_s, wall_s)
+        if self._registry.next_number != newest:
+            self._scan_once(now_s, wall_s)
 
     def read(self, stream: LogStream, now_s: float) -> Block | None:
         """One bounded step, which may yield nothing although more is to come."""
@@ -124,6 +116,23 @@ class Tailer:
         for copy in list(self._descriptors.open):
             copy.close()
 
+    def _scan_once(self, now_s: float, wall_s: float) -> None:
+        over_limit = self.listing.over_limit
+        self.listing = walk(self._patterns, self._excluded)
+        self.troubles["files"] += max(0, self.listing.over_limit - over_limit)
+        self.unreadable = dict(self.listing.unreadable)
+        gone, self._registry.just_gone = self._registry.just_gone, []
+        changed = [copy for copy in self._note_listed(now_s, wall_s) if self._inspect(copy)]
+        for copy in [copy for inode, copy in self._copies.items() if inode not in self.listing.files]:
+            self._note_missing(copy, now_s)
+        for copy in sorted(changed, key=lambda copy: (copy.compressed, -copy.content_bytes)):
+            self._identify(copy)
+        self._skip_old = False
+        if self._regroup:
+            self._group_streams()
+        self._account_for(gone)
+        self._tidy(now_s)
+
     def _note_listed(self, now_s: float, wall_s: float) -> list[Copy]:
         changed = []
         for inode, (path, status) in self.listing.files.items():
@@ -174,7 +183,7 @@ class Tailer:
         being_read = file is not None and copy is file.copies[0]
         if file is not None and being_read and copy.is_open:
             if copy.missing_since_s is None:
-                copy.missing_since_s = now_s
+                copy.missing_since_s, self._regroup = now_s, True
                 self._before_losing(file.at.number)
                 if self._inspect(copy) and copy in self._registry.owners:
                     file.choose_copy()

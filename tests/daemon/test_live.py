@@ -121,7 +121,7 @@ def test_a_slow_request_can_be_followed_from_its_exemplar_to_lines_that_read_aga
         while_running = kept(tmp_path)
 
     assert len(exemplars) == 1 and 'le="0.05"' in exemplars[0] and '{trace_id="job;a/b <i>"} 0.0406' in exemplars[0]
-    assert "meta_rpc" in page and "<i>" not in page and "Master query done" in shown
+    assert "meta_rpc" in page and "b <i>" not in page and "b &lt;i&gt;" in page and "Master query done" in shown
     assert sorted((tmp_path / "evidence").read_text().splitlines(keepends=True)) == sorted(slow.values())
     assert json_lines("traces", tmp_path / "evidence") == while_running
 

@@ -377,3 +377,11 @@ def test_rotated_files_keep_their_order_across_the_end_of_summer_time(tmp_path):
         os.utime(path, (0, calendar.timegm((2026, 10, 25, 0, 0, 0)) + utc_s))
 
     assert Follower(tmp_path).ids() == ids(0, 3)
+
+
+def test_a_file_that_was_compressed_unseen_is_finished_before_its_successors(live, follower):
+    append(live.parent, {live.name: records(10, 20)})
+    compress(live.rename(live.with_name(OLD)))
+    append(live.parent, {"access.20260510020001.log": records(20, 30), live.name: records(30, 40)})
+
+    assert follower.ids() == ids(10, 40)
