@@ -32,14 +32,13 @@ _SERVED_P99 = promql.served_p99(
     "kvwatch:busiest_node_requests:increase5m",
 )
 _OWN_ADDRESS = 'label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")'
-# A link's time goes to both of its ends, so a node always suspects itself. It is no witness in its own case.
 _WITNESS = f"""\
-(kvwatch:peer_slow_seconds:increase5m >= {scalar("peer_seconds")})
-> on (job, instance) group_left () ({scalar("peer_share")} * kvwatch:slow_seconds:increase5m)
+(kvwatch:remote_slow_seconds:increase5m >= {scalar("witness_seconds")})
 > on (job, instance) group_left ()
-  ({scalar("peer_cost_ratio")} * {_increase("kvwatch_request_duration_seconds_sum")})
-and on (job, instance) kvwatch:judged
-unless on (job, instance, peer) {_OWN_ADDRESS}"""
+  ({scalar("witness_share")} * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
+> on (job, instance) group_left ()
+  ({scalar("witness_cost_ratio")} * {_increase("kvwatch_request_duration_seconds_sum")})
+and on (job, instance) kvwatch:judged"""
 
 RECORDS = {
     # Old logs stay in a rate for the length of its window, and so does this.
@@ -71,6 +70,10 @@ RECORDS = {
     ),
     "kvwatch:peer_slow_seconds:increase5m": (
         _increase("kvwatch_peer_slow_seconds_total", "peer") + "\nunless on (job, instance) kvwatch:held_off"
+    ),
+    # A link's time goes to both of its ends, so a node always suspects itself. It is no witness in its own case.
+    "kvwatch:remote_slow_seconds:increase5m": (
+        f"kvwatch:peer_slow_seconds:increase5m\nunless on (job, instance, peer) {_OWN_ADDRESS}"
     ),
     "kvwatch:peer_witnesses:count": f"count by (job, peer) (\n{_WITNESS}\n)",
     "kvwatch:peer_slow_seconds:share5m": (

@@ -286,21 +286,25 @@ groups:
     labels:
       name: hidden_trouble_ratio
   - record: kvwatch:threshold:default
-    expr: vector(0.6)
+    expr: vector(0.4)
     labels:
       name: peer_share
-  - record: kvwatch:threshold:default
-    expr: vector(0.5)
-    labels:
-      name: peer_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(0.02)
-    labels:
-      name: peer_cost_ratio
   - record: kvwatch:threshold:default
     expr: vector(2)
     labels:
       name: peer_witnesses
+  - record: kvwatch:threshold:default
+    expr: vector(0.7)
+    labels:
+      name: witness_share
+  - record: kvwatch:threshold:default
+    expr: vector(0.5)
+    labels:
+      name: witness_seconds
+  - record: kvwatch:threshold:default
+    expr: vector(0.02)
+    labels:
+      name: witness_cost_ratio
   - record: kvwatch:threshold:default
     expr: vector(120)
     labels:
@@ -363,15 +367,19 @@ groups:
     expr: |-
       sum by (job, instance, peer) (increase(kvwatch_peer_slow_seconds_total[5m]))
       unless on (job, instance) kvwatch:held_off
+  - record: kvwatch:remote_slow_seconds:increase5m
+    expr: |-
+      kvwatch:peer_slow_seconds:increase5m
+      unless on (job, instance, peer) label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")
   - record: kvwatch:peer_witnesses:count
     expr: |-
       count by (job, peer) (
-      (kvwatch:peer_slow_seconds:increase5m >= scalar(kvwatch:threshold{name="peer_seconds"}))
-      > on (job, instance) group_left () (scalar(kvwatch:threshold{name="peer_share"}) * kvwatch:slow_seconds:increase5m)
+      (kvwatch:remote_slow_seconds:increase5m >= scalar(kvwatch:threshold{name="witness_seconds"}))
       > on (job, instance) group_left ()
-        (scalar(kvwatch:threshold{name="peer_cost_ratio"}) * sum by (job, instance) (increase(kvwatch_request_duration_seconds_sum[5m])))
+        (scalar(kvwatch:threshold{name="witness_share"}) * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
+      > on (job, instance) group_left ()
+        (scalar(kvwatch:threshold{name="witness_cost_ratio"}) * sum by (job, instance) (increase(kvwatch_request_duration_seconds_sum[5m])))
       and on (job, instance) kvwatch:judged
-      unless on (job, instance, peer) label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")
       )
   - record: kvwatch:peer_slow_seconds:share5m
     expr: |-

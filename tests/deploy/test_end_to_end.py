@@ -5,6 +5,7 @@ stopped, and the tests ask Prometheus about the last moment at which they ran.
 """
 
 import contextlib
+import itertools
 import math
 import re
 import threading
@@ -13,6 +14,7 @@ from datetime import datetime
 
 import pytest
 
+from support.bus import NatsServer
 from support.monitoring import DASHBOARDS, ROOT, Alertmanager, Prometheus, load, panels
 from support.processes import Daemon, eventually
 from support.samples import access_records, unpack
@@ -110,7 +112,13 @@ class Run:
 
     def ask(self, job, expression, **variables):
         """A dashboard's query, as Grafana would fill it in."""
-        chosen = {"job": job, "node": ".+", "side": SIDES.get(job), "op": "get", "phase": "meta_queue"} | variables
+        chosen = {
+            "job": job,
+            "node": ".+",
+            "side": SIDES.get(job, "worker"),
+            "op": "get",
+            "phase": "meta_queue",
+        } | variables
         chosen |= {"__rate_interval": "1h", "__range": "1h"}
         return self.prometheus.query(re.sub(r"\$([a-z_]+)", lambda name: chosen[name[1]], expression), self.ended[job])
 
@@ -126,6 +134,18 @@ def wait(condition):
     return eventually(condition, PATIENCE_S, every_s=1)
 
 
+def start_daemons(home, clusters, running):
+    """By job and instance. The job with the bad peer runs in cluster mode."""
+    nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url]
+    jobs = {job: {} for job in SCENES}
+    for job, (_, _, nodes) in SCENES.items():
+        for node in nodes:
+            arguments = [clusters[job].directory(node), "--ttl=2s", *(nats if job == BAD_PEER else [])]
+            jobs[job][f"node-{node}"] = running.enter_context(Daemon(home / f"{job}-{node}", *arguments))
+    jobs[BAD_PEER]["joiner"] = running.enter_context(Daemon(home / "joiner", *nats, "--ttl=10s", command="join"))
+    return jobs
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     home = tmp_path_factory.mktemp("end-to-end")
@@ -134,11 +154,10 @@ def run(tmp_path_factory):
         with contextlib.ExitStack() as running:
             clocks = {job: hasty_clock() if job == BAD_PEER else datetime.now for job in SCENES}
             clusters = {job: Cluster(home / job, sdk=sdk, clock=clocks[job]) for job, (_, sdk, _) in SCENES.items()}
-            jobs = {job: {} for job in SCENES}
-            for job, node in ((job, node) for job, (_, _, nodes) in SCENES.items() for node in nodes):
-                daemon = Daemon(home / f"{job}-{node}", clusters[job].directory(node), "--ttl=2s")
-                jobs[job][f"node-{node}"] = running.enter_context(daemon).wait_until_ready()
+            jobs = start_daemons(home, clusters, running)
             found = Run(servers.enter_context(Prometheus(home, jobs, alertmanager)), alertmanager)
+            for daemon in (daemon for daemons in jobs.values() for daemon in daemons.values()):
+                daemon.wait_until_ready()
             wait(lambda: found.has(f"count(kvwatch_build_info) == {sum(map(len, jobs.values()))}"))
 
             with Traffic(clusters) as traffic:
@@ -150,11 +169,14 @@ def run(tmp_path_factory):
                 )
                 wait(lambda: found.has(f'count_over_time(kvwatch:judged{{job="{HEALTHY}"}}[1h]) > 5'))
                 wait(lambda: found.has(f'ALERTS{{job="{BAD_PEER}", alertname="KvwatchIncidentOpen", culprit!=""}}'))
+                wait(lambda: found.has(f'kvwatch_incidents_open{{job="{BAD_PEER}", culprit!=""}} > 0'))
             found.gets = traffic.rounds * ROUND
             for job in SCENES:
                 node = f'job="{job}", instance="node-0"'
                 counted = f'sum(kvwatch_requests_total{{{node}, op="get"}}) == {found.gets}'
                 moment = f"timestamp(up{{{node}}}) and on () ({counted})"
+                every_target_up = f'min(up{{job="{job}"}}) == 1'
+                moment += f" and on () ({every_target_up})"
                 ((_, found.ended[job]),) = wait(lambda moment=moment: found.prometheus.query(moment))
 
             exemplars = found.prometheus.api("v1/query_exemplars", query=f'{{job="{BOTH}"}}')["data"]
@@ -203,8 +225,9 @@ def test_an_open_incident_is_annotated_with_its_culprit(run):
     assert {labels.get("culprit") for labels, _ in marked} - {None} == {"kvw-2"}
 
 
-@pytest.mark.parametrize("job", SIDES)
-@pytest.mark.parametrize("name", ["overview", "phases", "health"])
+@pytest.mark.parametrize(
+    ("job", "name"), [*itertools.product(SIDES, ["overview", "phases", "health"]), (BAD_PEER, "cluster")]
+)
 def test_every_query_of_every_panel_returns_data(run, job, name):
     queries = [
         (each["title"], target["expr"]) for each in panels(DASHBOARDS[f"kvwatch-{name}"]) for target in each["targets"]
@@ -265,6 +288,22 @@ def test_the_served_work_panel_tells_a_healthy_master_from_a_slow_one(run):
     assert 0.0075 < run.panel(BAD_PEER, "phases", "P99 of master work")["node-2"] <= 0.01
 
 
+def test_the_cluster_dashboard_shows_both_callers_waiting_on_the_bad_peer(run):
+    (matrix,) = (each for each in panels(DASHBOARDS["kvwatch-cluster"]) if each["type"] == "table")
+    pivot = matrix["transformations"][0]["options"]
+
+    cells = run.ask(BAD_PEER, matrix["targets"][0]["expr"])
+    by_phase = run.panel(BAD_PEER, "cluster", "Slow time by phase")
+
+    assert {(labels[pivot["rowField"]], labels[pivot["columnField"]]) for labels, _ in cells} == {
+        ("kvw-0", "kvw-2"),
+        ("kvw-1", "kvw-2"),
+    }
+    assert run.panel(BAD_PEER, "cluster", "Slow time by culprit").keys() == {"kvw-2"}
+    assert by_phase["meta_queue"] / by_phase["meta_process"] == pytest.approx(30 / 9, rel=0.01)
+    assert run.panel(BAD_PEER, "cluster", "Partitions") == {"": 1}
+
+
 def test_an_exemplar_leads_to_its_trace_s_page(run):
     (source,) = load(ROOT / "grafana/provisioning/datasources/kvwatch.yaml")["datasources"]
     (link,) = source["jsonData"]["exemplarTraceIdDestinations"]
@@ -275,8 +314,14 @@ def test_an_exemplar_leads_to_its_trace_s_page(run):
 
 def test_one_daemon_on_all_of_a_troubled_recording_exports_at_most_5000_series(tmp_path):
     logs = unpack("stall", tmp_path / "logs")
+    requests = len(access_records(logs))
+
+    def complete():
+        scrape = daemon.scrape()
+        counted = scrape.total("kvwatch_requests_total", side="sdk") == requests
+        return counted and not scrape.total("kvwatch_open_traces") and scrape
 
     with Daemon(tmp_path, logs, "--from-start", "--ttl=2s") as daemon:
-        scrape = daemon.wait_for("kvwatch_requests_total", len(access_records(logs)), side="sdk")
+        scrape = eventually(complete, PATIENCE_S, every_s=2)
 
     assert len(scrape.samples) <= 5000, Counter(sample.name for sample in scrape.samples).most_common(5)

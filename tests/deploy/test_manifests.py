@@ -81,7 +81,18 @@ def kvwatch_containers(resources):
     return [each for pod in pods(resources) for each in pod["spec"]["containers"] if each["name"] == "kvwatch"]
 
 
-def start(home, arguments, environment=()):
+def write_secrets(directory):
+    """The files that the chart's Secrets hold, under the keys that values.yaml asks for."""
+    texts = {"pages/password": "secret", "nats-creds/creds": "BEGIN NATS USER JWT\nBEGIN USER NKEY SEED\n"}
+    certificate, key = directory / "nats-tls/tls.crt", directory / "nats-tls/tls.key"
+    key.parent.mkdir(parents=True)
+    tool("openssl", "req", "-x509", "-newkey=ed25519", "-nodes", "-subj=/CN=test", "-out", certificate, "-keyout", key)
+    for name, text in (texts | {"nats-ca/ca.crt": certificate.read_text()}).items():
+        (directory / name).parent.mkdir()
+        (directory / name).write_text(text)
+
+
+def start(home, arguments):
     """Runs a shipped command line for real, with its paths moved under `home` and its addresses to loopback."""
 
     def moved(text):
@@ -89,17 +100,15 @@ def start(home, arguments, environment=()):
         if option == "--listen":
             host_and_port(value)
             value = "127.0.0.1:0"
+        elif option == "--nats":
+            value = re.sub("//.*", f"//127.0.0.1:{free_port()}", value)
         elif value.startswith("/"):
             value = f"{home}{value}"
-            if option.endswith("-file"):
-                Path(value).parent.mkdir(parents=True, exist_ok=True)
-                Path(value).write_text("secret")
-        elif value.startswith("nats://"):
-            value = f"nats://127.0.0.1:{free_port()}"
         return f"{option}={value}" if option else value
 
+    write_secrets(home / "etc/kvwatch")
     command, *rest = map(moved, arguments)
-    return Daemon(home, *rest, command=command, env=dict(environment))
+    return Daemon(home, *rest, command=command)
 
 
 @pytest.mark.parametrize("name", VALUES)

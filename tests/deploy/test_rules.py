@@ -176,6 +176,14 @@ SCENARIOS = [
     Scenario("one slow link names neither end", slow_time("a", {"a": 9, "b": 9}) + slow_time("b", {"a": 9, "b": 9})),
     Scenario("a cluster that is slow everywhere names nobody",
              [each for node in "abc" for each in slow_time(node, {peer: 10 if peer == node else 5 for peer in "abc"})]),
+    # Slow seconds by suspect that each node of the recordings sees in its own logs, times ten.
+    Scenario("a worker that is paused, as in the stall recording, fires",
+             slow_time("a", {"a": 6.3, "b": 4.5, "c": 0.6}, 12.1) + slow_time("b", {"a": 0.8, "b": 13, "c": 1.2}, 20)
+             + slow_time("c", {"a": 0.6, "b": 4.3, "c": 5.5}, 11.5),
+             [alert("PeerDominatesSlowTime", "", peer="kvw-b")]),
+    Scenario("an overloaded host, as in the steady recording, names nobody",
+             slow_time("a", {"a": 3.1, "b": 1.2, "c": 0.8}, 6) + slow_time("b", {"a": 0.9, "b": 2.6, "c": 0.9}, 5)
+             + slow_time("c", {"a": 0.9, "b": 1, "c": 2.5}, 5)),
     Scenario("a peer that dominates a trifle of slow time is quiet",
              slow_time("a", {"c": 9}, all_s=1000) + slow_time("b", {"c": 9}, all_s=1000)),
     Scenario("a peer that dominates a few slow requests is quiet",
