@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 
 from kvwatch.incidents.baseline import P99_SHARE, Baseline
 from kvwatch.incidents.facts import Basis
-from kvwatch.incidents.mark import Mark
-from kvwatch.incidents.statistics import CALM_S, MIN_FACTOR, Rise, densest, likeliest, rises
+from kvwatch.incidents.mark import FAILED, Mark
+from kvwatch.incidents.statistics import CALM_S, MIN_COUNT, MIN_FACTOR, MIN_SCORE, Rise, densest, likeliest, rises
 from kvwatch.incidents.timeline import Second, add, ranked
 from kvwatch.incidents.transport import unreachable
 from kvwatch.incidents.verdict import Party, Stretch, guilty, holds, why_nobody
@@ -46,6 +46,7 @@ class _Row(NamedTuple):
     at: int  # an index into the window
     mark: Mark
     requests: int
+    moments: int
 
 
 class _Lead(NamedTuple):
@@ -86,7 +87,7 @@ class _Search:
         for second in seconds:
             at = second.at_s - self._start_s
             self._requests[at] = second.requests
-            self._rows += [_Row(at, mark, count) for mark, count in second.marks.items()]
+            self._rows += [_Row(at, mark, count, second.moments.get(mark, 1)) for mark, count in second.marks.items()]
             for node, count in (second.clients | second.workers).items():
                 add(self._visits, node, count)
         self._rows.sort(key=lambda row: -row.mark.level)
@@ -118,6 +119,7 @@ class _Search:
         for level, _, totals in self._levels():
             share, dispersion = self._baseline.normal(level)
             found += [(rise, level) for rise in rises(totals, self._expected(share), dispersion)]
+        found = [(rise, level) for rise, level in found if level == FAILED or self._is_more_than_hiccups(rise, level)]
         if not found:
             return False
         rise, level = max(found)
@@ -182,9 +184,10 @@ class _Search:
         requests = sum(self._requests[rise.first : rise.last + 1])
         rows = self._within(self._rows, rise, level)
         troubled = {row.at for row in rows if not node or node in row.mark.suspects}
-        stretch = Stretch({}, {}, {}, share * requests, requests, {}, {}, set(), len(troubled))
-        for _, mark, count in rows:
+        stretch = Stretch({}, {}, {}, {}, share * requests, requests, {}, {}, set(), len(troubled))
+        for _, mark, count, moments in rows:
             add(stretch.votes, mark.suspects, count)
+            add(stretch.moments, mark.suspects, moments)
             add(stretch.votes_by_entry, (mark.entry, mark.suspects), count)
             if mark.first_hand:
                 add(stretch.first_hand, mark.suspects[0], count)
@@ -202,7 +205,7 @@ class _Search:
     def _trimmed(self, party: Party, group: list[Party], rise: Rise, level: int, share: float) -> Cause:
         """Of the rise, the part in which this party stood out."""
         own, totals = [0] * len(self._requests), [0] * len(self._requests)
-        for at, mark, count in self._within(self._rows, rise, level):
+        for at, mark, count, _ in self._within(self._rows, rise, level):
             if not any(holds(other, mark.suspects) for other in group if other != party):
                 totals[at] += count
                 own[at] += count * holds(party, mark.suspects)
@@ -212,6 +215,10 @@ class _Search:
 
     def _unnamed(self, rise: Rise, level: int) -> Cause:
         return Cause((), Basis.THIN, level, self._start_s + rise.first, self._start_s + rise.last)
+
+    def _is_more_than_hiccups(self, rise: Rise, level: int) -> bool:
+        moments = sum(row.moments for row in self._within(self._rows, rise, level))
+        return moments >= MIN_COUNT and rise.score * moments / rise.observed >= MIN_SCORE
 
     def _is_side_effect(self, rise: Rise, level: int) -> bool:
         """A smaller rise that keeps to the time of a named one: requests that queued behind those."""

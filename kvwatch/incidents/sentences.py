@@ -28,7 +28,7 @@ _VERDICTS: Final = {
 }
 _WHY_NOBODY: Final = {
     Basis.ALIKE: Text("no node stands out from the others", "各节点表现相近，没有哪个突出"),
-    Basis.THIN: Text("they are too few to tell the nodes apart", "样本太少，无法区分各节点"),
+    Basis.THIN: Text("the evidence is too thin to tell the nodes apart", "样本太少，无法区分各节点"),
     Basis.NO_WITNESS: Text(
         "these logs show too little healthy traffic elsewhere to compare with",
         "这些日志中其他节点的正常流量太少，无从对比",

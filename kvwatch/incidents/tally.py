@@ -12,14 +12,18 @@ from kvwatch.incidents.mark import Mark, mark_of
 
 MAX_BYTES: Final = 1 << 30
 MAX_EXAMPLES_PER_CELL: Final = 4
+# Equal marks whose requests began in the same moment are one piece of evidence: one hiccup delayed them all.
+MOMENT_US: Final = 4000
+MOMENT_BITS: Final = 60  # moments wrap around, which only ever makes them seem fewer
 
 _CELL_BYTES: Final = 800
 _PARTY_BYTES: Final = 50
-_MARK_BYTES: Final = 250
+_MARK_BYTES: Final = 500
 
 CellKey = tuple[str, int]  # the clock's pod, and the second on it
 Example = tuple[int, int, str]  # level, total_us and trace id: the greater is the worse
-CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Mark, int], dict[tuple[str, ...], Example]]
+Hits = tuple[int, int]  # requests, and a bit for each moment in which one began
+CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Mark, Hits], dict[tuple[str, ...], Example]]
 
 
 class Cell:
@@ -30,7 +34,7 @@ class Cell:
         self.sdk_requests = 0
         self.entries: dict[str, int] = {}  # requests by entry worker
         self.calls: dict[str, int] = {}  # requests by the address of a master or a data worker that they called
-        self.marks: dict[Mark, int] = {}
+        self.marks: dict[Mark, Hits] = {}
         self.examples: dict[tuple[str, ...], Example] = {}  # the worst for each set of suspects
 
     def row(self) -> CellRow:
@@ -38,6 +42,10 @@ class Cell:
 
     def size_bytes(self) -> int:
         return _CELL_BYTES + _PARTY_BYTES * (len(self.entries) + len(self.calls)) + _MARK_BYTES * len(self.marks)
+
+    def hit(self, mark: Mark, requests: int, moments: int) -> None:
+        known_requests, known_moments = self.marks.get(mark, (0, 0))
+        self.marks[mark] = known_requests + requests, known_moments | moments
 
     def offer(self, suspects: tuple[str, ...], example: Example) -> None:
         known = self.examples.get(suspects)
@@ -91,7 +99,8 @@ class Tally:
             cell.sdk_requests += sdk_requests
             _add_counts(cell.entries, entries)
             _add_counts(cell.calls, calls)
-            _add_counts(cell.marks, marks)
+            for mark, (count, moments) in marks.items():
+                cell.hit(mark, count, moments)
             for suspects, example in examples.items():
                 cell.offer(suspects, example)
             self.size_bytes += cell.size_bytes()
@@ -121,10 +130,9 @@ class Tally:
         mark = mark_of(request)
         if mark is None:
             return
-        count = cell.marks.get(mark, 0)
-        cell.marks[mark] = count + 1
-        if not count:
-            self.size_bytes += _MARK_BYTES
+        known = len(cell.marks)
+        cell.hit(mark, 1, 1 << (request.end_us - request.total_us) // MOMENT_US % MOMENT_BITS)
+        self.size_bytes += _MARK_BYTES * (len(cell.marks) - known)
         if request.trace_id:
             cell.offer(mark.suspects, (mark.level, request.total_us, request.trace_id))
 
@@ -143,6 +151,6 @@ def _unpickle(max_bytes: int, rows: list[tuple[CellKey, CellRow]], dropped: int)
     return tally
 
 
-def _add_counts(counts: dict[Any, int], more: dict[Any, int]) -> None:
+def _add_counts(counts: dict[str, int], more: dict[str, int]) -> None:
     for key, count in more.items():
         counts[key] = counts.get(key, 0) + count

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from kvwatch.diagnose.blame import Directory
-from kvwatch.incidents.mark import Mark
+from kvwatch.incidents.mark import FAILED, Mark
 from kvwatch.incidents.tally import Cell, CellKey, Example
 from kvwatch.logs.stamps import SECOND_US
 
@@ -23,6 +23,7 @@ class Second(msgspec.Struct):
     workers: dict[str, int] = {}
     clients: dict[str, int] = {}
     marks: dict[Mark, int] = {}
+    moments: dict[Mark, int] = {}  # how many of each mark's requests are evidence of their own
     examples: list[tuple[Example, tuple[str, ...]]] = []  # with their suspects
     spent: bool = False  # it belonged to an incident, so it says nothing of what is normal
     named: list[str] = []  # by closed incidents, whose marks are gone
@@ -71,7 +72,10 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
                     add(visits, name(address), count)
             for worker, count in visits.items():
                 add(second.workers, worker, min(count, cell.requests))
-            for mark, count in cell.marks.items():
-                add(second.marks, named(mark), count)
+            for unnamed, (count, moments) in cell.marks.items():
+                mark = named(unnamed)
+                add(second.marks, mark, count)
+                plain = mark.level == FAILED and mark.first_hand  # no hiccup to be excused, and no doubt whose
+                add(second.moments, mark, count if plain else min(count, moments.bit_count()))
             second.examples += [(example, names(suspects)) for suspects, example in cell.examples.items()]
         yield second

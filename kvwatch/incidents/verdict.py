@@ -24,7 +24,7 @@ MAX_CHANCE_TO_STAND: Final = 1e-2  # a name that was earned a moment ago does no
 _EVERYWHERE: Final = 0.95  # the share of all requests from which a party is the point of view
 _FEW_WITNESSES: Final = 0.1
 _PLAIN: Final = 0.8  # the share of slow requests that needs no witness
-_CLUMP: Final = 4  # one hiccup delays many requests: where it matters, a second is worth no more than this many
+_PER_SECOND_IF_PICKED: Final = 4  # requests: on a crowded host, nodes take turns at having a bad second
 _ENOUGH_TO_COMPARE: Final = 20
 
 Party = tuple[str, ...]  # a node, or the two ends of a link
@@ -35,6 +35,7 @@ class Stretch(NamedTuple):
     """`workers` and `clients` count all requests that each had a part in; `usual` is how many are normally slow."""
 
     votes: Votes
+    moments: Votes  # the same, counting requests that one hiccup delayed as one
     votes_by_entry: dict[tuple[str, tuple[str, ...]], int]
     first_hand: dict[str, int]
     usual: float
@@ -88,10 +89,10 @@ def why_nobody(stretch: Stretch) -> Basis:
         return Basis.UNATTRIBUTED
     trial = _Trial(stretch, False)
     leader = trial.leader(stretch.votes)
-    covered = total - sum(_without(stretch.votes, [leader]).values())
+    covered = _held(leader, stretch.votes)
     rates = [trial.rates(node, leader, [leader]) for node in leader]
     if covered < MIN_COVER * total or not any(each.differ for each in rates):
-        return Basis.ALIKE if total >= _ENOUGH_TO_COMPARE else Basis.THIN
+        return Basis.ALIKE if sum(stretch.moments.values()) >= _ENOUGH_TO_COMPARE else Basis.THIN
     alone = all(each.their_visits < _FEW_WITNESSES * each.visits for each in rates)
     return Basis.NO_WITNESS if alone else Basis.THIN
 
@@ -100,6 +101,10 @@ def _without(votes: Votes, parties: Iterable[Party]) -> Votes:
     for party in parties:
         votes = {suspects: count for suspects, count in votes.items() if not holds(party, suspects)}
     return votes
+
+
+def _held(party: Party, votes: Votes) -> int:
+    return sum(count for suspects, count in votes.items() if holds(party, suspects))
 
 
 def _by_node(votes: Votes) -> dict[str, int]:
@@ -114,7 +119,8 @@ class _Trial:
     def __init__(self, stretch: Stretch, picked: bool, max_chance: float = MAX_CHANCE) -> None:
         self._stretch = stretch
         self._picked = picked
-        self._max_chance = max_chance
+        self._max_chance = MAX_CHANCE_IF_PICKED if picked else max_chance
+        self._worth: dict[Party, float] = {}  # of each of its requests, as evidence
 
     def leader(self, votes: Votes) -> Party:
         """The most suspected node, or its link if it cannot be told from the other end."""
@@ -125,7 +131,7 @@ class _Trial:
         for suspects, shared in votes.items():
             if len(suspects) == 2 and node in suspects and shared * 2 > count:
                 other = dict(nodes)[suspects[0] if suspects[1] == node else suspects[1]]
-                if not self._ahead(count - shared, other - shared):
+                if not self._ahead((node,), count - shared, other - shared):
                     return suspects
         return (node,)
 
@@ -144,8 +150,8 @@ class _Trial:
         own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}
         count, shared = sum(own.values()), _by_node(own)
         rivals = _by_node(_without(votes, [party]))
-        return self._ahead(count, 0) and all(
-            self._ahead(count - shared.get(rival, 0), rivals.get(rival, 0))
+        return self._ahead(party, count, 0) and all(
+            self._ahead(party, count - shared.get(rival, 0), rivals.get(rival, 0))
             for rival in (rivals.keys() | shared.keys()) - set(party)
         )
 
@@ -153,7 +159,7 @@ class _Trial:
         stretch = self._stretch
         kind = stretch.clients if node in stretch.clients and node not in stretch.workers else stretch.workers
         votes = _without(stretch.votes, [other for other in group if other != party])
-        slow = sum(count for suspects, count in votes.items() if holds(party, suspects))
+        slow = _held(party, votes)
         visits = min(stretch.requests, max(slow, kind.get(node, 0)))
         accused = stretch.named.union(*group)
         everywhere = _EVERYWHERE * stretch.requests
@@ -175,14 +181,17 @@ class _Trial:
             if measured >= _PLAIN * sum(stretch.votes.values()):
                 return True
         fair_share = rates.visits / (rates.visits + rates.their_visits)
-        return self._beyond_chance(rates.slow, rates.their_slow, fair_share)
+        return self._beyond_chance(party, rates.slow, rates.their_slow, fair_share)
 
-    def _ahead(self, count: int, rival: int) -> bool:
-        return count >= MIN_FACTOR * rival and self._beyond_chance(count, rival, 0.5)
+    def _ahead(self, party: Party, count: int, rival: int) -> bool:
+        return count >= MIN_FACTOR * rival and self._beyond_chance(party, count, rival, 0.5)
 
-    def _beyond_chance(self, count: int, rival: int, fair_share: float) -> bool:
-        if not self._picked:
-            return chance_of_at_least(count, count + rival, fair_share) <= self._max_chance
-        worth = min(1.0, _CLUMP * self._stretch.troubled_seconds / max(1, count))
+    def _beyond_chance(self, party: Party, count: int, rival: int, fair_share: float) -> bool:
+        if party not in self._worth:
+            votes, moments = (_held(party, each) for each in (self._stretch.votes, self._stretch.moments))
+            self._worth[party] = moments / max(1, votes)
+        worth = self._worth[party]
+        if self._picked:
+            worth = min(worth, _PER_SECOND_IF_PICKED * self._stretch.troubled_seconds / max(1, count))
         count, rival = round(count * worth), round(rival * worth)
-        return chance_of_at_least(count, count + rival, fair_share) <= MAX_CHANCE_IF_PICKED
+        return chance_of_at_least(count, count + rival, fair_share) <= self._max_chance

@@ -5,7 +5,7 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 
 from kvwatch.incidents.mark import FAILED, Mark
-from kvwatch.incidents.tally import Example, Tally
+from kvwatch.incidents.tally import MOMENT_BITS, Example, Tally
 from kvwatch.logs.stamps import SECOND_US, parse_stamp
 
 TALLY_VERSION: Final = 1
@@ -15,7 +15,8 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 _Second = Annotated[int, msgspec.Meta(ge=0, le=parse_stamp("8999-12-31") // SECOND_US)]
 _Parties = dict[str, _Positive]
-_Row = tuple[_Positive, _Count, _Parties, _Parties, dict[Mark, _Positive], dict[tuple[str, ...], Example]]
+_Hits = tuple[_Positive, Annotated[int, msgspec.Meta(ge=1, lt=1 << MOMENT_BITS)]]
+_Row = tuple[_Positive, _Count, _Parties, _Parties, dict[Mark, _Hits], dict[tuple[str, ...], Example]]
 
 
 class _Shipped(msgspec.Struct, array_like=True):

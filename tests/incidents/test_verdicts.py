@@ -35,6 +35,14 @@ def test_clumps_that_come_all_the_time_are_no_incident_once_they_are_known():
     assert [span for _, span in verdicts(traffic(300, 100, faults=hiccups)) if span[0] > 120] == []
 
 
+@pytest.mark.parametrize(("paused_ms", "expected"), [(6, []), (300, [(["kvw-0"], about(5, 6))])])
+def test_one_hiccup_under_load_is_no_incident_and_one_long_pause_is(paused_ms, expected):
+    requests = list(traffic(8, 3000, 1, noise=0))
+    for request in requests[15_000 : 15_000 + 3 * paused_ms]:
+        slowed(request, 5 + paused_ms, "entry_queue", "kvw-0")
+    assert verdicts(requests) == expected
+
+
 @pytest.mark.parametrize("took_ms", [8, 40])
 def test_a_node_that_is_slow_from_the_first_line_to_the_last_is_named(took_ms):
     assert verdicts(traffic(150, faults=[Fault((1,), 0, 150, took_ms=took_ms)])) == [(["kvw-1"], about(0, 150))]
