@@ -21,6 +21,7 @@ from kvwatch.tail.tailer import Tailer
 
 OLD_AFTER_S: Final = 90  # bytes that sat on disk for so long are not the present
 _MIN_EVENTS_PER_SWEEP: Final = 10_000
+_LATE_FLUSH_S: Final = 5  # the flush of access logs waits for compression
 _GZIP_AGE_S: Final = 60  # a gzip is made after its file's rotation, and does not tell its last timestamp
 
 
@@ -87,6 +88,15 @@ class Intake:
         if block is not None:
             self._take_in(block, source, now_s)
         return True
+
+    def has_stopped(self, now_s: float) -> bool:
+        """Whether every request has been handed over, and no access log was written for its flush delay."""
+        for log in self.tailer.streams.values():
+            if log.kind in (kinds.SDK_ACCESS, kinds.WORKER_ACCESS):
+                still_s = min(now_s, self.streams[log.name].drained_s) - log.changed_s()
+                if log.next_file() is not None or still_s <= kinds.FLUSH_DELAY_S[log.kind] + _LATE_FLUSH_S:
+                    return False
+        return not any(trace.has_records() for trace in self.window.held())
 
     def should_sweep(self) -> bool:
         """A sweep looks at every open trace, so it waits for as many new events."""

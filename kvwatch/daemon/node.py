@@ -55,6 +55,7 @@ class Node:
         self.counts = Counts(self.digest.directory)
         self._started_s = time.monotonic()
         self._advanced_s = 0.0
+        self._concluded = 0  # the count of requests when the logs last stopped
         self._checkpoint_due_s = 0.0
         self._checkpointed: object = None
         self._counted_old_s: float | None = None
@@ -138,6 +139,9 @@ class Node:
         self.outputs.incidents.add_resources(resources)
         self.companion.observe_resources(resources)
         self.outputs.advance(now_s, self.digest.offsets.by_pod())
+        if self.counts.requests() != self._concluded and self.intake.has_stopped(now_s):
+            self._concluded = self.counts.requests()
+            self.outputs.conclude()
         for shape in parser.changed_samples.keys() - self._sampled_changes:
             self._sampled_changes.add(shape)
             log.warning("message_changed", shape=shape, sample=parser.changed_samples[shape], effect="timing unused")

@@ -14,6 +14,7 @@ from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.phases import Text
 from kvwatch.diagnose.request import Request
+from kvwatch.incidents.detector import Change
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.logs.event import Event
 from kvwatch.report.snapshots import Snapshots
@@ -21,6 +22,7 @@ from kvwatch.store.admission import Admission
 from kvwatch.store.recorder import Recorder
 
 _FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a newcomer does not wait for a whole interval
+_INCIDENT_MARGIN_S: Final = 15
 _LINES_PER_TURN: Final = 2000
 _INCIDENTS: Final = "incidents"
 
@@ -38,7 +40,7 @@ class Outputs:
             settings.snapshot_keep_bytes,
             settings.slow_us,
         )
-        self.incidents = LiveIncidents(wait_s=max(settings.ttl_s, 30) + 15)
+        self.incidents = LiveIncidents(wait_s=settings.ttl_s + _INCIDENT_MARGIN_S, max_bytes=settings.incident_bytes)
         self.snapshots_up = True
         self.offsets_us: dict[str, int] = {}
         self.dropped: Counter[str] = Counter()
@@ -80,12 +82,11 @@ class Outputs:
         """About once a second."""
         self.offsets_us = offsets_us
         self.snapshots.set_clocks(offsets_us)
-        for change in self.incidents.advance(now_s, offsets_us, self.directory, complete_us):
-            fields = change.incident.as_json(self._settings.lang)
-            self.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
-            if change.event is not None:
-                told = {name: fields[name] for name in ("start", "end", "phase", "culprit", "examples", "summary")}
-                (log.info if change.kind in ("closed", "withdrawn") else log.warning)(change.event, **told)
+        self._tell(self.incidents.advance(now_s, offsets_us, self.directory, complete_us))
+
+    def conclude(self) -> None:
+        """For when the logs have stopped, and every request in them has been observed."""
+        self._tell(self.incidents.finish(self.offsets_us, self.directory))
 
     def snapshot_if_due(self, now_s: float, notes: Callable[[], list[Text]]) -> None:
         if self._seen_requests and self._snapshot is None:
@@ -106,6 +107,14 @@ class Outputs:
         if self._snapshot is not None:
             await self._snapshot
         self._snapshot_thread.shutdown()
+
+    def _tell(self, changes: list[Change]) -> None:
+        for change in changes:
+            fields = change.incident.as_json(self._settings.lang)
+            self.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
+            if change.event is not None:
+                told = {name: fields[name] for name in ("start", "end", "phase", "culprit", "examples", "summary")}
+                (log.info if change.kind in ("closed", "withdrawn") else log.warning)(change.event, **told)
 
     async def _write_snapshot(self, notes: list[Text]) -> None:
         incidents = [*self.incidents.recent, *self.incidents.open]

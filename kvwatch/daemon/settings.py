@@ -41,3 +41,8 @@ class Settings:
     def window_bytes(self) -> int:
         """What open traces may take of the memory budget."""
         return int((self.max_memory_bytes - _FIXED_MEMORY_BYTES) * _WINDOW_SHARE)
+
+    @property
+    def incident_bytes(self) -> int:
+        """What counts that wait to be judged may take. They are hurried on from a quarter of it."""
+        return self.max_memory_bytes // 5

@@ -55,6 +55,7 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettin
             host=host,
             port=port,
             slow_us=_SLOW_US,
+            ttl_s=5,  # the player holds nothing back, so verdicts need not wait for a flush
             snapshot_interval_s=5,
             snapshot_keep_bytes=20 * 10**6,
             keep_bytes=50 * 10**6,

@@ -45,19 +45,24 @@ class LogStream:
         return None
 
     def sort(self) -> None:
-        """By the time of rotation in the names. That is local time, which repeats an hour when summer time ends;
-        mtimes tell the two apart, unless the files were copied.
-        """
-        rotated = {file: file.copies[0] for file in self.files if not file.at.live}
-        stamps_us = {
-            file: rotated_at_us(os.path.basename(copy.path)) or copy.first_us for file, copy in rotated.items()
-        }
-        zones_us = [zone for file, copy in rotated.items() if (zone := _zone_us(stamps_us[file], copy)) is not None]
-        if len(zones_us) == len(rotated):
-            stamps_us = {file: stamps_us[file] - zone_us for file, zone_us in zip(rotated, zones_us, strict=True)}
-        # One that is gone has only its old name, and a deadline.
-        stamps_us |= {file: 0 for file in self.files if file.copies[0].missing_since_s is not None}
-        self.files.sort(key=lambda file: (stamps_us.get(file, inf), file.copies[0].first_us))
+        """The live file comes last. A clock can step back, so names order the others better than first lines."""
+        rotated = [file for file in self.files if not file.at.live or file.copies[0].missing_since_s is not None]
+        times_us = _rotation_times_us(rotated) or [file.copies[0].first_us for file in rotated]
+        order = dict(zip(rotated, times_us, strict=True))
+        self.files.sort(key=lambda file: (order.get(file, inf), file.copies[0].first_us))
+
+
+def _rotation_times_us(files: list[LogFile]) -> list[int]:
+    """Empty unless each has one in a name. Names hold local time, which repeats an hour when summer time ends;
+    mtimes tell the two apart, unless the files were copied.
+    """
+    stamps_us = [max(rotated_at_us(os.path.basename(copy.path)) for copy in file.copies) for file in files]
+    if not all(stamps_us):
+        return []
+    zones_us = [_zone_us(stamp_us, file.copies[0]) for stamp_us, file in zip(stamps_us, files, strict=True)]
+    if None in zones_us:
+        return stamps_us
+    return [stamp_us - (zone_us or 0) for stamp_us, zone_us in zip(stamps_us, zones_us, strict=True)]
 
 
 def _zone_us(stamp_us: int, copy: Copy) -> int | None:

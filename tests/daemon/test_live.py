@@ -1,5 +1,6 @@
 """The real process, on files that are being written."""
 
+import os
 import random
 import signal
 import subprocess
@@ -128,14 +129,17 @@ def test_a_slow_request_can_be_followed_from_its_exemplar_to_lines_that_read_aga
 
 def test_incidents_are_logged_and_stored_and_peers_have_names(tmp_path):
     logs = unpack("stall", tmp_path / "logs")
+    for path in logs.rglob("*.log"):
+        os.utime(path, (0, 0))
 
     with Daemon(tmp_path, logs, "--from-start", "--slow", "30ms", "--ttl", "2s") as daemon:
-        eventually(lambda: daemon.events("incident_closed"))
+        eventually(lambda: sum(bool(each["culprit"]) for each in daemon.events("incident_closed")) == 2)
         scrape = daemon.scrape()
         daemon.stop()
 
-    assert "ds-worker-1" in [each["culprit"] for each in daemon.events("incident_closed")]
-    assert "ds-worker-1" in [each["culprit"] for each in json_lines("incidents", "--state-dir", daemon.state_dir)]
+    for told in (daemon.events("incident_closed"), json_lines("incidents", "--state-dir", daemon.state_dir)):
+        assert [each["culprit"] for each in told if each["culprit"]] == ["ds-worker-1", "ds-worker-2"]
+    assert len(daemon.events("incident_opened")) == len(daemon.events("incident_closed"))
     names = {each.labels["address"]: each.labels["pod"] for each in scrape.select("kvwatch_worker_info")}
     worst = max(scrape.select("kvwatch_peer_slow_seconds_total"), key=lambda sample: sample.value)
     assert names[worst.labels["peer"]] in ("ds-worker-1", "ds-worker-2")

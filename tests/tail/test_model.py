@@ -21,7 +21,7 @@ STATUS = "Thread ID 14 Key not found.\nLine of code : 1\nFile         : a.cpp\nt
 
 class Tailing(RuleBasedStateMachine):
     """A record may be lost only if its file was pruned or truncated before a checkpoint covered it. None may come
-    twice, once what a killed process did after its last checkpoint is taken back.
+    twice or out of order, once what a killed process did after its last checkpoint is taken back.
     """
 
     def __init__(self):
@@ -46,6 +46,7 @@ class Tailing(RuleBasedStateMachine):
             counts = Counter(self.seen)
             assert set(self.written) - self.may_be_lost <= counts.keys() <= set(self.written)
             assert max(counts.values(), default=1) == 1
+            assert self.seen == sorted(self.seen)
         finally:
             self.tailer.close()
             shutil.rmtree(self.root)
