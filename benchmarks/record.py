@@ -28,6 +28,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
+from threading import BrokenBarrierError
 from typing import NamedTuple
 
 PACKAGE = "yr.datasystem"
@@ -124,7 +125,11 @@ def make_calls(number: int, port: int, options: argparse.Namespace, everyone, re
     from yr.datasystem.kv_client import KVClient
 
     client = KVClient("127.0.0.1", port, **({"req_timeout_ms": options.timeout_ms} if options.timeout_ms else {}))
-    client.init()
+    try:
+        client.init()
+    except RuntimeError:
+        everyone.abort()
+        raise
     dice = random.Random(f"{options.seed}/{number}")
     counts: Counter[str] = Counter()
 
@@ -218,7 +223,10 @@ def main() -> None:
         parser.error("--stall names a node that is not there")
     options.out.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the cluster is stopped too
-    record(options)
+    try:
+        record(options)
+    except BrokenBarrierError:
+        sys.exit("a client did not start")
 
 
 if __name__ == "__main__":

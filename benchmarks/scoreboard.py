@@ -40,10 +40,13 @@ SLACK = timedelta(seconds=2)
 
 def record(out: Path, pythons: dict[str, str], seed: int) -> None:
     for number, (name, (release, options)) in enumerate(SUITE.items()):
+        if (out / name / "faults.json").exists():
+            continue
         print(f"recording {name}", flush=True)
         common = ["--seconds", str(SUITE_SECONDS), "--seed", str(seed + number)]
         recorder = Path(__file__).with_name("record.py")
-        subprocess.run([pythons[release], recorder, out / name, *common, *options.split()], check=True)
+        if subprocess.run([pythons[release], recorder, out / name, *common, *options.split()]).returncode:
+            sys.exit(f"remove {out / name}, and run this again to go on from there")
 
 
 def pods_by_address(recording: Path) -> dict[str, str]:
