@@ -8,6 +8,7 @@ Memory is the peak of the resident sets of all processes added up, which counts 
 import argparse
 import gzip
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -23,7 +24,7 @@ from measure import KVWATCH
 
 BUDGET_MIB = 400
 _MEGABYTE = 1_000_000
-_PAGE_MIB = 4096 / (1 << 20)
+_PAGE_MIB = os.sysconf("SC_PAGE_SIZE") / (1 << 20)
 
 
 def record(number, trace_id, body):
@@ -64,20 +65,26 @@ def resident_mib(pid):
     return 0
 
 
+def children_cpu_s():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(name, logs, expected, scratch):
     """Runs `traces`, which has the most to hold: it sorts every request."""
     command = [*KVWATCH, "traces", logs, "--json", "--max-memory", f"{BUDGET_MIB}MiB"]
-    peak_mib, began_s = 0, time.monotonic()
+    peak_mib, began_s, used_s = 0, time.monotonic(), children_cpu_s()
     with (scratch / "requests").open("w+") as output:
         process = subprocess.Popen(command, stdout=output)
         while process.poll() is None:
             peak_mib = max(peak_mib, resident_mib(process.pid))
             time.sleep(0.02)
-        took_s = time.monotonic() - began_s
+        took_s, cpu_s = time.monotonic() - began_s, children_cpu_s() - used_s
         output.seek(0)
         found = Counter((each["side"], each["op"], str(each["status"])) for each in map(json.loads, output))
     verdict = "wrong counts" if found != +expected else "over budget" if peak_mib > BUDGET_MIB else "ok"
-    print(f"{name:26}{found.total():>11,} requests{took_s:8.1f} s{peak_mib:6.0f} MiB  {verdict}", flush=True)
+    costs = f"{took_s:8.1f} s{cpu_s:8.1f} CPU s{peak_mib:6.0f} MiB"
+    print(f"{name:26}{found.total():>11,} requests{costs}  {verdict}", flush=True)
     return verdict == "ok"
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from kvwatch.cli import reading, serving
 from kvwatch.cli.units import duration_us, size_bytes
@@ -44,12 +44,22 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass
 class Origin:
+    context: Context
     paths: reading.Paths = None
     state_dir: reading.StateDir = None
     slow: serving.Slow = "5ms"
     utc: reading.Utc = False
     log_timezone: reading.LogTimezone = None
     max_memory: reading.MaxMemory = None
+
+    def __post_init__(self) -> None:
+        """A daemon's paths in the environment or the configuration must not hide a --state-dir that was typed."""
+        if self._was_typed("state_dir") and not self._was_typed("paths"):
+            self.paths = None
+
+    def _was_typed(self, name: str) -> bool:
+        source = self.context.get_parameter_source(name)
+        return source is not None and source.name == "COMMANDLINE"
 
     @property
     def clock(self) -> "Clock":

@@ -17,7 +17,7 @@ from kvwatch.offline.splitter import SOURCE_MARK
 
 _REMAINDERS: Final = {phase.name for phase in PHASES if phase.remainder}
 _FOREVER_US: Final = 1 << 61
-_CLOCK_TRACES_PER_POD: Final = 3  # in each batch; the pods at both ends of a trace are looked at
+_CLOCK_TRACES_PER_POD: Final = 3  # in each batch
 _COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
 _MAX_SAME_MOMENT: Final = 64
 
@@ -70,7 +70,7 @@ class Examiner:
                     self._trace([event])
                 continue
             self._trace(events)
-            if len(events) > 1 and _times_clocks(events, clock_traces):
+            if _times_clocks(events, clock_traces):
                 self.clocks.learn(events)
         self._text = ""
 
@@ -107,7 +107,7 @@ class Examiner:
         for request in diagnose(events, self._slow_us, self._truncated, self._claimed).requests:
             self._count(request)
             if self._since_us <= request.end_us < self._until_us:
-                if request.troubled:
+                if request.troubled and not self._truncated:  # dropped lines would pass for their parent's time
                     blame(request, self._directory)
                 if self._wants_detail is not None and self._wants_detail(request):
                     self._add_detail(request, events)
@@ -149,17 +149,19 @@ def _identity(request: Request) -> tuple[str, str, int, int, int]:
 
 
 def _times_clocks(events: list[Event], counts: dict[str, int]) -> bool:
-    """Takes a few traces of every pod, however rare it is."""
-    wanted = False
+    """Takes a few traces of every pod that meets another, however rare it is."""
     process = events[0].process
-    first_name = process.name
+    first_pod = process.name
+    wanted, several = counts.get(first_pod, 0) < _CLOCK_TRACES_PER_POD, False
     for event in events:
         if event.process is not process:
             process = event.process
-            if process.name != first_name and counts.get(process.name, 0) < _CLOCK_TRACES_PER_POD:
-                counts[process.name] = counts.get(process.name, 0) + 1
-                wanted = True
-    return wanted
+            several = several or process.name != first_pod
+            wanted = wanted or counts.get(process.name, 0) < _CLOCK_TRACES_PER_POD
+    if wanted and several:
+        for pod in {event.process.name for event in events}:
+            counts[pod] = counts.get(pod, 0) + 1
+    return wanted and several
 
 
 def _take_source(event: Event, text: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose.blame import blame
-from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.errors import KvwatchError
 from kvwatch.join.offsets import ClockOffsets
@@ -96,7 +96,7 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     neighbours = logs.reduce(lambda: Neighbours(stay), slow_us=0)
     for request in requests:
         request.slow = request.total_us >= source.slow_us
-        if request.slow or request.outcome == ERROR:
+        if request.troubled and not truncated:
             blame(request, logs.survey.directory)
     return Story(trace_id, requests, *_timeline(requests, events, source.offsets), stay, neighbours, False)
 
@@ -158,7 +158,9 @@ def _timeline(
     for event in sorted(events, key=lambda event: event.at_us):
         firsts_us.setdefault(event.process.name, event.at_us)
     corrections_us = {}
-    own_us = offsets.get(requests[0].clock, 0) if requests else 0
+    ends_us = [request.end_us for request in requests[:1]]
+    own_pods = [event.process.name for event in events if isinstance(event, Access) and event.at_us in ends_us]
+    own_us = offsets.get(min(own_pods, default=""), 0)
     for pod, first_us in sorted(firsts_us.items()):
         offset_us = offsets.get(pod, own_us) - own_us
         zone_us = offset_us - without_zone(offset_us)

@@ -11,7 +11,7 @@ from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import Clock, Window, parse_moment
 from support.engine import requests_under
 from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
-from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_records, access_totals, unpack
+from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_records, access_totals, log_files, unpack
 
 CASES = sorted(path.name for path in FIELD_CASES.iterdir() if path.name != "grep-extract")
 
@@ -55,6 +55,12 @@ def test_skewed_clocks_lose_no_join_and_are_measured(tmp_path):
     assert survey.joined == survey.requests["sdk"]
     ahead_s = {pod: round((us - survey.offsets["ds-worker-0"]) / 1e6, 1) for pod, us in survey.offsets.items()}
     assert ahead_s == {"app-0-0": -28800, "app-1-0": -28800, "ds-worker-0": 0, "ds-worker-1": 25}
+
+
+def test_clock_offsets_do_not_depend_on_the_order_of_the_files():
+    files = log_files(RECORDINGS / "release-0.8.0")
+
+    assert analysed(*files)[1].offsets == analysed(*files[::-1])[1].offsets == analysed(*files[::2], *files)[1].offsets
 
 
 def test_a_time_range_selects_by_the_end_and_cuts_no_lines_off():

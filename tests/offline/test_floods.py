@@ -69,6 +69,7 @@ def test_a_trace_of_too_many_lines_keeps_its_request_and_its_join_across_time_zo
     assert joined(requests) == ["before", "after"]
     assert len(requests) == 3
     assert (requests[-1]["node"], requests[-1]["tags"]["truncated"]) == ("kvw", 1)
+    assert (requests[-1]["culprit"], requests[-1]["suspects"]) == (None, [])
     assert sum(requests[-1]["phases"].values()) == 900_000
     assert (survey.truncated_traces, survey.duplicates) == (1, 3002)
 

@@ -38,6 +38,13 @@ def test_a_state_directory_gives_the_slow_and_failed_requests_of_the_logs(cli, s
     assert cli.json("top", *state, "-n", 1) == [max(troubled, key=lambda each: each["total_us"])]
 
 
+def test_a_typed_state_directory_wins_over_paths_in_the_environment(cli, log, state, troubled, monkeypatch):
+    monkeypatch.setenv("KVWATCH_PATHS", str(log(sdk_get(1, "from-the-environment"))))
+
+    assert cli.json("traces", *state) == troubled
+    assert [each["trace_id"] for each in cli.json("traces")] == ["from-the-environment"]
+
+
 def test_time_filters_work_on_a_state_directory(cli, state, troubled):
     assert cli.json("traces", *state, "--since", troubled[-1]["end"][11:]) == troubled[-1:]
 
