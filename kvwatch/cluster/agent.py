@@ -7,12 +7,14 @@ for NATS. What is lost is counted: what overflows the outbox, and requests over 
 import asyncio
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from statistics import median_low
 from typing import Final
 
 import msgspec
+import structlog
 
 from kvwatch.cluster import catalogue, messages
 from kvwatch.cluster.bus import Bus
@@ -32,6 +34,7 @@ from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.incidents.wire import seal, unseal
+from kvwatch.join.streams import NEVER_S
 from kvwatch.join.trace import Trace
 from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
@@ -90,7 +93,7 @@ class Agent(Companion):
         self._extra: list[Trace] = []
         self._probes_left = self._hints_left = 0
         self._shipped_lines: dict[int, int] = {}  # by fingerprint, until its announcement has come back
-        self._round_due_s = 0.0
+        self._round_began_s = NEVER_S
         node.intake.on_read = self._recall.add
 
     def restore(self, attachments: dict[str, bytes]) -> None:
@@ -134,8 +137,8 @@ class Agent(Companion):
             self._ship(trace)
             if count % _TRACES_PER_TURN == 0:
                 await asyncio.sleep(0)
-        if now_s >= self._round_due_s:
-            self._round_due_s = now_s + self._round_s
+        if now_s - self._round_began_s >= self._round_s:
+            self._round_began_s = now_s
             self._probes_left, self._hints_left = _PROBES_PER_ROUND, _HINTS_PER_ROUND
             self._shipment.flush()
             self._recall.expire(now_s)
@@ -192,13 +195,15 @@ class Agent(Companion):
             extent = await self._link.extent(bus)
 
     async def _answer(self) -> None:
-        await self._recall.rebuild()
+        with _surviving_bugs():
+            await self._recall.rebuild()
         while True:
             began_s = time.monotonic()
             if due := self._questions.due(self._drained_s() - self._settling_s):
                 wanted = {each for question in due for each in messages.unpack_fingerprints(question.fingerprints)}
-                async for fingerprint, record in self._recall.lines(wanted, self._shipped_lines):
-                    self._shipment.add(fingerprint, record)
+                with _surviving_bugs():
+                    async for fingerprint, record in self._recall.lines(wanted, self._shipped_lines):
+                        self._shipment.add(fingerprint, record)
                 self._shipment.flush()
                 self._questions.remove(due)
                 self.news += 1
@@ -206,7 +211,7 @@ class Agent(Companion):
             await asyncio.sleep(max(self._round_s, min(_MAX_REST_S, 4 * (time.monotonic() - began_s))))
 
     def _drained_s(self) -> float:
-        return min((stream.drained_s for stream in self._node.intake.streams.values()), default=time.monotonic())
+        return min((stream.drained_s for stream in self._node.intake.streams.values()), default=self._round_began_s)
 
     def _counted(self) -> int:
         """Only between sweeps, when each trace is either open or has been observed."""
@@ -230,3 +235,12 @@ class Agent(Companion):
     def _forget_stream(self) -> None:
         self._questions.forget_stream()
         self._tallies.forget_stream()
+
+
+@contextmanager
+def _surviving_bugs() -> Iterator[None]:
+    """An agent that is heard and never answers would hold up every joiner."""
+    try:
+        yield
+    except Exception as error:
+        structlog.get_logger().error("internal_error", error=repr(error), effect="some lines were not shipped")

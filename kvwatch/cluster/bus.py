@@ -21,7 +21,7 @@ from kvwatch.cluster.settings import NatsSettings
 
 TIMEOUT_S: Final = 10
 _PULL_MESSAGES: Final = 64
-_IDLE_CONSUMER_S: Final = 60
+_IDLE_CONSUMER_S: Final = 300
 _END_OF_PULL: Final = ("404", "408")
 
 

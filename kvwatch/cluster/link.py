@@ -17,6 +17,7 @@ from kvwatch.cluster.settings import NatsSettings
 from kvwatch.metrics.readings import Readings
 
 _IN_FLIGHT: Final = 32
+_RETRY_S: Final = 0.5
 
 _Message = TypeVar("_Message")
 
@@ -38,6 +39,7 @@ class Link:
         self._settings = settings
         self._outbox = outbox
         self._heartbeat_s = heartbeat_s
+        self._heartbeat_due_s = 0.0
         self._status_subject = status_subject
         self._published_bytes = 0
         self._last_sequence = 0
@@ -58,16 +60,20 @@ class Link:
                     log.warning("nats_stream_replaced", effect="what was in the old one and not read is lost")
                     forget_stream()
                 self.position = Position(extent.created)
+            await self._publish_next(bus, status)  # a server that refuses it must not be left with consumers
+            log.info("nats_connected", servers=self._settings.servers, stream=self._settings.stream)
+            self.bus, self._complaint = bus, None
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(read(bus))
-                tasks.create_task(self._publish(bus, status))
+                while True:
+                    await self._publish_next(bus, status)
 
         while True:
             try:
                 await converse(self._settings, talk)
             except Exception as error:
                 self._note_failure(error)
-            await asyncio.sleep(self._heartbeat_s)
+            await asyncio.sleep(_RETRY_S)
 
     async def extent(self, bus: Bus) -> Extent:
         """Also counts what the stream dropped before it was read."""
@@ -104,29 +110,25 @@ class Link:
         """A server that lost power may also have lost the end of the stream, and will use those numbers again."""
         return extent.created != self.position.created or extent.last < self.position.sequence
 
-    async def _publish(self, bus: Bus, status: Callable[[], messages.Status]) -> None:
-        outbox, heartbeat_due_s = self._outbox, 0.0
-        while True:
-            outbox.filled.clear()
-            if batch := outbox.oldest(_IN_FLIGHT):
-                await self._store(bus, batch)
-                outbox.remove(batch)
-            elif time.monotonic() >= heartbeat_due_s:
-                heartbeat_due_s = time.monotonic() + self._heartbeat_s
-                await self._store(bus, [(self._status_subject, messages.encode(status()))])
-            else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(heartbeat_due_s - time.monotonic()):
-                        await outbox.filled.wait()
+    async def _publish_next(self, bus: Bus, status: Callable[[], messages.Status]) -> None:
+        outbox = self._outbox
+        outbox.filled.clear()
+        if batch := outbox.oldest(_IN_FLIGHT):
+            await self._store(bus, batch)
+            outbox.remove(batch)
+        elif time.monotonic() >= self._heartbeat_due_s:
+            await self._store(bus, [(self._status_subject, messages.encode(status()))])
+            self._heartbeat_due_s = time.monotonic() + self._heartbeat_s
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._heartbeat_due_s - time.monotonic()):
+                    await outbox.filled.wait()
 
     async def _store(self, bus: Bus, batch: list[tuple[str, bytes]]) -> None:
         fitting = [(subject, data) for subject, data in batch if len(data) <= bus.max_message_bytes]
         await bus.publish(fitting)
         self._outbox.dropped["too_large"] += len(batch) - len(fitting)
         self._published_bytes += sum(len(data) for _, data in fitting)
-        if self.bus is None:
-            log.info("nats_connected", servers=self._settings.servers, stream=self._settings.stream)
-            self.bus, self._complaint = bus, None
 
     def _note_failure(self, error: BaseException) -> None:
         while isinstance(error, BaseExceptionGroup):
@@ -136,7 +138,7 @@ class Link:
             cause = cause.replace(secret, "***")
         if cause != self._complaint:
             log.warning("nats_down", servers=self._settings.servers, error=cause, effect="buffering, and retrying")
-        self.bus, self._complaint = None, cause
+        self.bus, self._complaint, self._heartbeat_due_s = None, cause, 0.0
 
 
 def _in_words(error: BaseException) -> str:

@@ -3,6 +3,8 @@
 All of it comes from the status subjects, which each joiner reads whole, so all of them name the same incidents.
 """
 
+from math import inf
+from statistics import median_low
 from typing import Final
 
 import msgspec
@@ -76,17 +78,19 @@ class Overview:
         """A time on the shared clock before which every request has been counted, or 0 if there is no new one.
 
         A second was over when its first count was published. So it is complete once everybody has counted all
-        that had ended by then, however late or early the clocks are.
+        that had ended by then. Most pods must agree, so that one with an unknown offset neither hurries nor halts it.
         """
         seconds = {key: corrected_s(key, offsets_us) for key in self.known.first_counted_in}
-        first_in: dict[int, int] = {}
+        counted = self.roster.counted_by_joiners()
+        over: set[int] = set()
+        unsure_from: dict[str, int] = {}  # by pod
         for key, sequence in self.known.first_counted_in.items():
-            first_in[seconds[key]] = min(sequence, first_in.get(seconds[key], sequence))
-        counted, complete_s = self.roster.counted_by_joiners(), 0
-        for at_s in sorted(first_in):
-            if first_in[at_s] > counted:
-                break
-            complete_s = at_s + 1
+            if sequence <= counted:
+                over.add(seconds[key])
+            else:
+                unsure_from[key[0]] = min(seconds[key], unsure_from.get(key[0], seconds[key]))
+        limit_s = median_low(unsure_from.values()) if unsure_from else inf
+        complete_s = max((at_s + 1 for at_s in over if at_s <= limit_s), default=0)
         for key, at_s in seconds.items():
             if at_s < complete_s:
                 del self.known.first_counted_in[key]

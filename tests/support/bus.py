@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 
 import nats
 
@@ -72,8 +73,8 @@ class Deployment:
         for process in (*self.running.values(), self.server):
             process.kill()
 
-    def agent(self, name, logs, *arguments):
-        return self._start(name, "run", logs, "--from-start", "--no-watch", *arguments)
+    def agent(self, name, *arguments):
+        return self._start(name, "run", "--from-start", "--no-watch", *arguments)
 
     def joiner(self, name, partition="0/1", *arguments):
         return self._start(name, "join", "--partition", partition, *arguments)
@@ -94,3 +95,9 @@ def kept(*joiners):
 
 def in_order(requests):
     return sorted(json.loads(json.dumps(list(requests))), key=lambda each: (each["trace_id"], each["end"], each["op"]))
+
+
+def assert_becomes(actual, expected):
+    with suppress(AssertionError):
+        eventually(lambda: actual() == expected, every_s=0.5)
+    assert actual() == expected

@@ -1,0 +1,126 @@
+"""Three agents, one for each node of the `stall` recording, and two joiners, against `kvwatch` on all the logs."""
+
+from urllib.error import HTTPError
+
+import pytest
+
+from kvwatch.store.reader import StoreReader
+from support.bus import Deployment, assert_becomes, in_order, kept
+from support.processes import eventually, json_lines
+from support.samples import access_records, unpack
+
+SLOW_US = 20_000
+OPTIONS = "--slow", f"{SLOW_US}us"
+PATIENT = "--ttl", "1h"  # so only watermarks can close a trace
+NODES = "node-0", "node-1", "node-2"
+
+
+def troubled_offline(logs):
+    requests = json_lines("traces", logs, *OPTIONS)
+    return in_order(each for each in requests if each["total_us"] >= SLOW_US or each["outcome"] == "error")
+
+
+def verdicts(incidents):
+    fields = "start", "end", "phase", "culprit", "slow_requests", "failed_requests", "requests", "examples"
+    return sorted([incident[name] for name in fields] for incident in incidents)
+
+
+def assert_agrees_with_offline(joiners, logs):
+    expected, incidents = troubled_offline(logs), verdicts(json_lines("incidents", logs, *OPTIONS))
+    assert len(expected) > 50 and incidents
+    assert_becomes(lambda: kept(*joiners), expected)
+    for joiner in joiners:
+        assert_becomes(lambda joiner=joiner: verdicts(StoreReader(joiner.state_dir).incidents()), incidents)
+    return expected
+
+
+def start(cluster, logs):
+    """The logs appear once everybody is known to the joiners."""
+    joiners = [cluster.joiner(f"joiner-{index}", f"{index}/2", *PATIENT) for index in range(2)]
+    for node in NODES:
+        cluster.agent(node, logs / node)
+    for joiner in joiners:
+        joiner.wait_for("kvwatch_cluster_agents", 3, state="heard")
+    return joiners
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    home = tmp_path_factory.mktemp("stall")
+    with Deployment(home, *OPTIONS, "--ttl", "4s") as cluster:
+        joiners = start(cluster, home / "logs")
+        unpack("stall", home / "unpacked").rename(home / "logs")
+        yield cluster, joiners, assert_agrees_with_offline(joiners, home / "logs")
+
+
+def test_two_joiners_share_out_exactly_the_troubled_requests(finished):
+    cluster, joiners, expected = finished
+    slow_sdk = {each.trace_id for each in access_records(cluster.home / "logs") if each.total_us >= SLOW_US}
+
+    first, second = ({each["trace_id"] for each in kept(joiner)} for joiner in joiners)
+
+    assert not first & second and slow_sdk <= first | second
+    assert min(len(first), len(second)) > len(expected) / 4
+
+
+def test_a_kept_trace_has_the_lines_of_every_node_at_either_joiner(finished):
+    cluster, joiners, expected = finished
+    logs = [line for path in (cluster.home / "logs").rglob("*.log") for line in path.read_text().splitlines()]
+    widest = [each["trace_id"] for each in expected if len(each["peers"]) == 2][:6]
+    assert widest
+
+    for trace_id in widest:
+        for joiner in joiners:
+            served = joiner.get(f"/trace/{trace_id}?format=log").splitlines()
+            assert {line for line in served if trace_id in line} == {line for line in logs if trace_id in line}
+            assert trace_id in joiner.get(f"/trace/{trace_id}")
+    with pytest.raises(HTTPError, match="404"):
+        joiners[0].get("/trace/nobody-has-this")
+
+
+def test_joiners_count_slow_time_once_and_under_names_of_their_own(finished):
+    cluster, joiners, expected = finished
+    scrapes = [joiner.scrape() for joiner in joiners]
+
+    for culprit in {each["culprit"] for each in expected}:
+        slow_us = sum(
+            each["total_us"] for each in expected if each["culprit"] == culprit and each["total_us"] >= SLOW_US
+        )
+        seconds = sum(each.total("kvwatch_cluster_slow_seconds_total", culprit=culprit or "") for each in scrapes)
+        assert seconds == pytest.approx(slow_us / 1e6)
+    assert sum(each.total("kvwatch_cluster_requests_total") for each in scrapes) == len(expected)
+    assert not any(
+        each.select("kvwatch_requests_total") or each.select("kvwatch_slow_seconds_total") for each in scrapes
+    )
+    counted = sum(cluster.running[node].scrape().total("kvwatch_requests_total", side="sdk") for node in NODES)
+    assert counted == len(access_records(cluster.home / "logs"))
+
+
+def test_a_joiners_page_says_what_it_covers(finished):
+    _, joiners, _ = finished
+
+    eventually(lambda: "partition 1/2" in joiners[1].get("/"))
+
+    assert "分区 1/2" in joiners[1].get("/?lang=zh")
+
+
+def test_every_process_killed_once_and_a_clock_25_seconds_off_change_nothing(tmp_path):
+    logs = tmp_path / "logs"
+    with Deployment(tmp_path, *OPTIONS, "--ttl", "6s") as cluster:
+        joiners = start(cluster, logs)
+        unpack("stall", tmp_path / "unpacked", shift={"node-1/*/*": 25}).rename(logs)
+
+        cluster.running["node-0"].wait_for("kvwatch_requests_total", 1)
+        cluster.agent("node-0", logs / "node-0")
+        joiners[0].wait_for("kvwatch_cluster_open_traces", 1)
+        cluster.joiner("joiner-0", "0/2", *PATIENT)
+        cluster.agent("node-1", logs / "node-1")
+        cluster.server.kill()
+        cluster.agent("node-2", logs / "node-2")
+        cluster.server.start()
+        eventually(lambda: kept(joiners[1]))
+        cluster.joiner("joiner-1", "1/2", *PATIENT)
+
+        assert_agrees_with_offline(joiners, logs)
+        offsets = cluster.running["joiner-0"].scrape().select("kvwatch_cluster_clock_offset_seconds")
+        assert sorted({round(each.value) for each in offsets}) == [0, 25]
