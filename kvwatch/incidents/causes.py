@@ -184,13 +184,9 @@ class _Search:
         requests = sum(self._requests[rise.first : rise.last + 1])
         rows = self._within(self._rows, rise, level)
         troubled = {row.at for row in rows if not node or node in row.mark.suspects}
-        stretch = Stretch({}, {}, {}, {}, share * requests, requests, {}, {}, set(), len(troubled))
-        for _, mark, count, moments in rows:
-            add(stretch.votes, mark.suspects, count)
-            add(stretch.moments, mark.suspects, moments)
-            add(stretch.votes_by_entry, (mark.entry, mark.suspects), count)
-            if mark.first_hand:
-                add(stretch.first_hand, mark.suspects[0], count)
+        stretch = Stretch(requests, share * requests, len(troubled))
+        for row in rows:
+            stretch.count(row.mark, row.requests, row.moments)
         seconds = [second for second in self._seconds if rise.first <= second.at_s - self._start_s <= rise.last]
         named_s: dict[str, int] = {}
         for second in seconds:

@@ -9,10 +9,13 @@ To be named, a node or a link must pass three tests:
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from kvwatch.diagnose.phases import ENTRY_POOL_WAIT
 from kvwatch.incidents.facts import Basis
-from kvwatch.incidents.statistics import MIN_FACTOR, chance_of_at_least
+from kvwatch.incidents.mark import Mark
+from kvwatch.incidents.statistics import MIN_COUNT, MIN_FACTOR, chance_of_at_least
 from kvwatch.incidents.timeline import add, ranked
 
 MAX_AT_ONCE: Final = 4
@@ -31,19 +34,29 @@ Party = tuple[str, ...]  # a node, or the two ends of a link
 Votes = dict[tuple[str, ...], int]  # slow requests by their suspects
 
 
-class Stretch(NamedTuple):
-    """`workers` and `clients` count all requests that each had a part in; `usual` is how many are normally slow."""
-
-    votes: Votes
-    moments: Votes  # the same, counting requests that one hiccup delayed as one
-    votes_by_entry: dict[tuple[str, tuple[str, ...]], int]
-    first_hand: dict[str, int]
-    usual: float
+@dataclass
+class Stretch:
     requests: int
-    workers: dict[str, int]
-    clients: dict[str, int]
-    named: set[str]  # earlier culprits: with their slow requests set aside, they would pass for healthy witnesses
+    usual: float  # how many of them the baseline would have made slow
     troubled_seconds: int
+    workers: dict[str, int] = field(default_factory=dict)  # all requests that each had a part in
+    clients: dict[str, int] = field(default_factory=dict)
+    votes: Votes = field(default_factory=dict)
+    moments: Votes = field(default_factory=dict)  # the same, counting requests that one hiccup delayed as one
+    votes_by_entry: dict[tuple[str, tuple[str, ...]], int] = field(default_factory=dict)
+    first_hand: dict[str, int] = field(default_factory=dict)
+    pool_waits: dict[str, int] = field(default_factory=dict)
+    # Earlier culprits: with their slow requests set aside, they would pass for healthy witnesses.
+    named: set[str] = field(default_factory=set)
+
+    def count(self, mark: Mark, requests: int, moments: int) -> None:
+        add(self.votes, mark.suspects, requests)
+        add(self.moments, mark.suspects, moments)
+        add(self.votes_by_entry, (mark.entry, mark.suspects), requests)
+        if mark.first_hand:
+            add(self.first_hand, mark.suspects[0], requests)
+            if mark.phase == ENTRY_POOL_WAIT:
+                add(self.pool_waits, mark.suspects[0], requests)
 
 
 class _Rates(NamedTuple):
@@ -143,8 +156,18 @@ class _Trial:
         return all(
             self._leads(party, _without(votes, [other for other in group if other != party]))
             and any(self._has_witness(node, party, group) for node in party)
+            and not self._is_held_up(party)
             for party in group
         )
+
+    def _is_held_up(self, party: Party) -> bool:
+        """A pool fills up when its threads wait for a peer, and the few that do so cause the many that queue."""
+        stretch, node = self._stretch, party[0]
+        if stretch.pool_waits.get(node, 0) * 2 < _held(party, stretch.votes):
+            return False
+        onward = _by_node({each: count for (entry, each), count in stretch.votes_by_entry.items() if entry == node})
+        enough = max(MIN_COUNT, MIN_FACTOR * stretch.usual)
+        return any(count >= enough for peer, count in onward.items() if peer != node and peer not in stretch.clients)
 
     def _leads(self, party: Party, votes: Votes) -> bool:
         own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}

@@ -155,6 +155,16 @@ def test_a_lone_worker_is_named_for_time_measured_inside_it_and_not_for_a_remain
     assert (incident.culprit, incident.phase) == (culprit, phase)
 
 
+@pytest.mark.parametrize("entries", [None, [0]])
+def test_a_worker_is_not_named_for_a_pool_that_a_silent_peer_has_filled(entries):
+    requests = list(traffic(60, 100, 12, noise=0, entries=entries))
+    for request in requests[4000:5500]:
+        if request.node == "kvw-0":
+            waited = ("meta_rpc", address(2)) if request.peers == [address(2)] else ("entry_pool_wait", "kvw-0")
+            slowed(request, 40, *waited)
+    assert verdicts(requests) == [([], about(40, 55))]
+
+
 def test_a_slow_client_is_the_culprit():
     requests = list(traffic(60, 90))
     for request in requests[3600:4500]:
