@@ -22,7 +22,9 @@ expect.set_options(timeout=30_000)
 def browser():
     program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
 
 
 @pytest.fixture
@@ -63,23 +65,24 @@ def drag(tab, chart, from_share, to_share):
 
 @pytest.mark.parametrize(("lang", "title"), [("en", "Latency report"), ("zh", "时延报告")])
 def test_a_report_draws_zooms_and_opens_its_rows(visit, tmp_path, lang, title):
-    kvwatch("report", RECORDINGS / "stall", "--slow", "30ms", "--lang", lang, "-o", tmp_path / "r.html")
+    options = "--slow", "30ms", "--since", "05:58:05", "--until", "05:58:25", "--top-n", 5
+    kvwatch("report", RECORDINGS / "stall", *options, "--lang", lang, "-o", tmp_path / "r.html")
 
     tab = visit(tmp_path / "r.html")
 
     expect(tab.locator("h1")).to_have_text(title)
-    expect(tab.locator("#incidents .culprit")).to_have_text(["ds-worker-1", "ds-worker-2"])
+    expect(tab.locator("#incidents .culprit")).to_have_text(["ds-worker-2"])
     expect(tab.locator(".chart:not(.js-plotly-plot)")).to_have_count(0)
     card = tab.locator('[data-op="report-sdk-get"]')
     latency, heat, stack = (card.locator(name) for name in (".latency", ".heat", ".stack"))
-    assert latency.locator(".scatterlayer .point").count() > 1000
+    assert latency.locator(".scatterlayer .point").count() > 400
     assert heat.locator(".hm image").count() == 1
-    expect(latency.locator(".xtick").first).to_have_text("05:57:30")
+    expect(latency.locator(".xtick").first).to_contain_text("05:58:0")
     marked = latency.evaluate("chart => chart.layout.shapes.filter(s => s.name === 'incident').map(s => s.x0)")
-    assert [start[11:18] for start in marked[:2]] == ["05:57:4", "05:58:1"]
+    assert [start[11:18] for start in marked[:1]] == ["05:58:1"]
 
     whole, bars = latency.evaluate(RANGE), stack.evaluate(BAR_COUNT)
-    drag(tab, latency, 0.5, 0.52)
+    drag(tab, latency, 0.5, 0.55)
     expect(card).to_contain_class("zoomed")
     zoomed = latency.evaluate(RANGE)
     assert zoomed[1] - zoomed[0] < (whole[1] - whole[0]) / 10

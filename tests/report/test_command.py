@@ -137,11 +137,11 @@ def test_open_without_a_browser_names_the_file(tmp_path):
     assert str(tmp_path / "my report.html") in open_with(tmp_path, {}).stderr
 
 
-@pytest.mark.parametrize("case", sorted(FIELD_CASES.iterdir()), ids=lambda case: case.name)
-def test_each_field_case_gives_a_page_with_its_calls(tmp_path, case):
-    calls = json.loads((case / "case.json").read_text())["traces"]
+def test_every_call_of_the_field_cases_is_listed_with_its_latency(tmp_path):
+    calls = [call for case in FIELD_CASES.glob("*/case.json") for call in json.loads(case.read_text())["traces"]]
 
-    page = report(tmp_path, case)
+    page = report(tmp_path, FIELD_CASES, "--top-n", 500)
 
     listed = {(row["Trace id"], row["Total ms"]) for row in page.table("report-top")}
+    assert len(calls) > 20
     assert {(call["trace_id"], f"{call['total_us'] / 1000:.3f}") for call in calls} <= listed
