@@ -79,6 +79,8 @@ def _check_output(output: Path, inputs: list[str]) -> None:
         if is_input or head.startswith(b"\x1f\x8b") or re.search(b"(?m)^" + RECORD_START.encode(), head):
             raise UsageError(f"--output: {output} looks like a log, and kvwatch never overwrites one")
     nearest = next(each for each in (output, *output.absolute().parents) if each.exists())
+    if nearest != output and not nearest.is_dir():
+        raise UsageError(f"--output: {nearest} is not a directory")
     if not os.access(nearest, os.W_OK):
         raise KvwatchError(f"cannot write {output}: no permission to write to {nearest}")
 

@@ -98,7 +98,7 @@ def test_input_without_datasystem_logs_leaves_no_report(tmp_path):
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
-@pytest.mark.parametrize("output", ["a.log", "."])
+@pytest.mark.parametrize("output", ["a.log", ".", "a.log/report.html"])
 def test_a_log_or_a_directory_is_refused_as_the_output(tmp_path, output):
     (tmp_path / "a.log").write_text(access_line("a", 100))
 
