@@ -1,4 +1,4 @@
-"""Writes one node's logs live at a chosen request rate, buffered, rotated, gzipped and pruned as the datasystem does."""
+"""Writes one node's logs live at a chosen rate: buffered, rotated, gzipped and pruned as the datasystem does."""
 
 import gzip
 import shutil
