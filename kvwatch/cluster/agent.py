@@ -113,6 +113,10 @@ class Agent(Companion):
     async def run(self) -> None:
         await asyncio.gather(self._link.run(self._read, self._status, self._forget_stream), self._answer())
 
+    async def close(self) -> None:
+        self._tallies.release()
+        await self._link.leave(self._status)
+
     def observe(self, closed: list[Trace], diagnoses: list[Diagnosis]) -> None:
         tally = self._tallies.tally
         for trace, diagnosis in zip(closed, diagnoses, strict=True):

@@ -161,7 +161,7 @@ class Bus:
 
 
 async def converse(settings: NatsSettings, talk: Callable[[Bus], Awaitable[None]]) -> None:
-    """Connects, and runs `talk` until it fails or the connection does. Always ends by raising the cause."""
+    """Connects, and runs `talk` until it ends or the connection does. Always ends by raising, with the cause."""
     client, closed = Client(), asyncio.Event()
     errors: deque[Exception] = deque(maxlen=1)
 

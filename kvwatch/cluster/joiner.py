@@ -113,6 +113,9 @@ class Joiner:
             linked.cancel()
             await asyncio.gather(linked, return_exceptions=True)
         await self.outputs.close(self._checkpoint())
+        self._tallies.release()
+        self._kept_through = self._gathering.closed_through()  # where the next owner of these slots goes on
+        await self._link.leave(self._status)
 
     def readings(self) -> Readings:
         readings, roster = Readings(), self._overview.roster

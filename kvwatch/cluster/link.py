@@ -18,6 +18,7 @@ from kvwatch.metrics.readings import Readings
 
 _IN_FLIGHT: Final = 32
 _RETRY_S: Final = 0.5
+_LEAVING_S: Final = 2
 
 _Message = TypeVar("_Message")
 
@@ -74,6 +75,19 @@ class Link:
             except Exception as error:
                 self._note_failure(error)
             await asyncio.sleep(_RETRY_S)
+
+    async def leave(self, status: Callable[[], messages.Status]) -> None:
+        """After `run` and the last checkpoint: one short try at the outbox and a last heartbeat."""
+
+        async def talk(bus: Bus) -> None:
+            self._heartbeat_due_s = 0.0
+            while not self._heartbeat_due_s:
+                await self._publish_next(bus, status)
+
+        if self.bus is not None:
+            with suppress(Exception):
+                async with asyncio.timeout(_LEAVING_S):
+                    await converse(self._settings, talk)
 
     async def extent(self, bus: Bus) -> Extent:
         """Also counts what the stream dropped before it was read."""

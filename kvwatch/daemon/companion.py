@@ -18,6 +18,9 @@ class Companion:
     async def run(self) -> None:
         """Is cancelled before the last checkpoint."""
 
+    async def close(self) -> None:
+        """After the last checkpoint."""
+
     def observe(self, closed: list[Trace], diagnoses: list[Diagnosis]) -> None:
         """A few hundred closed traces at a time. Troubled requests are blamed."""
 

@@ -86,6 +86,7 @@ class Node:
             beside.cancel()
             await asyncio.gather(beside, return_exceptions=True)
         await self.outputs.close(await self._checkpoint(with_text=True))
+        await self.companion.close()
         self.intake.tailer.close()
 
     def readings(self) -> Readings:
