@@ -1,0 +1,229 @@
+"""What cluster mode costs, against a real nats-server on loopback. What the joiners keep is checked."""
+
+import argparse
+import asyncio
+import multiprocessing
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import nats
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from emitter import Emitter
+from kvwatch.cluster import messages
+from kvwatch.cluster.agent import Agent, left_for_daemon
+from kvwatch.cluster.settings import NatsSettings, round_s
+from kvwatch.daemon.node import Node
+from kvwatch.daemon.own_log import configure_log
+from kvwatch.daemon.settings import Settings
+from kvwatch.store.database import Database
+from kvwatch.store.reader import StoreReader
+from load import multiply
+from support.bus import Deployment
+from support.processes import Daemon, eventually
+from support.samples import RECORDINGS, access_records, shifted
+from support.synthetic import Cluster, pod
+
+NODES = 64
+REQUESTS_PER_S = 4000  # on one node
+SLOW_SHARE = 0.01
+_PATIENCE_S = 900
+_TRACE_ID = re.compile(rb" \| ([\da-f-]{36}) \| ")
+
+
+def cpu_s(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
+def total(daemons, name, **labels):
+    return sum(daemon.scrape().total(name, **labels) for daemon in daemons)
+
+
+def threshold_us(records, slow_share):
+    return sorted(record.total_us for record in records)[int(len(records) * (1 - slow_share))]
+
+
+def check_kept(joiners, expected_ids):
+    """Exits unless each of these is kept, and kept once."""
+    eventually(lambda: total(joiners, "kvwatch_recorder_kept_total") >= len(expected_ids), _PATIENCE_S, 2)
+    kept = [request.trace_id for joiner in joiners for _, request in StoreReader(joiner.state_dir).rows()]
+    if sorted(kept) != sorted(expected_ids):
+        sys.exit(f"kept {len(kept)}, of which {len(set(kept) & set(expected_ids))} of the {len(expected_ids)} expected")
+
+
+class OtherNodes:
+    """Announces as the rest of a cluster would, so that the agent must also answer for its work for them."""
+
+    def __init__(self, log, client):
+        self._log, self._client, self._offset = log, client, 0
+        self._chance = random.Random(0)
+
+    async def announce(self, period_s):
+        with self._log.open("rb") as file:
+            self._offset = file.seek(self._offset if self._offset <= self._log.stat().st_size else 0)
+            text = file.read()
+        self._offset += len(text)
+        local = sorted(set(_TRACE_ID.findall(text)))
+        wanted = [messages.fingerprint(each.decode()) for each in self._chance.sample(local, len(local) // 100)]
+        each_node = int(REQUESTS_PER_S * SLOW_SHARE * period_s)
+        wanted += [self._chance.getrandbits(64) for _ in range((NODES - 1) * each_node - len(wanted))]
+        for node in range(NODES - 1):
+            announcement = messages.Announcement(messages.pack_fingerprints(wanted[node :: NODES - 1]), age_s=5)
+            await self._client.publish(f"kvwatch.{messages.ANNOUNCEMENTS}", messages.encode(announcement))
+        await self._client.flush()
+
+
+def agent(scratch, seconds):
+    """Two daemons follow the same live logs, one of them as an agent. The first minute is not measured."""
+    sample = Emitter(scratch / "sample", REQUESTS_PER_S)
+    list(sample.run(2))
+    options = "--slow", f"{threshold_us(access_records(scratch / 'sample'), SLOW_SHARE)}us"
+    emitter, period_s = Emitter(scratch / "logs", REQUESTS_PER_S), round_s(ttl_s=60)
+    with (
+        Deployment(scratch, *options) as cluster,
+        Daemon(scratch / "alone", scratch / "logs", "--no-watch", "--from-start", *options) as alone,
+        asyncio.Runner() as runner,
+    ):
+        daemon = cluster.agent("agent", scratch / "logs")
+        daemon.wait_for("kvwatch_nats_connected", 1)
+        client = runner.run(nats.connect(cluster.server.url))
+        others = OtherNodes(next(scratch.glob("logs/*/worker/*INFO.log")), client)
+
+        def readings():
+            names = "read_bytes_total", "nats_published_bytes_total", "recorder_kept_total"
+            scrape, _ = daemon.scrape(), alone.scrape()
+            costs = cpu_s(alone.process), cpu_s(daemon.process), time.monotonic()
+            return (
+                *costs,
+                scrape.total("kvwatch_requests_total", side="sdk"),
+                *(scrape.total(f"kvwatch_{each}") for each in names),
+            )
+
+        for second, _ in enumerate(emitter.run(60 + seconds), start=1):
+            if second % period_s == 0:
+                runner.run(others.announce(period_s))
+            if second == 60:
+                before = readings()
+        runner.run(client.close())
+        differences = (after - first for first, after in zip(before, readings(), strict=True))
+        alone_s, agent_s, wall_s, requests, read_bytes, shipped_bytes, slow = differences
+        print(f"agent, one of {NODES}: {requests / wall_s:,.0f} requests/s, {slow / requests:.1%} slow")
+        print(f"  CPU {agent_s / wall_s:.1%} of a core, alone {alone_s / wall_s:.1%}: {agent_s / alone_s - 1:+.1%}")
+        print(f"  memory {peak_mib(daemon.process):.0f} MiB, alone {peak_mib(alone.process):.0f} MiB")
+        print(f"  shipped {shipped_bytes / wall_s / 1e3:.0f} kB/s: {shipped_bytes / read_bytes:.2%} of the log")
+        print(f"  ring {total([daemon], 'kvwatch_nats_ring_seconds'):.0f} s", end=", ")
+        print(f"dropped {total([daemon], 'kvwatch_nats_dropped_total'):.0f}")
+
+
+def joiner(scratch, seconds):
+    """Three agents fill the stream, with a quarter of the requests slow. Then a joiner reads it."""
+    logs = multiply("steady", scratch / "logs", 20)
+    slow_us = threshold_us(access_records(RECORDINGS / "steady"), 0.25)
+    expected_ids = [record.trace_id for record in access_records(logs) if record.total_us >= slow_us or record.status]
+    with Deployment(scratch, "--slow", f"{slow_us}us") as cluster:
+        agents = [cluster.agent(node.name, node) for node in sorted(logs.iterdir())]
+        eventually(lambda: not total(agents, "kvwatch_open_traces") and total(agents, "kvwatch_requests_total"), 300, 5)
+        time.sleep(45)  # for the answers
+        joining = cluster.joiner("joiner", "0/1", "--max-memory", "1GiB").wait_until_ready()
+        before_s = cpu_s(joining.process)
+        check_kept([joining], expected_ids)
+        took_s, count = cpu_s(joining.process) - before_s, len(expected_ids)
+        print(f"joiner: {count:,} traces, each kept once: {count / took_s:,.0f} for each second of CPU")
+        print(
+            f"  for each trace: {total(agents, 'kvwatch_nats_published_bytes_total') / count:,.0f} bytes shipped",
+            end="",
+        )
+        print(f", {total([joining], 'kvwatch_recorder_bytes') / count:,.0f} kept; {peak_mib(joining.process):.0f} MiB")
+
+
+def write_cluster(root, seconds, per_s):
+    """Every node calls every other. Node 17 is a slow master for ten seconds, and node 5's clock is 25 s ahead."""
+    chance, start, slow_ids = random.Random(0), datetime(2026, 5, 10, 2), []
+    now = start
+    logs = Cluster(root, NODES, clock=lambda: now)
+    for number in range(seconds * per_s * NODES):
+        now = start + timedelta(seconds=number / (per_s * NODES))
+        node, master, holder = chance.sample(range(NODES), 3)
+        faulty = master == 17 and 0 <= (now - start).total_seconds() - seconds / 2 < 10
+        delay = {"meta_queue": 30_000} if faulty else {"data_urma": 6000} if chance.random() < SLOW_SHARE else {}
+        trace_id = logs.get(node, master, holder, **delay)
+        if delay:
+            slow_ids.append(trace_id)
+    logs.flush()
+    for path in logs.directory(5).rglob("*.log"):
+        path.write_bytes(shifted(path.read_bytes(), 25))
+    return slow_ids
+
+
+def run_agents(scratch, url):
+    """Real nodes and agents that share one interpreter, and serve no pages."""
+
+    async def run_one(name):
+        home = scratch / name
+        settings = Settings(home, home / "snapshots", [str(scratch / "logs" / name)], from_start=True, watch=False)
+        node = Node(left_for_daemon(settings), Database(home, settings.keep_s, settings.keep_bytes))
+        node.companion = Agent(node, settings, NatsSettings([url], name, "kvwatch", 3600, 10**9))
+        await node.start()
+        await node.run()
+
+    async def run_all():
+        await asyncio.gather(*(run_one(f"node-{number}") for number in range(NODES)))
+
+    configure_log("error")
+    asyncio.run(run_all())
+
+
+def nodes(scratch, seconds):
+    per_s = 50
+    slow_ids = write_cluster(scratch / "logs", seconds, per_s)
+    log_bytes = sum(path.stat().st_size for path in scratch.glob("logs/*/*/*.log"))
+    with Deployment(scratch) as cluster:
+        joiners = [cluster.joiner(f"joiner-{index}", f"{index}/2").wait_until_ready() for index in range(2)]
+        before_s, began_s = sum(cpu_s(each.process) for each in joiners), time.monotonic()
+        agents = multiprocessing.get_context("spawn").Process(target=run_agents, args=(scratch, cluster.server.url))
+        agents.start()
+        try:
+            check_kept(joiners, slow_ids)
+            kept_after_s = time.monotonic() - began_s
+            for each in joiners:
+                found = eventually(StoreReader(each.state_dir).incidents, _PATIENCE_S, 2)
+                if [(incident["phase"], incident["culprit"]) for incident in found] != [("meta_queue", pod(17))]:
+                    sys.exit(f"wrong incidents: {[incident['summary'] for incident in found]}")
+        finally:
+            agents.kill()
+        wall_s, joiners_s = time.monotonic() - began_s, sum(cpu_s(each.process) for each in joiners) - before_s
+        stream = cluster.server.call(lambda jetstream: jetstream.stream_info("kvwatch")).state
+        print(f"{NODES} nodes, {seconds} s of logs at {per_s} requests/s each, {log_bytes / 1e6:.0f} MB:")
+        print(f"  {len(slow_ids):,} slow traces, each kept once, after {kept_after_s:.0f} s")
+        print(f"  both joiners name the slow master and nobody else, after {wall_s:.0f} s")
+        print(f"  stream: {stream.messages:,} messages, {stream.bytes / log_bytes:.2%} of the log")
+        print(f"  each joiner: {joiners_s / 2:.1f} s of CPU, {max(peak_mib(each.process) for each in joiners):.0f} MiB")
+        print(
+            f"  nats-server: {cpu_s(cluster.server.process):.1f} s of CPU, {peak_mib(cluster.server.process):.0f} MiB"
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (agent, joiner, nodes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--seconds", type=int, default=60, help="of logs, for `agent` and `nodes`")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        parts[arguments.part](Path(scratch), arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()
