@@ -19,6 +19,9 @@ services:
   demo:
     <<: *kvwatch
     command: [demo, --open-pages, "--nats=nats://nats:4222"]
+    # It writes its logs to a temporary directory. On a tmpfs they would count as its memory.
+    environment: {TMPDIR: /var/lib/kvwatch}
+    volumes: [/var/lib/kvwatch]
     ports: ["127.0.0.1:9788:9788"]
 
   # Cluster mode. One node needs none of these three.

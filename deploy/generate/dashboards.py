@@ -17,6 +17,11 @@ def rate(metric: str, selector: str, by: str = "", over: str = "$__rate_interval
     return f"sum{f' by ({by}) ' if by else ''}(rate(kvwatch_{metric}{{{selector}}}[{over}]))"
 
 
+def total(metric: str, selector: str, by: str = "") -> str:
+    """Over the time range. A rate would come out too low where the range reaches back before the first scrape."""
+    return rate(metric, selector, by, RANGE).replace("(rate(", "(increase(")
+
+
 def quantile(share: float, histogram: str, selector: str, by: str = "", over: str = "$__rate_interval") -> str:
     return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', selector, f'{by}, le'.lstrip(', '), over)})"
 
@@ -52,13 +57,12 @@ def _with_traffic(label: str, selector: str, first: str = "") -> dict:
 _SIDE_AND_OP = [_with_traffic("side", NODES), _with_traffic("op", SIDE, first="get")]
 _DURATION = "request_duration_seconds"
 _ERROR_STEPS = {phases.ERROR_RATIO_NORMAL: "yellow", phases.ERROR_RATIO_ATTENTION: "red"}
-_PEER_TIME = promql.named(rate("peer_slow_seconds_total", NODES, "job, peer", RANGE), "peer")
+_PEER_TIME = promql.named(total("peer_slow_seconds_total", NODES, "job, peer"), "peer")
 
 # fmt: off
 OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, where, and because of whom?", {
     "Over the time range": [
-        stat("Requests", "Requests a second, for the chosen side and op.", "reqps",
-             rate("requests_total", OP, over=RANGE)),
+        stat("Requests", "Of the chosen side and op.", "short", total("requests_total", OP)),
         stat("Errors", "Share of requests that failed.", "percentunit", outcome_share("error", over=RANGE),
              _ERROR_STEPS),
         stat("Misses", "Share of requests that found no key.", "percentunit", outcome_share("miss", over=RANGE)),
@@ -87,7 +91,7 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, wher
              Query(top(quantile(0.99, _DURATION, OP, "instance", RANGE) + " > 0"), "{{instance}}"), width=8),
         bars("Worst nodes by errors", "Share of requests that failed, over the time range.", "percentunit",
              Query(top(outcome_share("error", "instance", RANGE)), "{{instance}}"), width=8, steps=_ERROR_STEPS),
-        bars("Worst peers", "Slow seconds per second in which a worker is a suspect, whatever the side and op. "
+        bars("Worst peers", "Slow time in the range in which a worker is a suspect, whatever the side and op. "
              "A link's time goes to both ends, so one node's view also lists that node.", "s",
              Query(top(f"sum by (peer) ({_PEER_TIME})"), "{{peer}}"), width=8),
     ],
@@ -156,7 +160,7 @@ PHASES = Dashboard("kvwatch-phases", "kvwatch / Phases", "Each request's time, s
               Query(quantile(0.99, "hop_duration_seconds", OP, "hop"), "{{hop}}"),
               Query('max by (name) (kvwatch:threshold{name=~".+_hop", op="$op"})', "{{name}} threshold"), width=8),
         lines("Tags", "Share of requests that met each kind of trouble, whatever their status.", "percentunit",
-              Query(per_request("request_tags_total", "tag"), "{{tag}}"), width=8),
+              Query(per_request("request_tags_total", "tag") + " > 0", "{{tag}}"), width=8),
     ],
     "P99 of each phase": [_each_phase()],
     "Work for other nodes": [
@@ -164,7 +168,7 @@ PHASES = Dashboard("kvwatch-phases", "kvwatch / Phases", "Each request's time, s
         lines("Served work that left a line", "Calls a second; fewer than were served.", "ops",
               Query(rate("served_duration_seconds_count", NODES, "work"), "{{work}}")),
         lines("Trouble without a request", "Tagged traces that have no access record on their node.", "ops",
-              Query(rate("served_tags_total", NODES, "tag"), "{{tag}}")),
+              Query(rate("served_tags_total", NODES, "tag") + " > 0", "{{tag}}")),
     ],
 }, [*_SIDE_AND_OP, variable("phase", f"label_values(kvwatch_phase_measured_total{{{OP}}}, phase)", many=True,
                             regex=f"/^({'|'.join(phase.name for phase in JUDGED_PHASES)})$/")])
@@ -251,9 +255,9 @@ CLUSTER = Dashboard("kvwatch-cluster", "kvwatch / Cluster", "Slow requests as wh
              f"max(sum by (instance) (kvwatch_cluster_incidents_open{{{JOB}}})) or vector(0)", {1: "red"}),
     ],
     "Who waits on whom": [
-        matrix("Caller by peer", "Slow seconds per second over the time range, whatever the side and op; the 200 "
+        matrix("Caller by peer", "Slow time over the time range, whatever the side and op; the 200 "
                "worst pairs. A hot column is a bad peer, a hot row a bad caller, and a lone cell a bad link.", "s",
-               f"topk(200, {rate('cluster_peer_slow_seconds_total', JOB, 'caller, peer', RANGE)} > 0)",
+               f"topk(200, {total('cluster_peer_slow_seconds_total', JOB, 'caller, peer')} > 0)",
                rows="caller", columns="peer"),
         lines("Slow time by culprit", "Each request's own culprit, which can mislead: a paused worker shows as a "
               "link. An incident compares requests. The ten worst.", "s",

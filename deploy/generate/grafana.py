@@ -90,6 +90,8 @@ def lines(title: str, description: str, unit: str, *queries: Query, width: int =
     defaults = {"color": {"mode": "palette-classic"}, "custom": {"showPoints": "never", "axisSoftMin": 0, **look}}
     panel = Panel("timeseries", title, description, unit, queries, width, defaults=defaults)
     panel.settings["options"] = options
+    if queries[0].expression.endswith("> 0"):
+        panel.defaults["noValue"] = "None seen"
     if any(query.legend == "threshold" for query in queries):
         panel.overrides.append(_THRESHOLD_LINE)
     if any(query.legend in ("{{phase}}", "{{hop}}") for query in queries):

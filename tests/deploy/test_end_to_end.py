@@ -10,7 +10,6 @@ import math
 import re
 import threading
 from collections import Counter
-from datetime import datetime
 
 import pytest
 
@@ -51,12 +50,6 @@ def bad_peer(cluster, at):
             cluster.get(node, master=2, holder=other, meta_queue=30_000, meta_process=9000)
         else:
             cluster.get(node, master=other, holder=2 if at == 1 else other)
-
-
-def hasty_clock():
-    """An incident opens after about a minute of log time. This makes that a third as long."""
-    began = datetime.now()
-    return lambda: began + 3 * (datetime.now() - began)
 
 
 # By job: its traffic, whether SDK logs are written, and the nodes that run kvwatch.
@@ -152,8 +145,7 @@ def run(tmp_path_factory):
     with contextlib.ExitStack() as servers:
         alertmanager = servers.enter_context(Alertmanager(home))
         with contextlib.ExitStack() as running:
-            clocks = {job: hasty_clock() if job == BAD_PEER else datetime.now for job in SCENES}
-            clusters = {job: Cluster(home / job, sdk=sdk, clock=clocks[job]) for job, (_, sdk, _) in SCENES.items()}
+            clusters = {job: Cluster(home / job, sdk=sdk) for job, (_, sdk, _) in SCENES.items()}
             jobs = start_daemons(home, clusters, running)
             found = Run(servers.enter_context(Prometheus(home, jobs, alertmanager)), alertmanager)
             for daemon in (daemon for daemons in jobs.values() for daemon in daemons.values()):
@@ -169,7 +161,6 @@ def run(tmp_path_factory):
                 )
                 wait(lambda: found.has(f'count_over_time(kvwatch:judged{{job="{HEALTHY}"}}[1h]) > 5'))
                 wait(lambda: found.has(f'ALERTS{{job="{BAD_PEER}", alertname="KvwatchIncidentOpen", culprit!=""}}'))
-                wait(lambda: found.has(f'kvwatch_incidents_open{{job="{BAD_PEER}", culprit!=""}} > 0'))
             found.gets = traffic.rounds * ROUND
             for job in SCENES:
                 node = f'job="{job}", instance="node-0"'
@@ -265,7 +256,8 @@ def test_the_main_panels_show_what_was_written(run, job):
     mean_s = ({"sdk": 400, "worker": 310}[SIDES[job]] - 130 / 10 + 7970 / 20) / 1e6
     p99_s = 0.0075 + 0.0025 * 4 / 5  # the slowest 1 % are a fifth of those in the bucket from 7.5 to 10 ms
 
-    assert overview("Requests")[""] * 3600 == pytest.approx(run.gets)
+    assert overview("Requests") == {"": pytest.approx(run.gets)}
+    assert overview("Requests by op")["get"] * 3600 == pytest.approx(run.gets)
     assert overview("Errors") == {"": pytest.approx(1 / ROUND)}
     assert overview("Misses") == {"": pytest.approx(0.1)}
     assert 0.0003 < overview("P50")[""] <= 0.0005

@@ -216,6 +216,18 @@ def test_the_chart_refuses_an_override_that_would_do_nothing(threshold, complain
     assert complaint in helm("template", {"prometheusRule": {"enabled": True, "thresholds": [threshold]}}, status=1)
 
 
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"logs": {"hostpath": "/logs"}}, "hostpath"),
+        ({"memoryBudgetMiB": "400Mi"}, "memoryBudgetMiB"),
+        ({"nats": {"url": "nats://nats"}, "joiners": {"count": 33}}, "joiners.count"),
+    ],
+)
+def test_the_chart_names_a_wrong_value(values, named):
+    assert named in helm("template", values, status=1)
+
+
 def test_the_chart_carries_the_dashboards(everything):
     data = of_kind(everything, "ConfigMap")["data"]
 
@@ -244,7 +256,7 @@ def test_compose_accepts_its_file_and_every_mount_exists():
 
     assert {"demo", "prometheus", "alertmanager", "grafana"} <= services.keys()
     for service in services.values():
-        sources = [volume.partition(":")[0] for volume in service.get("volumes", [])]
+        sources = [volume.partition(":")[0] for volume in service.get("volumes", []) if ":" in volume]
         assert all(Path(source).exists() for source in sources if source.startswith("/"))
         assert all("127.0.0.1" in str(port) for port in service.get("ports", []))
 

@@ -33,7 +33,7 @@ cpu:
 listenHost: 0.0.0.0  # "[::]" in an IPv6 cluster
 port: 9788
 
-# Pages (/ and /trace/<id>) show keys and log lines, so they are closed to the network until one of the first two is set.
+# Pages (/ and /trace/<id>) show keys and log lines, so they are closed until one of the first two is set.
 pages:
   # A Secret whose key `password` pages ask for (HTTP basic, any user).
   passwordSecret: ""
