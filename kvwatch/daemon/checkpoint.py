@@ -1,7 +1,8 @@
 """What one process leaves to the next: where it was in each file, and the lines of its open traces.
 
 Lines are saved as places in files, and parsed again, so the format does not depend on what kvwatch makes of
-them. Their text is saved as well on a clean stop, and whenever their file is gone.
+them. Their text is saved as well on a clean stop, and whenever their file is gone, up to a fifth of
+the window once deflated.
 """
 
 import zlib
@@ -17,7 +18,7 @@ from kvwatch.join.clocks import Clock
 from kvwatch.logs.event import Event
 from kvwatch.tail.file import Position
 
-_LINES_PER_PART: Final = 20_000
+_TEXT_BYTES_PER_PART: Final = 2 << 20
 
 
 class Header(msgspec.Struct):
@@ -30,7 +31,7 @@ class Header(msgspec.Struct):
 
 
 class Lines(msgspec.Struct):
-    """A further part: lines of one file, in its order."""
+    """A further part: lines of one file."""
 
     source: int
     offsets: list[int]
@@ -52,9 +53,13 @@ def save(intake: Intake, attachments: dict[str, bytes], with_text: bool) -> Iter
     for trace in held:
         for event in trace.events:
             by_source.setdefault(event.source, []).append(event)
+    saved_bytes = 0
     for source, events in by_source.items():
-        for start in range(0, len(events), _LINES_PER_PART):
-            yield _pack(_lines(source, events[start : start + _LINES_PER_PART], intake, with_text))
+        wants_text = with_text or not intake.tailer.has(source)
+        for some in _in_parts(events):
+            part = _pack(_lines(source, some, intake, wants_text and saved_bytes < intake.window.limit_bytes // 5))
+            saved_bytes += len(part)
+            yield part
 
 
 def read_header(parts: list[bytes]) -> Header:
@@ -104,9 +109,18 @@ class _Restorer:
         return True
 
 
+def _in_parts(events: list[Event]) -> Iterator[list[Event]]:
+    start = size_bytes = 0
+    for end, event in enumerate(events, start=1):
+        size_bytes += event.length
+        if size_bytes >= _TEXT_BYTES_PER_PART or end == len(events):
+            yield events[start:end]
+            start, size_bytes = end, 0
+
+
 def _lines(source: int, events: list[Event], intake: Intake, with_text: bool) -> Lines:
     texts: list[str] = []
-    if with_text or not intake.tailer.has(source):
+    if with_text:
         textless = [event for event in events if not event.text]
         fill_texts(textless, intake.tailer)
         texts = [event.text for event in events]

@@ -21,6 +21,7 @@ from kvwatch.tail.tailer import Tailer
 
 OLD_AFTER_S: Final = 90  # bytes that sat on disk for so long are not the present
 _MIN_EVENTS_PER_SWEEP: Final = 10_000
+_MAX_RESOURCE_RECORDS: Final = 2000  # that wait to be taken away; a worker writes one in 10 s
 _LATE_FLUSH_S: Final = 5  # the flush of access logs waits for compression
 _GZIP_AGE_S: Final = 60  # a gzip is made after its file's rotation, and does not tell its last timestamp
 
@@ -99,8 +100,8 @@ class Intake:
         return not any(trace.has_records() for trace in self.window.held())
 
     def should_sweep(self) -> bool:
-        """A sweep looks at every open trace, so it waits for as many new events."""
-        due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, len(self.window.traces))
+        """A sweep looks at every open trace, so it waits for several events for each."""
+        due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, 3 * len(self.window.traces))
         return due or self.window.is_full()
 
     def sweep(self, now_s: float) -> list[Trace]:
@@ -114,6 +115,7 @@ class Intake:
 
     def _take_in(self, block: Block, source: Source, now_s: float) -> None:
         events = self.parser.parse(block.text, block.source, block.offset, not block.seekable)
+        del self.parser.resources[:-_MAX_RESOURCE_RECORDS]
         self.read_bytes[source.files.kind] += block.size_bytes
         self.records[source.files.kind] += len(events)
         if not events:

@@ -30,6 +30,7 @@ MAX_CHECKPOINT_S: Final = 60
 _CHECKPOINT_SHARE: Final = 0.01  # of a core: a checkpoint of many open traces comes less often
 _ADVANCE_S: Final = 0.9
 _TRACES_PER_TURN: Final = 256
+_MAX_TROUBLED: Final = 5000  # held with their waterfalls, for the recorder to choose from
 _WORKERS: Final = "workers"
 
 log = structlog.get_logger()
@@ -113,8 +114,10 @@ class Node:
         while traces:
             self._count(traces[: -_TRACES_PER_TURN - 1 : -1], troubled)
             del traces[-_TRACES_PER_TURN:]
+            if len(troubled) >= _MAX_TROUBLED or not traces:
+                await self.outputs.keep(troubled, lambda events: fill_texts(events, self.intake.tailer))
+                troubled = []
             await asyncio.sleep(0)
-        await self.outputs.keep(troubled, lambda events: fill_texts(events, self.intake.tailer))
         await self.companion.advance(now_s)
         if now_s - self._advanced_s >= _ADVANCE_S:
             self._advance(now_s)
@@ -179,4 +182,4 @@ class Node:
         return bool(moments_s) and time.monotonic() - max(moments_s) < self._settings.ttl_s
 
     def _left_out(self) -> int:
-        return self.outputs.dropped.total() + self.outputs.recorder.dropped.total()
+        return self.outputs.dropped["recorder_rate"] + self.outputs.recorder.dropped.total()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Final
@@ -12,6 +12,7 @@ import structlog
 
 from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.evidence import evidence_events
 from kvwatch.diagnose.phases import Text
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.detector import Change
@@ -23,7 +24,7 @@ from kvwatch.store.recorder import Recorder
 
 _FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a newcomer does not wait for a whole interval
 _INCIDENT_MARGIN_S: Final = 15
-_LINES_PER_TURN: Final = 2000
+_BYTES_PER_TURN: Final = 512 << 10
 _INCIDENTS: Final = "incidents"
 
 log = structlog.get_logger()
@@ -55,15 +56,17 @@ class Outputs:
     def observe(self, request: Request) -> None:
         """For a healthy request; `keep` takes the others."""
         self._seen_requests = True
-        self.snapshots.observe(request)
-        self.incidents.observe(request)
+        try:
+            self.snapshots.observe(request)
+            self.incidents.observe(request)
+        except Exception as error:
+            self._survive(error)
 
     async def keep(self, troubled: list[Request], fill_texts: Callable[[list[Event]], None]) -> None:
         """Takes the slow and failed requests of one sweep together, so that the recorder can choose."""
         chosen = self._admission.choose(troubled, time.monotonic())
         self.dropped["recorder_rate"] += len(troubled) - len(chosen)
-        for turn in _in_turns(chosen):
-            textless = [event for request in turn for event in request.events if not event.text]
+        for turn, textless in _in_turns(chosen):
             fill_texts(textless)
             for request in turn:
                 self.recorder.keep(request)
@@ -82,11 +85,11 @@ class Outputs:
         """About once a second."""
         self.offsets_us = offsets_us
         self.snapshots.set_clocks(offsets_us)
-        self._tell(self.incidents.advance(now_s, offsets_us, self.directory, complete_us))
+        self._tell(lambda: self.incidents.advance(now_s, offsets_us, self.directory, complete_us))
 
     def conclude(self) -> None:
         """For when the logs have stopped, and every request in them has been observed."""
-        self._tell(self.incidents.finish(self.offsets_us, self.directory))
+        self._tell(lambda: self.incidents.finish(self.offsets_us, self.directory))
 
     def snapshot_if_due(self, now_s: float, notes: Callable[[], list[Text]]) -> None:
         if self._seen_requests and self._snapshot is None:
@@ -108,7 +111,18 @@ class Outputs:
             await self._snapshot
         self._snapshot_thread.shutdown()
 
-    def _tell(self, changes: list[Change]) -> None:
+    def _survive(self, error: Exception) -> None:
+        """A bug in a page or a verdict must not stop the counting."""
+        self.dropped["internal_error"] += 1
+        if self.dropped["internal_error"] == 1:
+            log.error("internal_error", error=repr(error))
+
+    def _tell(self, judge: Callable[[], list[Change]]) -> None:
+        try:
+            changes = judge()
+        except Exception as error:
+            self._survive(error)
+            return
         for change in changes:
             fields = change.incident.as_json(self._settings.lang)
             self.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
@@ -131,13 +145,16 @@ class Outputs:
             self.snapshots_up = True
 
 
-def _in_turns(requests: list[Request]) -> list[list[Request]]:
-    turns: list[list[Request]] = []
-    lines = _LINES_PER_TURN
+def _in_turns(requests: list[Request]) -> Iterator[tuple[list[Request], list[Event]]]:
+    """A few requests at a time, with those of their lines that are still to be read."""
+    turn: list[Request] = []
+    textless: list[Event] = []
+    size_bytes = 0
     for request in requests:
-        if lines >= _LINES_PER_TURN:
-            turns.append([])
-            lines = 0
-        turns[-1].append(request)
-        lines += len(request.events) + 1
-    return turns
+        events = evidence_events(request)
+        turn.append(request)
+        textless += [event for event in events if not event.text]
+        size_bytes += sum([event.length for event in events]) + 1000
+        if size_bytes >= _BYTES_PER_TURN or request is requests[-1]:
+            yield turn, textless
+            turn, textless, size_bytes = [], [], 0

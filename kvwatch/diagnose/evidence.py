@@ -15,20 +15,25 @@ def _position(event: Event) -> tuple[int, int]:
 
 
 def evidence_of(request: Request) -> bytes:
-    """Ordinary log records, as they were written. Past the limit, the middle is left out."""
-    records = [event.text for event in sorted(request.events, key=_position) if event.text]
-    size = sum([len(record) + 1 for record in records])
-    if size > MAX_EVIDENCE_BYTES:
-        records = _within(records, MAX_EVIDENCE_BYTES // 2) + _within(records[::-1], MAX_EVIDENCE_BYTES // 2)[::-1]
+    """Ordinary log records, as they were written."""
+    records = [event.text for event in evidence_events(request) if event.text]
     return ("\n".join(records) + "\n").encode("latin-1") if records else b""
 
 
-def _within(records: list[str], budget_bytes: int) -> list[str]:
-    for count, record in enumerate(records):
-        budget_bytes -= len(record) + 1
+def evidence_events(request: Request) -> list[Event]:
+    """In order. Past the limit, the middle is left out; that is known before any text is read."""
+    events = sorted(request.events, key=_position)
+    if sum([event.length + 1 for event in events]) <= MAX_EVIDENCE_BYTES:
+        return events
+    return _within(events, MAX_EVIDENCE_BYTES // 2) + _within(events[::-1], MAX_EVIDENCE_BYTES // 2)[::-1]
+
+
+def _within(events: list[Event], budget_bytes: int) -> list[Event]:
+    for count, event in enumerate(events):
+        budget_bytes -= event.length + 1
         if budget_bytes < 0:
-            return records[:count]
-    return records
+            return events[:count]
+    return events
 
 
 def restore_detail(request: Request, evidence: bytes) -> None:

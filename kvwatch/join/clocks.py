@@ -35,9 +35,10 @@ class Ballot:
 
 
 class Clock:
-    __slots__ = ("_group", "_offset_us", "_ballots")
+    __slots__ = ("unused", "_group", "_offset_us", "_ballots")
 
     def __init__(self, offset_us: int) -> None:
+        self.unused = True
         self._group = Group()
         self._offset_us = offset_us
         self._ballots: dict[Group, Ballot] = {}

@@ -22,6 +22,7 @@ MAX_AGE_IN_TTLS: Final = 3
 # Measured, with the allocator's overhead. Compiled classes hold their numbers unboxed.
 _EVENT_BYTES: Final = 190 if COMPILED else 290
 _TRACE_BYTES: Final = 480 if COMPILED else 560
+_CLOCK_BYTES: Final = 1200  # with the process that may have come with it
 _TEXT_BYTES: Final = 56
 _RECENT_ID_BYTES: Final = 2500  # of budget for each id remembered
 
@@ -69,6 +70,9 @@ class Window:
         else:
             event.trace_id = trace.trace_id  # one string for all its events
             _move_time(trace, event, clock)
+        if clock.unused:
+            clock.unused = False
+            self._resize(trace, _CLOCK_BYTES)
         trace.read_s = read_s
         trace.last_tick_s = self.tick_s
         if written_s > trace.written_s:

@@ -15,6 +15,7 @@ from kvwatch.errors import KvwatchError
 from kvwatch.store.schema import DATABASE_NAME, refuse_if_newer
 
 _PAGE_ROWS: Final = 1000
+_MAX_DETAIL_BYTES: Final = 8 << 20  # of lines in one answer; further requests come without theirs
 
 
 class StoreReader:
@@ -63,12 +64,15 @@ class StoreReader:
             return [msgspec.json.decode(body) for (body,) in found]
 
     def _detailed(self, condition: str, value: str | int, limit: int) -> list[Request]:
-        requests = []
+        requests, room_bytes = [], _MAX_DETAIL_BYTES
         with self._connect() as connection:
             query = f"SELECT request, evidence FROM requests WHERE {condition} ORDER BY id LIMIT ?"
             for body, evidence in connection.execute(query, (value, limit)):
                 request = _decode(body)
-                restore_detail(request, zlib.decompress(evidence))
+                if room_bytes > 0:
+                    lines = zlib.decompress(evidence)
+                    room_bytes -= len(lines)
+                    restore_detail(request, lines)
                 requests.append(request)
         return requests
 

@@ -54,7 +54,7 @@ class Recorder:
         body, evidence = msgspec.json.encode(request.as_json()), _deflate(evidence_of(request))
         self._batch.rows.append(Row(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
-        if request.trace_id and len(self._candidates) < _MAX_EXEMPLARS:
+        if request.trace_id and request.trace_id.isprintable() and len(self._candidates) < _MAX_EXEMPLARS:
             place = (request.side, request.op), bucket_of(request.total_us)
             self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
 

@@ -7,8 +7,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from support.lines import append, info, many_gets, plain_get
+from support.lines import append, info, many_gets, plain_get, sdk
 from support.processes import Daemon, eventually, json_lines, kvwatch
 from support.samples import DATA
 
@@ -195,3 +196,31 @@ def test_floods_leave_real_requests_counted(tmp_path):
     assert scrape.total("kvwatch_hole_bytes_total") == 5_000_000
     assert scrape.total("kvwatch_dropped_total", reason="oversize_record") == 2
     assert scrape.total("kvwatch_dropped_total", reason="trace_events") == 10_000
+
+
+def test_absurd_values_reach_every_output_and_stop_nothing(tmp_path):
+    absurd = [
+        sdk(0, 10**15 - 1, trace="long", size=10**19, status=-5),
+        sdk(0, 0, trace="instant", size=-1),
+        sdk(0, 9000, trace="\x1b[2J\xff\0", params="Object_key:\xfe</script>"),
+        sdk(0, 9000, trace="past").replace("2026", "1970", 1),
+        sdk(0, 9000, trace="future").replace("2026", "8999", 1),
+        sdk(0, 9000, "A" * 50, trace="", thread=10**19 - 1, pid=10**10 - 1).replace("app", '\xff"\\ ' * 60),
+    ]
+    append(tmp_path / "logs", {"ds_client_access.log": "".join(absurd)})
+    os.utime(tmp_path / "logs/ds_client_access.log", (0, 0))
+
+    with Daemon(tmp_path, tmp_path / "logs", *QUICK, "--snapshot-interval", "1s") as daemon:
+        daemon.wait_for("kvwatch_recorder_kept_total", 5)
+        eventually(lambda: "future" in daemon.get("/"))
+        scrape = daemon.scrape()
+        exposition = daemon.get("/metrics", {"Accept": "application/openmetrics-text; version=1.0.0"})
+        assert "long" in daemon.get("/trace/long")
+        daemon.stop()
+
+    assert (scrape.total(REQUESTS), scrape.total("kvwatch_dropped_total"), scrape.total("kvwatch_output_up")) == (
+        6,
+        0,
+        2,
+    )
+    assert list(text_string_to_metric_families(exposition)) and "\0" not in exposition

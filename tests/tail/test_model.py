@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import tempfile
+import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -14,7 +15,9 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from kvwatch.tail.file import Position
 from kvwatch.tail.tailer import Tailer
+from kvwatch.tail.wake import Waker
 from support.lines import worker
+from support.processes import eventually
 
 STATUS = "Thread ID 14 Key not found.\nLine of code : 1\nFile         : a.cpp\ntraceId      : t"
 
@@ -163,5 +166,31 @@ class Tailing(RuleBasedStateMachine):
         self.tailer = Tailer([str(self.root)], from_start=False, hold_s=11, saved=saved)
 
 
+class WatchedTailing(Tailing):
+    """As in the daemon, a scan follows the watcher's word that something has changed."""
+
+    def __init__(self):
+        super().__init__()
+        self.woken = threading.Event()
+        self.waker = Waker(self.woken.set)
+        self.waker.watch([str(self.root)], 0)
+        eventually(lambda: self.live.touch() or self.woken.wait(0.5), every_s=0)
+
+    def teardown(self):
+        try:
+            super().teardown()
+        finally:
+            self.waker.stop()
+
+    @rule()
+    def write_and_be_woken(self):
+        self.woken.clear()
+        self.write(2, False)
+        assert self.woken.wait(60)
+        self.poll(0)
+
+
 TestTailing = Tailing.TestCase
 TestTailing.settings = settings(max_examples=150, stateful_step_count=40)
+TestWatchedTailing = WatchedTailing.TestCase
+TestWatchedTailing.settings = settings(max_examples=8, stateful_step_count=30)
