@@ -15,7 +15,7 @@ from kvwatch.offline.splitter import BUCKETS, RECORD_WEIGHT, Splitter
 MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
 _LEAST_WEIGHT: Final = 512 << 10
 _MOST_WEIGHT: Final = 6 << 20
-_WANTED_PARTITIONS: Final = 512
+_WANTED_PARTITIONS: Final = 128
 _OFFSET_BYTES: Final = array("I").itemsize
 _INDEX_BYTES: Final = (BUCKETS + 1) * _OFFSET_BYTES
 
