@@ -1,5 +1,6 @@
 """Reads what a daemon kept, also while it runs. Never writes."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -79,14 +80,19 @@ class StoreReader:
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         try:
-            self._database.open("rb").close()
+            self._database.stat()
         except FileNotFoundError:
             raise KvwatchError(f"no kvwatch state in {self._database.parent}") from None
         except OSError as error:
             raise KvwatchError(f"cannot read {self._database}: {error.strerror}") from None
-        refuse_if_newer(self._database)
+        if not os.access(self._database, os.R_OK):
+            raise KvwatchError(f"cannot read {self._database}: it is private to uid {self._database.stat().st_uid}")
+        # Closing any descriptor of the file would drop the locks of a daemon in this process.
+        if not Path(f"{self._database}-wal").exists():
+            refuse_if_newer(self._database)
         try:
             with closing(self._open()) as connection:
+                refuse_if_newer(self._database, connection.execute("PRAGMA user_version").fetchone()[0])
                 yield connection
         except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
             raise KvwatchError(f"cannot read {self._database}: {error}") from None

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -85,3 +87,16 @@ def test_a_burst_is_kept_whole_and_a_flood_as_its_slowest_and_a_spread():
     assert {each for each in requests if each.status} <= set(chosen)
     assert {each.end_us % 6000 // 600 for each in chosen if each.total_us < 15_900} == set(range(10))
     assert (len(admission.choose(requests, 0)), len(admission.choose(requests, 2))) == (0, 100)
+
+
+def test_reading_inside_the_daemon_leaves_its_locks_in_place(database, tmp_path):
+    """Without them, any other program that opens and closes the database removes the log under the daemon."""
+    database.commit(Batch(rows(0, 1, 5)), 5)
+    StoreReader(tmp_path).last_id()
+
+    visit = (
+        "import sqlite3; c = sqlite3.connect('kvwatch.db'); c.execute('SELECT * FROM requests').fetchall(); c.close()"
+    )
+    subprocess.run([sys.executable, "-c", visit], cwd=tmp_path, check=True)
+
+    assert (tmp_path / "kvwatch.db-wal").exists()
