@@ -1,15 +1,14 @@
 """Starts a daemon, and stops it on a signal."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import Callable
-from typing import Final
 
 import structlog
 
 from kvwatch import __version__
 from kvwatch.daemon.companion import Companion
+from kvwatch.daemon.garbage import collect_garbage
 from kvwatch.daemon.http import serving
 from kvwatch.daemon.node import Node
 from kvwatch.daemon.own_log import configure_log
@@ -17,16 +16,11 @@ from kvwatch.daemon.routes import Routes
 from kvwatch.daemon.settings import Settings
 from kvwatch.store.database import Database
 
-# Events hold no cycles, and come and go by the million. The default of 700 would walk them over and over.
-_ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
-
 log = structlog.get_logger()
 
 
 def run_daemon(settings: Settings, make_companion: Callable[[Node], Companion] | None = None) -> None:
     configure_log(settings.log_level)
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     asyncio.run(_run(settings, make_companion))
 
 
@@ -37,6 +31,8 @@ def on_stop_signals(stop: Callable[[], None]) -> None:
 
 
 async def _run(settings: Settings, make_companion: Callable[[Node], Companion] | None) -> None:
+    collector = asyncio.create_task(collect_garbage())
+    await asyncio.sleep(0)  # it freezes what exists, which must not include a checkpoint
     node = Node(settings, Database(settings.state_dir, settings.keep_s, settings.keep_bytes))
     on_stop_signals(node.pump.stop)
     if make_companion is not None:
@@ -49,4 +45,5 @@ async def _run(settings: Settings, make_companion: Callable[[Node], Companion] |
         files = node.intake.tailer.file_counts()["followed"]
         log.info("ready", version=__version__, files=files, state_dir=str(settings.state_dir))
         await node.run()
+    collector.cancel()
     log.info("stopped", requests=node.counts.requests(), open_traces=len(node.intake.window.traces))

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from kvwatch.diagnose import phases
+from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Process
 from kvwatch.logs.params import waits_for_key
@@ -51,6 +51,8 @@ class Directory:
 
 def blame(request: Request, directory: Directory) -> None:
     """Fills in the culprit and the suspects. Safe to repeat once the directory knows more."""
+    if tags.TRUNCATED in request.tags:
+        return  # dropped lines would pass for their parent's time
     shares: dict[tuple[str, str], int] = {}
     by_phase: dict[tuple[tuple[str, str], str], int] = {}
     may_be_parked = phases.ENTRY_KEY_WAIT not in request.phases and waits_for_key(request.params)

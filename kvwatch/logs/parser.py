@@ -13,19 +13,17 @@ from mypy_extensions import i64
 from kvwatch.logs.body import BodyParser
 from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import Event, Process, readable
+from kvwatch.logs.lines import SOURCE_AT, end_of_line, find_record, starts_record
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
 from kvwatch.logs.shape import Role
-from kvwatch.logs.stamps import RECORD_START, STAMP_CHARS, parse_stamp
+from kvwatch.logs.stamps import STAMP_CHARS, parse_stamp
 
 MAX_TRACE_ID_CHARS: Final = 128  # the datasystem cuts ids at 49
 MAX_WRITERS: Final = 20_000
 MAX_SAMPLE_CHARS: Final = 400
 MULTI_LINE_STATUS: Final = "Thread ID "
 
-_SOURCE_AT: Final = STAMP_CHARS + 7
-_RECORD_START: Final = re.compile(RECORD_START, re.ASCII)
 _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
-_BAR: Final = 124
 _SPACE: Final = 32
 
 
@@ -63,14 +61,14 @@ class Parser:
         size: i64 = len(text)
         start: i64 = 0
         while start < size:
-            line_end = _line_end(text, start, size)
-            if not _starts_record(text, start, size):
+            line_end = end_of_line(text, start, size)
+            if not starts_record(text, start, size):
                 start = self._resume(text, start, line_end)
                 continue
             end = line_end
-            while end + 1 < size and not _starts_record(text, end + 1, size):
-                following = _line_end(text, end + 1, size)
-                if _embedded_record(text, end + 1, following) >= 0:
+            while end + 1 < size and not starts_record(text, end + 1, size):
+                following = end_of_line(text, end + 1, size)
+                if find_record(text, end + 1, following) >= 0:
                     break
                 end = following
             body_end = line_end
@@ -78,7 +76,7 @@ class Parser:
                 body_end = end
             event = self._record(text, start, line_end, body_end)
             if event is None:
-                tear = _embedded_record(text, start + 1, line_end)
+                tear = find_record(text, start + 1, line_end)
                 if tear >= 0:
                     self.torn += 1
                     start = tear
@@ -100,13 +98,13 @@ class Parser:
         return self.processes.setdefault(fresh.key, fresh)
 
     def _resume(self, text: str, start: i64, line_end: i64) -> int:
-        embedded = _embedded_record(text, start + 1, line_end)
+        embedded = find_record(text, start + 1, line_end)
         if line_end > start:
             self.stray_lines += 1
         return embedded if embedded >= 0 else line_end + 1
 
     def _record(self, text: str, start: i64, line_end: i64, end: i64) -> Event | None:
-        after_source: i64 = text.find("|", start + _SOURCE_AT, line_end)
+        after_source: i64 = text.find("|", start + SOURCE_AT, line_end)
         after_pod: i64 = text.find("|", after_source + 1, line_end) if after_source >= 0 else -1
         after_thread: i64 = text.find("|", after_pod + 1, line_end) if after_pod >= 0 else -1
         after_id: i64 = text.find("|", after_thread + 1, line_end) if after_thread >= 0 else -1
@@ -122,7 +120,7 @@ class Parser:
         event: Event | None = None
         if body < line_end and ord(text[body]) != _SPACE:
             event = self._fields(text, start, body, line_end, at_us, writer)
-        elif text.find("|", body, line_end) < 0 or _embedded_record(text, body, line_end) < 0:
+        elif text.find("|", body, line_end) < 0 or find_record(text, body, line_end) < 0:
             warning = ord(text[start + STAMP_CHARS + 3]) != ord("I")
             event = self._bodies.message(text, body + 1, end, warning, at_us, writer.process, writer.thread)
             if self._bodies.changed is not None:
@@ -134,13 +132,13 @@ class Parser:
         return event
 
     def _fields(self, text: str, start: i64, body: i64, end: i64, at_us: int, writer: Writer) -> Event | None:
-        if text.find(" | I | ", body, end) >= 0 and _embedded_record(text, body, end) >= 0:
+        if text.find(" | I | ", body, end) >= 0 and find_record(text, body, end) >= 0:
             return None
         event = self._bodies.access(text, body, end, at_us, writer.process, writer.thread)
         if event is not None:
             return event
-        source = text[start + _SOURCE_AT : start + _SOURCE_AT + 16]
-        if source.startswith("access_recorder") or _embedded_record(text, start + 1, end) >= 0:
+        source = text[start + SOURCE_AT : start + SOURCE_AT + 16]
+        if source.startswith("access_recorder") or find_record(text, start + 1, end) >= 0:
             return None
         if source.startswith("res_metric"):
             self.resources.append((writer.process, at_us, text[body : min(end, body + 4096)]))
@@ -183,29 +181,6 @@ class Parser:
             self.changed[shape.name] = self.changed.get(shape.name, 0) + 1
             self.changed_samples.setdefault(shape.name, readable(sample))
             self._bodies.changed = None
-
-
-def _line_end(text: str, start: i64, size: i64) -> i64:
-    end: i64 = text.find("\n", start)
-    return size if end < 0 else end
-
-
-def _starts_record(text: str, start: i64, size: i64) -> bool:
-    return (
-        start + _SOURCE_AT < size
-        and ord(text[start + STAMP_CHARS + 1]) == _BAR
-        and ord(text[start + STAMP_CHARS + 5]) == _BAR
-        and ord(text[start + 10]) == ord("T")
-        and ord(text[start + 19]) == ord(".")
-    )
-
-
-def _embedded_record(text: str, start: i64, end: i64) -> int:
-    """Where a record starts in the middle of a line, or -1: processes that share a file tear lines."""
-    if text.find("|", start, end) < 0:
-        return -1
-    found = _RECORD_START.search(text, start, end)
-    return -1 if found is None else found.start()
 
 
 def _id_in_message(text: str, start: i64, end: i64) -> str:
