@@ -107,7 +107,7 @@ class Examiner:
         for request in diagnose(events, self._slow_us, self._truncated, self._claimed).requests:
             self._count(request)
             if self._since_us <= request.end_us < self._until_us:
-                if request.troubled and not self._truncated:  # dropped lines would pass for their parent's time
+                if request.troubled:
                     blame(request, self._directory)
                 if self._wants_detail is not None and self._wants_detail(request):
                     self._add_detail(request, events)

@@ -8,10 +8,13 @@ import re
 from typing import Final
 from zlib import adler32
 
+from mypy_extensions import i64
+
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
+from kvwatch.logs.lines import SOURCE_AT, end_of_line, find_record, starts_record
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
+from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS, parse_stamp
 
 BUCKETS: Final = 4096
 RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
@@ -27,14 +30,11 @@ _MAX_PREFIX_CHARS: Final = 512
 _JOINED_AT_ONCE: Final = 1024  # records: what is joined stays in the processor's cache
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
-_SOURCE_AT: Final = STAMP_CHARS + 7
-_RECORD_START: Final = re.compile(RECORD_START, re.ASCII)
 _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):\d{1,19} ", re.ASCII)
 _BANNER: Final = re.compile(r"===|==> |--$|Binary file |grep: ")
 _GREP_PATH: Final = re.compile(r"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
 _GREP_NUMBERS: Final = re.compile(r"[:-]?(?:\d+[:-]){0,2}")
 _NO_DIGITS: Final = str.maketrans("", "", "0123456789")
-_BAR: Final = 124
 _SPACE: Final = 32
 
 
@@ -72,14 +72,14 @@ class Splitter:
     def split(self, text: str, source: int = -1) -> None:
         """With a `source`, access records are marked with it."""
         self._mark = f"{SOURCE_MARK}{source}" if source >= 0 else ""
-        size = len(text)
-        start = 0
+        size: i64 = len(text)
+        start: i64 = 0
         while start < size:
-            end = _line_end(text, start, size)
-            first = start if _starts_record(text, start, end) else _find_record(text, start, end)
+            end = end_of_line(text, start, size)
+            first = start if starts_record(text, start, end) else find_record(text, start, end)
             if first < 0:
                 self.stray_lines += end > start
-            elif self._line(text, first, end) and end + 1 < size and not _starts_record(text, end + 1, size):
+            elif self._line(text, first, end) and end + 1 < size and not starts_record(text, end + 1, size):
                 end = self._continue(text, end, text[start:first])
             start = end + 1
         self._end_run()
@@ -105,29 +105,29 @@ class Splitter:
         self.held_weight = 0
         return parts, sizes_bytes, counts
 
-    def _line(self, text: str, start: int, end: int) -> bool:
+    def _line(self, text: str, start: i64, end: i64) -> bool:
         while not self._record(text, start, end):
-            start = _find_record(text, start + 1, end)
+            start = find_record(text, start + 1, end)
             if start < 0:
                 self.malformed += 1
                 return False
             self.torn += 1
         return True
 
-    def _record(self, text: str, start: int, end: int) -> bool:
-        after_source = text.find("|", start + _SOURCE_AT, end)
-        after_pod = text.find("|", after_source + 1, end) if after_source >= 0 else -1
-        after_thread = text.find("|", after_pod + 1, end) if after_pod >= 0 else -1
-        after_id = text.find("|", after_thread + 1, end) if after_thread >= 0 else -1
-        after_cluster = text.find("|", after_id + 1, end) if after_id >= 0 else -1
+    def _record(self, text: str, start: i64, end: i64) -> bool:
+        after_source: i64 = text.find("|", start + SOURCE_AT, end)
+        after_pod: i64 = text.find("|", after_source + 1, end) if after_source >= 0 else -1
+        after_thread: i64 = text.find("|", after_pod + 1, end) if after_pod >= 0 else -1
+        after_id: i64 = text.find("|", after_thread + 1, end) if after_thread >= 0 else -1
+        after_cluster: i64 = text.find("|", after_id + 1, end) if after_id >= 0 else -1
         if after_cluster < 0:
             return False
         body = after_cluster + 2
         role = INFO if body >= end or ord(text[body]) == _SPACE else _role_of_fields(text, start, body, end)
         if role is SDK_ACCESS or role is WORKER_ACCESS:
-            if text.find(" | I | ", body, end) >= 0 and _find_record(text, body, end) >= 0:
+            if text.find(" | I | ", body, end) >= 0 and find_record(text, body, end) >= 0:
                 return False
-        elif text.find("|", body, end) >= 0 and _find_record(text, start + 1, end) >= 0:
+        elif text.find("|", body, end) >= 0 and find_record(text, start + 1, end) >= 0:
             return False
         fields = text[after_source + 1 : after_thread]
         if fields != self._fields:
@@ -153,14 +153,14 @@ class Splitter:
         self.held_weight += end - start + RECORD_WEIGHT
         return True
 
-    def _continue(self, text: str, end: int, prefix: str) -> int:
+    def _continue(self, text: str, end: i64, prefix: str) -> int:
         """Adds the lines after `end` to the latest record, up to the next one. Returns where they end."""
         size = len(text)
         lines = [self._last[-1]]
         room = MAX_CONTINUATION_CHARS
         while end + 1 < size:
-            following = _line_end(text, end + 1, size)
-            if _starts_record(text, end + 1, following) or _find_record(text, end + 1, following) >= 0:
+            following = end_of_line(text, end + 1, size)
+            if starts_record(text, end + 1, following) or find_record(text, end + 1, following) >= 0:
                 break
             line = _without_prefix(text[end + 1 : following], prefix) if following - end <= room else None
             if line is None:
@@ -230,12 +230,12 @@ def trace_id_of(record: str) -> str:
     return fields[6].partition("\n")[0].partition(" trace_id=")[2].partition(" ")[0]
 
 
-def _role_of_fields(text: str, start: int, body: int, end: int) -> str:
+def _role_of_fields(text: str, start: i64, body: i64, end: i64) -> str:
     at = text.find("| DS_", body, min(end, body + 20))
     if at >= 0:
         family = text[at + 5 : at + 10]
         return WORKER_ACCESS if family == "POSIX" else OTHER if family == "ETCD_" else SDK_ACCESS
-    return RESOURCE if text[start + _SOURCE_AT : start + _SOURCE_AT + 10] == "res_metric" else OTHER
+    return RESOURCE if text[start + SOURCE_AT : start + SOURCE_AT + 10] == "res_metric" else OTHER
 
 
 def _without_prefix(line: str, prefix: str) -> str | None:
@@ -252,26 +252,3 @@ def _without_prefix(line: str, prefix: str) -> str | None:
     if numbers is not None and numbers.end() > len(path) and line.startswith(path):
         return line[numbers.end() :]
     return line
-
-
-def _line_end(text: str, start: int, size: int) -> int:
-    end = text.find("\n", start)
-    return size if end < 0 else end
-
-
-def _starts_record(text: str, start: int, end: int) -> bool:
-    return (
-        start + _SOURCE_AT < end
-        and ord(text[start + STAMP_CHARS + 1]) == _BAR
-        and ord(text[start + STAMP_CHARS + 5]) == _BAR
-        and ord(text[start + 10]) == ord("T")
-        and ord(text[start + 19]) == ord(".")
-    )
-
-
-def _find_record(text: str, start: int, end: int) -> int:
-    bar = text.find("|", start, end)
-    if bar < 0:
-        return -1
-    found = _RECORD_START.search(text, max(start, bar - STAMP_CHARS - 1), end)
-    return -1 if found is None else found.start()
