@@ -34,7 +34,7 @@ from support.synthetic import Cluster, pod
 NODES = 64
 REQUESTS_PER_S = 4000  # on one node
 SLOW_SHARE = 0.01
-_PATIENCE_S = 900
+_PATIENCE_S = 300
 _TRACE_ID = re.compile(rb" \| ([\da-f-]{36}) \| ")
 
 
@@ -131,7 +131,7 @@ def joiner(scratch, seconds):
     """Three agents fill the stream, with a quarter of the requests slow. Then a joiner reads it."""
     logs = multiply("steady", scratch / "logs", 20)
     slow_us = threshold_us(access_records(RECORDINGS / "steady"), 0.25)
-    expected_ids = [record.trace_id for record in access_records(logs) if record.total_us >= slow_us or record.status]
+    expected_ids = [record.trace_id for record in access_records(logs) if record.total_us >= slow_us]
     with Deployment(scratch, "--slow", f"{slow_us}us") as cluster:
         agents = [cluster.agent(node.name, node) for node in sorted(logs.iterdir())]
         eventually(lambda: not total(agents, "kvwatch_open_traces") and total(agents, "kvwatch_requests_total"), 300, 5)

@@ -54,7 +54,7 @@ def nats_from(given: dict[str, Any]) -> NatsSettings | None:
         raise UsageError("--nats-stream: a name has up to 64 letters, digits, - and _")
     settings = NatsSettings(
         servers=servers,
-        name=ascii(given["node_name"] or socket.gethostname())[1:-1][:253],
+        name=(given["node_name"] or socket.gethostname()).encode(errors="replace").decode()[:253],
         stream=given["nats_stream"],
         max_age_s=duration_us("--nats-max-age", given["nats_max_age"]) / 1e6,
         max_bytes=size_bytes("--nats-max-size", given["nats_max_size"]),

@@ -7,9 +7,11 @@ for NATS. What is lost is counted: what overflows the outbox, and requests over 
 import asyncio
 import secrets
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import accumulate
 from statistics import median_low
 from typing import Final
 
@@ -36,7 +38,7 @@ from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.incidents.wire import seal, unseal
 from kvwatch.join.streams import NEVER_S
 from kvwatch.join.trace import Trace
-from kvwatch.logs.event import Process
+from kvwatch.logs.event import Access, Event, Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
 from kvwatch.metrics.readings import Readings
 from kvwatch.store.admission import Admission
@@ -56,7 +58,7 @@ _MAX_CLOCK_PAIRS: Final = 32
 _MAX_REST_S: Final = 15
 _PROBES_PER_ROUND: Final = 2
 _HINTS_PER_ROUND: Final = 1000
-_TRACES_PER_TURN: Final = 200
+_MAX_TROUBLED: Final = 500  # gathered so that the worst can be chosen when there are too many
 # Logged by another node, these turn a Get that looks like a miss into a failure.
 _FAILURE_TAGS: Final = frozenset({tags.URMA_FAILURE, tags.TCP_FALLBACK_REFUSED})
 _ANNOUNCEMENTS: Final = msgspec.msgpack.Decoder(messages.Announcement)
@@ -132,15 +134,14 @@ class Agent(Companion):
             if diagnosis.stray_tags and self._hints_left and not _FAILURE_TAGS.isdisjoint(diagnosis.stray_tags):
                 self._hints_left -= 1
                 self._extra.append(trace)
+        if len(self._troubled) >= _MAX_TROUBLED:
+            self._ship_gathered(time.monotonic())
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self._tallies.add_resources([(process.pod, process.pid, at_us, text) for process, at_us, text in records])
 
     async def advance(self, now_s: float) -> None:
-        for count, trace in enumerate(self._take_traces(now_s), start=1):
-            self._ship(trace)
-            if count % _TRACES_PER_TURN == 0:
-                await asyncio.sleep(0)
+        self._ship_gathered(time.monotonic())
         if now_s - self._round_began_s >= self._round_s:
             self._round_began_s = now_s
             self._probes_left, self._hints_left = _PROBES_PER_ROUND, _HINTS_PER_ROUND
@@ -157,19 +158,24 @@ class Agent(Companion):
         self._link.add_readings(readings)
         readings.add(catalogue.RING_SECONDS, round(self._recall.ring.reach_s(time.monotonic()), 3))
 
-    def _take_traces(self, now_s: float) -> list[Trace]:
+    def _ship_gathered(self, now_s: float) -> None:
         troubled, extra, self._troubled, self._extra = self._troubled, self._extra, {}, []
         chosen = dict.fromkeys([troubled[request] for request in self._admission.choose(list(troubled), now_s)] + extra)
         for request, trace in troubled.items():
             if trace not in chosen:
                 self._outbox.dropped["rate"] += 1
                 self._tallies.tally.observe(request)
-        return list(chosen)
+        for trace in chosen:
+            self._ship(trace)
 
     def _ship(self, trace: Trace) -> None:
         """Its own lines go at once, so the request is kept even if the ring has moved on when NATS is back."""
-        fill_texts(trace.events, self._node.intake.tailer)
-        records = [event.text for event in trace.events if event.text]
+        events = _within_limit(trace.events)
+        textless = [event for event in events if not event.text]
+        fill_texts(textless, self._node.intake.tailer)
+        records = [event.text for event in events if event.text]
+        for event in textless:
+            event.text = ""  # no budget includes it
         if not trace.trace_id and not records:
             self._outbox.dropped["lines"] += 1
             return
@@ -239,6 +245,14 @@ class Agent(Companion):
     def _forget_stream(self) -> None:
         self._questions.forget_stream()
         self._tallies.forget_stream()
+
+
+def _within_limit(events: list[Event]) -> list[Event]:
+    """Of a trace that is too large, the access records come first."""
+    if sum([event.length for event in events]) <= messages.MAX_TRACE_BYTES:
+        return events
+    ranked = sorted(events, key=lambda event: not isinstance(event, Access))
+    return ranked[: bisect_right(list(accumulate(event.length for event in ranked)), messages.MAX_TRACE_BYTES)]
 
 
 @contextmanager

@@ -6,9 +6,9 @@ The checkpoint holds only which traces are open, and since which message. Their 
 import heapq
 from typing import Final
 
-from kvwatch.cluster.messages import slot_of
+from kvwatch.cluster.messages import MAX_TRACE_BYTES, slot_of
 
-MAX_TRACE_BYTES: Final = 32 << 20
+_MAX_GATHERED_BYTES: Final = 4 * MAX_TRACE_BYTES
 _TRACE_BYTES: Final = 500
 _FRAGMENT_BYTES: Final = 60
 
@@ -33,7 +33,7 @@ class Gathering:
                 known = self._fragments[trace] = []
                 heapq.heappush(self.openings, (sequence, trace))
                 self.size_bytes += _TRACE_BYTES
-            if sum(map(len, known)) + len(text) > MAX_TRACE_BYTES:
+            if sum(map(len, known)) + len(text) > _MAX_GATHERED_BYTES:
                 refused += 1
             elif text not in known:
                 known.append(text)

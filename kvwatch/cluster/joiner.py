@@ -21,7 +21,7 @@ from kvwatch.cluster.lookup import Lookups
 from kvwatch.cluster.notes import notes_on
 from kvwatch.cluster.outbox import Envelope, Outbox
 from kvwatch.cluster.overview import Known, Overview
-from kvwatch.cluster.partition import OPEN_TRACES_SHARE, Partition, unread_slots
+from kvwatch.cluster.partition import Partition, unread_slots
 from kvwatch.cluster.roster import Roster
 from kvwatch.cluster.settings import NatsSettings, heartbeat_s, round_s
 from kvwatch.cluster.tallies import Tallies
@@ -36,7 +36,6 @@ from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose.blame import MAX_WORKERS
 from kvwatch.diagnose.request import Request
 from kvwatch.errors import KvwatchError
-from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.wire import seal, unseal
 from kvwatch.logs.stamps import SECOND_US
 from kvwatch.metrics.catalogue import DROPPED
@@ -68,7 +67,10 @@ class _Outputs(Outputs):
     def observe(self, request: Request) -> None:
         """Incidents hear of it through the stream, as those of the other joiners do."""
         self._seen_requests = True
-        self.snapshots.observe(request)
+        try:
+            self.snapshots.observe(request)
+        except Exception as error:
+            self._survive(error)
 
 
 class Joiner:
@@ -80,7 +82,6 @@ class Joiner:
         self._settings, self._name, self._number = settings, nats.name, partition
         self._digest = Digest(settings.slow_us, [])
         self.outputs = _Outputs(settings, recorder, self._digest.directory)
-        self.outputs.incidents = LiveIncidents(max_bytes=int(settings.window_bytes * (1 - OPEN_TRACES_SHARE)))
         self.outputs.restore(saved.outputs)
         self._outbox = Outbox(_OUTBOX_BYTES)
         self._outbox.extend(saved.outbox)

@@ -14,7 +14,7 @@ from kvwatch.cluster import messages
 from kvwatch.cluster.bus import Bus
 from kvwatch.cluster.link import Link
 from kvwatch.cluster.settings import slots_of
-from kvwatch.diagnose.evidence import evidence_of, restore_detail
+from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.errors import KvwatchError
 from kvwatch.logs.parser import MAX_TRACE_ID_CHARS
@@ -78,7 +78,7 @@ class Lookups:
 
     def _answer(self, trace_id: str, limit_bytes: int) -> bytes:
         """If it is too large for one message, the middle of each request's lines is left out."""
-        kept = [(msgspec.json.encode(each.as_json()), evidence_of(each)) for each in self._store.trace(trace_id)]
+        kept = self._store.stored(trace_id)
         room_bytes = _MAX_ANSWER_BYTES // max(1, len(kept))
         while True:
             requests = [(fields, _shortened(evidence, room_bytes)) for fields, evidence in kept]

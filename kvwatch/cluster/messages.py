@@ -17,6 +17,7 @@ from kvwatch.logs.stamps import parse_stamp
 
 VERSION: Final = 1
 BATCH_BYTES: Final = 512 << 10  # before deflating; NATS takes 1 MiB by default
+MAX_TRACE_BYTES: Final = 8 << 20  # from one agent at one time
 MAX_WORKERS: Final = 256
 
 # Subjects, below the stream's name.

@@ -22,7 +22,7 @@ from kvwatch.cluster.settings import heartbeat_s, slots_of
 from kvwatch.daemon.settings import Settings
 from kvwatch.store.recorder import Recorder
 
-OPEN_TRACES_SHARE: Final = 0.6  # of the daemon's budget for open traces; the rest is for incidents
+_OPEN_TRACES_SHARE: Final = 0.75  # of the daemon's budget for them: the incidents of a cluster take more
 _MESSAGES_PER_READ: Final = 64
 _BYTES_PER_TURN: Final = 256 << 10
 _MAX_PROMISES: Final = 100_000
@@ -56,7 +56,7 @@ class Partition:
         self._keeper = keeper
         self._recorder = recorder
         self._on_committed = on_committed
-        self._limit_bytes = int(settings.window_bytes * OPEN_TRACES_SHARE)
+        self._limit_bytes = int(settings.window_bytes * _OPEN_TRACES_SHARE)
         # What the agents had counted by each message: this joiner may say so too once it has closed that far.
         self._promises: deque[tuple[int, int]] = deque(maxlen=_MAX_PROMISES)
         self._warned_of_threshold = False
@@ -96,8 +96,8 @@ class Partition:
         for slot in new:
             read_through[slot] = 0
         for status in [self._link.decode(data, _STATUSES) for data in last_words]:
-            if isinstance(status, messages.Status) and status.partition not in (None, self._partition):
-                for slot in set(new).intersection(slots_of(*status.partition or ())):
+            if isinstance(status, messages.Status) and status.partition and status.partition != self._partition:
+                for slot in set(new).intersection(slots_of(*status.partition)):
                     read_through[slot] = max(read_through[slot], status.answered)
 
     def _hear(self, stored: Stored) -> None:

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
-from kvwatch.cluster.messages import fingerprint
+from kvwatch.cluster.messages import MAX_TRACE_BYTES, fingerprint
 from kvwatch.cluster.ring import MAX_LINES_PER_TRACE, Ring
 from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
@@ -99,8 +99,12 @@ class Recall:
             found = self.ring.find(trace)
             self._dropped["lines"] += len(found) == MAX_LINES_PER_TRACE
             if len(found) != shipped.pop(trace, 0):
+                room_bytes = MAX_TRACE_BYTES
                 for source, offset, length in found:
-                    places[source].append((offset, length, trace))
+                    room_bytes -= length
+                    self._dropped["lines"] += room_bytes < 0
+                    if room_bytes >= 0:
+                        places[source].append((offset, length, trace))
             steps += 1 + len(found)
             if steps >= _STEPS_PER_TURN:
                 steps = 0

@@ -84,7 +84,7 @@ class Roster(msgspec.Struct):
 
     def counted_by_joiners(self) -> int:
         """This includes the agents. While no joiner is there, nothing is complete."""
-        return min((joiner.counted for joiner in self._awaited(self.joiners.values())), default=0)
+        return min((joiner.counted for joiner in self._awaited(self.joiners.values(), 2)), default=0)
 
     def forget_departed(self) -> None:
         oldest_s = self.now_s - max(FORGET_AFTER_S, self.ttl_s)
@@ -103,8 +103,10 @@ class Roster(msgspec.Struct):
                 sibling.awaited_s = sibling.moved_s = self.now_s
         return self.joiners[index, count]
 
-    def _awaited(self, members: Iterable[Member]) -> list[Member]:
-        since_s, moved_since_s = self.now_s - self._patience_s(), self.now_s - max(STUCK_AFTER_S, 5 * self.ttl_s)
+    def _awaited(self, members: Iterable[Member], depth: int = 1) -> list[Member]:
+        """A joiner has a `depth` of 2: it may be stuck only because it waits for an agent that is."""
+        since_s = self.now_s - self._patience_s()
+        moved_since_s = self.now_s - depth * max(STUCK_AFTER_S, 5 * self.ttl_s)
         return [member for member in members if member.awaited_s > since_s and member.moved_s > moved_since_s]
 
     def _patience_s(self) -> float:

@@ -51,6 +51,12 @@ class StoreReader:
         """Every kept request with this id, with bars and events."""
         return self._detailed("trace_id = ?", trace_id, limit)
 
+    def stored(self, trace_id: str, limit: int = 1000) -> list[tuple[bytes, bytes]]:
+        """The same requests unparsed: each as JSON, and its lines."""
+        with self._connect() as connection:
+            query = "SELECT request, evidence FROM requests WHERE trace_id = ? ORDER BY id LIMIT ?"
+            return [(body, zlib.decompress(lines)) for body, lines in connection.execute(query, (trace_id, limit))]
+
     def trace_ids(self, prefix: str, limit: int) -> list[str]:
         with self._connect() as connection:
             found = connection.execute(
