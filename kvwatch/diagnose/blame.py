@@ -3,11 +3,12 @@
 from typing import Final
 
 from kvwatch.diagnose import phases, tags
-from kvwatch.diagnose.request import Request
+from kvwatch.diagnose.request import Bar, Request
 from kvwatch.logs.event import Process
 from kvwatch.logs.params import waits_for_key
 
 MAX_WORKERS: Final = 4096
+_LINK: Final = "\n"  # between the names of a link's ends; no name holds one
 # With a caller that agreed to wait for a key, time here may be that wait, unlogged.
 _MAY_BE_PARKED: Final = frozenset({phases.ENTRY_PROCESS, phases.ENTRY_RPC, phases.RESPONSE_DELAY})
 
@@ -19,10 +20,12 @@ class Directory:
         self.pods: dict[str, str] = {}  # by address
         self._addresses: dict[str, str] = {}
         self._ip_named: set[str] = set()
+        self._owners: dict[tuple[str, ...], str] = {}  # until a name changes
 
     def add(self, address: str, pod: str) -> None:
         if self.pods.get(address) == pod:
             return
+        self._owners.clear()
         if len(self.pods) >= MAX_WORKERS:
             self._addresses.pop(self.pods.pop(next(iter(self.pods))), None)
         self._addresses.pop(self.pods.get(address, ""), None)
@@ -33,8 +36,9 @@ class Directory:
         for process in processes:
             if process.address:
                 self.add(process.address, process.name)
-            elif process.is_worker and len(self._ip_named) < MAX_WORKERS:
+            elif process.is_worker and process.pod not in self._ip_named and len(self._ip_named) < MAX_WORKERS:
                 self._ip_named.add(process.pod)
+                self._owners.clear()
 
     def name(self, party: str) -> str:
         """A pod's name or, failing that, `ip:port`."""
@@ -43,6 +47,15 @@ class Directory:
             return self._addresses.get(pod, pod)
         host = pod.rpartition(":")[0]
         return host if host and host in self._ip_named else pod
+
+    def owner(self, parties: tuple[str, ...]) -> str:
+        """A pod's name, or those of a link's two ends in a fixed order."""
+        owner = self._owners.get(parties)
+        if owner is None:
+            if len(self._owners) >= MAX_WORKERS:
+                self._owners.clear()
+            owner = self._owners[parties] = _LINK.join(sorted({self.name(party) for party in parties}))
+        return owner
 
     def address(self, name: str) -> str:
         """Empty for a client, and for a worker that never printed its address."""
@@ -53,33 +66,39 @@ def blame(request: Request, directory: Directory) -> None:
     """Fills in the culprit and the suspects. Safe to repeat once the directory knows more."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
-    shares: dict[tuple[str, str], int] = {}
-    by_phase: dict[tuple[tuple[str, str], str], int] = {}
     may_be_parked = phases.ENTRY_KEY_WAIT not in request.phases and waits_for_key(request.params)
+    shares: dict[str, _Share] = {}
     for bar in request.bars:
         if bar.own_us:
-            parked = may_be_parked and bar.phase in _MAY_BE_PARKED
-            owner = _owner(() if parked else bar.owners, directory)
-            shares[owner] = shares.get(owner, 0) + bar.own_us
-            by_phase[owner, bar.phase] = by_phase.get((owner, bar.phase), 0) + bar.own_us
-    largest, largest_us = ("", ""), 0
-    for owner, share_us in shares.items():
-        if share_us > largest_us:
-            largest, largest_us = owner, share_us
-    phase_us = 0
-    for (owner, phase), share_us in by_phase.items():
-        if owner == largest and share_us > phase_us:
-            request.blamed_phase, phase_us = phase, share_us
-    first, second = largest
-    request.blamed_us = largest_us
-    request.culprit = first if first and first == second else None
-    request.suspects = [name for name in ([first] if first == second else [first, second]) if name]
+            owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
+            share = shares.get(owner)
+            if share is None:
+                share = shares[owner] = _Share(owner)
+            share.took_us += bar.own_us
+            share.bars.append(bar)
+    largest = _Share("")
+    for share in shares.values():
+        if share.took_us > largest.took_us:
+            largest = share
+    request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
+    request.suspects = [name for name in largest.owner.split(_LINK) if name]
+    request.culprit = largest.owner if largest.owner and _LINK not in largest.owner else None
 
 
-def _owner(parties: tuple[str, ...], directory: Directory) -> tuple[str, str]:
-    """The two ends of a link in a fixed order; a pod is a link to itself."""
-    if not parties:
-        return "", ""
-    first = directory.name(parties[0])
-    second = directory.name(parties[1]) if len(parties) > 1 else first
-    return (first, second) if first <= second else (second, first)
+class _Share:
+    __slots__ = ("owner", "took_us", "bars")
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+        self.took_us = 0
+        self.bars: list[Bar] = []
+
+    def main_phase(self) -> str:
+        by_phase: dict[str, int] = {}
+        for bar in self.bars:
+            by_phase[bar.phase] = by_phase.get(bar.phase, 0) + bar.own_us
+        main, main_us = "", 0
+        for phase, took_us in by_phase.items():
+            if took_us > main_us:
+                main, main_us = phase, took_us
+        return main

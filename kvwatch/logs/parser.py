@@ -23,6 +23,7 @@ MAX_WRITERS: Final = 20_000
 MAX_SAMPLE_CHARS: Final = 400
 MULTI_LINE_STATUS: Final = "Thread ID "
 
+_MAX_SECONDS: Final = 16_384
 _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
 _SPACE: Final = 32
 
@@ -52,6 +53,7 @@ class Parser:
         self._writers: dict[str, Writer] = {}
         self._last_fields = ""
         self._last_writer: Writer | None = None
+        self._seconds_us: dict[str, int] = {}  # offline, records come in no order of time
         self._second = ""
         self._second_us = 0
 
@@ -167,11 +169,16 @@ class Parser:
         """Negative if it is no timestamp."""
         second = text[start : start + 19]
         if second != self._second:
-            try:
-                self._second_us = parse_stamp(second)
-            except ValueError:
-                return -1
-            self._second = second
+            second_us = self._seconds_us.get(second)
+            if second_us is None:
+                try:
+                    second_us = parse_stamp(second)
+                except ValueError:
+                    return -1
+                if len(self._seconds_us) >= _MAX_SECONDS:
+                    self._seconds_us.clear()
+                self._seconds_us[second] = second_us
+            self._second, self._second_us = second, second_us
         fraction = whole_number(text, start + 20, start + STAMP_CHARS)
         return self._second_us + fraction if fraction >= 0 else -1
 
