@@ -63,6 +63,8 @@ class Splitter:
         self._latest_writer: Writer | None = None
         self._mark = ""
         self._last: list[str] = []  # the bucket of the latest record
+        self._trace_id = ""  # of the latest record with a bucket; the next often has the same
+        self._bucket: list[str] = []
         self._pod = ""
         self._role = ""
         self._second = ""
@@ -148,7 +150,9 @@ class Splitter:
         trace_id = text[after_thread + 2 : after_id - 1]
         if len(trace_id) < 2:
             trace_id = trace_id_of(record) or record[:STAMP_CHARS]
-        self._last = self._buckets[bucket_of(trace_id)]
+        if trace_id != self._trace_id:
+            self._trace_id, self._bucket = trace_id, self._buckets[bucket_of(trace_id)]
+        self._last = self._bucket
         self._last.append(record)
         self.held_weight += end - start + RECORD_WEIGHT
         return True
