@@ -198,11 +198,9 @@ class _Trial:
         stretch, rates = self._stretch, self.rates(node, party, group)
         if not rates.differ:
             return False
-        if rates.their_visits < _FEW_WITNESSES * rates.visits and not self._picked:
-            # Little to compare with. That a link was slow is still a fact, and so is time measured inside a node.
-            measured = rates.slow if len(party) == 2 else stretch.first_hand.get(node, 0)
-            if measured >= _PLAIN * sum(stretch.votes.values()):
-                return True
+        alone = rates.their_visits < _FEW_WITNESSES * rates.visits and len(party) == 1 and not self._picked
+        if alone and stretch.first_hand.get(node, 0) >= _PLAIN * sum(stretch.votes.values()):
+            return True  # little to compare with, but the time was measured inside it
         fair_share = rates.visits / (rates.visits + rates.their_visits)
         return self._beyond_chance(party, rates.slow, rates.their_slow, fair_share)
 

@@ -78,6 +78,11 @@ def test_a_slow_link_has_two_suspects_and_no_culprit():
     assert "between kvw-1 and kvw-2" in incident.summary()
 
 
+def test_the_only_link_in_sight_is_not_named():
+    (incident,) = incidents_in(traffic(80, 100, 2, [Fault((0, 1), 50, 65)], entries=[0]))
+    assert (incident.suspects, incident.phase) == ([], "meta_network")
+
+
 @pytest.mark.parametrize("kind", ["paused", "meta_queue"])
 @pytest.mark.parametrize("weights", [None, [10, 1, 1, 1], [30, 1, 1, 1]])
 @pytest.mark.parametrize("entries", [None, [1]])
