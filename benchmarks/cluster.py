@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -127,6 +128,27 @@ def agent(scratch, seconds):
         print(f"dropped {total([daemon], 'kvwatch_nats_dropped_total'):.0f}")
 
 
+def backlog(scratch, seconds):
+    """Three daemons and three agents read the same finished logs, until a joiner has all the slow requests."""
+    logs = multiply("steady", scratch / "logs", 30)
+    slow_us, records = threshold_us(access_records(RECORDINGS / "steady"), SLOW_SHARE), access_records(logs)
+    options = "--slow", f"{slow_us}us"
+    with Deployment(scratch, *options) as cluster, ExitStack() as stack:
+        joining, agents, daemons = cluster.joiner("joiner"), [], []
+        for node in sorted(logs.iterdir()):
+            agents.append(cluster.agent(node.name, node))
+            alone = Daemon(scratch / f"{node.name}-alone", node, "--from-start", "--no-watch", *options)
+            daemons.append(stack.enter_context(alone))
+        check_kept([joining], [record.trace_id for record in records if record.total_us >= slow_us])
+        for group in (agents, daemons):
+            eventually(lambda group=group: total(group, "kvwatch_requests_total", side="sdk") == len(records), 300, 10)
+        agents_s, daemons_s = (sum(cpu_s(each.process) for each in group) for group in (agents, daemons))
+        shipped = total(agents, "kvwatch_nats_published_bytes_total") / total(agents, "kvwatch_read_bytes_total")
+        print(f"backlog of {len(records):,} requests on three nodes, {SLOW_SHARE:.0%} slow, each kept once:")
+        print(f"  CPU {agents_s:.1f} s, alone {daemons_s:.1f} s: {agents_s / daemons_s - 1:+.1%}")
+        print(f"  shipped {shipped:.2%} of the log")
+
+
 def joiner(scratch, seconds):
     """Three agents fill the stream, with a quarter of the requests slow. Then a joiner reads it."""
     logs = multiply("steady", scratch / "logs", 20)
@@ -216,7 +238,7 @@ def nodes(scratch, seconds):
 
 
 def main():
-    parts = {part.__name__: part for part in (agent, joiner, nodes)}
+    parts = {part.__name__: part for part in (agent, backlog, joiner, nodes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=int, default=60, help="of logs, for `agent` and `nodes`")

@@ -130,6 +130,7 @@ class Link:
         if batch := outbox.oldest(_IN_FLIGHT):
             await self._store(bus, batch)
             outbox.remove(batch)
+            self._heartbeat_due_s = 0.0  # its watermarks have probably moved
         elif time.monotonic() >= self._heartbeat_due_s:
             await self._store(bus, [(self._status_subject, messages.encode(status()))])
             self._heartbeat_due_s = time.monotonic() + self._heartbeat_s

@@ -124,7 +124,7 @@ def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
 
 def fingerprint(trace_id: str) -> int:
     """The same on every node. The low half is what the ring can afford to compute for each line."""
-    data = trace_id.encode("latin-1")
+    data = trace_id.encode()
     return int.from_bytes(hashlib.blake2b(data, digest_size=4).digest()) << 32 | zlib.crc32(data)
 
 

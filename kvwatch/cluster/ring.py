@@ -33,6 +33,17 @@ class _Block:
         self.read_s = read_s
 
 
+class _Run:
+    """One trace's lines within a block. They are hashed, and put in their bucket, together."""
+
+    __slots__ = ("hashed", "first", "last")
+
+    def __init__(self, hashed: int, index: int) -> None:
+        self.hashed = hashed
+        self.first = index
+        self.last = index
+
+
 class Ring:
     """Lines are numbered from 1, in the order in which they were added."""
 
@@ -41,7 +52,7 @@ class Ring:
         self._keep_s = keep_s
         self._newest_in_bucket = array("q", [0]) * (1 << _BUCKET_BITS)
         self._first = 1  # the number of the line at index 0 of the next three
-        self._steps_back = array("I")  # 0 ends a chain
+        self._steps_back = array("i")  # 0 ends a chain; within a block, a step may go forward
         self._checks = array("H")  # the bits of the hash that did not choose the bucket
         self._starts = array("I")  # within the block
         self._blocks: list[_Block] = []
@@ -49,22 +60,24 @@ class Ring:
 
     def add(self, events: list[Event], read_s: float) -> None:
         """`events` follow each other in one file."""
-        first, newest_in_bucket = self._first, self._newest_in_bucket
-        number, offset, last = first + len(self._starts), events[0].offset, events[-1]
+        number, offset, last = self._first + len(self._starts), events[0].offset, events[-1]
         self._blocks.append(_Block(last.source, offset, last.offset + last.length, read_s))
         self._block_firsts.append(number)
         steps_back: list[int] = []
         checks: list[int] = []
-        trace_id, hashed = "", 0
-        for event in events:
-            if event.trace_id != trace_id:
-                trace_id = event.trace_id
-                hashed = crc32(trace_id.encode("latin-1"))
-            before: int = newest_in_bucket[hashed & _BUCKET_MASK]
-            newest_in_bucket[hashed & _BUCKET_MASK] = number
-            steps_back.append(number - before if before >= first else 0)
-            checks.append(hashed >> _BUCKET_BITS)
-            number += 1
+        runs: dict[str, _Run] = {}
+        for index, event in enumerate(events):
+            run = runs.get(event.trace_id)
+            if run is None:
+                run = runs[event.trace_id] = _Run(crc32(event.trace_id.encode()), index)
+            steps_back.append(index - run.last)
+            checks.append(run.hashed >> _BUCKET_BITS)
+            run.last = index
+        for run in runs.values():
+            before: int = self._newest_in_bucket[run.hashed & _BUCKET_MASK]
+            self._newest_in_bucket[run.hashed & _BUCKET_MASK] = number + run.last
+            if before >= self._first:
+                steps_back[run.first] = number + run.first - before
         self._steps_back.fromlist(steps_back)
         self._checks.fromlist(checks)
         self._starts.fromlist([event.offset - offset for event in events])

@@ -15,7 +15,7 @@ MAX_AGENTS: Final = 10_000
 FORGET_AFTER_S: Final = 3600
 STUCK_AFTER_S: Final = 300  # a backlog does not run the TTL down, but an agent that never catches up must not rule
 _LEAST_TTL_S: Final = 1.0
-_LONGEST_STEP_SHARE: Final = 0.2  # of the TTL
+_LONGEST_STEP_S: Final = 3.0  # a longer gap between any two heartbeats is an outage
 
 Reason = Literal["watermark", "ttl", "age"]
 
@@ -38,7 +38,7 @@ class Roster(msgspec.Struct):
     joiners: dict[tuple[int, int], Member] = {}
 
     def hear(self, status: Status, sequence: int, stored_s: float) -> Member:
-        self.now_s += min(max(0.0, stored_s - self.stored_s), min(2.0, self._patience_s() * _LONGEST_STEP_SHARE))
+        self.now_s += min(max(0.0, stored_s - self.stored_s), min(_LONGEST_STEP_S, self._patience_s() / 5))
         self.stored_s = stored_s
         member = self.agent(status.sender) if status.partition is None else self._joiner(*status.partition)
         if not self.is_heard(member):

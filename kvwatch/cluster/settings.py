@@ -28,7 +28,7 @@ def slots_of(index: int, count: int) -> range:
 
 
 def heartbeat_s(ttl_s: float) -> float:
-    return min(1.0, max(0.1, ttl_s / 8))
+    return min(2.0, max(0.1, ttl_s / 16))
 
 
 def round_s(ttl_s: float) -> float:

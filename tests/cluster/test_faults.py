@@ -6,15 +6,12 @@ from urllib.error import HTTPError
 
 import pytest
 
-from support.bus import Deployment, assert_becomes, in_order, kept
-from support.processes import eventually, json_lines
+from support.bus import Deployment, assert_becomes, kept, troubled_offline
+from support.processes import eventually
+from support.samples import RECORDINGS
 from support.synthetic import Cluster, pod, steady_clock
 
 PATIENT = "--ttl", "1h"
-
-
-def troubled_offline(logs):
-    return in_order(each for each in json_lines("traces", logs) if each["total_us"] >= 5000 or each["status"])
 
 
 def write_slow_gets(logs, count):
@@ -130,3 +127,22 @@ def test_going_from_one_partition_to_two_loses_and_doubles_nothing_and_old_trace
     with pytest.raises(HTTPError, match="503") as refusal:
         first.get(f"/trace/{elsewhere}")
     assert "partition 1/2" in refusal.value.read().decode()
+
+
+def test_a_real_retry_storm_in_rotated_files_and_requests_without_an_id_arrive_whole(cluster, tmp_path):
+    logs = shutil.copytree(RECORDINGS / "rotation", tmp_path / "logs")
+    record = "2026-05-10T02:00:0{}.000000 | I | access_recorder.cpp:1 | app | 1:1 |  |  | "
+    record += "0 | DS_KV_CLIENT_SET | 90000 | 1 | {{}} | \n"
+    (logs / "node-0" / "ds_client_access_1.log").write_text(record.format(1) + record.format(2))
+    slow = "--slow", "60ms"
+    joiners = [cluster.joiner(f"joiner-{index}", f"{index}/2", *PATIENT, *slow) for index in range(2)]
+    for node in ("node-0", "node-1"):
+        cluster.agent(node, logs / node, *slow, "--ttl", "6s")
+    expected = troubled_offline(logs, 60_000)
+
+    assert_becomes(lambda: kept(*joiners), expected)
+
+    storm = max(expected, key=lambda each: sum(each["tags"].values()))["trace_id"]
+    texts = {joiner.get(f"/trace/{storm}?format=log") for joiner in joiners}
+    assert len(texts) == 1 and texts.pop().count(storm) > 5000
+    assert [each["trace_id"] for each in expected].count("") == 2

@@ -16,6 +16,7 @@ from kvwatch.daemon.intake import Intake
 from kvwatch.logs.parser import Parser
 from support.samples import access_records, unpack
 
+IDS = "a", "b", "c", "t148209"  # the first and the last share a bucket
 TWINS = "plumless", "buckeroo"  # they have the same CRC-32
 
 
@@ -24,9 +25,9 @@ def line(trace_id, text="something"):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.lists(st.sampled_from("abcd"), min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
+@given(st.lists(st.lists(st.sampled_from(IDS), min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
 def test_the_ring_finds_every_line_of_the_latest_blocks_and_stays_within_its_bound(blocks, limit_bytes):
-    ring, file, starts = Ring(limit_bytes, 600), "", {name: [] for name in "abcd"}
+    ring, file, starts = Ring(limit_bytes, 600), "", {name: [] for name in IDS}
 
     for block in blocks:
         offset = len(file)
@@ -37,7 +38,7 @@ def test_the_ring_finds_every_line_of_the_latest_blocks_and_stays_within_its_bou
         assert ring.size_bytes() <= limit_bytes and ring.spans()[7][0] <= offset
 
     oldest = ring.spans().get(7, (0, 0))[0]
-    for name in "abcd":
+    for name in IDS:
         found = [file[offset : offset + length].strip() for _, offset, length in sorted(ring.find(fingerprint(name)))]
         assert found == [line(name, str(start)).strip() for start in starts[name] if start >= oldest]
 

@@ -5,7 +5,7 @@ from urllib.error import HTTPError
 import pytest
 
 from kvwatch.store.reader import StoreReader
-from support.bus import Deployment, assert_becomes, in_order, kept
+from support.bus import Deployment, assert_becomes, kept, troubled_offline
 from support.processes import eventually, json_lines
 from support.samples import access_records, unpack
 
@@ -15,18 +15,13 @@ PATIENT = "--ttl", "1h"  # so only watermarks can close a trace
 NODES = "node-0", "node-1", "node-2"
 
 
-def troubled_offline(logs):
-    requests = json_lines("traces", logs, *OPTIONS)
-    return in_order(each for each in requests if each["total_us"] >= SLOW_US or each["outcome"] == "error")
-
-
 def verdicts(incidents):
     fields = "start", "end", "phase", "culprit", "slow_requests", "failed_requests", "requests", "examples"
     return sorted([incident[name] for name in fields] for incident in incidents)
 
 
 def assert_agrees_with_offline(joiners, logs):
-    expected, incidents = troubled_offline(logs), verdicts(json_lines("incidents", logs, *OPTIONS))
+    expected, incidents = troubled_offline(logs, SLOW_US), verdicts(json_lines("incidents", logs, *OPTIONS))
     assert len(expected) > 50 and incidents
     assert_becomes(lambda: kept(*joiners), expected)
     for joiner in joiners:

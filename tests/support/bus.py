@@ -10,7 +10,7 @@ from contextlib import suppress
 import nats
 
 from kvwatch.store.reader import StoreReader
-from support.processes import Daemon, eventually, free_port
+from support.processes import Daemon, eventually, free_port, json_lines
 
 
 class NatsServer:
@@ -91,6 +91,11 @@ def kept(*joiners):
     """The kept requests as `kvwatch traces --json` prints them, in a fixed order."""
     stores = [StoreReader(each.state_dir) for each in joiners if (each.state_dir / "kvwatch.db").exists()]
     return in_order(request.as_json() for store in stores for _, request in store.rows())
+
+
+def troubled_offline(logs, slow_us=5000):
+    requests = json_lines("traces", logs, "--slow", f"{slow_us}us")
+    return in_order(each for each in requests if each["total_us"] >= slow_us or each["outcome"] == "error")
 
 
 def in_order(requests):
