@@ -32,7 +32,7 @@ benchmark: .venv-compiled/installed
 	.venv-compiled/bin/python benchmarks/speed.py
 
 programs: .venv/runtime
-	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze helm cc
+	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze helm openssl cc
 
 clean:
 	rm -rf .venv .venv-compiled build *.egg-info

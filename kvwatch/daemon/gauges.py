@@ -34,7 +34,7 @@ def read_node(readings: Readings, outputs: Outputs, directory: Directory) -> Non
         readings.add(catalogue.WORKER_INFO, 1, address, pod)
     for pod, offset_us in islice(outputs.offsets_us.items(), MAX_PODS):
         readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)
-    for incident in outputs.incidents.open:
+    for incident in outputs.incidents.gauged:
         readings.add(catalogue.INCIDENTS_OPEN, 1, incident.phase, incident.culprit or "")
     for sample in outputs.incidents.latest_resources[:MAX_PODS]:
         _read_resources(readings, sample)
