@@ -134,7 +134,7 @@ class Joiner:
             catalogue.TRACES_CLOSED, {why: self._partition.closed[why] for why in catalogue.CLOSE_REASONS}
         )
         readings.add(catalogue.REVISED, self._keeper.revised)
-        for incident in self.outputs.incidents.open:
+        for incident in self.outputs.incidents.gauged:
             readings.add(catalogue.INCIDENTS_OPEN, 1, incident.phase, incident.culprit or "")
         for pod, offset_us in islice(self.outputs.offsets_us.items(), MAX_WORKERS):
             readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)

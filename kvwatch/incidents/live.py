@@ -29,6 +29,7 @@ MAX_RECENT: Final = 100
 MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
 SAMPLE_EXPIRY_S: Final = 300
+MIN_GAUGED_S: Final = 60
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
 _ROOMY_SHARE: Final = 0.25
 _SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
@@ -53,6 +54,7 @@ class LiveIncidents:
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
+        self._opened_at_s: dict[str, float] = {}  # by key, for those that opened under MIN_GAUGED_S ago
 
     @property
     def open(self) -> list[Incident]:
@@ -61,6 +63,14 @@ class LiveIncidents:
     @property
     def recent(self) -> list[Incident]:
         return list(self._recent)
+
+    @property
+    def gauged(self) -> list[Incident]:
+        """The open ones, and those that opened too lately to have been scraped.
+
+        Logs reach the disk half a minute at a time, so a short incident can open and close in the same instant.
+        """
+        return self.open + [incident for incident in self._recent if incident.key in self._opened_at_s]
 
     @property
     def resources(self) -> list[ResourceSample]:
@@ -109,6 +119,8 @@ class LiveIncidents:
             self._idle = True  # the logs have stopped, and log time with them
             changes += self._detector.finish(quote)
         changes += self._detector.advance(complete_s, quote)
+        self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
+        self._opened_at_s |= {change.incident.key: now_s for change in changes if change.kind == "opened"}
         return self._noted(changes)
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[Change]:

@@ -111,6 +111,7 @@ def test_the_daemon_logs_and_keeps_the_incidents_that_the_offline_command_finds(
         eventually(
             lambda: [event["culprit"] for event in daemon.events("incident_closed")][-1:] == ["ds-worker-2"], 180
         )
+        assert daemon.scrape().total("kvwatch_incidents_open", culprit="ds-worker-2") == 1
         daemon.stop()
     kept = named("--state-dir", daemon.state_dir)
     assert kept == named(logs, "--slow", "30ms")

@@ -90,6 +90,15 @@ def test_an_incident_keeps_its_key_when_more_evidence_names_its_culprit():
     assert len({change.incident.key for change in changes}) == 1
 
 
+def test_an_incident_that_opens_and_closes_in_one_flush_stays_in_the_gauge_for_a_minute():
+    live, turns = LiveIncidents(), {0: REQUESTS[: 145 * 30]}
+    assert [change.event for change in play(live, turns, last_s=76)][-1] == "incident_closed"
+    play(live, {}, first_s=76, last_s=134)
+    assert (live.open, live.gauged) == ([], OFFLINE[:1])
+    play(live, {}, first_s=134, last_s=137)
+    assert live.gauged == []
+
+
 def test_an_incident_closes_when_the_logs_stop_in_the_middle_of_it():
     live = LiveIncidents()
     play(live, arrivals(REQUESTS[: 112 * 30]))

@@ -97,4 +97,5 @@ def test_the_pause_is_an_incident_in_the_gauge_and_the_store_as_it_is_offline(ru
     assert culprits in ({"ds-worker-1"}, {"ds-worker-1", ""}, {""})  # an overloaded host makes all nodes as slow
     eventually(lambda: len(run.daemon.events("incident_closed")) >= len(offline), WAIT_S, 1)
     eventually(lambda: json_lines("incidents", "--state-dir", run.daemon.state_dir) == offline, 20, 2)
-    assert by(run.prometheus, "culprit", 'max_over_time(kvwatch_incidents_open{job="sdk"}[20m]) > 0').keys() >= culprits
+    ever_gauged = 'max_over_time(kvwatch_incidents_open{job="sdk"}[20m]) > 0'
+    eventually(lambda: by(run.prometheus, "culprit", ever_gauged).keys() >= culprits, 20, 1)
