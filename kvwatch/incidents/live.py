@@ -54,6 +54,7 @@ class LiveIncidents:
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
+        self._now_s = 0.0
         self._opened_at_s: dict[str, float] = {}  # by key, for those that opened under MIN_GAUGED_S ago
 
     @property
@@ -119,8 +120,6 @@ class LiveIncidents:
             self._idle = True  # the logs have stopped, and log time with them
             changes += self._detector.finish(quote)
         changes += self._detector.advance(complete_s, quote)
-        self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
-        self._opened_at_s |= {change.incident.key: now_s for change in changes if change.kind == "opened"}
         return self._noted(changes)
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[Change]:
@@ -141,6 +140,8 @@ class LiveIncidents:
         self._recent.extend(saved.recent)
 
     def _tidy(self, now_s: float) -> None:
+        self._now_s = now_s
+        self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
         if self._waiting.dropped:
             self.dropped["memory"] += self._waiting.dropped
             self._waiting = Tally(self._waiting.max_bytes)
@@ -182,5 +183,6 @@ class LiveIncidents:
         return self._detector.feed(seconds_of(cells, offsets_us, directory), quote)
 
     def _noted(self, changes: list[Change]) -> list[Change]:
+        self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
         self._recent.extend(change.incident for change in changes if change.kind == "closed")
         return changes

@@ -99,6 +99,14 @@ def test_an_incident_that_opens_and_closes_in_one_flush_stays_in_the_gauge_for_a
     assert live.gauged == []
 
 
+def test_an_incident_that_is_judged_only_at_the_finish_is_in_the_gauge_too():
+    live = LiveIncidents()
+    play(live, {1000: REQUESTS[: 145 * 30]}, first_s=1000, last_s=1001)
+    live.finish({}, DIRECTORY)
+    play(live, {}, first_s=1001, last_s=1030)
+    assert [incident.culprit for incident in live.gauged] == ["kvw-1"]
+
+
 def test_an_incident_closes_when_the_logs_stop_in_the_middle_of_it():
     live = LiveIncidents()
     play(live, arrivals(REQUESTS[: 112 * 30]))
