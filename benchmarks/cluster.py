@@ -36,6 +36,8 @@ NODES = 64
 REQUESTS_PER_S = 4000  # on one node
 SLOW_SHARE = 0.01
 _PATIENCE_S = 300
+# An agent has less memory for open traces, and so closes them sooner, which saves CPU. Its rival gets the same.
+_ALONE = "--from-start", "--no-watch", "--max-memory", f"{left_for_daemon(Settings(Path(), Path())).max_memory_bytes}B"
 _TRACE_ID = re.compile(rb" \| ([\da-f-]{36}) \| ")
 
 
@@ -94,7 +96,7 @@ def agent(scratch, seconds):
     emitter, period_s = Emitter(scratch / "logs", REQUESTS_PER_S), round_s(ttl_s=60)
     with (
         Deployment(scratch, *options) as cluster,
-        Daemon(scratch / "alone", scratch / "logs", "--no-watch", "--from-start", *options) as alone,
+        Daemon(scratch / "alone", scratch / "logs", *_ALONE, *options) as alone,
         asyncio.Runner() as runner,
     ):
         daemon = cluster.agent("agent", scratch / "logs")
@@ -137,7 +139,7 @@ def backlog(scratch, seconds):
         joining, agents, daemons = cluster.joiner("joiner"), [], []
         for node in sorted(logs.iterdir()):
             agents.append(cluster.agent(node.name, node))
-            alone = Daemon(scratch / f"{node.name}-alone", node, "--from-start", "--no-watch", *options)
+            alone = Daemon(scratch / f"{node.name}-alone", node, *_ALONE, *options)
             daemons.append(stack.enter_context(alone))
         check_kept([joining], [record.trace_id for record in records if record.total_us >= slow_us])
         for group in (agents, daemons):
