@@ -1,53 +1,65 @@
-# Every target sets up what it needs, in .venv and .venv-compiled.
+# Every target sets up what it needs, in .venv. That holds the source as plain Python; build/compiled has the other build.
 PYTHON ?= python3
-JOBS ?= 3
+JOBS ?= 4
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/programs/bin:$(PATH):/usr/sbin
 
+COMPILED := PYTHONPATH=$(CURDIR)/build/compiled
 SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup.py
+# The tests of the modules that are compiled. All others only call them.
+CORE_TESTS := tests/logs tests/diagnose tests/join tests/metrics tests/offline tests/report/test_tallies.py \
+	tests/incidents/test_verdicts.py tests/cluster/test_ring.py
 
-.PHONY: demo test lint test-python test-compiled generate benchmark programs clean
+.PHONY: demo test lint test-core test-python test-compiled generate benchmark programs clean
 
 demo: .venv/runtime
-	kvwatch demo
+	.venv/bin/kvwatch demo
 
-test: lint test-python test-compiled
+test:
+	$(MAKE) --no-print-directory -j2 .venv/dev programs
+	$(MAKE) --no-print-directory -j2 build/compiled/kvwatch lint test-core
+	$(MAKE) --no-print-directory test-compiled
 
 lint: .venv/dev
-	ruff check .
-	ruff format --check .
-	mypy
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test-core: .venv/dev
+	.venv/bin/pytest -q -n 2 $(CORE_TESTS)
 
 test-python: .venv/dev programs
-	pytest -q -n $(JOBS)
+	.venv/bin/pytest -q -n $(JOBS) --dist loadfile
 
-test-compiled: .venv-compiled/installed programs
-	.venv-compiled/bin/python -P -c 'from kvwatch.logs.build import COMPILED; assert COMPILED, "no C compiler?"'
-	PATH=$(CURDIR)/.venv-compiled/bin:$$PATH .venv-compiled/bin/pytest -q -n $(JOBS)
+test-compiled: .venv/dev programs build/compiled/kvwatch
+	$(COMPILED) .venv/bin/python -P -c 'from kvwatch.logs.build import COMPILED; assert COMPILED, "no C compiler?"'
+	$(COMPILED) .venv/bin/pytest -q -n $(JOBS) --dist loadfile
 
 generate: .venv/dev programs
-	python -m deploy.generate
+	.venv/bin/python -m deploy.generate
 
-benchmark: .venv-compiled/installed
+benchmark: build/compiled/kvwatch
 	.ci/programs mtail
-	.venv-compiled/bin/python benchmarks/speed.py
+	$(COMPILED) .venv/bin/python benchmarks/speed.py
 
-programs: .venv/runtime
-	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze helm openssl cc
+programs: .venv/bin/python
+	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze \
+		helm openssl cc
 
 clean:
-	rm -rf .venv .venv-compiled build *.egg-info
+	rm -rf .venv build *.egg-info
 
-.venv/runtime: pyproject.toml
+.venv/bin/python:
 	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml | .venv/bin/python
 	.venv/bin/pip install -q -e .
 	touch $@
 
-.venv/dev: .venv/runtime
+.venv/dev: pyproject.toml | .venv/bin/python
 	.venv/bin/pip install -q -e '.[dev]'
-	touch $@
+	touch $@ .venv/runtime
 
-.venv-compiled/installed: $(SOURCES) | programs
-	$(PYTHON) -m venv .venv-compiled
-	rm -rf build/lib.* build/bdist.*
-	.venv-compiled/bin/pip install -q '.[dev]'
+build/compiled/kvwatch: $(SOURCES) | .venv/dev
+	rm -rf build/compiled build/lib.* build/bdist.*
+	.venv/bin/pip install -q --no-deps --target build/compiled .
 	touch $@

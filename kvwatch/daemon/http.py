@@ -40,7 +40,13 @@ class _Guard:
                 raise web.HTTPForbidden(text=_PAGES_CLOSED)
             if self._password is not None and not _has_password(request, self._password):
                 raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="kvwatch", charset="UTF-8"'})
-        response = await handler(request)
+        try:
+            response = await handler(request)
+        except (web.HTTPException, ConnectionError):
+            raise
+        except Exception as error:
+            structlog.get_logger().error("internal_error", route=request.path[:200], error=repr(error))
+            raise web.HTTPInternalServerError(text="internal error; kvwatch's log names it\n") from None
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.force_close()
         return response
