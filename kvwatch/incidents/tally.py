@@ -13,7 +13,7 @@ from kvwatch.incidents.mark import Mark, mark_of
 MAX_BYTES: Final = 1 << 30
 MAX_EXAMPLES_PER_CELL: Final = 4
 # Equal marks whose requests began in the same moment are one piece of evidence: one hiccup delayed them all.
-MOMENT_US: Final = 4000
+MOMENT_US: Final = 200_000
 MOMENT_BITS: Final = 60  # moments wrap around, which only ever makes them seem fewer
 
 _CELL_BYTES: Final = 800

@@ -35,12 +35,17 @@ def test_clumps_that_come_all_the_time_are_no_incident_once_they_are_known():
     assert [span for _, span in verdicts(traffic(300, 100, faults=hiccups)) if span[0] > 120] == []
 
 
-@pytest.mark.parametrize(("paused_ms", "expected"), [(6, []), (300, [(["kvw-0"], about(5, 6))])])
+@pytest.mark.parametrize(("paused_ms", "expected"), [(6, []), (500, [(["kvw-0"], about(5, 6))])])
 def test_one_hiccup_under_load_is_no_incident_and_one_long_pause_is(paused_ms, expected):
     requests = list(traffic(8, 3000, 1, noise=0))
-    for request in requests[15_000 : 15_000 + 3 * paused_ms]:
-        slowed(request, 5 + paused_ms, "entry_queue", "kvw-0")
+    for number, request in enumerate(requests[15_000 : 15_000 + 3 * paused_ms]):
+        slowed(request, 5 + paused_ms - number / 3, "entry_queue", "kvw-0")
+        request.end_us += request.total_us
     assert verdicts(requests) == expected
+
+
+def test_a_tenth_of_a_second_of_mild_slowness_under_load_names_nobody():
+    assert verdicts(traffic(8, 3000, 1, [Fault((0,), 5.15, 5.25, 1, 12, "entry_queue")], noise=0)) == []
 
 
 @pytest.mark.parametrize("took_ms", [8, 40])
