@@ -9,6 +9,7 @@ import time
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
 from emitter import Emitter
 from load import expected_requests, multiply
@@ -25,8 +26,9 @@ def follow(scratch, per_s, seconds, side, *options, rotate_bytes=100 << 20):
 
     def scrape():
         began_s = time.monotonic()
-        counted = sum(count for key, count in daemon.requests().items() if key[0] == side)
+        text = daemon.get("/metrics")
         scrapes_s.append(time.monotonic() - began_s)
+        counted = sum(count for key, count in daemon.requests(text).items() if key[0] == side)
         uncounted = bisect_right(written, counted)  # the first moment at which more than that was on disk
         if uncounted < len(times_s):
             delays_s.append(time.monotonic() - times_s[uncounted] + 1)
@@ -46,7 +48,7 @@ def follow(scratch, per_s, seconds, side, *options, rotate_bytes=100 << 20):
         print(
             f"  {written[-1] / wall_s:,.0f} requests/s, counts exact: {cpu_s / wall_s:.1%} of a core, "
             f"{daemon.memory_mib('VmHWM'):.0f} MiB at most, counted within {max(delays_s):.0f} s, "
-            f"slowest scrape {max(scrapes_s) * 1000:.0f} ms, dropped {dropped(daemon)}",
+            f"scrapes {median(scrapes_s) * 1000:.0f} ms and at most {max(scrapes_s) * 1000:.0f}, dropped {dropped(daemon)}",
             flush=True,
         )
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 KVWATCH = [sys.executable, "-P", "-m", "kvwatch"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_SAMPLE = re.compile(r"^(kvwatch_\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
 
 
 class Cost(NamedTuple):
@@ -62,13 +61,13 @@ class Daemon:
         with _DIRECT.open(self.url + route, timeout=60) as response:
             return response.read().decode()
 
-    def samples(self, name):
-        found = [(labels, value) for each, labels, value in _SAMPLE.findall(self.get("/metrics")) if each == name]
+    def samples(self, name, text=None):
+        found = re.findall(rf"^{name}(?:\{{(.*)\}})? (\S+)$", text or self.get("/metrics"), re.MULTILINE)
         return [(dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)) for labels, value in found]
 
-    def requests(self):
+    def requests(self, text=None):
         found = Counter()
-        for labels, value in self.samples("kvwatch_requests_total"):
+        for labels, value in self.samples("kvwatch_requests_total", text):
             found[labels["side"], labels["op"], labels["status"]] += int(value)
         return +found
 

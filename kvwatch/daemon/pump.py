@@ -16,7 +16,7 @@ from kvwatch.tail.wake import Waker
 _MIN_SCAN_GAP_S: Final = 0.2
 _POLL_S: Final = 1.0
 _MAX_POLL_S: Final = 10.0
-_SWEEP_S: Final = 0.5
+_SWEEP_S: Final = 0.9
 # A scan of many files costs more, so it comes less often: this is the share of a core that scans may take.
 _IDLE_SCAN_SHARE: Final = 0.004
 _BUSY_SCAN_SHARE: Final = 0.02
@@ -61,7 +61,7 @@ class Pump:
             while not self._stopped.is_set():
                 reading = self._intake.step(time.monotonic())
                 now_s = time.monotonic()
-                if self._intake.should_sweep() or now_s - self._swept_s >= (4 * _SWEEP_S if reading else _SWEEP_S):
+                if self._intake.should_sweep() or now_s - self._swept_s >= (2 * _SWEEP_S if reading else _SWEEP_S):
                     self._swept_s = now_s
                     await consume(self._intake.sweep(now_s))
                 if not reading:
