@@ -48,7 +48,8 @@ def follow(scratch, per_s, seconds, side, *options, rotate_bytes=100 << 20):
         print(
             f"  {written[-1] / wall_s:,.0f} requests/s, counts exact: {cpu_s / wall_s:.1%} of a core, "
             f"{daemon.memory_mib('VmHWM'):.0f} MiB at most, counted within {max(delays_s):.0f} s, "
-            f"scrapes {median(scrapes_s) * 1000:.0f} ms and at most {max(scrapes_s) * 1000:.0f}, dropped {dropped(daemon)}",
+            f"scrapes {median(scrapes_s) * 1000:.0f} ms and at most {max(scrapes_s) * 1000:.0f}, "
+            f"dropped {dropped(daemon)}",
             flush=True,
         )
 
