@@ -1,8 +1,10 @@
 # Every target sets up what it needs, in .venv. That holds the source as plain Python; build/compiled has the other build.
 PYTHON ?= python3
-JOBS ?= 4
+JOBS ?= 5
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/programs/bin:$(PATH):/usr/sbin
 
+# The tests that mostly wait on servers come first by name, and must not be left for last.
+SPREAD := -n $(JOBS) --dist loadfile --no-loadscope-reorder
 COMPILED := PYTHONPATH=$(CURDIR)/build/compiled
 SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup.py
 # The tests of the modules that are compiled. All others only call them.
@@ -28,11 +30,11 @@ test-core: .venv/dev
 	.venv/bin/pytest -q -n 2 $(CORE_TESTS)
 
 test-python: .venv/dev programs
-	.venv/bin/pytest -q -n $(JOBS) --dist loadfile
+	.venv/bin/pytest -q $(SPREAD)
 
 test-compiled: .venv/dev programs build/compiled/kvwatch
 	$(COMPILED) .venv/bin/python -P -c 'from kvwatch.logs.build import COMPILED; assert COMPILED, "no C compiler?"'
-	$(COMPILED) .venv/bin/pytest -q -n $(JOBS) --dist loadfile
+	$(COMPILED) .venv/bin/pytest -q $(SPREAD)
 
 generate: .venv/dev programs
 	.venv/bin/python -m deploy.generate
