@@ -16,6 +16,7 @@ import msgspec
 from kvwatch.tail import framing
 from kvwatch.tail.content import Inflater
 from kvwatch.tail.copy import Copy
+from kvwatch.tail.sniff import identity_key
 
 BLOCK_BYTES: Final = 128 << 10
 HOLE_WAIT_S: Final = 5  # NFS can show zeros where data is still to come
@@ -149,6 +150,8 @@ class LogFile:
         else:
             whole = os.pread(descriptor, back + size, start)
         if len(whole) < back or self.at.anchor not in (None, zlib.crc32(whole[:back])):
+            raise Replaced
+        if not back and identity_key(whole) != self.at.key:  # nothing lies before the start to tell by
             raise Replaced
         return whole
 

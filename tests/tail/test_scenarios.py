@@ -385,3 +385,12 @@ def test_a_file_that_was_compressed_unseen_is_finished_before_its_successors(liv
     append(live.parent, {"access.20260510020001.log": records(20, 30), live.name: records(30, 40)})
 
     assert follower.ids() == ids(10, 40)
+
+
+def test_a_file_that_is_replaced_before_its_first_read_is_read_once(live):
+    follower = Follower(live.parent)
+    follower.tailer.scan(0, time.time())
+    live.write_bytes(records(20, 22))
+
+    assert follower.tailer.read(follower.tailer.streams[str(live)], 0) is None
+    assert follower.ids() == ids(20, 22)
