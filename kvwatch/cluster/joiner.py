@@ -88,7 +88,8 @@ class Joiner:
         self._link = Link(nats, self._outbox, heartbeat_s(settings.ttl_s), subject)
         self._link.position = saved.position
         self.lookups = Lookups(store, self._link, partition)
-        self._tallies = Tallies(self._outbox, subject)
+        # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
+        self._tallies = Tallies(self._outbox, f"{subject}-counts")
         self._blamed = Blamed()
         self._overview = Overview(saved.known, self._digest.directory, self.outputs.incidents)
         self._gathering = Gathering(unread_slots(partition, saved.read_through), saved.openings)
