@@ -8,6 +8,7 @@ from mypy_extensions import i64
 from kvwatch.logs.stamps import RECORD_START, STAMP_CHARS
 
 SOURCE_AT: Final = 33  # past the timestamp and the level
+WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)  # pod, pid and thread
 
 _RECORD_START: Final = re.compile(RECORD_START, re.ASCII)
 

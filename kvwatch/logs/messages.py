@@ -218,5 +218,3 @@ PHRASES: Final = (
 # Skipped before a lead is looked for.
 GATE_PREFIXES: Final = ("[PLOG] ", "[SLOW LOG] ")
 SUBJECT_PREFIXES: Final = ("[ObjectKey ", "[Client ")
-
-SHAPES: Final = {shape.name: shape for shape in (OTHER, ACCESS, *MESSAGES, *PHRASES)}

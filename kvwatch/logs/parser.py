@@ -5,7 +5,6 @@ split: the prefix is walked from bar to bar, and only a message that `messages` 
 Nothing here raises on bad input; it is counted and skipped.
 """
 
-import re
 from typing import Final
 
 from mypy_extensions import i64
@@ -13,7 +12,7 @@ from mypy_extensions import i64
 from kvwatch.logs.body import BodyParser
 from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import Event, Process, readable
-from kvwatch.logs.lines import SOURCE_AT, end_of_line, find_record, starts_record
+from kvwatch.logs.lines import SOURCE_AT, WRITER, end_of_line, find_record, starts_record
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
 from kvwatch.logs.shape import Role
 from kvwatch.logs.stamps import STAMP_CHARS, parse_stamp
@@ -24,7 +23,6 @@ MAX_SAMPLE_CHARS: Final = 400
 MULTI_LINE_STATUS: Final = "Thread ID "
 
 _MAX_SECONDS: Final = 16_384
-_WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
 _SPACE: Final = 32
 
 
@@ -154,7 +152,7 @@ class Parser:
         return self._last_writer
 
     def _new_writer(self, fields: str) -> Writer | None:
-        found = _WRITER.fullmatch(fields)
+        found = WRITER.fullmatch(fields)
         if found is None:
             return None
         if len(self._writers) >= MAX_WRITERS:

@@ -12,7 +12,7 @@ from mypy_extensions import i64
 
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
-from kvwatch.logs.lines import SOURCE_AT, end_of_line, find_record, starts_record
+from kvwatch.logs.lines import SOURCE_AT, WRITER, end_of_line, find_record, starts_record
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS, parse_stamp
 
@@ -30,7 +30,6 @@ _MAX_PREFIX_CHARS: Final = 512
 _JOINED_AT_ONCE: Final = 1024  # records: what is joined stays in the processor's cache
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
-_WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):\d{1,19} ", re.ASCII)
 _BANNER: Final = re.compile(r"===|==> |--$|Binary file |grep: ")
 _GREP_PATH: Final = re.compile(r"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
 _GREP_NUMBERS: Final = re.compile(r"[:-]?(?:\d+[:-]){0,2}")
@@ -183,7 +182,7 @@ class Splitter:
         writer = self._writers.get(fields)
         if writer is not None:
             return writer
-        found = _WRITER.fullmatch(fields)
+        found = WRITER.fullmatch(fields)
         if found is None:
             return None
         if len(self._writers) >= MAX_WRITERS:
