@@ -20,11 +20,17 @@ HOT_MODULES = [
     "kvwatch/offline/splitter.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/incidents/tally.py",
-    *[f"kvwatch/report/{name}.py" for name in ("example", "histogram", "tally", "timeline", "top")],
+    *[f"kvwatch/report/{name}.py" for name in ("bins", "example", "histogram", "tally", "timeline", "top")],
     "kvwatch/cluster/ring.py",
 ]
-# Without it, calls between the compiled functions go through the dynamic linker and are never inlined.
-COMPILER_FLAGS = ["-fno-semantic-interposition"]
+COMPILER_FLAGS = [
+    # Without these two, calls between the compiled functions go through the dynamic linker.
+    "-fno-semantic-interposition",
+    "-fno-plt",
+    # The error paths that mypyc adds make even the smallest function look too large to inline.
+    "--param=max-inline-insns-auto=120",
+    "--param=inline-unit-growth=100",
+]
 
 
 def can_compile() -> bool:
@@ -45,7 +51,7 @@ def extensions() -> list[Extension]:
 
     paths = [path for pattern in HOT_MODULES for path in sorted(glob(pattern)) if "__init__" not in path]
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
+    modules = mypycify([*options, *paths], opt_level="3", debug_level="0", group_name="kvwatch.hot")
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, *COMPILER_FLAGS]
     return modules

@@ -41,7 +41,7 @@ class Digest:
         except Exception as error:  # a bug must cost one trace its phases, and not the daemon its life
             diagnosis = self._count_only(trace, error)
         if trace.late:
-            diagnosis.served.clear()  # these lines belong to a request of this node
+            diagnosis.served = []  # these lines belong to a request of this node
         for request in diagnosis.requests:
             if request.troubled:
                 blame(request, self.directory)
@@ -54,5 +54,6 @@ class Digest:
         diagnosis = Diagnosis()
         for event in trace.events:
             if isinstance(event, Access) and (event.operation.side == SDK or not trace.sdk_records):
-                diagnosis.requests += diagnose([event], self._slow_us, True, trace.claimed).requests
+                alone = diagnose([event], self._slow_us, True, trace.claimed)
+                diagnosis.requests = diagnosis.requests + alone.requests
         return diagnosis

@@ -58,7 +58,7 @@ def read_intake(readings: Readings, intake: Intake, started_s: float) -> None:
     readings.add(catalogue.TRUNCATIONS, tailer.troubles["truncations"])
     readings.add(catalogue.HOLE_BYTES, tailer.troubles["hole_bytes"])
     readings.add(catalogue.OPEN_TRACES, len(window.traces))
-    readings.add(catalogue.OPEN_TRACE_BYTES, window.size_bytes)
+    readings.add(catalogue.OPEN_TRACE_BYTES, int(window.size_bytes))
     readings.add(catalogue.LATE_LINES, window.late_lines)
     readings.add_each(catalogue.TRACES_CLOSED, {reason: window.closed[reason] for reason in catalogue.CLOSE_REASONS})
     readings.add_each(catalogue.DROPPED, window.dropped)

@@ -6,8 +6,11 @@ SDK's span, time zones aside. No duration is ever taken from such a comparison: 
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.callees import misfit_us, took_us
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import Kind, Span
 from kvwatch.logs.operations import SILENT_STATUSES
 from kvwatch.logs.shape import ENTRY
@@ -35,9 +38,9 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
 
     `lone` says that the trace has no recognised line but the call's access record.
     """
-    attempts = [span for span in call.children if span.hop == ENTRY]
+    attempts = _on_entry_hop(call.children)
     if call.parts:
-        attempts += [span for span in call.parts if span.hop == ENTRY]
+        attempts = attempts + _on_entry_hop(call.parts)
     if not attempts:
         direct = any(part.kind is Kind.RPC for part in call.parts)
         if direct and not handlers:
@@ -52,11 +55,11 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
     for attempt in attempts:
         final_timed = final_timed or attempt.silent or not attempt.rpc or not call.rpc or attempt.rpc == call.rpc
     abandoned = 0
-    untimed: list[Span] = []
+    untimed: list[Span] = NOTHING
     for handler in sorted(handlers, key=took_us, reverse=True) if len(handlers) > 1 else handlers:
         best = _best_attempt(call, attempts, handler)
         if best is None:
-            untimed.append(handler)
+            untimed = plus(untimed, handler)
         elif not _serve(best, handler, _is_positioned(call, best)):
             abandoned += 1
     if untimed or not final_timed:
@@ -67,17 +70,24 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
     return abandoned
 
 
+def _on_entry_hop(spans: list[Span]) -> list[Span]:
+    for span in spans:
+        if span.hop != ENTRY:
+            return [each for each in spans if each.hop == ENTRY]
+    return spans
+
+
 def _is_positioned(call: Span, attempt: Span) -> bool:
     return not call.parts or attempt not in call.parts
 
 
 def _best_attempt(call: Span, attempts: list[Span], handler: Span) -> Span | None:
     best: Span | None = None
-    best_misfit = 0
+    best_misfit: i64 = 0
     untimed_us = call.took_us
     for attempt in attempts:
         untimed_us -= attempt.took_us
-    for attempt in attempts[:_MAX_ATTEMPTS]:
+    for attempt in attempts[:_MAX_ATTEMPTS] if len(attempts) > _MAX_ATTEMPTS else attempts:
         if attempt.rpc and handler.rpc and attempt.rpc != handler.rpc:
             continue
         misfit = misfit_us(attempt, handler)
@@ -99,11 +109,11 @@ def _pod(handler: Span) -> str:
     return "" if handler.stand_in else handler.process.name
 
 
-def _start_offset_us(outer: Span, handler: Span) -> int:
+def _start_offset_us(outer: Span, handler: Span) -> i64:
     return without_zone(handler.end_us - handler.took_us - (outer.end_us - outer.took_us))
 
 
-def _lead_us(outer: Span, handler: Span) -> int:
+def _lead_us(outer: Span, handler: Span) -> i64:
     """How far into `outer` the handler began, or -1 if the clocks do not put it inside."""
     offset_us = _start_offset_us(outer, handler)
     return offset_us if 0 <= offset_us <= outer.took_us and not handler.stand_in else -1
@@ -159,14 +169,14 @@ def _began_after(outer: Span, handler: Span) -> bool:
     return outer.took_us < _start_offset_us(outer, handler) <= outer.took_us + _CLOCKS_AGREE_US
 
 
-def _relayed_failure(outer: Span, handler: Span, lead_us: int) -> bool:
+def _relayed_failure(outer: Span, handler: Span, lead_us: i64) -> bool:
     """The worker did answer in time, with a timeout of its own."""
     if not handler.failed or handler.access is None or _began_after(outer, handler):
         return False
     return max(lead_us, 0) + handler.took_us <= outer.took_us + 1000 and handler.took_us <= outer.took_us
 
 
-def _began_in_time(outer: Span, handler: Span, lead_us: int) -> bool:
+def _began_in_time(outer: Span, handler: Span, lead_us: i64) -> bool:
     """Where clocks cannot say, only a handler about as long as the wait can explain it."""
     if lead_us >= 0:
         return True

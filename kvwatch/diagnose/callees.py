@@ -2,7 +2,10 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.diagnose import phases
+from kvwatch.diagnose.lists import NOTHING, joined, plus
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
 from kvwatch.logs.operations import ONWARD_RPCS
 from kvwatch.logs.shape import DATA, META
@@ -11,20 +14,21 @@ _CANDIDATES: Final = 32  # the calls nearest in duration that one handler is tri
 _TIMER_GAP_US: Final = 300  # between a framework's timer and the handler's own
 
 
-def onward_calls(span: Span, found: list[Span]) -> list[Span]:
-    """Appends the innermost calls to masters and data workers below `span`."""
+def onward_calls(span: Span) -> list[Span]:
+    """The innermost calls to masters and data workers below `span`."""
+    found: list[Span] = NOTHING
     for inner in span.children:
-        _collect(inner, found)
+        found = _collect(inner, found)
     for inner in span.parts:
-        _collect(inner, found)
+        found = _collect(inner, found)
     return found
 
 
-def _collect(span: Span, found: list[Span]) -> None:
+def _collect(span: Span, found: list[Span]) -> list[Span]:
     if (span.kind is Kind.RPC or span.kind is Kind.WIRE) and (span.hop == META or span.hop == DATA):
-        before = len(found)
-        if len(onward_calls(span, found)) == before:
-            found.append(span)
+        below = onward_calls(span)
+        return joined(found, below) if below else plus(found, span)
+    return found
 
 
 def mark_local(calls: list[Span], address: str) -> None:
@@ -37,12 +41,12 @@ def mark_local(calls: list[Span], address: str) -> None:
             call.phase, call.callee = phases.META_PROCESS, call.process.name
 
 
-def expected_us(call: Span) -> int:
+def expected_us(call: Span) -> i64:
     wire = call.wire
     return wire.handler_us if wire is not None and wire.handler_us else call.took_us
 
 
-def took_us(span: Span) -> int:
+def took_us(span: Span) -> i64:
     return span.took_us
 
 
@@ -51,7 +55,7 @@ def match_serves(calls: list[Span], serves: list[Span]) -> list[Span]:
     free = [call for call in calls if call.phase != phases.META_PROCESS]
     if len(free) > _CANDIDATES:
         free.sort(key=expected_us)
-    unmatched: list[Span] = []
+    unmatched: list[Span] = NOTHING
     for serve in sorted(serves, key=took_us, reverse=True) if len(serves) > 1 else serves:
         first = max(0, _position(free, serve.took_us) - _CANDIDATES // 2) if len(free) > _CANDIDATES else 0
         best, best_misfit, rivals = -1, 0, 0
@@ -63,7 +67,7 @@ def match_serves(calls: list[Span], serves: list[Span]) -> list[Span]:
                 if best < 0 or misfit < best_misfit:
                     best, best_misfit = at, misfit
         if best < 0:
-            unmatched.append(serve)
+            unmatched = plus(unmatched, serve)
             continue
         call = free.pop(best)
         call.add_part(serve)
@@ -72,7 +76,7 @@ def match_serves(calls: list[Span], serves: list[Span]) -> list[Span]:
     return unmatched
 
 
-def _position(calls: list[Span], duration_us: int) -> int:
+def _position(calls: list[Span], duration_us: i64) -> int:
     low, high = 0, len(calls)
     while low < high:
         middle = (low + high) >> 1
@@ -83,7 +87,7 @@ def _position(calls: list[Span], duration_us: int) -> int:
     return low
 
 
-def misfit_us(call: Span, serve: Span) -> int:
+def misfit_us(call: Span, serve: Span) -> i64:
     """A callee's timer stops after its reply, so it may overrun its call, but seldom by much."""
     spare_us = expected_us(call) - serve.took_us
     return spare_us if spare_us >= 0 else -4 * spare_us

@@ -10,6 +10,7 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.exceed import listed_total_us
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import HOP_PHASES, WHOLE_MS_SLACK_US, Kind, Span, span_of
 from kvwatch.logs.event import SILENT, SUCCEEDED, Access, Event, Message, Process, Wire
 from kvwatch.logs.messages import POOL_TIMEOUT, RPC_ALIASES, SERVICE_HOPS
@@ -19,33 +20,39 @@ from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY, Role
 MAX_PEERS: Final = 64
 _MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks past
 _QUERY_START_US: Final = 250  # from the line that announces a query to the start of its RPC
+_NONE_BEGUN: Final[dict[int, Span]] = {}  # shared, and never changed
 
 
 @mypyc_attr(acyclic=True)
 class Fold:
     def __init__(self, process: Process) -> None:
-        self.process = process
-        self.calls: list[Access] = []
-        self.records: list[Access] = []  # the worker's access records
-        self.dones: list[Message] = []
-        self.queues: list[Message] = []
-        self.loose: list[Span] = []
-        self.tagged: list[Event] = []
+        self.process: Final = process
+        self.calls: list[Access] = NOTHING
+        self.records: list[Access] = NOTHING  # the worker's access records
+        self.dones: list[Message] = NOTHING
+        self.queues: list[Message] = NOTHING
+        self.loose: list[Span] = NOTHING
+        self.handlers: list[Span] = NOTHING  # these two are for `sort_roles` to fill
+        self.serves: list[Span] = NOTHING
+        self.tagged: list[Event] = NOTHING
         self.address = ""
         self.entry_address = ""  # of the worker that this SDK process called
-        self.peers: list[str] = []
+        self.peers: list[str] = NOTHING
         self.understood = 0  # INFO lines that were recognised
         self.master_visits = 0  # handlers that are known to have run, timed or not
         self.pull_visits = 0
-        self._begun: dict[int, Span] = {}  # by thread: the call that it has announced
+        self._begun = _NONE_BEGUN  # by thread: the call that it has announced
 
     def add(self, event: Event) -> None:
         if isinstance(event, Access):
-            (self.calls if event.operation.side == SDK else self.records).append(event)
+            if event.operation.side == SDK:
+                self.calls = plus(self.calls, event)
+            else:
+                self.records = plus(self.records, event)
             return
         self.understood += 1
         if event.shape.tag:
-            self.tagged.append(event)
+            self.tagged = plus(self.tagged, event)
         if isinstance(event, Wire):
             self._wire(event)
         elif isinstance(event, Message):
@@ -60,7 +67,7 @@ class Fold:
         if role is Role.RPC:
             self._rpc(event)
         elif role is Role.HANDLER:
-            self.dones.append(event)
+            self.dones = plus(self.dones, event)
         elif role is Role.BEGIN:
             self._begin(event)
         elif role is Role.END:
@@ -76,7 +83,7 @@ class Fold:
             if event.peer and event.shape.hop == ENTRY:
                 self.entry_address = event.peer
         elif role is Role.QUEUE:
-            self.queues.append(event)
+            self.queues = plus(self.queues, event)
         elif role is Role.URMA:
             self._urma(event)
         elif role is Role.POOL:
@@ -84,23 +91,25 @@ class Fold:
         elif role is Role.TIMEOUT:
             mark = span_of(Kind.MARK, "", event, 0)
             mark.hop, mark.failed = ENTRY, True
-            self.loose.append(mark)
+            self.loose = plus(self.loose, mark)
         else:
             phase = phases.ENTRY_L2 if role is Role.L2 else phases.CLIENT_PROCESS
-            self.loose.append(span_of(Kind.STEP, phase, event, event.took_us))
+            self.loose = plus(self.loose, span_of(Kind.STEP, phase, event, event.took_us))
 
     def _begin(self, event: Message) -> None:
-        earlier = self._begun.get(event.thread)
+        earlier = self._begun_on(event.thread)
         if earlier is not None and earlier.hop == NOTIFY and event.shape.hop == NOTIFY:
             self._bracket(earlier, event)  # holders are told one after another
         mark = span_of(Kind.MARK, "", event, 0)
         mark.peer = event.peer
         self._note_peer(event.peer)
+        if self._begun is _NONE_BEGUN:
+            self._begun = {}
         self._begun[event.thread] = mark
-        self.loose.append(mark)
+        self.loose = plus(self.loose, mark)
 
     def _end(self, event: Message) -> None:
-        begun = self._begun.get(event.thread)
+        begun = self._begun_on(event.thread)
         hop = event.shape.hop
         # A query's announcement is often left standing, as a quick one prints no end. Its failure is timed.
         if begun is not None and begun.rpc != "QueryMeta" and (not hop or hop == begun.hop):
@@ -109,7 +118,7 @@ class Fold:
         if event.result == SILENT:
             mark = span_of(Kind.MARK, "", event, 0)
             mark.silent = True
-            self.loose.append(mark)
+            self.loose = plus(self.loose, mark)
 
     def _bracket(self, begun: Span, end: Message) -> None:
         """A call that no line timed lies between the line that announced it and the one that ended it."""
@@ -117,7 +126,7 @@ class Fold:
         span.set_hop(begun.hop)
         span.rpc, span.peer, span.silent = begun.rpc, begun.peer, end.result == SILENT
         self._adopt_into_rpc(span, False)
-        self.loose.append(span)
+        self.loose = plus(self.loose, span)
 
     def _rpc(self, event: Message) -> None:
         shape = event.shape
@@ -127,14 +136,14 @@ class Fold:
             self._note_peer(event.peer)
         elif event.peer:
             self.entry_address = event.peer
-        if self._begun:
-            self._begun.pop(event.thread, None)
+        if self._begun_on(event.thread) is not None:
+            del self._begun[event.thread]
         if shape.stand_in and self._has_finer(span):
             return
         self._adopt_into_rpc(span, shape.fans_out)
-        if event.result == SUCCEEDED and (shape.code_at >= 0 or shape.fans_out):
+        if event.result == SUCCEEDED and (shape.code_group > 0 or shape.fans_out):
             span.silent = False
-        self.loose.append(span)
+        self.loose = plus(self.loose, span)
 
     def _adopt_into_rpc(self, span: Span, fans_out: bool) -> None:
         announced = 0
@@ -159,14 +168,14 @@ class Fold:
     def _take(self, parent: Span, any_thread: bool) -> list[Span]:
         """Removes from `loose`, and returns in order, what lies inside `parent` and can be part of it."""
         loose = self.loose
-        taken: list[Span] = []
+        taken: list[Span] = NOTHING
         start_us = parent.end_us - parent.took_us - parent.slack_us
         at = len(loose) - 1
         passed_over = 0
         while at >= 0 and passed_over < _MAX_PASSED_OVER and loose[at].end_us >= start_us:
             inner = loose[at]
             if (any_thread or inner.thread == parent.thread) and _can_hold(parent, inner):
-                taken.append(loose.pop(at))
+                taken = plus(taken, loose.pop(at))
             else:
                 passed_over += 1
             at -= 1
@@ -175,7 +184,8 @@ class Fold:
         return taken
 
     def _has_finer(self, span: Span) -> bool:
-        for inner in self.loose[-_MAX_PASSED_OVER:]:
+        for at in range(max(0, len(self.loose) - _MAX_PASSED_OVER), len(self.loose)):
+            inner = self.loose[at]
             same_kind = inner.kind is span.kind and inner.hop == span.hop and inner.thread == span.thread
             if same_kind and inner.end_us > span.end_us - span.took_us:
                 return True
@@ -184,7 +194,7 @@ class Fold:
     def _wire(self, event: Wire) -> None:
         span = span_of(Kind.WIRE, "", event, event.took_us)
         span.wire, span.silent = event, event.failed
-        begun = self._begun.get(event.thread) if self._begun else None
+        begun = self._begun_on(event.thread)
         if event.method:
             path, _, method = event.method.rpartition(".")
             hop = SERVICE_HOPS.get(path.rpartition(".")[2])
@@ -198,7 +208,7 @@ class Fold:
             if begun.rpc != "QueryMeta" or span.end_us - span.took_us - begun.end_us <= _QUERY_START_US:
                 span.set_hop(begun.hop)
                 span.rpc = begun.rpc
-        self.loose.append(span)
+        self.loose = plus(self.loose, span)
 
     def _serve(self, event: Message) -> None:
         shape = event.shape
@@ -220,14 +230,14 @@ class Fold:
                 else:
                     inner.set_hop(NOTIFY)
                 span.add_child(inner)
-        self.loose.append(span)
+        self.loose = plus(self.loose, span)
 
     def _urma(self, event: Message) -> None:
         span = span_of(Kind.URMA, phases.ENTRY_URMA, event, event.took_us)
         span.peer, span.failed = event.peer, event.result != SUCCEEDED
         if span.failed:
-            self.tagged.append(event)
-        self.loose.append(span)
+            self.tagged = plus(self.tagged, event)
+        self.loose = plus(self.loose, span)
 
     def _pool(self, event: Message) -> None:
         if event.shape is POOL_TIMEOUT:
@@ -239,11 +249,14 @@ class Fold:
         if event.took_us:
             span = span_of(Kind.STEP, phases.ENTRY_POOL_WAIT, event, event.took_us)
             span.failed = event.shape is POOL_TIMEOUT
-            self.loose.append(span)
+            self.loose = plus(self.loose, span)
+
+    def _begun_on(self, thread: int) -> Span | None:
+        return self._begun.get(thread) if self._begun else None
 
     def _note_peer(self, address: str) -> None:
         if address and address not in self.peers and len(self.peers) < MAX_PEERS:
-            self.peers.append(address)
+            self.peers = plus(self.peers, address)
 
 
 def _can_hold(parent: Span, inner: Span) -> bool:

@@ -2,9 +2,12 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.exceed import add_listed, listed_total_us
 from kvwatch.diagnose.fold import Fold
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, span_of
 from kvwatch.logs.event import Message
 from kvwatch.logs.messages import QUEUE_IN
@@ -20,39 +23,38 @@ def handler_phase(rpc: str) -> str:
     return phases.ENTRY_CREATE if rpc in ALLOCATING_RPCS else phases.ENTRY_PROCESS
 
 
-def sort_roles(fold: Fold, handlers: list[Span], serves: list[Span]) -> None:
-    """Appends to `handlers` and `serves`. What belongs to an SDK in the same process stays in `loose`."""
-    own = _handlers(fold) if fold.records or fold.dones else []
-    orphans: list[Span] = []
+def sort_roles(fold: Fold) -> None:
+    """Fills the fold's `handlers` and `serves`. What belongs to an SDK in the same process stays in `loose`."""
+    own = fold.handlers = _handlers(fold) if fold.records or fold.dones else NOTHING
+    orphans: list[Span] = NOTHING
     for span in fold.loose:
         if span.kind is Kind.SERVE and span.listed:
             add_listed(span)
         handler = _enclosing(own, span) if own else None
         if handler is None:
-            orphans.append(span)
+            orphans = plus(orphans, span)
         else:
             _adopt(handler, span)
     if orphans and not fold.calls:
-        _place_orphans(fold, orphans, own, serves)
+        _place_orphans(fold, orphans)
     fold.loose = orphans
     for queue in fold.queues:
-        _add_queue(own, queue)
-    for handler in own:
+        _add_queue(fold.handlers, queue)
+    for handler in fold.handlers:
         if fold.address:
             handler.peer = fold.address
         if handler.listed:
             add_listed(handler)
-        handlers.append(handler)
 
 
 def _handlers(fold: Fold) -> list[Span]:
-    found: list[Span] = []
+    found: list[Span] = NOTHING
     for record in fold.records:
         rpc = record.operation.rpc
         handler = span_of(Kind.HANDLER, handler_phase(rpc), record, record.took_us)
         handler.rpc, handler.access, handler.failed = rpc, record, record.status != 0
-        found.append(handler)
-    unrecorded: list[Span] = []
+        found = plus(found, handler)
+    unrecorded: list[Span] = NOTHING
     for done in fold.dones:
         took_us = done.took_us if done.shape.timed else listed_total_us(done.detail)
         twin = _twin(found, done, took_us)
@@ -63,7 +65,7 @@ def _handlers(fold: Fold) -> list[Span]:
             handler = span_of(Kind.HANDLER, handler_phase(done.shape.rpc), done, took_us)
             handler.listed = done.detail
             handler.slack_us = 0 if done.shape.timed else WHOLE_MS_SLACK_US
-            unrecorded.append(handler)
+            unrecorded = plus(unrecorded, handler)
     return sorted(found + unrecorded, key=_end) if unrecorded else found
 
 
@@ -71,7 +73,7 @@ def _end(span: Span) -> int:
     return span.end_us
 
 
-def first_ending_from(spans: list[Span], at_us: int) -> int:
+def first_ending_from(spans: list[Span], at_us: i64) -> int:
     """`spans` are in the order of their ends."""
     low, high = 0, len(spans)
     while low < high:
@@ -83,7 +85,7 @@ def first_ending_from(spans: list[Span], at_us: int) -> int:
     return low
 
 
-def _twin(handlers: list[Span], done: Message, took_us: int) -> Span | None:
+def _twin(handlers: list[Span], done: Message, took_us: i64) -> Span | None:
     """The access record of the handler that `done` times once more."""
     middle = first_ending_from(handlers, done.at_us)
     best: Span | None = None
@@ -141,25 +143,25 @@ def _adopt(handler: Span, span: Span) -> None:
         handler.add_child(span)
 
 
-def _place_orphans(fold: Fold, orphans: list[Span], own: list[Span], serves: list[Span]) -> None:
+def _place_orphans(fold: Fold, orphans: list[Span]) -> None:
     """A span whose parent was not logged gets a parent that is just long enough to hold it.
 
     Beside a handler that was logged, other orphans are work that went on after the reply.
     """
-    recorded = bool(own)
+    recorded = bool(fold.handlers)
     called_onward = bool(fold.peers) and any(span.hop != NOTIFY and span.peer for span in orphans)
     handler: Span | None = None
     serve: Span | None = None
     for span in orphans:
         if span.kind is Kind.SERVE:
             span.peer = fold.address
-            serves.append(span)
+            fold.serves = plus(fold.serves, span)
             serve = span
         elif span.phase == phases.ENTRY_POOL_WAIT and span.failed:
             waited = _implied(Kind.HANDLER, phases.ENTRY_PROCESS, "", "Get", span)
             waited.failed = True
             waited.add_child(span)
-            own.append(waited)
+            fold.handlers = plus(fold.handlers, waited)
         elif recorded or span.kind is Kind.MARK:
             continue
         elif span.hop == NOTIFY or (span.kind is Kind.URMA and not called_onward):
@@ -168,7 +170,7 @@ def _place_orphans(fold: Fold, orphans: list[Span], own: list[Span], serves: lis
                 phase = phases.META_PROCESS if hop == META else phases.DATA_PROCESS
                 serve = _implied(Kind.SERVE, phase, hop, "" if hop == META else "Pull", span)
                 serve.peer, serve.stand_in = fold.address, True
-                serves.append(serve)
+                fold.serves = plus(fold.serves, serve)
             if hop == DATA:
                 span.phase = phases.DATA_URMA
             _stretch(serve, span)
@@ -177,7 +179,7 @@ def _place_orphans(fold: Fold, orphans: list[Span], own: list[Span], serves: lis
             if handler is None:
                 writes = span.rpc in ("CreateMeta", "UpdateMeta")
                 handler = _implied(Kind.HANDLER, phases.ENTRY_PROCESS, "", "Publish" if writes else "", span)
-                own.append(handler)
+                fold.handlers = plus(fold.handlers, handler)
             _stretch(handler, span)
             _adopt(handler, span)
 

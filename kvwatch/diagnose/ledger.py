@@ -5,11 +5,13 @@ A span is given a budget and never spends more, so phases add up whatever the li
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.handlers import handler_phase
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.request import Bar
+from kvwatch.diagnose.share import ACCOUNTS, Share, share_in
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
 from kvwatch.logs.event import Wire
 from kvwatch.logs.shape import ENTRY, NOTIFY
@@ -22,6 +24,8 @@ _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 def waited_for(children: list[Span]) -> list[Span]:
     """Of overlapping branches the last to end, then the last that ended before that one began, and so on."""
     if len(children) < 2:
+        return children
+    if len(children) == 2 and children[0].thread == children[1].thread:
         return children
     path = [children[-1]]
     for at in range(len(children) - 2, -1, -1):
@@ -37,13 +41,13 @@ class Ledger:
     """With `detailed`, also draws the waterfall and notes who owns each stretch."""
 
     def __init__(self, detailed: bool) -> None:
-        self.phases: dict[str, int] = {}
-        self.bars: list[Bar] = []
+        self.shares: Final[list[Share]] = []
+        self.bars: list[Bar] = NOTHING
         self._detailed = detailed
         self._depth = 0
         self._callee = ""  # of the call being spent
 
-    def spend(self, span: Span, budget_us: int, at_us: int) -> int:
+    def spend(self, span: Span, budget_us: i64, at_us: i64) -> i64:
         """Returns what was spent. `at_us` only places the bars."""
         budget_us = min(budget_us, span.took_us + span.slack_us)
         if budget_us <= 0:
@@ -53,10 +57,11 @@ class Ledger:
         if bar is not None and span.kind is not Kind.STEP and span.kind is not Kind.URMA:
             self._callee = _callee(span) or (outer_callee if span.stand_in else "")
         wire = span.wire
+        spent_us: i64 = 0
         if wire is not None and span.hop != NOTIFY:
             spent_us = self._spend_wire(span, wire, budget_us, at_us)
-        else:
-            spent_us = self._spend_inside(span, budget_us, at_us) if span.hop != NOTIFY else 0
+        elif span.hop != NOTIFY:
+            spent_us = self._spend_inside(span, budget_us, at_us)
         own_us = max(0, min(budget_us, span.took_us) - spent_us)
         spent_us += own_us
         if span.lead_us >= 0 and span.phase == phases.ENTRY_RPC:
@@ -68,7 +73,7 @@ class Ledger:
             self._callee = outer_callee
         return spent_us
 
-    def _spend_inside(self, span: Span, budget_us: int, at_us: int) -> int:
+    def _spend_inside(self, span: Span, budget_us: i64, at_us: i64) -> i64:
         left_us = budget_us
         start_us = span.end_us - span.took_us
         next_us = at_us
@@ -78,7 +83,7 @@ class Ledger:
             allowed_us = min(left_us, budget_us - offset_us) if budget_us < span.took_us else left_us
             left_us -= self.spend(child, allowed_us, at_us + max(0, min(offset_us, budget_us - child.took_us)))
         if span.parts:
-            held_us = 0
+            held_us: i64 = 0
             if span.lead_us > 0:
                 next_us += min(span.lead_us, max(0, left_us - span.parts[0].took_us))
                 if span.silent:
@@ -90,7 +95,7 @@ class Ledger:
                 next_us += spent_us
         return budget_us - left_us
 
-    def _spend_wire(self, span: Span, wire: Wire, budget_us: int, at_us: int) -> int:
+    def _spend_wire(self, span: Span, wire: Wire, budget_us: i64, at_us: i64) -> i64:
         hop = HOP_PHASES[span.hop]
         own_queue = phases.CLIENT_QUEUE if span.hop == ENTRY or span.process.is_client else phases.ENTRY_QUEUE
         caller = span.process.name
@@ -111,7 +116,7 @@ class Ledger:
         end_us = at_us + min(budget_us, span.took_us)
         return spent_us + self._leg("receive", own_queue, receive_us, end_us, caller, None)
 
-    def _spend_handler(self, span: Span, budget_us: int, at_us: int) -> int:
+    def _spend_handler(self, span: Span, budget_us: i64, at_us: i64) -> i64:
         phase = HOP_PHASES[span.hop].process
         left_us = budget_us
         for part in span.parts:
@@ -123,35 +128,39 @@ class Ledger:
         self._leg("handler", phase, left_us, at_us + budget_us - left_us, self._callee, None)
         return budget_us
 
-    def _split_delays(self, span: Span, rest_us: int, at_us: int, whole_us: int) -> int:
+    def _split_delays(self, span: Span, rest_us: i64, at_us: i64, whole_us: i64) -> i64:
         """Returns what stays unsplit: the time between two handlers."""
         caller, callee = span.process.name, self._callee
         lead_us = min(span.lead_us, rest_us)
         trail_us = rest_us - lead_us if span.trail_us < 0 else min(span.trail_us, rest_us - lead_us)
-        first, second = (callee, None) if span.silent else (caller, callee)
+        first, second = callee if span.silent else caller, None if span.silent else callee
         self._leg("before the handler", phases.REQUEST_DELAY, lead_us, at_us, first, second)
         trail_at_us = at_us + whole_us - trail_us
         self._leg("after the handler", phases.RESPONSE_DELAY, trail_us, trail_at_us, first, second)
         return rest_us - lead_us - trail_us
 
-    def _leg(self, label: str, phase: str, took_us: int, at_us: int, owner: str, other: str | None) -> int:
+    def _leg(self, label: str, phase: str, took_us: i64, at_us: i64, owner: str, other: str | None) -> i64:
         self._add(phase, took_us)
         if self._detailed and took_us > 0:
             owners = (owner,) if other is None else (owner, other)
             bar = Bar(self._depth, label, phase, at_us, () if phase in _NOBODY else owners)
             bar.took_us = bar.own_us = took_us
-            self.bars.append(bar)
+            self.bars = plus(self.bars, bar)
         return took_us
 
-    def _add(self, phase: str, took_us: int) -> None:
+    def _add(self, phase: str, took_us: i64) -> None:
         if took_us > 0:
-            self.phases[phase] = self.phases.get(phase, 0) + took_us
+            share = share_in(self.shares, phase)
+            if share is None:
+                self.shares.append(Share(ACCOUNTS[phase], took_us))
+            else:
+                share.took_us += took_us
 
-    def _open(self, span: Span, at_us: int) -> Bar:
+    def _open(self, span: Span, at_us: i64) -> Bar:
         bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))
         if span.silent or (span.kind is Kind.URMA and span.failed):
             bar.failed_path = (span.process.name, _callee(span))
-        self.bars.append(bar)
+        self.bars = plus(self.bars, bar)
         self._depth += 1
         return bar
 

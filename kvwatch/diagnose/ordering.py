@@ -2,6 +2,9 @@
 
 from typing import Final
 
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
 from kvwatch.diagnose.fold import Fold
 from kvwatch.logs.event import Access, Event, Process
 from kvwatch.logs.shape import Role
@@ -17,18 +20,19 @@ def _sort_key(event: Event) -> tuple[int, str, int, bool, str]:
     return event.at_us, event.process.key, event.thread, event.shape.role not in _INNERMOST_ROLES, event.shape.name
 
 
-def in_order(events: list[Event]) -> list[Event]:
+def in_order(events: list[Event]) -> vec[Event]:
     """The recognised events by timestamp. Most traces are short and nearly sorted already."""
-    found = [event for event in events if event.shape.role is not Role.OTHER]
-    if len(found) > _INSERTION_SORT_UP_TO:
-        found.sort(key=_sort_key)
-        return found
-    for at in range(1, len(found)):
-        event = found[at]
-        while at > 0 and _comes_after(found[at - 1], event):
-            found[at] = found[at - 1]
-            at -= 1
-        found[at] = event
+    if len(events) > _INSERTION_SORT_UP_TO:
+        return vec[Event](sorted([event for event in events if event.shape.role is not Role.OTHER], key=_sort_key))
+    found = vec[Event](capacity=len(events))
+    for event in events:
+        if event.shape.role is not Role.OTHER:
+            at: i64 = len(found)
+            found = append(found, event)
+            while at > 0 and _comes_after(found[at - 1], event):
+                found[at] = found[at - 1]
+                at -= 1
+            found[at] = event
     return found
 
 
@@ -36,33 +40,51 @@ def _comes_after(one: Event, other: Event) -> bool:
     return one.at_us > other.at_us or (one.at_us == other.at_us and _sort_key(one) > _sort_key(other))
 
 
-def fold_by_process(ordered: list[Event]) -> list[Fold]:
+def fold_by_process(ordered: vec[Event]) -> list[Fold]:
     """In the order of the processes' names, since the order of their clocks means nothing."""
-    folds = _fold(ordered, None)
-    renamed: dict[str, Process] = {}
+    folds = _fold(ordered)
+    renamed: dict[str, Process] | None = None
     for fold in folds:
         if not fold.understood and len(folds) > 1 and len(ordered) <= 4 * _INSERTION_SORT_UP_TO:
             twin = _info_twin(fold, ordered)
             if twin is not None:
-                renamed[twin.key] = fold.process
-    return _fold(ordered, renamed) if renamed else folds
+                renamed = (renamed or {}) | {twin.key: fold.process}
+    if renamed is None:
+        return folds
+    for event in ordered:
+        event.process = renamed.get(event.process.key, event.process)
+    return _fold(ordered)
 
 
-def _fold(ordered: list[Event], renamed: dict[str, Process] | None) -> list[Fold]:
-    folds: dict[str, Fold] = {}
+def _fold(ordered: vec[Event]) -> list[Fold]:
+    folds: list[Fold] = []
     fold: Fold | None = None
     for event in ordered:
-        if renamed is not None:
-            event.process = renamed.get(event.process.key, event.process)
         if fold is None or fold.process is not event.process:
-            fold = folds.get(event.process.key)
-            if fold is None:
-                fold = folds[event.process.key] = Fold(event.process)
+            fold = _fold_of(event.process, folds)
         fold.add(event)
-    return [folds[key] for key in sorted(folds)] if len(folds) > 1 else list(folds.values())
+    return folds
 
 
-def _info_twin(fold: Fold, ordered: list[Event]) -> Process | None:
+def _fold_of(process: Process, folds: list[Fold]) -> Fold:
+    """Finds it in `folds`, or puts a new one in its place there."""
+    low: i64 = 0
+    high: i64 = len(folds)
+    while low < high:
+        middle = (low + high) >> 1
+        key = folds[middle].process.key
+        if key == process.key:
+            return folds[middle]
+        if key < process.key:
+            low = middle + 1
+        else:
+            high = middle
+    fold = Fold(process)
+    folds.insert(low, fold)
+    return fold
+
+
+def _info_twin(fold: Fold, ordered: vec[Event]) -> Process | None:
     """One process may call its pod by name in its access log and by IP in its INFO log."""
     record = fold.calls[0] if fold.calls else fold.records[0]
     for event in ordered:

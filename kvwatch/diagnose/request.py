@@ -4,6 +4,8 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
+from kvwatch.diagnose.lists import NOTHING
+from kvwatch.diagnose.share import ACCOUNTS, Share
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -44,8 +46,8 @@ class Request:
 
     __slots__ = (
         "trace_id", "side", "op", "outcome", "status", "end_us", "total_us", "size_bytes", "client", "node",
-        "pid", "thread", "params", "source", "peers", "phases", "tags", "slow", "bars", "events", "culprit",
-        "suspects", "blamed_us", "blamed_phase",
+        "pid", "thread", "params", "source", "peers", "shares", "_phases", "tags", "slow", "bars", "events",
+        "culprit", "suspects", "blamed_us", "blamed_phase",
     )  # fmt: skip
 
     def __init__(self, trace_id: str, side: str, op: str, status: int, end_us: int, total_us: int) -> None:
@@ -63,16 +65,29 @@ class Request:
         self.thread = 0
         self.params = ""
         self.source = 0  # the file of the access record, as the caller of the parser numbered it
-        self.peers: list[str] = []  # addresses of the masters and data workers that were called
-        self.phases: dict[str, int] = {}
+        self.peers: list[str] = NOTHING  # addresses of the masters and data workers that were called
+        self.shares: list[Share] = NOTHING
+        self._phases: dict[str, int] | None = None
         self.tags: dict[str, int] = {}
         self.slow = False
-        self.bars: list[Bar] = []
-        self.events: list[Event] = []
+        self.bars: list[Bar] = NOTHING
+        self.events: list[Event] = NOTHING
         self.culprit: str | None = None
-        self.suspects: list[str] = []
+        self.suspects: list[str] = NOTHING
         self.blamed_us = 0  # the suspects' share of the total
         self.blamed_phase = ""  # the largest phase of that share
+
+    @property
+    def phases(self) -> dict[str, int]:
+        """The shares by name. Most requests are only counted, and never need it."""
+        if self._phases is None:
+            self._phases = {share.account.name: share.took_us for share in self.shares}
+        return self._phases
+
+    @phases.setter
+    def phases(self, phases: dict[str, int]) -> None:
+        self._phases = phases
+        self.shares = [Share(ACCOUNTS[name], took_us) for name, took_us in phases.items() if name in ACCOUNTS]
 
     @property
     def troubled(self) -> bool:
@@ -128,6 +143,7 @@ class Request:
 def _unpickle(fields: dict[str, Any], extras: Any, bars: list[Any], text: str) -> Request:
     request = request_from_json(fields)
     request.params, request.source, request.slow, request.blamed_us, request.blamed_phase = extras
+    request.bars = []
     for depth, label, phase, start_us, owners, took_us, own_us, failed_path in bars:
         bar = Bar(depth, label, phase, start_us, owners)
         bar.took_us, bar.own_us, bar.failed_path = took_us, own_us, failed_path

@@ -2,14 +2,15 @@
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.fold import Fold
-from kvwatch.diagnose.span import Kind, Span
+from kvwatch.diagnose.span import Kind
 from kvwatch.logs.shape import META
 
 
-def served_work(fold: Fold, serves: list[Span], found: list[tuple[str, int]]) -> None:
-    """Appends (work, microseconds). Work that ran but was too quick to be printed counts as 0."""
+def served_work(fold: Fold) -> list[tuple[str, int]]:
+    """As (work, microseconds). Work that ran but was too quick to be printed counts as 0."""
+    found: list[tuple[str, int]] = []
     masters = pulls = writes = 0
-    for serve in serves:
+    for serve in fold.serves:
         if serve.hop == META:
             masters += 1
             found.append((phases.SERVED_MASTER, serve.took_us))
@@ -29,3 +30,4 @@ def served_work(fold: Fold, serves: list[Span], found: list[tuple[str, int]]) ->
         found.append((phases.SERVED_PULL, 0))
     for _ in range(writes, max(pulls, fold.pull_visits)):
         found.append((phases.SERVED_URMA, 0))
+    return found

@@ -3,9 +3,10 @@
 from enum import Enum
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose import phases
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.logs.event import Access, Event, Process, Wire
 from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY
 
@@ -40,8 +41,6 @@ HOP_PHASES: Final = {
     NOTIFY: HopPhases(phases.META_NOTIFY, phases.META_NOTIFY, phases.META_NOTIFY, phases.META_NOTIFY),
 }
 
-NO_SPANS: Final["list[Span]"] = []  # shared by every span that has none, and never changed
-
 
 @mypyc_attr(acyclic=True)
 class Span:
@@ -54,14 +53,14 @@ class Span:
         "served_us", "queued_us", "lead_us", "trail_us",
     )  # fmt: skip
 
-    def __init__(self, kind: Kind, phase: str, process: Process, thread: int, end_us: int, took_us: int) -> None:
+    def __init__(self, kind: Kind, phase: str, process: Process, thread: int, end_us: i64, took_us: i64) -> None:
         self.kind = kind
         self.phase = phase
         self.process = process
         self.thread = thread
         self.end_us = end_us
         self.took_us = took_us
-        self.slack_us = 0  # how much longer it may have been, if it was printed in whole milliseconds
+        self.slack_us: i64 = 0  # how much longer it may have been, if it was printed in whole milliseconds
         self.hop = ""
         self.rpc = ""
         self.peer = ""  # the callee's address; of a SERVE, its own
@@ -69,51 +68,42 @@ class Span:
         self.failed = False
         self.silent = False  # no answer came
         self.stand_in = False
-        self.children = NO_SPANS
-        self.parts = NO_SPANS
-        self.marks = NO_SPANS
+        self.children: list[Span] = NOTHING
+        self.parts: list[Span] = NOTHING
+        self.marks: list[Span] = NOTHING
         self.wire: Wire | None = None
         self.access: Access | None = None
         self.listed = ""  # the entries of its exceed list
-        self.served_us = 0  # of an RPC: its callee's time, if a summary reported that
-        self.queued_us = 0  # of a HANDLER: time in the RPC queues around it, if the worker logged that
-        self.lead_us = -1  # time before the entry worker's first handler; of a HANDLER, its incoming queue
-        self.trail_us = -1  # time after its last, if there were several
+        self.served_us: i64 = 0  # of an RPC: its callee's time, if a summary reported that
+        self.queued_us: i64 = 0  # of a HANDLER: time in the RPC queues around it, if the worker logged that
+        self.lead_us: i64 = -1  # time before the entry worker's first handler; of a HANDLER, its incoming queue
+        self.trail_us: i64 = -1  # time after its last, if there were several
 
     @property
-    def start_us(self) -> int:
+    def start_us(self) -> i64:
         return self.end_us - self.took_us
 
     def add_child(self, child: "Span") -> None:
-        if self.children is NO_SPANS:
-            self.children = [child]
-        else:
-            self.children.append(child)
+        self.children = plus(self.children, child)
 
     def add_part(self, part: "Span") -> None:
-        if self.parts is NO_SPANS:
-            self.parts = [part]
-        else:
-            self.parts.append(part)
+        self.parts = plus(self.parts, part)
 
     def add_mark(self, mark: "Span") -> None:
-        if self.marks is NO_SPANS:
-            self.marks = [mark]
-        else:
-            self.marks.append(mark)
+        self.marks = plus(self.marks, mark)
 
     def set_hop(self, hop: str) -> None:
         self.hop = hop
         self.phase = HOP_PHASES[hop].rpc
 
-    def reported(self, kind: Kind, phase: str, took_us: int) -> "Span":
+    def reported(self, kind: Kind, phase: str, took_us: i64) -> "Span":
         """A new part of this span, known by its duration alone."""
         part = Span(kind, phase, self.process, self.thread, self.end_us, took_us)
         self.add_part(part)
         return part
 
 
-def span_of(kind: Kind, phase: str, event: Event, took_us: int) -> Span:
+def span_of(kind: Kind, phase: str, event: Event, took_us: i64) -> Span:
     span = Span(kind, phase, event.process, event.thread, event.at_us, took_us)
     span.hop = event.shape.hop
     span.rpc = event.shape.rpc

@@ -11,11 +11,13 @@ from kvwatch.diagnose.claims import can_claim, share_out
 from kvwatch.diagnose.fold import Fold
 from kvwatch.diagnose.handlers import first_ending_from, sort_roles
 from kvwatch.diagnose.ledger import Ledger
+from kvwatch.diagnose.lists import NOTHING, joined, plus
 from kvwatch.diagnose.ordering import fold_by_process, in_order
 from kvwatch.diagnose.outcome import outcome, size_bytes
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.scope import Scope
 from kvwatch.diagnose.served import served_work
+from kvwatch.diagnose.share import share_in
 from kvwatch.diagnose.span import Kind, Span, span_of
 from kvwatch.logs.event import Access, Event, readable
 from kvwatch.logs.operations import STATUS_DEADLINE
@@ -33,9 +35,9 @@ class Diagnosis:
     __slots__ = ("requests", "served", "stray_tags")
 
     def __init__(self) -> None:
-        self.requests: list[Request] = []
-        self.served: list[tuple[str, int]] = []
-        self.stray_tags: dict[str, int] = {}
+        self.requests: list[Request] = NOTHING
+        self.served: list[tuple[str, int]] = NOTHING
+        self.stray_tags: list[str] = NOTHING
 
 
 def diagnose(events: list[Event], slow_us: int, truncated: bool = False, claimed: bool = False) -> Diagnosis:
@@ -54,33 +56,36 @@ class _Trace:
         self._slow_us = slow_us
         self._truncated = truncated
         self._folds = fold_by_process(in_order(events))
-        self._result = Diagnosis()
-        self._handlers: list[Span] = []
-        self._serves: list[Span] = []
-        self._tagged: list[Event] = []
-        self._peers: list[str] = []
+        self._result: Final = Diagnosis()
+        self._calls: list[Span] = NOTHING
+        self._handlers: list[Span] = NOTHING
+        self._serves: list[Span] = NOTHING
+        self._tagged: list[Event] = NOTHING
+        self._peers: list[str] = NOTHING
         self._understood = 0
         self._records = 0
         self._tag_scope: Scope | None = None
         self._line_scope: Scope | None = None
 
     def diagnose(self, claimed: bool) -> Diagnosis:
-        calls: list[Span] = []
         for fold in self._folds:
-            self._sort(fold, calls)
+            self._sort(fold)
+        calls = self._calls
         if not calls and not self._handlers:
-            _count_tags(self._tagged, self._result.stray_tags)
+            self._note_stray_tags()
             return self._result
         unclaimed = self._handlers
-        claims: list[list[Span]] = []
-        if len(calls) == 1:
-            claims = [[handler for handler in unclaimed if can_claim(calls[0], handler)]]
+        claims: list[list[Span]] = NOTHING
+        if len(calls) == 1 and _claims_all(calls[0], unclaimed):
+            claims, unclaimed = [unclaimed], NOTHING
         elif calls:
-            claims = share_out(calls, unclaimed)
-        if calls:
+            only = [[each for each in unclaimed if can_claim(calls[0], each)]] if len(calls) == 1 else None
+            claims = only or share_out(calls, unclaimed)
             reader = len(calls) > 1 and not all(call.rpc in ("Publish", "MultiPublish") for call in calls)
-            unclaimed = [] if reader else [each for each in unclaimed if not can_claim(calls[0], each)]
-        recorded = [] if claimed else [handler for handler in unclaimed if handler.access is not None]
+            unclaimed = NOTHING if reader else [each for each in unclaimed if not can_claim(calls[0], each)]
+        recorded: list[Span] = NOTHING
+        if unclaimed and not claimed:
+            recorded = [handler for handler in unclaimed if handler.access is not None]
         self._records = len(calls) + len(recorded)
 
         for at, call in enumerate(calls):
@@ -89,23 +94,26 @@ class _Trace:
         for at, call in enumerate(calls):
             self._finish_call(call, claims[at])
         for handler in recorded:
-            self._finish(handler, [handler], {})
+            self._finish(self._request(handler, [handler]), handler, [handler])
         if not self._records and not claimed:
-            _count_tags(self._tagged, self._result.stray_tags)
+            self._note_stray_tags()
         return self._result
 
-    def _sort(self, fold: Fold, calls: list[Span]) -> None:
+    def _note_stray_tags(self) -> None:
+        if self._tagged:
+            self._result.stray_tags = list(_count_tags(self._tagged, {}))
+
+    def _sort(self, fold: Fold) -> None:
         self._understood += fold.understood
-        if fold.tagged:
-            self._tagged += fold.tagged
-        handlers_before, serves_before = len(self._handlers), len(self._serves)
+        self._tagged = joined(self._tagged, fold.tagged)
         if fold.records or fold.dones or (fold.loose and not fold.calls and not _is_sdk(fold)):
-            sort_roles(fold, self._handlers, self._serves)
-        if len(self._handlers) == handlers_before and not fold.calls:
-            served_work(fold, self._serves[serves_before:], self._result.served)
+            sort_roles(fold)
+        if not fold.handlers and not fold.calls and (fold.serves or fold.master_visits or fold.pull_visits):
+            self._result.served = joined(self._result.served, served_work(fold))
+        self._handlers, self._serves = joined(self._handlers, fold.handlers), joined(self._serves, fold.serves)
         for peer in fold.peers:
             if peer not in self._peers:
-                self._peers.append(peer)
+                self._peers = plus(self._peers, peer)
         first = 0
         for record in fold.calls:
             call = span_of(Kind.CALL, phases.CLIENT_PROCESS, record, record.took_us)
@@ -118,7 +126,7 @@ class _Trace:
             elif own and (own[-1].end_us > call.end_us or own[0].end_us < call.start_us):
                 own = [span for span in own if call.start_us <= span.end_us <= call.end_us]
             adopt_own(call, own, fold.entry_address)
-            calls.append(call)
+            self._calls = plus(self._calls, call)
 
     def _read_summary(self, call: Span, handlers: list[Span]) -> list[Span]:
         """Returns the call's handlers, among them any that only its summary reports."""
@@ -139,26 +147,27 @@ class _Trace:
             for handler in claims[at]:
                 if not handler.peer and len(claims[at]) <= 2:
                     handler.peer = call.peer
-        onward: list[Span] = []
+        onward: list[Span] = NOTHING
         for handler in self._handlers:
             values = latency_summary(handler.access.params) if handler.access is not None else None
             if values is not None:
                 summary.add_worker_values(handler, values, summary.worker_meaning(values, handler))
             if handler.children or handler.parts:
-                own = onward_calls(handler, [])
+                own = onward_calls(handler)
                 mark_local(own, handler.peer)
-                onward += own
+                onward = joined(onward, own)
         for call in calls:
-            onward_calls(call, onward)
-        if self._serves:
-            rest = match_serves(onward, self._serves)[:_MAX_UNMATCHED]
-            # With several calls under one id, nothing says whose they are.
-            for parent in reversed(self._handlers or calls) if rest and len(calls) <= 1 else []:
-                rest = attach_unmatched(parent, parent.rpc, onward_calls(parent, []), rest)
+            onward = joined(onward, onward_calls(call))
+        rest = match_serves(onward, self._serves) if self._serves else NOTHING
+        if rest and len(calls) <= 1:  # with several calls under one id, nothing says whose they are
+            rest = rest[:_MAX_UNMATCHED]
+            for parent in reversed(self._handlers or calls):
+                rest = attach_unmatched(parent, parent.rpc, onward_calls(parent), rest)
         summary.add_reported_serves(onward)
 
     def _finish_call(self, call: Span, handlers: list[Span]) -> None:
-        found: dict[str, int] = {}
+        request = self._request(call, handlers)
+        found = request.tags
         abandoned = attach_handlers(call, handlers, not self._understood)
         if abandoned:
             found[tags.WORKED_AFTER_CALLER_LEFT] = abandoned
@@ -168,20 +177,18 @@ class _Trace:
                 found[tags.SEVERAL_ATTEMPTS] = attempts
         if call.rpc == "Get" and call.access is not None and waits_for_key(call.access.params):
             _mark_parked(call)
-        self._finish(call, handlers, found)
+        self._finish(request, call, handlers)
 
-    def _finish(self, root: Span, handlers: list[Span], found: dict[str, int]) -> None:
-        record = root.access
+    def _finish(self, request: Request, root: Span, handlers: list[Span]) -> None:
+        record, found = root.access, request.tags
         assert record is not None
-        request = self._request(record, root, handlers)
-        request.tags = found
         self._tag(record, root, handlers, found)
         timed_out = root.kind is Kind.HANDLER and root.failed and not record.status
         request.outcome = outcome(record, timed_out, found)
         ledger = Ledger(request.troubled)
         ledger.spend(root, record.took_us, 0)
-        request.phases = ledger.phases
-        if phases.ENTRY_KEY_WAIT in ledger.phases:
+        request.shares = ledger.shares
+        if share_in(ledger.shares, phases.ENTRY_KEY_WAIT) is not None:
             found[tags.WAITED_FOR_KEY] = 1
         if request.troubled:
             request.bars = ledger.bars
@@ -189,9 +196,11 @@ class _Trace:
             if self._records > MAX_REQUESTS_SHARING_LINES:
                 self._line_scope = self._line_scope or Scope(self._events)
                 request.events = self._line_scope.during(root, handlers)
-        self._result.requests.append(request)
+        self._result.requests = plus(self._result.requests, request)
 
-    def _request(self, record: Access, root: Span, handlers: list[Span]) -> Request:
+    def _request(self, root: Span, handlers: list[Span]) -> Request:
+        record = root.access
+        assert record is not None
         operation = record.operation
         request = Request(
             readable(record.trace_id), operation.side, operation.name, record.status, record.at_us, record.took_us
@@ -222,14 +231,19 @@ class _Trace:
             found[tags.TRUNCATED] = 1
 
 
+def _claims_all(call: Span, handlers: list[Span]) -> bool:
+    return all(can_claim(call, handler) for handler in handlers)
+
+
 def _is_sdk(fold: Fold) -> bool:
     return bool(fold.entry_address) or any(span.hop == ENTRY and span.kind is Kind.RPC for span in fold.loose)
 
 
-def _count_tags(events: list[Event], found: dict[str, int]) -> None:
+def _count_tags(events: list[Event], found: dict[str, int]) -> dict[str, int]:
     for event in events:
         tag = event.shape.tag or tags.URMA_FAILURE
         found[tag] = found.get(tag, 0) + 1
+    return found
 
 
 def _count_rpc(spans: list[Span], rpc: str) -> int:

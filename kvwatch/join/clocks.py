@@ -6,6 +6,8 @@ within a group `timestamp + offset_us` can be compared. Between groups it is onl
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.logs.stamps import SECOND_US
 
 _VOTES_NEEDED: Final = 3
@@ -21,14 +23,14 @@ class Group:
 
     def __init__(self) -> None:
         self.parent: Group | None = None
-        self.shift_us = 0
+        self.shift_us: i64 = 0
         self.size = 1
 
 
 class Ballot:
     __slots__ = ("difference_us", "votes", "trace_id")
 
-    def __init__(self, difference_us: int, trace_id: str) -> None:
+    def __init__(self, difference_us: i64, trace_id: str) -> None:
         self.difference_us = difference_us
         self.votes = 1
         self.trace_id = trace_id
@@ -37,25 +39,23 @@ class Ballot:
 class Clock:
     __slots__ = ("unused", "_group", "_offset_us", "_ballots")
 
-    def __init__(self, offset_us: int) -> None:
+    def __init__(self, offset_us: i64) -> None:
         self.unused = True
         self._group = Group()
         self._offset_us = offset_us
         self._ballots: dict[Group, Ballot] = {}
 
     def group(self) -> Group:
-        parent = self._group.parent
-        while parent is not None:
-            self._offset_us += self._group.shift_us
-            self._group = parent
-            parent = parent.parent
+        if self._group.parent is not None:
+            self._follow_merges()
         return self._group
 
-    def corrected_us(self, at_us: int) -> int:
-        self.group()
+    def corrected_us(self, at_us: i64) -> i64:
+        if self._group.parent is not None:
+            self._follow_merges()
         return at_us + self._offset_us
 
-    def vote(self, at_us: int, other: "Clock", other_at_us: int, trace_id: str) -> None:
+    def vote(self, at_us: i64, other: "Clock", other_at_us: i64, trace_id: str) -> None:
         """One trace has a line at `at_us` here, and at `other_at_us` on a clock of another group."""
         difference_us = other.corrected_us(other_at_us) - self.corrected_us(at_us)
         theirs = other.group()
@@ -73,8 +73,15 @@ class Clock:
             self._ballots.clear()
             _merge(self.group(), theirs, difference_us if abs(difference_us) > _SAME_CLOCK_US else 0)
 
+    def _follow_merges(self) -> None:
+        parent = self._group.parent
+        while parent is not None:
+            self._offset_us += self._group.shift_us
+            self._group = parent
+            parent = parent.parent
 
-def _merge(one: Group, other: Group, other_ahead_us: int) -> None:
+
+def _merge(one: Group, other: Group, other_ahead_us: i64) -> None:
     if one.size > other.size:
         one, other, other_ahead_us = other, one, -other_ahead_us
     one.parent, one.shift_us = other, other_ahead_us

@@ -1,11 +1,13 @@
 """Says whether every stream that could add to a trace has moved past it, at one moment."""
 
-from bisect import bisect_left
 from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
 
 from kvwatch.join.clocks import Group
 from kvwatch.join.streams import Stream
-from kvwatch.join.trace import Trace, Wait
+from kvwatch.join.trace import WAITS, Trace, Wait
 from kvwatch.logs import kinds
 
 _NO_MARK_US: Final = -(1 << 60)
@@ -13,17 +15,24 @@ _MAX_STAIRCASES: Final = 64
 
 
 class _Staircase:
-    """Lanes by rising mark. The first n of them hold nothing that was logged before `settled_s[n]`."""
+    """Lanes by rising mark. The first n of them hold nothing that was logged before `_settled_s[n]`."""
 
-    __slots__ = ("marks_us", "settled_s")
+    __slots__ = ("_marks_us", "_settled_s")
 
     def __init__(self, gates: list[tuple[int, float]]) -> None:
-        self.marks_us: list[int] = []
-        self.settled_s = [1e18]
+        self._marks_us = vec[i64]()
+        self._settled_s = vec[float]([1e18])
         for mark_us, settled_s in sorted(gates):
-            if settled_s < self.settled_s[-1]:
-                self.marks_us.append(mark_us)
-                self.settled_s.append(settled_s)
+            if settled_s < self._settled_s[-1]:
+                self._marks_us = append(self._marks_us, mark_us)
+                self._settled_s = append(self._settled_s, settled_s)
+
+    def settled_s(self, due_us: i64) -> float:
+        """Of the lanes that have not reached `due_us`."""
+        behind: i64 = 0
+        while behind < len(self._marks_us) and self._marks_us[behind] < due_us:
+            behind += 1
+        return self._settled_s[behind]
 
 
 class Frontier:
@@ -38,25 +47,27 @@ class Frontier:
         self._relaxed = relaxed
         self._sdk_mounted = any(stream.kind in (kinds.SDK_ACCESS, kinds.SDK_INFO) for stream in streams)
         self._nowhere = Group()
-        self._staircases: dict[Group, dict[Wait, _Staircase]] = {self._nowhere: {}}
+        self._staircases: dict[Group, list[_Staircase | None]] = {self._nowhere: [None] * len(WAITS)}
+        self._asked = self._chosen = self._nowhere  # nearly every trace is of the same group as the one before
+        self._by_wait = self._staircases[self._nowhere]
 
     def has_passed(self, trace: Trace) -> bool:
         wait = trace.wait(self._sdk_mounted)
-        stairs = self._staircase(trace.clock.group(), wait)
-        due_us = trace.clock.corrected_us(trace.at_us) + wait.linger_us
-        behind: int = bisect_left(stairs.marks_us, due_us)
-        return stairs.settled_s[behind] >= (trace.written_s if self._relaxed else trace.read_s) + wait.grace_s
+        if trace.clock.group() is not self._asked:
+            self._choose(trace.clock.group())
+        stairs = self._by_wait[wait.number]
+        if stairs is None:
+            stairs = self._by_wait[wait.number] = _Staircase(self._gates(self._chosen, wait))
+        settled_s = stairs.settled_s(trace.clock.corrected_us(trace.at_us) + wait.linger_us)
+        return settled_s >= (trace.written_s if self._relaxed else trace.read_s) + wait.grace_s
 
-    def _staircase(self, group: Group, wait: Wait) -> _Staircase:
+    def _choose(self, group: Group) -> None:
+        self._asked = group
         if self._relaxed or (group not in self._staircases and not self._has_room_for(group)):
             group = self._nowhere
-        by_wait = self._staircases.get(group)
-        if by_wait is None:
-            by_wait = self._staircases[group] = {}
-        stairs = by_wait.get(wait)
-        if stairs is None:
-            stairs = by_wait[wait] = _Staircase(self._gates(group, wait))
-        return stairs
+        if group not in self._staircases:
+            self._staircases[group] = [None] * len(WAITS)
+        self._chosen, self._by_wait = group, self._staircases[group]
 
     def _has_room_for(self, group: Group) -> bool:
         return group.size > 1 and len(self._staircases) < _MAX_STAIRCASES

@@ -5,6 +5,8 @@ A stream is one log through all its rotations. Processes that share it flush on 
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.join.clocks import Clock
 from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
@@ -19,12 +21,12 @@ _DRIFT_US: Final = 600 * SECOND_US  # after this long, a clock must prove its of
 class Lane:
     __slots__ = ("clock", "mark_us", "_began_us")
 
-    def __init__(self, clock: Clock, at_us: int) -> None:
+    def __init__(self, clock: Clock, at_us: i64) -> None:
         self.clock = clock
         self.mark_us = at_us
         self._began_us = at_us
 
-    def advance(self, at_us: int) -> Clock:
+    def advance(self, at_us: i64) -> Clock:
         step_us = at_us - self.mark_us
         if step_us > _JUMP_US or step_us < -_JUMP_US or at_us - self._began_us > _DRIFT_US:
             # Until traces say otherwise, take a step forward for silence, and undo a step back.
@@ -44,20 +46,20 @@ class Stream:
         self.kind = kind
         self.drained_s = NEVER_S
         self.lanes: dict[Process, Lane] = {}
-        self._offset_us = 0
+        self._offset_us: i64 = 0
         # Where its latest block began: one wild timestamp at a block's end must not pause the stream.
         self.clock = Clock(0)
-        self.position_us = 0
+        self.position_us: i64 = 0
 
-    def expect(self, first_us: int, zone_us: int) -> None:
+    def expect(self, first_us: i64, zone_us: i64) -> None:
         """Before anything is read: its first timestamp, and how far its writer seems to be ahead of UTC."""
         self._offset_us = -zone_us
         self.clock, self.position_us = Clock(-zone_us), first_us
 
-    def corrected_position_us(self) -> int:
+    def corrected_position_us(self) -> i64:
         return self.clock.corrected_us(self.position_us)
 
-    def lane(self, process: Process, at_us: int) -> Lane:
+    def lane(self, process: Process, at_us: i64) -> Lane:
         lane = self.lanes.get(process)
         if lane is None:
             if len(self.lanes) >= _MAX_LANES:

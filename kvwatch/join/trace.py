@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.join.clocks import Clock
 from kvwatch.logs import kinds
@@ -21,14 +21,17 @@ class Wait:
     quiet stream gets on top of its flush delay.
     """
 
-    __slots__ = ("logs", "linger_us", "grace_s")
+    __slots__ = ("number", "logs", "linger_us", "grace_s")
 
     def __init__(self, logs: tuple[str, ...], linger_s: int, grace_s: float) -> None:
-        self.logs = logs
-        self.linger_us = linger_s * SECOND_US
-        self.grace_s = grace_s
+        self.number: Final[i64] = len(WAITS)
+        self.logs: Final = logs
+        self.linger_us: Final[i64] = linger_s * SECOND_US
+        self.grace_s: Final = grace_s
+        WAITS.append(self)
 
 
+WAITS: Final[list[Wait]] = []
 _INFO: Final = (kinds.SDK_INFO, kinds.WORKER_INFO)
 _ALL: Final = (*_INFO, kinds.WORKER_ACCESS, kinds.SDK_ACCESS)
 
@@ -48,10 +51,10 @@ class Trace:
         "failed", "unexplained_us", "sdk_record_us", "sdk_line_us",
     )  # fmt: skip
 
-    def __init__(self, trace_id: str, clock: Clock, at_us: int, tick_s: float) -> None:
+    def __init__(self, trace_id: str, clock: Clock, at_us: i64, tick_s: float) -> None:
         self.trace_id = trace_id
         self.events: list[Event] = []
-        self.size_bytes = 0
+        self.size_bytes: i64 = 0
         self.clock = clock  # with `at_us`, when its latest line was logged
         self.at_us = at_us
         self.timed = False  # has a line that kvwatch understands, so it is no background id
@@ -63,13 +66,13 @@ class Trace:
         self.late = False  # a request with this id was counted before
         self.claimed = False  # and that was an SDK's
         self.begun = False  # a call began here, and did not only pass through
-        self.sdk_records = 0
-        self.worker_records = 0
+        self.sdk_records: i64 = 0
+        self.worker_records: i64 = 0
         self.answered = False  # a worker's record ends a call
         self.failed = False
-        self.unexplained_us = 0  # SDK time that no worker record covers
-        self.sdk_record_us = 0
-        self.sdk_line_us = 0
+        self.unexplained_us: i64 = 0  # SDK time that no worker record covers
+        self.sdk_record_us: i64 = 0
+        self.sdk_line_us: i64 = 0
 
     def note_line(self, event: Event) -> None:
         shape = event.shape

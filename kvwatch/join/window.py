@@ -7,6 +7,8 @@ limit of a trace's events, and under memory pressure. Both are counted, and mark
 from collections import Counter
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.join.clocks import Clock
 from kvwatch.join.frontier import Frontier
 from kvwatch.join.recent import RecentIds
@@ -31,8 +33,8 @@ class Window:
     """`tick_s` is the time on which the TTL runs. The caller stops it while a backlog is read."""
 
     def __init__(self, ttl_s: float, limit_bytes: int) -> None:
-        self.traces: dict[str, Trace] = {}
-        self.size_bytes = 0
+        self.traces: Final[dict[str, Trace]] = {}
+        self.size_bytes: i64 = 0
         self.limit_bytes = limit_bytes
         self.tick_s = 0.0
         self.late_lines = 0
@@ -41,6 +43,7 @@ class Window:
         self.recent = RecentIds(limit_bytes // _RECENT_ID_BYTES)
         self._ttl_s = ttl_s
         self._ready: list[Trace] = []
+        self._latest: Trace | None = None  # while it is open; the next event is often its too
 
     def is_crowded(self) -> bool:
         return self.size_bytes > self.limit_bytes // 4
@@ -62,7 +65,9 @@ class Window:
             self.add_event(event, lane.advance(event.at_us), read_s, written_s)
 
     def add_event(self, event: Event, clock: Clock, read_s: float, written_s: float) -> None:
-        trace = self.traces.get(event.trace_id)
+        trace = self._latest
+        if trace is None or trace.trace_id != event.trace_id:
+            trace = self._latest = self.traces.get(event.trace_id)
         if trace is None:
             if not event.trace_id and event.shape.role is Role.OTHER:
                 return
@@ -109,14 +114,14 @@ class Window:
         trace = Trace(event.trace_id, clock, event.at_us, self.tick_s)
         self._resize(trace, _TRACE_BYTES)
         if event.trace_id:
-            self.traces[event.trace_id] = trace
+            self._latest = self.traces[event.trace_id] = trace
             self.recent.recall(trace)
         else:
             self._ready.append(trace)  # nothing can join it
         return trace
 
     def _append(self, trace: Trace, event: Event) -> None:
-        size_bytes = _EVENT_BYTES
+        size_bytes: i64 = _EVENT_BYTES
         if isinstance(event, Access):
             trace.note_record(event)
             size_bytes += _TEXT_BYTES + len(event.params) + len(event.reply)
@@ -135,26 +140,34 @@ class Window:
         if trace.sdk_records + trace.worker_records >= MAX_TRACE_EVENTS // 10:
             self._close(trace, "size")
 
-    def _resize(self, trace: Trace, change_bytes: int) -> None:
+    def _resize(self, trace: Trace, change_bytes: i64) -> None:
         trace.size_bytes += change_bytes
         self.size_bytes += change_bytes
 
     def _close(self, trace: Trace, reason: str) -> None:
+        self._remove(trace)
+        self.closed[reason] += 1
+
+    def _remove(self, trace: Trace) -> None:
         del self.traces[trace.trace_id]
         self.recent.remember(trace)
-        self.closed[reason] += 1
         self._ready.append(trace)
+        self._latest = None
 
     def _close_due(self, frontier: Frontier) -> None:
         idle_since_s = self.tick_s - self._ttl_s
         opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
+        passed = 0
         for trace in list(self.traces.values()):
             if frontier.has_passed(trace):
-                self._close(trace, "passed")
+                self._remove(trace)
+                passed += 1
             elif trace.last_tick_s <= idle_since_s:
                 self._close(trace, "ttl")
             elif trace.opened_tick_s <= opened_before_s:
                 self._close(trace, "age")
+        if passed:
+            self.closed["passed"] += passed
 
     def _shed(self) -> None:
         """Text goes first, then traces that are no requests, then those that may become one, then requests."""

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.logs.messages import ACCESS
 from kvwatch.logs.operations import Operation
@@ -43,15 +43,15 @@ class Process:
 class Event:
     __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
 
-    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
         self.shape = shape
         self.trace_id = ""
         self.at_us = at_us
         self.process = process
         self.thread = thread
         self.source = 0
-        self.offset = 0
-        self.length = 0
+        self.offset: i64 = 0
+        self.length: i64 = 0
         self.text = ""
 
 
@@ -61,9 +61,9 @@ class Message(Event):
 
     __slots__ = ("took_us", "result", "peer", "own", "detail")
 
-    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, shape, at_us, process, thread)
-        self.took_us = 0
+        self.took_us: i64 = 0
         self.result = SUCCEEDED
         self.peer = ""
         self.own = ""
@@ -79,16 +79,16 @@ class Wire(Event):
         "network_us", "failed",
     )  # fmt: skip
 
-    def __init__(self, shape: Shape, at_us: int, process: Process, thread: int) -> None:
+    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, shape, at_us, process, thread)
         self.method = ""
-        self.took_us = 0
-        self.send_us = 0
-        self.receive_us = 0
-        self.queue_in_us = 0
-        self.handler_us = 0
-        self.queue_out_us = 0
-        self.network_us = 0
+        self.took_us: i64 = 0
+        self.send_us: i64 = 0
+        self.receive_us: i64 = 0
+        self.queue_in_us: i64 = 0
+        self.handler_us: i64 = 0
+        self.queue_out_us: i64 = 0
+        self.network_us: i64 = 0
         self.failed = False
 
 
@@ -98,7 +98,7 @@ class Access(Event):
 
     __slots__ = ("operation", "status", "took_us", "size", "params", "reply")
 
-    def __init__(self, operation: Operation, at_us: int, process: Process, thread: int) -> None:
+    def __init__(self, operation: Operation, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, ACCESS, at_us, process, thread)
         self.operation = operation
         self.status = 0

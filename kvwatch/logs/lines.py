@@ -1,37 +1,49 @@
-"""Where lines end and records begin, in a block of text."""
+"""Where lines end and records begin, in a block."""
 
 import re
 from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.logs.scan import Literal, find_byte
 from kvwatch.logs.stamps import RECORD_START, STAMP_CHARS
 
 SOURCE_AT: Final = 33  # past the timestamp and the level
-WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)  # pod, pid and thread
+BAR: Final = 124
+SPACE: Final = 32
 
-_RECORD_START: Final = re.compile(RECORD_START, re.ASCII)
-
-
-def end_of_line(text: str, start: i64, size: i64) -> i64:
-    end: i64 = text.find("\n", start)
-    return size if end < 0 else end
+_NEWLINE: Final = 10
+_INFO_LEVEL: Final = Literal(" | I | ")
+_RECORD_START: Final = re.compile(RECORD_START.encode())
 
 
-def starts_record(text: str, start: i64, end: i64) -> bool:
+def end_of_line(data: bytes, start: i64) -> i64:
+    end = find_byte(data, _NEWLINE, start, len(data))
+    return i64(len(data)) if end < 0 else end
+
+
+def starts_record(data: bytes, start: i64, end: i64) -> bool:
     return (
         start + SOURCE_AT < end
-        and ord(text[start + STAMP_CHARS + 1]) == ord("|")
-        and ord(text[start + STAMP_CHARS + 5]) == ord("|")
-        and ord(text[start + 10]) == ord("T")
-        and ord(text[start + 19]) == ord(".")
+        and data[start + STAMP_CHARS + 1] == BAR
+        and data[start + STAMP_CHARS + 5] == BAR
+        and data[start + 10] == ord("T")
+        and data[start + 19] == ord(".")
     )
 
 
-def find_record(text: str, start: i64, end: i64) -> i64:
+def find_record(data: bytes, start: i64, end: i64) -> i64:
     """Where a record starts in the middle of a line, or -1: processes that share a file tear lines."""
-    bar: i64 = text.find("|", start, end)
+    bar = find_byte(data, BAR, start, end)
     if bar < 0:
         return -1
-    found = _RECORD_START.search(text, max(start, bar - STAMP_CHARS - 1), end)
+    found = _RECORD_START.search(data, max(start, bar - STAMP_CHARS - 1), end)
     return -1 if found is None else found.start()
+
+
+def tears_fields(data: bytes, start: i64, end: i64) -> bool:
+    """Whether another record starts among an access record's fields, which have bars of their own."""
+    bar = find_byte(data, BAR, start + 1, end)
+    while bar >= 0 and not _INFO_LEVEL.is_at(data, bar - 1, end):
+        bar = find_byte(data, BAR, bar + 1, end)
+    return bar >= 0 and find_record(data, start, end) >= 0

@@ -2,7 +2,7 @@
 
 Rows that share a lead are tried in order. A message whose lead belongs to a timed row, and which no
 row parses, is counted as changed. In rows that every request meets, an optional part is written `(?:…|)`,
-which `re` matches quicker than `(?:…)?`.
+which `re` matches quicker than `(?:…)?`, and there is no lookahead, which `steps` does not know.
 """
 
 from typing import Final
@@ -18,6 +18,7 @@ CODE: Final = r"code: \[(?P<code>[^\]]*)\]"
 PEER: Final = rf"(?P<peer>{_HOST_PORT})"
 OWN: Final = rf"(?P<own>{_HOST_PORT})"
 LIST: Final = r"(?:exceed 3ms: \{(?P<detail>[^}]{0,4096})\}|)"
+LAST_LIST: Final = r"(?:.*exceed 3ms(?:: \{(?P<detail>[^}]{0,4096})\}|)|)"
 TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
 FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
 _N: Final = r"(\d{1,20})"  # an unrecorded span can come out as a whole timestamp
@@ -118,7 +119,7 @@ _ENTRY: Final = (
     *(Shape(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
       for rpc in ("Create", "Publish", "MultiPublish", "Exist")),
     # These print only a list; its total, if any, is the duration.
-    *(Shape(f"{rpc.lower()}_list", Role.HANDLER, lead, rf"(?:.*(?=exceed 3ms))?{LIST}", rpc=rpc)
+    *(Shape(f"{rpc.lower()}_list", Role.HANDLER, lead, LAST_LIST, rpc=rpc)
       for rpc, lead in (("Get", "Process Get done, "),
                         ("Create", "The operations of worker Create "),
                         ("Publish", "The operations of worker Publish "),
@@ -169,7 +170,7 @@ _MASTER: Final = (
                         ("QueryAndGet", "[Master] QueryAndGet done, "))),
     Shape("removemeta_served", Role.SERVE, "RemoveMeta finished cost ", rf"{MS} ms",
           hop=META, rpc="RemoveMeta"),
-    *(Shape(f"{rpc.lower()}_served_list", Role.SERVE, lead, rf"(?:.*(?=exceed 3ms))?{LIST}", hop=META, rpc=rpc)
+    *(Shape(f"{rpc.lower()}_served_list", Role.SERVE, lead, LAST_LIST, hop=META, rpc=rpc)
       for rpc, lead in (("CreateMultiMeta", "The operations of master CreateMultiMeta"),
                         ("CreateMeta", "The operations of master CreateMeta "),
                         ("UpdateMeta", "The operations of master UpdateMeta "),

@@ -48,7 +48,7 @@ def is_retry(params: str) -> bool:
 
 
 def latency_summary(params: str) -> dict[str, int] | None:
-    start = params.find(_SUMMARY)
+    start = params.find(_SUMMARY) if params.find("{") >= 0 else -1  # one character is found far quicker
     if start < 0:
         return None
     entries = params[start + len(_SUMMARY) :].partition("}")[0]

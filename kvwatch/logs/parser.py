@@ -10,28 +10,17 @@ from typing import Final
 from mypy_extensions import i64
 
 from kvwatch.logs.body import BodyParser
-from kvwatch.logs.digits import whole_number
 from kvwatch.logs.event import Event, Process, readable
-from kvwatch.logs.lines import SOURCE_AT, WRITER, end_of_line, find_record, starts_record
+from kvwatch.logs.lines import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
+from kvwatch.logs.prefix import SECOND_CHARS, Prefixes, Writer
+from kvwatch.logs.scan import whole_number
 from kvwatch.logs.shape import Role
-from kvwatch.logs.stamps import STAMP_CHARS, parse_stamp
+from kvwatch.logs.stamps import STAMP_CHARS
 
-MAX_TRACE_ID_CHARS: Final = 128  # the datasystem cuts ids at 49
-MAX_WRITERS: Final = 20_000
+MAX_TRACE_ID_CHARS: Final = 125  # the datasystem cuts ids at 49
 MAX_SAMPLE_CHARS: Final = 400
 MULTI_LINE_STATUS: Final = "Thread ID "
-
-_MAX_SECONDS: Final = 16_384
-_SPACE: Final = 32
-
-
-class Writer:
-    __slots__ = ("process", "thread")
-
-    def __init__(self, process: Process, thread: int) -> None:
-        self.process = process
-        self.thread = thread
 
 
 class Parser:
@@ -44,46 +33,41 @@ class Parser:
         self.stray_lines = 0  # lines that belong to no record
         self.changed: dict[str, int] = {}  # timing messages that no longer parse, by shape
         self.changed_samples: dict[str, str] = {}
-        self.processes: dict[str, Process] = {}
+        self.prefixes: Final = Prefixes()
+        self.processes: Final = self.prefixes.processes
         # Records of resource.log as (process, timestamp, fields), for the caller to take away.
         self.resources: list[tuple[Process, int, str]] = []
-        self._bodies = BodyParser()
-        self._writers: dict[str, Writer] = {}
-        self._last_fields = ""
-        self._last_writer: Writer | None = None
-        self._seconds_us: dict[str, int] = {}  # offline, records come in no order of time
-        self._second = ""
-        self._second_us = 0
+        self._bodies: Final = BodyParser()
+        self._trace_id = ""  # of the latest prefix
 
     def parse(self, text: str, source: int = 0, offset: int = 0, keep_text: bool = False) -> list[Event]:
         """`text` lies at `offset` in the file `source`. Events come in its order, with or without an id."""
+        data = text.encode("latin-1", "replace")
+        self._bodies.text, self._bodies.data = text, data
+        self.prefixes.begin_block()
         events: list[Event] = []
         size: i64 = len(text)
         start: i64 = 0
         while start < size:
-            line_end = end_of_line(text, start, size)
-            if not starts_record(text, start, size):
-                start = self._resume(text, start, line_end)
+            line_end: i64 = text.find("\n", start)
+            if line_end < 0:
+                line_end = size
+            if not starts_record(data, start, size):
+                start = self._resume(data, start, line_end)
                 continue
-            end = line_end
-            while end + 1 < size and not starts_record(text, end + 1, size):
-                following = end_of_line(text, end + 1, size)
-                if find_record(text, end + 1, following) >= 0:
-                    break
-                end = following
+            end = _end_of_record(data, line_end)
             body_end = line_end
             if end != line_end and text.find(MULTI_LINE_STATUS, start, line_end) >= 0:
                 body_end = end
-            event = self._record(text, start, line_end, body_end)
+            event = self._record(text, data, start, line_end, body_end)
             if event is None:
-                tear = find_record(text, start + 1, line_end)
+                tear = find_record(data, start + 1, line_end)
                 if tear >= 0:
                     self.torn += 1
                     start = tear
                     continue
                 self.malformed += 1
             else:
-                self.records += 1
                 event.source = source
                 event.offset = offset + start
                 event.length = end - start
@@ -91,38 +75,33 @@ class Parser:
                     event.text = text[start:end]
                 events.append(event)
             start = end + 1
+        self.records += len(events)
+        self._bodies.text, self._bodies.data = "", b""
         return events
 
-    def process(self, pod: str, pid: int) -> Process:
-        fresh = Process(pod, pid)
-        return self.processes.setdefault(fresh.key, fresh)
-
-    def _resume(self, text: str, start: i64, line_end: i64) -> int:
-        embedded = find_record(text, start + 1, line_end)
+    def _resume(self, data: bytes, start: i64, line_end: i64) -> i64:
+        embedded = find_record(data, start + 1, line_end)
         if line_end > start:
             self.stray_lines += 1
         return embedded if embedded >= 0 else line_end + 1
 
-    def _record(self, text: str, start: i64, line_end: i64, end: i64) -> Event | None:
-        after_source: i64 = text.find("|", start + SOURCE_AT, line_end)
-        after_pod: i64 = text.find("|", after_source + 1, line_end) if after_source >= 0 else -1
-        after_thread: i64 = text.find("|", after_pod + 1, line_end) if after_pod >= 0 else -1
-        after_id: i64 = text.find("|", after_thread + 1, line_end) if after_thread >= 0 else -1
-        after_cluster: i64 = text.find("|", after_id + 1, line_end) if after_id >= 0 else -1
-        if after_cluster < 0 or after_id - after_thread > MAX_TRACE_ID_CHARS:
+    def _record(self, text: str, data: bytes, start: i64, line_end: i64, end: i64) -> Event | None:
+        prefix = self.prefixes
+        writer = prefix.read(data, start, line_end)
+        if writer is None:
             return None
-        writer = self._writer(text[after_source + 1 : after_thread])
-        at_us = self._stamp(text, start)
-        if writer is None or at_us < 0:
+        if not prefix.repeated:
+            self._trace_id = text[prefix.id_start : prefix.id_end]
+        trace_id = self._trace_id
+        fraction_us = whole_number(data, start + SECOND_CHARS + 1, start + STAMP_CHARS)
+        if fraction_us < 0 or len(trace_id) > MAX_TRACE_ID_CHARS:
             return None
-        trace_id = text[after_thread + 2 : after_id - 1]
-        body = after_cluster + 2
+        at_us, body = prefix.second_us + fraction_us, prefix.body
         event: Event | None = None
-        if body < line_end and ord(text[body]) != _SPACE:
-            event = self._fields(text, start, body, line_end, at_us, writer)
-        elif text.find("|", body, line_end) < 0 or find_record(text, body, line_end) < 0:
-            warning = ord(text[start + STAMP_CHARS + 3]) != ord("I")
-            event = self._bodies.message(text, body + 1, end, warning, at_us, writer.process, writer.thread)
+        if body < line_end and data[body] != SPACE:
+            event = self._fields(text, data, start, body, line_end, at_us, writer)
+        elif text.find("|", body, line_end) < 0 or find_record(data, body, line_end) < 0:
+            event = self._bodies.message(body + 1, end, data[start + STAMP_CHARS + 3] != ord("I"), at_us, writer)
             if self._bodies.changed is not None:
                 self._note_change(text[body + 1 : min(line_end, body + MAX_SAMPLE_CHARS)])
             if not trace_id and event.shape.role is not Role.OTHER:
@@ -131,54 +110,18 @@ class Parser:
             event.trace_id = trace_id
         return event
 
-    def _fields(self, text: str, start: i64, body: i64, end: i64, at_us: int, writer: Writer) -> Event | None:
-        if text.find(" | I | ", body, end) >= 0 and find_record(text, body, end) >= 0:
+    def _fields(self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: Writer) -> Event | None:
+        if tears_fields(data, body, end):
             return None
-        event = self._bodies.access(text, body, end, at_us, writer.process, writer.thread)
+        event = self._bodies.access(body, end, at_us, by)
         if event is not None:
             return event
         source = text[start + SOURCE_AT : start + SOURCE_AT + 16]
-        if source.startswith("access_recorder") or find_record(text, start + 1, end) >= 0:
+        if source.startswith("access_recorder") or find_record(data, start + 1, end) >= 0:
             return None
         if source.startswith("res_metric"):
-            self.resources.append((writer.process, at_us, text[body : min(end, body + 4096)]))
-        return self._bodies.message(text, body, end, False, at_us, writer.process, writer.thread)
-
-    def _writer(self, fields: str) -> Writer | None:
-        if fields == self._last_fields:
-            return self._last_writer
-        self._last_fields = fields
-        self._last_writer = self._writers.get(fields) or self._new_writer(fields)
-        return self._last_writer
-
-    def _new_writer(self, fields: str) -> Writer | None:
-        found = WRITER.fullmatch(fields)
-        if found is None:
-            return None
-        if len(self._writers) >= MAX_WRITERS:
-            self._writers.clear()
-            if len(self.processes) >= MAX_WRITERS // 2:
-                self.processes.clear()
-        writer = Writer(self.process(readable(found[1].strip()), int(found[2])), int(found[3]))
-        self._writers[fields] = writer
-        return writer
-
-    def _stamp(self, text: str, start: i64) -> int:
-        """Negative if it is no timestamp."""
-        second = text[start : start + 19]
-        if second != self._second:
-            second_us = self._seconds_us.get(second)
-            if second_us is None:
-                try:
-                    second_us = parse_stamp(second)
-                except ValueError:
-                    return -1
-                if len(self._seconds_us) >= _MAX_SECONDS:
-                    self._seconds_us.clear()
-                self._seconds_us[second] = second_us
-            self._second, self._second_us = second, second_us
-        fraction = whole_number(text, start + 20, start + STAMP_CHARS)
-        return self._second_us + fraction if fraction >= 0 else -1
+            self.resources.append((by.process, at_us, text[body : min(end, body + 4096)]))
+        return self._bodies.message(body, end, False, at_us, by)
 
     def _note_change(self, sample: str) -> None:
         shape = self._bodies.changed
@@ -188,10 +131,21 @@ class Parser:
             self._bodies.changed = None
 
 
+def _end_of_record(data: bytes, end: i64) -> i64:
+    """Past the further lines that follow the line that ends at `end`."""
+    size: i64 = len(data)
+    while end + 1 < size and not starts_record(data, end + 1, size):
+        following = end_of_line(data, end + 1)
+        if find_record(data, end + 1, following) >= 0:
+            break
+        end = following
+    return end
+
+
 def _id_in_message(text: str, start: i64, end: i64) -> str:
     """The framework's own threads log outside any trace, and name it in the message."""
     if text[start : start + len(ZMQ_PHASE_LEAD)] != ZMQ_PHASE_LEAD:
         return ""
     label = text.find(" trace_id=", start, end)
-    id_end = text.find(" ", label + 10, min(end, label + MAX_TRACE_ID_CHARS))
+    id_end = text.find(" ", label + 10, min(end, label + MAX_TRACE_ID_CHARS + 3))
     return text[label + 10 : id_end] if label >= 0 and id_end >= 0 else ""

@@ -1,14 +1,20 @@
 """The vocabulary in which `messages` describes an INFO message."""
 
 import re
-from collections.abc import Callable
 from enum import Enum
 from typing import Final
+
+from mypy_extensions import i64
+
+from kvwatch.logs.pattern import Pattern
+from kvwatch.logs.scan import Literal
 
 ENTRY: Final = "entry"
 META: Final = "meta"
 DATA: Final = "data"
 NOTIFY: Final = "notify"
+
+_GROUP: Final = re.compile(r"\(\?P<(\w+)>")
 
 
 class Role(Enum):
@@ -35,8 +41,8 @@ class Role(Enum):
 class Shape:
     """One kind of message: it starts with `lead`, and `rest` matches what follows.
 
-    Named groups in `rest`: `us`, `ms` or `whole_ms` (the duration), `code` (a status), `peer` (the other
-    end's address), `own` (the writer's address) and `detail` (an exceed list or a method).
+    The groups of `rest`, but for a wire's, are named: `us`, `ms` or `whole_ms` (the duration), `code`
+    (a status), `peer` (the other end's address), `own` (the writer's address) and `detail` (an exceed list).
     A `stand_in` counts only where no finer line of its hop was logged. A call that `fans_out` has
     branches on other threads. A status that holds one of `relayed` was passed on by a callee that
     did answer.
@@ -59,7 +65,7 @@ class Shape:
     ) -> None:
         self.name = name
         self.role = role
-        self.lead = lead
+        self.lead = Literal(lead)
         self.hop = hop
         self.rpc = rpc
         self.tag = tag
@@ -67,15 +73,13 @@ class Shape:
         self.stand_in = stand_in
         self.fans_out = fans_out
         self.relayed = relayed
-        pattern = re.compile(rest, re.ASCII | re.DOTALL)
-        self.match_rest: Callable[[str, int, int], re.Match[str] | None] | None = pattern.match if rest else None
-        groups = dict(pattern.groupindex)
-        # Positions in `match.groups()`, or -1: far cheaper per line than lookups by name.
-        self.us_at = groups.get("us", 0) - 1
-        self.ms_at = groups.get("ms", groups.get("whole_ms", 0)) - 1
-        self.code_at = groups.get("code", 0) - 1
-        self.peer_at = groups.get("peer", 0) - 1
-        self.own_at = groups.get("own", 0) - 1
-        self.detail_at = groups.get("detail", 0) - 1
-        self.whole_ms = "whole_ms" in groups
-        self.timed = self.us_at >= 0 or self.ms_at >= 0 or role is Role.WIRE
+        self.rest = Pattern(rest) if rest else None
+        # The numbers of its groups, or 0: far cheaper per line than lookups by name.
+        groups = {name: number for number, name in enumerate(_GROUP.findall(rest), start=1)}
+        self.us_group: i64 = groups.get("us", 0)
+        self.ms_group: i64 = groups.get("ms", groups.get("whole_ms", 0))
+        self.code_group: i64 = groups.get("code", 0)
+        self.peer_group: i64 = groups.get("peer", 0)
+        self.own_group: i64 = groups.get("own", 0)
+        self.detail_group: i64 = groups.get("detail", 0)
+        self.timed = self.us_group > 0 or self.ms_group > 0 or role is Role.WIRE

@@ -3,8 +3,9 @@
 from typing import Final
 
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.phases import HOPS, MAIN_OPS, PHASES, SERVED_WORK, phases_of
+from kvwatch.diagnose.phases import MAIN_OPS, PHASES, SERVED_WORK, phases_of
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
+from kvwatch.diagnose.share import ACCOUNTS, DATA_HOP, META_HOP
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.operations import SIDES
@@ -15,59 +16,55 @@ from kvwatch.metrics.histogram import Histogram
 _COMMON_RESULTS: Final = (
     (OK, 0), (MISS, 0), (MISS, 3), (ERROR, 0), (ERROR, 5), (ERROR, 6), (ERROR, 1001), (ERROR, 1002),
 )  # fmt: skip
-_HOP_OF: Final = {phase.name: phase.hop for phase in PHASES}
-_META: Final = HOPS[0]
-_DATA: Final = HOPS[1]
 
 
 class PhaseCounts:
-    __slots__ = ("seen", "slow_us", "hop")
+    __slots__ = ("seen", "slow_us")
 
-    def __init__(self, phase: str) -> None:
-        self.seen = Histogram()
+    def __init__(self) -> None:
+        self.seen: Final = Histogram()
         self.slow_us = 0
-        self.hop = _HOP_OF[phase]
 
 
 class OpCounts:
     """Phases and hops hold only the requests in which they were seen."""
 
-    __slots__ = ("side", "op", "total", "phases", "hops", "plain_ok", "results", "tags")
+    __slots__ = ("side", "op", "total", "phases", "_by_number", "hops", "plain_ok", "results", "tags")
 
     def __init__(self, side: str, op: str) -> None:
         self.side = side
         self.op = op
         self.total = Histogram()
         self.phases: dict[str, PhaseCounts] = {}
+        self._by_number: Final[list[PhaseCounts | None]] = [None] * len(PHASES)
         self.hops: dict[str, Histogram] = {}
         self.plain_ok = 0  # with status 0: nearly all, and so kept out of `results`
         self.results: dict[tuple[str, str], int] = {}
         self.tags: dict[str, int] = {}
 
-    def phase(self, name: str) -> PhaseCounts:
-        counts = self.phases.get(name)
-        if counts is None:
-            counts = self.phases[name] = PhaseCounts(name)
-            if counts.hop and counts.hop not in self.hops:
-                self.hops[counts.hop] = Histogram()
+    def add_phase(self, name: str) -> PhaseCounts:
+        account = ACCOUNTS[name]
+        counts = self.phases[name] = self._by_number[account.number] = PhaseCounts()
+        if hop := PHASES[account.number].hop:
+            self.hops.setdefault(hop, Histogram())
         return counts
 
     def add_time(self, request: Request) -> None:
         self.total.observe(request.total_us)
         meta_us = data_us = 0
-        for name, took_us in request.phases.items():
-            counts = self.phase(name)
-            counts.seen.observe(took_us)
+        for share in request.shares:
+            counts = self._by_number[share.account.number] or self.add_phase(share.account.name)
+            counts.seen.observe(share.took_us)
             if request.slow:
-                counts.slow_us += took_us
-            if counts.hop == _META:
-                meta_us += took_us
-            elif counts.hop:
-                data_us += took_us
+                counts.slow_us += share.took_us
+            if share.account.on_meta_hop:
+                meta_us += share.took_us
+            elif share.account.on_data_hop:
+                data_us += share.took_us
         if meta_us:
-            self.hops[_META].observe(meta_us)
+            self.hops[META_HOP].observe(meta_us)
         if data_us:
-            self.hops[_DATA].observe(data_us)
+            self.hops[DATA_HOP].observe(data_us)
 
 
 class Counts:
@@ -85,7 +82,7 @@ class Counts:
             counts.results = {(outcome, str(status)): 0 for outcome, status in _COMMON_RESULTS}
             counts.tags = dict.fromkeys(TAGS, 0)
             for phase in phases_of(side, op):
-                counts.phase(phase.name)
+                counts.add_phase(phase.name)
 
     def of(self, side: str, op: str) -> OpCounts:
         ops = self.ops[side]
@@ -120,8 +117,9 @@ class Counts:
         else:
             result = request.outcome, self._status_label(request.status)
             counts.results[result] = counts.results.get(result, 0) + 1
-        for tag in request.tags:
-            counts.tags[tag] = counts.tags.get(tag, 0) + 1
+        if request.tags:
+            for tag in request.tags:
+                counts.tags[tag] = counts.tags.get(tag, 0) + 1
         if request.slow:
             for suspect in request.suspects:
                 self._add_peer(self._directory.address(suspect), request.blamed_us)

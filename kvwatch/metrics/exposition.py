@@ -1,7 +1,6 @@
 """Renders readings with prometheus-client, in the format that the scraper asks for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
 from typing import Final
 
 from prometheus_client import CollectorRegistry, ProcessCollector, samples
@@ -88,7 +87,7 @@ def _histogram_family(metric: Metric, histograms: dict[Labels, Histogram], readi
     family = families.HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
     for labels, histogram in histograms.items():
         buckets: list[tuple[str, float] | tuple[str, float, samples.Exemplar]] = []
-        for at, (bound, count) in enumerate(zip(_BOUND_LABELS, accumulate(histogram.buckets), strict=True)):
+        for at, (bound, count) in enumerate(zip(_BOUND_LABELS, histogram.cumulative(), strict=True)):
             kept = readings.exemplars.get((labels, at))
             if kept is None or len(kept.trace_id) > _MAX_EXEMPLAR_CHARS:
                 buckets.append((bound, count))
@@ -102,7 +101,7 @@ def _histogram_family(metric: Metric, histograms: dict[Labels, Histogram], readi
 def _histogram_values(histograms: Iterable[Histogram]) -> Iterator[float]:
     """In the order of the library's samples."""
     for histogram in histograms:
-        yield from accumulate(histogram.buckets)
+        yield from histogram.cumulative()
         yield histogram.count
         yield histogram.sum_us / SECOND_US
 

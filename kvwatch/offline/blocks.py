@@ -1,4 +1,4 @@
-"""Cuts a file's bytes into blocks of whole records, as the parser wants them: Latin-1, with plain newlines."""
+"""Cuts a file's bytes into blocks of whole records, as the parser wants them: UTF-8, with plain newlines."""
 
 import codecs
 import re
@@ -27,19 +27,19 @@ _MARKS: Final = {
 }
 
 
-def blocks(chunks: Iterator[bytes]) -> Iterator[str]:
+def blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Where the input breaks off, its whole lines are given before the failure is raised."""
     held = b""
     try:
         for chunk in _as_utf8(chunks):
             held += chunk.replace(b"\0", b"")  # a crash leaves holes
             if len(held) >= BLOCK_BYTES and (cut := _cut(held)):
-                yield _text(held[:cut])
+                yield _cleaned(held[:cut])
                 held = held[cut:]
     except (Unreadable, OverLimit):
-        yield _text(held[: held.rfind(b"\n") + 1])
+        yield _cleaned(held[: held.rfind(b"\n") + 1])
         raise
-    yield _text(held)
+    yield _cleaned(held)
 
 
 def _cut(held: bytes) -> int:
@@ -54,7 +54,7 @@ def _cut(held: bytes) -> int:
     return line if record - line <= _MAX_PREFIX_BYTES else record
 
 
-def _text(data: bytes) -> str:
+def _cleaned(data: bytes) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
         if b"\n" not in data or b"\r\n" in data:
@@ -63,7 +63,7 @@ def _text(data: bytes) -> str:
         data = _GREP_COLOUR.sub(b"", data)
     if _NO_BREAK_SPACE[:1] in data:
         data = data.replace(_NO_BREAK_SPACE, b" ")
-    return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:

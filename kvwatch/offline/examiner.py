@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Final
 
 from kvwatch.diagnose.blame import MAX_WORKERS, Directory, blame
-from kvwatch.diagnose.phases import PHASES
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.join.offsets import ClockOffsets
@@ -15,7 +14,6 @@ from kvwatch.logs.parser import Parser
 from kvwatch.logs.shape import Role
 from kvwatch.offline.splitter import SOURCE_MARK
 
-_REMAINDERS: Final = {phase.name for phase in PHASES if phase.remainder}
 _FOREVER_US: Final = 1 << 61
 _CLOCK_TRACES_PER_POD: Final = 3  # in each batch
 _COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
@@ -122,9 +120,9 @@ class Examiner:
         else:
             self.worker_requests += 1
         self.total_us += request.total_us
-        for phase, took_us in request.phases.items():
-            if phase in _REMAINDERS:
-                self.remainder_us += took_us
+        for share in request.shares:
+            if share.account.remainder:
+                self.remainder_us += share.took_us
         for peer in request.peers:
             if peer not in self.peers and len(self.peers) < MAX_WORKERS:
                 self.peers.add(peer)

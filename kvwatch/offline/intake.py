@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Final
 
+from kvwatch.logs.prefix import MAX_WRITERS
 from kvwatch.logs.stamps import SECOND_US
 from kvwatch.offline.blocks import blocks
 from kvwatch.offline.containers import MAX_MEMBERS, Member, OverLimit, Unwrapper
@@ -14,7 +15,7 @@ from kvwatch.offline.pool import Advance
 from kvwatch.offline.releases import likely_release
 from kvwatch.offline.resources import Resources
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import MAX_WRITERS, Splitter
+from kvwatch.offline.splitter import Splitter
 from kvwatch.offline.streams import Unreadable
 from kvwatch.offline.survey import MAX_STREAMS, FileFacts
 from kvwatch.offline.workers import KnownWorkers
@@ -102,11 +103,11 @@ class Reader:
         facts = self._intake.files[source] = FileFacts(_displayable(member.name))
         self._splitter.stray_lines = 0
         try:
-            for text in blocks(member.chunks):
-                self._splitter.split(text, source if self._sourced else -1)
+            for block in blocks(member.chunks):
+                self._splitter.split(block, source if self._sourced else -1)
                 if self._splitter.seen and not facts.release:
-                    facts.release = likely_release(text, facts.size_bytes)
-                facts.size_bytes += len(text)
+                    facts.release = likely_release(block, facts.size_bytes)
+                facts.size_bytes += len(block)
                 self._take_notes(facts)
                 if self._splitter.held_weight > MAX_HELD_WEIGHT:
                     self._store()
@@ -125,9 +126,9 @@ class Reader:
         for process, at_us, fields in parser.resources:
             self._intake.resources.add(process.pod, process.pid, at_us, fields)
         parser.resources.clear()
-        if len(parser.processes) > MAX_WRITERS:
+        if len(parser.processes) > MAX_WRITERS // 2:  # before the next block can make the parser forget them
             self._intake.workers.learn(parser.processes.values())
-            parser.processes.clear()
+            parser.prefixes.forget()
 
     def _store(self) -> None:
         if self._splitter.held_weight:

@@ -5,7 +5,7 @@ from typing import Final
 
 OLDEST_RELEASE: Final = "0.8.0 or older"
 _RECENT_RELEASE: Final = "0.8.1 or later"
-_SAMPLE_CHARS: Final = 1 << 20
+_SAMPLE_BYTES: Final = 1 << 20
 
 # The first release with a mark in the text is taken.
 _MARKS: Final = {
@@ -16,11 +16,11 @@ _MARKS: Final = {
 }
 
 
-def likely_release(text: str, read_before: int) -> str:
-    """Empty if the text does not tell, or the file has had its chance."""
-    if read_before > _SAMPLE_CHARS:
+def likely_release(block: bytes, read_before: int) -> str:
+    """Empty if the block does not tell, or the file has had its chance."""
+    if read_before > _SAMPLE_BYTES:
         return ""
-    return next((release for release, marks in _MARKS.items() if any(mark in text for mark in marks)), "")
+    return next((release for release, marks in _MARKS.items() if any(mark.encode() in block for mark in marks)), "")
 
 
 def summed_up(guesses: Collection[str]) -> list[str]:

@@ -6,20 +6,19 @@ the remains of a torn record. Every record that leaves here starts a line.
 
 import re
 from typing import Final
-from zlib import adler32
 
 from mypy_extensions import i64
 
-from kvwatch.logs.event import Process, readable
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
-from kvwatch.logs.lines import SOURCE_AT, WRITER, end_of_line, find_record, starts_record
+from kvwatch.logs.lines import BAR, SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS, parse_stamp
+from kvwatch.logs.prefix import Writer
+from kvwatch.logs.scan import Literal, checksum, find_byte
+from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS
 
 BUCKETS: Final = 4096
 RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
 MAX_CONTINUATION_CHARS: Final = 32_768
-MAX_WRITERS: Final = 20_000
 SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
 
 # A record's role is one of the kinds of log, but an INFO record does not say which side wrote it.
@@ -27,145 +26,156 @@ INFO: Final = "info"
 OTHER: Final = "other"
 
 _MAX_PREFIX_CHARS: Final = 512
-_JOINED_AT_ONCE: Final = 1024  # records: what is joined stays in the processor's cache
+_JOINED_AT_ONCE: Final = 1024  # pieces: what is joined stays in the processor's cache
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
-_BANNER: Final = re.compile(r"===|==> |--$|Binary file |grep: ")
-_GREP_PATH: Final = re.compile(r"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
-_GREP_NUMBERS: Final = re.compile(r"[:-]?(?:\d+[:-]){0,2}")
-_NO_DIGITS: Final = str.maketrans("", "", "0123456789")
-_SPACE: Final = 32
+_BANNER: Final = re.compile(rb"===|==> |--$|Binary file |grep: ")
+_GREP_PATH: Final = re.compile(rb"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
+_GREP_NUMBERS: Final = re.compile(rb"[:-]?(?:\d+[:-]){0,2}")
+_DIGITS: Final = b"0123456789"
+_OPERATION: Final = Literal("| DS_")
+_WORKER_FAMILY: Final = Literal("POSIX")
+_ETCD_FAMILY: Final = Literal("ETCD_")
+_RESOURCE_SOURCE: Final = Literal("res_metric")
 
 
-class Writer:
-    __slots__ = ("process", "lines")
+class Bucket:
+    """A piece is one record, or several of a trace that followed each other."""
 
-    def __init__(self, process: Process) -> None:
-        self.process = process
-        self.lines = 0
+    __slots__ = ("pieces", "size_bytes", "records")
+
+    def __init__(self) -> None:
+        self.pieces: Final[list[bytes]] = []
+        self.size_bytes = 0
+        self.records = 0
+
+    def add(self, piece: bytes) -> None:
+        self.pieces.append(piece)
+        self.size_bytes += len(piece) + 1
 
 
 class Splitter:
     """Fills its buckets, and tells of each block in `seen`: records by pod, role and second."""
 
     def __init__(self) -> None:
-        self._buckets: list[list[str]] = [[] for _ in range(BUCKETS)]
+        self._buckets: Final = [Bucket() for _ in range(BUCKETS)]
         self.held_weight = 0
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
         self.torn = 0
         self.stray_lines = 0
         # Reads resource records, and each worker's lines until one tells its address: blame needs them all.
-        self.parser = Parser()
-        self._writers: dict[str, Writer] = {}
-        self._fields = ""
-        self._latest_writer: Writer | None = None
-        self._mark = ""
-        self._last: list[str] = []  # the bucket of the latest record
-        self._trace_id = ""  # of the latest record with a bucket; the next often has the same
-        self._bucket: list[str] = []
+        self.parser: Final = Parser()
+        self._mark = b""
+        self._bucket: Bucket | None = None  # of the latest record
+        self._piece_start: i64 = 0  # of the records that have not been put into it yet
+        self._piece_end: i64 = 0
         self._pod = ""
         self._role = ""
-        self._second = ""
-        self._second_s = 0
+        self._second_us = 0
         self._run = 0  # records in a row with that pod, role and second
 
-    def split(self, text: str, source: int = -1) -> None:
+    def split(self, data: bytes, source: int = -1) -> None:
         """With a `source`, access records are marked with it."""
-        self._mark = f"{SOURCE_MARK}{source}" if source >= 0 else ""
-        size: i64 = len(text)
+        self._mark = f"{SOURCE_MARK[1:]}{source}".encode() if source >= 0 else b""
+        self.parser.prefixes.begin_block()
+        size: i64 = len(data)
         start: i64 = 0
         while start < size:
-            end = end_of_line(text, start, size)
-            first = start if starts_record(text, start, end) else find_record(text, start, end)
+            end = end_of_line(data, start)
+            first = start if starts_record(data, start, end) else find_record(data, start, end)
             if first < 0:
                 self.stray_lines += end > start
-            elif self._line(text, first, end) and end + 1 < size and not starts_record(text, end + 1, size):
-                end = self._continue(text, end, text[start:first])
+            elif self._line(data, first, end) and end + 1 < size and not starts_record(data, end + 1, size):
+                end = self._continue(data, end, data[start:first])
             start = end + 1
+        self._end_piece(data)
         self._end_run()
 
     def drain(self) -> tuple[list[bytes], list[int], list[int]]:
         """Empties the buckets. Gives their records in order, and each bucket's bytes and number of records."""
+        sizes_bytes = [bucket.size_bytes for bucket in self._buckets]
+        counts = [bucket.records for bucket in self._buckets]
         parts: list[bytes] = []
-        records: list[str] = []
-        sizes_bytes = [0] * BUCKETS
-        counts = [0] * BUCKETS
-        for number in range(BUCKETS):
-            bucket = self._buckets[number]
-            size_bytes = len(bucket)
-            for record in bucket:
-                size_bytes += len(record)
-                records.append(record)
-            sizes_bytes[number], counts[number] = size_bytes, len(bucket)
-            bucket.clear()
-            if len(records) >= _JOINED_AT_ONCE or number == BUCKETS - 1:
-                records.append("")
-                parts.append("\n".join(records).encode("latin-1"))
-                records = []
+        pieces: list[bytes] = []
+        for bucket in self._buckets:
+            pieces += bucket.pieces
+            bucket.pieces.clear()
+            bucket.size_bytes = bucket.records = 0
+            if len(pieces) >= _JOINED_AT_ONCE or bucket is self._buckets[-1]:
+                pieces.append(b"")
+                parts.append(b"\n".join(pieces))
+                pieces = []
         self.held_weight = 0
         return parts, sizes_bytes, counts
 
-    def _line(self, text: str, start: i64, end: i64) -> bool:
-        while not self._record(text, start, end):
-            start = find_record(text, start + 1, end)
+    def _line(self, data: bytes, start: i64, end: i64) -> bool:
+        while not self._record(data, start, end):
+            start = find_record(data, start + 1, end)
             if start < 0:
                 self.malformed += 1
                 return False
             self.torn += 1
         return True
 
-    def _record(self, text: str, start: i64, end: i64) -> bool:
-        after_source: i64 = text.find("|", start + SOURCE_AT, end)
-        after_pod: i64 = text.find("|", after_source + 1, end) if after_source >= 0 else -1
-        after_thread: i64 = text.find("|", after_pod + 1, end) if after_pod >= 0 else -1
-        after_id: i64 = text.find("|", after_thread + 1, end) if after_thread >= 0 else -1
-        after_cluster: i64 = text.find("|", after_id + 1, end) if after_id >= 0 else -1
-        if after_cluster < 0:
+    def _record(self, data: bytes, start: i64, end: i64) -> bool:
+        prefix = self.parser.prefixes
+        writer = prefix.read(data, start, end)
+        if writer is None:
             return False
-        body = after_cluster + 2
-        role = INFO if body >= end or ord(text[body]) == _SPACE else _role_of_fields(text, start, body, end)
-        if role is SDK_ACCESS or role is WORKER_ACCESS:
-            if text.find(" | I | ", body, end) >= 0 and find_record(text, body, end) >= 0:
+        id_start, id_end, body = prefix.id_start, prefix.id_end, prefix.body
+        same_id = prefix.repeated and self._piece_end > 0 and start == self._piece_end + 1
+        role = INFO if body >= end or data[body] == SPACE else _role_of_fields(data, start, body, end)
+        is_access = role is SDK_ACCESS or role is WORKER_ACCESS
+        if is_access:
+            if tears_fields(data, body, end):
                 return False
-        elif text.find("|", body, end) >= 0 and find_record(text, start + 1, end) >= 0:
+        elif find_byte(data, BAR, body, end) >= 0 and find_record(data, start + 1, end) >= 0:
             return False
-        fields = text[after_source + 1 : after_thread]
-        if fields != self._fields:
-            self._fields, self._latest_writer = fields, self._writer(fields)
-        writer = self._latest_writer
-        if writer is None or not self._count(writer.process.pod, role, text[start : start + 19]):
-            return False
-        record = text[start:end]
-        if role is INFO:
-            self._probe(writer, record)
-        elif role is RESOURCE:
-            self.parser.parse(record)
-            self._last = [record]
+        self._count(writer.process.pod, role, prefix.second_us)
+        if role is RESOURCE or (role is INFO and _wants_probe(writer)):
+            self.parser.parse(data[start:end].decode("latin-1"))
+            prefix.begin_block()
+        elif role is WORKER_ACCESS:
+            writer.process.is_worker = True
+        if role is RESOURCE:
+            self._end_piece(data)
+            self._bucket = None
             return True
-        elif role is not OTHER:
-            writer.process.is_worker = writer.process.is_worker or role is WORKER_ACCESS
-            record += self._mark
-        trace_id = text[after_thread + 2 : after_id - 1]
-        if len(trace_id) < 2:
-            trace_id = trace_id_of(record) or record[:STAMP_CHARS]
-        if trace_id != self._trace_id:
-            self._trace_id, self._bucket = trace_id, self._buckets[bucket_of(trace_id)]
-        self._last = self._bucket
-        self._last.append(record)
-        self.held_weight += end - start + RECORD_WEIGHT
+        bucket = self._bucket
+        if id_end - id_start < 2:
+            record = data[start:end].decode("latin-1")
+            bucket = self._buckets[bucket_of(trace_id_of(record) or record[:STAMP_CHARS])]
+        elif bucket is None or not same_id:
+            bucket = self._buckets[_bucket_at(data, id_start, id_end)]
+        self._hold(data, start, end, bucket)
+        if is_access and self._mark:
+            self._end_piece(data)
+            bucket.add(self._mark)
         return True
 
-    def _continue(self, text: str, end: i64, prefix: str) -> int:
+    def _hold(self, data: bytes, start: i64, end: i64, bucket: Bucket) -> None:
+        if bucket is not self._bucket or start != self._piece_end + 1 or not self._piece_end:
+            self._end_piece(data)
+            self._bucket, self._piece_start = bucket, start
+        self._piece_end = end
+        bucket.records += 1
+        self.held_weight += end - start + RECORD_WEIGHT
+
+    def _end_piece(self, data: bytes) -> None:
+        if self._bucket is not None and self._piece_end:
+            self._bucket.add(data[self._piece_start : self._piece_end])
+        self._piece_end = 0
+
+    def _continue(self, data: bytes, end: i64, prefix: bytes) -> i64:
         """Adds the lines after `end` to the latest record, up to the next one. Returns where they end."""
-        size = len(text)
-        lines = [self._last[-1]]
+        lines: list[bytes] = []
         room = MAX_CONTINUATION_CHARS
-        while end + 1 < size:
-            following = end_of_line(text, end + 1, size)
-            if starts_record(text, end + 1, following) or find_record(text, end + 1, following) >= 0:
+        while end + 1 < len(data):
+            following = end_of_line(data, end + 1)
+            if starts_record(data, end + 1, following) or find_record(data, end + 1, following) >= 0:
                 break
-            line = _without_prefix(text[end + 1 : following], prefix) if following - end <= room else None
+            line = _without_prefix(data[end + 1 : following], prefix) if following - end <= room else None
             if line is None:
                 self.stray_lines += following > end + 1
                 room = 0
@@ -174,54 +184,33 @@ class Splitter:
                 room -= len(line) + 1
                 self.held_weight += len(line)
             end = following
-        if len(lines) > 1:
-            self._last[-1] = "\n".join(lines).rstrip("\n")
+        further = b"\n".join(lines).rstrip(b"\n")
+        if further and self._bucket is not None:
+            self._end_piece(data)
+            self._bucket.add(further)
         return end
 
-    def _writer(self, fields: str) -> Writer | None:
-        writer = self._writers.get(fields)
-        if writer is not None:
-            return writer
-        found = WRITER.fullmatch(fields)
-        if found is None:
-            return None
-        if len(self._writers) >= MAX_WRITERS:
-            self._writers.clear()
-        writer = self._writers[fields] = Writer(self.parser.process(readable(found[1].strip()), int(found[2])))
-        return writer
-
-    def _probe(self, writer: Writer, record: str) -> None:
-        process = writer.process
-        if not process.address:
-            writer.lines += 1
-            only_client = process.is_client and not process.is_worker
-            if writer.lines <= _EAGER_PROBES or (not only_client and writer.lines % _PROBE_EVERY == 0):
-                self.parser.parse(record)
-
-    def _count(self, pod: str, role: str, second: str) -> bool:
-        """False if `second` is no time."""
-        if role is not self._role or second != self._second or pod != self._pod:
+    def _count(self, pod: str, role: str, second_us: int) -> None:
+        if role is not self._role or second_us != self._second_us or pod != self._pod:
             self._end_run()
-            if second != self._second:
-                try:
-                    self._second_s = parse_stamp(second) // SECOND_US
-                except ValueError:
-                    return False
-            self._pod, self._role, self._second = pod, role, second
+            self._pod, self._role, self._second_us = pod, role, second_us
         self._run += 1
-        return True
 
     def _end_run(self) -> None:
         if self._run:
-            key = self._pod, self._role, self._second_s
+            key = self._pod, self._role, self._second_us // SECOND_US
             self.seen[key] = self.seen.get(key, 0) + self._run
             self._run = 0
 
 
 def bucket_of(trace_id: str) -> int:
+    return _bucket_at(trace_id.encode("latin-1"), 0, len(trace_id))
+
+
+def _bucket_at(data: bytes, start: i64, end: i64) -> i64:
     """The same in every run, unlike `hash`. Adler's two sums spread ids evenly, at a quarter of a CRC's cost."""
-    checksum: int = adler32(trace_id.encode("latin-1"))
-    return ((checksum >> 16) + 97 * checksum) % BUCKETS
+    sums = checksum(data, start, end)
+    return ((sums >> 16) + 97 * sums) % BUCKETS
 
 
 def trace_id_of(record: str) -> str:
@@ -233,24 +222,35 @@ def trace_id_of(record: str) -> str:
     return fields[6].partition("\n")[0].partition(" trace_id=")[2].partition(" ")[0]
 
 
-def _role_of_fields(text: str, start: i64, body: i64, end: i64) -> str:
-    at = text.find("| DS_", body, min(end, body + 20))
-    if at >= 0:
-        family = text[at + 5 : at + 10]
-        return WORKER_ACCESS if family == "POSIX" else OTHER if family == "ETCD_" else SDK_ACCESS
-    return RESOURCE if text[start + SOURCE_AT : start + SOURCE_AT + 10] == "res_metric" else OTHER
+def _wants_probe(writer: Writer) -> bool:
+    process = writer.process
+    if process.address:
+        return False
+    writer.lines += 1
+    only_client = process.is_client and not process.is_worker
+    return writer.lines <= _EAGER_PROBES or (not only_client and writer.lines % _PROBE_EVERY == 0)
 
 
-def _without_prefix(line: str, prefix: str) -> str | None:
+def _role_of_fields(data: bytes, start: i64, body: i64, end: i64) -> str:
+    at = _OPERATION.find(data, body, min(end, body + 20))
+    if at < 0:
+        return RESOURCE if _RESOURCE_SOURCE.is_at(data, start + SOURCE_AT, end) else OTHER
+    family = at + _OPERATION.size
+    if _WORKER_FAMILY.is_at(data, family, end):
+        return WORKER_ACCESS
+    return OTHER if _ETCD_FAMILY.is_at(data, family, end) else SDK_ACCESS
+
+
+def _without_prefix(line: bytes, prefix: bytes) -> bytes | None:
     """A further line of a record that stood behind `prefix`, or None if it belongs to something else."""
     if _BANNER.match(line):
         return None
     if not prefix or len(prefix) > _MAX_PREFIX_CHARS:
         return line
-    if line[: len(prefix)].translate(_NO_DIGITS) == prefix.translate(_NO_DIGITS):
+    if line[: len(prefix)].translate(None, _DIGITS) == prefix.translate(None, _DIGITS):
         return line[len(prefix) :]
     grepped = _GREP_PATH.fullmatch(prefix)
-    path: str = grepped[1] if grepped else ""
+    path: bytes = grepped[1] if grepped else b""
     numbers = _GREP_NUMBERS.match(line, len(path))
     if numbers is not None and numbers.end() > len(path) and line.startswith(path):
         return line[numbers.end() :]

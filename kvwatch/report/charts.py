@@ -1,9 +1,9 @@
 """The data behind one op's charts, as templates/charts.js reads it. Times are microseconds after `base_ms`."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate, chain, pairwise, zip_longest
-from operator import sub
+from operator import add, sub
 from typing import Any, Final
 
 import msgspec
@@ -13,17 +13,13 @@ from kvwatch.logs.operations import status_name
 from kvwatch.report.content import Content
 from kvwatch.report.timeline import (
     BANDS,
-    FAILURES,
-    PEAK_US,
     SHARED_CLOCK,
     Point,
     Slot,
     Slots,
     Timeline,
     band_floor_us,
-    empty_slot,
     pour,
-    slot_sum,
 )
 
 WINDOW_REQUESTS: Final = 200  # a moving window reaches back until it holds this many
@@ -51,7 +47,7 @@ def op_chart(timeline: Timeline, requests: int, content: Content, point_bytes: i
         "base_ms": base_us // 1000,
         "width_us": width_us,
         "starts_us": [start_us - base_us for start_us in starts_us],
-        "failures": [column[FAILURES] for column in columns.values()],
+        "failures": [column.failures for column in columns.values()],
         **_heat(columns),
         **_running(list(columns.values())),
         "points": points,
@@ -71,7 +67,8 @@ def _column_factor(slots: list[int], requests: int, max_columns: int) -> int:
 
 
 def _heat(columns: Slots) -> dict[str, Any]:
-    rows = [[sum(column[low:high]) for low, high in pairwise(_ROW_EDGES)] for column in columns.values()]
+    by_band = (list(column.bands) for column in columns.values())
+    rows = [[sum(counts[low:high]) for low, high in pairwise(_ROW_EDGES)] for counts in by_band]
     used = [at for at, counts in enumerate(zip(*rows, strict=True)) if any(counts)]
     first, last = used[0], used[-1] + 1
     return {
@@ -82,26 +79,25 @@ def _heat(columns: Slots) -> dict[str, Any]:
 
 def _running(columns: list[Slot]) -> dict[str, Any]:
     """P50, P99 and max at each column: over a moving window, and over everything so far."""
-    so_far = list(accumulate(columns, slot_sum, initial=empty_slot()))
-    counts = [sum(each[:BANDS]) for each in so_far]
-    moving, cumulative, first = [], [], 0
+    so_far = [[0] * BANDS]  # for each band, the requests up to it
+    moving, cumulative, first, peak_us = [], [], 0, 0
     for at, column in enumerate(columns, start=1):
-        while counts[at] - counts[first + 1] >= WINDOW_REQUESTS:
+        below = list(map(add, so_far[-1], accumulate(column.bands)))
+        so_far.append(below)
+        while below[-1] - so_far[first + 1][-1] >= WINDOW_REQUESTS:
             first += 1
-        window = list(map(sub, so_far[at], so_far[first]))
-        window[PEAK_US] = max(each[PEAK_US] for each in columns[first:at])
-        moving.append([*_p50_p99(window), column[PEAK_US]])
-        cumulative.append([*_p50_p99(so_far[at]), so_far[at][PEAK_US]])
+        window_peak_us = max(each.peak_us for each in columns[first:at])
+        peak_us = max(peak_us, column.peak_us)
+        moving.append([*_p50_p99(list(map(sub, below, so_far[first])), window_peak_us), column.peak_us])
+        cumulative.append([*_p50_p99(below, peak_us), peak_us])
     return {"moving": moving, "cumulative": cumulative}
 
 
-def _p50_p99(slot: Sequence[int]) -> tuple[int | None, int | None]:
-    below = list(accumulate(slot[:BANDS]))
-
+def _p50_p99(below: list[int], peak_us: int) -> tuple[int | None, int | None]:
     def at_percent(percent: int) -> int:
         band = bisect_left(below, (below[-1] * percent + 99) // 100)
         middle_us = (band_floor_us(band) + band_floor_us(band + 1)) // 2
-        return slot[PEAK_US] if band == BANDS - 1 else min(slot[PEAK_US], middle_us)
+        return peak_us if band == BANDS - 1 else min(peak_us, middle_us)
 
     return at_percent(50) if below[-1] >= _P50_NEEDS else None, at_percent(99) if below[-1] >= _P99_NEEDS else None
 

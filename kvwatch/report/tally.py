@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES
 from kvwatch.diagnose.request import ERROR, MISS, Request
+from kvwatch.diagnose.share import DATA_HOP, META_HOP
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.report.budget import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, Budget
 from kvwatch.report.histogram import Histogram
@@ -17,7 +18,6 @@ from kvwatch.report.top import Top
 OTHER: Final = " | other"
 VIA_CLIENT: Final = " | client "  # before a client's name, where no line tells the entry worker
 OTHER_STATUS: Final = -1
-_HOP_OF: Final = {phase.name: phase.hop for phase in PHASES}
 _MIN_BINS: Final = 48
 
 
@@ -60,13 +60,14 @@ def _unpickle_group(totals: Histogram, errors: int, misses: int, slow: int) -> G
 class OpTally:
     """Only a main op has `parts` (its phases and hops), `nodes` and a `timeline`."""
 
-    __slots__ = ("budget", "whole", "failures", "parts", "nodes", "timeline")
+    __slots__ = ("budget", "whole", "failures", "parts", "_by_number", "nodes", "timeline")
 
     def __init__(self, budget: Budget, main: bool) -> None:
         self.budget = budget
         self.whole = Group(Histogram(budget.total_bins if main else budget.total_bins // 16))
         self.failures: dict[int, int] = {}  # by status
         self.parts: dict[str, Histogram] = {}
+        self._by_number: Final[list[Histogram | None]] = [None] * len(PHASES)  # the phases among them
         self.nodes: dict[str, Group] = {}
         self.timeline = Timeline(budget) if main else None
 
@@ -80,17 +81,20 @@ class OpTally:
         timeline.add(request, failed, clock, end_us)
         self._node(request.node or VIA_CLIENT + (request.client or "")).add(request, failed)
         meta_us = data_us = 0
-        for phase, took_us in request.phases.items():
-            self._part(phase).add(took_us)
-            hop = _HOP_OF.get(phase, "")
-            if hop == "meta":
-                meta_us += took_us
-            elif hop:
-                data_us += took_us
+        for share in request.shares:
+            account = share.account
+            part = self._by_number[account.number]
+            if part is None:
+                part = self._by_number[account.number] = self._part(account.name)
+            part.add(share.took_us)
+            if account.on_meta_hop:
+                meta_us += share.took_us
+            elif account.on_data_hop:
+                data_us += share.took_us
         if meta_us:
-            self._part("meta").add(meta_us)
+            self._part(META_HOP).add(meta_us)
         if data_us:
-            self._part("data").add(data_us)
+            self._part(DATA_HOP).add(data_us)
 
     def merge(self, other: "OpTally") -> None:
         self.whole.merge(other.whole)

@@ -4,26 +4,23 @@ Requests are sampled within their latency band, so the crowded fast bands are th
 ones stay whole. Failures are sampled apart. Neither part depends on the order of arrival.
 """
 
-from array import array
-from operator import add, itemgetter
-from typing import Any, Final, TypeAlias
+from operator import itemgetter
+from typing import Any, Final
+
+from librt.vecs import vec
+from mypy_extensions import i32, i64
 
 from kvwatch.diagnose.request import Request
 from kvwatch.report.budget import MAX_NAME_CHARS, Budget
 
 BANDS: Final = 192  # eight for each doubling, from 8 µs; the first and the last are open-ended
 _BANDS_PER_STRATUM: Final = 4  # of the sample
-# A slot is an array: a count for each band, then these two.
-FAILURES: Final = BANDS
-PEAK_US: Final = BANDS + 1
 SHARED_CLOCK: Final = ""
 _MAX_RANK: Final = 1 << 32
-_MAX_PEAK_US: Final = (1 << 31) - 1  # 35 minutes, so that two of them add up within an item
+_MAX_PEAK_US: Final = (1 << 31) - 1  # 35 minutes
 
 # rank, end_us, total_us, trace id, failed, status, clock, node, phases
 Point = tuple[int, int, int, str, bool, int, str, str, dict[str, int]]
-Slot: TypeAlias = "array[int]"
-Slots: TypeAlias = "dict[int, Slot]"
 _ORDER: Final = itemgetter(0, 1, 2, 3)
 
 
@@ -38,14 +35,34 @@ def band_floor_us(band: int) -> int:
     return (8 + (band & 7)) << (band >> 3)
 
 
-def empty_slot() -> Slot:
-    return array("I", [0]) * (PEAK_US + 1)
+class Slot:
+    __slots__ = ("bands", "failures", "peak_us")
+
+    def __init__(self) -> None:
+        self.bands: Final = vec[i32]([0] * BANDS)  # requests in each
+        self.failures = 0
+        self.peak_us = 0
+
+    def merge(self, other: "Slot") -> None:
+        for band in range(i64(BANDS)):
+            self.bands[band] += other.bands[band]
+        self.failures += other.failures
+        self.peak_us = max(self.peak_us, other.peak_us)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        used = {band: self.bands[band] for band in range(BANDS) if self.bands[band]}
+        return _unpickle_slot, (used, self.failures, self.peak_us)
 
 
-def slot_sum(one: Slot, other: Slot) -> Slot:
-    both = array("I", map(add, one, other))
-    both[PEAK_US] = max(one[PEAK_US], other[PEAK_US])
-    return both
+def _unpickle_slot(used: dict[int, int], failures: int, peak_us: int) -> Slot:
+    slot = Slot()
+    for band, count in used.items():
+        slot.bands[band] = count
+    slot.failures, slot.peak_us = failures, peak_us
+    return slot
+
+
+Slots = dict[int, Slot]
 
 
 def pour(source: Slots, target: Slots, factor: int, slots_back: int = 0) -> Slots:
@@ -53,7 +70,9 @@ def pour(source: Slots, target: Slots, factor: int, slots_back: int = 0) -> Slot
     for at, slot in source.items():
         moved = max(0, at - slots_back) // factor
         held = target.get(moved)
-        target[moved] = slot[:] if held is None else slot_sum(held, slot)
+        if held is None:
+            held = target[moved] = Slot()
+        held.merge(slot)
     return target
 
 
@@ -122,12 +141,12 @@ class Timeline:
         self.slowest.offer(-total_us, request, failed)
         slots = self._slots_of(clock)
         held = slots.get(end_us // self.slot_us)
-        slot = empty_slot() if held is None else held
-        slot[band] += 1
+        slot = Slot() if held is None else held
+        slot.bands[band] += 1
         if failed:
-            slot[FAILURES] += 1
-        if total_us > slot[PEAK_US]:
-            slot[PEAK_US] = min(total_us, _MAX_PEAK_US)
+            slot.failures += 1
+        if total_us > slot.peak_us:
+            slot.peak_us = min(total_us, _MAX_PEAK_US)
         if held is None:
             slots[end_us // self.slot_us] = slot
             self._size += 1

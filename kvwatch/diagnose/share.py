@@ -1,0 +1,43 @@
+"""A phase's share of one request, in the form that is quickest to add up."""
+
+from typing import Final
+
+from mypy_extensions import i64, mypyc_attr
+
+from kvwatch.diagnose.phases import HOPS, PHASES
+
+META_HOP: Final = HOPS[0]
+DATA_HOP: Final = HOPS[1]
+
+
+class Account:
+    """A phase. `number` is its place in PHASES, so that a list can stand in for a dictionary of phases."""
+
+    __slots__ = ("name", "number", "on_meta_hop", "on_data_hop", "remainder")
+
+    def __init__(self, number: i64) -> None:
+        phase = PHASES[number]
+        self.name: Final = phase.name
+        self.number: Final = number
+        self.on_meta_hop: Final = phase.hop == META_HOP
+        self.on_data_hop: Final = phase.hop == DATA_HOP
+        self.remainder: Final = phase.remainder
+
+
+ACCOUNTS: Final = {phase.name: Account(number) for number, phase in enumerate(PHASES)}
+
+
+@mypyc_attr(acyclic=True)
+class Share:
+    __slots__ = ("account", "took_us")
+
+    def __init__(self, account: Account, took_us: int) -> None:
+        self.account: Final = account
+        self.took_us = took_us
+
+
+def share_in(shares: list[Share], phase: str) -> Share | None:
+    for share in shares:
+        if share.account.name == phase:
+            return share
+    return None

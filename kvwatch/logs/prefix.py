@@ -1,0 +1,99 @@
+"""What stands before every record's body: `stamp | level | source | pod | pid:tid | trace id | cluster |`."""
+
+import re
+from typing import Final
+
+from mypy_extensions import i64
+
+from kvwatch.logs.event import Process, readable
+from kvwatch.logs.lines import BAR, SOURCE_AT
+from kvwatch.logs.scan import Memo, find_byte, same
+from kvwatch.logs.stamps import parse_stamp
+
+MAX_WRITERS: Final = 20_000
+SECOND_CHARS: Final = 19
+
+_MAX_SECONDS: Final = 16_384
+_WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
+
+
+class Writer:
+    __slots__ = ("process", "thread", "lines")
+
+    def __init__(self, process: Process, thread: int) -> None:
+        self.process: Final = process
+        self.thread: Final = thread
+        self.lines = 0  # for the caller to count
+
+
+class Prefixes:
+    """Reads one prefix after another, and holds the places in the latest. It remembers the processes that it met."""
+
+    def __init__(self) -> None:
+        self.processes: Final[dict[str, Process]] = {}
+        self.second_us: i64 = 0
+        self.id_start: i64 = 0
+        self.id_end: i64 = 0
+        self.body: i64 = 0
+        self.repeated = False  # from the pod on, it is the same as the one before
+        self._writer: Writer | None = None
+        self._pod_start: i64 = 0
+        self._writers: Final = Memo[Writer](MAX_WRITERS)
+        self._seconds_us: Final = Memo[int](_MAX_SECONDS)  # offline, records come in no order of time
+
+    def begin_block(self) -> None:
+        self._writer = None
+
+    def read(self, data: bytes, start: i64, end: i64) -> Writer | None:
+        """None if the line from `start` to `end` has no prefix."""
+        second_us = self._seconds_us.get(data, start, start + SECOND_CHARS)
+        if second_us is None:
+            second_us = self._new_second(data[start : start + SECOND_CHARS].decode("latin-1"))
+            if second_us is None:
+                return None
+        self.second_us = second_us
+        pod_start = _bar_from(data, start + SOURCE_AT, end) + 1
+        moved, size = pod_start - self._pod_start, self.body - 1 - self._pod_start
+        known = self._writer is not None and pod_start + size <= end
+        self.repeated = known and same(data, pod_start, data, self._pod_start, size)
+        self._pod_start = pod_start
+        if self.repeated:
+            self.id_start, self.id_end, self.body = self.id_start + moved, self.id_end + moved, self.body + moved
+        else:
+            self._writer = self._walk(data, pod_start, end)
+        return self._writer
+
+    def forget(self) -> None:
+        self._writer = None
+        self._writers.clear()
+        self.processes.clear()
+
+    def _walk(self, data: bytes, start: i64, end: i64) -> Writer | None:
+        after_thread = _bar_from(data, _bar_from(data, start, end) + 1, end)
+        after_id = _bar_from(data, after_thread + 1, end)
+        after_cluster = _bar_from(data, after_id + 1, end)
+        if after_cluster == end:
+            return None
+        self.id_start, self.id_end, self.body = after_thread + 2, after_id - 1, after_cluster + 2
+        return self._writers.get(data, start, after_thread) or self._new_writer(data[start:after_thread])
+
+    def _new_second(self, second: str) -> int | None:
+        try:
+            return self._seconds_us.put(second, parse_stamp(second))
+        except ValueError:
+            return None
+
+    def _new_writer(self, raw: bytes) -> Writer | None:
+        fields = raw.decode("latin-1")
+        found = _WRITER.fullmatch(fields)
+        if found is None:
+            return None
+        if len(self.processes) >= MAX_WRITERS:
+            self.forget()
+        fresh = Process(readable(found[1].strip()), int(found[2]))
+        return self._writers.put(fields, Writer(self.processes.setdefault(fresh.key, fresh), int(found[3])))
+
+
+def _bar_from(data: bytes, start: i64, end: i64) -> i64:
+    bar = find_byte(data, BAR, start, end)
+    return end if bar < 0 else bar

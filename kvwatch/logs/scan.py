@@ -1,0 +1,213 @@
+"""Looks into bytes without making an object of any part of them.
+
+Plain Python leaves each of these to a method of `bytes`. Compiled, calling that method would cost more than the
+work on a field of twenty bytes, so the bytes are read eight at a time, as one word.
+"""
+
+from typing import Final, Generic, TypeVar
+from zlib import adler32
+
+from librt.strings import read_u64_le
+from mypy_extensions import i64, u64
+
+from kvwatch.logs.build import COMPILED
+
+_WORD: Final = 8
+_ALL_BITS: Final = 0xFFFFFFFFFFFFFFFF
+_LOW_BITS: Final = 0x0101010101010101
+_HIGH_BITS: Final = 0x8080808080808080
+_BYTE_NUMBERS: Final = 0x0001020304050607
+_SCATTER: Final = 0x9E3779B97F4A7C15
+_ZERO: Final = 48
+_MAX_DIGITS: Final = 18  # that fit a word
+_EXACT_DIGITS: Final = 15  # that fit a float
+_ADLER_MODULUS: Final = 65_521
+_ADLER_BYTES: Final = 256  # whose sum stays below that
+_PLACE_BITS: Final = 9
+
+Value = TypeVar("Value")
+
+
+def find_byte(data: bytes, byte: i64, start: i64, end: i64) -> i64:
+    """Like `data.find`."""
+    if not COMPILED:
+        return data.find(byte, start, end)
+    wanted = u64(byte) * _LOW_BITS
+    while start < end:
+        word = _word(data, start) ^ wanted
+        zeros = (word - _LOW_BITS) & ~word & _HIGH_BITS  # its lowest bit marks the first byte that is 0
+        if zeros:
+            start += i64(((zeros & (~zeros + 1)) >> 7) * _BYTE_NUMBERS >> 56)
+            break
+        start += _WORD
+    if start < end:
+        return start
+    return -1
+
+
+def whole_number(data: bytes, start: i64, end: i64) -> int:
+    """Negative unless `data[start:end]` is digits."""
+    if not COMPILED or end - start > _MAX_DIGITS:
+        digits = data[start:end]
+        return int(digits) if digits.isdigit() else -1
+    value: i64 = 0
+    for at in range(start, end):
+        digit: i64 = i64(data[at]) - _ZERO
+        if digit < 0 or digit > 9:
+            return -1
+        value = value * 10 + digit
+    return int(value) if end > start else -1
+
+
+def decimal_number(data: bytes, start: i64, end: i64) -> float:
+    """`data[start:end]` is digits, perhaps with a fraction and an exponent. One exact division rounds as `float`."""
+    if COMPILED and end - start <= _EXACT_DIGITS:
+        point = find_byte(data, ord("."), start, end)
+        if point >= 0 and (fraction := whole_number(data, point + 1, end)) >= 0:
+            scale = 1
+            for _ in range(point + 1, end):
+                scale *= 10
+            return float(whole_number(data, start, point) * scale + fraction) / float(scale)
+    return float(data[start:end])
+
+
+def same(data: bytes, at: i64, other: bytes, other_at: i64, size: i64) -> bool:
+    """Whether the two hold the same `size` bytes at those places, which must lie within them."""
+    if not COMPILED:
+        return data[at : at + size] == other[other_at : other_at + size]
+    if size < _WORD:
+        return (_word(data, at) ^ _word(other, other_at)) & _mask(size) == 0
+    back = size - _WORD  # from the end, where fields differ most
+    while back > 0:
+        if read_u64_le(data, at + back) != read_u64_le(other, other_at + back):
+            return False
+        back -= _WORD
+    return read_u64_le(data, at) == read_u64_le(other, other_at)
+
+
+def checksum(data: bytes, start: i64, end: i64) -> i64:
+    """Adler-32."""
+    if not COMPILED or end - start > _ADLER_BYTES:
+        return adler32(data[start:end])
+    low: i64 = 1
+    high: i64 = 0
+    for at in range(start, end):
+        low += i64(data[at])
+        high += low
+    return high % _ADLER_MODULUS << 16 | low
+
+
+class Literal:
+    __slots__ = ("data", "size", "head", "tail", "_head_mask")
+
+    def __init__(self, text: str) -> None:
+        self.data: Final = text.encode("latin-1", "replace")
+        self.size: Final[i64] = len(text)
+        self.head: Final = _word(self.data, 0)
+        self.tail: Final = _word(self.data, max(0, len(text) - _WORD))
+        self._head_mask: Final = _mask(len(text))
+
+    def is_at(self, data: bytes, at: i64, end: i64) -> bool:
+        if not COMPILED:
+            return data.startswith(self.data, at, end)
+        size = self.size
+        if at + size > end or _word(data, at) & self._head_mask != self.head:
+            return False
+        if size <= _WORD:
+            return True
+        return read_u64_le(data, at + size - _WORD) == self.tail and self.has_middle_at(data, at)
+
+    def has_middle_at(self, data: bytes, at: i64) -> bool:
+        """What lies between its first word and its last."""
+        for inside in range(i64(_WORD), self.size - _WORD, _WORD):
+            if read_u64_le(data, at + inside) != read_u64_le(self.data, inside):
+                return False
+        return True
+
+    def find(self, data: bytes, start: i64, end: i64) -> i64:
+        """The literal must not be empty."""
+        if not COMPILED:
+            return data.find(self.data, start, end)
+        first = i64(self.head & 0xFF)
+        while True:
+            start = find_byte(data, first, start, end)
+            if start < 0 or self.is_at(data, start, end):
+                return start
+            start += 1
+
+    def rfind(self, data: bytes, start: i64, end: i64) -> i64:
+        if not COMPILED:
+            return data.rfind(self.data, start, end)
+        last: i64 = -1
+        while True:
+            start = self.find(data, start, end)
+            if start < 0:
+                return last
+            last = start
+            start += 1
+
+
+class _Entry(Generic[Value]):
+    __slots__ = ("key", "value")
+
+    def __init__(self, key: str, value: Value) -> None:
+        self.key: Final = Literal(key)
+        self.value: Final = value
+
+
+class Memo(Generic[Value]):
+    """What was made of a field that recurs, by the field's bytes. It starts anew when it holds `limit`."""
+
+    __slots__ = ("_limit", "_entries", "_at_hand")
+
+    def __init__(self, limit: int) -> None:
+        self._limit: Final = limit
+        self._entries: Final[dict[bytes, _Entry[Value]]] = {}
+        self._at_hand: Final[list[_Entry[Value] | None]] = [None] * (1 << _PLACE_BITS) if COMPILED else []
+
+    def get(self, data: bytes, start: i64, end: i64) -> Value | None:
+        if not COMPILED:
+            entry = self._entries.get(data[start:end])
+            return None if entry is None else entry.value
+        head = tail = _word(data, start) & _mask(end - start)
+        if end - start > _WORD:
+            tail = read_u64_le(data, end - _WORD)
+        place = i64((head * _SCATTER + tail) * _SCATTER >> (64 - _PLACE_BITS))
+        entry = self._at_hand[place]
+        if (
+            entry is not None
+            and entry.key.tail == tail
+            and entry.key.head == head
+            and entry.key.size == end - start
+            and entry.key.has_middle_at(data, start)
+        ):
+            return entry.value
+        entry = self._at_hand[place] = self._entries.get(data[start:end])
+        return None if entry is None else entry.value
+
+    def put(self, key: str, value: Value) -> Value:
+        if len(self._entries) >= self._limit:
+            self.clear()
+        entry = _Entry(key, value)
+        self._entries[entry.key.data] = entry
+        return value
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self._at_hand[:] = [None] * len(self._at_hand)
+
+
+def _word(data: bytes, at: i64) -> u64:
+    """Past the end, bytes read as 0."""
+    return read_u64_le(data, at) if at <= i64(len(data)) - _WORD else _last_word(data, at)
+
+
+def _last_word(data: bytes, at: i64) -> u64:
+    return int.from_bytes(data[at:], "little")
+
+
+def _mask(size: i64) -> u64:
+    """Of a word's first `size` bytes."""
+    if size < _WORD:
+        return (u64(1) << u64(8 * size)) - 1
+    return _ALL_BITS
