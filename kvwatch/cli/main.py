@@ -1,5 +1,6 @@
 """The entry point: assembles the commands, and turns every failure into one line and an exit status."""
 
+import gc
 import os
 import sys
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from kvwatch import __version__
 from kvwatch.cli import config, daemon, incidents, join, queries, report
 from kvwatch.errors import KvwatchError
 
+_ALLOCATIONS_PER_COLLECTION = 200_000  # at the default, a tenth of start-up goes to searching modules for garbage
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
 
 
@@ -74,4 +76,5 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     sys.exit(run(sys.argv[1:]))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Final
 
 from kvwatch.daemon.digest import Digest
+from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.errors import KvwatchError
 from kvwatch.join.clocks import Clock
@@ -69,7 +70,7 @@ class Keeper:
 
     def _keep_new(self, fingerprint: int, requests: list[Request]) -> None:
         for request in requests:
-            self._recorder.keep(request)
+            self._recorder.keep(request, evidence_of(request))
             self._count(request)
             self.kept[fingerprint] = None
         if len(self.kept) > MAX_REMEMBERED:
@@ -89,7 +90,7 @@ class Keeper:
                 self._keep_new(fingerprint, [request])
             elif len(request.events) > len(before.events):
                 self._recorder.withdraw(before)
-                self._recorder.keep(request)
+                self._recorder.keep(request, evidence_of(request))
         for before in earlier.values():
             if before.side != SDK:  # its SDK's record has come, so it is no request of its own
                 self._recorder.withdraw(before)

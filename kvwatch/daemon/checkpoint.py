@@ -13,7 +13,7 @@ from typing import Final
 import msgspec
 
 from kvwatch.daemon.intake import Intake
-from kvwatch.daemon.rereading import fill_texts
+from kvwatch.daemon.rereading import fill_texts, forget_texts, in_parts, places_of, without_text
 from kvwatch.join.clocks import Clock
 from kvwatch.logs.event import Event
 from kvwatch.tail.file import Position
@@ -49,17 +49,12 @@ def save(intake: Intake, attachments: dict[str, bytes], with_text: bool) -> Iter
         for process, lane in stream.lanes.items()
     }
     yield _pack(Header(intake.tailer.positions(), intake.window.recent.to_save(held), offsets_us, attachments))
-    by_source: dict[int, list[Event]] = {}
-    for trace in held:
-        for event in trace.events:
-            by_source.setdefault(event.source, []).append(event)
     saved_bytes = 0
-    for source, events in by_source.items():
-        wants_text = with_text or not intake.tailer.has(source)
-        for some in _in_parts(events):
-            part = _pack(_lines(source, some, intake, wants_text and saved_bytes < intake.window.limit_bytes // 5))
-            saved_bytes += len(part)
-            yield part
+    for events in in_parts(held, _TEXT_BYTES_PER_PART):
+        wants_text = with_text or not intake.tailer.has(events[0].source)
+        part = _pack(_lines(events, intake, wants_text and saved_bytes < intake.window.limit_bytes // 5))
+        saved_bytes += len(part)
+        yield part
 
 
 def read_header(parts: list[bytes]) -> Header:
@@ -109,25 +104,14 @@ class _Restorer:
         return True
 
 
-def _in_parts(events: list[Event]) -> Iterator[list[Event]]:
-    start = size_bytes = 0
-    for end, event in enumerate(events, start=1):
-        size_bytes += event.length
-        if size_bytes >= _TEXT_BYTES_PER_PART or end == len(events):
-            yield events[start:end]
-            start, size_bytes = end, 0
-
-
-def _lines(source: int, events: list[Event], intake: Intake, with_text: bool) -> Lines:
+def _lines(events: list[Event], intake: Intake, with_text: bool) -> Lines:
     texts: list[str] = []
     if with_text:
-        textless = [event for event in events if not event.text]
+        textless = without_text(events)
         fill_texts(textless, intake.tailer)
         texts = [event.text for event in events]
-        for event in textless:
-            event.text = ""
-    offsets, lengths = [event.offset for event in events], [event.length for event in events]
-    return Lines(source, offsets, lengths, [event.at_us for event in events], texts)
+        forget_texts(textless)
+    return Lines(events[0].source, *places_of(events), texts)
 
 
 def _pack(part: Header | Lines) -> bytes:

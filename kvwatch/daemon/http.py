@@ -6,50 +6,51 @@ import errno
 import hmac
 import ipaddress
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import Final
 
 import structlog
-from aiohttp import web
 
+from kvwatch.daemon.exchange import Call, Handler, Response, exchange, plain
 from kvwatch.daemon.settings import Settings
 from kvwatch.errors import KvwatchError, UsageError
 
 PUBLIC_ROUTES: Final = frozenset({"/metrics", "/healthz", "/readyz"})
 MAX_CONNECTIONS: Final = 64
 CONNECTION_LIFE_S: Final = 30
-_MAX_HEADER_BYTES: Final = 8190
 _PAGES_CLOSED: Final = (
     "Pages show keys from the logs, so beyond loopback they need --password or --open-pages.\n"
     "/metrics, /healthz and /readyz are served.\n"
 )
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Table = dict[str, Handler]  # by path; one that ends in `*` takes any longer path that begins so
 
 
-class _Guard:
-    def __init__(self, password: str | None) -> None:
+class _Site:
+    def __init__(self, routes: Table, password: str | None) -> None:
         self.pages_open = False
+        self._routes = routes
         self._password = password
 
-    @web.middleware
-    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in PUBLIC_ROUTES:
+    async def answer(self, call: Call) -> Response:
+        if call.path not in PUBLIC_ROUTES:
             if self._password is None and not self.pages_open:
-                raise web.HTTPForbidden(text=_PAGES_CLOSED)
-            if self._password is not None and not _has_password(request, self._password):
-                raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="kvwatch", charset="UTF-8"'})
+                return plain(HTTPStatus.FORBIDDEN, _PAGES_CLOSED)
+            if self._password is not None and not _has_password(call, self._password):
+                challenge = "WWW-Authenticate", 'Basic realm="kvwatch", charset="UTF-8"'
+                return plain(HTTPStatus.UNAUTHORIZED, "", challenge)
+        handler = next((each for route, each in self._routes.items() if _takes(route, call.path)), None)
+        if handler is None:
+            return plain(HTTPStatus.NOT_FOUND)
+        if call.method not in ("GET", "HEAD"):
+            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "", ("Allow", "GET,HEAD"))
         try:
-            response = await handler(request)
-        except (web.HTTPException, ConnectionError):
-            raise
+            return await handler(call)
         except Exception as error:
-            structlog.get_logger().error("internal_error", route=request.path[:200], error=repr(error))
-            raise web.HTTPInternalServerError(text="internal error; kvwatch's log names it\n") from None
-        response.headers["X-Content-Type-Options"] = "nosniff"
-        response.force_close()
-        return response
+            structlog.get_logger().error("internal_error", route=call.path[:200], error=repr(error))
+            return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; kvwatch's log names it\n")
 
 
 class _Connections:
@@ -57,49 +58,52 @@ class _Connections:
     hang cannot keep a scrape out.
     """
 
-    def __init__(self, server: web.Server) -> None:
-        self._server = server
-        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+    def __init__(self, answer: Handler) -> None:
+        self._answer = answer
+        self._open: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
 
-    def accept(self) -> web.RequestHandler:
-        if len(self._deadlines) >= MAX_CONNECTIONS:
-            ended = [connection for connection in self._deadlines if connection.transport is None]
-            self._end((ended or list(self._deadlines))[0])
-        connection = self._server()
-        self._deadlines[connection] = asyncio.get_running_loop().call_later(CONNECTION_LIFE_S, self._end, connection)
-        return connection
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._open) >= MAX_CONNECTIONS:
+            self._end(next(iter(self._open)))
+        self._open[writer] = asyncio.create_task(self._serve(reader, writer))
 
-    def _end(self, connection: web.RequestHandler) -> None:
-        self._deadlines.pop(connection).cancel()
-        if connection.transport is not None:
-            connection.transport.abort()
+    def end_all(self) -> None:
+        for writer in list(self._open):
+            self._end(writer)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError):
+                async with asyncio.timeout(CONNECTION_LIFE_S):
+                    await exchange(reader, writer, self._answer)
+                    writer.close()
+                    await writer.wait_closed()
+        finally:
+            self._open.pop(writer, None)
+            writer.transport.abort()
+
+    def _end(self, writer: asyncio.StreamWriter) -> None:
+        self._open.pop(writer).cancel()
+        writer.transport.abort()
 
 
 @asynccontextmanager
-async def serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncIterator[str]:
+async def serving(settings: Settings, routes: Table) -> AsyncIterator[str]:
     """Yields the server's URL."""
-    guard = _Guard(settings.password)
-    app = web.Application(middlewares=[guard.check], client_max_size=1024)
-    app.add_routes(routes)
-    runner = web.AppRunner(
-        app, access_log=None, shutdown_timeout=1, max_line_size=_MAX_HEADER_BYTES, max_field_size=_MAX_HEADER_BYTES
-    )
-    await runner.setup()
+    site = _Site(routes, settings.password)
+    connections = _Connections(site.answer)
+    server = await _listen(connections, settings.host, settings.port)
     try:
-        assert runner.server is not None
-        server = await _listen(_Connections(runner.server), settings.host, settings.port)
         addresses = [listener.getsockname()[:2] for listener in server.sockets]
-        guard.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
+        site.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
         host, port = addresses[0]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        pages = "password" if settings.password is not None else "open" if guard.pages_open else "closed"
+        pages = "password" if settings.password is not None else "open" if site.pages_open else "closed"
         structlog.get_logger().info("listening", url=url, pages=pages)
-        try:
-            yield url
-        finally:
-            server.close()
+        yield url
     finally:
-        await runner.cleanup()
+        server.close()
+        connections.end_all()
 
 
 def is_loopback(host: str) -> bool:
@@ -108,7 +112,7 @@ def is_loopback(host: str) -> bool:
 
 async def _listen(connections: _Connections, host: str, port: int) -> asyncio.Server:
     try:
-        return await asyncio.get_running_loop().create_server(connections.accept, host, port)
+        return await asyncio.start_server(connections.accept, host, port)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
@@ -117,8 +121,12 @@ async def _listen(connections: _Connections, host: str, port: int) -> asyncio.Se
         raise UsageError(f"--listen: cannot listen on {host}:{port}: {cause}") from None
 
 
-def _has_password(request: web.Request, password: str) -> bool:
-    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+def _takes(route: str, path: str) -> bool:
+    return path.startswith(route[:-1]) and len(path) >= len(route) if route.endswith("*") else path == route
+
+
+def _has_password(call: Call, password: str) -> bool:
+    scheme, _, encoded = call.headers.get("authorization", "").partition(" ")
     with suppress(ValueError):
         given = base64.b64decode(encoded).partition(b":")[2]
         return scheme.lower() == "basic" and hmac.compare_digest(given, os.fsencode(password))

@@ -10,9 +10,10 @@ from typing import Final
 
 import structlog
 
+from kvwatch.daemon.rereading import forget_texts, without_text
 from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.evidence import evidence_events
+from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.phases import Text
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.detector import Change
@@ -68,11 +69,10 @@ class Outputs:
         self.dropped["recorder_rate"] += len(troubled) - len(chosen)
         for turn, textless in _in_turns(chosen):
             fill_texts(textless)
-            for request in turn:
-                self.recorder.keep(request)
-                self.observe(request)
-            for event in textless:
-                event.text = ""  # the window's budget never included it
+            for evidence in turn:
+                self.recorder.keep(evidence.request, evidence.records())
+                self.observe(evidence.request)
+            forget_texts(textless)  # the window's budget never included it
             await self.recorder.make_room()
             await asyncio.sleep(0)
         if len(chosen) < len(troubled):
@@ -145,16 +145,16 @@ class Outputs:
             self.snapshots_up = True
 
 
-def _in_turns(requests: list[Request]) -> Iterator[tuple[list[Request], list[Event]]]:
+def _in_turns(requests: list[Request]) -> Iterator[tuple[list[Evidence], list[Event]]]:
     """A few requests at a time, with those of their lines that are still to be read."""
-    turn: list[Request] = []
+    turn: list[Evidence] = []
     textless: list[Event] = []
     size_bytes = 0
     for request in requests:
-        events = evidence_events(request)
-        turn.append(request)
-        textless += [event for event in events if not event.text]
-        size_bytes += sum([event.length for event in events]) + 1000
+        evidence = Evidence(request)
+        turn.append(evidence)
+        textless += without_text(evidence.events)
+        size_bytes += evidence.size_bytes + 1000
         if size_bytes >= _BYTES_PER_TURN or request is requests[-1]:
             yield turn, textless
             turn, textless, size_bytes = [], [], 0

@@ -41,4 +41,3 @@ def configure_log(level: str) -> None:
         logger_factory=lambda *names: _Stderr(),
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
-    logging.getLogger("aiohttp.server").setLevel(logging.WARNING if level == "debug" else logging.CRITICAL)

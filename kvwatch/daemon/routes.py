@@ -4,10 +4,11 @@ import asyncio
 import gzip
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import Final
 
-from aiohttp import web
-
+from kvwatch.daemon.exchange import TEXT, Call, Response, plain
+from kvwatch.daemon.http import Table
 from kvwatch.daemon.outputs import Outputs
 from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose.evidence import evidence_of
@@ -19,6 +20,8 @@ from kvwatch.report import assets, trace_page
 from kvwatch.store.reader import StoreReader
 
 _LANGUAGES: Final = ("en", "zh")
+_HTML: Final = "text/html; charset=utf-8"
+_TRACE: Final = "/trace/"
 
 
 class Routes:
@@ -33,62 +36,59 @@ class Routes:
         self._scrapes = ThreadPoolExecutor(1, "scrapes")
         self._pages = ThreadPoolExecutor(1, "pages")
 
-    def table(self) -> list[web.RouteDef]:
-        return [
-            web.get("/metrics", self.metrics),
-            web.get("/healthz", self.health),
-            web.get("/readyz", self.readiness),
-            web.get("/", self.report),
-            web.get(f"/{assets.script_name()}", self.script),
-            web.get("/trace/{trace_id:.+}", self.trace),
-        ]
+    def table(self) -> Table:
+        return {
+            "/metrics": self.metrics,
+            "/healthz": self.health,
+            "/readyz": self.readiness,
+            "/": self.report,
+            f"/{assets.script_name()}": self.script,
+            f"{_TRACE}*": self.trace,
+        }
 
-    async def metrics(self, request: web.Request) -> web.StreamResponse:
+    async def metrics(self, call: Call) -> Response:
         readings = self._take_readings()
-        compress = "gzip" in request.headers.get("Accept-Encoding", "")
 
-        def render() -> web.Response:
-            body, content_type = self._exposition.render(readings, request.headers.get("Accept", ""))
-            headers = {"Content-Type": content_type} | ({"Content-Encoding": "gzip"} if compress else {})
-            return web.Response(body=gzip.compress(body, 1) if compress else body, headers=headers)
+        def render() -> Response:
+            body, content_type = self._exposition.render(readings, call.headers.get("accept", ""))
+            if "gzip" in call.headers.get("accept-encoding", ""):
+                return Response(gzip.compress(body, 1), HTTPStatus.OK, content_type, (("Content-Encoding", "gzip"),))
+            return Response(body, HTTPStatus.OK, content_type)
 
         return await asyncio.get_running_loop().run_in_executor(self._scrapes, render)
 
-    async def health(self, request: web.Request) -> web.StreamResponse:
-        return web.Response(text="ok\n")
+    async def health(self, call: Call) -> Response:
+        return plain(HTTPStatus.OK, "ok\n")
 
-    async def readiness(self, request: web.Request) -> web.StreamResponse:
-        return web.Response(text="ready\n") if self.ready else web.Response(status=503, text="starting\n")
+    async def readiness(self, call: Call) -> Response:
+        return plain(HTTPStatus.OK, "ready\n") if self.ready else plain(HTTPStatus.SERVICE_UNAVAILABLE, "starting\n")
 
-    async def report(self, request: web.Request) -> web.StreamResponse:
+    async def report(self, call: Call) -> Response:
         loop = asyncio.get_running_loop()
-        page = await loop.run_in_executor(self._pages, self._outputs.snapshots.page, self._language(request))
-        return web.Response(text=page, content_type="text/html")
+        page = await loop.run_in_executor(self._pages, self._outputs.snapshots.page, self._language(call))
+        return Response(page.encode(), HTTPStatus.OK, _HTML)
 
-    async def script(self, request: web.Request) -> web.StreamResponse:
-        return web.FileResponse(assets.script_path(), headers={"Cache-Control": "max-age=31536000, immutable"})
+    async def script(self, call: Call) -> Response:
+        cached = "Cache-Control", "max-age=31536000, immutable"
+        return Response(assets.script_path(), HTTPStatus.OK, "text/javascript", (cached,))
 
-    async def trace(self, request: web.Request) -> web.StreamResponse:
-        trace_id, lang = request.match_info["trace_id"], self._language(request)
+    async def trace(self, call: Call) -> Response:
+        trace_id, lang = call.path.removeprefix(_TRACE), self._language(call)
         offsets_us, pods = self._outputs.offsets_us, dict(self._outputs.directory.pods)
 
-        def render() -> web.Response:
-            kept = self._kept(trace_id)
-            status = 200 if kept else 404
-            if request.query.get("format") == "log":
-                lines = b"".join(dict.fromkeys(evidence_of(each) for each in kept))
-                return web.Response(status=status, body=lines, content_type="text/plain", charset="utf-8")
+        def render() -> Response:
+            try:
+                kept = self.find_trace(trace_id) if trace_id.isprintable() else []
+            except KvwatchError as error:
+                return plain(HTTPStatus.SERVICE_UNAVAILABLE, f"{error}\n")
+            status = HTTPStatus.OK if kept else HTTPStatus.NOT_FOUND
+            if call.query.get("format") == "log":
+                return Response(b"".join(dict.fromkeys(evidence_of(each) for each in kept)), status, TEXT)
             page = trace_page.render(trace_id, kept, lang, offsets_us, raw_link=True, pods=pods)
-            return web.Response(status=status, text=page, content_type="text/html")
+            return Response(page.encode(), status, _HTML)
 
         return await asyncio.get_running_loop().run_in_executor(self._pages, render)
 
-    def _kept(self, trace_id: str) -> list[Request]:
-        try:
-            return self.find_trace(trace_id) if trace_id.isprintable() else []
-        except KvwatchError as error:
-            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
-
-    def _language(self, request: web.Request) -> str:
-        asked = request.query.get("lang")
+    def _language(self, call: Call) -> str:
+        asked = call.query.get("lang", "")
         return asked if asked in _LANGUAGES else self._settings.lang

@@ -10,22 +10,31 @@ from kvwatch.logs.parser import Parser
 MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
 
 
-def _position(event: Event) -> tuple[int, int]:
-    return event.at_us, event.offset
+class Evidence:
+    """A request's events in order. Past the limit, the middle is left out; that is known before any text is read."""
+
+    def __init__(self, request: Request) -> None:
+        self.request: Final = request
+        self.events = sorted(request.events, key=_position)
+        self.size_bytes = 0
+        for event in self.events:
+            self.size_bytes += event.length + 1
+        if self.size_bytes > MAX_EVIDENCE_BYTES:
+            self.size_bytes, half = MAX_EVIDENCE_BYTES, MAX_EVIDENCE_BYTES // 2
+            self.events = _within(self.events, half) + _within(self.events[::-1], half)[::-1]
+
+    def records(self) -> bytes:
+        """Ordinary log records, as they were written."""
+        records = [event.text for event in self.events if event.text]
+        return ("\n".join(records) + "\n").encode("latin-1") if records else b""
 
 
 def evidence_of(request: Request) -> bytes:
-    """Ordinary log records, as they were written."""
-    records = [event.text for event in evidence_events(request) if event.text]
-    return ("\n".join(records) + "\n").encode("latin-1") if records else b""
+    return Evidence(request).records()
 
 
-def evidence_events(request: Request) -> list[Event]:
-    """In order. Past the limit, the middle is left out; that is known before any text is read."""
-    events = sorted(request.events, key=_position)
-    if sum([event.length + 1 for event in events]) <= MAX_EVIDENCE_BYTES:
-        return events
-    return _within(events, MAX_EVIDENCE_BYTES // 2) + _within(events[::-1], MAX_EVIDENCE_BYTES // 2)[::-1]
+def _position(event: Event) -> tuple[int, int]:
+    return event.at_us, event.offset
 
 
 def _within(events: list[Event], budget_bytes: int) -> list[Event]:

@@ -1,6 +1,6 @@
 """Renders readings with prometheus-client, in the format that the scraper asks for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from prometheus_client import CollectorRegistry, ProcessCollector, samples
@@ -49,7 +49,7 @@ class Exposition:
                 parts.append((form % tuple(map(floatToGoString, values.values()))).encode())
         direct = list(self._process.collect())
         for metric, histograms in readings.histograms.items():
-            if metric is REQUEST_DURATION and readings.exemplars:
+            if metric is REQUEST_DURATION and readings.exemplars and "openmetrics" in content_type:
                 direct.append(_histogram_family(metric, histograms, readings))
             else:
                 form = self._form(metric, list(histograms), encoder, content_type)
@@ -60,7 +60,7 @@ class Exposition:
         known = self._forms.get((content_type, metric))
         if known is None or known[0] != label_sets:
             text = _encode([_blank_family(metric, label_sets)], encoder).removesuffix(_END).decode().replace("%", "%%")
-            lines = [line if line[0] == "#" else line.rpartition(" ")[0] + " %s" for line in text.split("\n")[:-1]]
+            lines = [each for line in text.split("\n")[:-1] for each in _form_lines(line)]
             if len({kind for kind, _ in self._forms}) > _MAX_FORMS:
                 self._forms.clear()
             known = self._forms[content_type, metric] = label_sets, "\n".join(lines) + "\n"
@@ -74,13 +74,25 @@ def _encode(given: list[families.Metric], encoder: Encoder) -> bytes:
 
 
 def _blank_family(metric: Metric, label_sets: list[Labels]) -> families.Metric:
+    """A histogram has its last bucket alone."""
     if metric.kind == "histogram":
-        return _histogram_family(metric, dict.fromkeys(label_sets, Histogram()), Readings())
+        histograms = families.HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
+        for labels in label_sets:
+            histograms.add_metric(_as_text(labels), [(_BOUND_LABELS[-1], 0)], 0)
+        return histograms
     make = families.CounterMetricFamily if metric.kind == "counter" else families.GaugeMetricFamily
     family = make(metric.name, metric.help, labels=metric.labels)
     for labels in label_sets:
         family.add_metric(_as_text(labels), 0)
     return family
+
+
+def _form_lines(line: str) -> list[str]:
+    if line[0] == "#":
+        return [line]
+    blank = line.rpartition(" ")[0] + " %s"
+    before, bucket, after = blank.partition('le="+Inf"')  # within a label's value, these quotes would be escaped
+    return [f'{before}le="{bound}"{after}' for bound in _BOUND_LABELS] if bucket else [blank]
 
 
 def _histogram_family(metric: Metric, histograms: dict[Labels, Histogram], readings: Readings) -> families.Metric:
@@ -98,12 +110,13 @@ def _histogram_family(metric: Metric, histograms: dict[Labels, Histogram], readi
     return family
 
 
-def _histogram_values(histograms: Iterable[Histogram]) -> Iterator[float]:
+def _histogram_values(histograms: Iterable[Histogram]) -> list[float]:
     """In the order of the library's samples."""
+    values: list[float] = []
     for histogram in histograms:
-        yield from histogram.cumulative()
-        yield histogram.count
-        yield histogram.sum_us / SECOND_US
+        values += histogram.cumulative()
+        values += histogram.count, histogram.sum_us / SECOND_US
+    return values
 
 
 def _as_text(labels: Labels) -> list[str]:

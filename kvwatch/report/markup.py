@@ -2,15 +2,20 @@
 
 import hashlib
 import re
+import sys
 import tomllib
 import zlib
 from base64 import b64encode
+from contextlib import suppress
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import quote
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+import jinja2
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from kvwatch import __version__
@@ -83,6 +88,27 @@ class _Words:
         self.__dict__.update(texts)
 
 
+class _Compiled(FileSystemBytecodeCache):
+    """Keeps compiled templates where Python keeps compiled modules, and as quietly does without."""
+
+    def __init__(self) -> None:
+        directory = Path(cache_from_source(__file__)).parent
+        super().__init__(str(directory), f"template-%s.{sys.implementation.cache_tag}.pyc")
+
+    def get_source_checksum(self, source: str) -> str:
+        """What a template compiles to also depends on the compiler, and on its options in this file."""
+        return super().get_source_checksum(f"{jinja2.__version__} {Path(__file__).stat().st_mtime_ns} {source}")
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, EOFError, ValueError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        if not sys.dont_write_bytecode:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
+
+
 def _phase_styles() -> Markup:
     rules = []
     for name, colour in PHASE_COLOURS.items():
@@ -95,6 +121,7 @@ def _phase_styles() -> Markup:
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
+        bytecode_cache=_Compiled(),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -11,7 +11,6 @@ from typing import Any, Final
 import msgspec
 import structlog
 
-from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.readings import Exemplar, Labels
@@ -45,13 +44,12 @@ class Recorder:
         self._commit: asyncio.Task[None] | None = None
         self._committed_s: float | None = None
 
-    def keep(self, request: Request) -> None:
-        """Its events must have their text."""
+    def keep(self, request: Request, records: bytes) -> None:
         if self._pending_bytes > 2 * MAX_PENDING_BYTES:
             self.dropped["recorder_down"] += 1
             return
         now_s = time.time()
-        body, evidence = msgspec.json.encode(request.as_json()), _deflate(evidence_of(request))
+        body, evidence = msgspec.json.encode(request.as_json()), _deflate(records)
         self._batch.rows.append(Row(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
         if request.trace_id and request.trace_id.isprintable() and len(self._candidates) < _MAX_EXEMPLARS:

@@ -5,17 +5,19 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
-from aiohttp import web
 
 from kvwatch.daemon import http
+from kvwatch.daemon.exchange import Response
 from kvwatch.daemon.settings import Settings
 
 
-async def hello(request):
-    return web.Response(text="hello")
+async def echo(call):
+    if "fail" in call.query:
+        raise RuntimeError("a bug")
+    return Response(call.path.encode() * int(call.query.get("times", 1)))
 
 
-ROUTES = [web.get(route, hello) for route in ("/", "/trace/x", "/metrics", "/healthz", "/readyz")]
+ROUTES = dict.fromkeys(("/", "/trace/*", "/metrics", "/healthz", "/readyz"), echo)
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ async def statuses(settings, password=None):
     credentials = base64.b64encode(f"anyone:{password}".encode()).decode()
     headers = {"Authorization": f"Basic {credentials}"} if password else {}
     async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession(headers=headers) as session:
-        return [(await session.get(url + route.path)).status for route in ROUTES]
+        return [(await session.get(url + route.replace("*", "x"))).status for route in ROUTES]
 
 
 @pytest.mark.parametrize(
@@ -57,6 +59,44 @@ async def test_a_password_guards_the_pages_and_not_the_metrics(settings, beyond_
 
     assert await statuses(guarded) == await statuses(guarded, "wrong") == [401, 401, 200, 200, 200]
     assert await statuses(guarded, "pä:ss") == [200] * 5
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "body"),
+    [
+        ("GET /metrics HTTP/1.0", 200, b"/metrics"),
+        ("GET http://kvwatch/metrics?x=1 HTTP/1.1\r\nHost: kvwatch", 200, b"/metrics"),
+        ("HEAD /metrics HTTP/1.0", 200, b""),
+        ("GET /trace/a%2Fb%3F%E4%B8%AD+c?lang=zh HTTP/1.0", 200, "/trace/a/b?中+c".encode()),
+        ("GET /trace/ HTTP/1.0", 404, b"404: Not Found\n"),
+        ("GET //metrics HTTP/1.0", 404, b"404: Not Found\n"),
+        ("POST /metrics HTTP/1.0\r\nContent-Length: 200000\r\n\r\n" + "x" * 199_996, 405, b"405: Method Not Allowed\n"),
+        ("GET /?fail=1 HTTP/1.0", 500, b"internal error; kvwatch's log names it\n"),
+        ("GET http://[ HTTP/1.0", 400, b""),
+        ("\x16\x03\x01 no HTTP at all", 400, b""),
+        ("GET / HTTP/1.0" + "\r\nX-Filler: x" * 20_000, 400, b""),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_a_request_gets_one_whole_answer(settings, sent, status, body):
+    async with http.serving(settings, ROUTES) as url:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+        writer.write(sent.encode() + b"\r\n\r\n")
+        head, _, received = (await reader.read()).partition(b"\r\n\r\n")
+        writer.close()
+
+    assert (int(head.split()[1]), received) == (status, body)
+
+
+async def test_a_large_page_arrives_whole_at_a_client_that_has_finished_sending(settings):
+    async with http.serving(settings, ROUTES) as url:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+        writer.write(b"GET /metrics?times=2000000 HTTP/1.0\r\n\r\n")
+        writer.write_eof()
+        received = (await reader.read()).partition(b"\r\n\r\n")[2]
+        writer.close()
+
+    assert received == b"/metrics" * 2_000_000
 
 
 async def test_an_oversize_request_is_refused(settings):

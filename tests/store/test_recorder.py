@@ -61,7 +61,7 @@ def test_a_database_that_is_removed_is_made_again(database, tmp_path):
 
 async def test_exemplars_point_only_at_requests_that_are_in_the_store(database, monkeypatch):
     recorder = Recorder(database)
-    recorder.keep(requests_in(many_gets(1, query_us=9000).values())[0])
+    recorder.keep(requests_in(many_gets(1, query_us=9000).values())[0], b"its lines")
     assert recorder.exemplars == {}
 
     recorder.flush()
