@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Final
 
 import msgspec
+from isal import isal_zlib
 
 from kvwatch.daemon.intake import Intake
 from kvwatch.daemon.rereading import fill_texts, forget_texts, in_parts, places_of, without_text
@@ -116,5 +117,5 @@ def _lines(events: list[Event], intake: Intake, with_text: bool) -> Lines:
 
 def _pack(part: Header | Lines) -> bytes:
     """Only text is worth the time that deflating takes."""
-    level = 1 if isinstance(part, Header) or part.texts else 0
-    return zlib.compress(msgspec.msgpack.encode(part), level)
+    encoded = msgspec.msgpack.encode(part)
+    return isal_zlib.compress(encoded, 1) if isinstance(part, Header) or part.texts else zlib.compress(encoded, 0)

@@ -66,7 +66,7 @@ def blame(request: Request, directory: Directory) -> None:
     """Fills in the culprit and the suspects. Safe to repeat once the directory knows more."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
-    may_be_parked = phases.ENTRY_KEY_WAIT not in request.phases and waits_for_key(request.params)
+    may_be_parked = not request.took_us(phases.ENTRY_KEY_WAIT) and waits_for_key(request.params)
     shares: dict[str, _Share] = {}
     for bar in request.bars:
         if bar.own_us:

@@ -5,7 +5,7 @@ from typing import Any, Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.lists import NOTHING
-from kvwatch.diagnose.share import ACCOUNTS, Share
+from kvwatch.diagnose.share import ACCOUNTS, Share, share_in
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -105,6 +105,10 @@ class Request:
     @property
     def dominant_phase(self) -> str | None:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
+
+    def took_us(self, phase: str) -> int:
+        share = share_in(self.shares, phase)
+        return 0 if share is None else share.took_us
 
     def as_json(self) -> dict[str, Any]:
         """The public form: fields may be added, never changed."""

@@ -17,7 +17,6 @@ from kvwatch.diagnose.outcome import outcome, size_bytes
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.scope import Scope
 from kvwatch.diagnose.served import served_work
-from kvwatch.diagnose.share import share_in
 from kvwatch.diagnose.span import Kind, Span, span_of
 from kvwatch.logs.event import Access, Event, readable
 from kvwatch.logs.operations import STATUS_DEADLINE
@@ -188,7 +187,7 @@ class _Trace:
         ledger = Ledger(request.troubled)
         ledger.spend(root, record.took_us, 0)
         request.shares = ledger.shares
-        if share_in(ledger.shares, phases.ENTRY_KEY_WAIT) is not None:
+        if request.took_us(phases.ENTRY_KEY_WAIT):
             found[tags.WAITED_FOR_KEY] = 1
         if request.troubled:
             request.bars = ledger.bars

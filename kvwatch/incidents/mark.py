@@ -87,7 +87,7 @@ def mark_of(request: Request) -> Mark | None:
 
 
 def _parked(request: Request) -> bool:
-    return phases.ENTRY_KEY_WAIT in request.phases or waits_for_key(request.params)
+    return request.took_us(phases.ENTRY_KEY_WAIT) > 0 or waits_for_key(request.params)
 
 
 def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:

@@ -7,7 +7,7 @@ from kvwatch.logs.shape import Role
 
 MAX_PAIRS: Final = 4096
 SAMPLES_PER_PAIR: Final = 15
-_MAX_EVENTS: Final = 64  # longer traces are retry storms or background threads
+MAX_EVENTS: Final = 64  # longer traces are retry storms or background threads
 _SAME_CLOCK_US: Final = 500_000
 
 
@@ -19,7 +19,7 @@ class ClockOffsets:
 
     def learn(self, events: list[Event]) -> None:
         """`events` are one trace's. A sample is right to within about the request's duration."""
-        if len(events) > _MAX_EVENTS:
+        if len(events) > MAX_EVENTS:
             return
         spans: dict[str, tuple[int, int]] = {}
         for event in events:

@@ -64,10 +64,10 @@ def decimal_number(data: bytes, start: i64, end: i64) -> float:
     if COMPILED and end - start <= _EXACT_DIGITS:
         point = find_byte(data, ord("."), start, end)
         if point >= 0 and (fraction := whole_number(data, point + 1, end)) >= 0:
-            scale = 1
+            scale = 1.0
             for _ in range(point + 1, end):
-                scale *= 10
-            return float(whole_number(data, start, point) * scale + fraction) / float(scale)
+                scale *= 10.0
+            return (whole_number(data, start, point) * scale + fraction) / scale
     return float(data[start:end])
 
 

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvwatch.diagnose.blame import MAX_WORKERS, Directory, blame
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
-from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.build import COMPILED
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.shape import Role
+from kvwatch.offline.clock_traces import ClockTraces
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _FOREVER_US: Final = 1 << 61
-_CLOCK_TRACES_PER_POD: Final = 3  # in each batch
 _COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
+_MOMENT_BITS: Final = 61
 _MAX_SAME_MOMENT: Final = 64
 
 
@@ -31,7 +33,7 @@ class Examiner:
         sourced: bool = False,
     ) -> None:
         self.parser = Parser()
-        self.clocks = ClockOffsets()
+        self.clock_traces = ClockTraces()
         self.duplicates = 0
         self.recognised = 0
         self.sdk_requests = 0
@@ -59,27 +61,25 @@ class Examiner:
 
     def examine(self, text: str, truncated: bool, claimed: bool) -> None:
         self._text, self._truncated, self._claimed = text, truncated, claimed
-        traces = self.traces(text)
-        clock_traces: dict[str, int] = {}
-        for trace_id in sorted(traces):  # whichever worker read which file, the same traces time the clocks
-            events = self.distinct(traces[trace_id], text)
+        for trace_id, found in self.traces(text).items():
+            events = self.distinct(found, text)
             if not trace_id:
                 for event in events:
                     self._trace([event])
                 continue
             self._trace(events)
-            if _times_clocks(events, clock_traces):
-                self.clocks.learn(events)
+            self.clock_traces.offer(trace_id, events)
         self._text = ""
 
     def traces(self, text: str) -> dict[str, list[Event]]:
         traces: dict[str, list[Event]] = {}
+        latest: list[Event] = []
+        latest_id: str | None = None
         for event in self.parser.parse(text, 0, 0, self._keep_text):
-            events = traces.get(event.trace_id)
-            if events is None:
-                traces[event.trace_id] = [event]
-            else:
-                events.append(event)
+            if event.trace_id is not latest_id:
+                latest_id = event.trace_id
+                latest = traces.setdefault(latest_id, [])
+            latest.append(event)
         self.parser.resources.clear()
         return traces
 
@@ -146,22 +146,6 @@ def _identity(request: Request) -> tuple[str, str, int, int, int]:
     return request.side, request.op, request.end_us, request.total_us, request.thread
 
 
-def _times_clocks(events: list[Event], counts: dict[str, int]) -> bool:
-    """Takes a few traces of every pod that meets another, however rare it is."""
-    process = events[0].process
-    first_pod = process.name
-    wanted, several = counts.get(first_pod, 0) < _CLOCK_TRACES_PER_POD, False
-    for event in events:
-        if event.process is not process:
-            process = event.process
-            several = several or process.name != first_pod
-            wanted = wanted or counts.get(process.name, 0) < _CLOCK_TRACES_PER_POD
-    if wanted and several:
-        for pod in {event.process.name for event in events}:
-            counts[pod] = counts.get(pod, 0) + 1
-    return wanted and several
-
-
 def _take_source(event: Event, text: str) -> None:
     if isinstance(event, Access):
         record, mark, rest = text_of(event, text).partition(SOURCE_MARK)
@@ -172,11 +156,14 @@ def _take_source(event: Event, text: str) -> None:
 def _share_a_moment(events: list[Event]) -> bool:
     if not COMPILED or len(events) > _COMPARED_IN_PAIRS:
         return len({event.at_us for event in events}) < len(events)
-    for later in range(1, len(events)):
+    seen: i64 = 0  # a bit for each of the moments so far, which many share
+    for later in range(len(events)):
         at_us = events[later].at_us
-        for earlier in range(later):
-            if events[earlier].at_us == at_us:
-                return True
+        if seen >> at_us % _MOMENT_BITS & 1:
+            for earlier in range(later):
+                if events[earlier].at_us == at_us:
+                    return True
+        seen |= 1 << at_us % _MOMENT_BITS
     return False
 
 

@@ -1,4 +1,4 @@
-"""Gives a partition's records in batches that fit in memory, even if one trace does not.
+"""Gives a heavy partition's records in batches that fit in memory, even if one trace does not.
 
 A trace that is too heavy keeps every access record, so counts stay exact, and its requests are tagged.
 """
@@ -34,11 +34,8 @@ class _Flood(NamedTuple):
     has_sdk: bool
 
 
-def batches(chunks: Iterator[bytes], weight: int, scratch: Scratch, repeated: Callable[[int], None]) -> Iterator[Batch]:
+def batches(chunks: Iterator[bytes], scratch: Scratch, repeated: Callable[[int], None]) -> Iterator[Batch]:
     """`repeated` is told of the duplicates that are dropped here."""
-    if weight <= MAX_BATCH_WEIGHT:
-        yield Batch(b"".join(chunks).decode("latin-1"))
-        return
     ordered: Sorter[tuple[str, str]] = Sorter(scratch)
     total = 0
     for chunk in chunks:

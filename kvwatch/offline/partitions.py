@@ -5,7 +5,7 @@ segment, behind an index. A partition is a run of buckets, read from every segme
 """
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Final, NamedTuple
 
@@ -16,6 +16,8 @@ MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest re
 _LEAST_WEIGHT: Final = 512 << 10
 _MOST_WEIGHT: Final = 6 << 20
 _WANTED_PARTITIONS: Final = 128
+_PART_WEIGHT: Final = 160 << 10
+_LEAST_SLICE_WEIGHT: Final = 4 << 10  # or gathering a part would cost more, the more segments there are
 _OFFSET_BYTES: Final = array("I").itemsize
 _INDEX_BYTES: Final = (BUCKETS + 1) * _OFFSET_BYTES
 
@@ -61,8 +63,21 @@ class Segments:
 
     def read(self, partition: Partition, scratch: Scratch) -> Iterator[bytes]:
         """Whole records, a segment's share at a time."""
+        return (chunk for _, chunk in self._shares(partition, scratch))
+
+    def read_in_parts(self, partition: Partition, scratch: Scratch) -> Iterator[bytes]:
+        """Whole traces, so few at a time that the processor's cache holds them. All are in memory meanwhile."""
+        shares = [(index, memoryview(chunk)) for index, chunk in self._shares(partition, scratch)]
+        buckets = partition.end - partition.first
+        part_weight = max(_PART_WEIGHT, len(shares) * _LEAST_SLICE_WEIGHT)
+        step = max(1, buckets * part_weight // max(1, partition.weight))
+        for first in range(0, buckets, step):
+            end = min(buckets, first + step)
+            yield b"".join([chunk[index[first] - index[0] : index[end] - index[0]] for index, chunk in shares])
+
+    def _shares(self, partition: Partition, scratch: Scratch) -> Iterator[tuple[Sequence[int], bytes]]:
         entries = partition.end - partition.first + 1
         for offset in self._offsets:
             index = array("I", scratch.read(offset + partition.first * _OFFSET_BYTES, entries * _OFFSET_BYTES))
             if index[-1] > index[0]:
-                yield scratch.read(offset + index[0], index[-1] - index[0])
+                yield index, scratch.read(offset + index[0], index[-1] - index[0])

@@ -10,10 +10,10 @@ from typing import Final
 from mypy_extensions import i64
 
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
-from kvwatch.logs.lines import BAR, SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
+from kvwatch.logs.lines import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import Writer
-from kvwatch.logs.scan import Literal, checksum, find_byte
+from kvwatch.logs.scan import Literal, checksum
 from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS
 
 BUCKETS: Final = 4096
@@ -66,6 +66,7 @@ class Splitter:
         self.stray_lines = 0
         # Reads resource records, and each worker's lines until one tells its address: blame needs them all.
         self.parser: Final = Parser()
+        self._text = ""  # the block once more: compiled, only `str.find` is quick over a whole line
         self._mark = b""
         self._bucket: Bucket | None = None  # of the latest record
         self._piece_start: i64 = 0  # of the records that have not been put into it yet
@@ -79,10 +80,13 @@ class Splitter:
         """With a `source`, access records are marked with it."""
         self._mark = f"{SOURCE_MARK[1:]}{source}".encode() if source >= 0 else b""
         self.parser.prefixes.begin_block()
+        text = self._text = data.decode("latin-1")
         size: i64 = len(data)
         start: i64 = 0
         while start < size:
-            end = end_of_line(data, start)
+            end: i64 = text.find("\n", start)
+            if end < 0:
+                end = size
             first = start if starts_record(data, start, end) else find_record(data, start, end)
             if first < 0:
                 self.stray_lines += end > start
@@ -130,11 +134,11 @@ class Splitter:
         if is_access:
             if tears_fields(data, body, end):
                 return False
-        elif find_byte(data, BAR, body, end) >= 0 and find_record(data, start + 1, end) >= 0:
+        elif self._text.find("|", body, end) >= 0 and find_record(data, start + 1, end) >= 0:
             return False
         self._count(writer.process.pod, role, prefix.second_us)
         if role is RESOURCE or (role is INFO and _wants_probe(writer)):
-            self.parser.parse(data[start:end].decode("latin-1"))
+            self.parser.parse(self._text[start:end])
             prefix.begin_block()
         elif role is WORKER_ACCESS:
             writer.process.is_worker = True
@@ -144,7 +148,7 @@ class Splitter:
             return True
         bucket = self._bucket
         if id_end - id_start < 2:
-            record = data[start:end].decode("latin-1")
+            record = self._text[start:end]
             bucket = self._buckets[bucket_of(trace_id_of(record) or record[:STAMP_CHARS])]
         elif bucket is None or not same_id:
             bucket = self._buckets[_bucket_at(data, id_start, id_end)]

@@ -27,9 +27,8 @@ class Tally:
         self.counts["duplicates"] += count
 
     def take_clocks(self, partition: int, examiner: Examiner) -> None:
-        for pair, samples_us in examiner.clocks.samples.items():
+        for pair, samples_us in examiner.clock_traces.take_samples().items():
             self._add_clock_samples(pair, [(partition, sample_us) for sample_us in samples_us])
-        examiner.clocks.samples.clear()
 
     def take_counts(self, examiner: Examiner) -> None:
         parser = examiner.parser

@@ -170,7 +170,8 @@ class SideTally:
             if failed:
                 peer[CALLED_FAILED] += 1
         if request.slow:
-            _add_counts(request.phases, self.slow_us)
+            for share in request.shares:
+                self.slow_us[share.account.name] = self.slow_us.get(share.account.name, 0) + share.took_us
         for name in request.suspects:
             peer = self._peer(name)
             peer[CULPRIT if request.culprit else SUSPECT] += 1

@@ -136,7 +136,7 @@ class Timeline:
     def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
         total_us = request.total_us
         band = band_of(total_us)
-        rank = (((request.end_us + total_us * 7919) & 0xFFFFFFF) * 0x9E3779B1) & 0xFFFFFFFF
+        rank = (i64(request.end_us) + i64(total_us) * 7919 & 0xFFFFFFF) * 0x9E3779B1 & 0xFFFFFFFF
         (self.failed if failed else self.strata[band // _BANDS_PER_STRATUM]).offer(rank, request, failed)
         self.slowest.offer(-total_us, request, failed)
         slots = self._slots_of(clock)

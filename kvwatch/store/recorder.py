@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import time
-import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final
 
 import msgspec
 import structlog
+from isal import isal_zlib
 
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics.histogram import bucket_of
@@ -49,7 +49,7 @@ class Recorder:
             self.dropped["recorder_down"] += 1
             return
         now_s = time.time()
-        body, evidence = msgspec.json.encode(request.as_json()), _deflate(records)
+        body, evidence = msgspec.json.encode(request.as_json()), isal_zlib.compress(records, 1)
         self._batch.rows.append(Row(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
         if request.trace_id and request.trace_id.isprintable() and len(self._candidates) < _MAX_EXEMPLARS:
@@ -131,9 +131,3 @@ def identity_of(request: Request) -> bytes:
     writer = request.clock, request.pid, request.thread
     fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
     return request.end_us.to_bytes(8) + hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
-
-
-def _deflate(data: bytes) -> bytes:
-    """Setting up the default tables would cost more than deflating a few lines."""
-    packer = zlib.compressobj(1, zlib.DEFLATED, 12, 4)
-    return packer.compress(data) + packer.flush()
