@@ -6,8 +6,10 @@ import subprocess
 import sys
 import sysconfig
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 HOT_MODULES = [
     "kvwatch/logs/*.py",
@@ -23,6 +25,7 @@ HOT_MODULES = [
     *[f"kvwatch/report/{name}.py" for name in ("bins", "example", "histogram", "tally", "timeline", "top")],
     "kvwatch/cluster/ring.py",
 ]
+FLAG_MODULE = "kvwatch/logs/build.py"
 COMPILER_FLAGS = [
     # Without these two, calls between the compiled functions go through the dynamic linker.
     "-fno-semantic-interposition",
@@ -50,11 +53,24 @@ def extensions() -> list[Extension]:
     from mypyc.build import mypycify
 
     paths = [path for pattern in HOT_MODULES for path in sorted(glob(pattern)) if "__init__" not in path]
+    # As a constant, the flag lets the C compiler drop the branches for plain Python.
+    flagged = Path("build/compiled_flag.py")
+    flagged.parent.mkdir(exist_ok=True)
+    flagged.write_text(Path(FLAG_MODULE).read_text().replace("= False", "= True"))
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    options += ["--shadow-file", FLAG_MODULE, str(flagged)]
     modules = mypycify([*options, *paths], opt_level="3", debug_level="0", group_name="kvwatch.hot")
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, *COMPILER_FLAGS]
     return modules
 
 
-setup(ext_modules=extensions())
+class BuildWithTemplates(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            compiling = "from kvwatch.report.markup import compile_templates; compile_templates()"
+            subprocess.run([sys.executable, "-B", "-c", compiling], cwd=self.build_lib, check=True)
+
+
+setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithTemplates})

@@ -5,6 +5,7 @@ A span is given a budget and never spends more, so phases add up whatever the li
 
 from typing import Final
 
+from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose import phases
@@ -17,6 +18,7 @@ from kvwatch.logs.event import Wire
 from kvwatch.logs.shape import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
+_USUAL_PHASES: Final = 12
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})
 _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 
@@ -36,12 +38,12 @@ def waited_for(children: list[Span]) -> list[Span]:
     return path
 
 
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Ledger:
     """With `detailed`, also draws the waterfall and notes who owns each stretch."""
 
     def __init__(self, detailed: bool) -> None:
-        self.shares: Final[list[Share]] = []
+        self.shares = vec[Share](capacity=_USUAL_PHASES)
         self.bars: list[Bar] = NOTHING
         self._detailed = detailed
         self._depth = 0
@@ -152,7 +154,7 @@ class Ledger:
         if took_us > 0:
             share = share_in(self.shares, phase)
             if share is None:
-                self.shares.append(Share(ACCOUNTS[phase], took_us))
+                self.shares = append(self.shares, Share(ACCOUNTS[phase], took_us))
             else:
                 share.took_us += took_us
 

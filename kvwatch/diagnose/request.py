@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.lists import NOTHING
@@ -66,7 +67,7 @@ class Request:
         self.params = ""
         self.source = 0  # the file of the access record, as the caller of the parser numbered it
         self.peers: list[str] = NOTHING  # addresses of the masters and data workers that were called
-        self.shares: list[Share] = NOTHING
+        self.shares = vec[Share]()
         self._phases: dict[str, int] | None = None
         self.tags: dict[str, int] = {}
         self.slow = False
@@ -87,7 +88,7 @@ class Request:
     @phases.setter
     def phases(self, phases: dict[str, int]) -> None:
         self._phases = phases
-        self.shares = [Share(ACCOUNTS[name], took_us) for name, took_us in phases.items() if name in ACCOUNTS]
+        self.shares = vec[Share]([Share(ACCOUNTS[name], us) for name, us in phases.items() if name in ACCOUNTS])
 
     @property
     def troubled(self) -> bool:

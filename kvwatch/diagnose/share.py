@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose.phases import HOPS, PHASES
@@ -36,8 +37,9 @@ class Share:
         self.took_us = took_us
 
 
-def share_in(shares: list[Share], phase: str) -> Share | None:
+def share_in(shares: vec[Share], phase: str) -> Share | None:
+    """`phase` is one of the constants in `phases`."""
     for share in shares:
-        if share.account.name == phase:
+        if share.account.name is phase:
             return share
     return None

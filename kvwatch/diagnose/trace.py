@@ -48,7 +48,7 @@ def diagnose(events: list[Event], slow_us: int, truncated: bool = False, claimed
     return _Trace(events, slow_us, truncated).diagnose(claimed)
 
 
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class _Trace:
     def __init__(self, events: list[Event], slow_us: int, truncated: bool) -> None:
         self._events = events

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from kvwatch.logs.event import FAILED, SILENT, Access, Event, Message, Wire
@@ -20,8 +21,8 @@ ACCESS_FIELDS: Final = Pattern(r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15
 
 _MAX_CACHED: Final = 4096
 _INDEX_CHARS: Final = 7
-_GATE_PREFIXES: Final = [Literal(prefix) for prefix in GATE_PREFIXES]
-_SUBJECT_PREFIXES: Final = [Literal(prefix) for prefix in SUBJECT_PREFIXES]
+_GATE_PREFIXES: Final = vec[Literal]([Literal(prefix) for prefix in GATE_PREFIXES])
+_SUBJECT_PREFIXES: Final = vec[Literal]([Literal(prefix) for prefix in SUBJECT_PREFIXES])
 _SUBJECT_END: Final = Literal("] ")
 _PARAMS_END: Final = Literal("} |")
 _OK: Final = Literal("OK")
@@ -182,14 +183,18 @@ def _is_relayed(shape: Shape, message: str) -> bool:
 
 def _skip_prefixes(data: bytes, start: i64, end: i64) -> i64:
     while start + 1 < end and data[start] == ord("["):
-        after = start
-        for prefix in _GATE_PREFIXES:
-            if prefix.is_at(data, start, end):
-                after = start + prefix.size
-        for prefix in _SUBJECT_PREFIXES:
-            if prefix.is_at(data, start, end):
-                after = _SUBJECT_END.find(data, start, end) + _SUBJECT_END.size
+        after = _past_prefix(data, start, end)
         if after <= start:
             break
         start = after
+    return start
+
+
+def _past_prefix(data: bytes, start: i64, end: i64) -> i64:
+    for prefix in _GATE_PREFIXES:
+        if prefix.is_at(data, start, end):
+            return start + prefix.size
+    for prefix in _SUBJECT_PREFIXES:
+        if prefix.is_at(data, start, end):
+            return _SUBJECT_END.find(data, start, end) + _SUBJECT_END.size
     return start

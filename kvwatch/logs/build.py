@@ -1,8 +1,5 @@
-"""Whether the hot modules were compiled."""
+"""Whether the hot modules were compiled. `setup.py` compiles them with this one set to True."""
 
-from types import FunctionType
 from typing import Final
 
-from kvwatch.logs import stamps
-
-COMPILED: Final = not isinstance(vars(stamps)["parse_stamp"], FunctionType)
+COMPILED: Final[bool] = False

@@ -24,10 +24,10 @@ class Process:
     __slots__ = ("pod", "pid", "key", "name", "address", "is_client", "is_worker", "sampled", "unsampled")
 
     def __init__(self, pod: str, pid: int) -> None:
-        self.pod = pod
-        self.pid = pid
-        self.key = f"{pod}/{pid}"
-        self.name = pod or f"pid-{pid}"
+        self.pod: Final = pod
+        self.pid: Final = pid
+        self.key: Final = f"{pod}/{pid}"
+        self.name: Final = pod or f"pid-{pid}"
         self.address = ""
         self.is_client = False
         self.is_worker = False
@@ -44,11 +44,11 @@ class Event:
     __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
 
     def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
-        self.shape = shape
+        self.shape: Final = shape
         self.trace_id = ""
         self.at_us = at_us
         self.process = process
-        self.thread = thread
+        self.thread: Final = thread
         self.source = 0
         self.offset: i64 = 0
         self.length: i64 = 0
@@ -100,7 +100,7 @@ class Access(Event):
 
     def __init__(self, operation: Operation, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, ACCESS, at_us, process, thread)
-        self.operation = operation
+        self.operation: Final = operation
         self.status = 0
         self.took_us = 0
         self.size = 0

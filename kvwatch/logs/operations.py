@@ -84,11 +84,11 @@ class Operation:
     __slots__ = ("logged", "side", "name", "rpc", "sized")
 
     def __init__(self, logged: str, side: str, name: str) -> None:
-        self.logged = logged
-        self.side = side
-        self.name = name
-        self.rpc = next((rpc for rpc, names in _FINAL_RPCS.items() if name in names), "")
-        self.sized = name not in _SIZELESS[side]
+        self.logged: Final = logged
+        self.side: Final = side
+        self.name: Final = name
+        self.rpc: Final = next((rpc for rpc, names in _FINAL_RPCS.items() if name in names), "")
+        self.sized: Final = name not in _SIZELESS[side]
 
 
 def operation(logged: str) -> Operation | None:

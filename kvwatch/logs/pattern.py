@@ -23,16 +23,17 @@ class Pattern:
     def __init__(self, expression: str) -> None:
         self.expression = expression
         self._regex: re.Pattern[str] | None = None
-        self._steps: list[Step] | None = None
+        self._steps = vec[Step]()
+        self._rewritten = False
 
     def regex(self) -> re.Pattern[str]:
         if self._regex is None:
             self._regex = re.compile(self.expression, FLAGS)
         return self._regex
 
-    def steps(self) -> list[Step]:
-        if self._steps is None:
-            self._steps = steps_of(self.expression)
+    def steps(self) -> vec[Step]:
+        if not self._rewritten:
+            self._steps, self._rewritten = vec[Step](steps_of(self.expression)), True
         return self._steps
 
 
@@ -67,10 +68,10 @@ class Matcher:
             return self._starts[group], self._ends[group]
         return -1, -1
 
-    def follow(self, steps: list[Step], data: bytes, at: i64, end: i64) -> i64:
+    def follow(self, steps: vec[Step], data: bytes, at: i64, end: i64) -> i64:
         """Where the match ends, or NO_MATCH, or UNDECIDED."""
         self._found, self._closed = None, 0
-        if not steps:
+        if len(steps) == 0:
             return UNDECIDED
         number: i64 = 0
         while number < len(steps):

@@ -4,10 +4,11 @@ Plain Python leaves each of these to a method of `bytes`. Compiled, calling that
 work on a field of twenty bytes, so the bytes are read eight at a time, as one word.
 """
 
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar, cast
 from zlib import adler32
 
 from librt.strings import read_u64_le
+from librt.vecs import vec
 from mypy_extensions import i64, u64
 
 from kvwatch.logs.build import COMPILED
@@ -147,10 +148,10 @@ class Literal:
             start += 1
 
 
-class _Entry(Generic[Value]):
+class _Entry:
     __slots__ = ("key", "value")
 
-    def __init__(self, key: str, value: Value) -> None:
+    def __init__(self, key: str, value: Any) -> None:
         self.key: Final = Literal(key)
         self.value: Final = value
 
@@ -162,8 +163,8 @@ class Memo(Generic[Value]):
 
     def __init__(self, limit: int) -> None:
         self._limit: Final = limit
-        self._entries: Final[dict[bytes, _Entry[Value]]] = {}
-        self._at_hand: Final[list[_Entry[Value] | None]] = [None] * (1 << _PLACE_BITS) if COMPILED else []
+        self._entries: Final[dict[bytes, _Entry]] = {}
+        self._at_hand: Final = vec[_Entry | None]([None] * (1 << _PLACE_BITS))
 
     def get(self, data: bytes, start: i64, end: i64) -> Value | None:
         if not COMPILED:
@@ -181,7 +182,7 @@ class Memo(Generic[Value]):
             and entry.key.size == end - start
             and entry.key.has_middle_at(data, start)
         ):
-            return entry.value
+            return cast(Value, entry.value)
         entry = self._at_hand[place] = self._entries.get(data[start:end])
         return None if entry is None else entry.value
 
@@ -194,7 +195,8 @@ class Memo(Generic[Value]):
 
     def clear(self) -> None:
         self._entries.clear()
-        self._at_hand[:] = [None] * len(self._at_hand)
+        for place in range(len(self._at_hand)):
+            self._at_hand[place] = None
 
 
 def _word(data: bytes, at: i64) -> u64:

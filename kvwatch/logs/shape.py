@@ -63,23 +63,23 @@ class Shape:
         fans_out: bool = False,
         relayed: tuple[str, ...] = (),
     ) -> None:
-        self.name = name
-        self.role = role
-        self.lead = Literal(lead)
-        self.hop = hop
-        self.rpc = rpc
-        self.tag = tag
-        self.client = client
-        self.stand_in = stand_in
-        self.fans_out = fans_out
-        self.relayed = relayed
-        self.rest = Pattern(rest) if rest else None
+        self.name: Final = name
+        self.role: Final = role
+        self.lead: Final = Literal(lead)
+        self.hop: Final = hop
+        self.rpc: Final = rpc
+        self.tag: Final = tag
+        self.client: Final = client
+        self.stand_in: Final = stand_in
+        self.fans_out: Final = fans_out
+        self.relayed: Final = relayed
+        self.rest: Final = Pattern(rest) if rest else None
         # The numbers of its groups, or 0: far cheaper per line than lookups by name.
         groups = {name: number for number, name in enumerate(_GROUP.findall(rest), start=1)}
-        self.us_group: i64 = groups.get("us", 0)
-        self.ms_group: i64 = groups.get("ms", groups.get("whole_ms", 0))
-        self.code_group: i64 = groups.get("code", 0)
-        self.peer_group: i64 = groups.get("peer", 0)
-        self.own_group: i64 = groups.get("own", 0)
-        self.detail_group: i64 = groups.get("detail", 0)
-        self.timed = self.us_group > 0 or self.ms_group > 0 or role is Role.WIRE
+        self.us_group: Final[i64] = groups.get("us", 0)
+        self.ms_group: Final[i64] = groups.get("ms", groups.get("whole_ms", 0))
+        self.code_group: Final[i64] = groups.get("code", 0)
+        self.peer_group: Final[i64] = groups.get("peer", 0)
+        self.own_group: Final[i64] = groups.get("own", 0)
+        self.detail_group: Final[i64] = groups.get("detail", 0)
+        self.timed: Final = self.us_group > 0 or self.ms_group > 0 or role is Role.WIRE

@@ -2,13 +2,10 @@
 
 import hashlib
 import re
-import sys
 import tomllib
 import zlib
 from base64 import b64encode
-from contextlib import suppress
 from functools import cache
-from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import quote
@@ -28,6 +25,7 @@ from kvwatch.report.palette import PHASE_COLOURS
 
 LANGUAGES: Final = Text._fields
 TEMPLATES: Final = Path(__file__).parent / "templates"
+_COMPILED: Final = TEMPLATES / "compiled"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
 _UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -88,25 +86,31 @@ class _Words:
         self.__dict__.update(texts)
 
 
-class _Compiled(FileSystemBytecodeCache):
-    """Keeps compiled templates where Python keeps compiled modules, and as quietly does without."""
+def compile_templates() -> None:
+    """For `setup.py`: otherwise every process spends a tenth of a second on it."""
+    _COMPILED.mkdir(exist_ok=True)
+    environment = _environment().overlay(bytecode_cache=_Compiled(writable=True))
+    for path in TEMPLATES.glob("*.html"):
+        environment.get_template(path.name)
+        (_COMPILED / f"{path.name}.bytecode").chmod(0o644)
 
-    def __init__(self) -> None:
-        directory = Path(cache_from_source(__file__)).parent
-        super().__init__(str(directory), f"template-%s.{sys.implementation.cache_tag}.pyc")
+
+class _Compiled(FileSystemBytecodeCache):
+    """It passes over what was compiled from another source, or by another Python or Jinja."""
+
+    def __init__(self, writable: bool = False) -> None:
+        super().__init__(str(_COMPILED), "%s.bytecode")
+        self._writable = writable
+
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        return name
 
     def get_source_checksum(self, source: str) -> str:
-        """What a template compiles to also depends on the compiler, and on its options in this file."""
-        return super().get_source_checksum(f"{jinja2.__version__} {Path(__file__).stat().st_mtime_ns} {source}")
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError, EOFError, ValueError):
-            super().load_bytecode(bucket)
+        return super().get_source_checksum(f"{jinja2.__version__} {source}")
 
     def dump_bytecode(self, bucket: Bucket) -> None:
-        if not sys.dont_write_bytecode:
-            with suppress(OSError):
-                super().dump_bytecode(bucket)
+        if self._writable:
+            super().dump_bytecode(bucket)
 
 
 def _phase_styles() -> Markup:
