@@ -31,7 +31,7 @@ COMPILER_FLAGS = [
     "-fno-semantic-interposition",
     "-fno-plt",
     # The error paths that mypyc adds make even the smallest function look too large to inline.
-    "--param=max-inline-insns-auto=120",
+    "--param=max-inline-insns-auto=90",
     "--param=inline-unit-growth=100",
 ]
 
@@ -59,7 +59,7 @@ def extensions() -> list[Extension]:
     flagged.write_text(Path(FLAG_MODULE).read_text().replace("= False", "= True"))
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     options += ["--shadow-file", FLAG_MODULE, str(flagged)]
-    modules = mypycify([*options, *paths], opt_level="3", debug_level="0", group_name="kvwatch.hot")
+    modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
     for module in modules:
         module.extra_compile_args = [*module.extra_compile_args, *COMPILER_FLAGS]
     return modules

@@ -17,18 +17,18 @@ def run(
     listen: serving.Listen = serving.LISTEN,
     state_dir: serving.StateDir = None,
     snapshot_dir: serving.SnapshotDir = None,
-    snapshot_interval: serving.SnapshotInterval = "60s",
-    snapshot_max_age: serving.SnapshotMaxAge = "24h",
-    snapshot_max_size: serving.SnapshotMaxSize = "200MB",
-    top_n: serving.TopN = 50,
-    slow: serving.Slow = "5ms",
-    ttl: serving.Ttl = "60s",
+    snapshot_interval: serving.SnapshotInterval = serving.SNAPSHOT_INTERVAL,
+    snapshot_max_age: serving.SnapshotMaxAge = serving.SNAPSHOT_MAX_AGE,
+    snapshot_max_size: serving.SnapshotMaxSize = serving.SNAPSHOT_MAX_SIZE,
+    top_n: serving.TopN = serving.TOP_N,
+    slow: serving.Slow = serving.SLOW,
+    ttl: serving.Ttl = serving.TTL,
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Without a checkpoint, read existing files from their start.")
     ] = False,
-    max_memory: serving.MaxMemory = "400MiB",
-    recorder_max_age: serving.RecorderMaxAge = "7d",
-    recorder_max_size: serving.RecorderMaxSize = "1GB",
+    max_memory: serving.MaxMemory = serving.MAX_MEMORY,
+    recorder_max_age: serving.RecorderMaxAge = serving.RECORDER_MAX_AGE,
+    recorder_max_size: serving.RecorderMaxSize = serving.RECORDER_MAX_SIZE,
     worker_address: Annotated[
         list[str] | None,
         typer.Option(metavar="[POD=]IP:PORT", help="A worker of this node, where its logs do not say. Repeatable."),
@@ -54,6 +54,7 @@ def run(
 ) -> None:
     """Follow logs, serve /metrics and pages, and keep slow requests."""
     settings, bus = serving.settings_from(locals()), cluster.nats_from(locals())
+    serving.load_logger()
     from kvwatch.daemon.run import run_daemon
 
     if bus is None:

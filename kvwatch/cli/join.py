@@ -27,15 +27,15 @@ def join(
         typer.Option(metavar="DIR", help="Checkpoint and flight recorder. Default: $XDG_STATE_HOME/kvwatch-join-I."),
     ] = None,
     snapshot_dir: serving.SnapshotDir = None,
-    snapshot_interval: serving.SnapshotInterval = "60s",
-    snapshot_max_age: serving.SnapshotMaxAge = "24h",
-    snapshot_max_size: serving.SnapshotMaxSize = "200MB",
-    top_n: serving.TopN = 50,
-    slow: serving.Slow = "5ms",
-    ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long a silent agent is waited for.")] = "60s",
-    max_memory: serving.MaxMemory = "400MiB",
-    recorder_max_age: serving.RecorderMaxAge = "7d",
-    recorder_max_size: serving.RecorderMaxSize = "1GB",
+    snapshot_interval: serving.SnapshotInterval = serving.SNAPSHOT_INTERVAL,
+    snapshot_max_age: serving.SnapshotMaxAge = serving.SNAPSHOT_MAX_AGE,
+    snapshot_max_size: serving.SnapshotMaxSize = serving.SNAPSHOT_MAX_SIZE,
+    top_n: serving.TopN = serving.TOP_N,
+    slow: serving.Slow = serving.SLOW,
+    ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long a silent agent is waited for.")] = serving.TTL,
+    max_memory: serving.MaxMemory = serving.MAX_MEMORY,
+    recorder_max_age: serving.RecorderMaxAge = serving.RECORDER_MAX_AGE,
+    recorder_max_size: serving.RecorderMaxSize = serving.RECORDER_MAX_SIZE,
     password: serving.Password = None,
     password_file: serving.PasswordFile = None,
     open_pages: serving.OpenPages = False,
@@ -59,6 +59,7 @@ def join(
     settings, bus = serving.settings_from(locals()), cluster.nats_from(locals())
     if bus is None:
         raise UsageError("join needs --nats URL, such as nats://127.0.0.1:4222")
+    serving.load_logger()
     from kvwatch.cluster.joiner import run_joiner
 
     run_joiner(settings, bus, (index, count))

@@ -24,11 +24,14 @@ def _root(
         raise typer.Exit
 
 
-def build_command() -> Any:
+def build_command(only: str = "") -> Any:
+    """If `only` names a command, the others are left out."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, epilog=_EPILOG)
     app.callback(invoke_without_command=True)(_root)
     for module in (daemon, report, queries, incidents, join):
         module.register(app)
+    commands = app.registered_commands
+    app.registered_commands = [each for each in commands if only == _name(each)] or commands
     command: Any = typer.main.get_command(app)
     for each in command.commands.values():
         each.epilog = each.epilog or _EPILOG
@@ -36,10 +39,14 @@ def build_command() -> Any:
     return command
 
 
+def _name(command: Any) -> str:
+    return str(command.name or command.callback.__name__)
+
+
 def run(arguments: list[str]) -> int:
-    command = build_command()
     try:
         path, arguments = config.take_config_path(arguments)
+        command = build_command(arguments[0] if arguments and not path else "")
         status = command.main(
             arguments or ["--help"],
             prog_name="kvwatch",
@@ -77,4 +84,6 @@ def _fail(message: str, status: int) -> int:
 
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares the interpreter its last searches for garbage
+    sys.exit(status)

@@ -1,6 +1,7 @@
 """The options of the commands that serve, and their way into `Settings`."""
 
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Final
@@ -11,7 +12,18 @@ from kvwatch.cli.units import duration_us, size_bytes
 from kvwatch.daemon.settings import Settings, default_state_dir
 from kvwatch.errors import UsageError
 
+# The defaults of `run` and `join`.
 LISTEN: Final = "127.0.0.1:9788"
+SNAPSHOT_INTERVAL: Final = "60s"
+SNAPSHOT_MAX_AGE: Final = "24h"
+SNAPSHOT_MAX_SIZE: Final = "200MB"
+TOP_N: Final = 50
+SLOW: Final = "5ms"
+MAX_MEMORY: Final = "400MiB"
+RECORDER_MAX_AGE: Final = "7d"
+RECORDER_MAX_SIZE: Final = "1GB"
+TTL: Final = "60s"
+
 MIN_MEMORY_BYTES: Final = 128 << 20
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
 
@@ -127,3 +139,13 @@ def _password(password: str | None, path: Path | None) -> str | None:
     if not password:
         raise UsageError(f"--password-file: {path} is empty")
     return password
+
+
+def load_logger() -> None:
+    """structlog loads rich, if it can, to draw tracebacks. kvwatch logs none, and saves a fifth of its start-up."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            import structlog  # noqa: F401
+        finally:
+            del sys.modules["rich"]

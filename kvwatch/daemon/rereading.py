@@ -75,12 +75,12 @@ def places_of(events: list[Event]) -> tuple[list[int], list[int], list[int]]:
 
 
 def _by_source(events: list[Event], found: dict[int, list[Event]]) -> dict[int, list[Event]]:
+    source: int | None = None
+    same_file: list[Event] = []
     for event in events:
-        same_file = found.get(event.source)
-        if same_file is None:
-            found[event.source] = [event]
-        else:
-            same_file.append(event)
+        if event.source != source:
+            source, same_file = event.source, found.get(event.source) or found.setdefault(event.source, [])
+        same_file.append(event)
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from kvwatch.logs.scan import Literal, find_byte
+from kvwatch.logs.scan import find_byte
 from kvwatch.logs.stamps import RECORD_START, STAMP_CHARS
 
 SOURCE_AT: Final = 33  # past the timestamp and the level
@@ -13,7 +13,6 @@ BAR: Final = 124
 SPACE: Final = 32
 
 _NEWLINE: Final = 10
-_INFO_LEVEL: Final = Literal(" | I | ")
 _RECORD_START: Final = re.compile(RECORD_START.encode())
 
 
@@ -41,9 +40,6 @@ def find_record(data: bytes, start: i64, end: i64) -> i64:
     return -1 if found is None else found.start()
 
 
-def tears_fields(data: bytes, start: i64, end: i64) -> bool:
+def tears_fields(text: str, data: bytes, start: i64, end: i64) -> bool:
     """Whether another record starts among an access record's fields, which have bars of their own."""
-    bar = find_byte(data, BAR, start + 1, end)
-    while bar >= 0 and not _INFO_LEVEL.is_at(data, bar - 1, end):
-        bar = find_byte(data, BAR, bar + 1, end)
-    return bar >= 0 and find_record(data, start, end) >= 0
+    return text.find(" | I | ", start, end) >= 0 and find_record(data, start, end) >= 0

@@ -111,7 +111,7 @@ class Parser:
         return event
 
     def _fields(self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: Writer) -> Event | None:
-        if tears_fields(data, body, end):
+        if tears_fields(text, data, body, end):
             return None
         event = self._bodies.access(body, end, at_us, by)
         if event is not None:

@@ -12,9 +12,7 @@ from mypy_extensions import i64
 
 from kvwatch.logs.build import COMPILED
 from kvwatch.logs.scan import find_byte
-from kvwatch.logs.steps import FIRST, FLAGS, HERE, NO_MATCH, NONE, UNDECIDED, Step, steps_of
-
-_MAX_GROUPS: Final = 15
+from kvwatch.logs.steps import FIRST, FLAGS, HERE, MAX_GROUPS, NO_MATCH, NONE, UNDECIDED, Step, steps_of
 
 
 class Pattern:
@@ -43,8 +41,8 @@ class Matcher:
     def __init__(self) -> None:
         self.end: i64 = 0
         self._found: re.Match[str] | None = None
-        self._starts: Final = vec[i64]([0] * (_MAX_GROUPS + 1))
-        self._ends: Final = vec[i64]([0] * (_MAX_GROUPS + 1))
+        self._starts: Final = vec[i64]([0] * (MAX_GROUPS + 1))
+        self._ends: Final = vec[i64]([0] * (MAX_GROUPS + 1))
         self._closed: i64 = 0  # a bit for each group
 
     def match(self, pattern: Pattern, text: str, data: bytes, start: i64, end: i64) -> bool:

@@ -36,7 +36,8 @@ class Prefixes:
         self.id_end: i64 = 0
         self.body: i64 = 0
         self.repeated = False  # from the pod on, it is the same as the one before
-        self._writer: Writer | None = None
+        self._writer: Writer | None = None  # None if there is no latest prefix in this block
+        self._start: i64 = 0
         self._pod_start: i64 = 0
         self._writers: Final = Memo[Writer](MAX_WRITERS)
         self._seconds_us: Final = Memo[int](_MAX_SECONDS)  # offline, records come in no order of time
@@ -46,12 +47,10 @@ class Prefixes:
 
     def read(self, data: bytes, start: i64, end: i64) -> Writer | None:
         """None if the line from `start` to `end` has no prefix."""
-        second_us = self._seconds_us.get(data, start, start + SECOND_CHARS)
-        if second_us is None:
-            second_us = self._new_second(data[start : start + SECOND_CHARS].decode("latin-1"))
-            if second_us is None:
-                return None
-        self.second_us = second_us
+        same_second = self._writer is not None and same(data, start, data, self._start, SECOND_CHARS)
+        if not same_second and not self._read_second(data, start):
+            return None
+        self._start = start
         pod_start = _bar_from(data, start + SOURCE_AT, end) + 1
         moved, size = pod_start - self._pod_start, self.body - 1 - self._pod_start
         known = self._writer is not None and pod_start + size <= end
@@ -77,11 +76,16 @@ class Prefixes:
         self.id_start, self.id_end, self.body = after_thread + 2, after_id - 1, after_cluster + 2
         return self._writers.get(data, start, after_thread) or self._new_writer(data[start:after_thread])
 
-    def _new_second(self, second: str) -> int | None:
-        try:
-            return self._seconds_us.put(second, parse_stamp(second))
-        except ValueError:
-            return None
+    def _read_second(self, data: bytes, start: i64) -> bool:
+        second_us = self._seconds_us.get(data, start, start + SECOND_CHARS)
+        if second_us is None:
+            second = data[start : start + SECOND_CHARS].decode("latin-1")
+            try:
+                second_us = self._seconds_us.put(second, parse_stamp(second))
+            except ValueError:
+                return False
+        self.second_us = second_us
+        return True
 
     def _new_writer(self, raw: bytes) -> Writer | None:
         fields = raw.decode("latin-1")

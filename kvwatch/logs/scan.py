@@ -35,8 +35,7 @@ def find_byte(data: bytes, byte: i64, start: i64, end: i64) -> i64:
         return data.find(byte, start, end)
     wanted = u64(byte) * _LOW_BITS
     while start < end:
-        word = _word(data, start) ^ wanted
-        zeros = (word - _LOW_BITS) & ~word & _HIGH_BITS  # its lowest bit marks the first byte that is 0
+        zeros = _zero_bytes(_word(data, start) ^ wanted)
         if zeros:
             start += i64(((zeros & (~zeros + 1)) >> 7) * _BYTE_NUMBERS >> 56)
             break
@@ -62,14 +61,17 @@ def whole_number(data: bytes, start: i64, end: i64) -> int:
 
 def decimal_number(data: bytes, start: i64, end: i64) -> float:
     """`data[start:end]` is digits, perhaps with a fraction and an exponent. One exact division rounds as `float`."""
-    if COMPILED and end - start <= _EXACT_DIGITS:
-        point = find_byte(data, ord("."), start, end)
-        if point >= 0 and (fraction := whole_number(data, point + 1, end)) >= 0:
+    if not COMPILED or end - start > _EXACT_DIGITS:
+        return float(data[start:end])
+    digits, scale = 0.0, 0.0
+    for at in range(start, end):
+        if data[at] == ord("."):
             scale = 1.0
-            for _ in range(point + 1, end):
-                scale *= 10.0
-            return (whole_number(data, start, point) * scale + fraction) / scale
-    return float(data[start:end])
+        elif data[at] == ord("e"):
+            return float(data[start:end])
+        else:
+            digits, scale = 10.0 * digits + (data[at] - _ZERO), 10.0 * scale
+    return digits / max(scale, 1.0)
 
 
 def same(data: bytes, at: i64, other: bytes, other_at: i64, size: i64) -> bool:
@@ -139,13 +141,16 @@ class Literal:
     def rfind(self, data: bytes, start: i64, end: i64) -> i64:
         if not COMPILED:
             return data.rfind(self.data, start, end)
-        last: i64 = -1
-        while True:
-            start = self.find(data, start, end)
-            if start < 0:
-                return last
-            last = start
-            start += 1
+        first, at = i64(self.head & 0xFF), end - self.size
+        while at >= start:
+            if at - start >= _WORD and not _zero_bytes(read_u64_le(data, at - _WORD + 1) ^ u64(first) * _LOW_BITS):
+                at -= _WORD
+                continue
+            for _ in range(min(i64(_WORD), at - start + 1)):
+                if data[at] == first and self.is_at(data, at, end):
+                    return at
+                at -= 1
+        return -1
 
 
 class _Entry:
@@ -206,6 +211,11 @@ def _word(data: bytes, at: i64) -> u64:
 
 def _last_word(data: bytes, at: i64) -> u64:
     return int.from_bytes(data[at:], "little")
+
+
+def _zero_bytes(word: u64) -> u64:
+    """0 if no byte is. Otherwise its lowest bit lies in the first byte that is 0."""
+    return (word - _LOW_BITS) & ~word & _HIGH_BITS
 
 
 def _mask(size: i64) -> u64:

@@ -13,6 +13,7 @@ from kvwatch.logs.scan import Literal
 
 FLAGS: Final = re.ASCII | re.DOTALL
 NONE: Final = -1
+MAX_GROUPS: Final = 15
 
 # Where a step looks for its literal.
 HERE: Final = 0
@@ -102,6 +103,8 @@ class _Writer:
             return
         self._groups += 1
         group = self._groups
+        if group > MAX_GROUPS:
+            self.understood = False
         self._step_with(_OPEN).opens = group
         self.add_choice(tokens, False)
         self._step_with(_CLOSE).closes = group

@@ -8,6 +8,7 @@ import math
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 Advance = Callable[[int], None]
 Work = Callable[[Iterator[int], Advance], Result]
 
+_PROGRESS_EVERY_S: Final = 0.1  # each message wakes the parent, on a core that a worker wants
 _NEXT, _ADVANCE, _RESULT, _REFUSAL = range(4)
 
 
@@ -75,6 +77,7 @@ def _run_forked(work: Work[Result], tasks: Iterator[int], workers: int, advance:
     context = multiprocessing.get_context("fork")
     processes = []
     pipes: list[Any] = []
+    gc.freeze()  # or each worker's first collection would copy every page that it inherited
     try:
         for _ in range(workers):
             ours, theirs = context.Pipe()
@@ -100,6 +103,7 @@ def _run_forked(work: Work[Result], tasks: Iterator[int], workers: int, advance:
                 busy.remove(pipe)
                 yield value
     finally:
+        gc.unfreeze()
         for process in processes:
             process.kill()
             process.join()
@@ -116,9 +120,20 @@ def _serve(work: Work[Result], pipe: Connection, parents_ends: list[Connection])
         pipe.send((_NEXT, None))
         return pipe.recv()
 
+    untold, told_s = 0, 0.0
+
+    def advance(amount: int) -> None:
+        nonlocal untold, told_s
+        untold += amount
+        if time.monotonic() - told_s >= _PROGRESS_EVERY_S:
+            pipe.send((_ADVANCE, untold))
+            untold, told_s = 0, time.monotonic()
+
     with suppress(EOFError, ConnectionError):  # the parent is gone
         try:
             with _collecting_between(iter(next_task, None)) as numbers:
-                pipe.send((_RESULT, work(numbers, lambda amount: pipe.send((_ADVANCE, amount)))))
+                result = work(numbers, advance)
+                pipe.send((_ADVANCE, untold))
+                pipe.send((_RESULT, result))
         except KvwatchError as error:
             pipe.send((_REFUSAL, error))

@@ -6,6 +6,7 @@ It starts in memory and moves to one file that has no name, so nothing is left b
 import fcntl
 import os
 import tempfile
+import threading
 from typing import IO, Final
 
 from kvwatch.errors import KvwatchError
@@ -43,7 +44,8 @@ class Scratch:
     def close(self) -> None:
         self._memory = bytearray()
         if self._file is not None:
-            self._file.close()
+            # Freeing a large file takes the kernel a while, in which the results can be written.
+            threading.Thread(target=self._file.close, name="scratch").start()
 
     def _open(self) -> IO[bytes]:
         if self._file is None:

@@ -7,6 +7,7 @@ the remains of a torn record. Every record that leaves here starts a line.
 import re
 from typing import Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
@@ -26,7 +27,7 @@ INFO: Final = "info"
 OTHER: Final = "other"
 
 _MAX_PREFIX_CHARS: Final = 512
-_JOINED_AT_ONCE: Final = 1024  # pieces: what is joined stays in the processor's cache
+_JOINED_AT_ONCE: Final = 64  # buckets: what is joined stays in the processor's cache
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
 _BANNER: Final = re.compile(rb"===|==> |--$|Binary file |grep: ")
@@ -40,18 +41,16 @@ _RESOURCE_SOURCE: Final = Literal("res_metric")
 
 
 class Bucket:
-    """A piece is one record, or several of a trace that followed each other."""
-
-    __slots__ = ("pieces", "size_bytes", "records")
+    __slots__ = ("lines", "records")
 
     def __init__(self) -> None:
-        self.pieces: Final[list[bytes]] = []
-        self.size_bytes = 0
+        self.lines: Final = BytesWriter()
         self.records = 0
 
     def add(self, piece: bytes) -> None:
-        self.pieces.append(piece)
-        self.size_bytes += len(piece) + 1
+        """A piece is one record, or several of a trace that followed each other."""
+        self.lines.write(piece)
+        self.lines.append(ord("\n"))
 
 
 class Splitter:
@@ -98,18 +97,12 @@ class Splitter:
 
     def drain(self) -> tuple[list[bytes], list[int], list[int]]:
         """Empties the buckets. Gives their records in order, and each bucket's bytes and number of records."""
-        sizes_bytes = [bucket.size_bytes for bucket in self._buckets]
+        sizes_bytes = [len(bucket.lines) for bucket in self._buckets]
         counts = [bucket.records for bucket in self._buckets]
         parts: list[bytes] = []
-        pieces: list[bytes] = []
-        for bucket in self._buckets:
-            pieces += bucket.pieces
-            bucket.pieces.clear()
-            bucket.size_bytes = bucket.records = 0
-            if len(pieces) >= _JOINED_AT_ONCE or bucket is self._buckets[-1]:
-                pieces.append(b"")
-                parts.append(b"\n".join(pieces))
-                pieces = []
+        for first in range(0, BUCKETS, _JOINED_AT_ONCE):
+            parts.append(b"".join([each.lines.getvalue() for each in self._buckets[first : first + _JOINED_AT_ONCE]]))
+            self._buckets[first : first + _JOINED_AT_ONCE] = [Bucket() for _ in range(_JOINED_AT_ONCE)]
         self.held_weight = 0
         return parts, sizes_bytes, counts
 
@@ -132,7 +125,7 @@ class Splitter:
         role = INFO if body >= end or data[body] == SPACE else _role_of_fields(data, start, body, end)
         is_access = role is SDK_ACCESS or role is WORKER_ACCESS
         if is_access:
-            if tears_fields(data, body, end):
+            if tears_fields(self._text, data, body, end):
                 return False
         elif self._text.find("|", body, end) >= 0 and find_record(data, start + 1, end) >= 0:
             return False

@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import msgspec
 
-from kvwatch.diagnose.phases import PHASES
 from kvwatch.logs.operations import status_name
 from kvwatch.report.content import Content
 from kvwatch.report.timeline import (
@@ -32,7 +31,6 @@ _PER_COLUMN: Final = 20  # with fewer requests in a column, a heat map is noise
 _ROW_EDGES: Final = [band for band in range(BANDS + 1) if band % 8 in (0, 3)]
 _MAX_GAPS: Final = 8
 _DENSE_REQUESTS: Final = 1000
-_PHASE_INDEX: Final = {phase.name: at for at, phase in enumerate(PHASES)}
 
 
 def op_chart(timeline: Timeline, requests: int, content: Content, point_bytes: int, max_columns: int) -> dict[str, Any]:
@@ -126,9 +124,8 @@ def _encoded_points(
     encode = msgspec.json.encode
     points: list[tuple[int, bytes]] = []
     statuses: list[int] = []
-    for _, end_us, total_us, trace_id, failed, status, clock, node, phases in _by_worth(timeline):
+    for _, end_us, total_us, trace_id, failed, status, clock, node, parts in _by_worth(timeline):
         at_us = content.time_us(end_us, clock) - base_us
-        parts = [number for name, took_us in phases.items() for number in (_PHASE_INDEX[name], took_us)]
         encoded = encode((at_us, total_us, status if failed else None, trace_id, node, parts))
         room_bytes -= len(encoded) + 1
         if room_bytes < 0 and points:

@@ -4,7 +4,6 @@ Requests are sampled within their latency band, so the crowded fast bands are th
 ones stay whole. Failures are sampled apart. Neither part depends on the order of arrival.
 """
 
-from operator import itemgetter
 from typing import Any, Final
 
 from librt.vecs import vec
@@ -19,9 +18,8 @@ SHARED_CLOCK: Final = ""
 _MAX_RANK: Final = 1 << 32
 _MAX_PEAK_US: Final = (1 << 31) - 1  # 35 minutes
 
-# rank, end_us, total_us, trace id, failed, status, clock, node, phases
-Point = tuple[int, int, int, str, bool, int, str, str, dict[str, int]]
-_ORDER: Final = itemgetter(0, 1, 2, 3)
+# rank, end_us, total_us, trace id, failed, status, clock, node, and each phase's number and time in turn
+Point = tuple[int, int, int, str, bool, int, str, str, tuple[int, ...]]
 
 
 def band_of(total_us: int) -> int:
@@ -91,7 +89,7 @@ class Sample:
             trace_id, clock = request.trace_id[:MAX_NAME_CHARS], request.clock[:MAX_NAME_CHARS]
             node = (request.node or "")[:MAX_NAME_CHARS]
             self.points.append(
-                (rank, request.end_us, request.total_us, trace_id, failed, request.status, clock, node, request.phases)
+                (rank, request.end_us, request.total_us, trace_id, failed, request.status, clock, node, _parts(request))
             )
             if 2 * len(self.points) > 3 * self.limit:
                 self.kept()
@@ -103,7 +101,7 @@ class Sample:
 
     def kept(self) -> list[Point]:
         """Lowest rank first."""
-        self.points.sort(key=_ORDER)
+        self.points.sort()
         if len(self.points) > self.limit:
             del self.points[self.limit :]
             self.cut = self.points[-1][0]
@@ -111,6 +109,14 @@ class Sample:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle_sample, (self.limit, self.kept())
+
+
+def _parts(request: Request) -> tuple[int, ...]:
+    parts: list[int] = []
+    for share in request.shares:
+        parts.append(share.account.number)
+        parts.append(share.took_us)
+    return tuple(parts)
 
 
 def _unpickle_sample(limit: int, points: list[Point]) -> Sample:

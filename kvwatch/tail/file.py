@@ -125,7 +125,8 @@ class LogFile:
             return None
         last_us = self._last_stamp_us(copy) if len(data) == size else 0
         seekable = not copy.compressed and copy.missing_since_s is None
-        return Block(data[:text_bytes].decode("latin-1"), at.number, offset, taken, seekable, copy.changed_s, last_us)
+        text = str(memoryview(data)[:text_bytes], "latin-1")
+        return Block(text, at.number, offset, taken, seekable, copy.changed_s, last_us)
 
     def texts(self, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
         """Reads (offset, length) spans again. They must be sorted, so that a gzip is passed through once."""

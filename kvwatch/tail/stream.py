@@ -25,8 +25,10 @@ class LogStream:
     interrupted: bool = False  # a file was renamed under it: only the next scan can tell what comes next
 
     def next_file(self) -> LogFile | None:
-        pending = (file for file in self.files if file.at.pending and file.copies)
-        return None if self.interrupted else next(pending, None)
+        for file in () if self.interrupted else self.files:
+            if file.at.pending and file.copies:
+                return file
+        return None
 
     def unread_bytes(self) -> int:
         return sum(file.unread_bytes for file in self.files)

@@ -1,10 +1,12 @@
 import pickle
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvwatch.report.bins import Bins
 from kvwatch.report.budget import INTERVAL
 from kvwatch.report.histogram import Histogram
 from kvwatch.report.tally import Tally
@@ -84,3 +86,15 @@ def test_the_top_is_the_slowest_in_order(top_n):
     top = Page(rendered(tally_of([request(us, trace_id=str(us)) for us in totals], top_n=top_n))).top()
 
     assert top == [str(us) for us in sorted(totals, reverse=True)[:top_n]]
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 50) | st.integers(0, 1 << 50), st.integers(1, 1000)), max_size=300))
+def test_bins_count_as_a_counter_does(additions):
+    bins, expected = Bins(), Counter()
+    for key, count in additions:
+        bins.add(key, count)
+        expected[key] += count
+
+    assert {key: bins.count(key) for key in bins.in_use()} == expected
+    assert (bins.used, bins.count(51 << 50)) == (len(expected), 0)
