@@ -52,7 +52,7 @@ def save(intake: Intake, attachments: dict[str, bytes], with_text: bool) -> Iter
     yield _pack(Header(intake.tailer.positions(), intake.window.recent.to_save(held), offsets_us, attachments))
     saved_bytes = 0
     for events in in_parts(held, _TEXT_BYTES_PER_PART):
-        wants_text = with_text or not intake.tailer.has(events[0].source)
+        wants_text = with_text or not intake.tailer.is_on_disk(events[0].source)
         part = _pack(_lines(events, intake, wants_text and saved_bytes < intake.window.limit_bytes // 5))
         saved_bytes += len(part)
         yield part

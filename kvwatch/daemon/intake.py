@@ -38,11 +38,12 @@ class Intake:
         excluded: frozenset[str] = frozenset(),
     ) -> None:
         hold_s = min(kinds.FLUSH_DELAY_S[kinds.WORKER_INFO] + 1, ttl_s / 2)
-        self.tailer = Tailer(
-            paths, from_start=from_start, hold_s=hold_s, saved=saved, excluded=excluded, before_losing=self._pin
-        )
-        self.parser = Parser()
         self.window = Window(ttl_s, window_bytes)
+        self.tailer = Tailer(
+            paths, from_start=from_start, hold_s=hold_s, saved=saved, excluded=excluded,
+            is_needed=self.window.needs_file, before_losing=self._pin,
+        )  # fmt: skip
+        self.parser = Parser()
         self.streams: dict[str, Stream] = {}
         self.read_bytes: Counter[str] = Counter()
         self.records: Counter[str] = Counter()

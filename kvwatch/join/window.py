@@ -97,6 +97,9 @@ class Window:
             self.size_bytes -= trace.size_bytes
         return ready
 
+    def needs_file(self, source: int) -> bool:
+        return any(event.source == source and not event.text for trace in self.held() for event in trace.events)
+
     def events_without_text(self, source: int) -> list[Event]:
         return [event for trace in self.held() for event in trace.events if event.source == source and not event.text]
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from typing import Final
 
 from kvwatch.tail import sniff
@@ -10,6 +11,7 @@ from kvwatch.tail.names import kind_by_name, live_name
 from kvwatch.tail.walk import Inode
 
 MAX_DESCRIPTORS: Final = 256
+_QUICKLY_FREED_BYTES: Final = 8 << 20  # the last close of a deleted file frees it, at about a millisecond for each MB
 _COMPARED_BYTES: Final = 4096
 _MAX_EXPANSION: Final = 1100  # deflate cannot do better, so a larger stated size is a half-written file's
 
@@ -35,7 +37,11 @@ class Descriptors:
 
     def close(self, copy: "Copy") -> None:
         descriptor = self.open.pop(copy, None)
-        if descriptor is not None:
+        if descriptor is None:
+            return
+        if copy.missing_since_s is not None and copy.content_bytes > _QUICKLY_FREED_BYTES:
+            threading.Thread(target=os.close, args=(descriptor,), name="closing").start()
+        else:
             os.close(descriptor)
 
 

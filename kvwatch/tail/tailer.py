@@ -31,9 +31,12 @@ class Tailer:
         hold_s: float,
         saved: list[Position] | None = None,
         excluded: frozenset[str] = frozenset(),
+        is_needed: Callable[[int], bool] = lambda source: False,
         before_losing: Callable[[int], None] = lambda source: None,
     ) -> None:
-        """`before_losing` is called with a file's number when its records are about to become costly to reread."""
+        """Both are called with a file's number. A deleted file is kept open while `is_needed`, up to the deadline.
+        `before_losing` says that its records are about to become costly to reread.
+        """
         self.streams: dict[str, LogStream] = {}
         self.listing = Listing()
         self.unreadable: dict[str, OSError] = {}
@@ -43,6 +46,7 @@ class Tailer:
         self._patterns = patterns
         self._hold_s = hold_s
         self._excluded = excluded
+        self._is_needed = is_needed
         self._before_losing = before_losing
         self._skip_old = not from_start and saved is None
         self._descriptors = Descriptors()
@@ -91,6 +95,10 @@ class Tailer:
 
     def has(self, source: int) -> bool:
         return source in self._registry.files and bool(self._registry.files[source].copies)
+
+    def is_on_disk(self, source: int) -> bool:
+        """Whether another process could still open it."""
+        return self.has(source) and any(copy.missing_since_s is None for copy in self._registry.files[source].copies)
 
     def is_seekable(self, source: int) -> bool:
         return self.has(source) and not self._registry.files[source].copies[0].compressed
@@ -184,10 +192,11 @@ class Tailer:
         if file is not None and being_read and copy.is_open:
             if copy.missing_since_s is None:
                 copy.missing_since_s, self._regroup = now_s, True
-                self._before_losing(file.at.number)
                 if self._inspect(copy) and copy in self._registry.owners:
                     file.choose_copy()
-            if file.at.pending and now_s - copy.missing_since_s < DRAIN_DEADLINE_S:
+            if now_s - copy.missing_since_s >= DRAIN_DEADLINE_S:
+                self._before_losing(file.at.number)
+            elif file.at.pending or self._is_needed(file.at.number):
                 return
         lost_at_once = being_read and not copy.is_open and not copy.compressed
         del self._copies[copy.inode]

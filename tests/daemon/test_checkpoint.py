@@ -1,8 +1,11 @@
 import gzip
+import os
+from pathlib import Path
 
 import pytest
 
 from kvwatch.daemon.rereading import fill_texts
+from kvwatch.tail.tailer import DRAIN_DEADLINE_S
 from support.driver import Driver, results
 from support.engine import requests_under
 from support.lines import append, plain_get, sdk, worker
@@ -47,17 +50,46 @@ def test_a_worker_record_that_comes_after_a_restart_is_still_claimed(tmp_path):
     assert (len(first.requests), Driver(tmp_path, saved=first.save()).finish()) == (1, [])
 
 
-@pytest.mark.parametrize("compressed", [True, False])
-def test_an_open_trace_keeps_its_lines_when_its_files_go(tmp_path, compressed):
-    records = plain_get(50_000, "t1", query_us=9000)
-    append(tmp_path, records)
-    driver = Driver(tmp_path).poll()
-    for path in list(tmp_path.rglob("*.log")):
+def remove_logs(directory, compressed):
+    for path in list(directory.rglob("*.log")):
         if compressed:
             path.with_suffix(".log.gz").write_bytes(gzip.compress(path.read_bytes()))
         path.unlink()
 
-    (request,) = driver.finish()
+
+def deleted_but_open(directory):
+    targets = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    return [target for target in targets if target.startswith(str(directory)) and target.endswith("(deleted)")]
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+@pytest.mark.parametrize("answered", [True, False], ids=["closes soon", "outlasts the deadline"])
+def test_an_open_trace_keeps_its_lines_when_its_files_go(tmp_path, compressed, answered):
+    records = plain_get(50_000, "t1", query_us=9000)
+    if not answered:
+        records = {name: text for name, text in records.items() if "client_access" not in name}
+    append(tmp_path, records)
+    driver = Driver(tmp_path).poll()
+    remove_logs(tmp_path, compressed)
+
+    waited_s = 0
+    while not driver.poll(1).requests:
+        waited_s += 1
+        assert bool(deleted_but_open(tmp_path)) == (waited_s <= DRAIN_DEADLINE_S)
+    (request,) = driver.requests
     fill_texts(request.events, driver.tailer)
 
     assert sorted(event.text + "\n" for event in request.events) == sorted(records.values())
+    assert (waited_s < DRAIN_DEADLINE_S) == answered
+    driver.poll(1)
+    assert not deleted_but_open(tmp_path)
+
+
+def test_a_crash_loses_no_lines_of_a_file_that_only_the_daemon_still_had_open(tmp_path):
+    append(tmp_path, plain_get(5000, "t1"))
+    before = Driver(tmp_path).poll()
+    remove_logs(tmp_path, compressed=False)
+
+    after = Driver(tmp_path, saved=before.poll(1).save(with_text=False))
+
+    assert (len(after.finish()), after.tailer.troubles["gaps"]) == (1, 0)
