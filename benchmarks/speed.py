@@ -70,7 +70,7 @@ def scale(scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="medians are printed")
+    parser.add_argument("--rounds", type=int, default=5, help="medians are printed")
     parser.add_argument("--scale", action="store_true", help="also run the report on 2.7 GB")
     arguments = parser.parse_args()
     print(f"kvwatch --help: {statistics.median(run([*KVWATCH, '--help']).wall_s for _ in range(9)):.2f} s")
