@@ -18,7 +18,7 @@ from kvwatch.offline.examiner import Examiner
 from kvwatch.offline.floods import Batch, batches
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.intake import Intake, Reader
-from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, Partition
+from kvwatch.offline.partitions import Partition
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.splitter import bucket_of
 from kvwatch.offline.survey import FileFacts, Survey
@@ -179,10 +179,7 @@ class Logs:
         return reducer, tally
 
     def _batches(self, partition: Partition, tally: Tally) -> Iterator[Batch]:
-        segments = self._intake.segments
-        if partition.weight > MAX_BATCH_WEIGHT:
-            return batches(segments.read(partition, self.scratch), self.scratch, tally.note_duplicates)
-        return (Batch(part.decode("latin-1")) for part in segments.read_in_parts(partition, self.scratch))
+        return batches(self._intake.segments, partition, self.scratch, tally.note_duplicates)
 
     def _run(self, stage: str, work: pool.Work[pool.Result], task_count: int, total: int) -> Iterator[pool.Result]:
         done = 0

@@ -1,4 +1,4 @@
-"""Gives a heavy partition's records in batches that fit in memory, even if one trace does not.
+"""Gives a partition's records in batches that fit in memory, even if one trace does not.
 
 A trace that is too heavy keeps every access record, so counts stay exact, and its requests are tagged.
 """
@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Final, NamedTuple
 
 from kvwatch.logs.stamps import RECORD_START
-from kvwatch.offline.partitions import MAX_BATCH_WEIGHT
+from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, Partition, Segments
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 from kvwatch.offline.splitter import RECORD_WEIGHT, trace_id_of
@@ -34,11 +34,16 @@ class _Flood(NamedTuple):
     has_sdk: bool
 
 
-def batches(chunks: Iterator[bytes], scratch: Scratch, repeated: Callable[[int], None]) -> Iterator[Batch]:
+def batches(
+    segments: Segments, partition: Partition, scratch: Scratch, repeated: Callable[[int], None]
+) -> Iterator[Batch]:
     """`repeated` is told of the duplicates that are dropped here."""
+    if partition.weight <= MAX_BATCH_WEIGHT:
+        yield from (Batch(part.decode("latin-1")) for part in segments.read_in_parts(partition, scratch))
+        return
     ordered: Sorter[tuple[str, str]] = Sorter(scratch)
     total = 0
-    for chunk in chunks:
+    for chunk in segments.read(partition, scratch):
         records = _BOUNDARY.split(chunk.decode("latin-1").removesuffix("\n"))
         total += len(records)
         for record in set(records):
