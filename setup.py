@@ -69,8 +69,9 @@ class BuildWithTemplates(build_py):
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            compiling = "from kvwatch.report.markup import compile_templates; compile_templates()"
-            subprocess.run([sys.executable, "-B", "-c", compiling], cwd=self.build_lib, check=True)
+            target = Path(self.build_lib, "kvwatch/report/templates")
+            compiling = f"from kvwatch.report.markup import compile_templates; compile_templates({str(target)!r})"
+            subprocess.run([sys.executable, "-B", "-c", compiling], check=True)
 
 
 setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithTemplates})

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import Span
 from kvwatch.logs.operations import ALLOCATING_RPCS, WRITING_RPCS
 from kvwatch.logs.params import first_key
@@ -10,12 +11,27 @@ _LOOK_AHEAD: Final = 64
 _MAX_NESTING: Final = 8
 
 
-def can_claim(call: Span, handler: Span) -> bool:
+def claim(calls: list[Span], handlers: list[Span]) -> tuple[list[list[Span]], list[Span]]:
+    """The handlers of each call, and those that served a request of their own."""
+    if not calls:
+        return NOTHING, handlers
+    if len(calls) > 1 and not all(call.rpc in ("Publish", "MultiPublish") for call in calls):
+        return _share_out(calls, handlers), NOTHING
+    others: list[Span] = NOTHING
+    for handler in handlers:
+        if not _can_claim(calls[0], handler):
+            others = plus(others, handler)
+    if len(calls) > 1:
+        return _share_out(calls, handlers), others
+    return [[each for each in handlers if _can_claim(calls[0], each)] if others else handlers], others
+
+
+def _can_claim(call: Span, handler: Span) -> bool:
     """A parked Get is answered by the thread of the Set that it waited for, and under that Set's id."""
     return handler.rpc != "Get" or call.rpc not in WRITING_RPCS
 
 
-def share_out(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
+def _share_out(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
     """The handlers of each call. Both lists are in the order of their ends."""
     claims: list[list[Span]] = [[] for _ in calls]
     waiting: dict[tuple[str, str], list[int]] = {}

@@ -7,7 +7,7 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import phases, summary, tags
 from kvwatch.diagnose.call import adopt_own, attach_handlers
 from kvwatch.diagnose.callees import attach_unmatched, mark_local, match_serves, onward_calls
-from kvwatch.diagnose.claims import can_claim, share_out
+from kvwatch.diagnose.claims import claim
 from kvwatch.diagnose.fold import Fold
 from kvwatch.diagnose.handlers import first_ending_from, sort_roles
 from kvwatch.diagnose.ledger import Ledger
@@ -73,15 +73,7 @@ class _Trace:
         if not calls and not self._handlers:
             self._note_stray_tags()
             return self._result
-        unclaimed = self._handlers
-        claims: list[list[Span]] = NOTHING
-        if len(calls) == 1 and _claims_all(calls[0], unclaimed):
-            claims, unclaimed = [unclaimed], NOTHING
-        elif calls:
-            only = [[each for each in unclaimed if can_claim(calls[0], each)]] if len(calls) == 1 else None
-            claims = only or share_out(calls, unclaimed)
-            reader = len(calls) > 1 and not all(call.rpc in ("Publish", "MultiPublish") for call in calls)
-            unclaimed = NOTHING if reader else [each for each in unclaimed if not can_claim(calls[0], each)]
+        claims, unclaimed = claim(calls, self._handlers)
         recorded: list[Span] = NOTHING
         if unclaimed and not claimed:
             recorded = [handler for handler in unclaimed if handler.access is not None]
@@ -228,10 +220,6 @@ class _Trace:
                 found.setdefault(tags.SEVERAL_ATTEMPTS, 2)
         if self._truncated:
             found[tags.TRUNCATED] = 1
-
-
-def _claims_all(call: Span, handlers: list[Span]) -> bool:
-    return all(can_claim(call, handler) for handler in handlers)
 
 
 def _is_sdk(fold: Fold) -> bool:

@@ -6,12 +6,13 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from kvwatch.logs.event import FAILED, SILENT, Access, Event, Message, Wire
+from kvwatch.logs.memo import Memo
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, SUBJECT_PREFIXES
 from kvwatch.logs.operations import SDK, SILENT_CODE_TEXTS, Operation, operation
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.pattern import Matcher, Pattern
 from kvwatch.logs.prefix import Writer
-from kvwatch.logs.scan import Literal, Memo, decimal_number, whole_number
+from kvwatch.logs.scan import Literal, decimal_number, whole_number
 from kvwatch.logs.shape import Role, Shape
 
 MAX_DURATION_US: Final = 10**15

@@ -127,7 +127,8 @@ class Parser:
         shape = self._bodies.changed
         if shape is not None:
             self.changed[shape.name] = self.changed.get(shape.name, 0) + 1
-            self.changed_samples.setdefault(shape.name, readable(sample))
+            sample = readable(sample)  # the least is kept, so that the order of reading does not matter
+            self.changed_samples[shape.name] = min(sample, self.changed_samples.get(shape.name, sample))
             self._bodies.changed = None
 
 

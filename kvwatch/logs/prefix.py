@@ -7,7 +7,8 @@ from mypy_extensions import i64
 
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.lines import BAR, SOURCE_AT
-from kvwatch.logs.scan import Memo, find_byte, same
+from kvwatch.logs.memo import Memo
+from kvwatch.logs.scan import find_byte, same
 from kvwatch.logs.stamps import parse_stamp
 
 MAX_WRITERS: Final = 20_000

@@ -4,29 +4,24 @@ Plain Python leaves each of these to a method of `bytes`. Compiled, calling that
 work on a field of twenty bytes, so the bytes are read eight at a time, as one word.
 """
 
-from typing import Any, Final, Generic, TypeVar, cast
+from typing import Final
 from zlib import adler32
 
 from librt.strings import read_u64_le
-from librt.vecs import vec
 from mypy_extensions import i64, u64
 
 from kvwatch.logs.build import COMPILED
 
-_WORD: Final = 8
+WORD_BYTES: Final = 8
 _ALL_BITS: Final = 0xFFFFFFFFFFFFFFFF
 _LOW_BITS: Final = 0x0101010101010101
 _HIGH_BITS: Final = 0x8080808080808080
-_BYTE_NUMBERS: Final = 0x0001020304050607
-_SCATTER: Final = 0x9E3779B97F4A7C15
+_BYTE_NUMBERS: Final = 0x0001020304050607  # times a lone bit in byte n, it has n in its top byte
 _ZERO: Final = 48
 _MAX_DIGITS: Final = 18  # that fit a word
 _EXACT_DIGITS: Final = 15  # that fit a float
 _ADLER_MODULUS: Final = 65_521
 _ADLER_BYTES: Final = 256  # whose sum stays below that
-_PLACE_BITS: Final = 9
-
-Value = TypeVar("Value")
 
 
 def find_byte(data: bytes, byte: i64, start: i64, end: i64) -> i64:
@@ -39,7 +34,7 @@ def find_byte(data: bytes, byte: i64, start: i64, end: i64) -> i64:
         if zeros:
             start += i64(((zeros & (~zeros + 1)) >> 7) * _BYTE_NUMBERS >> 56)
             break
-        start += _WORD
+        start += WORD_BYTES
     if start < end:
         return start
     return -1
@@ -78,13 +73,13 @@ def same(data: bytes, at: i64, other: bytes, other_at: i64, size: i64) -> bool:
     """Whether the two hold the same `size` bytes at those places, which must lie within them."""
     if not COMPILED:
         return data[at : at + size] == other[other_at : other_at + size]
-    if size < _WORD:
-        return (_word(data, at) ^ _word(other, other_at)) & _mask(size) == 0
-    back = size - _WORD  # from the end, where fields differ most
+    if size < WORD_BYTES:
+        return first_bytes(data, at, size) == first_bytes(other, other_at, size)
+    back = size - WORD_BYTES  # from the end, where fields differ most
     while back > 0:
         if read_u64_le(data, at + back) != read_u64_le(other, other_at + back):
             return False
-        back -= _WORD
+        back -= WORD_BYTES
     return read_u64_le(data, at) == read_u64_le(other, other_at)
 
 
@@ -107,7 +102,7 @@ class Literal:
         self.data: Final = text.encode("latin-1", "replace")
         self.size: Final[i64] = len(text)
         self.head: Final = _word(self.data, 0)
-        self.tail: Final = _word(self.data, max(0, len(text) - _WORD))
+        self.tail: Final = _word(self.data, max(0, len(text) - WORD_BYTES))
         self._head_mask: Final = _mask(len(text))
 
     def is_at(self, data: bytes, at: i64, end: i64) -> bool:
@@ -116,13 +111,13 @@ class Literal:
         size = self.size
         if at + size > end or _word(data, at) & self._head_mask != self.head:
             return False
-        if size <= _WORD:
+        if size <= WORD_BYTES:
             return True
-        return read_u64_le(data, at + size - _WORD) == self.tail and self.has_middle_at(data, at)
+        return read_u64_le(data, at + size - WORD_BYTES) == self.tail and self.has_middle_at(data, at)
 
     def has_middle_at(self, data: bytes, at: i64) -> bool:
         """What lies between its first word and its last."""
-        for inside in range(i64(_WORD), self.size - _WORD, _WORD):
+        for inside in range(i64(WORD_BYTES), self.size - WORD_BYTES, WORD_BYTES):
             if read_u64_le(data, at + inside) != read_u64_le(self.data, inside):
                 return False
         return True
@@ -143,70 +138,26 @@ class Literal:
             return data.rfind(self.data, start, end)
         first, at = i64(self.head & 0xFF), end - self.size
         while at >= start:
-            if at - start >= _WORD and not _zero_bytes(read_u64_le(data, at - _WORD + 1) ^ u64(first) * _LOW_BITS):
-                at -= _WORD
+            if at - start >= WORD_BYTES and not _zero_bytes(
+                read_u64_le(data, at - WORD_BYTES + 1) ^ u64(first) * _LOW_BITS
+            ):
+                at -= WORD_BYTES
                 continue
-            for _ in range(min(i64(_WORD), at - start + 1)):
+            for _ in range(min(i64(WORD_BYTES), at - start + 1)):
                 if data[at] == first and self.is_at(data, at, end):
                     return at
                 at -= 1
         return -1
 
 
-class _Entry:
-    __slots__ = ("key", "value")
-
-    def __init__(self, key: str, value: Any) -> None:
-        self.key: Final = Literal(key)
-        self.value: Final = value
-
-
-class Memo(Generic[Value]):
-    """What was made of a field that recurs, by the field's bytes. It starts anew when it holds `limit`."""
-
-    __slots__ = ("_limit", "_entries", "_at_hand")
-
-    def __init__(self, limit: int) -> None:
-        self._limit: Final = limit
-        self._entries: Final[dict[bytes, _Entry]] = {}
-        self._at_hand: Final = vec[_Entry | None]([None] * (1 << _PLACE_BITS))
-
-    def get(self, data: bytes, start: i64, end: i64) -> Value | None:
-        if not COMPILED:
-            entry = self._entries.get(data[start:end])
-            return None if entry is None else entry.value
-        head = tail = _word(data, start) & _mask(end - start)
-        if end - start > _WORD:
-            tail = read_u64_le(data, end - _WORD)
-        place = i64((head * _SCATTER + tail) * _SCATTER >> (64 - _PLACE_BITS))
-        entry = self._at_hand[place]
-        if (
-            entry is not None
-            and entry.key.tail == tail
-            and entry.key.head == head
-            and entry.key.size == end - start
-            and entry.key.has_middle_at(data, start)
-        ):
-            return cast(Value, entry.value)
-        entry = self._at_hand[place] = self._entries.get(data[start:end])
-        return None if entry is None else entry.value
-
-    def put(self, key: str, value: Value) -> Value:
-        if len(self._entries) >= self._limit:
-            self.clear()
-        entry = _Entry(key, value)
-        self._entries[entry.key.data] = entry
-        return value
-
-    def clear(self) -> None:
-        self._entries.clear()
-        for place in range(len(self._at_hand)):
-            self._at_hand[place] = None
+def first_bytes(data: bytes, at: i64, size: i64) -> u64:
+    """Up to a word of them."""
+    return _word(data, at) & _mask(size)
 
 
 def _word(data: bytes, at: i64) -> u64:
     """Past the end, bytes read as 0."""
-    return read_u64_le(data, at) if at <= i64(len(data)) - _WORD else _last_word(data, at)
+    return read_u64_le(data, at) if at <= i64(len(data)) - WORD_BYTES else _last_word(data, at)
 
 
 def _last_word(data: bytes, at: i64) -> u64:
@@ -220,6 +171,6 @@ def _zero_bytes(word: u64) -> u64:
 
 def _mask(size: i64) -> u64:
     """Of a word's first `size` bytes."""
-    if size < _WORD:
+    if size < WORD_BYTES:
         return (u64(1) << u64(8 * size)) - 1
     return _ALL_BITS

@@ -43,7 +43,7 @@ class Tally:
         )
         self.peers |= examiner.peers
         self.changed.update(parser.changed)
-        self.changed_samples |= parser.changed_samples
+        self._add_changed_samples(parser.changed_samples)
         self.workers.learn(parser.processes.values())
         for process in parser.processes.values():
             self.sampled[process.pod, process.pid] += process.sampled
@@ -52,7 +52,7 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         self.counts += other.counts
         self.changed += other.changed
-        self.changed_samples |= other.changed_samples
+        self._add_changed_samples(other.changed_samples)
         self.sampled += other.sampled
         self.unsampled += other.unsampled
         self.peers |= other.peers
@@ -72,7 +72,8 @@ class Tally:
         survey.duplicates = self.counts["duplicates"]
         survey.recognised = self.counts["recognised"]
         survey.truncated_traces = self.counts["truncated"]
-        survey.changed, survey.changed_samples = dict(self.changed), self.changed_samples
+        survey.changed = dict(sorted(self.changed.items()))
+        survey.changed_samples = dict(sorted(self.changed_samples.items()))
         survey.sampling = self._sampling()
 
     def _sampling(self) -> dict[str, tuple[int, int]]:
@@ -84,6 +85,10 @@ class Tally:
                 sampled, total = by_pod.get(process.name, (0, 0))
                 by_pod[process.name] = sampled + process.sampled, total + process.sampled + process.unsampled
         return by_pod
+
+    def _add_changed_samples(self, samples: dict[str, str]) -> None:
+        for shape, sample in samples.items():
+            self.changed_samples[shape] = min(sample, self.changed_samples.get(shape, sample))
 
     def _add_clock_samples(self, pair: tuple[str, str], samples: list[tuple[int, int]]) -> None:
         kept = self.clock_samples.get(pair)

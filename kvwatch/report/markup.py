@@ -25,7 +25,7 @@ from kvwatch.report.palette import PHASE_COLOURS
 
 LANGUAGES: Final = Text._fields
 TEMPLATES: Final = Path(__file__).parent / "templates"
-_COMPILED: Final = TEMPLATES / "compiled"
+_COMPILED: Final = "compiled"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
 _UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -86,20 +86,22 @@ class _Words:
         self.__dict__.update(texts)
 
 
-def compile_templates() -> None:
-    """For `setup.py`: otherwise every process spends a tenth of a second on it."""
-    _COMPILED.mkdir(exist_ok=True)
-    environment = _environment().overlay(bytecode_cache=_Compiled(writable=True))
+def compile_templates(templates: str) -> None:
+    """For `setup.py`, with the templates' directory in the wheel. It saves every process a tenth of a second."""
+    directory = Path(templates, _COMPILED)
+    directory.mkdir(exist_ok=True)
+    environment = _environment().overlay(bytecode_cache=_Compiled(directory, writable=True))
     for path in TEMPLATES.glob("*.html"):
         environment.get_template(path.name)
-        (_COMPILED / f"{path.name}.bytecode").chmod(0o644)
+    for path in directory.iterdir():
+        path.chmod(0o644)
 
 
 class _Compiled(FileSystemBytecodeCache):
     """It passes over what was compiled from another source, or by another Python or Jinja."""
 
-    def __init__(self, writable: bool = False) -> None:
-        super().__init__(str(_COMPILED), "%s.bytecode")
+    def __init__(self, directory: Path, writable: bool = False) -> None:
+        super().__init__(str(directory), "%s.bytecode")
         self._writable = writable
 
     def get_cache_key(self, name: str, filename: str | None = None) -> str:
@@ -125,7 +127,7 @@ def _phase_styles() -> Markup:
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
-        bytecode_cache=_Compiled(),
+        bytecode_cache=_Compiled(TEMPLATES / _COMPILED),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -66,6 +66,16 @@ def test_a_timing_message_that_no_longer_parses_is_counted_and_sampled():
     assert "five parsecs" in parser.changed_samples["query_done"]
 
 
+def test_the_sample_of_a_changed_message_does_not_depend_on_the_order_of_lines():
+    lines = [info(0, "kvw-a", f"[Get] Master query done, took {count} parsecs") for count in ("six", "five", "ten")]
+    forwards, backwards = Parser(), Parser()
+
+    forwards.parse("".join(lines))
+    backwards.parse("".join(reversed(lines)))
+
+    assert forwards.changed_samples == backwards.changed_samples != {}
+
+
 def test_sampling_shows_as_a_mark_on_some_access_records_only():
     parser = Parser()
     marked = sdk(0, 1, params="Object_key:k,logSampled:true")

@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 from kvwatch.logs import scan
+from kvwatch.logs.memo import Memo
 
 ALPHABET = b"ab|\x00\x01\x7f\x80\xef\xff"  # with the bytes at which word arithmetic carries
 
@@ -70,7 +71,7 @@ def test_a_decimal_number_is_the_same_float_that_float_gives():
 
 def test_a_memo_tells_apart_keys_that_differ_only_in_the_middle_or_in_length():
     keys = ["", "\0", "a", "a\0", "a" * 8, "a" * 9, "a" * 10] + [f"{'x' * 8}{at:09}{'y' * 8}" for at in range(2000)]
-    memo = scan.Memo(len(keys))
+    memo = Memo(len(keys))
     for at, key in enumerate(keys):
         assert memo.get(key.encode(), 0, len(key)) is None
         memo.put(key, at)
@@ -79,7 +80,7 @@ def test_a_memo_tells_apart_keys_that_differ_only_in_the_middle_or_in_length():
 
 
 def test_a_full_memo_starts_anew():
-    memo = scan.Memo(2)
+    memo = Memo(2)
     for key in "abc":
         memo.put(key, key)
         assert memo.get(key.encode(), 0, 1) == key

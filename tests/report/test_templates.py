@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import kvwatch
+from kvwatch.report import markup
 
 COUNT_COMPILATIONS = """
 import jinja2
@@ -19,8 +20,8 @@ def python(code, directory):
 
 
 def test_compiled_templates_are_used_until_their_source_changes(tmp_path):
-    shutil.copytree(Path(kvwatch.__file__).parent, tmp_path / "kvwatch")
-    python("from kvwatch.report.markup import compile_templates; compile_templates()", tmp_path)
+    shutil.copytree(Path(kvwatch.__file__).parent, tmp_path / "kvwatch", ignore=shutil.ignore_patterns("compiled"))
+    markup.compile_templates(str(tmp_path / "kvwatch/report/templates"))
     assert python(COUNT_COMPILATIONS, tmp_path) == "False\n"
 
     base = tmp_path / "kvwatch/report/templates/base.html"
