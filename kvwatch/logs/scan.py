@@ -137,10 +137,9 @@ class Literal:
         if not COMPILED:
             return data.rfind(self.data, start, end)
         first, at = i64(self.head & 0xFF), end - self.size
+        wanted = u64(first) * _LOW_BITS
         while at >= start:
-            if at - start >= WORD_BYTES and not _zero_bytes(
-                read_u64_le(data, at - WORD_BYTES + 1) ^ u64(first) * _LOW_BITS
-            ):
+            if at - start >= WORD_BYTES and not _zero_bytes(read_u64_le(data, at - WORD_BYTES + 1) ^ wanted):
                 at -= WORD_BYTES
                 continue
             for _ in range(min(i64(WORD_BYTES), at - start + 1)):
