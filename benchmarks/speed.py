@@ -1,6 +1,7 @@
 """Makes the load, runs kvwatch and mtail on it side by side, checks the counts, and prints the ratios."""
 
 import argparse
+import os
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +18,7 @@ def make_load(recording, target, copies):
     """In another process, so that this one stays small: its children inherit its peak memory."""
     with ProcessPoolExecutor(1) as pool:
         pool.submit(multiply, recording, target, copies).result()
+        os.sync()  # or writing it out would be part of what is measured
         return pool.submit(expected_requests, target).result()
 
 
@@ -62,7 +64,7 @@ def scale(scratch):
     costs = []
     for copies in (LOADS["steady"], 10 * LOADS["steady"]):
         make_load("steady", scratch / "logs", copies)
-        costs.append([report(scratch / "logs", scratch)])
+        costs.append([report(scratch / "logs", scratch) for _ in range(3)])
     print("kvwatch report on steady, and on ten times as much (memory is the largest process's):")
     show("once", costs[0])
     show("ten times", costs[1], costs[0], "wall_s")

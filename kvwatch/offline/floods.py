@@ -11,10 +11,10 @@ from operator import itemgetter
 from typing import Final, NamedTuple
 
 from kvwatch.logs.stamps import RECORD_START
-from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, Partition, Segments
+from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, RECORD_WEIGHT, Partition, Segments
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
-from kvwatch.offline.splitter import RECORD_WEIGHT, trace_id_of
+from kvwatch.offline.splitter import trace_id_of
 
 _BOUNDARY: Final = re.compile(rf"\n(?={RECORD_START})", re.ASCII)
 _ACCESS: Final = re.compile(r"(?:[^|\n]*\|){7} -?\d+ \| DS_(?!ETCD_)(POSIX_)?", re.ASCII)

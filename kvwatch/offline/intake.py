@@ -20,7 +20,7 @@ from kvwatch.offline.streams import Unreadable
 from kvwatch.offline.survey import MAX_STREAMS, FileFacts
 from kvwatch.offline.workers import KnownWorkers
 
-MAX_HELD_WEIGHT: Final = 14 << 20
+MAX_HELD_BYTES: Final = 14 << 20
 _SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
 
 
@@ -109,7 +109,7 @@ class Reader:
                     facts.release = likely_release(block, facts.size_bytes)
                 facts.size_bytes += len(block)
                 self._take_notes(facts)
-                if self._splitter.held_weight > MAX_HELD_WEIGHT:
+                if self._splitter.held_bytes > MAX_HELD_BYTES:
                     self._store()
         except Unreadable as error:
             facts.problem = str(error)
@@ -131,7 +131,7 @@ class Reader:
             parser.prefixes.forget()
 
     def _store(self) -> None:
-        if self._splitter.held_weight:
+        if self._splitter.held_bytes:
             self._intake.segments.store(self._splitter, self._scratch)
 
 

@@ -10,8 +10,9 @@ from itertools import accumulate
 from typing import Final, NamedTuple
 
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import BUCKETS, RECORD_WEIGHT, Splitter
+from kvwatch.offline.splitter import BUCKETS, Splitter
 
+RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
 MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
 _LEAST_WEIGHT: Final = 512 << 10
 _MOST_WEIGHT: Final = 6 << 20

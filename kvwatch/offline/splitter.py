@@ -18,7 +18,6 @@ from kvwatch.logs.scan import Literal, checksum
 from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS
 
 BUCKETS: Final = 4096
-RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
 MAX_CONTINUATION_CHARS: Final = 32_768
 SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
 
@@ -58,7 +57,7 @@ class Splitter:
 
     def __init__(self) -> None:
         self._buckets: Final = [Bucket() for _ in range(BUCKETS)]
-        self.held_weight = 0
+        self.held_bytes = 0
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
         self.torn = 0
@@ -103,7 +102,7 @@ class Splitter:
         for first in range(0, BUCKETS, _JOINED_AT_ONCE):
             parts.append(b"".join([each.lines.getvalue() for each in self._buckets[first : first + _JOINED_AT_ONCE]]))
             self._buckets[first : first + _JOINED_AT_ONCE] = [Bucket() for _ in range(_JOINED_AT_ONCE)]
-        self.held_weight = 0
+        self.held_bytes = 0
         return parts, sizes_bytes, counts
 
     def _line(self, data: bytes, start: i64, end: i64) -> bool:
@@ -157,7 +156,7 @@ class Splitter:
             self._bucket, self._piece_start = bucket, start
         self._piece_end = end
         bucket.records += 1
-        self.held_weight += end - start + RECORD_WEIGHT
+        self.held_bytes += end - start + 1
 
     def _end_piece(self, data: bytes) -> None:
         if self._bucket is not None and self._piece_end:
@@ -179,7 +178,7 @@ class Splitter:
             else:
                 lines.append(line)
                 room -= len(line) + 1
-                self.held_weight += len(line)
+                self.held_bytes += len(line)
             end = following
         further = b"\n".join(lines).rstrip(b"\n")
         if further and self._bucket is not None:

@@ -27,7 +27,7 @@ def totals(requests, side):
 
 @pytest.mark.parametrize("name", RECORDING_NAMES)
 def test_counts_and_latency_equal_the_access_logs(name, forked, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_HELD_WEIGHT", 1 << 20)
+    monkeypatch.setattr(intake, "MAX_HELD_BYTES", 1 << 20)
 
     requests, survey = analysed(RECORDINGS / name)
 
