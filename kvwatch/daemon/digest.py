@@ -6,6 +6,7 @@ from typing import Final
 import structlog
 
 from kvwatch.diagnose.blame import Directory, blame
+from kvwatch.diagnose.lists import joined
 from kvwatch.diagnose.trace import Diagnosis, diagnose
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.join.trace import Trace
@@ -55,5 +56,5 @@ class Digest:
         for event in trace.events:
             if isinstance(event, Access) and (event.operation.side == SDK or not trace.sdk_records):
                 alone = diagnose([event], self._slow_us, True, trace.claimed)
-                diagnosis.requests = diagnosis.requests + alone.requests
+                diagnosis.requests = joined(diagnosis.requests, alone.requests)
         return diagnosis

@@ -79,7 +79,7 @@ def _by_source(events: list[Event], found: dict[int, list[Event]]) -> dict[int, 
     same_file: list[Event] = []
     for event in events:
         if event.source != source:
-            source, same_file = event.source, found.get(event.source) or found.setdefault(event.source, [])
+            source, same_file = event.source, found.setdefault(event.source, [])
         same_file.append(event)
     return found
 
