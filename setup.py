@@ -19,10 +19,10 @@ HOT_MODULES = [
     "kvwatch/metrics/histogram.py",
     "kvwatch/daemon/digest.py",
     "kvwatch/daemon/rereading.py",
-    *[f"kvwatch/offline/{name}.py" for name in ("clock_traces", "examiner", "splitter")],
+    *[f"kvwatch/offline/{name}.py" for name in ("buckets", "clock_traces", "examiner", "splitter")],
     "kvwatch/incidents/mark.py",
     "kvwatch/incidents/tally.py",
-    *[f"kvwatch/report/{name}.py" for name in ("bins", "example", "histogram", "tally", "timeline", "top")],
+    *[f"kvwatch/report/{name}.py" for name in ("bins", "example", "histogram", "reducer", "tally", "timeline", "top")],
     "kvwatch/cluster/ring.py",
 ]
 FLAG_MODULE = "kvwatch/logs/build.py"

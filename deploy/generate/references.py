@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from enum import Enum, EnumType
 from typing import Any
 
 from deploy.generate import thresholds
@@ -66,14 +65,12 @@ def _bounds() -> str:
 
 
 def _option(parameter: Any) -> tuple[str, str, str, str]:
-    annotation = parameter.type_descriptor.annotation
-    choices = "|".join(each.value for each in annotation) if isinstance(annotation, EnumType) else ""
-    value = parameter.metavar or choices or option_key(parameter).upper()
+    value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
     if parameter.param_type_name == "argument":
         written = value
     else:
         written = ", ".join(parameter.opts + parameter.secondary_opts) + ("" if parameter.is_flag else f" {value}")
-    default = parameter.default.value if isinstance(parameter.default, Enum) else parameter.default
+    default = parameter.to_info_dict()["default"]
     shown = "on" if default is True else "" if default is None or default is False else f"`{default}`"
     return f"`{written}`", f"`{option_key(parameter)}`", shown, parameter.help or ""
 
@@ -81,7 +78,7 @@ def _option(parameter: Any) -> tuple[str, str, str, str]:
 def _options() -> str:
     parts = []
     for name, command in build_command().commands.items():
-        rows = [_option(parameter) for parameter in command.params if not parameter.hidden]
+        rows = [_option(parameter) for parameter in command.params]
         purpose = " ".join(command.help.split("\n\n")[0].split())
         parts += [f"## kvwatch {name}", purpose, _table("Option, Key, Default, Meaning", rows)]
     return "\n\n".join(parts)

@@ -1,14 +1,12 @@
 """The options of cluster mode, and their way into `NatsSettings`. No message here ever repeats a credential."""
 
-import importlib
 import re
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Final
 from urllib.parse import unquote
 
-from typer import Option
-
+from kvwatch.cli import libraries, options
 from kvwatch.cli.units import duration_us, size_bytes
 from kvwatch.cluster.settings import NatsSettings
 from kvwatch.errors import UsageError
@@ -16,9 +14,6 @@ from kvwatch.errors import UsageError
 if TYPE_CHECKING:
     import ssl
 
-STREAM: Final = "kvwatch"
-MAX_AGE: Final = "1h"
-MAX_SIZE: Final = "1GB"
 _URL: Final = re.compile(
     r"(?P<scheme>(?:nats|tls)://)?(?:(?<=//)(?P<secret>.*)@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?/?",
     re.ASCII,
@@ -26,26 +21,24 @@ _URL: Final = re.compile(
 _STREAM_NAME: Final = re.compile(r"[\w-]{1,64}", re.ASCII)
 _FROM_ENVIRONMENT: Final = "Best given in the environment."
 
-Nats = Annotated[
-    str | None, Option(metavar="URL", help="NATS servers with JetStream, as nats://HOST:PORT or tls://, with commas.")
-]
-User = Annotated[str | None, Option(metavar="NAME", help="The user at NATS.")]
-Password = Annotated[str | None, Option(metavar="TEXT", help=f"That user's password. {_FROM_ENVIRONMENT}")]
-Token = Annotated[str | None, Option(metavar="TEXT", help=f"A token for NATS. {_FROM_ENVIRONMENT}")]
-Creds = Annotated[Path | None, Option(metavar="FILE", help="A NATS .creds file, with a JWT and its seed.")]
-Ca = Annotated[Path | None, Option(metavar="FILE", help="Require TLS, and trust these certificates.")]
-Cert = Annotated[Path | None, Option(metavar="FILE", help="Require TLS, and show this client certificate.")]
-Key = Annotated[Path | None, Option(metavar="FILE", help="That certificate's key, if it is in a file of its own.")]
-Stream = Annotated[str, Option(metavar="NAME", help="The stream, and the first word of its subjects.")]
-MaxAge = Annotated[str, Option(metavar="DURATION", help="How long the stream keeps messages, if it is created.")]
-MaxSize = Annotated[str, Option(metavar="SIZE", help="The most that the stream may take, if it is created.")]
-NodeName = Annotated[
-    str | None, Option(metavar="NAME", help="What joiners call this process when it is silent. Default: the host name.")
-]
+OPTIONS: Final = (
+    options.text("--nats", "URL", "NATS servers with JetStream, as nats://HOST:PORT or tls://, with commas."),
+    options.text("--nats-user", "NAME", "The user at NATS."),
+    options.text("--nats-password", "TEXT", f"That user's password. {_FROM_ENVIRONMENT}"),
+    options.text("--nats-token", "TEXT", f"A token for NATS. {_FROM_ENVIRONMENT}"),
+    options.path("--nats-creds", "FILE", "A NATS .creds file, with a JWT and its seed."),
+    options.path("--nats-ca", "FILE", "Require TLS, and trust these certificates."),
+    options.path("--nats-cert", "FILE", "Require TLS, and show this client certificate."),
+    options.path("--nats-key", "FILE", "That certificate's key, if it is in a file of its own."),
+    options.text("--nats-stream", "NAME", "The stream, and the first word of its subjects.", "kvwatch"),
+    options.duration("--nats-max-age", "How long the stream keeps messages, if it is created.", "1h"),
+    options.size("--nats-max-size", "The most that the stream may take, if it is created.", "1GB"),
+    options.text("--node-name", "NAME", "What joiners call this process when it is silent. Default: the host name."),
+)
 
 
-def nats_from(given: dict[str, Any]) -> NatsSettings | None:
-    """`given` holds a command's parameters by name. None without --nats."""
+def nats_from(given: options.Given) -> NatsSettings | None:
+    """None without --nats."""
     if not given["nats"]:
         return None
     servers, secret = _servers(given["nats"])
@@ -70,7 +63,7 @@ def nats_from(given: dict[str, Any]) -> NatsSettings | None:
         raise UsageError("--nats-user and --nats-password go together")
     try:
         for module in ("nats", "nkeys") if settings.creds_path else ("nats",):
-            importlib.import_module(module)
+            libraries.load(module)
     except ImportError:
         raise UsageError("--nats needs the cluster extra: pip install 'kvwatch[cluster]'") from None
     return settings
@@ -97,7 +90,7 @@ def _creds_path(path: Path | None) -> str | None:
     return str(path)
 
 
-def _tls(given: dict[str, Any], required: bool) -> "ssl.SSLContext | None":
+def _tls(given: options.Given, required: bool) -> "ssl.SSLContext | None":
     import ssl
 
     paths = {f"--nats-{name}": given[f"nats_{name}"] for name in ("ca", "cert", "key")}

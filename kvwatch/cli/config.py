@@ -6,23 +6,25 @@ command applies to that command alone.
 
 import difflib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from click import Command, Parameter
 
 from kvwatch.errors import UsageError
 
 
-def option_key(parameter: Any) -> str:
+def option_key(parameter: Parameter) -> str:
     """`--state-dir` is `state_dir` in the file, and `KVWATCH_STATE_DIR` in the environment."""
     flags = [flag for flag in parameter.opts if flag.startswith("--")]
     return str(flags[0][2:] if flags else parameter.name).replace("-", "_").lower()
 
 
-def bind_environment(commands: dict[str, Any]) -> None:
+def bind_environment(commands: Mapping[str, Command]) -> None:
     for command in commands.values():
         for parameter in command.params:
             parameter.envvar = f"KVWATCH_{option_key(parameter).upper()}"
-            parameter.show_envvar = False
 
 
 def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
@@ -42,7 +44,7 @@ def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
     return (Path(path) if path else None), rest
 
 
-def defaults_from(path: Path, commands: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def defaults_from(path: Path, commands: Mapping[str, Command]) -> dict[str, dict[str, Any]]:
     """The file's values by command and parameter."""
     import tomllib
 
@@ -74,7 +76,7 @@ def defaults_from(path: Path, commands: dict[str, Any]) -> dict[str, dict[str, A
     return defaults
 
 
-def _as_typed(path: Path, key: str, value: Any, parameter: Any) -> str | list[str]:
+def _as_typed(path: Path, key: str, value: Any, parameter: Parameter) -> str | list[str]:
     """As it would stand on the command line, so that it meets the same checks."""
     if parameter.multiple or parameter.nargs == -1:
         return [str(each) for each in (value if isinstance(value, list) else [value])]

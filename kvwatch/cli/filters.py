@@ -1,73 +1,62 @@
 """The options that the query commands share, as two groups: where requests come from, and which ones count."""
 
 import difflib
-import functools
-import inspect
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, Final
 
-from typer import Context, Option
+from click import get_current_context
+from click.core import ParameterSource
 
-from kvwatch.cli import reading, serving
+from kvwatch.cli import options, reading, serving
 from kvwatch.cli.units import duration_us, size_bytes
 from kvwatch.daemon.settings import default_state_dir
 from kvwatch.errors import UsageError
 
 if TYPE_CHECKING:
-    from kvwatch.offline.times import Clock, Window
+    from kvwatch.offline.times import Window
     from kvwatch.query.selection import Test
     from kvwatch.query.sources import LogSource, StoreSource
 
+ORIGIN: Final = (reading.PATHS, reading.STATE_DIR, serving.SLOW, *reading.OPTIONS)
+FILTERS: Final = (
+    *reading.WINDOW,
+    options.text("--at", "TIME", "Requests in flight at this moment."),
+    options.several("--side", "SIDE", "sdk or worker. Repeat a filter, or list values with commas."),
+    options.several("--op", "NAME", "Such as get, set or publish. Names take patterns: 'mset*'."),
+    options.several("--outcome", "NAME", "ok, miss or error."),
+    options.several("--status", "CODE", "A number or a name, such as 1002 or RPC_UNAVAILABLE."),
+    options.several("--node", "POD", "The entry worker's pod."),
+    options.several("--client", "POD", "The caller's pod."),
+    options.several("--pid", "N", "The process that wrote the access record."),
+    options.several("--thread --tid", "N", "The thread that wrote it."),
+    options.several("--key", "NAME", "One of the request's keys."),
+    options.several("--trace", "PREFIX", "The start of the trace id."),
+    options.several("--tag", "NAME", "Such as rpc_retry or new_connection."),
+    options.several("--culprit", "POD", "The culprit of a slow or failed request."),
+    options.several("--suspect", "POD", "The culprit, or either end of the link to blame."),
+    options.several("--peer", "IP:PORT", "A master or data worker that was called."),
+    options.several("--dominant --dominant-phase", "NAME", "The largest phase, or its hop."),
+    options.duration("--min-duration", "At least this long."),
+    options.duration("--max-duration", "At most this long."),
+    options.size("--min-size", "At least this large."),
+    options.size("--max-size", "At most this large."),
+)
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter whose type is a dataclass stands for that class's fields, each as an option of its own."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    @functools.wraps(command)
-    def flattened(**given: Any) -> None:
-        built = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
-        command(**given, **built)
-
-    parameters = [each for name, each in own.items() if name not in groups]
-    parameters += [field for each in fields.values() for field in each.values()]
-    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
-    flattened.__dict__["__signature__"] = signature
-    flattened.__annotations__ = {each.name: each.annotation for each in parameters}
-    return flattened
-
-
-@dataclass
 class Origin:
-    context: Context
-    paths: reading.Paths = None
-    state_dir: reading.StateDir = None
-    slow: serving.Slow = "5ms"
-    utc: reading.Utc = False
-    log_timezone: reading.LogTimezone = None
-    max_memory: reading.MaxMemory = None
+    """A daemon's paths in the environment or the configuration must not hide a --state-dir that was typed."""
 
-    def __post_init__(self) -> None:
-        """A daemon's paths in the environment or the configuration must not hide a --state-dir that was typed."""
-        if self._was_typed("state_dir") and not self._was_typed("paths"):
-            self.paths = None
-
-    def _was_typed(self, name: str) -> bool:
-        source = self.context.get_parameter_source(name)
-        return source is not None and source.name == "COMMANDLINE"
-
-    @property
-    def clock(self) -> "Clock":
-        return reading.clock(self.utc, self.log_timezone)
+    def __init__(self, given: options.Given) -> None:
+        self.paths: list[str] = [] if _was_typed("state_dir") and not _was_typed("paths") else list(given["paths"])
+        self.state_dir: Path | None = given["state_dir"]
+        self._given = given
 
     @property
     def slow_us(self) -> int:
-        return duration_us("--slow", self.slow)
+        return duration_us("--slow", self._given["slow"])
 
     def store(self) -> Path | None:
         """None if logs are to be read. With nothing given or piped, a daemon's default directory will do."""
@@ -83,7 +72,7 @@ class Origin:
         from kvwatch.offline.scratch import Scratch
         from kvwatch.query.sources import LogSource, StoreSource
 
-        slow_us, budget, store = self.slow_us, reading.memory_bytes(self.max_memory), self.store()
+        slow_us, budget, store = self.slow_us, reading.memory_bytes(self._given), self.store()
         if store is not None:
             with closing(Scratch()) as scratch:
                 yield StoreSource(store, scratch, window)
@@ -97,76 +86,45 @@ class Origin:
             yield LogSource(logs, slow_us, window)
 
 
-def _several(metavar: str, text: str, *flags: str) -> Any:
-    return Option(*flags, metavar=metavar, help=text)
+def _was_typed(name: str) -> bool:
+    return get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
-Several = list[str] | None
+def tests_from(given: options.Given) -> list["Test"]:
+    """For all filters but the times, which need the logs."""
+    from kvwatch.query import selection
+
+    tests = [selection.one_of(name, values) for name, values in _wanted(given).items() if values]
+    if given["trace"]:
+        tests.append(selection.with_prefix(_split(given["trace"])))
+    if given["min_duration"] or given["max_duration"]:
+        tests.append(selection.duration_within(*_range("duration", given, duration_us)))
+    if given["min_size"] or given["max_size"]:
+        tests.append(selection.size_within(*_range("size", given, size_bytes)))
+    return tests
 
 
-@dataclass
-class Filters:
-    since: reading.Since = None
-    until: reading.Until = None
-    at: Annotated[str | None, Option(metavar="TIME", help="Requests in flight at this moment.")] = None
-    side: Annotated[Several, _several("SIDE", "sdk or worker. Repeat a filter, or list values with commas.")] = None
-    op: Annotated[Several, _several("NAME", "Such as get, set or publish. Names take patterns: 'mset*'.")] = None
-    outcome: Annotated[Several, _several("NAME", "ok, miss or error.")] = None
-    status: Annotated[Several, _several("CODE", "A number or a name, such as 1002 or RPC_UNAVAILABLE.")] = None
-    node: Annotated[Several, _several("POD", "The entry worker's pod.")] = None
-    client: Annotated[Several, _several("POD", "The caller's pod.")] = None
-    pid: Annotated[Several, _several("N", "The process that wrote the access record.")] = None
-    thread: Annotated[Several, _several("N", "The thread that wrote it.", "--thread", "--tid")] = None
-    key: Annotated[Several, _several("NAME", "One of the request's keys.")] = None
-    trace: Annotated[Several, _several("PREFIX", "The start of the trace id.")] = None
-    tag: Annotated[Several, _several("NAME", "Such as rpc_retry or new_connection.")] = None
-    culprit: Annotated[Several, _several("POD", "The culprit of a slow or failed request.")] = None
-    suspect: Annotated[Several, _several("POD", "The culprit, or either end of the link to blame.")] = None
-    peer: Annotated[Several, _several("IP:PORT", "A master or data worker that was called.")] = None
-    dominant: Annotated[
-        Several, _several("NAME", "The largest phase, or its hop.", "--dominant", "--dominant-phase")
-    ] = None
-    min_duration: Annotated[str | None, Option(metavar="DURATION", help="At least this long.")] = None
-    max_duration: Annotated[str | None, Option(metavar="DURATION", help="At most this long.")] = None
-    min_size: Annotated[str | None, Option(metavar="SIZE", help="At least this large.")] = None
-    max_size: Annotated[str | None, Option(metavar="SIZE", help="At most this large.")] = None
+def _wanted(given: options.Given) -> dict[str, list[Any]]:
+    from kvwatch.diagnose.request import OUTCOMES
+    from kvwatch.diagnose.tags import TAGS
+    from kvwatch.logs.operations import SIDES, operation
+    from kvwatch.query.selection import PHASE_NAMES
 
-    def tests(self) -> list["Test"]:
-        """For all but the times, which need the logs."""
-        from kvwatch.query import selection
-
-        tests = [selection.one_of(name, values) for name, values in self._wanted().items() if values]
-        if self.trace:
-            tests.append(selection.with_prefix(_split(self.trace)))
-        if self.min_duration or self.max_duration:
-            tests.append(
-                selection.duration_within(*_range("duration", self.min_duration, self.max_duration, duration_us))
-            )
-        if self.min_size or self.max_size:
-            tests.append(selection.size_within(*_range("size", self.min_size, self.max_size, size_bytes)))
-        return tests
-
-    def _wanted(self) -> dict[str, list[Any]]:
-        from kvwatch.diagnose.request import OUTCOMES
-        from kvwatch.diagnose.tags import TAGS
-        from kvwatch.logs.operations import SIDES, operation
-        from kvwatch.query.selection import PHASE_NAMES
-
-        ops = [known.name if (known := operation(op.upper())) else op.lower() for op in _split(self.op)]
-        return {
-            "side": chosen("--side", self.side, SIDES),
-            "op": ops,
-            "outcome": chosen("--outcome", self.outcome, OUTCOMES),
-            "status": [_status(each) for each in _split(self.status)],
-            "pid": [_number("--pid", each) for each in _split(self.pid)],
-            "thread": [_number("--thread", each) for each in _split(self.thread)],
-            "tag": chosen("--tag", self.tag, TAGS, patterns=True),
-            "dominant": chosen("--dominant", self.dominant, PHASE_NAMES, patterns=True),
-            **{name: _split(getattr(self, name)) for name in ("node", "client", "key", "culprit", "suspect", "peer")},
-        }
+    ops = [known.name if (known := operation(op.upper())) else op.lower() for op in _split(given["op"])]
+    return {
+        "side": chosen("--side", given["side"], SIDES),
+        "op": ops,
+        "outcome": chosen("--outcome", given["outcome"], OUTCOMES),
+        "status": [_status(each) for each in _split(given["status"])],
+        "pid": [_number("--pid", each) for each in _split(given["pid"])],
+        "thread": [_number("--thread", each) for each in _split(given["thread"])],
+        "tag": chosen("--tag", given["tag"], TAGS, patterns=True),
+        "dominant": chosen("--dominant", given["dominant"], PHASE_NAMES, patterns=True),
+        **{name: _split(given[name]) for name in ("node", "client", "key", "culprit", "suspect", "peer")},
+    }
 
 
-def chosen(option: str, given: Several, known: Collection[str], patterns: bool = False) -> list[str]:
+def chosen(option: str, given: Sequence[str], known: Collection[str], patterns: bool = False) -> list[str]:
     """A misspelt name must not pass for an empty result."""
     names = [each.lower().replace("-", "_") for each in _split(given)]
     for name in names:
@@ -177,8 +135,8 @@ def chosen(option: str, given: Several, known: Collection[str], patterns: bool =
     return names
 
 
-def _split(given: Several) -> list[str]:
-    return [part.strip() for each in given or () for part in each.split(",") if part.strip()]
+def _split(given: Sequence[str]) -> list[str]:
+    return [part.strip() for each in given for part in each.split(",") if part.strip()]
 
 
 def _number(option: str, text: str) -> int:
@@ -197,7 +155,8 @@ def _status(text: str) -> int:
     return codes[chosen("--status", [text.lower().removeprefix("k_")], codes)[0]]
 
 
-def _range(name: str, least: str | None, most: str | None, parse: Callable[[str, str], int]) -> tuple[int, float]:
+def _range(name: str, given: options.Given, parse: Callable[[str, str], int]) -> tuple[int, float]:
+    least, most = given[f"min_{name}"], given[f"max_{name}"]
     low, high = parse(f"--min-{name}", least) if least else 0, parse(f"--max-{name}", most) if most else math.inf
     if low > high:
         raise UsageError(f"--min-{name} {least} is above --max-{name} {most}")

@@ -1,9 +1,9 @@
 """`kvwatch incidents`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import typer
+from click import command
 
 from kvwatch.cli import reading, serving
 from kvwatch.cli.units import duration_us
@@ -14,36 +14,28 @@ if TYPE_CHECKING:
     from kvwatch.offline.times import Window
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(incidents)
-
-
+@command(
+    params=[
+        reading.PATHS, reading.STATE_DIR, serving.SLOW, *reading.WINDOW, serving.LANG, reading.JSON, *reading.OPTIONS,
+    ]
+)  # fmt: skip
 def incidents(
-    paths: reading.Paths = None,
-    state_dir: reading.StateDir = None,
-    slow: serving.Slow = "5ms",
-    since: reading.Since = None,
-    until: reading.Until = None,
-    lang: serving.Lang = serving.Language.en,
-    as_json: reading.Json = False,
-    utc: reading.Utc = False,
-    log_timezone: reading.LogTimezone = None,
-    max_memory: reading.MaxMemory = None,
+    paths: tuple[str, ...], state_dir: Path | None, slow: str, lang: str, as_json: bool, **given: Any
 ) -> None:
     """Say when it was bad, in which phase, and because of whom."""
     from kvwatch.incidents import listing
 
-    clock = reading.clock(utc, log_timezone)
-    window = reading.window(since, until, clock)
+    clock = reading.clock(given)
+    window = reading.window(given, clock)
     slow_us = duration_us("--slow", slow)
     if state_dir is not None and not paths:
         found, requests = _kept(state_dir, window), None
     else:
-        found, requests = _found(reading.paths(paths), slow_us, window, reading.memory_bytes(max_memory))
+        found, requests = _found(reading.paths(paths), slow_us, window, reading.memory_bytes(given))
     if as_json:
-        listing.write_as_json(found, clock, lang.value)
+        listing.write_as_json(found, clock, lang)
     else:
-        listing.write_as_text(found, requests, clock, lang.value)
+        listing.write_as_text(found, requests, clock, lang)
 
 
 def _found(paths: list[str], slow_us: int, window: "Window", memory_bytes: int | None) -> tuple[list["Incident"], int]:

@@ -1,15 +1,15 @@
 """`kvwatch traces`, `top`, `stats`, `freq`, `show` and `check`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any, Final
 
-import typer
-from typer import Argument, Option
+from click import Argument, Option, command
 
-from kvwatch.cli import reading, serving
-from kvwatch.cli.filters import Filters, Origin, Several, chosen, with_groups
+from kvwatch.cli import options, reading, serving
+from kvwatch.cli.filters import FILTERS, ORIGIN, Origin, chosen, tests_from
+from kvwatch.cli.options import Given
 from kvwatch.cli.units import duration_us
 from kvwatch.errors import UsageError
 from kvwatch.query.form import MAX_BINS, Form
@@ -21,167 +21,140 @@ if TYPE_CHECKING:
     from kvwatch.query.selection import Test
     from kvwatch.query.sources import Source
 
-Raw = Annotated[bool, Option("--raw", help="Print the log lines, which kvwatch and grep can read again.")]
-Everything = Annotated[bool, Option("--all", help="Leave nothing out of long lists.")]
-Phase = Annotated[
-    str | None, Option(metavar="NAME", help="Measure this phase, or the hop meta or data, instead of the total.")
-]
-By = Annotated[
-    Several,
-    Option(
-        metavar="NAME",
-        help="Group by op (the default), phase, node, client, pid, thread, peer, size, path, source, outcome, "
-        "status, tag, culprit, dominant or key. Several may be given.",
-    ),
-]
-Limit = Annotated[int | None, Option("--limit", "-n", min=1, metavar="N", help="Print no more than this many.")]
+_FORMS: Final = (reading.JSON, reading.CSV)
+_RAW: Final = options.switch("--raw", "Print the log lines, which kvwatch and grep can read again.")
+_EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of long lists.")
+_PHASE: Final = options.text("--phase", "NAME", "Measure this phase, or the hop meta or data, instead of the total.")
+_BY: Final = options.several(
+    "--by",
+    "NAME",
+    "Group by op (the default), phase, node, client, pid, thread, peer, size, path, source, outcome, "
+    "status, tag, culprit, dominant or key. Several may be given.",
+)
 
 
-def register(app: typer.Typer) -> None:
-    for command in (traces, top, stats, freq, show, check):
-        app.command()(with_groups(command))
+def _limit(default: int | None = None) -> Option:
+    return options.number("--limit -n", "Print no more than this many.", default, 1)
 
 
-def traces(
-    origin: Origin,
-    filters: Filters,
-    limit: Limit = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Print slow and failed requests as they happen.")] = False,
-    ttl: serving.Ttl = "60s",
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
-    raw: Raw = False,
-) -> None:
+@command(
+    params=[
+        _limit(),
+        options.switch("--follow -f", "Print slow and failed requests as they happen."),
+        serving.TTL,
+        *_FORMS, _RAW, *ORIGIN, *FILTERS,
+    ]
+)  # fmt: skip
+def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
     """List requests in the order in which they ended."""
     from kvwatch.query.listing import by_end, write_requests
 
-    form, clock = _form(as_json, as_csv, raw), origin.clock
+    form, clock = _form(given), reading.clock(given)
     if follow:
-        _follow(origin, filters, form, limit, duration_us("--ttl", ttl) / 1e6)
+        _follow(given, form, limit, duration_us("--ttl", ttl) / 1e6)
         return
-    with _listed(origin, filters, by_end, limit, form) as listing:
+    with _listed(given, by_end, limit, form) as listing:
         if listing or form is not Form.TABLE:
             write_requests(listing.texts(), form, clock)
 
 
-def top(
-    origin: Origin,
-    filters: Filters,
-    limit: Limit = 10,
-    phase: Phase = None,
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
-    raw: Raw = False,
-) -> None:
+@command(params=[_limit(10), _PHASE, *_FORMS, _RAW, *ORIGIN, *FILTERS])
+def top(limit: int, phase: str | None, **given: Any) -> None:
     """List the slowest requests."""
     from kvwatch.query.listing import slowest_first, write_requests, write_top
 
-    form, clock, phase = _form(as_json, as_csv, raw), origin.clock, _phase(phase)
-    with _listed(origin, filters, slowest_first(phase), limit, form) as listing:
+    form, clock, phase = _form(given), reading.clock(given), _phase(phase)
+    with _listed(given, slowest_first(phase), limit, form) as listing:
         if form is not Form.TABLE:
             write_requests(listing.texts(), form, clock)
         elif listing:
             write_top(listing.texts(), clock, phase)
 
 
+@command(
+    params=[
+        _BY, _PHASE,
+        options.duration("--every", "A series, with a row for each such interval."),
+        options.text("--sort", "COLUMN", "Such as p99 or count (largest first), or node."),
+        options.switch("--reverse", "Turn the order round."),
+        _limit(), *_FORMS, *ORIGIN, *FILTERS,
+    ]
+)  # fmt: skip
 def stats(
-    origin: Origin,
-    filters: Filters,
-    by: By = None,
-    phase: Phase = None,
-    every: Annotated[
-        str | None, Option(metavar="DURATION", help="A series, with a row for each such interval.")
-    ] = None,
-    sort: Annotated[str | None, Option(metavar="COLUMN", help="Such as p99 or count (largest first), or node.")] = None,
-    reverse: Annotated[bool, Option("--reverse", help="Turn the order round.")] = False,
-    limit: Limit = None,
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
+    phase: str | None, every: str | None, sort: str | None, reverse: bool, limit: int | None, **given: Any
 ) -> None:
     """Count, mean, percentiles and throughput, by group."""
     from kvwatch.query.groups import group_names
     from kvwatch.query.stats import Stats, sort_column
 
-    form, phase, dimensions = _form(as_json, as_csv), _phase(phase), _dimensions(by)
+    form, phase, dimensions = _form(given), _phase(phase), _dimensions(given["by"])
     every_us = duration_us("--every", every) if every else 0
     if every and not every_us:
         raise UsageError("--every: the interval must be above zero")
     column = sort_column(sort, group_names(dimensions, phase, every_us)) if sort else None
-    with _grouped(origin, filters, dimensions, phase, every_us) as (groups, source):
-        Stats(groups, source.offsets, every_us, source.kept_only, origin.clock).write(form, column, reverse, limit)
+    with _grouped(given, dimensions, phase, every_us) as (groups, source):
+        figures = Stats(groups, source.offsets, every_us, source.kept_only, reading.clock(given))
+        figures.write(form, column, reverse, limit)
 
 
-def freq(
-    origin: Origin,
-    filters: Filters,
-    by: By = None,
-    phase: Phase = None,
-    bins: Annotated[
-        int, Option("--bins", "--resolution", min=1, max=MAX_BINS, metavar="N", help="At most this many bins.")
-    ] = 20,
-    linear: Annotated[bool, Option("--linear/--log", help="Bins of equal width, or of equal ratio.")] = False,
-    bin_width: Annotated[str | None, Option(metavar="DURATION", help="Linear bins of this width.")] = None,
-    limit: Limit = None,
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
-) -> None:
+@command(
+    params=[
+        _BY, _PHASE,
+        options.number("--bins --resolution", "At most this many bins.", 20, 1, MAX_BINS),
+        options.switch("--linear/--log", "Bins of equal width, or of equal ratio."),
+        options.duration("--bin-width", "Linear bins of this width."),
+        _limit(), *_FORMS, *ORIGIN, *FILTERS,
+    ]
+)  # fmt: skip
+def freq(phase: str | None, bins: int, linear: bool, bin_width: str | None, limit: int | None, **given: Any) -> None:
     """The distribution of latency, or of one phase."""
     from kvwatch.query.freq import Freq
 
-    form = _form(as_json, as_csv)
+    form = _form(given)
     width_us = duration_us("--bin-width", bin_width) if bin_width else None
     if width_us == 0:
         raise UsageError("--bin-width: the width must be above zero")
-    with _grouped(origin, filters, _dimensions(by), _phase(phase), 0) as (groups, source):
-        Freq(groups, bins, linear, width_us, source.kept_only).write(form, limit, origin.clock)
+    with _grouped(given, _dimensions(given["by"]), _phase(phase), 0) as (groups, source):
+        Freq(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.clock(given))
 
 
-def show(
-    trace_id: Annotated[str, Argument(metavar="TRACE_ID", help="A trace id, or a start that only one has.")],
-    origin: Origin,
-    everything: Everything = False,
-    lang: serving.Lang = serving.Language.en,
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
-    raw: Raw = False,
-) -> None:
+@command(
+    params=[
+        Argument(["trace_id"], metavar="TRACE_ID", help="A trace id, or a start that only one has."),
+        _EVERYTHING, serving.LANG, *_FORMS, _RAW, *ORIGIN,
+    ]
+)  # fmt: skip
+def show(trace_id: str, everything: bool, lang: str, **given: Any) -> None:
     """One request: its waterfall, its lines, and what else was in flight."""
     from kvwatch.offline.times import Window
     from kvwatch.query.show import write_story
     from kvwatch.query.story import find_story
 
-    form, clock = _form(as_json, as_csv, raw), origin.clock
+    form, clock = _form(given), reading.clock(given)
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
-    with origin.open(Window()) as source:
+    with Origin(given).open(Window()) as source:
         story = find_story(source, trace_id.strip())
-    write_story(story, form, clock, everything, lang.value)
+    write_story(story, form, clock, everything, lang)
 
 
-def check(
-    paths: reading.Paths = None,
-    everything: Everything = False,
-    lang: serving.Lang = serving.Language.en,
-    utc: reading.Utc = False,
-    log_timezone: reading.LogTimezone = None,
-    max_memory: reading.MaxMemory = None,
-    as_json: reading.Json = False,
-    as_csv: reading.Csv = False,
-) -> None:
+@command(params=[reading.PATHS, _EVERYTHING, serving.LANG, *reading.OPTIONS, *_FORMS])
+def check(paths: tuple[str, ...], everything: bool, lang: str, **given: Any) -> None:
     """What was found, understood and missing in these logs."""
     from kvwatch.offline.analyse import analyse
     from kvwatch.query.check import NEVER_SLOW_US, Check, Nothing
 
-    form, clock, budget = _form(as_json, as_csv), reading.clock(utc, log_timezone), reading.memory_bytes(max_memory)
+    form, clock, budget = _form(given), reading.clock(given), reading.memory_bytes(given)
     with reading.progress() as progress:
         _, survey = analyse(
             reading.paths(paths), Nothing, slow_us=NEVER_SLOW_US, max_memory_bytes=budget, progress=progress
         )
-    Check(survey, clock, lang.value).write(form, everything)
+    Check(survey, clock, lang).write(form, everything)
 
 
-def _form(as_json: bool, as_csv: bool, raw: bool = False) -> Form:
-    asked = [form for form, given in ((Form.JSON, as_json), (Form.CSV, as_csv), (Form.RAW, raw)) if given]
+def _form(given: Given) -> Form:
+    names = {Form.JSON: "as_json", Form.CSV: "as_csv", Form.RAW: "raw"}
+    asked = [form for form, name in names.items() if given.get(name)]
     if len(asked) > 1:
         raise UsageError(f"give only one of {' and '.join(f'--{form.value}' for form in asked)}")
     return asked[0] if asked else Form.TABLE
@@ -196,7 +169,7 @@ def _phase(given: str | None) -> str | None:
     return names[0] if names else None
 
 
-def _dimensions(by: Several) -> list[str]:
+def _dimensions(by: Sequence[str]) -> list[str]:
     from kvwatch.query.groups import DIMENSIONS
 
     return chosen("--by", by, DIMENSIONS) or ["op"]
@@ -204,8 +177,7 @@ def _dimensions(by: Several) -> list[str]:
 
 @contextmanager
 def _query(
-    origin: Origin,
-    filters: Filters,
+    given: Given,
     make: Callable[["Source", "Test"], "AnyReducer"],
     sourced: bool = False,
     series: bool = False,
@@ -215,9 +187,9 @@ def _query(
     from kvwatch.offline.times import parse_moment
     from kvwatch.query.selection import all_of, in_flight_at
 
-    clock, tests = origin.clock, filters.tests()
-    at = parse_moment("--at", filters.at, clock) if filters.at else None
-    with origin.open(reading.window(filters.since, filters.until, clock), sourced) as source:
+    clock, tests = reading.clock(given), tests_from(given)
+    at = parse_moment("--at", given["at"], clock) if given["at"] else None
+    with Origin(given).open(reading.window(given, clock), sourced) as source:
         if at is not None:
             tests.append(in_flight_at(at.resolve(*source.span_us)))
         reducer = source.reduce(lambda: make(source, all_of(tests)))
@@ -225,46 +197,45 @@ def _query(
             first_us, last_us = source.span_us
             span = f"; the records run from {clock.show_second(first_us)} to {clock.show_second(last_us)}"
             reading.tell("no requests match" + span * bool(last_us))
-        uses_times = series or filters.since or filters.until or at
+        uses_times = series or given["since"] or given["until"] or at
         if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
             reading.tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
         yield reducer, source
 
 
 @contextmanager
-def _listed(origin: Origin, filters: Filters, rank: "Rank", limit: int | None, form: Form) -> Iterator["Listing"]:
+def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterator["Listing"]:
     from kvwatch.query.listing import Listing
 
     def make(source: "Source", test: "Test") -> Listing:
-        return Listing(source.scratch, test, rank, limit, form, origin.clock)
+        return Listing(source.scratch, test, rank, limit, form, reading.clock(given))
 
-    with _query(origin, filters, make) as (listing, _):
+    with _query(given, make) as (listing, _):
         yield listing
 
 
 @contextmanager
-def _grouped(
-    origin: Origin, filters: Filters, by: list[str], phase: str | None, every_us: int
-) -> Iterator[tuple["Groups", "Source"]]:
+def _grouped(given: Given, by: list[str], phase: str | None, every_us: int) -> Iterator[tuple["Groups", "Source"]]:
     from kvwatch.query.groups import SOURCE, Groups
 
     def make(source: "Source", test: "Test") -> Groups:
         return Groups(test, by, phase, every_us, source.file_of)
 
-    with _query(origin, filters, make, sourced=SOURCE in by, series=every_us > 0) as (groups, source):
+    with _query(given, make, sourced=SOURCE in by, series=every_us > 0) as (groups, source):
         if source.kept_only:
             reading.tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
         yield groups, source
 
 
-def _follow(origin: Origin, filters: Filters, form: Form, limit: int | None, ttl_s: float) -> None:
+def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
     from kvwatch.query import follow
     from kvwatch.query.listing import text_of, write_requests
     from kvwatch.query.selection import all_of
 
-    if filters.since or filters.until or filters.at:
+    if given["since"] or given["until"] or given["at"]:
         raise UsageError("--follow starts from now, and takes no --since, --until or --at")
-    test, clock, store = all_of(filters.tests()), origin.clock, origin.store()
+    origin = Origin(given)
+    test, clock, store = all_of(tests_from(given)), reading.clock(given), origin.store()
     if store is not None:
         requests = follow.from_store(store, detailed=form is Form.RAW)
     elif not origin.paths or "-" in origin.paths:

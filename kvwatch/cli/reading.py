@@ -3,12 +3,13 @@
 import os
 import stat
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Final
 
-from typer import Argument, Option
+from click import Argument
 
+from kvwatch.cli import options
 from kvwatch.cli.serving import MIN_MEMORY_BYTES
 from kvwatch.cli.units import size_bytes
 from kvwatch.errors import UsageError
@@ -20,26 +21,21 @@ if TYPE_CHECKING:
 
 _MAX_WARNINGS: Final = 5
 
-Paths = Annotated[
-    list[str] | None,
-    Argument(metavar="PATH", help="Log files, directories, globs or archives; - for standard input."),
-]
-Since = Annotated[
-    str | None,
-    Option(metavar="TIME", help="Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
-]
-Until = Annotated[str | None, Option(metavar="TIME", help="Requests that end before this time.")]
-Utc = Annotated[bool, Option("--utc", help="Show times in UTC, and read typed times as UTC.")]
-LogTimezone = Annotated[
-    str | None, Option(metavar="ZONE", help="The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local.")
-]
-MaxMemory = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="The budget of all processes together. Default: 100MiB a core, and 100MiB more."),
-]
-StateDir = Annotated[Path | None, Option(metavar="DIR", help="With no PATH, read what a daemon kept there.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
-Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
+PATHS: Final = Argument(
+    ["paths"], nargs=-1, metavar="[PATH]...", help="Log files, directories, globs or archives; - for standard input."
+)
+STATE_DIR: Final = options.path("--state-dir", "DIR", "With no PATH, read what a daemon kept there.")
+WINDOW: Final = (
+    options.text("--since", "TIME", "Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
+    options.text("--until", "TIME", "Requests that end before this time."),
+)
+OPTIONS: Final = (
+    options.switch("--utc", "Show times in UTC, and read typed times as UTC."),
+    options.text("--log-timezone", "ZONE", "The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local."),
+    options.size("--max-memory", "The budget of all processes together. Default: 100MiB a core, and 100MiB more."),
+)
+JSON: Final = options.switch("--json as_json", "Print one JSON object a line.")
+CSV: Final = options.switch("--csv as_csv", "Print CSV.")
 
 
 def is_piped() -> bool:
@@ -51,26 +47,28 @@ def is_piped() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
-def paths(given: list[str] | None) -> list[str]:
+def paths(given: Sequence[str]) -> list[str]:
     if not given and not is_piped():
         raise UsageError("give a PATH: a log file, a directory, a glob, an archive, or - for standard input")
     return list(given or ["-"])
 
 
-def clock(utc: bool, log_timezone: str | None) -> "Clock":
+def clock(given: options.Given) -> "Clock":
     from kvwatch.offline.times import Clock, parse_zone
 
+    log_timezone = given["log_timezone"]
     try:
-        return Clock(parse_zone(log_timezone) if log_timezone else None, utc)
+        return Clock(parse_zone(log_timezone) if log_timezone else None, given["utc"])
     except ValueError:
         raise UsageError(
             f"--log-timezone: {log_timezone!r} is not a zone; write it like +08:00, UTC or Asia/Shanghai"
         ) from None
 
 
-def window(since: str | None, until: str | None, clock: "Clock") -> "Window":
+def window(given: options.Given, clock: "Clock") -> "Window":
     from kvwatch.offline.times import Window, parse_moment
 
+    since, until = given["since"], given["until"]
     chosen = Window(
         parse_moment("--since", since, clock) if since else None,
         parse_moment("--until", until, clock) if until else None,
@@ -80,7 +78,8 @@ def window(since: str | None, until: str | None, clock: "Clock") -> "Window":
     return chosen
 
 
-def memory_bytes(text: str | None) -> int | None:
+def memory_bytes(given: options.Given) -> int | None:
+    text = given["max_memory"]
     budget = size_bytes("--max-memory", text) if text else None
     if budget is not None and budget < MIN_MEMORY_BYTES:
         raise UsageError(f"--max-memory: {text} is too small; the least is {MIN_MEMORY_BYTES >> 20}MiB")

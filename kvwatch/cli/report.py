@@ -4,11 +4,11 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Any, Final
 
-import typer
+from click import command
 
-from kvwatch.cli import reading, serving
+from kvwatch.cli import options, reading, serving
 from kvwatch.cli.units import duration_us
 from kvwatch.errors import KvwatchError, UsageError
 from kvwatch.logs.stamps import RECORD_START
@@ -17,42 +17,37 @@ _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
-def report(
-    paths: reading.Paths = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; - for standard output.")
-    ] = Path("trace_latency_report.html"),
-    since: reading.Since = None,
-    until: reading.Until = None,
-    top_n: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the slowest requests are listed.")] = 50,
-    open_it: Annotated[bool, typer.Option("--open", help="Open the report in a browser.")] = False,
-    lang: serving.Lang = serving.Language.en,
-    slow: serving.Slow = "5ms",
-    utc: reading.Utc = False,
-    log_timezone: reading.LogTimezone = None,
-    max_memory: reading.MaxMemory = None,
-) -> None:
+@command(
+    params=[
+        reading.PATHS,
+        options.path("--output -o", "FILE", "The file to write; - for standard output.", "trace_latency_report.html"),
+        *reading.WINDOW,
+        options.number("--top-n", "How many of the slowest requests are listed.", 50, 0),
+        options.switch("--open open_it", "Open the report in a browser."),
+        serving.LANG,
+        serving.SLOW,
+        *reading.OPTIONS,
+    ]
+)
+def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, slow: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
-    inputs, slow_us, memory_bytes = reading.paths(paths), duration_us("--slow", slow), reading.memory_bytes(max_memory)
-    clock = reading.clock(utc, log_timezone)
-    window = reading.window(since, until, clock)
+    inputs, slow_us, memory_bytes = reading.paths(paths), duration_us("--slow", slow), reading.memory_bytes(given)
+    clock = reading.clock(given)
+    window = reading.window(given, clock)
     output = output.expanduser()
     _check_output(output, inputs)
     from kvwatch.offline.analyse import analyse
     from kvwatch.report import desktop, formats, offline, page, tables
+    from kvwatch.report.reducer import ReportReducer
 
     with reading.progress() as progress:
         reducer, survey = analyse(
-            inputs, lambda: offline.ReportReducer(top_n), slow_us=slow_us, window=window,
+            inputs, lambda: ReportReducer(top_n), slow_us=slow_us, window=window,
             max_memory_bytes=memory_bytes, progress=progress,
         )  # fmt: skip
     reading.warn(survey)
     content = offline.content_of(reducer, survey, slow_us, clock)
-    html = page.render(content, lang.value, page.Form.ALONE)
+    html = page.render(content, lang, page.Form.ALONE)
     if output == _STDOUT:
         sys.stdout.buffer.write(html)
         return

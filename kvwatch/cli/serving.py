@@ -1,90 +1,58 @@
 """The options of the commands that serve, and their way into `Settings`."""
 
 import re
-import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
-from typer import Option
+from click import Option
 
+from kvwatch.cli import options
 from kvwatch.cli.units import duration_us, size_bytes
 from kvwatch.daemon.settings import Settings, default_state_dir
 from kvwatch.errors import UsageError
 
-# The defaults of `run` and `join`.
-LISTEN: Final = "127.0.0.1:9788"
-SNAPSHOT_INTERVAL: Final = "60s"
-SNAPSHOT_MAX_AGE: Final = "24h"
-SNAPSHOT_MAX_SIZE: Final = "200MB"
-TOP_N: Final = 50
-SLOW: Final = "5ms"
-MAX_MEMORY: Final = "400MiB"
-RECORDER_MAX_AGE: Final = "7d"
-RECORDER_MAX_SIZE: Final = "1GB"
-TTL: Final = "60s"
-
 MIN_MEMORY_BYTES: Final = 128 << 20
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
 
+LISTEN: Final = options.text("--listen", "HOST:PORT", "Where to serve. Port 0 picks a free one.", "127.0.0.1:9788")
+SLOW: Final = options.duration("--slow", "A request is slow from this latency upward.", "5ms")
+TTL: Final = options.duration("--ttl", "The longest that a trace waits for more lines.", "60s")
+LANG: Final = options.choice("--lang", ("en", "zh"), "The language of pages and verdicts.", "en")
+OPEN_PAGES: Final = options.switch("--open-pages", "Serve pages beyond loopback with no password. They show keys.")
+# What `run` and `join` have in common.
+OPTIONS: Final = (
+    SLOW,
+    options.size("--max-memory", "The budget of resident memory.", "400MiB"),
+    options.path("--snapshot-dir", "DIR", "HTML snapshots. Default: snapshots in the state directory."),
+    options.duration("--snapshot-interval", "How often a snapshot is written.", "60s"),
+    options.duration("--snapshot-max-age", "Older snapshots are removed.", "24h"),
+    options.size("--snapshot-max-size", "The most that all snapshots may take.", "200MB"),
+    options.number("--top-n", "How many of the slowest requests are listed.", 50, 1, 1000),
+    options.duration("--recorder-max-age", "How long slow and failed requests are kept.", "7d"),
+    options.size("--recorder-max-size", "The most that the flight recorder may take.", "1GB"),
+    options.text(
+        "--password", "TEXT", "Ask for this password on pages (HTTP basic, any user). Best given in the environment."
+    ),
+    options.path("--password-file", "FILE", "Read that password from a file."),
+    OPEN_PAGES,
+    LANG,
+    options.choice("--log-level", ("debug", "info", "warning", "error"), "Of kvwatch's own log.", "info"),
+)
 
-class Language(StrEnum):
-    en = "en"
-    zh = "zh"
 
-
-class Level(StrEnum):
-    debug = "debug"
-    info = "info"
-    warning = "warning"
-    error = "error"
-
-
-def _duration(text: str) -> Any:
-    return Option(metavar="DURATION", help=text)
-
-
-def _size(text: str) -> Any:
-    return Option(metavar="SIZE", help=text)
-
-
-Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to serve. Port 0 picks a free one.")]
-StateDir = Annotated[
-    Path | None, Option(metavar="DIR", help="Checkpoint and flight recorder. Default: $XDG_STATE_HOME/kvwatch.")
-]
-SnapshotDir = Annotated[
-    Path | None, Option(metavar="DIR", help="HTML snapshots. Default: snapshots in the state directory.")
-]
-SnapshotInterval = Annotated[str, _duration("How often a snapshot is written.")]
-SnapshotMaxAge = Annotated[str, _duration("Older snapshots are removed.")]
-SnapshotMaxSize = Annotated[str, _size("The most that all snapshots may take.")]
-TopN = Annotated[int, Option(min=1, max=1000, metavar="N", help="How many of the slowest requests are listed.")]
-Slow = Annotated[str, _duration("A request is slow from this latency upward.")]
-Ttl = Annotated[str, _duration("The longest that a trace waits for more lines.")]
-MaxMemory = Annotated[str, _size("The budget of resident memory.")]
-RecorderMaxAge = Annotated[str, _duration("How long slow and failed requests are kept.")]
-RecorderMaxSize = Annotated[str, _size("The most that the flight recorder may take.")]
-Password = Annotated[
-    str | None, Option(help="Ask for this password on pages (HTTP basic, any user). Best given in the environment.")
-]
-PasswordFile = Annotated[Path | None, Option(metavar="FILE", help="Read that password from a file.")]
-OpenPages = Annotated[
-    bool, Option("--open-pages", help="Serve pages beyond loopback with no password. They show keys.")
-]
-Lang = Annotated[Language, Option(help="The language of pages and verdicts.")]
-LogLevel = Annotated[Level, Option(help="Of kvwatch's own log.")]
+def state_dir_option(default_name: str) -> Option:
+    meaning = f"Checkpoint and flight recorder. Default: $XDG_STATE_HOME/{default_name}."
+    return options.path("--state-dir", "DIR", meaning)
 
 
 def host_and_port(text: str, option: str = "--listen") -> tuple[str, int]:
     found = _HOST_PORT.fullmatch(text)
     if found is None or int(found["port"]) > 65535:
-        raise UsageError(f"{option}: {text!r} is not HOST:PORT, such as {LISTEN}")
+        raise UsageError(f"{option}: {text!r} is not HOST:PORT, such as {LISTEN.default}")
     return found["six"] or found["host"] or "0.0.0.0", int(found["port"])
 
 
-def settings_from(given: dict[str, Any]) -> Settings:
-    """`given` holds a command's parameters by name."""
-
+def settings_from(given: options.Given) -> Settings:
     def seconds(name: str, least: str) -> float:
         return _at_least(name, given[name], least, duration_us) / 1e6
 
@@ -113,11 +81,11 @@ def settings_from(given: dict[str, Any]) -> Settings:
         snapshot_keep_s=seconds("snapshot_max_age", "1s"),
         snapshot_keep_bytes=size("snapshot_max_size", "100kB"),
         top_n=given["top_n"],
-        lang=given["lang"].value,
+        lang=given["lang"],
         worker_addresses=workers,
         password=_password(given["password"], given["password_file"]),
         open_pages=given["open_pages"],
-        log_level=given["log_level"].value,
+        log_level=given["log_level"],
     )
 
 
@@ -139,13 +107,3 @@ def _password(password: str | None, path: Path | None) -> str | None:
     if not password:
         raise UsageError(f"--password-file: {path} is empty")
     return password
-
-
-def load_logger() -> None:
-    """structlog loads rich, if it can, to draw tracebacks. kvwatch logs none, and saves a fifth of its start-up."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        try:
-            import structlog  # noqa: F401
-        finally:
-            del sys.modules["rich"]

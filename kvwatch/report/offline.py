@@ -1,34 +1,15 @@
-"""`kvwatch report`: a reducer for the offline engine, and the page's content from what it gathered."""
+"""`kvwatch report`: the page's content, from what the offline engine gathered."""
 
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.offline import TOO_MUCH, find_incidents
-from kvwatch.incidents.tally import Tally as IncidentTally
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.findings import findings
 from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import Clock
 from kvwatch.report import formats
-from kvwatch.report.budget import REPORT, REPORT_ROOM
+from kvwatch.report.budget import REPORT_ROOM
 from kvwatch.report.content import Content, Note, Period, real_offsets
-from kvwatch.report.tally import Tally
-
-
-class ReportReducer:
-    def __init__(self, top_n: int) -> None:
-        self.tally = Tally(REPORT, top_n)
-        self.trouble = IncidentTally()
-
-    def wants_detail(self, request: Request) -> bool:
-        return self.tally.top.wants_detail(request)
-
-    def observe(self, request: Request) -> None:
-        self.tally.add(request)
-        self.trouble.observe(request)
-
-    def merge(self, other: "ReportReducer") -> None:
-        self.tally.merge(other.tally)
-        self.trouble.merge(other.trouble)
+from kvwatch.report.reducer import ReportReducer
 
 
 def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, clock: Clock) -> Content:

@@ -59,3 +59,8 @@ def test_a_bad_option_is_one_line_that_names_it(settings_for, capsys, arguments,
     assert settings_for("logs", *arguments, config=config) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_count_may_be_written_as_a_whole_float(settings_for):
+    assert settings_for("logs", config="top_n = 20.0").top_n == 20
+    assert settings_for("logs", config="top_n = 20.5") == 2
