@@ -13,16 +13,16 @@ from kvwatch.logs.build import COMPILED
 from kvwatch.logs.scan import WORD_BYTES, Literal, first_bytes
 
 _SCATTER: Final = 0x9E3779B97F4A7C15
-_PLACE_BITS: Final = 9
+_PLACE_BITS: Final = 11
 
 Value = TypeVar("Value")
 
 
-class _Entry:
-    __slots__ = ("key", "value")
+class _Entry(Literal):
+    __slots__ = ("value",)
 
     def __init__(self, key: str, value: Any) -> None:
-        self.key: Final = Literal(key)
+        super().__init__(key)
         self.value: Final = value
 
 
@@ -47,10 +47,10 @@ class Memo(Generic[Value]):
         entry = self._at_hand[place]
         if (
             entry is not None
-            and entry.key.tail == tail
-            and entry.key.head == head
-            and entry.key.size == end - start
-            and entry.key.has_middle_at(data, start)
+            and entry.tail == tail
+            and entry.head == head
+            and entry.size == end - start
+            and entry.has_middle_at(data, start)
         ):
             return cast(Value, entry.value)
         entry = self._at_hand[place] = self._entries.get(data[start:end])
@@ -60,7 +60,7 @@ class Memo(Generic[Value]):
         if len(self._entries) >= self._limit:
             self.clear()
         entry = _Entry(key, value)
-        self._entries[entry.key.data] = entry
+        self._entries[entry.data] = entry
         return value
 
     def clear(self) -> None:

@@ -24,9 +24,10 @@ MULTI_LINE_STATUS: Final = "Thread ID "
 
 
 class Parser:
-    """Counts what it saw, and remembers the processes that wrote it."""
+    """Counts what it saw, and remembers the processes that wrote it. `untorn` text has been searched for tears."""
 
-    def __init__(self) -> None:
+    def __init__(self, untorn: bool = False) -> None:
+        self._untorn: Final = untorn
         self.records = 0
         self.malformed = 0  # started like a record, and was none
         self.torn = 0  # cut short by another process's write
@@ -100,7 +101,7 @@ class Parser:
         event: Event | None = None
         if body < line_end and data[body] != SPACE:
             event = self._fields(text, data, start, body, line_end, at_us, writer)
-        elif text.find("|", body, line_end) < 0 or find_record(data, body, line_end) < 0:
+        elif self._untorn or text.find("|", body, line_end) < 0 or find_record(data, body, line_end) < 0:
             event = self._bodies.message(body + 1, end, data[start + STAMP_CHARS + 3] != ord("I"), at_us, writer)
             if self._bodies.changed is not None:
                 self._note_change(text[body + 1 : min(line_end, body + MAX_SAMPLE_CHARS)])
@@ -111,7 +112,7 @@ class Parser:
         return event
 
     def _fields(self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: Writer) -> Event | None:
-        if tears_fields(text, data, body, end):
+        if not self._untorn and tears_fields(text, data, body, end):
             return None
         event = self._bodies.access(body, end, at_us, by)
         if event is not None:

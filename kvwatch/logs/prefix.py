@@ -8,13 +8,14 @@ from mypy_extensions import i64
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.lines import BAR, SOURCE_AT
 from kvwatch.logs.memo import Memo
-from kvwatch.logs.scan import find_byte, same
-from kvwatch.logs.stamps import parse_stamp
+from kvwatch.logs.scan import find_byte, same, whole_number
+from kvwatch.logs.stamps import SECOND_US, parse_stamp
 
 MAX_WRITERS: Final = 20_000
 SECOND_CHARS: Final = 19
 
-_MAX_SECONDS: Final = 16_384
+_MINUTE_CHARS: Final = 16
+_MAX_MINUTES: Final = 16_384
 _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
 
 
@@ -41,7 +42,7 @@ class Prefixes:
         self._start: i64 = 0
         self._pod_start: i64 = 0
         self._writers: Final = Memo[Writer](MAX_WRITERS)
-        self._seconds_us: Final = Memo[int](_MAX_SECONDS)  # offline, records come in no order of time
+        self._minutes_us: Final = Memo[int](_MAX_MINUTES)  # offline, records come in no order of time
 
     def begin_block(self) -> None:
         self._writer = None
@@ -78,14 +79,18 @@ class Prefixes:
         return self._writers.get(data, start, after_thread) or self._new_writer(data[start:after_thread])
 
     def _read_second(self, data: bytes, start: i64) -> bool:
-        second_us = self._seconds_us.get(data, start, start + SECOND_CHARS)
-        if second_us is None:
-            second = data[start : start + SECOND_CHARS].decode("latin-1")
+        minute_end = start + _MINUTE_CHARS
+        second = whole_number(data, minute_end + 1, start + SECOND_CHARS)
+        if data[minute_end] != ord(":") or not 0 <= second < 60:
+            return False
+        minute_us = self._minutes_us.get(data, start, minute_end)
+        if minute_us is None:
+            minute = data[start:minute_end].decode("latin-1")
             try:
-                second_us = self._seconds_us.put(second, parse_stamp(second))
+                minute_us = self._minutes_us.put(minute, parse_stamp(f"{minute}:00"))
             except ValueError:
                 return False
-        self.second_us = second_us
+        self.second_us = i64(minute_us) + i64(second) * SECOND_US
         return True
 
     def _new_writer(self, raw: bytes) -> Writer | None:

@@ -142,7 +142,8 @@ class Literal:
             if at - start >= WORD_BYTES and not _zero_bytes(read_u64_le(data, at - WORD_BYTES + 1) ^ wanted):
                 at -= WORD_BYTES
                 continue
-            for _ in range(min(i64(WORD_BYTES), at - start + 1)):
+            word_start = at - WORD_BYTES + 1
+            while at >= start and at >= word_start:
                 if data[at] == first and self.is_at(data, at, end):
                     return at
                 at -= 1

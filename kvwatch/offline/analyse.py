@@ -14,13 +14,13 @@ from kvwatch.diagnose.request import Request
 from kvwatch.errors import KvwatchError
 from kvwatch.logs.event import Event, readable
 from kvwatch.offline import pool
+from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner
 from kvwatch.offline.floods import Batch, batches
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.intake import Intake, Reader
 from kvwatch.offline.partitions import Partition
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import bucket_of
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.tally import Tally
 from kvwatch.offline.times import Window
@@ -190,7 +190,7 @@ class Logs:
             self._progress(stage, done, total)
 
         workers = min(self._workers, total // _WORTH_A_WORKER_BYTES)
-        yield from pool.run(work, task_count, workers if workers > 1 and self.scratch.share() else 1, advance)
+        yield from pool.run(work, task_count, workers, advance, self.scratch)
         self._progress("", done, total)
 
     def _begin_survey(self) -> None:

@@ -35,7 +35,9 @@ class ClockTraces:
         return clocks.samples
 
     def _offer_for(self, pod: str, trace_id: str, events: list[Event]) -> None:
-        lowest = self._lowest.setdefault(pod, [])
+        lowest = self._lowest.get(pod)
+        if lowest is None:
+            lowest = self._lowest[pod] = []
         at = len(lowest)
         while at and trace_id < lowest[at - 1][0]:
             at -= 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, u64
 
 from kvwatch.diagnose.blame import MAX_WORKERS, Directory, blame
 from kvwatch.diagnose.request import Request
@@ -18,7 +18,6 @@ from kvwatch.offline.splitter import SOURCE_MARK
 
 _FOREVER_US: Final = 1 << 61
 _COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
-_MOMENT_BITS: Final = 61
 _MAX_SAME_MOMENT: Final = 64
 
 
@@ -32,7 +31,7 @@ class Examiner:
         keep_text: bool = False,
         sourced: bool = False,
     ) -> None:
-        self.parser = Parser()
+        self.parser = Parser(untorn=True)
         self.clock_traces = ClockTraces()
         self.duplicates = 0
         self.recognised = 0
@@ -156,15 +155,20 @@ def _take_source(event: Event, text: str) -> None:
 def _share_a_moment(events: list[Event]) -> bool:
     if not COMPILED or len(events) > _COMPARED_IN_PAIRS:
         return len({event.at_us for event in events}) < len(events)
-    seen: i64 = 0  # a bit for each of the moments so far, which many share
-    for later in range(len(events)):
-        at_us = events[later].at_us
-        if seen >> at_us % _MOMENT_BITS & 1:
-            for earlier in range(later):
-                if events[earlier].at_us == at_us:
-                    return True
-        seen |= 1 << at_us % _MOMENT_BITS
+    seen: u64 = 0  # a bit for each of the moments so far, which many share
+    for event in events:
+        bit = u64(1) << u64(event.at_us & 63)
+        if seen & bit and _first_at(events, event.at_us) is not event:
+            return True
+        seen |= bit
     return False
+
+
+def _first_at(events: list[Event], at_us: i64) -> Event | None:
+    for event in events:
+        if event.at_us == at_us:
+            return event
+    return None
 
 
 def _without_repeats(events: list[Event], text: str) -> list[Event]:

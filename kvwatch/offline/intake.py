@@ -109,7 +109,7 @@ class Reader:
                     facts.release = likely_release(block, facts.size_bytes)
                 facts.size_bytes += len(block)
                 self._take_notes(facts)
-                if self._splitter.held_bytes > MAX_HELD_BYTES:
+                if self._splitter.buckets.held_bytes > MAX_HELD_BYTES:
                     self._store()
         except Unreadable as error:
             facts.problem = str(error)
@@ -131,8 +131,8 @@ class Reader:
             parser.prefixes.forget()
 
     def _store(self) -> None:
-        if self._splitter.held_bytes:
-            self._intake.segments.store(self._splitter, self._scratch)
+        if self._splitter.buckets.held_bytes:
+            self._intake.segments.store(self._splitter.buckets, self._scratch)
 
 
 def _displayable(name: str) -> str:

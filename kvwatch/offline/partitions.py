@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Final, NamedTuple
 
+from kvwatch.offline.buckets import BUCKETS, Buckets
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import BUCKETS, Splitter
 
 RECORD_WEIGHT: Final = 200  # bytes that a parsed record takes beyond its text
 MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
@@ -19,6 +19,7 @@ _MOST_WEIGHT: Final = 6 << 20
 _WANTED_PARTITIONS: Final = 128
 _PART_WEIGHT: Final = 160 << 10
 _LEAST_SLICE_WEIGHT: Final = 4 << 10  # or gathering a part would cost more, the more segments there are
+_STORED_AT_ONCE: Final = 64  # buckets: they stay in the processor's cache on their way
 _OFFSET_BYTES: Final = array("I").itemsize
 _INDEX_BYTES: Final = (BUCKETS + 1) * _OFFSET_BYTES
 
@@ -36,10 +37,11 @@ class Segments:
         self._offsets: list[int] = []
         self._weights = [0] * BUCKETS
 
-    def store(self, splitter: Splitter, scratch: Scratch) -> None:
-        parts, sizes_bytes, counts = splitter.drain()
-        index = array("I", accumulate(sizes_bytes, initial=_INDEX_BYTES))
-        self._offsets.append(scratch.append(index.tobytes(), *parts))
+    def store(self, buckets: Buckets, scratch: Scratch) -> None:
+        sizes_bytes, counts = buckets.sizes_bytes(), buckets.records()
+        self._offsets.append(scratch.append(array("I", accumulate(sizes_bytes, initial=_INDEX_BYTES)).tobytes()))
+        for first in range(0, BUCKETS, _STORED_AT_ONCE):
+            scratch.append(buckets.take(first, first + _STORED_AT_ONCE))
         totals = zip(self._weights, sizes_bytes, counts, strict=True)
         self._weights = [weight + size_bytes + count * RECORD_WEIGHT for weight, size_bytes, count in totals]
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from kvwatch.errors import KvwatchError
+from kvwatch.offline.scratch import Scratch
 
 PROCESS_MEMORY_BYTES: Final = 100 << 20  # what the limits of this package allow one process to hold
 MAX_WORKERS: Final = 32
@@ -25,6 +26,7 @@ Advance = Callable[[int], None]
 Work = Callable[[Iterator[int], Advance], Result]
 
 _PROGRESS_EVERY_S: Final = 0.1  # each message wakes the parent, on a core that a worker wants
+_LARGE_BLOCK_BYTES: Final = 4 << 20
 _NEXT, _ADVANCE, _RESULT, _REFUSAL = range(4)
 
 
@@ -44,15 +46,24 @@ def _usable_cores() -> int:
     return cores
 
 
-def run(work: Work[Result], task_count: int, workers: int, advance: Advance) -> Iterator[Result]:
+def run(work: Work[Result], task_count: int, workers: int, advance: Advance, scratch: Scratch) -> Iterator[Result]:
     """Calls `work(task numbers, advance)` in each worker, or in this process if one worker is enough."""
-    tasks = iter(range(task_count))
-    if min(workers, task_count) > 1:
-        yield from _run_forked(work, tasks, min(workers, task_count), advance)
+    _keep_freed_memory()
+    tasks, workers = iter(range(task_count)), min(workers, task_count)
+    if workers > 1 and scratch.share(workers):
+        yield from _run_forked(work, tasks, workers, advance, scratch)
         return
     with _collecting_between(tasks) as numbers:
         result = work(numbers, advance)
     yield result
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives freed memory back to the kernel, past twice the largest block that it has freed so far.
+
+    Without a large one, each block of text would be faulted in anew, which costs more than copying it.
+    """
+    bytes(_LARGE_BLOCK_BYTES)
 
 
 @contextmanager
@@ -73,16 +84,18 @@ def _collecting_between(tasks: Iterator[int]) -> Iterator[Iterator[int]]:
             gc.enable()
 
 
-def _run_forked(work: Work[Result], tasks: Iterator[int], workers: int, advance: Advance) -> Iterator[Result]:
+def _run_forked(
+    work: Work[Result], tasks: Iterator[int], workers: int, advance: Advance, scratch: Scratch
+) -> Iterator[Result]:
     context = multiprocessing.get_context("fork")
     processes = []
     pipes: list[Any] = []
     gc.freeze()  # or each worker's first collection would copy every page that it inherited
     try:
-        for _ in range(workers):
+        for number in range(workers):
             ours, theirs = context.Pipe()
             pipes.append(ours)
-            process = context.Process(target=_serve, args=(work, theirs, pipes), daemon=True)
+            process = context.Process(target=_serve, args=(work, theirs, pipes, scratch, number), daemon=True)
             process.start()
             processes.append(process)
             theirs.close()
@@ -111,10 +124,11 @@ def _run_forked(work: Work[Result], tasks: Iterator[int], workers: int, advance:
             pipe.close()
 
 
-def _serve(work: Work[Result], pipe: Connection, parents_ends: list[Connection]) -> None:
+def _serve(work: Work[Result], pipe: Connection, parents_ends: list[Connection], scratch: Scratch, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     for end in parents_ends:
         end.close()
+    scratch.become(number)
 
     def next_task() -> Any:
         pipe.send((_NEXT, None))

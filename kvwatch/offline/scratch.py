@@ -1,9 +1,9 @@
 """Temporary storage that forked workers share.
 
-It starts in memory and moves to one file that has no name, so nothing is left behind however the process ends.
+It starts in memory and moves to files that have no names, so nothing is left behind however the process ends.
+Each process writes to a file of its own, since the kernel lets only one write to a file at a time.
 """
 
-import fcntl
 import os
 import tempfile
 import threading
@@ -13,44 +13,52 @@ from kvwatch.errors import KvwatchError
 
 MAX_IN_MEMORY_BYTES: Final = 16 << 20
 KEEP_FREE_BYTES: Final = 256 << 20  # a worker may be logging to the same disk
+_FILE_SPAN_BYTES: Final = 1 << 48  # of offsets
 
 
 class Scratch:
     def __init__(self) -> None:
         self._memory = bytearray()
-        self._file: IO[bytes] | None = None
+        self._files: list[IO[bytes]] = []  # the parent's, and then one for each worker
+        self._own = 0
 
-    def share(self) -> bool:
+    def share(self, workers: int) -> bool:
         """Prepares for writes from forked processes. False where no directory is writable."""
         try:
-            self._open()
+            self._open(1 + workers)
         except KvwatchError:
             return False
         return True
 
-    def append(self, *parts: bytes) -> int:
-        """Returns the offset from which the parts lie, one after the other."""
+    def become(self, worker: int) -> None:
+        """Call in each forked process. They are counted from 0."""
+        self._own = 1 + worker
+
+    def append(self, data: bytes) -> int:
+        """Returns its offset. What one process appends lies in that order, without gaps."""
         offset_bytes = len(self._memory)
-        if self._file is None and offset_bytes + sum(map(len, parts)) <= MAX_IN_MEMORY_BYTES:
-            self._memory += b"".join(parts)
+        if not self._files and offset_bytes + len(data) <= MAX_IN_MEMORY_BYTES:
+            self._memory += data
             return offset_bytes
-        return _append(self._open().fileno(), *parts)
+        self._open(1)
+        return self._own * _FILE_SPAN_BYTES + _append(self._files[self._own].fileno(), data)
 
     def read(self, offset_bytes: int, size_bytes: int) -> bytes:
-        if self._file is None:
+        if not self._files:
             return bytes(self._memory[offset_bytes : offset_bytes + size_bytes])
-        return os.pread(self._file.fileno(), size_bytes, offset_bytes)
+        number, offset_bytes = divmod(offset_bytes, _FILE_SPAN_BYTES)
+        return os.pread(self._files[number].fileno(), size_bytes, offset_bytes)
 
     def close(self) -> None:
         self._memory = bytearray()
-        if self._file is not None:
+        for file in self._files:
             # Freeing a large file takes the kernel a while, in which the results can be written.
-            threading.Thread(target=self._file.close, name="scratch").start()
+            threading.Thread(target=file.close, name="scratch").start()
 
-    def _open(self) -> IO[bytes]:
-        if self._file is None:
+    def _open(self, count: int) -> None:
+        while len(self._files) < count:
             try:
-                file = tempfile.TemporaryFile(prefix="kvwatch-")  # noqa: SIM115
+                file = tempfile.TemporaryFile(buffering=0, prefix="kvwatch-")  # noqa: SIM115
             except OSError as error:
                 raise KvwatchError(f"cannot make a temporary file ({error.strerror}); set TMPDIR") from None
             try:
@@ -58,35 +66,22 @@ class Scratch:
             except KvwatchError:
                 file.close()
                 raise
-            self._file, self._memory = file, bytearray()
-        return self._file
+            self._files.append(file)
+            self._memory = bytearray()
 
 
-def _append(descriptor: int, *parts: bytes) -> int:
-    size_bytes = sum(map(len, parts))
+def _append(descriptor: int, data: bytes) -> int:
     try:
         disk = os.fstatvfs(descriptor)
         keep_free_bytes = min(KEEP_FREE_BYTES, disk.f_blocks * disk.f_frsize // 10)
-        if disk.f_bavail * disk.f_frsize - size_bytes < keep_free_bytes:
+        if disk.f_bavail * disk.f_frsize - len(data) < keep_free_bytes:
             raise _no_room("nearly full")
-        offset_bytes = at = _reserve(descriptor, size_bytes)
-        for rest in parts:
-            while rest:
-                written = os.pwrite(descriptor, rest, at)
-                rest, at = rest[written:], at + written
+        offset_bytes = os.lseek(descriptor, 0, os.SEEK_END)
+        while data:
+            data = data[os.write(descriptor, data) :]
     except OSError as error:
         raise _no_room(error.strerror or "") from None
     return offset_bytes
-
-
-def _reserve(descriptor: int, size_bytes: int) -> int:
-    fcntl.lockf(descriptor, fcntl.LOCK_EX)
-    try:
-        end = os.fstat(descriptor).st_size
-        os.ftruncate(descriptor, end + size_bytes)
-    finally:
-        fcntl.lockf(descriptor, fcntl.LOCK_UN)
-    return end
 
 
 def _no_room(reason: str) -> KvwatchError:

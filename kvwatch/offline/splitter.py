@@ -7,17 +7,16 @@ the remains of a torn record. Every record that leaves here starts a line.
 import re
 from typing import Final
 
-from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.lines import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import Writer
-from kvwatch.logs.scan import Literal, checksum
+from kvwatch.logs.scan import Literal
 from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS
+from kvwatch.offline.buckets import Buckets, bucket_at, bucket_of
 
-BUCKETS: Final = 4096
 MAX_CONTINUATION_CHARS: Final = 32_768
 SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
 
@@ -26,7 +25,7 @@ INFO: Final = "info"
 OTHER: Final = "other"
 
 _MAX_PREFIX_CHARS: Final = 512
-_JOINED_AT_ONCE: Final = 64  # buckets: what is joined stays in the processor's cache
+_NO_BUCKET: Final = -1
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
 _BANNER: Final = re.compile(rb"===|==> |--$|Binary file |grep: ")
@@ -39,25 +38,11 @@ _ETCD_FAMILY: Final = Literal("ETCD_")
 _RESOURCE_SOURCE: Final = Literal("res_metric")
 
 
-class Bucket:
-    __slots__ = ("lines", "records")
-
-    def __init__(self) -> None:
-        self.lines: Final = BytesWriter()
-        self.records = 0
-
-    def add(self, piece: bytes) -> None:
-        """A piece is one record, or several of a trace that followed each other."""
-        self.lines.write(piece)
-        self.lines.append(ord("\n"))
-
-
 class Splitter:
     """Fills its buckets, and tells of each block in `seen`: records by pod, role and second."""
 
     def __init__(self) -> None:
-        self._buckets: Final = [Bucket() for _ in range(BUCKETS)]
-        self.held_bytes = 0
+        self.buckets: Final = Buckets()
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
         self.torn = 0
@@ -66,9 +51,10 @@ class Splitter:
         self.parser: Final = Parser()
         self._text = ""  # the block once more: compiled, only `str.find` is quick over a whole line
         self._mark = b""
-        self._bucket: Bucket | None = None  # of the latest record
+        self._bucket: i64 = _NO_BUCKET  # of the latest record
         self._piece_start: i64 = 0  # of the records that have not been put into it yet
         self._piece_end: i64 = 0
+        self._piece_records: i64 = 0
         self._pod = ""
         self._role = ""
         self._second_us = 0
@@ -94,17 +80,6 @@ class Splitter:
         self._end_piece(data)
         self._end_run()
 
-    def drain(self) -> tuple[list[bytes], list[int], list[int]]:
-        """Empties the buckets. Gives their records in order, and each bucket's bytes and number of records."""
-        sizes_bytes = [len(bucket.lines) for bucket in self._buckets]
-        counts = [bucket.records for bucket in self._buckets]
-        parts: list[bytes] = []
-        for first in range(0, BUCKETS, _JOINED_AT_ONCE):
-            parts.append(b"".join([each.lines.getvalue() for each in self._buckets[first : first + _JOINED_AT_ONCE]]))
-            self._buckets[first : first + _JOINED_AT_ONCE] = [Bucket() for _ in range(_JOINED_AT_ONCE)]
-        self.held_bytes = 0
-        return parts, sizes_bytes, counts
-
     def _line(self, data: bytes, start: i64, end: i64) -> bool:
         while not self._record(data, start, end):
             start = find_record(data, start + 1, end)
@@ -120,7 +95,7 @@ class Splitter:
         if writer is None:
             return False
         id_start, id_end, body = prefix.id_start, prefix.id_end, prefix.body
-        same_id = prefix.repeated and self._piece_end > 0 and start == self._piece_end + 1
+        same_id = prefix.repeated and self._piece_records > 0 and start == self._piece_end + 1
         role = INFO if body >= end or data[body] == SPACE else _role_of_fields(data, start, body, end)
         is_access = role is SDK_ACCESS or role is WORKER_ACCESS
         if is_access:
@@ -136,32 +111,31 @@ class Splitter:
             writer.process.is_worker = True
         if role is RESOURCE:
             self._end_piece(data)
-            self._bucket = None
+            self._bucket = _NO_BUCKET
             return True
         bucket = self._bucket
         if id_end - id_start < 2:
             record = self._text[start:end]
-            bucket = self._buckets[bucket_of(trace_id_of(record) or record[:STAMP_CHARS])]
-        elif bucket is None or not same_id:
-            bucket = self._buckets[_bucket_at(data, id_start, id_end)]
+            bucket = bucket_of(trace_id_of(record) or record[:STAMP_CHARS])
+        elif not same_id:
+            bucket = bucket_at(data, id_start, id_end)
         self._hold(data, start, end, bucket)
         if is_access and self._mark:
             self._end_piece(data)
-            bucket.add(self._mark)
+            self.buckets.add(bucket, self._mark, 0)
         return True
 
-    def _hold(self, data: bytes, start: i64, end: i64, bucket: Bucket) -> None:
-        if bucket is not self._bucket or start != self._piece_end + 1 or not self._piece_end:
+    def _hold(self, data: bytes, start: i64, end: i64, bucket: i64) -> None:
+        if bucket != self._bucket or start != self._piece_end + 1 or not self._piece_records:
             self._end_piece(data)
             self._bucket, self._piece_start = bucket, start
         self._piece_end = end
-        bucket.records += 1
-        self.held_bytes += end - start + 1
+        self._piece_records += 1
 
     def _end_piece(self, data: bytes) -> None:
-        if self._bucket is not None and self._piece_end:
-            self._bucket.add(data[self._piece_start : self._piece_end])
-        self._piece_end = 0
+        if self._piece_records:
+            self.buckets.add(self._bucket, data[self._piece_start : self._piece_end], self._piece_records)
+            self._piece_records = 0
 
     def _continue(self, data: bytes, end: i64, prefix: bytes) -> i64:
         """Adds the lines after `end` to the latest record, up to the next one. Returns where they end."""
@@ -178,12 +152,11 @@ class Splitter:
             else:
                 lines.append(line)
                 room -= len(line) + 1
-                self.held_bytes += len(line)
             end = following
         further = b"\n".join(lines).rstrip(b"\n")
-        if further and self._bucket is not None:
+        if further and self._bucket != _NO_BUCKET:
             self._end_piece(data)
-            self._bucket.add(further)
+            self.buckets.add(self._bucket, further, 0)
         return end
 
     def _count(self, pod: str, role: str, second_us: int) -> None:
@@ -197,16 +170,6 @@ class Splitter:
             key = self._pod, self._role, self._second_us // SECOND_US
             self.seen[key] = self.seen.get(key, 0) + self._run
             self._run = 0
-
-
-def bucket_of(trace_id: str) -> int:
-    return _bucket_at(trace_id.encode("latin-1"), 0, len(trace_id))
-
-
-def _bucket_at(data: bytes, start: i64, end: i64) -> i64:
-    """The same in every run, unlike `hash`. Adler's two sums spread ids evenly, at a quarter of a CRC's cost."""
-    sums = checksum(data, start, end)
-    return ((sums >> 16) + 97 * sums) % BUCKETS
 
 
 def trace_id_of(record: str) -> str:

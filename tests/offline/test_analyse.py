@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from kvwatch.errors import KvwatchError
-from kvwatch.offline import intake, pool, resources, scratch, splitter
+from kvwatch.offline import buckets, intake, pool, resources, scratch, splitter
 from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import Clock, Window, parse_moment
 from support.engine import requests_under
@@ -183,7 +183,7 @@ def test_small_logs_need_no_writable_directory(tmp_path, forked, monkeypatch):
 
 @pytest.mark.parametrize("form", ["{:036}", "{:08x}-0000-4000-8000-000000000000", "job;{:012x}"])
 def test_ids_that_merely_count_up_still_spread_over_the_buckets(form):
-    assert max(Counter(splitter.bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
+    assert max(Counter(buckets.bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
 
 
 @pytest.mark.parametrize(("budget_mib", "workers"), [(None, 16), (128, 1), (400, 3), (4096, 16)])
