@@ -3,6 +3,7 @@
 import asyncio
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Final
@@ -64,13 +65,9 @@ class _Saved(msgspec.Struct):
 
 
 class _Outputs(Outputs):
-    def observe(self, request: Request) -> None:
-        """Incidents hear of it through the stream, as those of the other joiners do."""
-        self._seen_requests = True
-        try:
-            self.snapshots.observe(request)
-        except Exception as error:
-            self._survive(error)
+    def _observers(self) -> list[Callable[[Request], None]]:
+        """Incidents hear of a request through the stream, as those of the other joiners do."""
+        return [self.snapshots.observe]
 
 
 class Joiner:
@@ -146,7 +143,7 @@ class Joiner:
         await self._partition.read(bus)
 
     def _count(self, request: Request) -> None:
-        self.outputs.observe(request)
+        self.outputs.observe([request])
         self._blamed.add(request)
         self._tallies.tally.observe(request)
 

@@ -9,6 +9,9 @@ from bisect import bisect_right
 from typing import Final
 from zlib import crc32
 
+from librt.vecs import vec
+from mypy_extensions import i16, i32, i64, mypyc_attr
+
 from kvwatch.logs.event import Event
 
 MAX_LINES_PER_TRACE: Final = 50_000
@@ -33,12 +36,13 @@ class _Block:
         self.read_s = read_s
 
 
+@mypyc_attr(acyclic=True)
 class _Run:
     """One trace's lines within a block. They are hashed, and put in their bucket, together."""
 
     __slots__ = ("hashed", "first", "last")
 
-    def __init__(self, hashed: int, index: int) -> None:
+    def __init__(self, hashed: i64, index: i64) -> None:
         self.hashed = hashed
         self.first = index
         self.last = index
@@ -50,7 +54,7 @@ class Ring:
     def __init__(self, limit_bytes: int, keep_s: float) -> None:
         self._limit_bytes = limit_bytes
         self._keep_s = keep_s
-        self._newest_in_bucket = array("q", [0]) * (1 << _BUCKET_BITS)
+        self._newest_in_bucket = vec[i64]([0] * (1 << _BUCKET_BITS))
         self._first = 1  # the number of the line at index 0 of the next three
         self._steps_back = array("i")  # 0 ends a chain; within a block, a step may go forward
         self._checks = array("H")  # the bits of the hash that did not choose the bucket
@@ -63,24 +67,29 @@ class Ring:
         number, offset, last = self._first + len(self._starts), events[0].offset, events[-1]
         self._blocks.append(_Block(last.source, offset, last.offset + last.length, read_s))
         self._block_firsts.append(number)
-        steps_back: list[int] = []
-        checks: list[int] = []
+        zeros = [0] * len(events)
+        steps_back, checks, starts = vec[i32](zeros), vec[i16](zeros), vec[i32](zeros)  # filled without an object each
         runs: dict[str, _Run] = {}
+        run: _Run | None = None
+        trace_id = ""
         for index, event in enumerate(events):
-            run = runs.get(event.trace_id)
-            if run is None:
-                run = runs[event.trace_id] = _Run(crc32(event.trace_id.encode()), index)
-            steps_back.append(index - run.last)
-            checks.append(run.hashed >> _BUCKET_BITS)
+            if run is None or event.trace_id is not trace_id:
+                trace_id = event.trace_id
+                run = runs.get(trace_id)
+                if run is None:
+                    run = runs[trace_id] = _Run(crc32(trace_id.encode()), index)
+            steps_back[index] = i32(index - run.last)
+            checks[index] = i16(run.hashed >> _BUCKET_BITS)
+            starts[index] = i32(event.offset - offset)
             run.last = index
         for run in runs.values():
-            before: int = self._newest_in_bucket[run.hashed & _BUCKET_MASK]
+            before = self._newest_in_bucket[run.hashed & _BUCKET_MASK]
             self._newest_in_bucket[run.hashed & _BUCKET_MASK] = number + run.last
             if before >= self._first:
-                steps_back[run.first] = number + run.first - before
-        self._steps_back.fromlist(steps_back)
-        self._checks.fromlist(checks)
-        self._starts.fromlist([event.offset - offset for event in events])
+                steps_back[run.first] = i32(number + run.first - before)
+        self._steps_back.frombytes(bytes(memoryview(steps_back)))
+        self._checks.frombytes(bytes(memoryview(checks)))
+        self._starts.frombytes(bytes(memoryview(starts)))
         if self.size_bytes() > self._limit_bytes:
             self._forget(self._blocks_over(self._limit_bytes * 15 // 16))
 

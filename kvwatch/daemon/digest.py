@@ -7,6 +7,7 @@ import structlog
 
 from kvwatch.diagnose.blame import Directory, blame
 from kvwatch.diagnose.lists import joined
+from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis, diagnose
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.join.trace import Trace
@@ -36,6 +37,9 @@ class Digest:
         for trace in traces[:: len(traces) // _CLOCK_SAMPLES_PER_SWEEP + 1]:
             self.offsets.learn(trace.events)
 
+    def diagnose_all(self, traces: list[Trace]) -> list[Diagnosis]:
+        return [self.diagnose(trace) for trace in traces]
+
     def diagnose(self, trace: Trace) -> Diagnosis:
         try:
             diagnosis = diagnose(trace.events, self._slow_us, trace.truncated, trace.claimed)
@@ -58,3 +62,12 @@ class Digest:
                 alone = diagnose([event], self._slow_us, True, trace.claimed)
                 diagnosis.requests = joined(diagnosis.requests, alone.requests)
         return diagnosis
+
+
+def set_troubled_aside(diagnoses: list[Diagnosis], troubled: list[Request]) -> list[Request]:
+    """Appends the slow and failed requests to `troubled`, and returns the others."""
+    healthy: list[Request] = []
+    for diagnosis in diagnoses:
+        for request in diagnosis.requests:
+            (troubled if request.troubled else healthy).append(request)
+    return healthy

@@ -10,7 +10,7 @@ import structlog
 
 from kvwatch.daemon import checkpoint, gauges
 from kvwatch.daemon.companion import Companion
-from kvwatch.daemon.digest import Digest
+from kvwatch.daemon.digest import Digest, set_troubled_aside
 from kvwatch.daemon.intake import Intake
 from kvwatch.daemon.notes import notes_on
 from kvwatch.daemon.outputs import Outputs
@@ -126,14 +126,9 @@ class Node:
         self.outputs.recorder.flush()
 
     def _count(self, traces: list[Trace], troubled: list[Request]) -> None:
-        diagnoses = [self.digest.diagnose(trace) for trace in traces]
-        for diagnosis in diagnoses:
-            self.counts.add(diagnosis)
-            for request in diagnosis.requests:
-                if request.troubled:
-                    troubled.append(request)
-                else:
-                    self.outputs.observe(request)
+        diagnoses = self.digest.diagnose_all(traces)
+        self.counts.add(diagnoses)
+        self.outputs.observe(set_troubled_aside(diagnoses, troubled))
         self.companion.observe(traces, diagnoses)
 
     def _advance(self, now_s: float) -> None:

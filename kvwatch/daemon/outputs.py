@@ -54,14 +54,15 @@ class Outputs:
         self._snapshot_thread = ThreadPoolExecutor(1, "snapshots")
         self._seen_requests = False
 
-    def observe(self, request: Request) -> None:
-        """For a healthy request; `keep` takes the others."""
-        self._seen_requests = True
-        try:
-            self.snapshots.observe(request)
-            self.incidents.observe(request)
-        except Exception as error:
-            self._survive(error)
+    def observe(self, requests: list[Request]) -> None:
+        """For healthy requests; `keep` takes the others."""
+        self._seen_requests = self._seen_requests or bool(requests)
+        for observe in self._observers():
+            for request in requests:
+                try:
+                    observe(request)
+                except Exception as error:
+                    self._survive(error)
 
     async def keep(self, troubled: list[Request], fill_texts: Callable[[list[Event]], None]) -> None:
         """Takes the slow and failed requests of one sweep together, so that the recorder can choose."""
@@ -71,15 +72,13 @@ class Outputs:
             fill_texts(textless)
             for evidence in turn:
                 self.recorder.keep(evidence.request, evidence.records())
-                self.observe(evidence.request)
+            self.observe([evidence.request for evidence in turn])
             forget_texts(textless)  # the window's budget never included it
             await self.recorder.make_room()
             await asyncio.sleep(0)
         if len(chosen) < len(troubled):
             kept = set(chosen)
-            for request in troubled:
-                if request not in kept:
-                    self.observe(request)
+            self.observe([request for request in troubled if request not in kept])
 
     def advance(self, now_s: float, offsets_us: dict[str, int], complete_us: int | None = None) -> None:
         """About once a second."""
@@ -110,6 +109,9 @@ class Outputs:
         if self._snapshot is not None:
             await self._snapshot
         self._snapshot_thread.shutdown()
+
+    def _observers(self) -> list[Callable[[Request], None]]:
+        return [self.snapshots.observe, self.incidents.observe]
 
     def _survive(self, error: Exception) -> None:
         """A bug in a page or a verdict must not stop the counting."""

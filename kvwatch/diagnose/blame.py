@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.logs.event import Process
@@ -20,7 +22,7 @@ class Directory:
         self.pods: dict[str, str] = {}  # by address
         self._addresses: dict[str, str] = {}
         self._ip_named: set[str] = set()
-        self._owners: dict[tuple[str, ...], str] = {}  # until a name changes
+        self._owners: dict[tuple[str, ...] | str, str] = {}  # until a name changes
 
     def add(self, address: str, pod: str) -> None:
         if self.pods.get(address) == pod:
@@ -50,11 +52,12 @@ class Directory:
 
     def owner(self, parties: tuple[str, ...]) -> str:
         """A pod's name, or those of a link's two ends in a fixed order."""
-        owner = self._owners.get(parties)
+        key = parties[0] if len(parties) == 1 else parties  # a string knows its hash, and a tuple works it out
+        owner = self._owners.get(key)
         if owner is None:
             if len(self._owners) >= MAX_WORKERS:
                 self._owners.clear()
-            owner = self._owners[parties] = _LINK.join(sorted({self.name(party) for party in parties}))
+            owner = self._owners[key] = _LINK.join(sorted({self.name(party) for party in parties}))
         return owner
 
     def address(self, name: str) -> str:
@@ -73,32 +76,41 @@ def blame(request: Request, directory: Directory) -> None:
             owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
             share = shares.get(owner)
             if share is None:
-                share = shares[owner] = _Share(owner)
-            share.took_us += bar.own_us
-            share.bars.append(bar)
-    largest = _Share("")
+                shares[owner] = _Share(owner, bar)
+            else:
+                share.add(bar)
+    largest: _Share | None = None
     for share in shares.values():
-        if share.took_us > largest.took_us:
+        if largest is None or share.took_us > largest.took_us:
             largest = share
-    request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
-    request.suspects = [name for name in largest.owner.split(_LINK) if name]
-    request.culprit = largest.owner if largest.owner and _LINK not in largest.owner else None
+    if largest is not None:
+        owner = largest.owner
+        request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
+        request.culprit = owner if owner and _LINK not in owner else None
+        request.suspects = [owner] if request.culprit else [name for name in owner.split(_LINK) if name]
 
 
+@mypyc_attr(acyclic=True)
 class _Share:
-    __slots__ = ("owner", "took_us", "bars")
+    __slots__ = ("owner", "took_us", "_first_phase", "_by_phase")
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, bar: Bar) -> None:
         self.owner = owner
-        self.took_us = 0
-        self.bars: list[Bar] = []
+        self.took_us = bar.own_us
+        self._first_phase = bar.phase
+        self._by_phase: dict[str, int] | None = None  # made once there is a second phase
+
+    def add(self, bar: Bar) -> None:
+        if self._by_phase is None and bar.phase != self._first_phase:
+            self._by_phase = {self._first_phase: self.took_us}
+        if self._by_phase is not None:
+            self._by_phase[bar.phase] = self._by_phase.get(bar.phase, 0) + bar.own_us
+        self.took_us += bar.own_us
 
     def main_phase(self) -> str:
-        by_phase: dict[str, int] = {}
-        for bar in self.bars:
-            by_phase[bar.phase] = by_phase.get(bar.phase, 0) + bar.own_us
-        main, main_us = "", 0
-        for phase, took_us in by_phase.items():
-            if took_us > main_us:
-                main, main_us = phase, took_us
+        main, main_us = self._first_phase, 0
+        if self._by_phase is not None:
+            for phase, took_us in self._by_phase.items():
+                if took_us > main_us:
+                    main, main_us = phase, took_us
         return main

@@ -92,13 +92,14 @@ class Counts:
             counts = ops.setdefault(name, OpCounts(side, name))
         return counts
 
-    def add(self, diagnosis: Diagnosis) -> None:
-        for request in diagnosis.requests:
-            self._add_request(request)
-        for work, took_us in diagnosis.served:
-            self.served[work].observe(took_us)
-        for tag in diagnosis.stray_tags:
-            self.served_tags[tag] += 1
+    def add(self, diagnoses: list[Diagnosis]) -> None:
+        for diagnosis in diagnoses:
+            for request in diagnosis.requests:
+                self._add_request(request)
+            for work, took_us in diagnosis.served:
+                self.served[work].observe(took_us)
+            for tag in diagnosis.stray_tags:
+                self.served_tags[tag] += 1
 
     def requests(self) -> int:
         return sum([counts.total.count for ops in self.ops.values() for counts in ops.values()])

@@ -27,7 +27,7 @@ def count(counts, *texts, suspects=None):
     diagnosis.requests = requests_in(texts)
     for request, suspect in zip(diagnosis.requests, suspects or [], strict=False):
         request.suspects, request.blamed_us = [suspect], 1000
-    counts.add(diagnosis)
+    counts.add([diagnosis])
 
 
 def scrape(counts, exposition=None):
