@@ -10,6 +10,7 @@ import click
 from kvwatch import __version__
 from kvwatch.cli import config, daemon, incidents, join, queries, report
 from kvwatch.errors import KvwatchError
+from kvwatch.printable import printable
 
 _ALLOCATIONS_PER_COLLECTION = 200_000  # at the default, a tenth of start-up goes to searching modules for garbage
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
@@ -66,8 +67,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    printable = "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in message)
-    print(f"kvwatch: {printable}", file=sys.stderr)
+    print("kvwatch:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     return status
 
 

@@ -13,6 +13,7 @@ from kvwatch.cli import options
 from kvwatch.cli.serving import MIN_MEMORY_BYTES
 from kvwatch.cli.units import size_bytes
 from kvwatch.errors import UsageError
+from kvwatch.printable import printable
 
 if TYPE_CHECKING:
     from kvwatch.offline.analyse import Progress
@@ -102,6 +103,4 @@ def warn(survey: "Survey") -> None:
 
 
 def tell(message: str) -> None:
-    from kvwatch.query.output import printable
-
     print(f"kvwatch: {printable(message)}", file=sys.stderr)

@@ -12,6 +12,7 @@ from kvwatch.cli import options, reading, serving
 from kvwatch.cli.units import duration_us
 from kvwatch.errors import KvwatchError, UsageError
 from kvwatch.logs.stamps import RECORD_START
+from kvwatch.printable import printable
 
 _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096
@@ -53,7 +54,7 @@ def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang
         return
     _write(output, html)
     counts = [f"{tables.requests_of(side):,} {side.side}" for side in tables.sides_of(reducer.tally)]
-    _say(f"Report: {output} ({formats.size(len(html))}; requests: {', '.join(counts) or 'none'})")
+    print(printable(f"Report: {output} ({formats.size(len(html))}; requests: {', '.join(counts) or 'none'})"))
     if not counts and any(survey.requests.values()):
         covered = f"{clock.show_second(survey.first_us)} to {clock.show_second(survey.last_us)}"
         reading.tell(f"warning: no request ends in that time range; the logs cover {covered}")
@@ -94,9 +95,3 @@ def _write(output: Path, html: bytes) -> None:
         raise
     except OSError as error:
         raise KvwatchError(f"cannot write {output}: {error.strerror}") from None
-
-
-def _say(line: str) -> None:
-    from kvwatch.query.output import printable
-
-    print(printable(line))

@@ -30,7 +30,7 @@ from kvwatch.cluster.shipment import Shipment
 from kvwatch.cluster.tallies import Tallies
 from kvwatch.daemon.companion import Companion
 from kvwatch.daemon.node import Node
-from kvwatch.daemon.rereading import fill_texts
+from kvwatch.daemon.rereading import fill_texts, forget_texts, without_text
 from kvwatch.daemon.settings import Settings
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
@@ -171,11 +171,10 @@ class Agent(Companion):
     def _ship(self, trace: Trace) -> None:
         """Its own lines go at once, so the request is kept even if the ring has moved on when NATS is back."""
         events = _within_limit(trace.events)
-        textless = [event for event in events if not event.text]
+        textless = without_text(events)
         fill_texts(textless, self._node.intake.tailer)
         records = [event.text for event in events if event.text]
-        for event in textless:
-            event.text = ""  # no budget includes it
+        forget_texts(textless)  # no budget includes it
         if not trace.trace_id and not records:
             self._outbox.dropped["lines"] += 1
             return

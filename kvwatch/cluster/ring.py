@@ -7,9 +7,9 @@ finding take constant time, and the oldest lines are forgotten by cutting the ar
 from array import array
 from bisect import bisect_right
 from typing import Final
-from zlib import crc32
 
-from librt.vecs import vec
+from isal.isal_zlib import crc32
+from librt.vecs import append, vec
 from mypy_extensions import i16, i32, i64, mypyc_attr
 
 from kvwatch.logs.event import Event
@@ -67,8 +67,8 @@ class Ring:
         number, offset, last = self._first + len(self._starts), events[0].offset, events[-1]
         self._blocks.append(_Block(last.source, offset, last.offset + last.length, read_s))
         self._block_firsts.append(number)
-        zeros = [0] * len(events)
-        steps_back, checks, starts = vec[i32](zeros), vec[i16](zeros), vec[i32](zeros)  # filled without an object each
+        room = len(events)  # arrays would take an object for each number
+        steps_back, checks, starts = vec[i32](capacity=room), vec[i16](capacity=room), vec[i32](capacity=room)
         runs: dict[str, _Run] = {}
         run: _Run | None = None
         trace_id = ""
@@ -78,9 +78,9 @@ class Ring:
                 run = runs.get(trace_id)
                 if run is None:
                     run = runs[trace_id] = _Run(crc32(trace_id.encode()), index)
-            steps_back[index] = i32(index - run.last)
-            checks[index] = i16(run.hashed >> _BUCKET_BITS)
-            starts[index] = i32(event.offset - offset)
+            steps_back = append(steps_back, i32(index - run.last))
+            checks = append(checks, i16(run.hashed >> _BUCKET_BITS))
+            starts = append(starts, i32(event.offset - offset))
             run.last = index
         for run in runs.values():
             before = self._newest_in_bucket[run.hashed & _BUCKET_MASK]

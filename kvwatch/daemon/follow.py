@@ -7,7 +7,7 @@ from kvwatch.daemon.digest import Digest
 from kvwatch.daemon.intake import Intake
 from kvwatch.daemon.own_log import configure_log
 from kvwatch.daemon.pump import Pump
-from kvwatch.daemon.rereading import fill_texts
+from kvwatch.daemon.rereading import fill_texts, without_text
 from kvwatch.diagnose.request import Request
 from kvwatch.join.trace import Trace
 
@@ -25,7 +25,7 @@ async def follow(paths: list[str], slow_us: int, ttl_s: float, on_request: Calla
         digest.learn(list(intake.parser.processes.values()), traces)
         requests = [request for trace in traces for request in digest.diagnose(trace).requests]
         for request in sorted(requests, key=lambda request: request.end_us):
-            fill_texts(request.events, intake.tailer)
+            fill_texts(without_text(request.events), intake.tailer)
             on_request(request)
 
     pump = Pump(intake, watch=True)

@@ -7,6 +7,8 @@ from contextlib import suppress
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from kvwatch.printable import printable
+
 
 class _Stderr:
     """A full disk under the log must not stop the daemon."""
@@ -27,8 +29,7 @@ class _LibraryHandler(logging.Handler):
 
 
 def _printable(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
-    return {key: ascii(value) if isinstance(value, str) and not value.isprintable() else value
-            for key, value in event.items()}  # fmt: skip
+    return {key: printable(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 def configure_log(level: str) -> None:

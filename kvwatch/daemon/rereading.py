@@ -33,9 +33,9 @@ class _Stretch:
                 event.text = own
 
 
-def fill_texts(events: list[Event], tailer: Tailer, even_if_slow: bool = False) -> None:
+def fill_texts(textless: list[Event], tailer: Tailer, even_if_slow: bool = False) -> None:
     """An event whose file is gone, or has other content by now, stays without."""
-    for source, wanting in _by_source(without_text(events), {}).items():
+    for source, wanting in _by_source(textless, {}).items():
         if even_if_slow or tailer.is_seekable(source):
             stretches: list[_Stretch] = []
             for event in sorted(wanting, key=_offset):

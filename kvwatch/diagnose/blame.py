@@ -2,10 +2,12 @@
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases, tags
-from kvwatch.diagnose.request import Bar, Request
+from kvwatch.diagnose.request import Request
+from kvwatch.diagnose.share import Share, with_time
 from kvwatch.logs.event import Process
 from kvwatch.logs.params import waits_for_key
 
@@ -70,47 +72,38 @@ def blame(request: Request, directory: Directory) -> None:
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
     may_be_parked = not request.took_us(phases.ENTRY_KEY_WAIT) and waits_for_key(request.params)
-    shares: dict[str, _Share] = {}
+    stakes: dict[str, _Stake] = {}
     for bar in request.bars:
         if bar.own_us:
             owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
-            share = shares.get(owner)
-            if share is None:
-                shares[owner] = _Share(owner, bar)
-            else:
-                share.add(bar)
-    largest: _Share | None = None
-    for share in shares.values():
-        if largest is None or share.took_us > largest.took_us:
-            largest = share
-    if largest is not None:
-        owner = largest.owner
-        request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
-        request.culprit = owner if owner and _LINK not in owner else None
-        request.suspects = [owner] if request.culprit else [name for name in owner.split(_LINK) if name]
+            stake = stakes.get(owner)
+            if stake is None:
+                stake = stakes[owner] = _Stake(owner)
+            stake.took_us += bar.own_us
+            stake.shares = with_time(stake.shares, bar.phase, bar.own_us)
+    largest = _Stake("")
+    for stake in stakes.values():
+        if stake.took_us > largest.took_us:
+            largest = stake
+    request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
+    request.culprit = largest.owner if largest.owner and _LINK not in largest.owner else None
+    request.suspects = [largest.owner] if request.culprit else [name for name in largest.owner.split(_LINK) if name]
 
 
 @mypyc_attr(acyclic=True)
-class _Share:
-    __slots__ = ("owner", "took_us", "_first_phase", "_by_phase")
+class _Stake:
+    """One owner's part of a request."""
 
-    def __init__(self, owner: str, bar: Bar) -> None:
+    __slots__ = ("owner", "took_us", "shares")
+
+    def __init__(self, owner: str) -> None:
         self.owner = owner
-        self.took_us = bar.own_us
-        self._first_phase = bar.phase
-        self._by_phase: dict[str, int] | None = None  # made once there is a second phase
-
-    def add(self, bar: Bar) -> None:
-        if self._by_phase is None and bar.phase != self._first_phase:
-            self._by_phase = {self._first_phase: self.took_us}
-        if self._by_phase is not None:
-            self._by_phase[bar.phase] = self._by_phase.get(bar.phase, 0) + bar.own_us
-        self.took_us += bar.own_us
+        self.took_us = 0
+        self.shares = vec[Share]()
 
     def main_phase(self) -> str:
-        main, main_us = self._first_phase, 0
-        if self._by_phase is not None:
-            for phase, took_us in self._by_phase.items():
-                if took_us > main_us:
-                    main, main_us = phase, took_us
+        main, main_us = "", 0
+        for share in self.shares:
+            if share.took_us > main_us:
+                main, main_us = share.account.name, share.took_us
         return main

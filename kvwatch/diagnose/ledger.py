@@ -5,14 +5,14 @@ A span is given a budget and never spends more, so phases add up whatever the li
 
 from typing import Final
 
-from librt.vecs import append, vec
+from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.handlers import handler_phase
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.request import Bar
-from kvwatch.diagnose.share import ACCOUNTS, Share, share_in
+from kvwatch.diagnose.share import Share, with_time
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
 from kvwatch.logs.event import Wire
 from kvwatch.logs.shape import ENTRY, NOTIFY
@@ -152,11 +152,7 @@ class Ledger:
 
     def _add(self, phase: str, took_us: i64) -> None:
         if took_us > 0:
-            share = share_in(self.shares, phase)
-            if share is None:
-                self.shares = append(self.shares, Share(ACCOUNTS[phase], took_us))
-            else:
-                share.took_us += took_us
+            self.shares = with_time(self.shares, phase, took_us)
 
     def _open(self, span: Span, at_us: i64) -> Bar:
         bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose.phases import HOPS, PHASES
@@ -43,3 +43,22 @@ def share_in(shares: vec[Share], phase: str) -> Share | None:
         if share.account.name is phase:
             return share
     return None
+
+
+def with_time(shares: vec[Share], phase: str, took_us: i64) -> vec[Share]:
+    share = share_in(shares, phase)
+    if share is None:
+        return append(shares, Share(ACCOUNTS[phase], took_us))
+    share.took_us += took_us
+    return shares
+
+
+def hops_us(shares: vec[Share]) -> tuple[int, int]:
+    """The time on the meta hop, and that on the data hop."""
+    meta_us = data_us = 0
+    for share in shares:
+        if share.account.on_meta_hop:
+            meta_us += share.took_us
+        elif share.account.on_data_hop:
+            data_us += share.took_us
+    return meta_us, data_us

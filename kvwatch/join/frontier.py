@@ -30,8 +30,13 @@ class _Staircase:
     def settled_s(self, due_us: i64) -> float:
         """Of the lanes that have not reached `due_us`."""
         behind: i64 = 0
-        while behind < len(self._marks_us) and self._marks_us[behind] < due_us:
-            behind += 1
+        ahead: i64 = len(self._marks_us)
+        while behind < ahead:
+            middle = (behind + ahead) >> 1
+            if self._marks_us[middle] < due_us:
+                behind = middle + 1
+            else:
+                ahead = middle
         return self._settled_s[behind]
 
 

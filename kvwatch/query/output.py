@@ -11,6 +11,8 @@ from typing import Any, Final
 
 import msgspec
 
+from kvwatch.printable import printable
+
 _MEASURED_ROWS: Final = 1000  # a longer table is streamed, at the widths of these
 _MAX_PADDING: Final = 100
 _FORMULA_STARTS: Final = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -38,12 +40,6 @@ class Drawn(str):
         drawn = super().__new__(cls, text)
         drawn.width = width
         return drawn
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def milliseconds(duration_us: float | None) -> str:

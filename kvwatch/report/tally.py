@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES
 from kvwatch.diagnose.request import ERROR, MISS, Request
-from kvwatch.diagnose.share import DATA_HOP, META_HOP
+from kvwatch.diagnose.share import DATA_HOP, META_HOP, hops_us
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.report.budget import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, Budget
 from kvwatch.report.histogram import Histogram
@@ -80,17 +80,13 @@ class OpTally:
             return
         timeline.add(request, failed, clock, end_us)
         self._node(request.node or VIA_CLIENT + (request.client or "")).add(request, failed)
-        meta_us = data_us = 0
         for share in request.shares:
             account = share.account
             part = self._by_number[account.number]
             if part is None:
                 part = self._by_number[account.number] = self._part(account.name)
             part.add(share.took_us)
-            if account.on_meta_hop:
-                meta_us += share.took_us
-            elif account.on_data_hop:
-                data_us += share.took_us
+        meta_us, data_us = hops_us(request.shares)
         if meta_us:
             self._part(META_HOP).add(meta_us)
         if data_us:

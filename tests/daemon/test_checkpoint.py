@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kvwatch.daemon.rereading import fill_texts
+from kvwatch.daemon.rereading import fill_texts, without_text
 from kvwatch.tail.tailer import DRAIN_DEADLINE_S
 from support.driver import Driver, results
 from support.engine import requests_under
@@ -77,7 +77,7 @@ def test_an_open_trace_keeps_its_lines_when_its_files_go(tmp_path, compressed, a
         waited_s += 1
         assert bool(deleted_but_open(tmp_path)) == (waited_s <= DRAIN_DEADLINE_S)
     (request,) = driver.requests
-    fill_texts(request.events, driver.tailer)
+    fill_texts(without_text(request.events), driver.tailer)
 
     assert sorted(event.text + "\n" for event in request.events) == sorted(records.values())
     assert (waited_s < DRAIN_DEADLINE_S) == answered

@@ -57,6 +57,18 @@ def test_a_record_that_tears_another_still_counts(kept_chars):
     assert parser.torn + parser.stray_lines == 1
 
 
+@pytest.mark.parametrize(
+    "stamp",
+    ["2026-05-10T02:00:60", "2026-05-10T02:60:00", "2026-05-10T02:00-59", "2026-05-10T02:00: 1", "2026-02-30T02:00:00"],
+)
+def test_a_time_that_does_not_exist_is_malformed_also_within_a_known_minute(stamp):
+    parser, rest = Parser(), sdk(1, 111)[19:]
+
+    events = parser.parse(f"2026-05-10T02:00:59{rest}{stamp}{rest}2026-05-10T02:00:07{rest}")
+
+    assert (events[0].at_us - events[1].at_us, len(events), parser.malformed) == (52_000_000, 2, 1)
+
+
 def test_a_timing_message_that_no_longer_parses_is_counted_and_sampled():
     parser = Parser()
 

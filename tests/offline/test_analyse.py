@@ -92,6 +92,16 @@ def test_a_record_behind_a_torn_one_still_joins_its_trace(tmp_path):
     assert [request["node"] for request in requests] == ["kvw"] * len(lines)
 
 
+@pytest.mark.parametrize("torn", [info(0, "t", "[Get] Done, totalCost: 9.000ms"), sdk_get(0, "t"), worker_get(0, "t")])
+def test_the_first_pass_leaves_no_tear_for_the_second(torn, tmp_path):
+    text = "".join(torn[:cut] + sdk_get(cut, f"t{cut}") for cut in range(1, len(torn) - 1))
+    (tmp_path / "log").write_text(text)
+
+    requests, _ = analysed(tmp_path)
+
+    assert sorted(request["trace_id"] for request in requests) == sorted(f"t{cut}" for cut in range(1, len(torn) - 1))
+
+
 def slow_pull(at_s, trace_id):
     pull = "[Get] Remote done, count: 1, path: TCP, cost: 9.000ms, src=10.0.0.1:1, dst=10.0.0.2:1"
     return info(at_s, trace_id, pull) + worker_get(at_s + 0.0001, trace_id, 9500)
