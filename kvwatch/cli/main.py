@@ -13,6 +13,7 @@ from kvwatch.errors import KvwatchError
 from kvwatch.printable import printable
 
 _ALLOCATIONS_PER_COLLECTION = 200_000  # at the default, a tenth of start-up goes to searching modules for garbage
+_LARGE_BLOCK_BYTES = 4 << 20
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = (
@@ -71,7 +72,16 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives freed memory back to the kernel, past twice the largest block that it has freed so far.
+
+    Without a large one, each block of text would be faulted in anew, which costs more than copying it.
+    """
+    bytes(_LARGE_BLOCK_BYTES)
+
+
 def main() -> None:
+    _keep_freed_memory()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     status = run(sys.argv[1:])
     gc.freeze()  # spares the interpreter its last searches for garbage

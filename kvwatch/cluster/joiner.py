@@ -67,7 +67,7 @@ class _Saved(msgspec.Struct):
 class _Outputs(Outputs):
     def _observers(self) -> list[Callable[[Request], None]]:
         """Incidents hear of a request through the stream, as those of the other joiners do."""
-        return [self.snapshots.observe]
+        return [self.snapshots.tally.add]
 
 
 class Joiner:

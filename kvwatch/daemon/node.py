@@ -29,7 +29,7 @@ CHECKPOINT_S: Final = 5
 MAX_CHECKPOINT_S: Final = 60
 _CHECKPOINT_SHARE: Final = 0.01  # of a core: a checkpoint of many open traces comes less often
 _ADVANCE_S: Final = 0.9
-_TRACES_PER_TURN: Final = 256
+_TRACES_PER_TURN: Final = 96
 _MAX_TROUBLED: Final = 5000  # held with their waterfalls, for the recorder to choose from
 _WORKERS: Final = "workers"
 

@@ -111,7 +111,7 @@ class Outputs:
         self._snapshot_thread.shutdown()
 
     def _observers(self) -> list[Callable[[Request], None]]:
-        return [self.snapshots.observe, self.incidents.observe]
+        return [self.snapshots.tally.add, self.incidents.waiting.observe]
 
     def _survive(self, error: Exception) -> None:
         """A bug in a page or a verdict must not stop the counting."""

@@ -2,12 +2,11 @@
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.share import Share, with_time
+from kvwatch.diagnose.share import Shares
 from kvwatch.logs.event import Process
 from kvwatch.logs.params import waits_for_key
 
@@ -80,7 +79,7 @@ def blame(request: Request, directory: Directory) -> None:
             if stake is None:
                 stake = stakes[owner] = _Stake(owner)
             stake.took_us += bar.own_us
-            stake.shares = with_time(stake.shares, bar.phase, bar.own_us)
+            stake.shares.add(bar.phase, bar.own_us)
     largest = _Stake("")
     for stake in stakes.values():
         if stake.took_us > largest.took_us:
@@ -99,11 +98,11 @@ class _Stake:
     def __init__(self, owner: str) -> None:
         self.owner = owner
         self.took_us = 0
-        self.shares = vec[Share]()
+        self.shares: Final = Shares()
 
     def main_phase(self) -> str:
         main, main_us = "", 0
-        for share in self.shares:
-            if share.took_us > main_us:
-                main, main_us = share.account.name, share.took_us
+        for at in range(self.shares.count):
+            if self.shares.took_us(at) > main_us:
+                main, main_us = self.shares.account(at).name, self.shares.took_us(at)
         return main

@@ -5,20 +5,18 @@ A span is given a budget and never spends more, so phases add up whatever the li
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.handlers import handler_phase
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.request import Bar
-from kvwatch.diagnose.share import Share, with_time
+from kvwatch.diagnose.share import Shares
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
 from kvwatch.logs.event import Wire
 from kvwatch.logs.shape import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
-_USUAL_PHASES: Final = 12
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})
 _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 
@@ -43,7 +41,7 @@ class Ledger:
     """With `detailed`, also draws the waterfall and notes who owns each stretch."""
 
     def __init__(self, detailed: bool) -> None:
-        self.shares = vec[Share](capacity=_USUAL_PHASES)
+        self.shares: Final = Shares()
         self.bars: list[Bar] = NOTHING
         self._detailed = detailed
         self._depth = 0
@@ -152,7 +150,7 @@ class Ledger:
 
     def _add(self, phase: str, took_us: i64) -> None:
         if took_us > 0:
-            self.shares = with_time(self.shares, phase, took_us)
+            self.shares.add(phase, took_us)
 
     def _open(self, span: Span, at_us: i64) -> Bar:
         bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))

@@ -2,11 +2,10 @@
 
 from typing import Any, Final
 
-from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.lists import NOTHING
-from kvwatch.diagnose.share import ACCOUNTS, Share, share_in
+from kvwatch.diagnose.share import ACCOUNTS, NO_SHARES, Shares
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -67,7 +66,7 @@ class Request:
         self.params = ""
         self.source = 0  # the file of the access record, as the caller of the parser numbered it
         self.peers: list[str] = NOTHING  # addresses of the masters and data workers that were called
-        self.shares = vec[Share]()
+        self.shares = NO_SHARES
         self._phases: dict[str, int] | None = None
         self.tags: dict[str, int] = {}
         self.slow = False
@@ -82,13 +81,16 @@ class Request:
     def phases(self) -> dict[str, int]:
         """The shares by name. Most requests are only counted, and never need it."""
         if self._phases is None:
-            self._phases = {share.account.name: share.took_us for share in self.shares}
+            shares = self.shares
+            self._phases = {shares.account(at).name: shares.took_us(at) for at in range(shares.count)}
         return self._phases
 
     @phases.setter
     def phases(self, phases: dict[str, int]) -> None:
-        self._phases = phases
-        self.shares = vec[Share]([Share(ACCOUNTS[name], us) for name, us in phases.items() if name in ACCOUNTS])
+        self._phases, self.shares = phases, Shares()
+        for name, took_us in phases.items():
+            if name in ACCOUNTS:
+                self.shares.add(ACCOUNTS[name].name, took_us)
 
     @property
     def troubled(self) -> bool:
@@ -108,8 +110,7 @@ class Request:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
 
     def took_us(self, phase: str) -> int:
-        share = share_in(self.shares, phase)
-        return 0 if share is None else share.took_us
+        return self.shares.of(phase)
 
     def as_json(self) -> dict[str, Any]:
         """The public form: fields may be added, never changed."""

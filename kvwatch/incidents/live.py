@@ -12,7 +12,6 @@ from typing import Final
 import msgspec
 
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.detector import CLOSE_AFTER_S, Change, Detector, Quote
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.resources import Resources
@@ -46,7 +45,7 @@ class LiveIncidents:
         """`wait_s` is how far out of order requests may come."""
         self.dropped = {"late": 0, "memory": 0}
         self._wait_s = wait_s
-        self._waiting = Tally(max_bytes)
+        self.waiting = Tally(max_bytes)  # the caller shows it each request
         self._first_seen_s: dict[CellKey, float] = {}
         self._detector = Detector()
         self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
@@ -81,14 +80,11 @@ class LiveIncidents:
     def latest_resources(self) -> list[ResourceSample]:
         return [sample for sample, _ in self._latest.values()]
 
-    def observe(self, request: Request) -> None:
-        self._waiting.observe(request)
-
     def merge(self, tally: Tally) -> None:
         if tally.dropped:
             self.dropped["memory"] += tally.dropped
         else:
-            self._waiting.merge(tally)
+            self.waiting.merge(tally)
 
     def add_resources(self, records: Iterable[tuple[Process, int, str]]) -> None:
         self.add_samples(resource_samples(records))
@@ -105,7 +101,7 @@ class LiveIncidents:
         self._tidy(now_s)
         quote = partial(self._resources.moves, offsets_us=offsets_us)
         idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
-        times = {key: corrected_s(key, offsets_us) for key in self._waiting.cells}
+        times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
         changes = []
         if idle_s >= self._wait_s and any(at_s < self._detector.complete_s - SET_BACK_S for at_s in times.values()):
             changes += self._detector.finish(quote)
@@ -125,12 +121,12 @@ class LiveIncidents:
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[Change]:
         """Judges all that waits, and closes every incident."""
         quote = partial(self._resources.moves, offsets_us=offsets_us)
-        times = self._without_late({key: corrected_s(key, offsets_us) for key in self._waiting.cells})
+        times = self._without_late({key: corrected_s(key, offsets_us) for key in self.waiting.cells})
         return self._noted(self._feed(times, offsets_us, directory, quote) + self._detector.finish(quote))
 
     def dump(self) -> bytes:
         """All but the samples of resource.log."""
-        return seal(STATE_VERSION, _Saved(self._detector, encode_tally(self._waiting), self.recent))
+        return seal(STATE_VERSION, _Saved(self._detector, encode_tally(self.waiting), self.recent))
 
     def load(self, data: bytes) -> None:
         """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
@@ -142,10 +138,10 @@ class LiveIncidents:
     def _tidy(self, now_s: float) -> None:
         self._now_s = now_s
         self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
-        if self._waiting.dropped:
-            self.dropped["memory"] += self._waiting.dropped
-            self._waiting = Tally(self._waiting.max_bytes)
-        self._first_seen_s = {key: self._first_seen_s.get(key, now_s) for key in self._waiting.cells}
+        if self.waiting.dropped:
+            self.dropped["memory"] += self.waiting.dropped
+            self.waiting = Tally(self.waiting.max_bytes)
+        self._first_seen_s = {key: self._first_seen_s.get(key, now_s) for key in self.waiting.cells}
         self._latest = {
             pod: (sample, now_s if seen_s is None else seen_s)
             for pod, (sample, seen_s) in self._latest.items()
@@ -155,7 +151,7 @@ class LiveIncidents:
     def _without_late(self, times: dict[CellKey, int]) -> dict[CellKey, int]:
         for key, at_s in times.items():
             if at_s < self._detector.complete_s:
-                self.dropped["late"] += self._waiting.take(key).requests
+                self.dropped["late"] += self.waiting.take(key).requests
         return {key: at_s for key, at_s in times.items() if at_s >= self._detector.complete_s}
 
     def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
@@ -167,7 +163,7 @@ class LiveIncidents:
         first_seen_s: dict[int, float] = {}
         for key, at_s in times.items():
             first_seen_s[at_s] = min(first_seen_s.get(at_s, now_s), self._first_seen_s[key])
-        excess = 1 - _ROOMY_SHARE * self._waiting.max_bytes / max(1, self._waiting.size_bytes)
+        excess = 1 - _ROOMY_SHARE * self.waiting.max_bytes / max(1, self.waiting.size_bytes)
         hurried = min(excess * len(first_seen_s), len(first_seen_s) - self._wait_s)
         complete_s = 0
         for index, at_s in enumerate(sorted(first_seen_s)):
@@ -179,7 +175,7 @@ class LiveIncidents:
     def _feed(
         self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory, quote: Quote
     ) -> list[Change]:
-        cells = {key: self._waiting.take(key) for key in keys}
+        cells = {key: self.waiting.take(key) for key in keys}
         return self._detector.feed(seconds_of(cells, offsets_us, directory), quote)
 
     def _noted(self, changes: list[Change]) -> list[Change]:

@@ -5,7 +5,7 @@ from typing import Final
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES, SERVED_WORK, phases_of
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
-from kvwatch.diagnose.share import ACCOUNTS, DATA_HOP, META_HOP, hops_us
+from kvwatch.diagnose.share import ACCOUNTS, DATA_HOP, META_HOP
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.operations import SIDES
@@ -51,12 +51,14 @@ class OpCounts:
 
     def add_time(self, request: Request) -> None:
         self.total.observe(request.total_us)
-        for share in request.shares:
-            counts = self._by_number[share.account.number] or self.add_phase(share.account.name)
-            counts.seen.observe(share.took_us)
+        shares = request.shares
+        for at in range(shares.count):
+            account, took_us = shares.account(at), shares.took_us(at)
+            counts = self._by_number[account.number] or self.add_phase(account.name)
+            counts.seen.observe(took_us)
             if request.slow:
-                counts.slow_us += share.took_us
-        meta_us, data_us = hops_us(request.shares)
+                counts.slow_us += took_us
+        meta_us, data_us = shares.hops_us()
         if meta_us:
             self.hops[META_HOP].observe(meta_us)
         if data_us:

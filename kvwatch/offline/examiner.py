@@ -119,9 +119,9 @@ class Examiner:
         else:
             self.worker_requests += 1
         self.total_us += request.total_us
-        for share in request.shares:
-            if share.account.remainder:
-                self.remainder_us += share.took_us
+        for at in range(request.shares.count):
+            if request.shares.account(at).remainder:
+                self.remainder_us += request.shares.took_us(at)
         for peer in request.peers:
             if peer not in self.peers and len(self.peers) < MAX_WORKERS:
                 self.peers.add(peer)

@@ -26,7 +26,6 @@ Advance = Callable[[int], None]
 Work = Callable[[Iterator[int], Advance], Result]
 
 _PROGRESS_EVERY_S: Final = 0.1  # each message wakes the parent, on a core that a worker wants
-_LARGE_BLOCK_BYTES: Final = 4 << 20
 _NEXT, _ADVANCE, _RESULT, _REFUSAL = range(4)
 
 
@@ -48,7 +47,6 @@ def _usable_cores() -> int:
 
 def run(work: Work[Result], task_count: int, workers: int, advance: Advance, scratch: Scratch) -> Iterator[Result]:
     """Calls `work(task numbers, advance)` in each worker, or in this process if one worker is enough."""
-    _keep_freed_memory()
     tasks, workers = iter(range(task_count)), min(workers, task_count)
     if workers > 1 and scratch.share(workers):
         yield from _run_forked(work, tasks, workers, advance, scratch)
@@ -56,14 +54,6 @@ def run(work: Work[Result], task_count: int, workers: int, advance: Advance, scr
     with _collecting_between(tasks) as numbers:
         result = work(numbers, advance)
     yield result
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives freed memory back to the kernel, past twice the largest block that it has freed so far.
-
-    Without a large one, each block of text would be faulted in anew, which costs more than copying it.
-    """
-    bytes(_LARGE_BLOCK_BYTES)
 
 
 @contextmanager

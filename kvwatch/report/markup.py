@@ -5,6 +5,7 @@ import re
 import tomllib
 import zlib
 from base64 import b64encode
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, Final
@@ -70,10 +71,14 @@ class Pack:
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
+        self._numbers: dict[int, int] = {}
 
-    def add(self, piece: Markup) -> int:
-        self._pieces.append(_UNPRINTABLE.sub("\ufffd", piece))
-        return len(self._pieces) - 1
+    def add(self, subject: object, caller: Callable[[], Markup]) -> str:
+        """For a call block, whose body is rendered once for each subject. Gives that piece's number."""
+        if id(subject) not in self._numbers:
+            self._numbers[id(subject)] = len(self._pieces)
+            self._pieces.append(_UNPRINTABLE.sub("\ufffd", caller()))
+        return str(self._numbers[id(subject)])
 
     def encoded(self) -> Markup:
         return Markup(b64encode(zlib.compress("\0".join(self._pieces).encode())).decode())

@@ -14,7 +14,6 @@ from threading import Lock
 from typing import Final
 
 from kvwatch.diagnose.phases import Text
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.report import markup, page
@@ -36,7 +35,7 @@ class Snapshots:
         self._top_n = top_n
         self._lang = lang
         self._slow_us = slow_us
-        self._tally = Tally(INTERVAL, top_n)
+        self.tally = Tally(INTERVAL, top_n)  # of this interval, for the caller to add to
         self._taken_s: float | None = None
         self._waiting: deque[tuple[float, Content]] = deque(maxlen=MAX_WAITING)
 
@@ -46,11 +45,8 @@ class Snapshots:
         self._served: dict[str, str] = {}  # the current page, by language
         self._disk_lock = Lock()  # apart, so that a disk that hangs does not hold up `/`
 
-    def observe(self, request: Request) -> None:
-        self._tally.add(request)
-
     def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
-        self._tally.offsets_us = real_offsets(offsets_us)
+        self.tally.offsets_us = real_offsets(offsets_us)
 
     def take(
         self,
@@ -61,8 +57,8 @@ class Snapshots:
         pods: Mapping[str, str] | None = None,
     ) -> "Job":
         """Ends the interval."""
-        tally, self._tally = self._tally, Tally(INTERVAL, self._top_n)
-        self._tally.offsets_us = tally.offsets_us
+        tally, self.tally = self.tally, Tally(INTERVAL, self._top_n)
+        self.tally.offsets_us = tally.offsets_us
         content = Content(
             periods=[Period("interval", tally, INTERVAL_ROOM)],
             slow_us=self._slow_us,

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES
 from kvwatch.diagnose.request import ERROR, MISS, Request
-from kvwatch.diagnose.share import DATA_HOP, META_HOP, hops_us
+from kvwatch.diagnose.share import DATA_HOP, META_HOP
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.report.budget import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, Budget
 from kvwatch.report.histogram import Histogram
@@ -80,13 +80,14 @@ class OpTally:
             return
         timeline.add(request, failed, clock, end_us)
         self._node(request.node or VIA_CLIENT + (request.client or "")).add(request, failed)
-        for share in request.shares:
-            account = share.account
+        shares = request.shares
+        for at in range(shares.count):
+            account = shares.account(at)
             part = self._by_number[account.number]
             if part is None:
                 part = self._by_number[account.number] = self._part(account.name)
-            part.add(share.took_us)
-        meta_us, data_us = hops_us(request.shares)
+            part.add(shares.took_us(at))
+        meta_us, data_us = shares.hops_us()
         if meta_us:
             self._part(META_HOP).add(meta_us)
         if data_us:
@@ -166,8 +167,9 @@ class SideTally:
             if failed:
                 peer[CALLED_FAILED] += 1
         if request.slow:
-            for share in request.shares:
-                self.slow_us[share.account.name] = self.slow_us.get(share.account.name, 0) + share.took_us
+            for at in range(request.shares.count):
+                phase = request.shares.account(at).name
+                self.slow_us[phase] = self.slow_us.get(phase, 0) + request.shares.took_us(at)
         for name in request.suspects:
             peer = self._peer(name)
             peer[CULPRIT if request.culprit else SUSPECT] += 1

@@ -87,9 +87,9 @@ class Sample:
     def offer(self, rank: int, request: Request, failed: bool) -> None:
         if rank <= self.cut:
             trace_id, clock = request.trace_id[:MAX_NAME_CHARS], request.clock[:MAX_NAME_CHARS]
-            node = (request.node or "")[:MAX_NAME_CHARS]
+            node, parts = (request.node or "")[:MAX_NAME_CHARS], request.shares.figures()
             self.points.append(
-                (rank, request.end_us, request.total_us, trace_id, failed, request.status, clock, node, _parts(request))
+                (rank, request.end_us, request.total_us, trace_id, failed, request.status, clock, node, parts)
             )
             if 2 * len(self.points) > 3 * self.limit:
                 self.kept()
@@ -109,14 +109,6 @@ class Sample:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle_sample, (self.limit, self.kept())
-
-
-def _parts(request: Request) -> tuple[int, ...]:
-    parts: list[int] = []
-    for share in request.shares:
-        parts.append(share.account.number)
-        parts.append(share.took_us)
-    return tuple(parts)
 
 
 def _unpickle_sample(limit: int, points: list[Point]) -> Sample:

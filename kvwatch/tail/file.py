@@ -18,7 +18,7 @@ from kvwatch.tail.content import Inflater
 from kvwatch.tail.copy import Copy
 from kvwatch.tail.sniff import identity_key
 
-BLOCK_BYTES: Final = 128 << 10
+BLOCK_BYTES: Final = 256 << 10
 HOLE_WAIT_S: Final = 5  # NFS can show zeros where data is still to come
 _ANCHOR_BYTES: Final = 512
 _KEPT_OF_OVERSIZE_BYTES: Final = 64 << 10

@@ -36,7 +36,7 @@ def play(live, turns, first_s=0, last_s=600, offsets_us=None):
     changes = []
     for now_s in range(first_s, last_s):
         for request in turns.get(now_s, []):
-            live.observe(request)
+            live.waiting.observe(request)
         changes += live.advance(now_s, offsets_us or {}, DIRECTORY)
     return changes
 
@@ -76,7 +76,7 @@ def test_a_node_whose_requests_come_first_is_not_accused_of_general_trouble():
 def test_a_promise_of_completeness_opens_an_incident_without_the_wait():
     live = LiveIncidents()
     for request in REQUESTS[: 110 * 30]:
-        live.observe(request)
+        live.waiting.observe(request)
     assert live.advance(0, {}, DIRECTORY, START_US + 100_000_000) == []
     (change,) = live.advance(1, {}, DIRECTORY, START_US + 110_000_000)
     assert (change.kind, change.incident.culprit, change.incident.open) == ("opened", "kvw-1", True)
@@ -164,7 +164,7 @@ def test_past_its_bound_the_stream_counts_what_it_drops_and_goes_on():
 def test_a_tally_past_its_bound_keeps_no_biased_part():
     small, whole = Tally(100_000), tally_of(REQUESTS[:100])
     for request in REQUESTS:
-        small.observe(request)
+        small.waiting.observe(request)
     whole.merge(small)
     assert (len(whole), whole.dropped) == (0, len(REQUESTS) + 100)
 

@@ -124,7 +124,7 @@ def snapshot(tmp_path):
     """Of one request, with markup in its id, its key and its pod."""
     snapshots = Snapshots(tmp_path / "snapshots", 5, "en", 3600, 10**8, SLOW_US)
     for each in requests_in([access_line(MARKUP, 9000, key=f"key{MARKUP}", pod=f"pod{MARKUP}")]):
-        snapshots.observe(each)
+        snapshots.tally.add(each)
     return snapshots.take(1_778_378_400).write()
 
 
