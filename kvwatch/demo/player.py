@@ -11,6 +11,7 @@ from typing import Final
 
 from kvwatch.logs.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
 
+RECORDING: Final = Path(__file__).parent / "recording"
 _ROTATE_BYTES: Final = 1 << 20
 _ROTATIONS_KEPT: Final = 3
 _RECORD_BREAK: Final = re.compile(f"^(?={RECORD_START})".encode(), re.MULTILINE)

@@ -11,9 +11,8 @@ from kvwatch.daemon.companion import Companion
 from kvwatch.daemon.node import Node
 from kvwatch.daemon.run import run_daemon
 from kvwatch.daemon.settings import Settings
-from kvwatch.demo.player import Player
+from kvwatch.demo.player import RECORDING, Player
 
-RECORDING: Final = Path(__file__).parent / "recording"
 _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
 
