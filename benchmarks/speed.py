@@ -61,13 +61,13 @@ def compare(recording, copies, rounds, scratch):
 
 
 def scale(scratch):
-    costs = []
-    for copies in (LOADS["steady"], 10 * LOADS["steady"]):
-        make_load("steady", scratch / "logs", copies)
-        costs.append([report(scratch / "logs", scratch) for _ in range(3)])
+    loads = {scratch / "once": LOADS["steady"], scratch / "tenfold": 10 * LOADS["steady"]}
+    for logs, copies in loads.items():
+        make_load("steady", logs, copies)
+    once, tenfold = zip(*[[report(logs, scratch) for logs in loads] for _ in range(3)], strict=True)
     print("kvwatch report on steady, and on ten times as much (memory is the largest process's):")
-    show("once", costs[0])
-    show("ten times", costs[1], costs[0], "wall_s")
+    show("once", once)
+    show("ten times", tenfold, once, "wall_s")
 
 
 def main():
