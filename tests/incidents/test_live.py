@@ -164,7 +164,7 @@ def test_past_its_bound_the_stream_counts_what_it_drops_and_goes_on():
 def test_a_tally_past_its_bound_keeps_no_biased_part():
     small, whole = Tally(100_000), tally_of(REQUESTS[:100])
     for request in REQUESTS:
-        small.waiting.observe(request)
+        small.observe(request)
     whole.merge(small)
     assert (len(whole), whole.dropped) == (0, len(REQUESTS) + 100)
 

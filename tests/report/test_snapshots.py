@@ -160,7 +160,12 @@ def test_a_busy_snapshot_is_small_and_has_a_waterfall_for_every_row(tmp_path):
     page = interval(snapshots_in(tmp_path, top_n=50), 0, requests_under(RECORDINGS / "stall"))
 
     assert len(page.html.encode()) < 500_000
-    assert (page.html + page.packed).count('class="waterfall"') == page.html.count('<tr class="request"') >= 100
+    pieces, rows = page.packed.split("\0"), page.html.split('<tr class="request" data-trace="')[1:]
+    assert len(pieces) < 100 <= len(rows)  # a request that both periods list is packed once
+    for row in rows:
+        trace_id, cell = row.partition('"')[0], row.partition('<td colspan="9"')[2]
+        opened = pieces[int(cell.split('"')[1])] if cell.startswith(" data-packed") else cell
+        assert opened.count('class="waterfall"') == 1 and f'<dd class="id">{trace_id}</dd>' in opened
 
 
 def test_a_retry_storm_keeps_its_first_and_last_lines(tmp_path):
