@@ -4,6 +4,7 @@ import socket
 from typing import Final
 
 import structlog
+from mypy_extensions import i64
 
 from kvwatch.diagnose.blame import Directory, blame
 from kvwatch.diagnose.lists import joined
@@ -11,6 +12,7 @@ from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis, diagnose
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.join.trace import Trace
+from kvwatch.logs.build import COMPILED
 from kvwatch.logs.event import Access, Process
 from kvwatch.logs.operations import SDK
 
@@ -38,6 +40,7 @@ class Digest:
             self.offsets.learn(trace.events)
 
     def diagnose_all(self, traces: list[Trace]) -> list[Diagnosis]:
+        _fetch(traces)
         return [self.diagnose(trace) for trace in traces]
 
     def diagnose(self, trace: Trace) -> Diagnosis:
@@ -62,6 +65,18 @@ class Digest:
                 alone = diagnose([event], self._slow_us, True, trace.claimed)
                 diagnosis.requests = joined(diagnosis.requests, alone.requests)
         return diagnosis
+
+
+def _fetch(traces: list[Trace]) -> i64:
+    """Events that have waited are no longer in the processor's cache. A loop this plain brings many back at once."""
+    total: i64 = 0
+    if COMPILED:
+        for trace in traces:
+            total += len(trace.events)
+        for trace in traces:
+            for event in trace.events:
+                total += event.length
+    return total
 
 
 def set_troubled_aside(diagnoses: list[Diagnosis], troubled: list[Request]) -> list[Request]:

@@ -29,6 +29,7 @@ CHECKPOINT_S: Final = 5
 MAX_CHECKPOINT_S: Final = 60
 _CHECKPOINT_SHARE: Final = 0.01  # of a core: a checkpoint of many open traces comes less often
 _ADVANCE_S: Final = 0.9
+_FLUSH_S: Final = 0.7  # a backlog is swept far more often, and each commit writes the same index pages again
 _TRACES_PER_TURN: Final = 96
 _MAX_TROUBLED: Final = 5000  # held with their waterfalls, for the recorder to choose from
 _WORKERS: Final = "workers"
@@ -56,6 +57,7 @@ class Node:
         self.counts = Counts(self.digest.directory)
         self._started_s = time.monotonic()
         self._advanced_s = 0.0
+        self._flushed_s = 0.0
         self._concluded = 0  # the count of requests when the logs last stopped
         self._checkpoint_due_s = 0.0
         self._checkpointed: object = None
@@ -123,7 +125,9 @@ class Node:
             self._advance(now_s)
         self.outputs.snapshot_if_due(now_s, lambda: notes_on(self.intake, self._left_out()))
         await self._checkpoint_if_due(now_s)
-        self.outputs.recorder.flush()
+        if now_s - self._flushed_s >= _FLUSH_S:
+            self._flushed_s = now_s
+            self.outputs.recorder.flush()
 
     def _count(self, traces: list[Trace], troubled: list[Request]) -> None:
         diagnoses = self.digest.diagnose_all(traces)
