@@ -13,7 +13,7 @@ from kvwatch.logs.build import COMPILED
 from kvwatch.logs.scan import WORD_BYTES, Literal, first_bytes
 
 _SCATTER: Final = 0x9E3779B97F4A7C15
-_PLACE_BITS: Final = 11
+_PLACE_BITS: Final = 9
 
 Value = TypeVar("Value")
 
