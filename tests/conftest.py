@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kvwatch.diagnose.lists import NOTHING
+from kvwatch.diagnose.share import NO_SHARES
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -10,6 +11,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def the_shared_empty_list_stays_empty():
+def what_is_shared_and_empty_stays_empty():
     yield
     assert NOTHING == []
+    assert NO_SHARES.count == 0
