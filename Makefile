@@ -33,7 +33,7 @@ test-python: .venv/dev programs
 	.venv/bin/pytest -q $(SPREAD)
 
 test-compiled: .venv/dev programs build/compiled/kvwatch
-	$(COMPILED) .venv/bin/python -P -c 'from kvwatch.logs.build import COMPILED; assert COMPILED, "no C compiler?"'
+	$(COMPILED) .venv/bin/python -P -c 'from kvwatch.fast.build import COMPILED; assert COMPILED, "no C compiler?"'
 	$(COMPILED) .venv/bin/pytest -q $(SPREAD)
 
 generate: .venv/dev programs

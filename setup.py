@@ -9,32 +9,35 @@ from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, setup
-from setuptools.command.build_ext import build_ext
-from setuptools.command.build_py import build_py
 
 HOT_MODULES = [
+    "kvwatch/base/stamps.py",
+    "kvwatch/fast/*.py",
     "kvwatch/logs/*.py",
-    "kvwatch/join/*.py",
     "kvwatch/diagnose/*.py",
+    "kvwatch/join/*.py",
+    "kvwatch/offline/buckets.py",
+    "kvwatch/offline/clock_traces.py",
+    "kvwatch/offline/examiner.py",
+    "kvwatch/offline/splitter.py",
+    "kvwatch/incidents/second_counts.py",
+    "kvwatch/incidents/symptoms.py",
     "kvwatch/metrics/counts.py",
     "kvwatch/metrics/histogram.py",
-    "kvwatch/daemon/digest.py",
-    "kvwatch/daemon/rereading.py",
-    *[f"kvwatch/offline/{name}.py" for name in ("buckets", "clock_traces", "examiner", "splitter")],
-    "kvwatch/incidents/mark.py",
-    "kvwatch/incidents/tally.py",
-    *[f"kvwatch/report/{name}.py" for name in ("bins", "example", "histogram", "reducer", "tally", "timeline", "top")],
-    "kvwatch/cluster/ring.py",
+    "kvwatch/report/bins.py",
+    "kvwatch/report/example.py",
+    "kvwatch/report/histogram.py",
+    "kvwatch/report/reducer.py",
+    "kvwatch/report/report_stats.py",
+    "kvwatch/report/timeline.py",
+    "kvwatch/report/top.py",
+    "kvwatch/live/digest.py",
+    "kvwatch/live/rereading.py",
+    "kvwatch/cluster/agent/line_index.py",
 ]
-FLAG_MODULE = "kvwatch/logs/build.py"
+FLAG_MODULE = "kvwatch/fast/build.py"
 # Without these two, calls between the compiled functions go through the dynamic linker.
 COMPILER_FLAGS = ["-fno-semantic-interposition", "-fno-plt"]
-# gcc builds the library twice: once to record which branches a rehearsal takes, and once to favour those.
-RECORDING_FLAGS = ["-fprofile-arcs"]
-FAVOURING_FLAGS = ["-fprofile-use", "-fprofile-correction", "-fno-profile-values", "-fno-vpt"]
-# The error paths that mypyc adds make even the smallest function look too large to inline.
-INLINING_FLAGS = ["--param=max-inline-insns-auto=90", "--param=inline-unit-growth=100"]
-REHEARSAL = "from kvwatch.demo.rehearsal import rehearse; rehearse()"
 
 
 def can_compile(*flags: str) -> bool:
@@ -66,33 +69,4 @@ def extensions() -> list[Extension]:
     return modules
 
 
-class BuildWithProfile(build_ext):
-    def build_extensions(self) -> None:
-        library = self.extensions[0]  # it holds all the code; the others only load it
-        if not can_compile("-Werror", "-fPIC", "-fprofile-correction", *RECORDING_FLAGS):
-            super().build_extensions()
-            return
-        self.force = True
-        flags = library.extra_compile_args
-        for stale in Path(self.build_temp).rglob("*.gcda"):
-            stale.unlink()
-        library.extra_compile_args, library.extra_link_args = [*flags, *RECORDING_FLAGS], RECORDING_FLAGS
-        super().build_extensions()
-        rehearsed = subprocess.run([sys.executable, "-B", "-c", REHEARSAL], cwd=self.build_lib).returncode == 0
-        if not rehearsed:  # as when building for another kind of machine
-            self.warn("the rehearsal failed, so the build will be a little slower")
-        library.extra_compile_args = [*flags, *INLINING_FLAGS, *(FAVOURING_FLAGS if rehearsed else [])]
-        library.extra_link_args = []
-        self.build_extension(library)
-
-
-class BuildWithTemplates(build_py):
-    def run(self) -> None:
-        super().run()
-        if not self.editable_mode:
-            target = Path(self.build_lib, "kvwatch/report/templates")
-            compiling = f"from kvwatch.report.markup import compile_templates; compile_templates({str(target)!r})"
-            subprocess.run([sys.executable, "-B", "-c", compiling], check=True)
-
-
-setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithTemplates, "build_ext": BuildWithProfile})
+setup(ext_modules=extensions())

@@ -18,12 +18,12 @@ import nats
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 from emitter import Emitter
-from kvwatch.cluster import messages
-from kvwatch.cluster.agent import Agent, left_for_daemon
+from kvwatch.base.own_log import configure_log
+from kvwatch.cluster import protocol
+from kvwatch.cluster.agent.sink import Agent, left_for_daemon
 from kvwatch.cluster.settings import NatsSettings, round_s
-from kvwatch.daemon.node import Node
-from kvwatch.daemon.own_log import configure_log
-from kvwatch.daemon.settings import Settings
+from kvwatch.serve import daemon as serving
+from kvwatch.serve.settings import Settings
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from load import multiply
@@ -79,12 +79,12 @@ class OtherNodes:
             text = file.read()
         self._offset += len(text)
         local = sorted(set(_TRACE_ID.findall(text)))
-        wanted = [messages.fingerprint(each.decode()) for each in self._chance.sample(local, len(local) // 100)]
+        wanted = [protocol.fingerprint(each.decode()) for each in self._chance.sample(local, len(local) // 100)]
         each_node = int(REQUESTS_PER_S * SLOW_SHARE * period_s)
         wanted += [self._chance.getrandbits(64) for _ in range((NODES - 1) * each_node - len(wanted))]
         for node in range(NODES - 1):
-            announcement = messages.Announcement(messages.pack_fingerprints(wanted[node :: NODES - 1]), age_s=5)
-            await self._client.publish(f"kvwatch.{messages.ANNOUNCEMENTS}", messages.encode(announcement))
+            announcement = protocol.Announcement(protocol.pack_fingerprints(wanted[node :: NODES - 1]), age_s=5)
+            await self._client.publish(f"kvwatch.{protocol.ANNOUNCEMENTS}", protocol.encode(announcement))
         await self._client.flush()
 
 
@@ -197,7 +197,7 @@ def run_agents(scratch, url):
     async def run_one(name):
         home = scratch / name
         settings = Settings(home, home / "snapshots", [str(scratch / "logs" / name)], from_start=True, watch=False)
-        node = Node(left_for_daemon(settings), Database(home, settings.keep_s, settings.keep_bytes))
+        node = serving.Daemon(left_for_daemon(settings), Database(home, settings.keep_s, settings.keep_bytes))
         node.companion = Agent(node, settings, NatsSettings([url], name, "kvwatch", 3600, 10**9))
         await node.start()
         await node.run()

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from deploy.generate.promql import named
 from deploy.generate.thresholds import JUDGED_PHASES, scalar, series
+from kvwatch.base.text import Text
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.phases import Text
 
 WINDOW = "5m"
 _JOBS = 'job=~".*kvwatch.*"'

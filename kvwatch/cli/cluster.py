@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 from urllib.parse import unquote
 
+from kvwatch.base.errors import UsageError
+from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import libraries, options
-from kvwatch.cli.units import duration_us, size_bytes
 from kvwatch.cluster.settings import NatsSettings
-from kvwatch.errors import UsageError
 
 if TYPE_CHECKING:
     import ssl

@@ -12,7 +12,7 @@ from typing import Any
 
 from click import Command, Parameter
 
-from kvwatch.errors import UsageError
+from kvwatch.base.errors import UsageError
 
 
 def option_key(parameter: Parameter) -> str:

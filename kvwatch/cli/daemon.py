@@ -26,12 +26,12 @@ def run(**given: Any) -> None:
     """Follow logs, serve /metrics and pages, and keep slow requests."""
     settings, bus = serving.settings_from(given), cluster.nats_from(given)
     libraries.load("structlog")
-    from kvwatch.daemon.run import run_daemon
+    from kvwatch.serve.service import run_daemon
 
     if bus is None:
         run_daemon(settings)
     else:
-        from kvwatch.cluster.agent import Agent, left_for_daemon
+        from kvwatch.cluster.agent.sink import Agent, left_for_daemon
 
         run_daemon(left_for_daemon(settings), lambda node: Agent(node, settings, bus))
 

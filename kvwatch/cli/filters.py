@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Final
 from click import get_current_context
 from click.core import ParameterSource
 
+from kvwatch.base.errors import UsageError
+from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading, serving
-from kvwatch.cli.units import duration_us, size_bytes
-from kvwatch.daemon.settings import default_state_dir
-from kvwatch.errors import UsageError
+from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
     from kvwatch.offline.times import Window

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from click import command
 
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.units import duration_us
 from kvwatch.cli import reading, serving
-from kvwatch.cli.units import duration_us
-from kvwatch.errors import KvwatchError
 
 if TYPE_CHECKING:
     from kvwatch.incidents.incident import Incident
@@ -23,7 +23,7 @@ def incidents(
     paths: tuple[str, ...], state_dir: Path | None, slow: str, lang: str, as_json: bool, **given: Any
 ) -> None:
     """Say when it was bad, in which phase, and because of whom."""
-    from kvwatch.incidents import listing
+    from kvwatch.query import incident_list
 
     clock = reading.clock(given)
     window = reading.window(given, clock)
@@ -33,22 +33,22 @@ def incidents(
     else:
         found, requests = _found(reading.paths(paths), slow_us, window, reading.memory_bytes(given))
     if as_json:
-        listing.write_as_json(found, clock, lang)
+        incident_list.write_as_json(found, clock, lang)
     else:
-        listing.write_as_text(found, requests, clock, lang)
+        incident_list.write_as_text(found, requests, clock, lang)
 
 
 def _found(paths: list[str], slow_us: int, window: "Window", memory_bytes: int | None) -> tuple[list["Incident"], int]:
     """Also the number of requests that were looked at."""
     from kvwatch.incidents.offline import TOO_MUCH, find_incidents
-    from kvwatch.incidents.tally import MAX_BYTES, Tally
+    from kvwatch.incidents.second_counts import MAX_BYTES, SecondCounts
     from kvwatch.logs.resources import resource_samples
     from kvwatch.offline.analyse import analyse
 
     with reading.progress() as progress:
         tally, survey = analyse(
             paths,
-            lambda: Tally(memory_bytes or MAX_BYTES),
+            lambda: SecondCounts(memory_bytes or MAX_BYTES),
             slow_us=slow_us,
             window=window,
             max_memory_bytes=memory_bytes,

@@ -5,10 +5,10 @@ from typing import Any
 
 from click import command
 
+from kvwatch.base.errors import UsageError
 from kvwatch.cli import cluster, libraries, options, serving
 from kvwatch.cluster.settings import SLOTS
-from kvwatch.daemon.settings import default_state_dir
-from kvwatch.errors import UsageError
+from kvwatch.serve.settings import default_state_dir
 
 
 @command(
@@ -29,7 +29,7 @@ def join(partition: str, **given: Any) -> None:
     if bus is None:
         raise UsageError("join needs --nats URL, such as nats://127.0.0.1:4222")
     libraries.load("structlog")
-    from kvwatch.cluster.joiner import run_joiner
+    from kvwatch.cluster.joiner.service import run_joiner
 
     run_joiner(settings, bus, (index, count))
 

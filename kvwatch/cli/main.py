@@ -8,9 +8,9 @@ from contextlib import suppress
 import click
 
 from kvwatch import __version__
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.text import printable
 from kvwatch.cli import config, daemon, incidents, join, queries, report
-from kvwatch.errors import KvwatchError
-from kvwatch.printable import printable
 
 _ALLOCATIONS_PER_COLLECTION = 200_000  # at the default, a tenth of start-up goes to searching modules for garbage
 _LARGE_BLOCK_BYTES = 4 << 20

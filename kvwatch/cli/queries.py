@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Final
 
 from click import Argument, Option, command
 
+from kvwatch.base.errors import UsageError
+from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
 from kvwatch.cli.filters import FILTERS, ORIGIN, Origin, chosen, tests_from
 from kvwatch.cli.options import Given
-from kvwatch.cli.units import duration_us
-from kvwatch.errors import UsageError
 from kvwatch.query.form import MAX_BINS, Form
 
 if TYPE_CHECKING:

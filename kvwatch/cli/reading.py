@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Final
 
 from click import Argument
 
+from kvwatch.base.errors import UsageError
+from kvwatch.base.text import printable
+from kvwatch.base.units import size_bytes
 from kvwatch.cli import options
 from kvwatch.cli.serving import MIN_MEMORY_BYTES
-from kvwatch.cli.units import size_bytes
-from kvwatch.errors import UsageError
-from kvwatch.printable import printable
 
 if TYPE_CHECKING:
     from kvwatch.offline.analyse import Progress

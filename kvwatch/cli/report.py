@@ -8,11 +8,11 @@ from typing import Any, Final
 
 from click import command
 
+from kvwatch.base.errors import KvwatchError, UsageError
+from kvwatch.base.stamps import RECORD_START
+from kvwatch.base.text import printable
+from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
-from kvwatch.cli.units import duration_us
-from kvwatch.errors import KvwatchError, UsageError
-from kvwatch.logs.stamps import RECORD_START
-from kvwatch.printable import printable
 
 _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from click import Option
 
+from kvwatch.base.errors import UsageError
+from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
-from kvwatch.cli.units import duration_us, size_bytes
-from kvwatch.daemon.settings import Settings, default_state_dir
-from kvwatch.errors import UsageError
+from kvwatch.serve.settings import Settings, default_state_dir
 
 MIN_MEMORY_BYTES: Final = 128 << 20
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)

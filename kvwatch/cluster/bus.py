@@ -1,7 +1,7 @@
 """One connection to NATS. Nothing here retries: after any failure, `link` makes a new connection.
 
 Readers are ephemeral consumers that start at a given sequence number and acknowledge nothing. Positions live in
-kvwatch's own checkpoint, where they are committed together with what was made of the messages.
+kvwatch's own checkpoint, where they are committed together with what was made of the protocol.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from kvwatch.cluster import messages
+from kvwatch.cluster import protocol
 from kvwatch.cluster.settings import NatsSettings
 
 TIMEOUT_S: Final = 10
@@ -98,7 +98,7 @@ class Bus:
         try:
             await self.extent()
         except NotFoundError:
-            stored = (messages.ANNOUNCEMENTS, f"{messages.LINES}.*", f"{messages.STATUS}.*")
+            stored = (protocol.ANNOUNCEMENTS, f"{protocol.LINES}.*", f"{protocol.STATUS}.*")
             await self._jetstream.add_stream(
                 name=self._stream,
                 subjects=[self._full(subject) for subject in stored],

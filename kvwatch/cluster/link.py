@@ -10,7 +10,7 @@ from typing import Final, TypeVar
 import msgspec
 import structlog
 
-from kvwatch.cluster import catalogue, messages
+from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.bus import Bus, Extent, converse
 from kvwatch.cluster.outbox import Outbox
 from kvwatch.cluster.settings import NatsSettings
@@ -49,7 +49,7 @@ class Link:
     async def run(
         self,
         read: Callable[[Bus], Coroutine[None, None, None]],
-        status: Callable[[], messages.Status],
+        status: Callable[[], protocol.Status],
         forget_stream: Callable[[], None],
     ) -> None:
         """`read` starts anew on each connection. `forget_stream` is called when sequence numbers have started over."""
@@ -76,7 +76,7 @@ class Link:
                 self._note_failure(error)
             await asyncio.sleep(_RETRY_S)
 
-    async def leave(self, status: Callable[[], messages.Status]) -> None:
+    async def leave(self, status: Callable[[], protocol.Status]) -> None:
         """After `run` and the last checkpoint: one short try at the outbox and a last heartbeat."""
 
         async def talk(bus: Bus) -> None:
@@ -102,8 +102,8 @@ class Link:
 
     def decode(self, data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message | None:
         try:
-            return messages.decode(data, decoder)
-        except messages.Skipped as skipped:
+            return protocol.decode(data, decoder)
+        except protocol.Skipped as skipped:
             self.skip(skipped.args[0])
             return None
 
@@ -124,7 +124,7 @@ class Link:
         """A server that lost power may also have lost the end of the stream, and will use those numbers again."""
         return extent.created != self.position.created or extent.last < self.position.sequence
 
-    async def _publish_next(self, bus: Bus, status: Callable[[], messages.Status]) -> None:
+    async def _publish_next(self, bus: Bus, status: Callable[[], protocol.Status]) -> None:
         outbox = self._outbox
         outbox.filled.clear()
         if batch := outbox.oldest(_IN_FLIGHT):
@@ -132,7 +132,7 @@ class Link:
             outbox.remove(batch)
             self._heartbeat_due_s = 0.0  # its watermarks have probably moved
         elif time.monotonic() >= self._heartbeat_due_s:
-            await self._store(bus, [(self._status_subject, messages.encode(status()))])
+            await self._store(bus, [(self._status_subject, protocol.encode(status()))])
             self._heartbeat_due_s = time.monotonic() + self._heartbeat_s
         else:
             with suppress(TimeoutError):

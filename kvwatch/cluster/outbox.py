@@ -9,7 +9,7 @@ from itertools import islice
 
 import msgspec
 
-from kvwatch.cluster.messages import encode
+from kvwatch.cluster.protocol import encode
 
 Envelope = tuple[str, bytes]  # subject and message
 

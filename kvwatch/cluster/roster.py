@@ -9,7 +9,7 @@ from typing import Final, Literal
 
 import msgspec
 
-from kvwatch.cluster.messages import Status
+from kvwatch.cluster.protocol import Status
 
 MAX_AGENTS: Final = 10_000
 FORGET_AFTER_S: Final = 3600

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Final
 
 from kvwatch.cluster.settings import NatsSettings
-from kvwatch.daemon.companion import Companion
-from kvwatch.daemon.node import Node
-from kvwatch.daemon.run import run_daemon
-from kvwatch.daemon.settings import Settings
 from kvwatch.demo.player import RECORDING, Player
+from kvwatch.serve.companion import Companion
+from kvwatch.serve.daemon import Daemon
+from kvwatch.serve.service import run_daemon
+from kvwatch.serve.settings import Settings
 
 _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
@@ -26,7 +26,7 @@ async def _play(player: Player, logs: Path, url: str) -> None:
         player.play_until(time.monotonic() - began_s)
 
 
-def _companion(node: Node, settings: Settings, nats: NatsSettings | None) -> Companion:
+def _companion(node: Daemon, settings: Settings, nats: NatsSettings | None) -> Companion:
     logs = Path(settings.paths[0])
     player = Player(RECORDING, logs)
 
@@ -36,7 +36,7 @@ def _companion(node: Node, settings: Settings, nats: NatsSettings | None) -> Com
 
     if nats is None:
         return Playing()
-    from kvwatch.cluster.agent import Agent
+    from kvwatch.cluster.agent.sink import Agent
 
     class PlayingAgent(Playing, Agent):
         pass

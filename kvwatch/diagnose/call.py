@@ -8,13 +8,13 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.callees import misfit_us, took_us
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import Kind, Span
+from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.operations import SILENT_STATUSES
-from kvwatch.logs.shape import ENTRY
-from kvwatch.logs.stamps import SECOND_US, without_zone
 
 _CLOCKS_AGREE_US: Final = 2 * SECOND_US  # further apart than this, two stamps say nothing about order
 _MAX_ATTEMPTS: Final = 256  # that one handler is tried against

@@ -7,8 +7,8 @@ from mypy_extensions import i64
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.lists import NOTHING, joined, plus
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
+from kvwatch.logs.message_type import DATA, META
 from kvwatch.logs.operations import ONWARD_RPCS
-from kvwatch.logs.shape import DATA, META
 
 _CANDIDATES: Final = 32  # the calls nearest in duration that one handler is tried against
 _TIMER_GAP_US: Final = 300  # between a framework's timer and the handler's own

@@ -7,8 +7,8 @@ from typing import Final
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, descendants
+from kvwatch.logs.message_type import DATA, META, NOTIFY
 from kvwatch.logs.messages import RPC_ALIASES
-from kvwatch.logs.shape import DATA, META, NOTIFY
 
 _TO_MASTER: Final = "Worker to master rpc "
 _TO_WORKER: Final = "Master to worker rpc "

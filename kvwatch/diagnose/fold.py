@@ -13,9 +13,9 @@ from kvwatch.diagnose.exceed import listed_total_us
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import HOP_PHASES, WHOLE_MS_SLACK_US, Kind, Span, span_of
 from kvwatch.logs.event import SILENT, SUCCEEDED, Access, Event, Message, Process, Wire
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import POOL_TIMEOUT, RPC_ALIASES, SERVICE_HOPS
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY, Role
 
 MAX_PEERS: Final = 64
 _MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks past

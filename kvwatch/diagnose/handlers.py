@@ -10,10 +10,10 @@ from kvwatch.diagnose.fold import Fold
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, span_of
 from kvwatch.logs.event import Message
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
 from kvwatch.logs.messages import QUEUE_IN
 from kvwatch.logs.operations import ALLOCATING_RPCS
 from kvwatch.logs.params import waits_for_key
-from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY
 
 _NEARBY: Final = 16  # handlers of one trace that can overlap in one process
 _ADJACENT_US: Final = 1000

@@ -14,7 +14,7 @@ from kvwatch.diagnose.request import Bar
 from kvwatch.diagnose.share import Shares
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
 from kvwatch.logs.event import Wire
-from kvwatch.logs.shape import ENTRY, NOTIFY
+from kvwatch.logs.message_type import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})

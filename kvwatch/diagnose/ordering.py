@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from kvwatch.diagnose.fold import Fold
 from kvwatch.logs.event import Access, Event, Process
-from kvwatch.logs.shape import Role
+from kvwatch.logs.message_type import Role
 
 _INSERTION_SORT_UP_TO: Final = 32
 _SAME_MOMENT_US: Final = 1000

@@ -2,6 +2,8 @@
 
 from typing import Final, NamedTuple
 
+from kvwatch.base.text import Text
+
 CLIENT_PROCESS: Final = "client_process"
 CLIENT_QUEUE: Final = "client_queue"
 REQUEST_DELAY: Final = "request_delay"
@@ -26,11 +28,6 @@ DATA_QUEUE: Final = "data_queue"
 DATA_PROCESS: Final = "data_process"
 DATA_URMA: Final = "data_urma"
 UNOBSERVED: Final = "unobserved"
-
-
-class Text(NamedTuple):
-    en: str
-    zh: str
 
 
 class Limits(NamedTuple):

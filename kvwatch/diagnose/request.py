@@ -4,13 +4,13 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
+from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.diagnose.lists import NOTHING
 from kvwatch.diagnose.share import ACCOUNTS, NO_SHARES, Shares
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.stamps import format_stamp, parse_stamp
 
 OK: Final = "ok"
 MISS: Final = "miss"

@@ -3,7 +3,7 @@
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.fold import Fold
 from kvwatch.diagnose.span import Kind
-from kvwatch.logs.shape import META
+from kvwatch.logs.message_type import META
 
 
 def served_work(fold: Fold) -> list[tuple[str, int]]:

@@ -8,7 +8,7 @@ from mypy_extensions import i64, mypyc_attr
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.logs.event import Access, Event, Process, Wire
-from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
 
 WHOLE_MS_SLACK_US: Final = 999
 

@@ -12,7 +12,7 @@ from kvwatch.diagnose import phases
 from kvwatch.diagnose.exceed import add_master_call
 from kvwatch.diagnose.handlers import handler_phase
 from kvwatch.diagnose.span import HOP_PHASES, Kind, Span, descendants
-from kvwatch.logs.shape import DATA, ENTRY, META
+from kvwatch.logs.message_type import DATA, ENTRY, META
 
 _ENTRY_RPCS: Final = {"get": "Get", "create": "Create", "publish": "Publish", "exist": "Exist"}
 # The caller's key, the callee's key, the hop, and the RPC.

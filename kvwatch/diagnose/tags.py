@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from kvwatch.diagnose.phases import Text
+from kvwatch.base.text import Text
 
 SEVERAL_ATTEMPTS: Final = "several_attempts"
 DEADLINE_PASSED: Final = "deadline_passed"

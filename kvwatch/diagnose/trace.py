@@ -19,9 +19,9 @@ from kvwatch.diagnose.scope import Scope
 from kvwatch.diagnose.served import served_work
 from kvwatch.diagnose.span import Kind, Span, span_of
 from kvwatch.logs.event import Access, Event, readable
+from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.operations import STATUS_DEADLINE
 from kvwatch.logs.params import is_retry, latency_summary, waits_for_key
-from kvwatch.logs.shape import ENTRY
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
 _MAX_UNMATCHED: Final = 64

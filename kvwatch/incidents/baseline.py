@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose.phases import ERROR_RATIO_ATTENTION, REQUEST_LIMITS
-from kvwatch.incidents.mark import FAILED, LEVELS_MS
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS
 from kvwatch.incidents.timeline import Second
 
 BLOCK_S: Final = 10

@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 
 from kvwatch.incidents.baseline import P99_SHARE, Baseline
 from kvwatch.incidents.facts import Basis
-from kvwatch.incidents.mark import FAILED, Mark
 from kvwatch.incidents.statistics import CALM_S, MIN_COUNT, MIN_FACTOR, MIN_SCORE, Rise, densest, likeliest, rises
+from kvwatch.incidents.symptoms import FAILED, Symptom
 from kvwatch.incidents.timeline import Second, add, ranked
 from kvwatch.incidents.transport import unreachable
 from kvwatch.incidents.verdict import Party, Stretch, guilty, holds, why_nobody
@@ -37,14 +37,14 @@ class Cause(NamedTuple):
     def covers(self, at_s: int) -> bool:
         return self.first_s - _AFTERMATH_S <= at_s <= self.last_s + _AFTERMATH_S
 
-    def touches(self, mark: Mark) -> bool:
+    def touches(self, mark: Symptom) -> bool:
         """Also a request that a culprit's own timeout pinned on another node."""
         return not self.party or holds(self.party, mark.suspects) or self.party == (mark.entry,)
 
 
 class _Row(NamedTuple):
     at: int  # an index into the window
-    mark: Mark
+    mark: Symptom
     requests: int
     moments: int
 

@@ -12,19 +12,19 @@ from typing import Final, Literal, NamedTuple
 
 import msgspec
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, Block, blocks_of
 from kvwatch.incidents.causes import Cause, explain
 from kvwatch.incidents.evidence import Evidence, widest_level
-from kvwatch.incidents.facts import Basis, Move
+from kvwatch.incidents.facts import Basis, ResourceChange
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.timeline import Second
-from kvwatch.logs.stamps import SECOND_US
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
 NEW_NORMAL_AFTER_S: Final = 1800  # from here on, slowness that has no culprit counts towards the baseline
 
-Quote = Callable[[Sequence[str], int, int], list[Move]]  # what moved on these pods between two times
+Quote = Callable[[Sequence[str], int, int], list[ResourceChange]]  # what moved on these pods between two times
 
 
 class Change(NamedTuple):

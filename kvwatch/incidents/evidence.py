@@ -5,15 +5,15 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
 from kvwatch.incidents.causes import Cause
-from kvwatch.incidents.facts import Finding, Move
+from kvwatch.incidents.facts import Finding, ResourceChange
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.mark import FAILED, LEVELS_MS, TIMED_OUT, Mark
-from kvwatch.incidents.tally import Example
+from kvwatch.incidents.second_counts import Example
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, TIMED_OUT, Symptom
 from kvwatch.incidents.timeline import Second, add, ranked
 from kvwatch.incidents.verdict import holds
-from kvwatch.logs.stamps import SECOND_US
 
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
@@ -60,7 +60,7 @@ class Evidence(msgspec.Struct):
                 ]
         self.examples = sorted(set(self.examples), reverse=True)[:MAX_EXAMPLES]
 
-    def _count_mark(self, mark: Mark, count: int, cause: Cause) -> None:
+    def _count_mark(self, mark: Symptom, count: int, cause: Cause) -> None:
         if mark.level < self.level:
             self.milder += count
             return
@@ -88,7 +88,7 @@ class Evidence(msgspec.Struct):
         if cause.party and mark.broken_path[1:] == cause.party and len(self.senders) < MAX_PARTIES:
             self.senders.add(mark.broken_path[0])
 
-    def incident(self, key: str, cause: Cause, resources: list[Move]) -> Incident:
+    def incident(self, key: str, cause: Cause, resources: list[ResourceChange]) -> Incident:
         culprit = cause.party[0] if len(cause.party) == 1 else None
         return Incident(
             key=key,
@@ -140,7 +140,7 @@ def widest_level(seconds: Sequence[Second], cause: Cause, others: Sequence[Cause
     return widest
 
 
-def _marks(second: Second, cause: Cause, others: Sequence[Cause]) -> Iterator[tuple[Mark, int]]:
+def _marks(second: Second, cause: Cause, others: Sequence[Cause]) -> Iterator[tuple[Symptom, int]]:
     return (item for item in second.marks.items() if not _of_another(second.at_s, item[0].suspects, cause, others))
 
 
@@ -150,7 +150,7 @@ def _of_another(at_s: int, suspects: tuple[str, ...], cause: Cause, others: Sequ
     )
 
 
-def _role(node: str, mark: Mark) -> str:
+def _role(node: str, mark: Symptom) -> str:
     phase = phases.PHASE_BY_NAME.get(mark.phase)
     hop = phase.hop if phase else ""
     if node == mark.client and (node != mark.entry or mark.phase.startswith("client_")):

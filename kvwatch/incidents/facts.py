@@ -24,7 +24,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     status: int | None = None
 
 
-class Move(msgspec.Struct, frozen=True):
+class ResourceChange(msgspec.Struct, frozen=True):
     """A figure of resource.log that moved with the incident. `before` is None if the log starts later."""
 
     pod: str
@@ -57,4 +57,4 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     clients: int
     examples: list[str]
     findings: list[Finding]
-    resources: list[Move]
+    resources: list[ResourceChange]

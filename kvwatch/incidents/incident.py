@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
+from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.incidents import sentences
 from kvwatch.incidents.facts import Facts
-from kvwatch.logs.stamps import format_stamp, parse_stamp
 
 
 class Incident(Facts, frozen=True):

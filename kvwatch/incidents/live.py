@@ -11,16 +11,16 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.incidents.detector import CLOSE_AFTER_S, Change, Detector, Quote
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.resources import Resources
-from kvwatch.incidents.tally import CellKey, Tally
+from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.timeline import corrected_s, seconds_of
 from kvwatch.incidents.wire import decode_tally, encode_tally, seal, unseal
 from kvwatch.logs.event import Process
 from kvwatch.logs.resources import ResourceSample, resource_samples
-from kvwatch.logs.stamps import SECOND_US
 
 STATE_VERSION: Final = 1
 MAX_WAITING_BYTES: Final = 128 << 20
@@ -45,7 +45,7 @@ class LiveIncidents:
         """`wait_s` is how far out of order requests may come."""
         self.dropped = {"late": 0, "memory": 0}
         self._wait_s = wait_s
-        self.waiting = Tally(max_bytes)  # the caller shows it each request
+        self.waiting = SecondCounts(max_bytes)  # the caller shows it each request
         self._first_seen_s: dict[CellKey, float] = {}
         self._detector = Detector()
         self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
@@ -80,7 +80,7 @@ class LiveIncidents:
     def latest_resources(self) -> list[ResourceSample]:
         return [sample for sample, _ in self._latest.values()]
 
-    def merge(self, tally: Tally) -> None:
+    def merge(self, tally: SecondCounts) -> None:
         if tally.dropped:
             self.dropped["memory"] += tally.dropped
         else:
@@ -140,7 +140,7 @@ class LiveIncidents:
         self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
         if self.waiting.dropped:
             self.dropped["memory"] += self.waiting.dropped
-            self.waiting = Tally(self.waiting.max_bytes)
+            self.waiting = SecondCounts(self.waiting.max_bytes)
         self._first_seen_s = {key: self._first_seen_s.get(key, now_s) for key in self.waiting.cells}
         self._latest = {
             pod: (sample, now_s if seen_s is None else seen_s)

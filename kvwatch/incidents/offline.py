@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Final
 
+from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.phases import Text
 from kvwatch.incidents.detector import Detector
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.resources import Resources
-from kvwatch.incidents.tally import Tally
+from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.timeline import seconds_of
 from kvwatch.logs.resources import ResourceSample
 
@@ -21,7 +21,7 @@ TOO_MUCH: Final = Text(
 
 
 def find_incidents(
-    tally: Tally, offsets_us: Mapping[str, int], directory: Directory, samples: Iterable[ResourceSample] = ()
+    tally: SecondCounts, offsets_us: Mapping[str, int], directory: Directory, samples: Iterable[ResourceSample] = ()
 ) -> list[Incident]:
     """In the order of their starts. None at all if the tally has dropped anything."""
     resources = Resources(sys.maxsize, sys.maxsize)

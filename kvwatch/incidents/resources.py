@@ -7,9 +7,9 @@ from operator import attrgetter
 from statistics import median_low
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.facts import Move
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.incidents.facts import ResourceChange
 from kvwatch.logs.resources import ResourceSample
-from kvwatch.logs.stamps import SECOND_US
 
 MEMORY: Final = "memory_ratio"
 POOL_WAITING: Final = "pool_waiting"
@@ -57,9 +57,11 @@ class Resources:
             if len(self.by_pod) > self._max_pods:
                 del self.by_pod[next(iter(self.by_pod))]
 
-    def moves(self, pods: Sequence[str], start_us: int, end_us: int, offsets_us: Mapping[str, int]) -> list[Move]:
+    def moves(
+        self, pods: Sequence[str], start_us: int, end_us: int, offsets_us: Mapping[str, int]
+    ) -> list[ResourceChange]:
         """Those of `pods`, or of all pods if none is given."""
-        found: list[Move] = []
+        found: list[ResourceChange] = []
         for pod in pods or sorted(self.by_pod):
             ahead_us = offsets_us.get(pod, 0)
             found += _moves(self.by_pod.get(pod, []), start_us + ahead_us, end_us + ahead_us)
@@ -67,7 +69,7 @@ class Resources:
         return found[:MAX_MOVES]
 
 
-def _moves(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[Move]:
+def _moves(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[ResourceChange]:
     first = bisect_left(samples, start_us - _BEFORE_US, key=_AT)
     nearby = samples[first : bisect_right(samples, end_us + _INTERVAL_US, key=_AT)]
     before: dict[tuple[str, str | None], list[float]] = {}
@@ -79,7 +81,9 @@ def _moves(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterato
         notable, peak = _NOTABLE[figure], max(values)
         usual = median_low(before[figure, pool]) if (figure, pool) in before else None
         if peak >= notable.anyway or (usual is not None and peak >= max(usual + notable.step, usual * notable.factor)):
-            yield Move(nearby[0].pod, figure, pool, None if usual is None else round(usual, 3), round(peak, 3))
+            yield ResourceChange(
+                nearby[0].pod, figure, pool, None if usual is None else round(usual, 3), round(peak, 3)
+            )
 
 
 def _figures(previous: ResourceSample, sample: ResourceSample) -> Iterator[tuple[str, str | None, float]]:

@@ -2,11 +2,12 @@
 
 from typing import Final
 
-from kvwatch.diagnose.phases import PHASE_BY_NAME, Text
-from kvwatch.incidents import mark, resources
-from kvwatch.incidents.facts import Basis, Facts, Finding, Move
+from kvwatch.base.stamps import format_stamp
+from kvwatch.base.text import Text
+from kvwatch.diagnose.phases import PHASE_BY_NAME
+from kvwatch.incidents import resources, symptoms
+from kvwatch.incidents.facts import Basis, Facts, Finding, ResourceChange
 from kvwatch.logs.operations import status_name
-from kvwatch.logs.stamps import format_stamp
 
 SMALL_SAMPLE: Final = 10
 
@@ -78,13 +79,15 @@ _FINDINGS: Final = {
     "deadline": Text(
         "{count} piled up at a deadline of {deadline_ms} ms.", "{count} 个请求堆积在 {deadline_ms} ms 的截止时间处。"
     ),
-    mark.RESCUED_BY_RETRY: Text("{count} got an answer only after a retry.", "{count} 个请求经重试才得到应答。"),
-    mark.RESCUED_BY_TCP: Text("{count} succeeded only by falling back to TCP.", "{count} 个请求回退到 TCP 后才成功。"),
-    mark.FALLBACK_REFUSED: Text(
+    symptoms.RESCUED_BY_RETRY: Text("{count} got an answer only after a retry.", "{count} 个请求经重试才得到应答。"),
+    symptoms.RESCUED_BY_TCP: Text(
+        "{count} succeeded only by falling back to TCP.", "{count} 个请求回退到 TCP 后才成功。"
+    ),
+    symptoms.FALLBACK_REFUSED: Text(
         "{count} could not fall back to TCP, which refused the value.", "{count} 个请求回退到 TCP 被拒绝。"
     ),
-    mark.NEW_CONNECTIONS: Text("{count} had to set up a new connection.", "{count} 个请求需要新建连接。"),
-    mark.RETRY_STORM: Text(
+    symptoms.NEW_CONNECTIONS: Text("{count} had to set up a new connection.", "{count} 个请求需要新建连接。"),
+    symptoms.RETRY_STORM: Text(
         "{count} went into a retry storm, of {storm} or more attempts.",
         "{count} 个请求陷入重试风暴（{storm} 次以上）。",
     ),
@@ -171,11 +174,11 @@ def _finding(finding: Finding, lang: str) -> str:
         status=finding.status,
         status_name=status_name(finding.status or 0),
         deadline_ms=f"{(finding.deadline_us or 0) / 1000:g}",
-        storm=mark.STORM_ATTEMPTS,
+        storm=symptoms.STORM_ATTEMPTS,
     )
 
 
-def _move(move: Move, lang: str) -> str:
+def _move(move: ResourceChange, lang: str) -> str:
     def shown(value: float) -> str:
         return f"{value:,.0f}" if move.figure == resources.POOL_WAITING else f"{100 * value:.0f} %"
 

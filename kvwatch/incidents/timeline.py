@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.incidents.mark import FAILED, Mark
-from kvwatch.incidents.tally import Cell, CellKey, Example
-from kvwatch.logs.stamps import SECOND_US
+from kvwatch.incidents.second_counts import Cell, CellKey, Example
+from kvwatch.incidents.symptoms import FAILED, Symptom
 
 _Key = TypeVar("_Key")
 
@@ -22,8 +22,8 @@ class Second(msgspec.Struct):
     requests: int = 0
     workers: dict[str, int] = {}
     clients: dict[str, int] = {}
-    marks: dict[Mark, int] = {}
-    moments: dict[Mark, int] = {}  # how many of each mark's requests are evidence of their own
+    marks: dict[Symptom, int] = {}
+    moments: dict[Symptom, int] = {}  # how many of each mark's requests are evidence of their own
     examples: list[tuple[Example, tuple[str, ...]]] = []  # with their suspects
     spent: bool = False  # it belonged to an incident, so it says nothing of what is normal
     named: list[str] = []  # by closed incidents, whose marks are gone
@@ -51,7 +51,7 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
     def names(parties: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted({name(party) for party in parties}))
 
-    def named(mark: Mark) -> Mark:
+    def named(mark: Symptom) -> Symptom:
         suspects, path = names(mark.suspects), tuple(map(name, mark.broken_path))
         if path and path[1] not in suspects:  # its time went elsewhere, and the failure only followed from that
             path = ()

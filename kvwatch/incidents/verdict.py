@@ -14,8 +14,8 @@ from typing import Final, NamedTuple
 
 from kvwatch.diagnose.phases import ENTRY_POOL_WAIT
 from kvwatch.incidents.facts import Basis
-from kvwatch.incidents.mark import Mark
 from kvwatch.incidents.statistics import MIN_COUNT, MIN_FACTOR, chance_of_at_least
+from kvwatch.incidents.symptoms import Symptom
 from kvwatch.incidents.timeline import add, ranked
 
 MAX_AT_ONCE: Final = 4
@@ -49,7 +49,7 @@ class Stretch:
     # Earlier culprits: with their slow requests set aside, they would pass for healthy witnesses.
     named: set[str] = field(default_factory=set)
 
-    def count(self, mark: Mark, requests: int, moments: int) -> None:
+    def count(self, mark: Symptom, requests: int, moments: int) -> None:
         add(self.votes, mark.suspects, requests)
         add(self.moments, mark.suspects, moments)
         add(self.votes_by_entry, (mark.entry, mark.suspects), requests)

@@ -8,7 +8,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from kvwatch.logs.stamps import SECOND_US
+from kvwatch.base.stamps import SECOND_US
 
 _VOTES_NEEDED: Final = 3
 _AGREEMENT_US: Final = SECOND_US // 4

@@ -3,7 +3,7 @@
 from typing import Final
 
 from kvwatch.logs.event import Event
-from kvwatch.logs.shape import Role
+from kvwatch.logs.message_type import Role
 
 MAX_PAIRS: Final = 4096
 SAMPLES_PER_PAIR: Final = 15

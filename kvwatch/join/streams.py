@@ -7,10 +7,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.join.clocks import Clock
 from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
-from kvwatch.logs.stamps import SECOND_US
 
 NEVER_S: Final = -1e18
 _MAX_LANES: Final = 1024

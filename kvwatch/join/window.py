@@ -9,14 +9,14 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.fast.build import COMPILED
 from kvwatch.join.clocks import Clock
-from kvwatch.join.frontier import Frontier
-from kvwatch.join.recent import RecentIds
+from kvwatch.join.closed_traces import ClosedTraces
+from kvwatch.join.open_trace import Trace
 from kvwatch.join.streams import Lane, Stream
-from kvwatch.join.trace import Trace
-from kvwatch.logs.build import COMPILED
+from kvwatch.join.watermarks import Watermarks
 from kvwatch.logs.event import Access, Event, Message, Process
-from kvwatch.logs.shape import Role
+from kvwatch.logs.message_type import Role
 
 MAX_TRACE_EVENTS: Final = 50_000  # the worst retry storm on record has 18,533
 MAX_AGE_IN_TTLS: Final = 3
@@ -40,7 +40,7 @@ class Window:
         self.late_lines = 0
         self.closed: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
-        self.recent = RecentIds(limit_bytes // _RECENT_ID_BYTES)
+        self.recent = ClosedTraces(limit_bytes // _RECENT_ID_BYTES)
         self._ttl_s = ttl_s
         self._ready: list[Trace] = []
         self._latest: Trace | None = None  # while it is open; the next event is often its too
@@ -86,7 +86,7 @@ class Window:
             self.late_lines += 1
         self._append(trace, event)
 
-    def take_closed(self, frontier: Frontier | None) -> list[Trace]:
+    def take_closed(self, frontier: Watermarks | None) -> list[Trace]:
         """With a frontier, looks at every open trace; without, closes only what cannot wait."""
         if frontier is not None:
             self._close_due(frontier)
@@ -157,7 +157,7 @@ class Window:
         self._ready.append(trace)
         self._latest = None
 
-    def _close_due(self, frontier: Frontier) -> None:
+    def _close_due(self, frontier: Watermarks) -> None:
         idle_since_s = self.tick_s - self._ttl_s
         opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
         passed = 0

@@ -5,15 +5,15 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from kvwatch.fast.memo import Memo
+from kvwatch.fast.pattern import Matcher, Pattern
+from kvwatch.fast.scan import Literal, decimal_number, whole_number
 from kvwatch.logs.event import FAILED, SILENT, Access, Event, Message, Wire
-from kvwatch.logs.memo import Memo
+from kvwatch.logs.message_type import MessageType, Role
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, SUBJECT_PREFIXES
 from kvwatch.logs.operations import SDK, SILENT_CODE_TEXTS, Operation, operation
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
-from kvwatch.logs.pattern import Matcher, Pattern
-from kvwatch.logs.prefix import Writer
-from kvwatch.logs.scan import Literal, decimal_number, whole_number
-from kvwatch.logs.shape import Role, Shape
+from kvwatch.logs.prefix import LogThread
 
 MAX_DURATION_US: Final = 10**15
 MAX_MESSAGE_CHARS: Final = 32_768  # the datasystem cuts INFO records at 29,998
@@ -29,8 +29,8 @@ _PARAMS_END: Final = Literal("} |")
 _OK: Final = Literal("OK")
 
 
-def _index_by_lead() -> dict[bytes, list[Shape]]:
-    index: dict[bytes, list[Shape]] = {}
+def _index_by_lead() -> dict[bytes, list[MessageType]]:
+    index: dict[bytes, list[MessageType]] = {}
     for shape in MESSAGES:
         index.setdefault(shape.lead.data[:_INDEX_CHARS], []).append(shape)
     return index
@@ -43,13 +43,13 @@ class BodyParser:
     def __init__(self) -> None:
         self.text = ""  # the block, and the same as bytes
         self.data = b""
-        self.changed: Shape | None = None  # set when a timing message no longer parses
+        self.changed: MessageType | None = None  # set when a timing message no longer parses
         self._matcher: Final = Matcher()
-        self._shapes: Final = Memo[list[Shape]](_MAX_CACHED)
+        self._shapes: Final = Memo[list[MessageType]](_MAX_CACHED)
         self._operations: Final = Memo[Operation](_MAX_CACHED)
         self._shared: Final = Memo[str](_MAX_CACHED)
 
-    def access(self, start: i64, end: i64, at_us: i64, writer: Writer) -> Event | None:
+    def access(self, start: i64, end: i64, at_us: i64, writer: LogThread) -> Event | None:
         text, process = self.text, writer.process
         if not self._matcher.match(ACCESS_FIELDS, text, self.data, start, end):
             return None
@@ -76,11 +76,11 @@ class BodyParser:
             process.unsampled += 1
         return event
 
-    def message(self, start: i64, end: i64, warning: bool, at_us: i64, writer: Writer) -> Event:
+    def message(self, start: i64, end: i64, warning: bool, at_us: i64, writer: LogThread) -> Event:
         data, process, thread = self.data, writer.process, writer.thread
         end = min(end, start + MAX_MESSAGE_CHARS)
         start = _skip_prefixes(data, start, end)
-        unparsed: Shape | None = None
+        unparsed: MessageType | None = None
         for shape in self._candidates(start):
             if not shape.lead.is_at(data, start, len(data)):
                 continue
@@ -105,7 +105,7 @@ class BodyParser:
                     return Event(shape, at_us, process, thread)
         return Event(OTHER, at_us, process, thread)
 
-    def _candidates(self, start: i64) -> list[Shape]:
+    def _candidates(self, start: i64) -> list[MessageType]:
         end = start + _INDEX_CHARS
         shapes = self._shapes.get(self.data, start, end)
         if shapes is None:
@@ -178,7 +178,7 @@ class BodyParser:
         return value if value >= 0 else -max(0, whole_number(self.data, start + 1, end))
 
 
-def _is_relayed(shape: Shape, message: str) -> bool:
+def _is_relayed(shape: MessageType, message: str) -> bool:
     return any(phrase in message for phrase in shape.relayed)
 
 

@@ -4,9 +4,9 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
+from kvwatch.logs.message_type import MessageType
 from kvwatch.logs.messages import ACCESS
 from kvwatch.logs.operations import Operation
-from kvwatch.logs.shape import Shape
 
 SUCCEEDED: Final = 0
 FAILED: Final = 1
@@ -43,7 +43,7 @@ class Process:
 class Event:
     __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
 
-    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
+    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
         self.shape: Final = shape
         self.trace_id = ""
         self.at_us = at_us
@@ -61,7 +61,7 @@ class Message(Event):
 
     __slots__ = ("took_us", "result", "peer", "own", "detail")
 
-    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
+    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, shape, at_us, process, thread)
         self.took_us: i64 = 0
         self.result = SUCCEEDED
@@ -79,7 +79,7 @@ class Wire(Event):
         "network_us", "failed",
     )  # fmt: skip
 
-    def __init__(self, shape: Shape, at_us: i64, process: Process, thread: int) -> None:
+    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
         Event.__init__(self, shape, at_us, process, thread)
         self.method = ""
         self.took_us: i64 = 0

@@ -7,7 +7,7 @@ which `re` matches quicker than `(?:…)?`, and there is no lookahead, which `st
 
 from typing import Final
 
-from kvwatch.logs.shape import DATA, ENTRY, META, NOTIFY, Role, Shape
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, MessageType, Role
 
 _NUMBER: Final = r"\d{1,12}+(?:\.\d{1,20}+|)(?:e[-+]?\d{1,2}|)"
 _HOST_PORT: Final = r"(?:[\w.-]{1,253}+|\[[0-9A-Fa-f:.%\w]{2,64}\]):\d{1,5}"
@@ -23,17 +23,17 @@ TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
 FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
 _N: Final = r"(\d{1,20})"  # an unrecorded span can come out as a whole timestamp
 
-OTHER: Final = Shape("other", Role.OTHER)
-ACCESS: Final = Shape("access", Role.ACCESS)
+OTHER: Final = MessageType("other", Role.OTHER)
+ACCESS: Final = MessageType("access", Role.ACCESS)
 
 # Both give: method, e2e, caller out, caller in, callee in, handler, callee out, network, failed.
-ZMQ_WIRE: Final = Shape(
+ZMQ_WIRE: Final = MessageType(
     "zmq_wire", Role.WIRE, "[ZMQ_RPC_FRAMEWORK_SLOW] trace_id=",
     rf"()[^ ]* framework_us=\d+ e2e_us={_N} client_req_framework_us={_N} remote_processing_us=\d+ "
     rf"client_rsp_framework_us={_N} server_req_queue_us={_N} server_exec_us={_N} "
     rf"server_rsp_queue_us={_N} network_residual_us={_N}()",
 )  # fmt: skip
-BRPC_WIRE: Final = Shape(
+BRPC_WIRE: Final = MessageType(
     "brpc_wire", Role.WIRE, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
     rf"[^ ]* method=([^ ]{{0,200}}) framework_us=\d+ e2e_us={_N} client_req_framework_us={_N} "
     rf"remote_processing_us=\d+ ()server_req_queue_us={_N} server_exec_us={_N} ()network_residual_us={_N}"
@@ -60,150 +60,152 @@ RPC_ALIASES: Final = {
 }
 
 ZMQ_PHASE_LEAD: Final = "[ZMQ_RPC_FRAMEWORK_SLOW] phase="
-QUEUE_IN: Final = Shape(
+QUEUE_IN: Final = MessageType(
     "queue_in", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_EXEC_START ", rf"[^ ]* server_req_queue_us={US}"
 )
-QUEUE_OUT: Final = Shape("queue_out", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_SEND ", rf"[^ ]* server_rsp_queue_us={US}")
-POOL_TIMEOUT: Final = Shape(
+QUEUE_OUT: Final = MessageType(
+    "queue_out", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_SEND ", rf"[^ ]* server_rsp_queue_us={US}"
+)
+POOL_TIMEOUT: Final = MessageType(
     "pool_timeout", Role.POOL, "RPC timeout. time elapsed ", rf"{WHOLE_MS}, ", tag="pool_timeout"
 )
 
 # fmt: off
 _FRAMEWORK: Final = (
     ZMQ_WIRE, BRPC_WIRE, QUEUE_IN, QUEUE_OUT,
-    Shape("queue_repeat", Role.NOTE, ZMQ_PHASE_LEAD + "CLIENT_"),
-    Shape("rpc_retry", Role.END, "[RPC Retry]: ", f"(?:{CODE})?", tag="rpc_retry"),
-    Shape("stub_slow", Role.NOTE, "[SLOW_RPC_STUB_GET] ", tag="new_connection"),
-    Shape("stub_create", Role.NOTE, "Start to create stub", tag="new_connection"),
-    Shape("connect_slow", Role.NOTE, "[SLOW_WAIT_FOR_CONNECT] ", tag="new_connection"),
-    Shape("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] Worker-worker", tag="new_connection"),
-    Shape("urma_write", Role.URMA, "[URMA_ELAPSED_TOTAL]: ",
+    MessageType("queue_repeat", Role.NOTE, ZMQ_PHASE_LEAD + "CLIENT_"),
+    MessageType("rpc_retry", Role.END, "[RPC Retry]: ", f"(?:{CODE})?", tag="rpc_retry"),
+    MessageType("stub_slow", Role.NOTE, "[SLOW_RPC_STUB_GET] ", tag="new_connection"),
+    MessageType("stub_create", Role.NOTE, "Start to create stub", tag="new_connection"),
+    MessageType("connect_slow", Role.NOTE, "[SLOW_WAIT_FOR_CONNECT] ", tag="new_connection"),
+    MessageType("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] Worker-worker", tag="new_connection"),
+    MessageType("urma_write", Role.URMA, "[URMA_ELAPSED_TOTAL]: ",
           rf".*?cost {MS}ms, (?:.*?src address:{OWN})?(?:.*?target address:{PEER})?.*?status: {CODE}"),
 )
 
 _SDK: Final = (
-    Shape("sdk_get_rpc", Role.RPC, "[Client/WorkerRpc] Get done, ",
+    MessageType("sdk_get_rpc", Role.RPC, "[Client/WorkerRpc] Get done, ",
           rf"[^\[]*costUs: {US}, rc: {CODE}(?:.*, dst={PEER}|)",
           hop=ENTRY, rpc="Get", client=True, relayed=("RPC Retry detail", "to master")),
-    *(Shape(f"sdk_{rpc.lower()}_rpc", Role.RPC, f"[Client/WorkerRpc] {rpc} done, ",
+    *(MessageType(f"sdk_{rpc.lower()}_rpc", Role.RPC, f"[Client/WorkerRpc] {rpc} done, ",
             rf"[^\[]*costUs: {US}, rc: {CODE}", hop=ENTRY, rpc=rpc, client=True, relayed=("to master",))
       for rpc in ("Create", "Publish", "Exist", "GetObjMetaInfo")),
-    *(Shape(f"sdk_{rpc.lower()}_finished", Role.RPC, lead, rf".*?, cost: {MS}ms, rc: {CODE}",
+    *(MessageType(f"sdk_{rpc.lower()}_finished", Role.RPC, lead, rf".*?, cost: {MS}ms, rc: {CODE}",
             hop=ENTRY, rpc=rpc, client=True, stand_in=True, relayed=("to master",))
       for rpc, lead in (("Create", "Finished creating object to worker, "),
                         ("Publish", "Finished publishing object to worker, "),
                         ("Exist", "Finished check exist from worker, "))),
-    Shape("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER}|)", hop=ENTRY, client=True),
-    *(Shape(f"sdk_{verb}_begin", Role.NOTE, f"Begin to {verb} object, client id: ",
+    MessageType("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER}|)", hop=ENTRY, client=True),
+    *(MessageType(f"sdk_{verb}_begin", Role.NOTE, f"Begin to {verb} object, client id: ",
             rf"(?:[^,]*, worker address: {PEER}|)", hop=ENTRY, client=True)
       for verb in ("get", "create", "publish", "delete")),
-    Shape("sdk_set_done", Role.NOTE, "[Set] Done, ", rf".*, totalCost: {MS}ms", client=True),
-    Shape("sdk_set_copy", Role.COPY, "[Set] phase=", rf"\w+ costUs={US}", client=True),
-    Shape("sdk_mset_copy", Role.COPY, "[MSet] phase=", rf"\w+ costUs={US}", client=True),
-    Shape("sdk_direct_connect", Role.NOTE, "[TransportGet] Phase latency, ",
+    MessageType("sdk_set_done", Role.NOTE, "[Set] Done, ", rf".*, totalCost: {MS}ms", client=True),
+    MessageType("sdk_set_copy", Role.COPY, "[Set] phase=", rf"\w+ costUs={US}", client=True),
+    MessageType("sdk_mset_copy", Role.COPY, "[MSet] phase=", rf"\w+ costUs={US}", client=True),
+    MessageType("sdk_direct_connect", Role.NOTE, "[TransportGet] Phase latency, ",
           r".*?slowPhases=\[[^\]]*(?i:connect)", client=True, tag="new_connection"),
-    Shape("sdk_routed_set", Role.RPC, "[TransportSet] worker=", rf"{PEER} .*?latency_us={US}",
+    MessageType("sdk_routed_set", Role.RPC, "[TransportSet] worker=", rf"{PEER} .*?latency_us={US}",
           hop=ENTRY, rpc="Publish", client=True, stand_in=True),
-    Shape("sdk_pipeline_rpc", Role.RPC, "[PIPLN RH2D] client rpc done", rf".*?costUs: {US}, status: {CODE}",
+    MessageType("sdk_pipeline_rpc", Role.RPC, "[PIPLN RH2D] client rpc done", rf".*?costUs: {US}, status: {CODE}",
           hop=ENTRY, rpc="Get", client=True, stand_in=True),
-    Shape("sdk_pipeline_wait", Role.RPC, "[PIPLN RH2D] client wait done", rf".*?costUs: {US}",
+    MessageType("sdk_pipeline_wait", Role.RPC, "[PIPLN RH2D] client wait done", rf".*?costUs: {US}",
           hop=DATA, rpc="Pipeline", client=True),
-    Shape("sdk_pipeline_post", Role.COPY, "[PIPLN RH2D] client post process done", rf".*?costUs: {US}",
+    MessageType("sdk_pipeline_post", Role.COPY, "[PIPLN RH2D] client post process done", rf".*?costUs: {US}",
           client=True),
 )
 
 _ENTRY: Final = (
-    Shape("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
-    Shape("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
+    MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
+    MessageType("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
           rpc="Get"),
-    *(Shape(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
+    *(MessageType(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
       for rpc in ("Create", "Publish", "MultiPublish", "Exist")),
     # These print only a list; its total, if any, is the duration.
-    *(Shape(f"{rpc.lower()}_list", Role.HANDLER, lead, LAST_LIST, rpc=rpc)
+    *(MessageType(f"{rpc.lower()}_list", Role.HANDLER, lead, LAST_LIST, rpc=rpc)
       for rpc, lead in (("Get", "Process Get done, "),
                         ("Create", "The operations of worker Create "),
                         ("Publish", "The operations of worker Publish "),
                         ("MultiPublish", "The operations of worker MultiPublish "),
                         ("Exist", "The operations of Exist "),
                         ("DeleteAllCopy", "DeleteAllCopy finish with "))),
-    Shape("get_pool", Role.POOL, "[Get] Receive, ", rf".*, elapsed: {WHOLE_MS}\.\d+ms"),
-    Shape("get_receive", Role.NOTE, "[Get] Receive, ", r".*(?:serverApiReadCost|remainingUs): "),
-    Shape("get_pool_old", Role.POOL, "Process Get from client: ", rf".*, elapsed ms: {WHOLE_MS}"),
+    MessageType("get_pool", Role.POOL, "[Get] Receive, ", rf".*, elapsed: {WHOLE_MS}\.\d+ms"),
+    MessageType("get_receive", Role.NOTE, "[Get] Receive, ", r".*(?:serverApiReadCost|remainingUs): "),
+    MessageType("get_pool_old", Role.POOL, "Process Get from client: ", rf".*, elapsed ms: {WHOLE_MS}"),
     POOL_TIMEOUT,
-    Shape("get_local", Role.NOTE, "[Get] Local processing done, ", rf".*?costUs: {US}"),
-    Shape("get_timeout", Role.TIMEOUT, "ReturnFromGetRequest timeout", tag="deadline_passed"),
-    Shape("not_found", Role.NOTE, "Can't find object ", r"[^,]*, clientId", tag="object_not_found"),
-    Shape("l2_read", Role.L2, "Query from L2 cache use ", rf"{MS} millisecond"),
-    Shape("publish_failed", Role.NOTE, "Publish failed", tag="publish_failed"),
+    MessageType("get_local", Role.NOTE, "[Get] Local processing done, ", rf".*?costUs: {US}"),
+    MessageType("get_timeout", Role.TIMEOUT, "ReturnFromGetRequest timeout", tag="deadline_passed"),
+    MessageType("not_found", Role.NOTE, "Can't find object ", r"[^,]*, clientId", tag="object_not_found"),
+    MessageType("l2_read", Role.L2, "Query from L2 cache use ", rf"{MS} millisecond"),
+    MessageType("publish_failed", Role.NOTE, "Publish failed", tag="publish_failed"),
 )
 
 _META: Final = (
-    Shape("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}|", hop=META, rpc="QueryMeta"),
-    Shape("query_done", Role.RPC, "[Get] Master query done, ", rf".*cost: {MS}ms",
+    MessageType("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}|", hop=META, rpc="QueryMeta"),
+    MessageType("query_done", Role.RPC, "[Get] Master query done, ", rf".*cost: {MS}ms",
           hop=META, rpc="QueryMeta", fans_out=True),
-    Shape("query_failed", Role.RPC, "Query metadata from master[", rf"{PEER}\]: {CODE}.*, elapsed {MS} ms",
+    MessageType("query_failed", Role.RPC, "Query metadata from master[", rf"{PEER}\]: {CODE}.*, elapsed {MS} ms",
           hop=META, rpc="QueryMeta"),
-    Shape("query_failed_old", Role.NOTE, "Query metadata from master[", r"(?!.*, elapsed )"),
-    Shape("query_gave_up", Role.END, "Query from master failed", f"(?:.*?{CODE})?",
+    MessageType("query_failed_old", Role.NOTE, "Query metadata from master[", r"(?!.*, elapsed )"),
+    MessageType("query_gave_up", Role.END, "Query from master failed", f"(?:.*?{CODE})?",
           hop=META, tag="master_request_failed"),
-    Shape("meta_gave_up", Role.END, "RequestingToMaster failed", f"(?:.*?{CODE})?",
+    MessageType("meta_gave_up", Role.END, "RequestingToMaster failed", f"(?:.*?{CODE})?",
           hop=META, tag="master_request_failed"),
-    *(Shape(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
+    *(MessageType(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
             hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
-    *(Shape(f"{rpc.lower()}_rpc", Role.RPC, f"[Set] {rpc} RPC done, ",
+    *(MessageType(f"{rpc.lower()}_rpc", Role.RPC, f"[Set] {rpc} RPC done, ",
             rf".*, costUs: {US}, rc: {CODE}{TO_PEER}", hop=META, rpc=rpc)
       for rpc in ("CreateMeta", "UpdateMeta")),
-    Shape("delete_begin", Role.BEGIN, "Delete all copy meta from master: ", f"{PEER}|",
+    MessageType("delete_begin", Role.BEGIN, "Delete all copy meta from master: ", f"{PEER}|",
           hop=META, rpc="DeleteAllCopyMeta"),
-    Shape("remove_begin", Role.BEGIN, "Get object from remote failed, start to remove",
+    MessageType("remove_begin", Role.BEGIN, "Get object from remote failed, start to remove",
           hop=META, rpc="RemoveMeta"),
-    Shape("unacked_begin", Role.BEGIN, "delete unacked object meta",
+    MessageType("unacked_begin", Role.BEGIN, "delete unacked object meta",
           hop=META, rpc="RemoveMeta", tag="unacked_cleanup"),
-    Shape("remove_failed", Role.NOTE, "Remove location failed", tag="remove_location_failed"),
+    MessageType("remove_failed", Role.NOTE, "Remove location failed", tag="remove_location_failed"),
 )
 
 _MASTER: Final = (
-    *(Shape(f"{rpc.lower()}_served", Role.SERVE, lead, rf".*?cost: {MS}ms,? ?{LIST}", hop=META, rpc=rpc)
+    *(MessageType(f"{rpc.lower()}_served", Role.SERVE, lead, rf".*?cost: {MS}ms,? ?{LIST}", hop=META, rpc=rpc)
       for rpc, lead in (("QueryMeta", "QueryMeta done, "), ("CreateMeta", "CreateMeta done, "),
                         ("UpdateMeta", "UpdateMeta done, "), ("DeleteAllCopyMeta", "DeleteAllCopyMeta done, "),
                         ("CreateCopyMeta", "CreateCopyMeta done, "),
                         ("QueryAndGet", "[Master] QueryAndGet done, "))),
-    Shape("removemeta_served", Role.SERVE, "RemoveMeta finished cost ", rf"{MS} ms",
+    MessageType("removemeta_served", Role.SERVE, "RemoveMeta finished cost ", rf"{MS} ms",
           hop=META, rpc="RemoveMeta"),
-    *(Shape(f"{rpc.lower()}_served_list", Role.SERVE, lead, LAST_LIST, hop=META, rpc=rpc)
+    *(MessageType(f"{rpc.lower()}_served_list", Role.SERVE, lead, LAST_LIST, hop=META, rpc=rpc)
       for rpc, lead in (("CreateMultiMeta", "The operations of master CreateMultiMeta"),
                         ("CreateMeta", "The operations of master CreateMeta "),
                         ("UpdateMeta", "The operations of master UpdateMeta "),
                         ("QueryMeta", "QueryMeta on master "))),
-    *(Shape(f"{rpc.lower()}_serving", Role.SERVING, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
+    *(MessageType(f"{rpc.lower()}_serving", Role.SERVING, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
-    Shape("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
-    Shape("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
-    Shape("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",
+    MessageType("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
+    MessageType("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
+    MessageType("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",
           hop=NOTIFY),
 )
 
 _DATA: Final = (
-    Shape("pull_begin_old", Role.BEGIN, "Remote get request:[", rf"[^\]]*\] --\({PEER}", hop=DATA, rpc="Pull"),
-    Shape("pull_begin", Role.BEGIN, "Remote get request:[", TO_PEER, hop=DATA, rpc="Pull"),
-    Shape("pull_done", Role.RPC, "Remote get success, ", rf".*, cost: {MS}ms{TO_PEER}", hop=DATA, rpc="Pull"),
-    Shape("batch_pull_done", Role.RPC, "[Get] Remote done, ", rf".*, cost: {MS}ms{TO_PEER}",
+    MessageType("pull_begin_old", Role.BEGIN, "Remote get request:[", rf"[^\]]*\] --\({PEER}", hop=DATA, rpc="Pull"),
+    MessageType("pull_begin", Role.BEGIN, "Remote get request:[", TO_PEER, hop=DATA, rpc="Pull"),
+    MessageType("pull_done", Role.RPC, "Remote get success, ", rf".*, cost: {MS}ms{TO_PEER}", hop=DATA, rpc="Pull"),
+    MessageType("batch_pull_done", Role.RPC, "[Get] Remote done, ", rf".*, cost: {MS}ms{TO_PEER}",
           hop=DATA, rpc="Pull"),
-    Shape("fetch_done", Role.RPC, "object(", rf".*\) get from remote finish, size:\d+, use {MS} milli",
+    MessageType("fetch_done", Role.RPC, "object(", rf".*\) get from remote finish, size:\d+, use {MS} milli",
           hop=DATA, rpc="Pull", stand_in=True),
-    Shape("object_note", Role.OTHER, "object(", r"(?!.* get from remote finish)"),
-    Shape("fetch_failed", Role.END, "Get from remote failed", f"(?:: {CODE})?",
+    MessageType("object_note", Role.OTHER, "object(", r"(?!.* get from remote finish)"),
+    MessageType("fetch_failed", Role.END, "Get from remote failed", f"(?:: {CODE})?",
           hop=DATA, tag="remote_get_failed"),
-    Shape("fetch_not_found", Role.END, "Object not found in remote worker", hop=DATA, tag="remote_get_failed"),
-    Shape("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA, tag="remote_get_failed"),
-    Shape("batch_failed", Role.NOTE, "BatchGetObjectFromRemoteOnLock failed", tag="batch_get_failed"),
-    Shape("pull_served", Role.SERVE, "[GetObjectRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
+    MessageType("fetch_not_found", Role.END, "Object not found in remote worker", hop=DATA, tag="remote_get_failed"),
+    MessageType("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA, tag="remote_get_failed"),
+    MessageType("batch_failed", Role.NOTE, "BatchGetObjectFromRemoteOnLock failed", tag="batch_get_failed"),
+    MessageType("pull_served", Role.SERVE, "[GetObjectRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
           hop=DATA, rpc="Pull"),
-    Shape("batch_pull_served", Role.SERVE, "[Get/RemotePull] finish, ",
+    MessageType("batch_pull_served", Role.SERVE, "[Get/RemotePull] finish, ",
           rf".*, cost: {MS}ms(?:, breakdown: {LIST})?{FROM_PEER}", hop=DATA, rpc="Pull"),
-    Shape("object_served", Role.SERVE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
+    MessageType("object_served", Role.SERVE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
           hop=DATA, rpc="Pull", stand_in=True),
-    Shape("pull_serving", Role.SERVING, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
+    MessageType("pull_serving", Role.SERVING, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
 )
 # fmt: on
 
@@ -211,9 +213,9 @@ MESSAGES: Final = _FRAMEWORK + _SDK + _ENTRY + _META + _MASTER + _DATA
 
 # Warnings whose telling words stand anywhere in the text. The first that is found decides.
 PHRASES: Final = (
-    Shape("fallback_refused", Role.NOTE, "TCP fallback payload rejected", tag="tcp_fallback_refused"),
-    Shape("fallback_client", Role.NOTE, "fallback to TCP", tag="tcp_fallback"),
-    Shape("fallback_worker", Role.NOTE, "fallback to tcp", tag="tcp_fallback"),
+    MessageType("fallback_refused", Role.NOTE, "TCP fallback payload rejected", tag="tcp_fallback_refused"),
+    MessageType("fallback_client", Role.NOTE, "fallback to TCP", tag="tcp_fallback"),
+    MessageType("fallback_worker", Role.NOTE, "fallback to tcp", tag="tcp_fallback"),
 )
 
 # Skipped before a lead is looked for.

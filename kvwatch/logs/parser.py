@@ -9,14 +9,14 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.base.stamps import STAMP_CHARS
+from kvwatch.fast.scan import whole_number
 from kvwatch.logs.body import BodyParser
 from kvwatch.logs.event import Event, Process, readable
-from kvwatch.logs.lines import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
+from kvwatch.logs.message_type import Role
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
-from kvwatch.logs.prefix import SECOND_CHARS, Prefixes, Writer
-from kvwatch.logs.scan import whole_number
-from kvwatch.logs.shape import Role
-from kvwatch.logs.stamps import STAMP_CHARS
+from kvwatch.logs.prefix import SECOND_CHARS, LogThread, Prefixes
+from kvwatch.logs.records import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 
 MAX_TRACE_ID_CHARS: Final = 125  # the datasystem cuts ids at 49
 MAX_SAMPLE_CHARS: Final = 400
@@ -111,7 +111,9 @@ class Parser:
             event.trace_id = trace_id
         return event
 
-    def _fields(self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: Writer) -> Event | None:
+    def _fields(
+        self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: LogThread
+    ) -> Event | None:
         if not self._untorn and tears_fields(text, data, body, end):
             return None
         event = self._bodies.access(body, end, at_us, by)

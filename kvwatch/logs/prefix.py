@@ -5,11 +5,11 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.base.stamps import SECOND_US, parse_stamp
+from kvwatch.fast.memo import Memo
+from kvwatch.fast.scan import find_byte, same, whole_number
 from kvwatch.logs.event import Process, readable
-from kvwatch.logs.lines import BAR, SOURCE_AT
-from kvwatch.logs.memo import Memo
-from kvwatch.logs.scan import find_byte, same, whole_number
-from kvwatch.logs.stamps import SECOND_US, parse_stamp
+from kvwatch.logs.records import BAR, SOURCE_AT
 
 MAX_WRITERS: Final = 20_000
 SECOND_CHARS: Final = 19
@@ -19,7 +19,7 @@ _MAX_MINUTES: Final = 16_384
 _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.ASCII)
 
 
-class Writer:
+class LogThread:
     __slots__ = ("process", "thread", "lines")
 
     def __init__(self, process: Process, thread: int) -> None:
@@ -38,16 +38,16 @@ class Prefixes:
         self.id_end: i64 = 0
         self.body: i64 = 0
         self.repeated = False  # from the pod on, it is the same as the one before
-        self._writer: Writer | None = None  # None if there is no latest prefix in this block
+        self._writer: LogThread | None = None  # None if there is no latest prefix in this block
         self._start: i64 = 0
         self._pod_start: i64 = 0
-        self._writers: Final = Memo[Writer](MAX_WRITERS)
+        self._writers: Final = Memo[LogThread](MAX_WRITERS)
         self._minutes_us: Final = Memo[int](_MAX_MINUTES)  # offline, records come in no order of time
 
     def begin_block(self) -> None:
         self._writer = None
 
-    def read(self, data: bytes, start: i64, end: i64) -> Writer | None:
+    def read(self, data: bytes, start: i64, end: i64) -> LogThread | None:
         """None if the line from `start` to `end` has no prefix."""
         same_second = self._writer is not None and same(data, start, data, self._start, SECOND_CHARS)
         if not same_second and not self._read_second(data, start):
@@ -69,7 +69,7 @@ class Prefixes:
         self._writers.clear()
         self.processes.clear()
 
-    def _walk(self, data: bytes, start: i64, end: i64) -> Writer | None:
+    def _walk(self, data: bytes, start: i64, end: i64) -> LogThread | None:
         after_thread = _bar_from(data, _bar_from(data, start, end) + 1, end)
         after_id = _bar_from(data, after_thread + 1, end)
         after_cluster = _bar_from(data, after_id + 1, end)
@@ -93,7 +93,7 @@ class Prefixes:
         self.second_us = i64(minute_us) + i64(second) * SECOND_US
         return True
 
-    def _new_writer(self, raw: bytes) -> Writer | None:
+    def _new_writer(self, raw: bytes) -> LogThread | None:
         fields = raw.decode("latin-1")
         found = _WRITER.fullmatch(fields)
         if found is None:
@@ -101,7 +101,7 @@ class Prefixes:
         if len(self.processes) >= MAX_WRITERS:
             self.forget()
         fresh = Process(readable(found[1].strip()), int(found[2]))
-        return self._writers.put(fields, Writer(self.processes.setdefault(fresh.key, fresh), int(found[3])))
+        return self._writers.put(fields, LogThread(self.processes.setdefault(fresh.key, fresh), int(found[3])))
 
 
 def _bar_from(data: bytes, start: i64, end: i64) -> i64:

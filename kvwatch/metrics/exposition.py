@@ -9,7 +9,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from kvwatch.logs.stamps import SECOND_US
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.metrics.catalogue import REQUEST_DURATION, Metric
 from kvwatch.metrics.histogram import BOUNDS_US, Histogram
 from kvwatch.metrics.readings import Labels, Readings

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.request import OK
-from kvwatch.logs.stamps import SECOND_US
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import Metric
 from kvwatch.metrics.counts import Counts, OpCounts

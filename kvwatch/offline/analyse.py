@@ -10,19 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Final, Protocol, Self, TypeVar
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.request import Request
-from kvwatch.errors import KvwatchError
 from kvwatch.logs.event import Event, readable
 from kvwatch.offline import pool
 from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner
 from kvwatch.offline.floods import Batch, batches
+from kvwatch.offline.input_stats import InputStats
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
-from kvwatch.offline.intake import Intake, Reader
 from kvwatch.offline.partitions import Partition
 from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.spill import Reader, SpillIndex
 from kvwatch.offline.survey import FileFacts, Survey
-from kvwatch.offline.tally import Tally
 from kvwatch.offline.times import Window
 
 _WORTH_A_WORKER_BYTES: Final = 2 << 20
@@ -84,12 +84,12 @@ class Logs:
         self._workers = workers
         self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
-        self._intake = Intake()
+        self._intake = SpillIndex()
 
     def read(self, inputs: list[Input]) -> None:
         largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
 
-        def work(numbers: Iterator[int], advance: pool.Advance) -> Intake:
+        def work(numbers: Iterator[int], advance: pool.Advance) -> SpillIndex:
             reader = Reader(self.scratch, advance, self._sourced)
             for number in numbers:
                 reader.read(*largest_first[number])
@@ -146,19 +146,19 @@ class Logs:
         """A trace's distinct events with their text, and whether they are only a part of a flood."""
         raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
         examiner = Examiner(self.survey.directory, 0, lambda request: None, keep_text=True)
-        for batch in self._batches(self._intake.segments.bucket(bucket_of(raw)), Tally()):
+        for batch in self._batches(self._intake.segments.bucket(bucket_of(raw)), InputStats()):
             if events := examiner.traces(batch.text).get(raw):
                 return examiner.distinct(events, batch.text), batch.truncated
         return [], False
 
     def _reduce(
         self, make_reducer: Callable[[], AnyReducer], slow_us: int, keep_text: bool
-    ) -> tuple[AnyReducer, Tally]:
+    ) -> tuple[AnyReducer, InputStats]:
         survey = self.survey
         partitions = self._intake.segments.partitions()
 
-        def work(numbers: Iterator[int], advance: pool.Advance) -> tuple[AnyReducer, Tally]:
-            reducer, tally = make_reducer(), Tally()
+        def work(numbers: Iterator[int], advance: pool.Advance) -> tuple[AnyReducer, InputStats]:
+            reducer, tally = make_reducer(), InputStats()
             wants_detail = getattr(reducer, "wants_detail", None)
             examiner = Examiner(survey.directory, slow_us, reducer.observe, wants_detail, keep_text, self._sourced)
             examiner.select(survey.since_us, survey.until_us)
@@ -172,13 +172,13 @@ class Logs:
             return reducer, tally
 
         weight = sum(partition.weight for partition in partitions)
-        reducer, tally = make_reducer(), Tally()
+        reducer, tally = make_reducer(), InputStats()
         for their_reducer, their_tally in self._run("Joining", work, len(partitions), weight):
             reducer.merge(their_reducer)
             tally.merge(their_tally)
         return reducer, tally
 
-    def _batches(self, partition: Partition, tally: Tally) -> Iterator[Batch]:
+    def _batches(self, partition: Partition, tally: InputStats) -> Iterator[Batch]:
         return batches(self._intake.segments, partition, self.scratch, tally.note_duplicates)
 
     def _run(self, stage: str, work: pool.Work[pool.Result], task_count: int, total: int) -> Iterator[pool.Result]:

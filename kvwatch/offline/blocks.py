@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Final
 
-from kvwatch.logs.stamps import RECORD_START
+from kvwatch.base.stamps import RECORD_START
 from kvwatch.offline.containers import OverLimit
 from kvwatch.offline.streams import Unreadable
 

@@ -6,7 +6,7 @@ from librt.strings import BytesWriter
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from kvwatch.logs.scan import checksum
+from kvwatch.fast.scan import checksum
 
 BUCKETS: Final = 4096
 _REUSED_BYTES: Final = 8 << 10  # a bucket that grew larger gives its memory back

@@ -8,11 +8,11 @@ from mypy_extensions import i64, u64
 from kvwatch.diagnose.blame import MAX_WORKERS, Directory, blame
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
-from kvwatch.logs.build import COMPILED
+from kvwatch.fast.build import COMPILED
 from kvwatch.logs.event import Access, Event
+from kvwatch.logs.message_type import Role
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.shape import Role
 from kvwatch.offline.clock_traces import ClockTraces
 from kvwatch.offline.splitter import SOURCE_MARK
 

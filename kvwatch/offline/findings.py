@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
-from kvwatch.diagnose.phases import Text
+from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
+from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.offline.coverage import MIN_SILENCE_S
 from kvwatch.offline.releases import OLDEST_RELEASE
 from kvwatch.offline.splitter import INFO

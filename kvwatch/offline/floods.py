@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Final, NamedTuple
 
-from kvwatch.logs.stamps import RECORD_START
+from kvwatch.base.stamps import RECORD_START
 from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, RECORD_WEIGHT, Partition, Segments
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter

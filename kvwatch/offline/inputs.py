@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from kvwatch.errors import KvwatchError
-from kvwatch.logs.stamps import RECORD_START
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import RECORD_START
 from kvwatch.offline.containers import is_plain_text
 from kvwatch.offline.streams import HEAD_BYTES
 

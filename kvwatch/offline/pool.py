@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from kvwatch.errors import KvwatchError
+from kvwatch.base.errors import KvwatchError
 from kvwatch.offline.scratch import Scratch
 
 PROCESS_MEMORY_BYTES: Final = 100 << 20  # what the limits of this package allow one process to hold

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from typing import IO, Final
 
-from kvwatch.errors import KvwatchError
+from kvwatch.base.errors import KvwatchError
 
 MAX_IN_MEMORY_BYTES: Final = 16 << 20
 KEEP_FREE_BYTES: Final = 256 << 20  # a worker may be logging to the same disk

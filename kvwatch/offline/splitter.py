@@ -9,12 +9,12 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
+from kvwatch.fast.scan import Literal
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
-from kvwatch.logs.lines import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.prefix import Writer
-from kvwatch.logs.scan import Literal
-from kvwatch.logs.stamps import SECOND_US, STAMP_CHARS
+from kvwatch.logs.prefix import LogThread
+from kvwatch.logs.records import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
 from kvwatch.offline.buckets import Buckets, bucket_at, bucket_of
 
 MAX_CONTINUATION_CHARS: Final = 32_768
@@ -181,7 +181,7 @@ def trace_id_of(record: str) -> str:
     return fields[6].partition("\n")[0].partition(" trace_id=")[2].partition(" ")[0]
 
 
-def _wants_probe(writer: Writer) -> bool:
+def _wants_probe(writer: LogThread) -> bool:
     process = writer.process
     if process.address:
         return False

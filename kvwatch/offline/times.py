@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from typing import Final
 
-from kvwatch.errors import UsageError
-from kvwatch.logs.stamps import format_stamp
+from kvwatch.base.errors import UsageError
+from kvwatch.base.stamps import format_stamp
 
 _EPOCH: Final = datetime(1970, 1, 1)
 _MICROSECOND: Final = timedelta(microseconds=1)

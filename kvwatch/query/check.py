@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.operations import SDK, WORKER
-from kvwatch.logs.stamps import SECOND_US
 from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import Clock

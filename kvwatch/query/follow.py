@@ -33,7 +33,7 @@ def _polled(reader: StoreReader, last_id: int, detailed: bool) -> Arrivals:
 
 def from_logs(paths: list[str], slow_us: int, ttl_s: float) -> Arrivals:
     """The tailer runs only while the consumer waits, so a slow terminal holds it back instead of filling memory."""
-    from kvwatch.daemon.follow import follow
+    from kvwatch.live.follow import follow
 
     waiting: deque[Request] = deque()
     arrived = asyncio.Event()

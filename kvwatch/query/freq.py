@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import count, islice, pairwise
 from typing import Any, Final
 
-from kvwatch.errors import UsageError
+from kvwatch.base.errors import UsageError
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.distribution import EXACT, rounded_down
 from kvwatch.query.form import MAX_BINS, Form
 from kvwatch.query.groups import Group, Groups
 from kvwatch.query.stats import label_columns, label_fields, label_text
+from kvwatch.stats.distribution import EXACT, rounded_down
 
 _COLUMNS: Final = ("from_us", "to_us", "count", "share", "cumulative", "kept_only")
 _BAR_CELLS: Final = 50

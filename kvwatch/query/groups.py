@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, Final, NamedTuple
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.errors import KvwatchError
-from kvwatch.query.distribution import EXACT, Distribution
 from kvwatch.query.selection import Test, phase_us
+from kvwatch.stats.distribution import EXACT, Distribution
 
 MAX_GROUPS: Final = 50_000
 MAX_CELLS: Final = 400_000

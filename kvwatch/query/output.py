@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import msgspec
 
-from kvwatch.printable import printable
+from kvwatch.base.text import printable
 
 _MEASURED_ROWS: Final = 1000  # a longer table is streamed, at the widths of these
 _MAX_PADDING: Final = 100

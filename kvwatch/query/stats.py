@@ -5,13 +5,13 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any, Final
 
-from kvwatch.errors import UsageError
-from kvwatch.logs.stamps import SECOND_US, format_stamp
+from kvwatch.base.errors import UsageError
+from kvwatch.base.stamps import SECOND_US, format_stamp
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.distribution import EXACT
 from kvwatch.query.form import Form
 from kvwatch.query.groups import START, Group, Groups
+from kvwatch.stats.distribution import EXACT
 
 PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.9", "p99.99")}
 # What `--sort` calls each figure, and its field.

@@ -4,14 +4,14 @@ import heapq
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import without_zone
 from kvwatch.diagnose.blame import blame
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
-from kvwatch.errors import KvwatchError
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import WORKER
-from kvwatch.logs.stamps import without_zone
 from kvwatch.query.sources import LogSource, StoreSource
 
 MAX_NEIGHBOURS: Final = 200

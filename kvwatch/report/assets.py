@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
-from kvwatch.errors import KvwatchError
+from kvwatch.base.errors import KvwatchError
 
 SCRIPT_GLOB: Final = "kvwatch-????????.js"
 _HEAD_BYTES: Final = 4096  # its banner names the version

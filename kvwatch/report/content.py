@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from kvwatch.diagnose.phases import Text
+from kvwatch.base.text import Text
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
-from kvwatch.report.budget import Room
-from kvwatch.report.tally import Tally
+from kvwatch.report.limits import PageLimits
+from kvwatch.report.report_stats import ReportStats
 
 NO_TEXT: Final = Text("", "")
 _SAME_CLOCK_US: Final = 500_000  # a smaller offset is within the error of its estimate
@@ -18,8 +18,8 @@ class Period(NamedTuple):
     """`name` is "report", "interval" or "hour". The tally is aligned to the shared clock."""
 
     name: str
-    tally: Tally
-    room: Room
+    tally: ReportStats
+    room: PageLimits
 
 
 class Note(NamedTuple):

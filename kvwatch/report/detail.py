@@ -2,11 +2,11 @@
 
 from typing import Final, NamedTuple
 
+from kvwatch.base.stamps import STAMP_CHARS
 from kvwatch.logs.event import readable
-from kvwatch.logs.stamps import STAMP_CHARS
-from kvwatch.report.budget import Room
 from kvwatch.report.content import Content
 from kvwatch.report.example import Example, Row, without_detail
+from kvwatch.report.limits import PageLimits
 from kvwatch.report.tables import Share, shares
 
 # Roughly what the markup takes.
@@ -56,7 +56,7 @@ def detail_of(example: Example, offsets_us: dict[str, int], pods: dict[str, str]
     return Detail(example, parts, max(parts, key=lambda part: part.us, default=None), steps, lines, corrected, packed)
 
 
-def details_of(examples: list[Example], room: Room, content: Content) -> list[Detail]:
+def details_of(examples: list[Example], room: PageLimits, content: Content) -> list[Detail]:
     """The earlier examples have the first claim on the room."""
     details, used_bytes = [], 0
     for example in examples:

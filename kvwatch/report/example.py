@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.logs.event import Event
-from kvwatch.report.budget import MAX_ID_CHARS, MAX_NAME_CHARS
+from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS
 
 _MAX_PEERS: Final = 8
 _AT: Final = attrgetter("at_us")

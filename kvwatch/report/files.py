@@ -32,7 +32,7 @@ def replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
         raise
 
 
-class Shelf:
+class SnapshotDirectory:
     """The snapshot directory. Only files with kvwatch's own names are ever removed.
 
     `keep_bytes` covers the snapshots and `latest.html`, and not the shared script. The newest always stays.

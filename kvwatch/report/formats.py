@@ -2,7 +2,7 @@
 
 import math
 
-from kvwatch.logs.stamps import format_stamp
+from kvwatch.base.stamps import format_stamp
 
 
 def ms(took_us: float) -> str:

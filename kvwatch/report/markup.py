@@ -17,11 +17,12 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from kvwatch import __version__
-from kvwatch.diagnose.phases import PHASE_BY_NAME, Text
+from kvwatch.base.stamps import format_stamp
+from kvwatch.base.text import Text
+from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.operations import status_name
-from kvwatch.logs.stamps import format_stamp
-from kvwatch.report import formats, tally
+from kvwatch.report import formats, report_stats
 from kvwatch.report.palette import PHASE_COLOURS
 
 LANGUAGES: Final = Text._fields
@@ -156,7 +157,7 @@ def _environment() -> Environment:
     environment.globals.update(
         version=__version__, static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
         PHASES=PHASE_BY_NAME, TAGS=TAGS,
-        OTHER=tally.OTHER, OTHER_STATUS=tally.OTHER_STATUS, VIA_CLIENT=tally.VIA_CLIENT,
+        OTHER=report_stats.OTHER, OTHER_STATUS=report_stats.OTHER_STATUS, VIA_CLIENT=report_stats.VIA_CLIENT,
     )  # fmt: skip
     return environment
 

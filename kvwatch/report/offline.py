@@ -7,8 +7,8 @@ from kvwatch.offline.findings import findings
 from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import Clock
 from kvwatch.report import formats
-from kvwatch.report.budget import REPORT_ROOM
 from kvwatch.report.content import Content, Note, Period, real_offsets
+from kvwatch.report.limits import REPORT_ROOM
 from kvwatch.report.reducer import ReportReducer
 
 

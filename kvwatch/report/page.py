@@ -10,11 +10,11 @@ from markupsafe import Markup
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES, Phase
 from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup, resources, tables
-from kvwatch.report.budget import MAX_REPORT_BYTES, MAX_SNAPSHOT_BYTES
 from kvwatch.report.content import Content, Period
 from kvwatch.report.detail import Detail, details_of
+from kvwatch.report.limits import MAX_REPORT_BYTES, MAX_SNAPSHOT_BYTES
 from kvwatch.report.palette import PHASE_COLOURS
-from kvwatch.report.tally import SideTally
+from kvwatch.report.report_stats import SideTally
 from kvwatch.report.timeline import SHARED_CLOCK
 
 MAX_INCIDENTS: Final = 100

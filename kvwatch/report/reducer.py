@@ -3,15 +3,15 @@
 from typing import Any
 
 from kvwatch.diagnose.request import Request
-from kvwatch.incidents.tally import Tally as IncidentTally
-from kvwatch.report.budget import REPORT
-from kvwatch.report.tally import Tally
+from kvwatch.incidents.second_counts import SecondCounts
+from kvwatch.report.limits import REPORT
+from kvwatch.report.report_stats import ReportStats
 
 
 class ReportReducer:
     def __init__(self, top_n: int) -> None:
-        self.tally = Tally(REPORT, top_n)
-        self.trouble = IncidentTally()
+        self.tally = ReportStats(REPORT, top_n)
+        self.trouble = SecondCounts()
 
     def wants_detail(self, request: Request) -> bool:
         return self.tally.top.wants_detail(request)
@@ -28,7 +28,7 @@ class ReportReducer:
         return _unpickle, (self.tally, self.trouble)
 
 
-def _unpickle(tally: Tally, trouble: IncidentTally) -> ReportReducer:
+def _unpickle(tally: ReportStats, trouble: SecondCounts) -> ReportReducer:
     reducer = ReportReducer(0)
     reducer.tally, reducer.trouble = tally, trouble
     return reducer

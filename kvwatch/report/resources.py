@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 from kvwatch.logs.resources import GET_SOURCES, POOLS, ResourceSample
-from kvwatch.report.budget import MAX_NAME_CHARS
 from kvwatch.report.content import Content
+from kvwatch.report.limits import MAX_NAME_CHARS
 
 MAX_PODS_DRAWN: Final = 6  # in each chart: those with the highest peaks
 MAX_PODS_LISTED: Final = 200

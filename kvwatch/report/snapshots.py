@@ -13,15 +13,15 @@ from pathlib import Path
 from threading import Lock
 from typing import Final
 
-from kvwatch.diagnose.phases import Text
+from kvwatch.base.text import Text
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.report import markup, page
-from kvwatch.report.budget import HOUR, HOUR_ROOM, INTERVAL, INTERVAL_ROOM
 from kvwatch.report.content import Content, Note, Period, real_offsets
-from kvwatch.report.files import Shelf
+from kvwatch.report.files import SnapshotDirectory
+from kvwatch.report.limits import HOUR, HOUR_ROOM, INTERVAL, INTERVAL_ROOM
 from kvwatch.report.page import Form
-from kvwatch.report.tally import Tally
+from kvwatch.report.report_stats import ReportStats
 from kvwatch.report.timeline import SHARED_CLOCK
 
 HOUR_S: Final = 3600
@@ -31,16 +31,16 @@ MAX_WAITING: Final = 16  # intervals that no thread has come for, as behind a di
 
 class Snapshots:
     def __init__(self, directory: Path, top_n: int, lang: str, keep_s: float, keep_bytes: int, slow_us: int) -> None:
-        self._shelf = Shelf(directory, keep_s, keep_bytes)
+        self._shelf = SnapshotDirectory(directory, keep_s, keep_bytes)
         self._top_n = top_n
         self._lang = lang
         self._slow_us = slow_us
-        self.tally = Tally(INTERVAL, top_n)  # of this interval, for the caller to add to
+        self.tally = ReportStats(INTERVAL, top_n)  # of this interval, for the caller to add to
         self._taken_s: float | None = None
         self._waiting: deque[tuple[float, Content]] = deque(maxlen=MAX_WAITING)
 
         self._lock = Lock()
-        self._hour_parts: dict[int, Tally] = {}
+        self._hour_parts: dict[int, ReportStats] = {}
         self._current = 0.0, Content([], slow_us)
         self._served: dict[str, str] = {}  # the current page, by language
         self._disk_lock = Lock()  # apart, so that a disk that hangs does not hold up `/`
@@ -57,7 +57,7 @@ class Snapshots:
         pods: Mapping[str, str] | None = None,
     ) -> "Job":
         """Ends the interval."""
-        tally, self.tally = self.tally, Tally(INTERVAL, self._top_n)
+        tally, self.tally = self.tally, ReportStats(INTERVAL, self._top_n)
         self.tally.offsets_us = tally.offsets_us
         content = Content(
             periods=[Period("interval", tally, INTERVAL_ROOM)],
@@ -102,11 +102,11 @@ class Snapshots:
             self._current = taken_s, replace(content, periods=periods, incidents=_during(content.incidents, hour))
             self._served = {}
 
-    def _hour_with(self, interval: Tally, taken_s: float) -> Tally:
+    def _hour_with(self, interval: ReportStats, taken_s: float) -> ReportStats:
         oldest, newest = int((taken_s - HOUR_S) // PART_S), int(taken_s // PART_S)
         self._hour_parts = {at: part for at, part in self._hour_parts.items() if oldest <= at <= newest}
-        self._hour_parts.setdefault(newest, Tally(HOUR, self._top_n)).merge(interval)
-        hour = Tally(HOUR, self._top_n)
+        self._hour_parts.setdefault(newest, ReportStats(HOUR, self._top_n)).merge(interval)
+        hour = ReportStats(HOUR, self._top_n)
         for _, part in sorted(self._hour_parts.items(), reverse=True):
             hour.merge(part)
             # What newer requests have pushed off the list can never come back onto it.
@@ -125,7 +125,7 @@ class Job:
         return self._snapshots.write()
 
 
-def _during(incidents: list[Incident], hour: Tally) -> list[Incident]:
+def _during(incidents: list[Incident], hour: ReportStats) -> list[Incident]:
     """By log time, which in a backlog is far from the time of day."""
     span_us = hour.spans.get(SHARED_CLOCK)
     if span_us is None:

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.phases import HOP_LIMITS, MAIN_OPS, PHASE_BY_NAME, PHASES, REQUEST_LIMITS, Limits, Phase
 from kvwatch.report.histogram import Histogram
-from kvwatch.report.tally import BLAMED_US, CALLED, CALLED_SLOW, Group, OpTally, SideTally, Tally
+from kvwatch.report.report_stats import BLAMED_US, CALLED, CALLED_SLOW, Group, OpTally, ReportStats, SideTally
 
 NORMAL: Final = "normal"
 ELEVATED: Final = "elevated"
@@ -102,7 +102,7 @@ def requests_of(side: SideTally) -> int:
     return sum(op.whole.totals.count for op in side.ops.values())
 
 
-def sides_of(tally: Tally) -> list[SideTally]:
+def sides_of(tally: ReportStats) -> list[SideTally]:
     """Those that have requests, the busier first."""
     return sorted((side for side in (tally.sdk, tally.worker) if side.ops), key=lambda side: -requests_of(side))
 
@@ -193,7 +193,7 @@ def failure_counts(sides: list[SideTally]) -> list[tuple[str, str, int, int]]:
     return sorted(found, key=lambda each: (-each[3], each))
 
 
-def percentile_errors(tally: Tally) -> tuple[float, float]:
+def percentile_errors(tally: ReportStats) -> tuple[float, float]:
     """The largest relative error of a percentile: in the summary, and in the tables of phases and nodes."""
     ops = [op for side in sides_of(tally) for op in side.ops.values()]
     parts = [part for op in ops for part in op.parts.values()]

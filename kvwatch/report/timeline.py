@@ -10,7 +10,7 @@ from librt.vecs import vec
 from mypy_extensions import i32, i64
 
 from kvwatch.diagnose.request import Request
-from kvwatch.report.budget import MAX_NAME_CHARS, Budget
+from kvwatch.report.limits import MAX_NAME_CHARS, MemoryLimits
 
 BANDS: Final = 192  # eight for each doubling, from 8 µs; the first and the last are open-ended
 _BANDS_PER_STRATUM: Final = 4  # of the sample
@@ -122,7 +122,7 @@ class Timeline:
 
     __slots__ = ("budget", "slot_us", "clocks", "strata", "failed", "slowest", "_size")
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: MemoryLimits) -> None:
         self.budget = budget
         self.slot_us = budget.min_slot_us
         self.clocks: dict[str, Slots] = {SHARED_CLOCK: {}}
@@ -193,7 +193,7 @@ class Timeline:
         return _unpickle_timeline, (self.budget, state)
 
 
-def _unpickle_timeline(budget: Budget, state: Any) -> Timeline:
+def _unpickle_timeline(budget: MemoryLimits, state: Any) -> Timeline:
     timeline = Timeline(budget)
     timeline.slot_us, timeline.clocks, timeline.strata, timeline.failed, timeline.slowest, timeline._size = state
     return timeline

@@ -5,8 +5,8 @@ from operator import itemgetter
 from typing import Any, Final
 
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.report.budget import MAX_NAME_CHARS, Budget
 from kvwatch.report.example import Example, example_of, rank_of, without_detail
+from kvwatch.report.limits import MAX_NAME_CHARS, MemoryLimits
 
 _RANK: Final = itemgetter(0)
 _NEVER_US: Final = 1 << 60
@@ -17,7 +17,7 @@ FailureKind = tuple[str, str, int]  # side, op, status
 class Top:
     __slots__ = ("budget", "size", "slowest", "failures", "floor_us")
 
-    def __init__(self, budget: Budget, size: int) -> None:
+    def __init__(self, budget: MemoryLimits, size: int) -> None:
         self.budget = budget
         self.size = min(size, budget.top_n)
         self.slowest: list[Example] = []
@@ -73,7 +73,7 @@ def _kind(request: Request) -> FailureKind:
     return request.side, request.op[:MAX_NAME_CHARS], request.status
 
 
-def _unpickle(budget: Budget, size: int, state: Any) -> Top:
+def _unpickle(budget: MemoryLimits, size: int, state: Any) -> Top:
     top = Top(budget, size)
     top.slowest, top.failures, top.floor_us = state
     return top

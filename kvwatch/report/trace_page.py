@@ -4,10 +4,10 @@ from typing import Final
 
 from kvwatch.diagnose.request import Request
 from kvwatch.report import markup
-from kvwatch.report.budget import MAX_ID_CHARS
 from kvwatch.report.content import real_offsets
 from kvwatch.report.detail import detail_of
 from kvwatch.report.example import example_of
+from kvwatch.report.limits import MAX_ID_CHARS
 
 MAX_REQUESTS: Final = 100
 # Shared by the requests of the page.

@@ -17,7 +17,7 @@ from typing import Final, NamedTuple
 
 import structlog
 
-from kvwatch.errors import KvwatchError, UsageError
+from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.store.schema import DATABASE_NAME, MIGRATIONS, refuse_if_newer
 
 DAMAGED_NAME: Final = "damaged"

@@ -10,9 +10,9 @@ from typing import Any, Final
 
 import msgspec
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
-from kvwatch.errors import KvwatchError
 from kvwatch.store.schema import DATABASE_NAME, refuse_if_newer
 
 _PAGE_ROWS: Final = 1000

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Final
 
-from kvwatch.errors import KvwatchError
+from kvwatch.base.errors import KvwatchError
 
 FORMAT_VERSION: Final = 1
 DATABASE_NAME: Final = "kvwatch.db"

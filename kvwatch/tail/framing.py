@@ -3,8 +3,8 @@
 import re
 from typing import Final, NamedTuple
 
+from kvwatch.base.stamps import RECORD_START, STAMP_CHARS
 from kvwatch.logs.parser import MULTI_LINE_STATUS
-from kvwatch.logs.stamps import RECORD_START, STAMP_CHARS
 
 MAX_RECORD_BYTES: Final = 1 << 20  # an access record with 1,024 keys of 255 bytes takes a quarter of it
 _HOLE: Final = bytes(16)  # fewer NULs are junk inside a line

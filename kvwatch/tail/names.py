@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
+from kvwatch.base.stamps import parse_stamp
 from kvwatch.logs import kinds
-from kvwatch.logs.stamps import parse_stamp
 
 _IGNORED: Final = re.compile(
     r"\.(WARNING|ERROR|FATAL)(\.|$)"  # they repeat lines of the INFO file

@@ -5,8 +5,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Final
 
-from kvwatch.tail.copy import Copy
-from kvwatch.tail.file import LogFile, Position
+from kvwatch.tail.disk_file import DiskFile
+from kvwatch.tail.log_file import LogFile, Position
 
 MAX_GONE: Final = 2000
 _MAX_LOOKALIKES: Final = 16  # compared with a new copy, of the files that share its first line
@@ -15,14 +15,14 @@ _MAX_LOOKALIKES: Final = 16  # compared with a new copy, of the files that share
 class Registry:
     def __init__(self, troubles: Counter[str], saved: list[Position]) -> None:
         self.files: dict[int, LogFile] = {}
-        self.owners: dict[Copy, LogFile] = {}
+        self.owners: dict[DiskFile, LogFile] = {}
         self.just_gone: list[LogFile] = []
         self._troubles = troubles
         self._by_key: dict[bytes, list[LogFile]] = {}
         self.next_number = max((position.number for position in saved), default=0) + 1
         self.just_gone += [self._add(position) for position in saved]
 
-    def attach(self, copy: Copy) -> LogFile:
+    def attach(self, copy: DiskFile) -> LogFile:
         lookalikes = [file for file in self._by_key.get(copy.key, []) if file.at.number not in copy.is_not]
         lookalikes.sort(key=lambda file: (file.at.inode != copy.inode, -file.at.number))
         file = next((file for file in lookalikes[:_MAX_LOOKALIKES] if _may_hold(copy, file)), None)
@@ -38,7 +38,7 @@ class Registry:
         copy.old_bytes = 0
         return file
 
-    def refresh(self, copy: Copy) -> None:
+    def refresh(self, copy: DiskFile) -> None:
         """A spare that is no longer than the copy being read changes nothing."""
         file = self.owners[copy]
         current = file.copies[0]
@@ -46,7 +46,7 @@ class Registry:
         if copy is current or longer or current.compressed:
             file.choose_copy()
 
-    def detach(self, copy: Copy) -> None:
+    def detach(self, copy: DiskFile) -> None:
         file = self.owners.pop(copy, None)
         if file is not None:
             file.drop_copy(copy)
@@ -67,7 +67,7 @@ class Registry:
         return file
 
 
-def _may_hold(copy: Copy, file: LogFile) -> bool:
+def _may_hold(copy: DiskFile, file: LogFile) -> bool:
     """With nothing to compare it with, the next read will tell."""
     with suppress(OSError):
         return not file.copies or copy.agrees_with(file.copies[0])

@@ -4,9 +4,9 @@ import hashlib
 import re
 from typing import Final
 
+from kvwatch.base.stamps import STAMP_PATTERN, parse_stamp
 from kvwatch.logs import kinds
 from kvwatch.logs.operations import SDK, operation
-from kvwatch.logs.stamps import STAMP_PATTERN, parse_stamp
 
 SAMPLE_BYTES: Final = 64 << 10
 KEY_BYTES: Final = 128  # holds a timestamp to the microsecond, a pod, a pid and a thread

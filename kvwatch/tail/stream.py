@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Final
 
-from kvwatch.logs.stamps import SECOND_US, without_zone
-from kvwatch.tail.copy import Copy
-from kvwatch.tail.file import LogFile
+from kvwatch.base.stamps import SECOND_US, without_zone
+from kvwatch.tail.disk_file import DiskFile
+from kvwatch.tail.log_file import LogFile
 from kvwatch.tail.names import rotated_at_us
 
 _MAX_ZONE_US: Final = 14 * 3600 * SECOND_US
@@ -67,7 +67,7 @@ def _rotation_times_us(files: list[LogFile]) -> list[int]:
     return [stamp_us - (zone_us or 0) for stamp_us, zone_us in zip(stamps_us, zones_us, strict=True)]
 
 
-def _zone_us(stamp_us: int, copy: Copy) -> int | None:
+def _zone_us(stamp_us: int, copy: DiskFile) -> int | None:
     """`stamp_us` is a local time close to the file's last write. None if the mtime does not bear that out."""
     ahead_us = stamp_us - copy.signature[1] // 1000
     zone_us = ahead_us - without_zone(ahead_us)

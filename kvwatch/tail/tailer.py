@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
-from kvwatch.tail.copy import Copy, Descriptors
-from kvwatch.tail.file import Block, LogFile, Position, Replaced
+from kvwatch.tail.discovery import Inode, Listing, walk
+from kvwatch.tail.disk_file import Descriptors, DiskFile
+from kvwatch.tail.log_file import Block, LogFile, Position, Replaced
 from kvwatch.tail.names import is_ignored, kind_by_name
 from kvwatch.tail.registry import Registry
 from kvwatch.tail.stream import LogStream
-from kvwatch.tail.walk import Inode, Listing, walk
 
 DRAIN_DEADLINE_S: Final = 30  # a deleted file takes up disk for as long as it is open
 _KEEP_OPEN_S: Final = 600
@@ -52,7 +52,7 @@ class Tailer:
         self._descriptors = Descriptors()
         self._registry = Registry(self.troubles, saved or [])
         self._resuming = saved is not None
-        self._copies: dict[Inode, Copy] = {}
+        self._copies: dict[Inode, DiskFile] = {}
         self._regroup = True
 
     def scan(self, now_s: float, wall_s: float) -> None:
@@ -141,7 +141,7 @@ class Tailer:
         self._account_for(gone)
         self._tidy(now_s)
 
-    def _note_listed(self, now_s: float, wall_s: float) -> list[Copy]:
+    def _note_listed(self, now_s: float, wall_s: float) -> list[DiskFile]:
         changed = []
         for inode, (path, status) in self.listing.files.items():
             copy = self._copies.get(inode)
@@ -153,7 +153,7 @@ class Tailer:
                 continue
             else:
                 if copy is None:
-                    copy = self._copies[inode] = Copy(inode, path, self._descriptors)
+                    copy = self._copies[inode] = DiskFile(inode, path, self._descriptors)
                     copy.old_bytes = status.st_size if self._skip_old else 0
                 copy.path, copy.missing_since_s = path, None
                 copy.changed_s = now_s - max(0.0, wall_s - status.st_mtime)
@@ -161,7 +161,7 @@ class Tailer:
             changed.append(copy)
         return changed
 
-    def _inspect(self, copy: Copy) -> bool:
+    def _inspect(self, copy: DiskFile) -> bool:
         try:
             copy.inspect()
         except OSError as error:
@@ -175,7 +175,7 @@ class Tailer:
             self._regroup = True
         return True
 
-    def _identify(self, copy: Copy) -> None:
+    def _identify(self, copy: DiskFile) -> None:
         if copy in self._registry.owners:
             self._registry.refresh(copy)
         elif copy.kind is not None:
@@ -186,7 +186,7 @@ class Tailer:
                 self._registry.detach(copy)
                 copy.signature = (-1, -1)
 
-    def _note_missing(self, copy: Copy, now_s: float) -> None:
+    def _note_missing(self, copy: DiskFile, now_s: float) -> None:
         file = self._registry.owners.get(copy)
         being_read = file is not None and copy is file.copies[0]
         if file is not None and being_read and copy.is_open:

@@ -1,14 +1,14 @@
 import pytest
 
 from kvwatch.cli import main
-from kvwatch.daemon import run
+from kvwatch.serve import service
 
 
 @pytest.fixture
 def settings_for(monkeypatch, tmp_path):
     def parse(*arguments, config=None):
         started = []
-        monkeypatch.setattr(run, "run_daemon", lambda settings, *rest: started.append(settings))
+        monkeypatch.setattr(service, "run_daemon", lambda settings, *rest: started.append(settings))
         if config is not None:
             (tmp_path / "kvwatch.toml").write_text(config)
             arguments += ("--config", str(tmp_path / "kvwatch.toml"))

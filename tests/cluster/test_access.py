@@ -14,8 +14,8 @@ from structlog.testing import capture_logs
 from kvwatch.cli.cluster import nats_from
 from kvwatch.cli.main import run
 from kvwatch.cluster.link import Link
-from kvwatch.cluster.messages import Status
 from kvwatch.cluster.outbox import Outbox
+from kvwatch.cluster.protocol import Status
 from support.bus import NatsServer
 from support.processes import Daemon, eventually
 

@@ -7,17 +7,17 @@ from collections import Counter
 import msgspec
 import pytest
 
-from kvwatch.cluster import catalogue, messages
-from kvwatch.cluster.blamed import Blamed
-from kvwatch.cluster.gathering import Gathering
-from kvwatch.cluster.messages import Announcement, Counts, Lines, Skipped, Status, decode, encode
+from kvwatch.cluster import catalogue, protocol
+from kvwatch.cluster.agent.announcements import PendingAnnouncements
+from kvwatch.cluster.agent.counts_publisher import CountsPublisher
+from kvwatch.cluster.agent.shipment import Shipment
+from kvwatch.cluster.joiner.blamed import Blamed
+from kvwatch.cluster.joiner.open_traces import OpenTraces
+from kvwatch.cluster.joiner.overview import Known, Overview
 from kvwatch.cluster.outbox import Outbox
-from kvwatch.cluster.overview import Known, Overview
-from kvwatch.cluster.questions import Questions
+from kvwatch.cluster.protocol import Announcement, Counts, Lines, Skipped, Status, decode, encode
 from kvwatch.cluster.roster import Roster
 from kvwatch.cluster.settings import SLOTS, slots_of
-from kvwatch.cluster.shipment import Shipment
-from kvwatch.cluster.tallies import Tallies
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics.readings import Readings
@@ -37,7 +37,7 @@ def request(pod="a", at_s=100):
 
 def test_a_fingerprint_never_changes():
     """Agents of different versions must send a trace to the same joiner. The halves: `b2sum -l 32`, and CRC-32."""
-    assert messages.fingerprint("123456789") == 0xE5089C4D_CBF43926
+    assert protocol.fingerprint("123456789") == 0xE5089C4D_CBF43926
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7, SLOTS])
@@ -46,7 +46,7 @@ def test_every_slot_belongs_to_exactly_one_partition(count):
 
 
 def test_ids_that_differ_only_in_a_counter_spread_over_all_slots():
-    sizes = Counter(messages.slot_of(messages.fingerprint(f"request-{number}")) for number in range(SLOTS * 200))
+    sizes = Counter(protocol.slot_of(protocol.fingerprint(f"request-{number}")) for number in range(SLOTS * 200))
 
     assert len(sizes) == SLOTS and max(sizes.values()) < 260
 
@@ -94,13 +94,13 @@ def test_a_retry_storm_is_cut_into_messages_that_fit_behind_its_announcement():
     shipment.flush()
 
     announcement, *batches = [decode(data, ANY) for _, data in outbox.waiting]
-    assert messages.unpack_fingerprints(announcement.fingerprints) == (5,)
+    assert protocol.unpack_fingerprints(announcement.fingerprints) == (5,)
     assert [each for batch in batches for each in batch.fragments[0][1].decode().split("\n")] == records
     assert max(len(data) for _, data in outbox.waiting) < 1 << 20
 
 
 def test_an_agent_answers_once_its_logs_have_settled_and_promises_no_more_than_that():
-    questions = Questions(Counter())
+    questions = PendingAnnouncements(Counter())
     questions.add(10, Announcement(bytes(8), age_s=1), now_s=100)
     questions.add(20, Announcement(bytes(8), age_s=30), now_s=101)
 
@@ -160,13 +160,13 @@ def test_incidents_wait_for_a_partition_that_has_not_started_yet():
 
 
 def test_a_replay_fills_the_open_traces_and_opens_no_closed_one():
-    before = Gathering({0: 0}, [])
+    before = OpenTraces({0: 0}, [])
     stream = [(1, [(11, b"closed")]), (2, [(22, b"open")]), (3, [(11, b"answer"), (22, b"answer")])]
     for sequence, fragments in stream:
         before.add(0, sequence, fragments)
     assert before.take_oldest(1) == (11, [b"closed", b"answer"]) and before.take_oldest(1) is None
 
-    after = Gathering(dict(before.read_through), before.openings)
+    after = OpenTraces(dict(before.read_through), before.openings)
     for sequence, fragments in stream[after.closed_through() :] * 2:
         after.add(0, sequence, fragments)
 
@@ -189,7 +189,7 @@ class Counted:
 
 def counts_of(*requests):
     outbox = Outbox(1 << 30)
-    tallies = Tallies(outbox, "status.agent")
+    tallies = CountsPublisher(outbox, "status.agent")
     for each in requests:
         tallies.tally.observe(each)
     tallies.seal(counted=9)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvwatch.cluster.messages import fingerprint
-from kvwatch.cluster.recall import Recall
-from kvwatch.cluster.ring import Ring
-from kvwatch.daemon.intake import Intake
+from kvwatch.cluster.agent.line_index import LineIndex
+from kvwatch.cluster.agent.line_reader import LineReader
+from kvwatch.cluster.protocol import fingerprint
+from kvwatch.live.reader import LiveReader
 from kvwatch.logs.parser import Parser
 from support.samples import access_records, unpack
 
@@ -27,7 +27,7 @@ def line(trace_id, text="something"):
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(IDS), min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
 def test_the_ring_finds_every_line_of_the_latest_blocks_and_stays_within_its_bound(blocks, limit_bytes):
-    ring, file, starts = Ring(limit_bytes, 600), "", {name: [] for name in IDS}
+    ring, file, starts = LineIndex(limit_bytes, 600), "", {name: [] for name in IDS}
 
     for block in blocks:
         offset = len(file)
@@ -44,7 +44,7 @@ def test_the_ring_finds_every_line_of_the_latest_blocks_and_stays_within_its_bou
 
 
 def test_an_id_that_is_used_for_everything_is_shipped_only_once():
-    ring = Ring(1 << 20, 600)
+    ring = LineIndex(1 << 20, 600)
     ring.add(Parser().parse(line("constant") * 2000), 0)
     assert len(ring.find(fingerprint("constant"))) == 2000
 
@@ -55,9 +55,9 @@ def test_an_id_that_is_used_for_everything_is_shipped_only_once():
 
 class Reading:
     def __init__(self, logs, saved=None):
-        self.intake = Intake([str(logs)], ttl_s=1, window_bytes=1 << 28, from_start=True, saved=saved)
+        self.intake = LiveReader([str(logs)], ttl_s=1, window_bytes=1 << 28, from_start=True, saved=saved)
         self.dropped = Counter()
-        self.recall = Recall(Ring(1 << 24, 600), self.intake.tailer, self.dropped)
+        self.recall = LineReader(LineIndex(1 << 24, 600), self.intake.tailer, self.dropped)
         self.intake.on_read = self.recall.add
         self.catch_up()
 

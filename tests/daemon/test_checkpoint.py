@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kvwatch.daemon.rereading import fill_texts, without_text
+from kvwatch.live.rereading import fill_texts, without_text
 from kvwatch.tail.tailer import DRAIN_DEADLINE_S
 from support.driver import Driver, results
 from support.engine import requests_under

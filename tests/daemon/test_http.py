@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from kvwatch.daemon import http
-from kvwatch.daemon.exchange import Response
-from kvwatch.daemon.settings import Settings
+from kvwatch.serve import http
+from kvwatch.serve.exchange import Response
+from kvwatch.serve.settings import Settings
 
 
 async def echo(call):

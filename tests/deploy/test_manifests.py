@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from kvwatch import __version__
+from kvwatch.base.units import size_bytes
 from kvwatch.cli.main import build_command
 from kvwatch.cli.serving import host_and_port
-from kvwatch.cli.units import size_bytes
 from support.monitoring import DASHBOARDS, ROOT, RULES, load, tool
 from support.processes import Daemon, free_port
 

@@ -8,7 +8,7 @@ from math import comb
 import pytest
 from msgspec.structs import replace
 
-from kvwatch.incidents.facts import Basis, Move
+from kvwatch.incidents.facts import Basis, ResourceChange
 from kvwatch.incidents.incident import incident_from_json
 from kvwatch.incidents.live import MAX_PODS, MAX_SAMPLES_PER_POD, LiveIncidents
 from kvwatch.incidents.statistics import chance_of_at_least
@@ -80,8 +80,8 @@ def test_the_culprits_resources_are_quoted_if_they_moved_with_the_incident(ahead
     requests = traffic(180, faults=[Fault((1,), 100, 115)])
     (incident,) = incidents_in(requests, samples=samples, offsets_us={"kvw-1": ahead_s * 10**6})
     assert incident.resources == [
-        Move("kvw-1", "pool_waiting", "master", 1, 300),
-        Move("kvw-1", "miss_ratio", None, 0, 0.5),
+        ResourceChange("kvw-1", "pool_waiting", "master", 1, 300),
+        ResourceChange("kvw-1", "miss_ratio", None, 0, 0.5),
     ]
     assert "resource.log of kvw-1: tasks waiting for the master pool reached 300, from 1." in incident.details()
 
@@ -105,7 +105,7 @@ def test_live_samples_are_bounded_and_expire():
 @pytest.mark.parametrize("basis", Basis)
 def test_every_verdict_has_words_in_both_languages_and_survives_json(basis):
     (found,) = incidents_in(burst(20, 40, {}))
-    incident = replace(found, basis=basis, resources=[Move("{pod}", "pool_busy_ratio", "client", 0.1, 0.9)])
+    incident = replace(found, basis=basis, resources=[ResourceChange("{pod}", "pool_busy_ratio", "client", 0.1, 0.9)])
     assert incident.summary("en").isascii()
     assert all(re.search("[一-鿿]", each) for each in [incident.summary("zh"), *incident.details("zh")])
     assert incident_from_json(json.loads(json.dumps(incident.as_json("zh")))) == incident

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.offline import find_incidents
-from kvwatch.incidents.tally import Tally
+from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.wire import decode_tally, encode_tally, seal
 from support.traffic import START_US, Fault, directory_of, healthy, incidents_in, span_s, tally_of, traffic
 
@@ -162,7 +162,7 @@ def test_past_its_bound_the_stream_counts_what_it_drops_and_goes_on():
 
 
 def test_a_tally_past_its_bound_keeps_no_biased_part():
-    small, whole = Tally(100_000), tally_of(REQUESTS[:100])
+    small, whole = SecondCounts(100_000), tally_of(REQUESTS[:100])
     for request in REQUESTS:
         small.observe(request)
     whole.merge(small)
@@ -174,7 +174,7 @@ def test_a_tally_past_its_bound_keeps_no_biased_part():
 )
 def test_tallies_split_at_random_and_shipped_merge_to_the_same_incidents(ship):
     shuffled = random.Random(2).sample(REQUESTS, len(REQUESTS))
-    merged, live = Tally(), LiveIncidents()
+    merged, live = SecondCounts(), LiveIncidents()
     for part in range(7):
         merged.merge(ship(tally_of(shuffled[part::7])))
         live.merge(ship(tally_of(shuffled[part::7])))

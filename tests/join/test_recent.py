@@ -1,6 +1,6 @@
 from kvwatch.join.clocks import Clock
-from kvwatch.join.recent import RecentIds
-from kvwatch.join.trace import Trace
+from kvwatch.join.closed_traces import ClosedTraces
+from kvwatch.join.open_trace import Trace
 
 
 def closed(number):
@@ -17,7 +17,7 @@ def recalled(recent, number):
 
 
 def test_complete_traces_are_remembered_for_two_generations_and_no_others_are():
-    recent = RecentIds(generation_size=1000)
+    recent = ClosedTraces(generation_size=1000)
 
     for number in range(2500):
         recent.remember(closed(number))

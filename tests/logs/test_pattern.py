@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
+from kvwatch.fast.pattern import Matcher, Pattern
+from kvwatch.fast.steps import NO_MATCH, UNDECIDED
 from kvwatch.logs.body import ACCESS_FIELDS
 from kvwatch.logs.messages import MESSAGES
-from kvwatch.logs.pattern import Matcher, Pattern
-from kvwatch.logs.steps import NO_MATCH, UNDECIDED
 from support.engine import texts_under
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS
 

@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
-from kvwatch.logs import scan
-from kvwatch.logs.memo import Memo
+from kvwatch.fast import scan
+from kvwatch.fast.memo import Memo
 
 ALPHABET = b"ab|\x00\x01\x7f\x80\xef\xff"  # with the bytes at which word arithmetic carries
 

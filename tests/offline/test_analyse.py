@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from kvwatch.errors import KvwatchError
-from kvwatch.offline import buckets, intake, pool, resources, scratch, splitter
+from kvwatch.base.errors import KvwatchError
+from kvwatch.offline import buckets, pool, resources, scratch, spill, splitter
 from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import Clock, Window, parse_moment
 from support.engine import requests_under
@@ -27,7 +27,7 @@ def totals(requests, side):
 
 @pytest.mark.parametrize("name", RECORDING_NAMES)
 def test_counts_and_latency_equal_the_access_logs(name, forked, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(spill, "MAX_HELD_BYTES", 1 << 20)
 
     requests, survey = analysed(RECORDINGS / name)
 

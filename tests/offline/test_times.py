@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from kvwatch.errors import UsageError
-from kvwatch.logs.stamps import format_stamp, parse_stamp
+from kvwatch.base.errors import UsageError
+from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.offline.times import Clock, Window, parse_moment, parse_zone
 
 NOW = datetime(2026, 5, 11, 1, 0, tzinfo=UTC)

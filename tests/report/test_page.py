@@ -8,7 +8,7 @@ import pytest
 import kvwatch.report
 from kvwatch.diagnose.phases import PHASES
 from kvwatch.logs.resources import Pool, ResourceSample
-from kvwatch.report.budget import REPORT
+from kvwatch.report.limits import REPORT
 from kvwatch.report.page import Form
 from kvwatch.report.palette import PHASE_COLOURS
 from support.engine import requests_in

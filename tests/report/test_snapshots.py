@@ -4,7 +4,7 @@ import threading
 import msgspec
 import pytest
 
-from kvwatch.diagnose.phases import Text
+from kvwatch.base.text import Text
 from kvwatch.incidents.incident import incident_from_json
 from kvwatch.report import assets, trace_page
 from kvwatch.report.snapshots import Snapshots

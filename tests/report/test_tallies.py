@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvwatch.report.bins import Bins
-from kvwatch.report.budget import INTERVAL
 from kvwatch.report.histogram import Histogram
-from kvwatch.report.tally import Tally
+from kvwatch.report.limits import INTERVAL
+from kvwatch.report.report_stats import ReportStats
 from support.engine import requests_under
 from support.pages import Page, nearest_rank, rendered, request, tally_of
 from support.samples import RECORDINGS
@@ -52,7 +52,7 @@ def test_the_page_is_the_same_however_requests_are_ordered_and_shared_out():
     expected = rendered(tally_of(requests, INTERVAL))
 
     random.Random(1).shuffle(requests)
-    merged = Tally(INTERVAL, 50)
+    merged = ReportStats(INTERVAL, 50)
     for share in (requests[:100], requests[100:3000], requests[3000:]):
         merged.merge(pickle.loads(pickle.dumps(tally_of(share, INTERVAL))))
 

@@ -3,15 +3,15 @@
 import time
 from collections import Counter
 
-from kvwatch.daemon import checkpoint
-from kvwatch.daemon.digest import Digest
-from kvwatch.daemon.intake import Intake
+from kvwatch.live import checkpoint
+from kvwatch.live.digest import Digest
+from kvwatch.live.reader import LiveReader
 
 
 class Driver:
     def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
         header = checkpoint.read_header(saved) if saved else None
-        self.intake = Intake(
+        self.intake = LiveReader(
             list(map(str, paths)),
             ttl_s=ttl_s,
             window_bytes=window_bytes,

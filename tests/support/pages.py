@@ -10,9 +10,9 @@ from html.parser import HTMLParser
 
 from kvwatch.diagnose.request import Request
 from kvwatch.report import page
-from kvwatch.report.budget import REPORT, REPORT_ROOM
 from kvwatch.report.content import Content, Period
-from kvwatch.report.tally import Tally
+from kvwatch.report.limits import REPORT, REPORT_ROOM
+from kvwatch.report.report_stats import ReportStats
 
 START_US = 1_778_378_400_000_000  # 2026-05-10 02:00:00
 SLOW_US = 5000
@@ -34,7 +34,7 @@ def access_line(trace_id, total_us, stamp="2026-05-10T02:00:00.000000", key="k",
 
 
 def tally_of(requests, budget=REPORT, top_n=50):
-    tally = Tally(budget, top_n)
+    tally = ReportStats(budget, top_n)
     for each in requests:
         tally.add(each)
     return tally

@@ -3,11 +3,11 @@
 import random
 from typing import NamedTuple
 
+from kvwatch.base.stamps import parse_stamp
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.incidents.offline import find_incidents
-from kvwatch.incidents.tally import Tally
-from kvwatch.logs.stamps import parse_stamp
+from kvwatch.incidents.second_counts import SecondCounts
 
 START_US = parse_stamp("2026-05-10T02:00:00")
 
@@ -107,7 +107,7 @@ def _hit(request, fault, entry, master, dice):
 
 
 def tally_of(requests):
-    tally = Tally()
+    tally = SecondCounts()
     for request in requests:
         tally.observe(request)
     return tally

@@ -13,9 +13,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from kvwatch.tail.file import Position
+from kvwatch.tail.log_file import Position
 from kvwatch.tail.tailer import Tailer
-from kvwatch.tail.wake import Waker
+from kvwatch.tail.waker import Waker
 from support.lines import worker
 from support.processes import eventually
 

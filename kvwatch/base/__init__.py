@@ -1,0 +1,1 @@
+"""Small pieces that every other package may use: errors, text, units, timestamps and kvwatch's own log."""

@@ -1,0 +1,1 @@
+"""`kvwatch join`: puts the lines from all agents together into whole traces."""

@@ -1,0 +1,96 @@
+"""Diagnoses a joiner's closed traces, and keeps each troubled request once.
+
+A trace can close a second time: an agent repeats itself after a crash, or comes back after the TTL. Its kept lines
+are then joined with the new ones. If that shows more, the kept requests are rewritten, but not counted again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+
+from kvwatch.base.errors import KvwatchError
+from kvwatch.diagnose.evidence import evidence_of
+from kvwatch.diagnose.request import Request
+from kvwatch.join.clocks import Clock
+from kvwatch.join.offsets import ClockOffsets
+from kvwatch.join.open_trace import Trace
+from kvwatch.live.digest import Digest
+from kvwatch.logs.event import Access, Event, readable
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.parser import Parser
+from kvwatch.store.reader import StoreReader
+from kvwatch.store.recorder import Recorder, identity_of
+
+MAX_REMEMBERED: Final = 200_000
+_CLOCK_SAMPLES_PER_HEARTBEAT: Final = 100
+
+
+class TraceFinisher:
+    def __init__(
+        self, digest: Digest, recorder: Recorder, store: StoreReader, count: Callable[[Request], None]
+    ) -> None:
+        self.kept: dict[int, None] = {}  # the fingerprints of the latest traces with a kept request
+        self.revised = 0
+        self._digest = digest
+        self._recorder = recorder
+        self._store = store
+        self._count = count
+        self._parser = Parser()
+        self._clocks = ClockOffsets()
+        self._clock_samples = 0
+
+    def close(self, fingerprint: int, fragments: list[bytes], truncated: bool) -> None:
+        """What was kept of this trace before must be committed."""
+        events = self._parser.parse(b"\n".join(fragments).decode("latin-1"), keep_text=True)
+        self._parser.resources.clear()
+        by_id: defaultdict[str, dict[str, Event]] = defaultdict(dict)
+        for event in events:
+            by_id[event.trace_id][event.text] = event
+        for trace_id, by_text in by_id.items():
+            if fingerprint not in self.kept:
+                self._keep_new(fingerprint, self._troubled(trace_id, list(by_text.values()), truncated))
+            elif trace_id:
+                self._revise(fingerprint, trace_id, by_text, truncated)
+
+    def take_clock_samples(self) -> list[tuple[str, str, list[int]]]:
+        samples, self._clocks, self._clock_samples = self._clocks.samples, ClockOffsets(), 0
+        return [(one, other, samples_us) for (one, other), samples_us in samples.items()]
+
+    def _troubled(self, trace_id: str, events: list[Event], truncated: bool) -> list[Request]:
+        if self._clock_samples < _CLOCK_SAMPLES_PER_HEARTBEAT:
+            self._clock_samples += 1
+            self._clocks.learn(events)
+        trace = Trace(trace_id, Clock(0), 0, 0.0)
+        trace.events, trace.truncated = events, truncated
+        for event in events:
+            if isinstance(event, Access):
+                trace.note_record(event)
+        return [request for request in self._digest.diagnose(trace).requests if request.troubled]
+
+    def _keep_new(self, fingerprint: int, requests: list[Request]) -> None:
+        for request in requests:
+            self._recorder.keep(request, evidence_of(request))
+            self._count(request)
+            self.kept[fingerprint] = None
+        if len(self.kept) > MAX_REMEMBERED:
+            self.kept = dict.fromkeys(list(self.kept)[MAX_REMEMBERED // 4 :])
+
+    def _revise(self, fingerprint: int, trace_id: str, by_text: dict[str, Event], truncated: bool) -> None:
+        earlier: dict[bytes, Request] = {}
+        with suppress(KvwatchError):
+            earlier = {identity_of(request): request for request in self._store.trace(readable(trace_id))}
+        known = {event.text: event for request in earlier.values() for event in request.events}
+        if by_text.keys() <= known.keys():
+            return
+        self.revised += bool(earlier)
+        for request in self._troubled(trace_id, list((known | by_text).values()), truncated):
+            before = earlier.pop(identity_of(request), None)
+            if before is None:
+                self._keep_new(fingerprint, [request])
+            elif len(request.events) > len(before.events):
+                self._recorder.withdraw(before)
+                self._recorder.keep(request, evidence_of(request))
+        for before in earlier.values():
+            if before.side != SDK:  # its SDK's record has come, so it is no request of its own
+                self._recorder.withdraw(before)

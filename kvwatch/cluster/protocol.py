@@ -1,0 +1,140 @@
+"""What agents and joiners send each other: `KVW`, a version byte, and deflated msgpack.
+
+A reader ignores fields that it does not know, so one that has a default can be added within a version.
+Watermarks are sequence numbers of the stream, which order all messages without any two clocks having to agree.
+"""
+
+import hashlib
+import struct
+import zlib
+from collections.abc import Collection
+from typing import Annotated, Final, TypeVar
+
+import msgspec
+
+from kvwatch.base.stamps import parse_stamp
+from kvwatch.cluster.settings import SLOTS
+
+VERSION: Final = 1
+BATCH_BYTES: Final = 512 << 10  # before deflating; NATS takes 1 MiB by default
+MAX_TRACE_BYTES: Final = 8 << 20  # from one agent at one time
+MAX_WORKERS: Final = 256
+
+# Subjects, below the stream's name.
+ANNOUNCEMENTS: Final = "announcements"
+LINES: Final = "lines"  # then the slot
+STATUS: Final = "status"  # then `agent`, or a joiner's `I-N`
+LOOKUPS: Final = "lookups"  # not stored
+
+_MAGIC: Final = b"KVW"
+_MAX_INFLATED_BYTES: Final = 32 << 20
+_END_OF_TIME_US: Final = parse_stamp("8999-12-31")
+
+_Name = Annotated[str, msgspec.Meta(max_length=300)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+_Stamp = Annotated[int, msgspec.Meta(ge=0, le=_END_OF_TIME_US)]
+_Difference = Annotated[int, msgspec.Meta(ge=-_END_OF_TIME_US, le=_END_OF_TIME_US)]
+_Message = TypeVar("_Message")
+
+ResourceRecord = tuple[_Name, _Count, _Stamp, str]  # pod, pid, timestamp and fields
+ClockSamples = tuple[_Name, _Name, Annotated[list[_Difference], msgspec.Meta(min_length=1)]]
+
+
+class Skipped(ValueError):
+    """Its argument is the reason: `malformed` or `newer`."""
+
+
+class Announcement(msgspec.Struct, tag=True):
+    """Asks every agent for its lines of these traces, which had all ended `age_s` before it was sent."""
+
+    fingerprints: bytes
+    age_s: Annotated[float, msgspec.Meta(ge=0)]
+
+    def __post_init__(self) -> None:
+        if len(self.fingerprints) % 8:
+            raise ValueError("a fingerprint is cut short")
+
+
+class Lines(msgspec.Struct, tag=True):
+    """Whole log records, as they were written, by the fingerprint of their trace."""
+
+    sender: _Name
+    fragments: list[tuple[Annotated[int, msgspec.Meta(ge=0)], bytes]]
+
+
+class Counts(msgspec.Struct, tag=True):
+    """A tally for incidents. Counts cannot be recognised by their content, so each process numbers its own."""
+
+    run: _Name
+    number: _Count
+    tally: bytes
+    resources: list[ResourceRecord] = []
+
+
+class Status(msgspec.Struct, tag=True):
+    """A heartbeat. It is sent only when everything that its watermarks promise is in the stream.
+
+    An agent has `answered` every announcement up to that number; a joiner has kept every trace up to it.
+    Every request that ended before message `counted` was published has been tallied, or handed to a joiner.
+    """
+
+    sender: _Name
+    name: _Name
+    slow_us: _Count
+    answered: _Count
+    counted: _Count
+    partition: tuple[_Count, _Count] | None = None  # I and N, from a joiner
+    workers: Annotated[list[tuple[_Name, _Name]], msgspec.Meta(max_length=MAX_WORKERS)] = []  # address (or none), pod
+    clocks: list[ClockSamples] = []
+
+    def __post_init__(self) -> None:
+        if self.partition is not None and not self.partition[0] < self.partition[1] <= SLOTS:
+            raise ValueError("no such partition")
+
+
+class Lookup(msgspec.Struct, tag=True):
+    trace_id: _Name
+
+
+class Kept(msgspec.Struct, tag=True):
+    """A joiner's answer to a lookup: requests as JSON, each with its lines."""
+
+    partition: tuple[_Count, _Count]
+    requests: list[tuple[bytes, bytes]]
+
+
+def encode(message: msgspec.Struct) -> bytes:
+    return _MAGIC + bytes([VERSION]) + zlib.compress(msgspec.msgpack.encode(message), 1)
+
+
+def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
+    """Raises Skipped."""
+    version = data[len(_MAGIC)] if data.startswith(_MAGIC) and len(data) > len(_MAGIC) else 0
+    if version != VERSION:
+        raise Skipped("newer" if version > VERSION else "malformed")
+    inflater = zlib.decompressobj()
+    try:
+        packed = inflater.decompress(data[len(_MAGIC) + 1 :], _MAX_INFLATED_BYTES)
+        if inflater.eof:
+            return decoder.decode(packed)
+    except (zlib.error, msgspec.DecodeError, ValueError, RecursionError):
+        pass
+    raise Skipped("malformed")
+
+
+def fingerprint(trace_id: str) -> int:
+    """The same on every node. The low half is what the ring can afford to compute for each line."""
+    data = trace_id.encode()
+    return int.from_bytes(hashlib.blake2b(data, digest_size=4).digest()) << 32 | zlib.crc32(data)
+
+
+def slot_of(trace_fingerprint: int) -> int:
+    return (trace_fingerprint >> 32) % SLOTS
+
+
+def pack_fingerprints(fingerprints: Collection[int]) -> bytes:
+    return struct.pack(f"<{len(fingerprints)}Q", *fingerprints)
+
+
+def unpack_fingerprints(packed: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(packed) // 8}Q", packed)

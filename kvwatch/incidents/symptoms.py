@@ -1,0 +1,120 @@
+"""A mark: all that incidents need to know of one slow or failed request. Equal marks are counted together."""
+
+from bisect import bisect_right
+from typing import Final, NamedTuple
+
+from kvwatch.diagnose import phases, tags
+from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.logs.operations import SILENT_STATUSES, STATUS_NAMES
+from kvwatch.logs.params import waits_for_key
+
+# A fault that drowns in the noise just over --slow stands out higher up, so every level is watched.
+LEVELS_MS: Final = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
+FAILED: Final = len(LEVELS_MS)  # the top level: a failure counts at every level below it
+
+RESCUED_BY_RETRY: Final = "rescued_by_retry"
+RESCUED_BY_TCP: Final = "rescued_by_tcp"
+FALLBACK_REFUSED: Final = "fallback_refused"
+NEW_CONNECTIONS: Final = "new_connections"
+RETRY_STORM: Final = "retry_storm"
+TIMED_OUT: Final = "timed_out"
+STORM_ATTEMPTS: Final = 20
+
+_LEVELS_US: Final = [level_ms * 1000 for level_ms in LEVELS_MS]
+_ROUND_US: Final = sorted(step * 10**power for step in (10, 15, 20, 25, 30, 40, 50, 60, 80) for power in range(2, 7))
+_RETRY_TAGS: Final = (
+    tags.SEVERAL_ATTEMPTS, "rpc_retry", "master_request_failed", "remote_get_failed", "batch_get_failed",
+    "publish_failed",
+)  # fmt: skip
+_URMA_PHASES: Final = frozenset({phases.DATA_URMA, phases.ENTRY_URMA})
+
+
+def _statuses(names: str) -> frozenset[int]:
+    return frozenset(status for status, name in STATUS_NAMES.items() if name.removeprefix("K_") in names.split())
+
+
+# A timeout is not among them: a paused sender times out on healthy peers.
+_BROKEN_TRANSPORT: Final = _statuses("RPC_PEER_DEAD RPC_NETWORK_BLIP URMA_CONNECT_FAILED")
+_WORKER_EXHAUSTED: Final = _statuses("OUT_OF_MEMORY NO_SPACE FILE_LIMIT_REACHED")
+
+
+class Symptom(NamedTuple):
+    """Parties are pods or addresses. What is unknown or does not apply is empty, or 0."""
+
+    level: int  # an index of LEVELS_MS, or FAILED
+    suspects: tuple[str, ...]
+    phase: str
+    client: str
+    entry: str
+    broken_path: tuple[str, ...]  # the sender and the target of an explicit transport failure
+    status: int
+    deadline_us: int  # the round value at which it timed out
+    notes: tuple[str, ...]
+
+    @property
+    def first_hand(self) -> bool:
+        """The time was measured inside the suspect, and not inferred from its silence or left over."""
+        phase = phases.PHASE_BY_NAME.get(self.phase)
+        return len(self.suspects) == 1 and phase is not None and not phase.remainder
+
+
+def mark_of(request: Request) -> Symptom | None:
+    """For a troubled, blamed request. None if it only waited for a key, as its caller asked."""
+    failed = request.outcome == ERROR
+    if not failed and not request.suspects and _parked(request):
+        return None
+    timed_out = failed and tags.DEADLINE_PASSED in request.tags
+    path, explicit = _failed_path(request)
+    suspects = tuple(request.suspects)
+    if not request.slow and not timed_out:  # where a quick failure spent its time says nothing of its cause
+        if path:
+            suspects = tuple(filter(None, path if explicit else path[1:]))
+        elif request.status in _WORKER_EXHAUSTED:
+            suspects = (request.node,) if request.node else ()
+        elif request.status not in SILENT_STATUSES:
+            suspects = ()
+    return Symptom(
+        FAILED if failed else max(0, bisect_right(_LEVELS_US, request.total_us) - 1),
+        suspects,
+        request.blamed_phase or request.dominant_phase or phases.UNOBSERVED,
+        request.client or "",
+        request.node or "",
+        path if explicit and all(path) else (),
+        request.status if failed else 0,
+        _deadline_us(request.total_us) if timed_out else 0,
+        _notes(request.tags, failed, timed_out) if request.tags else (),
+    )
+
+
+def _parked(request: Request) -> bool:
+    return request.took_us(phases.ENTRY_KEY_WAIT) > 0 or waits_for_key(request.params)
+
+
+def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:
+    """The last path that failed, and whether the transport itself said so."""
+    path: tuple[str, ...] = ()
+    for bar in request.bars:
+        if bar.failed_path:
+            path = bar.failed_path
+            if bar.phase in _URMA_PHASES:
+                return path, True
+    return path, request.status in _BROKEN_TRANSPORT
+
+
+def _deadline_us(total_us: int) -> int:
+    at = bisect_right(_ROUND_US, total_us)
+    round_us = _ROUND_US[at - 1] if at else 0
+    return round_us if total_us - round_us <= 500 + round_us // 40 else 0
+
+
+def _notes(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str, ...]:
+    attempts = max([found.get(tag, 0) for tag in _RETRY_TAGS])
+    holds = (
+        (RESCUED_BY_RETRY, attempts > 0 and not failed),
+        (RESCUED_BY_TCP, "tcp_fallback" in found and not failed),
+        (FALLBACK_REFUSED, tags.TCP_FALLBACK_REFUSED in found),
+        (NEW_CONNECTIONS, "new_connection" in found),
+        (RETRY_STORM, attempts >= STORM_ATTEMPTS),
+        (TIMED_OUT, timed_out),
+    )
+    return tuple([note for note, true in holds if true])

@@ -1,0 +1,55 @@
+"""Chooses the stream to read next, so that a backlog is read in log-time order."""
+
+from typing import Final, NamedTuple
+
+from kvwatch.join.streams import Stream
+from kvwatch.tail.log_file import BLOCK_BYTES
+from kvwatch.tail.stream import LogStream
+
+_MAX_SCOUTS: Final = 64
+
+
+class Source(NamedTuple):
+    files: LogStream
+    progress: Stream
+
+
+class ReadingOrder:
+    """The stream that is furthest behind goes first. While there is memory to spare, every other turn goes
+    to one whose clock is not matched with the leader's yet, or that has little to read: the first finds
+    out clock offsets early, and the second keeps a flood from starving a quiet log.
+    """
+
+    def __init__(self, pending: list[Source]) -> None:
+        self._waiting = sorted(pending, key=_position_us, reverse=True)
+        self._reading: list[Source] = []
+        self._scouting = False
+
+    def next(self, memory_to_spare: bool) -> Source | None:
+        self._reading = [source for source in self._reading if source.files.next_file() is not None]
+        if self._waiting and self._may_start(self._waiting[-1], memory_to_spare):
+            self._reading.append(self._waiting.pop())
+            return self._reading[-1]
+        if not self._reading:
+            return None
+        chosen = min(self._reading, key=_position_us)
+        self._scouting = memory_to_spare and not self._scouting
+        if self._scouting:
+            chosen = next((source for source in self._reading if _deserves_turn(source, chosen)), chosen)
+        self._reading.remove(chosen)
+        self._reading.append(chosen)
+        return chosen
+
+    def _may_start(self, source: Source, memory_to_spare: bool) -> bool:
+        if memory_to_spare and len(self._reading) < _MAX_SCOUTS:
+            return True
+        return all(_position_us(source) <= _position_us(other) for other in self._reading)
+
+
+def _position_us(source: Source) -> int:
+    return source.progress.corrected_position_us()
+
+
+def _deserves_turn(source: Source, leader: Source) -> bool:
+    unmatched = source.progress.clock.group() is not leader.progress.clock.group()
+    return unmatched or source.files.unread_bytes() <= BLOCK_BYTES

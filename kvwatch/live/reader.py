@@ -1,0 +1,170 @@
+"""From files to closed traces. Every step is short, and takes the time as an argument."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Final
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.join.open_trace import Trace
+from kvwatch.join.streams import Stream
+from kvwatch.join.watermarks import Watermarks
+from kvwatch.join.window import Window
+from kvwatch.live.order import ReadingOrder, Source
+from kvwatch.live.rereading import fill_texts
+from kvwatch.logs import kinds
+from kvwatch.logs.event import Event
+from kvwatch.logs.parser import Parser
+from kvwatch.tail.log_file import Block, Position
+from kvwatch.tail.stream import LogStream
+from kvwatch.tail.tailer import Tailer
+
+OLD_AFTER_S: Final = 90  # bytes that sat on disk for so long are not the present
+_MIN_EVENTS_PER_SWEEP: Final = 10_000
+_MAX_RESOURCE_RECORDS: Final = 2000  # that wait to be taken away; a worker writes one in 10 s
+_LATE_FLUSH_S: Final = 5  # the flush of access logs waits for compression
+_GZIP_AGE_S: Final = 60  # a gzip is made after its file's rotation, and does not tell its last timestamp
+
+
+class LiveReader:
+    def __init__(
+        self,
+        paths: list[str],
+        *,
+        ttl_s: float,
+        window_bytes: int,
+        from_start: bool,
+        saved: list[Position] | None = None,
+        excluded: frozenset[str] = frozenset(),
+    ) -> None:
+        hold_s = min(kinds.FLUSH_DELAY_S[kinds.WORKER_INFO] + 1, ttl_s / 2)
+        self.window = Window(ttl_s, window_bytes)
+        self.tailer = Tailer(
+            paths, from_start=from_start, hold_s=hold_s, saved=saved, excluded=excluded,
+            is_needed=self.window.needs_file, before_losing=self._pin,
+        )  # fmt: skip
+        self.parser = Parser()
+        self.streams: dict[str, Stream] = {}
+        self.read_bytes: Counter[str] = Counter()
+        self.records: Counter[str] = Counter()
+        self.last_record_s: float | None = None
+        self.last_old_s: float | None = None  # when old bytes were last read
+        self.on_read: Callable[[list[Event]], None] | None = None  # is given the events of each block
+        self._zones: dict[str, int] = {}  # by directory
+        self._pending: list[Source] = []
+        self._order = ReadingOrder([])
+        self._scanned_s: float | None = None
+        self._unread_bytes = 0
+        self._backlog_at_start = True
+        self._unswept_events = 0
+
+    def scan(self, now_s: float, wall_s: float) -> None:
+        self._note_drained()
+        was_reading = any(source.files.next_file() for source in self._pending)
+        self.tailer.scan(now_s, wall_s)
+        self.streams = {name: self.streams.get(name) or Stream(log.kind) for name, log in self.tailer.streams.items()}
+        self._pending = []
+        for name, log in self.tailer.streams.items():
+            stream = self.streams[name]
+            stream.kind = log.kind
+            if log.next_file() is None:
+                stream.drained_s = now_s
+            else:
+                self._pending.append(Source(log, stream))
+        self._guess_zones([source for source in self._pending if not source.progress.lanes])
+        self._order = ReadingOrder(self._pending)
+        unread_bytes = sum(source.files.unread_bytes() for source in self._pending)
+        # A backlog does not run the TTL down. A flood that outruns the reader is no backlog: it has no end.
+        if self._scanned_s is not None and not (was_reading and unread_bytes <= self._unread_bytes):
+            self.window.tick_s += min(now_s - self._scanned_s, 15)  # longer, and this process was paused
+        self._scanned_s, self._unread_bytes = now_s, unread_bytes
+
+    def step(self, now_s: float) -> bool:
+        """Reads one block. False once all that the last scan found has been read."""
+        source = self._order.next(self.window.size_bytes < self.window.limit_bytes // 8)
+        if source is None:
+            self._note_drained()
+            self._backlog_at_start = False
+            return False
+        block = self.tailer.read(source.files, now_s)
+        if block is not None:
+            self._take_in(block, source, now_s)
+        return True
+
+    def has_stopped(self, now_s: float) -> bool:
+        """Whether every request has been handed over, and no access log was written for its flush delay."""
+        for log in self.tailer.streams.values():
+            if log.kind in (kinds.SDK_ACCESS, kinds.WORKER_ACCESS):
+                still_s = min(now_s, self.streams[log.name].drained_s) - log.changed_s()
+                if log.next_file() is not None or still_s <= kinds.FLUSH_DELAY_S[log.kind] + _LATE_FLUSH_S:
+                    return False
+        return not any(trace.has_records() for trace in self.window.held())
+
+    def should_sweep(self) -> bool:
+        """A sweep looks at every open trace, so it waits for several events for each."""
+        due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, 3 * len(self.window.traces))
+        return due or self.window.is_full()
+
+    def sweep(self, now_s: float) -> list[Trace]:
+        self._unswept_events = 0
+        if not self.window.traces:
+            return self.window.take_closed(None)
+        self._note_drained()
+        for stream in self.streams.values():
+            stream.retire_lanes()
+        return self.window.take_closed(Watermarks(list(self.streams.values()), now_s, self.window.is_crowded()))
+
+    def _take_in(self, block: Block, source: Source, now_s: float) -> None:
+        events = self.parser.parse(block.text, block.source, block.offset, not block.seekable)
+        del self.parser.resources[:-_MAX_RESOURCE_RECORDS]
+        self.read_bytes[source.files.kind] += block.size_bytes
+        self.records[source.files.kind] += len(events)
+        if not events:
+            return
+        if self.on_read is not None:
+            self.on_read(events)
+        self.last_record_s = now_s
+        self._unswept_events += len(events)
+        written_s = _written_s(block, events[-1], block.last_us)
+        if not block.seekable:
+            written_s = min(written_s, now_s - _GZIP_AGE_S)
+        last_us = block.last_us or (events[-1].at_us if self._backlog_at_start else 0)
+        if now_s - _written_s(block, events[0], last_us) > OLD_AFTER_S:
+            self.last_old_s = now_s
+        self.window.add(events, source.progress, now_s, written_s)
+
+    def _note_drained(self) -> None:
+        for log, stream in self._pending:
+            if self._scanned_s is not None and not log.interrupted and log.next_file() is None:
+                held_since_s = log.held_since_s()
+                stream.drained_s = self._scanned_s if held_since_s is None else min(self._scanned_s, held_since_s)
+
+    def _guess_zones(self, unread: list[Source]) -> None:
+        known = [(source, source.files.zone_us()) for source in unread]
+        self._zones = {} if len(self._zones) > len(self.streams) else self._zones
+        self._zones |= {_directory(source.files): zone_us for source, zone_us in known if zone_us is not None}
+        for source, zone_us in known:
+            file = source.files.next_file()
+            guess_us = self._zones.get(_directory(source.files), 0) if zone_us is None else zone_us
+            source.progress.expect(file.copies[0].first_us if file else 0, guess_us)
+
+    def _pin(self, source: int) -> None:
+        """Open traces take their lines into memory before a file goes, as far as the budget allows."""
+        events, room_bytes = [], self.window.limit_bytes - self.window.size_bytes
+        for event in self.window.events_without_text(source):
+            room_bytes -= event.length
+            if room_bytes > 0:
+                events.append(event)
+            else:
+                self.window.dropped["memory_lines"] += 1
+        fill_texts(events, self.tailer, even_if_slow=True)
+        self.window.account_for_text(events)
+
+
+def _written_s(block: Block, event: Event, last_us: int) -> float:
+    """By when a record was on disk, going by how much was logged after it."""
+    return block.changed_s - max(0, last_us - event.at_us) / SECOND_US
+
+
+def _directory(log: LogStream) -> str:
+    return os.path.dirname(log.name)

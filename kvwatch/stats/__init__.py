@@ -1,0 +1,1 @@
+"""Statistics that the query commands and the pages share."""

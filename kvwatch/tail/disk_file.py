@@ -1,0 +1,137 @@
+"""One inode on disk. A log file has several in its life: the plain one, then the gzip, for a while both."""
+
+import errno
+import os
+import threading
+from typing import Final
+
+from kvwatch.tail import sniff
+from kvwatch.tail.content import GZIP_MAGIC, Inflater, stated_size
+from kvwatch.tail.discovery import Inode
+from kvwatch.tail.names import kind_by_name, live_name
+
+MAX_DESCRIPTORS: Final = 256
+_QUICKLY_FREED_BYTES: Final = 8 << 20  # the last close of a deleted file frees it, at about a millisecond for each MB
+_COMPARED_BYTES: Final = 4096
+_MAX_EXPANSION: Final = 1100  # deflate cannot do better, so a larger stated size is a half-written file's
+
+
+class Descriptors:
+    """Open files, the least recently used first. An open file can be read to its end after it is deleted."""
+
+    def __init__(self) -> None:
+        self.open: dict[DiskFile, int] = {}
+
+    def get(self, copy: "DiskFile") -> int:
+        descriptor = self.open.pop(copy, None)
+        if descriptor is None:
+            descriptor = os.open(copy.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            status = os.fstat(descriptor)
+            if (status.st_dev, status.st_ino) != copy.inode:
+                os.close(descriptor)
+                raise FileNotFoundError(errno.ENOENT, "renamed since the last scan", copy.path)
+            if len(self.open) >= MAX_DESCRIPTORS:
+                self.close(next(iter(self.open)))
+        self.open[copy] = descriptor
+        return descriptor
+
+    def close(self, copy: "DiskFile") -> None:
+        descriptor = self.open.pop(copy, None)
+        if descriptor is None:
+            return
+        if copy.missing_since_s is not None and copy.content_bytes > _QUICKLY_FREED_BYTES:
+            threading.Thread(target=os.close, args=(descriptor,), name="closing").start()
+        else:
+            os.close(descriptor)
+
+
+class DiskFile:
+    def __init__(self, inode: Inode, path: str, descriptors: Descriptors) -> None:
+        self.inode = inode
+        self.path = path
+        self.signature = (-1, -1)  # size and mtime when it was last looked into
+        self.changed_s = 0.0
+        self.compressed = False
+        self.content_bytes = 0
+        self.key = b""
+        self.kind: str | None = None  # None if it is not known to be a log
+        self.first_us = 0
+        self.old_bytes = 0  # there before kvwatch began, and not to be read
+        self.missing_since_s: float | None = None
+        self.deleted = False
+        self.is_not: set[int] = set()  # files that begin like it, and went on differently
+        self._descriptors = descriptors
+
+    @property
+    def stream(self) -> str:
+        directory, name = os.path.split(self.path)
+        return os.path.join(directory, live_name(name))
+
+    @property
+    def is_live(self) -> bool:
+        return self.path == self.stream
+
+    @property
+    def is_open(self) -> bool:
+        return self in self._descriptors.open
+
+    def descriptor(self) -> int:
+        return self._descriptors.get(self)
+
+    def close(self) -> None:
+        self._descriptors.close(self)
+
+    def inspect(self) -> None:
+        """Everything comes from one descriptor, so that a rotation cannot mix two files up."""
+        descriptor = self.descriptor()
+        status = os.fstat(descriptor)
+        self.deleted = status.st_nlink == 0
+        self.compressed = os.pread(descriptor, 2, 0) == GZIP_MAGIC
+        self.content_bytes = status.st_size
+        if self.compressed:
+            self.content_bytes = min(stated_size(descriptor, status.st_size), status.st_size * _MAX_EXPANSION)
+        key = sniff.identity_key(self.head(sniff.KEY_BYTES))
+        if key != self.key or self.kind is None:
+            self.key, self.is_not = key, set()
+            self.kind, self.first_us = self._classify() if key else (None, 0)
+        self.signature = status.st_size, status.st_mtime_ns
+
+    def head(self, size: int) -> bytes:
+        descriptor = self.descriptor()
+        return Inflater().read(descriptor, 0, size) if self.compressed else os.pread(descriptor, size, 0)
+
+    def before(self, end: int, size: int) -> bytes:
+        """Of a plain file."""
+        return os.pread(self.descriptor(), min(size, end), max(0, end - size))
+
+    def last_stamp_us(self) -> int:
+        """0 if it is not cheap to know."""
+        return 0 if self.compressed else sniff.last_stamp(self.before(self.content_bytes, 2 * _COMPARED_BYTES))
+
+    def agrees_with(self, other: "DiskFile") -> bool:
+        """Whether the shorter of the two looks like the beginning of the longer."""
+        mine, theirs = self.head(_COMPARED_BYTES), other.head(_COMPARED_BYTES)
+        if not (mine.startswith(theirs) or theirs.startswith(mine)):
+            return False
+        if self.compressed or other.compressed:
+            return True
+        end = min(self.content_bytes, other.content_bytes)
+        return self.before(end, _COMPARED_BYTES) == other.before(end, _COMPARED_BYTES)
+
+    def _classify(self) -> tuple[str | None, int]:
+        named = kind_by_name(os.path.basename(self.path))
+        head = self.head(_COMPARED_BYTES)
+        if sniff.is_archive(head):
+            return None, 0
+        found = sniff.first_record(head, named)
+        if found is None:
+            head = self.head(sniff.SAMPLE_BYTES)
+            found = sniff.first_record(head, named)
+        if found is None and len(head) == sniff.SAMPLE_BYTES:
+            if not self.compressed:
+                found = sniff.first_record(self.before(self.content_bytes, sniff.SAMPLE_BYTES), named)
+            if found is not None:
+                return found[0], 0
+            if b"\n" not in head[-_COMPARED_BYTES:]:  # behind a hole or a giant line, there is only the name
+                return named, 0
+        return found or (None, 0)
