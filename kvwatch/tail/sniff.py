@@ -4,24 +4,24 @@ import hashlib
 import re
 from typing import Final
 
-from kvwatch.base.stamps import STAMP_PATTERN, parse_stamp
+from kvwatch.base.stamps import STAMP_CHARS, STAMP_PATTERN, parse_stamp
 from kvwatch.logs import kinds
-from kvwatch.logs.operations import SDK, operation
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.records import RECORD_START, is_resource_record, operation_of
 
 SAMPLE_BYTES: Final = 64 << 10
 KEY_BYTES: Final = 128  # holds a timestamp to the microsecond, a pod, a pid and a thread
 
+# A whole line with a whole prefix. It may stand behind a hole of NULs or a byte order mark.
 _RECORD: Final = re.compile(
-    rf"(?:^|(?<=\x00)|(?<=^\xef\xbb\xbf))(?P<stamp>{STAMP_PATTERN}) \| [A-Z] \| (?P<source>[^|\n]*)\|(?:[^|\n]*\|){{4}}"
-    r"(?: -?\d+ \| (?P<op>DS_\w+) \|)?.*\n".encode(),
-    re.MULTILINE,
+    rf"(?:^|(?<=\x00)|(?<=^\xef\xbb\xbf)){RECORD_START}(?:[^|\n]*\|){{5}}.*\n".encode(), re.MULTILINE
 )
 _STAMP: Final = re.compile(rf"\n({STAMP_PATTERN}) \| ".encode())
 _TAR_MAGIC_AT: Final = slice(257, 262)
 
 
 def identity_key(head: bytes) -> bytes:
-    """Of the first line. Empty until that is long enough or has ended."""
+    """A hash of the first line, which identifies a log under any name. Empty until that line is long enough."""
     line, newline, _ = head[:KEY_BYTES].partition(b"\n")
     return hashlib.blake2b(line, digest_size=8).digest() if newline or len(line) == KEY_BYTES else b""
 
@@ -35,17 +35,18 @@ def first_record(sample: bytes, named: str | None) -> tuple[str, int] | None:
     found = _RECORD.search(sample) if b" | " in sample else None
     if found is None:
         return None
-    known = operation(found["op"].decode()) if found["op"] else None
+    known = operation_of(found[0])
     if known is not None:
         kind = kinds.SDK_ACCESS if known.side == SDK else kinds.WORKER_ACCESS
-    elif found["source"].startswith(b"res_metric") and named is None:
+    elif is_resource_record(found[0], 0) and named is None:
         kind = kinds.RESOURCE
     else:
         kind = named or kinds.WORKER_INFO
-    return kind, _stamp(found["stamp"])
+    return kind, _stamp(found[0][:STAMP_CHARS])
 
 
 def last_stamp(sample: bytes) -> int:
+    """The timestamp of the last record that starts in `sample`, or 0."""
     stamps = _STAMP.findall(b"\n" + sample)
     return _stamp(stamps[-1]) if stamps else 0
 
