@@ -1,5 +1,6 @@
 """How far apart the pods' clocks are, from the traces that they share. For order and display only."""
 
+from bisect import bisect_left
 from typing import Final
 
 from kvwatch.logs.event import Event
@@ -12,7 +13,11 @@ _SAME_CLOCK_US: Final = 500_000
 
 
 class ClockOffsets:
-    """Keeps the latest samples of each pair of pods, so it follows a clock that steps."""
+    """Estimates how far each pod's clock is ahead of the others'.
+
+    A trace with lines from two pods is one sample for that pair. Only the latest samples are kept, so the
+    estimate follows a clock that steps.
+    """
 
     def __init__(self) -> None:
         self.samples: dict[tuple[str, str], list[int]] = {}  # how far the second pod is ahead of the first
@@ -51,6 +56,7 @@ class ClockOffsets:
 
 
 def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict[str, int]:
+    """How far each pod that can be reached from `start` is ahead of it. Pairs with more samples are used first."""
     group = {start: 0}
     pending = [start]
     for pod in pending:
@@ -62,12 +68,9 @@ def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict
 
 
 def _from_majority(group: dict[str, int]) -> dict[str, int]:
+    """The same offsets, measured from the middle of the largest set of clocks that agree."""
     values = sorted(group.values())
-    best_first, best_count, first = 0, 0, 0
-    for at, value in enumerate(values):
-        while value - values[first] > _SAME_CLOCK_US:
-            first += 1
-        if at - first + 1 >= best_count:
-            best_first, best_count = first, at - first + 1
-    shared_us = values[best_first + best_count // 2]
+    firsts = [bisect_left(values, value - _SAME_CLOCK_US) for value in values]
+    count, first = max([(last - first + 1, first) for last, first in enumerate(firsts)])
+    shared_us = values[first + count // 2]
     return {pod: offset_us - shared_us for pod, offset_us in group.items()}

@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.join.clocks import Clock
+from kvwatch.join.clocks import WriterClock
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import NOTIFY, Role
@@ -14,51 +14,48 @@ from kvwatch.logs.operations import ALLOCATING_RPCS, SDK, STATUS_NOT_FOUND
 _ROOM_FOR_A_RETRY_US: Final = 20_000
 
 
-class Wait:
+class ClosingRule:
     """The logs that could still add to a trace, and for how long after its latest line they might.
 
     `linger_us` is log time, which a busy stream must have moved on by. `grace_s` is wall time, which a
     quiet stream gets on top of its flush delay.
     """
 
-    __slots__ = ("number", "logs", "linger_us", "grace_s")
-
     def __init__(self, logs: tuple[str, ...], linger_s: int, grace_s: float) -> None:
-        self.number: Final[i64] = len(WAITS)
         self.logs: Final = logs
-        self.linger_us: Final[i64] = linger_s * SECOND_US
+        self.linger_us: Final = linger_s * SECOND_US
         self.grace_s: Final = grace_s
-        WAITS.append(self)
 
 
-WAITS: Final[list[Wait]] = []
 _INFO: Final = (kinds.SDK_INFO, kinds.WORKER_INFO)
 _ALL: Final = (*_INFO, kinds.WORKER_ACCESS, kinds.SDK_ACCESS)
 
-_COMPLETE: Final = Wait(_INFO, 2, 0.5)
-_WORKER_RECORD: Final = Wait((*_INFO, kinds.WORKER_ACCESS), 2, 1)
-_WORK_AFTER_FAILURE: Final = Wait((*_INFO, kinds.WORKER_ACCESS), 10, 5)
-_ANY_RECORD: Final = Wait(_ALL, 10, 2)
-_SDK_RECORD: Final = Wait(_ALL, 35, 5)  # an SDK that has just started has no lane before its first flush
-_END_OF_CALL: Final = Wait(_ALL, 60, 30)
+_COMPLETE: Final = ClosingRule(_INFO, 2, 0.5)
+_WORKER_RECORD: Final = ClosingRule((*_INFO, kinds.WORKER_ACCESS), 2, 1)
+_WORK_AFTER_FAILURE: Final = ClosingRule((*_INFO, kinds.WORKER_ACCESS), 10, 5)
+_ANY_RECORD: Final = ClosingRule(_ALL, 10, 2)
+_SDK_RECORD: Final = ClosingRule(_ALL, 35, 5)  # an SDK that has just started is unknown until it flushes
+_END_OF_CALL: Final = ClosingRule(_ALL, 60, 30)
 
 
 @mypyc_attr(acyclic=True)
-class Trace:
+class OpenTrace:
+    """The events read so far under one trace id, and a summary of them that decides how long to wait for more."""
+
     __slots__ = (
         "trace_id", "events", "size_bytes", "clock", "at_us", "timed", "read_s", "written_s", "opened_tick_s",
         "last_tick_s", "truncated", "late", "claimed", "begun", "sdk_records", "worker_records", "answered",
         "failed", "unexplained_us", "sdk_record_us", "sdk_line_us",
     )  # fmt: skip
 
-    def __init__(self, trace_id: str, clock: Clock, at_us: i64, tick_s: float) -> None:
+    def __init__(self, trace_id: str, clock: WriterClock, at_us: int, tick_s: float) -> None:
         self.trace_id = trace_id
         self.events: list[Event] = []
-        self.size_bytes: i64 = 0
+        self.size_bytes = 0
         self.clock = clock  # with `at_us`, when its latest line was logged
         self.at_us = at_us
         self.timed = False  # has a line that kvwatch understands, so it is no background id
-        self.read_s = 0.0
+        self.read_s = 0.0  # when its latest line was read
         self.written_s = -1e18  # by when its lines were on disk; long before `read_s` in a backlog
         self.opened_tick_s = tick_s
         self.last_tick_s = tick_s
@@ -66,13 +63,23 @@ class Trace:
         self.late = False  # a request with this id was counted before
         self.claimed = False  # and that was an SDK's
         self.begun = False  # a call began here, and did not only pass through
-        self.sdk_records: i64 = 0
-        self.worker_records: i64 = 0
+        self.sdk_records = 0
+        self.worker_records = 0
         self.answered = False  # a worker's record ends a call
         self.failed = False
-        self.unexplained_us: i64 = 0  # SDK time that no worker record covers
-        self.sdk_record_us: i64 = 0
-        self.sdk_line_us: i64 = 0
+        self.unexplained_us = 0  # SDK time that no worker record covers
+        self.sdk_record_us = 0
+        self.sdk_line_us = 0
+
+    @staticmethod
+    def of_events(trace_id: str, events: list[Event], truncated: bool) -> "OpenTrace":
+        """A trace whose events were gathered outside a window, ready to be diagnosed."""
+        trace = OpenTrace(trace_id, WriterClock(0), 0, 0.0)
+        trace.events, trace.truncated = events, truncated
+        for event in events:
+            if isinstance(event, Access):
+                trace.note_record(event)
+        return trace
 
     def note_line(self, event: Event) -> None:
         shape = event.shape
@@ -101,9 +108,10 @@ class Trace:
         return self.sdk_records > 0 or self.worker_records > 0
 
     def is_complete(self) -> bool:
+        """Whether the call succeeded, and the workers' records cover nearly all of the SDK's time."""
         return self.answered and not self.failed and self.unexplained_us < _ROOM_FOR_A_RETRY_US
 
-    def wait(self, sdk_mounted: bool) -> Wait:
+    def closing_rule(self, sdk_mounted: bool) -> ClosingRule:
         if self.sdk_records:
             if self.sdk_line_us > self.sdk_record_us:
                 return _ANY_RECORD  # another call under the same id
@@ -114,3 +122,6 @@ class Trace:
         if self.failed:
             return _WORK_AFTER_FAILURE
         return _COMPLETE if self.is_complete() else _WORKER_RECORD
+
+
+Trace = OpenTrace  # SHIM

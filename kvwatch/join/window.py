@@ -7,43 +7,45 @@ limit of a trace's events, and under memory pressure. Both are counted, and mark
 from collections import Counter
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.fast.build import COMPILED
-from kvwatch.join.clocks import Clock
+from kvwatch.join.clocks import WriterClock
 from kvwatch.join.closed_traces import ClosedTraces
-from kvwatch.join.open_trace import Trace
-from kvwatch.join.streams import Lane, Stream
-from kvwatch.join.watermarks import Watermarks
+from kvwatch.join.open_trace import OpenTrace
+from kvwatch.join.watermarks import StreamProgress, Watermarks, WriterProgress
 from kvwatch.logs.event import Access, Event, Message, Process
 from kvwatch.logs.message_type import Role
 
+NUMBER_BYTES: Final = 0 if COMPILED else 32  # SHIM
 MAX_TRACE_EVENTS: Final = 50_000  # the worst retry storm on record has 18,533
 MAX_AGE_IN_TTLS: Final = 3
 
-# Measured, with the allocator's overhead. Compiled classes hold their numbers unboxed.
-_EVENT_BYTES: Final = 190 if COMPILED else 290
-_TRACE_BYTES: Final = 480 if COMPILED else 560
+# Measured, with the allocator's overhead.
+_EVENT_BYTES: Final = 190 + 3 * NUMBER_BYTES
+_TRACE_BYTES: Final = 480 + 3 * NUMBER_BYTES
 _CLOCK_BYTES: Final = 1200  # with the process that may have come with it
 _TEXT_BYTES: Final = 56
-_RECENT_ID_BYTES: Final = 2500  # of budget for each id remembered
+_BYTES_PER_CLOSED_ID: Final = 2500  # one closed id is remembered for so many bytes of the limit, and takes about 65
 
 
-class Window:
-    """`tick_s` is the time on which the TTL runs. The caller stops it while a backlog is read."""
+class JoinWindow:
+    """All open traces, within a limit of memory. `add` puts events in, and `take_closed` takes traces out.
+
+    `tick_s` is the time on which the TTL runs. The caller moves it on, except while a backlog is read.
+    """
 
     def __init__(self, ttl_s: float, limit_bytes: int) -> None:
-        self.traces: Final[dict[str, Trace]] = {}
-        self.size_bytes: i64 = 0
+        self.traces: Final[dict[str, OpenTrace]] = {}
+        self.size_bytes = 0
         self.limit_bytes = limit_bytes
         self.tick_s = 0.0
         self.late_lines = 0
         self.closed: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
-        self.recent = ClosedTraces(limit_bytes // _RECENT_ID_BYTES)
+        self._closed_traces = ClosedTraces(limit_bytes // _BYTES_PER_CLOSED_ID)
+        self.recent = self._closed_traces  # SHIM
         self._ttl_s = ttl_s
-        self._ready: list[Trace] = []
-        self._latest: Trace | None = None  # while it is open; the next event is often its too
+        self._ready: list[OpenTrace] = []
+        self._latest: OpenTrace | None = None  # while it is open; the next event is often its too
 
     def is_crowded(self) -> bool:
         return self.size_bytes > self.limit_bytes // 4
@@ -51,20 +53,20 @@ class Window:
     def is_full(self) -> bool:
         return self.size_bytes > self.limit_bytes
 
-    def add(self, events: list[Event], stream: Stream, read_s: float, written_s: float) -> None:
+    def add(self, events: list[Event], stream: StreamProgress, read_s: float, written_s: float) -> None:
         """`events` are a block of `stream`, in its order."""
         process: Process | None = None
-        lane: Lane | None = None
+        writer: WriterProgress | None = None
         for event in events:
-            if lane is None or event.process is not process:
+            if writer is None or event.process is not process:
                 process = event.process
-                first = lane is None
-                lane = stream.lane(process, event.at_us)
+                first = writer is None
+                writer = stream.writer(process, event.at_us)
                 if first:
-                    stream.clock, stream.position_us = lane.advance(event.at_us), event.at_us
-            self.add_event(event, lane.advance(event.at_us), read_s, written_s)
+                    stream.clock, stream.position_us = writer.advance(event.at_us), event.at_us
+            self.add_event(event, writer.advance(event.at_us), read_s, written_s)
 
-    def add_event(self, event: Event, clock: Clock, read_s: float, written_s: float) -> None:
+    def add_event(self, event: Event, clock: WriterClock, read_s: float, written_s: float) -> None:
         trace = self._latest
         if trace is None or trace.trace_id != event.trace_id:
             trace = self._latest = self.traces.get(event.trace_id)
@@ -86,10 +88,10 @@ class Window:
             self.late_lines += 1
         self._append(trace, event)
 
-    def take_closed(self, frontier: Watermarks | None) -> list[Trace]:
-        """With a frontier, looks at every open trace; without, closes only what cannot wait."""
-        if frontier is not None:
-            self._close_due(frontier)
+    def take_closed(self, watermarks: Watermarks | None) -> list[OpenTrace]:
+        """With watermarks, looks at every open trace; without, closes only what cannot wait."""
+        if watermarks is not None:
+            self._close_due(watermarks)
         if self.is_full():
             self._shed()
         ready, self._ready = self._ready, []
@@ -103,8 +105,16 @@ class Window:
     def events_without_text(self, source: int) -> list[Event]:
         return [event for trace in self.held() for event in trace.events if event.source == source and not event.text]
 
-    def held(self) -> list[Trace]:
+    def held(self) -> list[OpenTrace]:
+        """Every trace that has not been taken out yet."""
         return self._ready + list(self.traces.values())
+
+    def closed_ids_to_save(self) -> dict[str, int]:
+        """What a checkpoint must hold, so that late lines are still known as late after a restart."""
+        return self._closed_traces.to_save(self.held())
+
+    def restore_closed_ids(self, saved: dict[str, int]) -> None:
+        self._closed_traces.restore(saved)
 
     def account_for_text(self, events: list[Event]) -> None:
         """For events that were given their text after they were added."""
@@ -113,18 +123,18 @@ class Window:
             if trace is not None and event.text:
                 self._resize(trace, _TEXT_BYTES + len(event.text))
 
-    def _open(self, event: Event, clock: Clock) -> Trace:
-        trace = Trace(event.trace_id, clock, event.at_us, self.tick_s)
+    def _open(self, event: Event, clock: WriterClock) -> OpenTrace:
+        trace = OpenTrace(event.trace_id, clock, event.at_us, self.tick_s)
         self._resize(trace, _TRACE_BYTES)
         if event.trace_id:
             self._latest = self.traces[event.trace_id] = trace
-            self.recent.recall(trace)
+            self._closed_traces.recall(trace)
         else:
             self._ready.append(trace)  # nothing can join it
         return trace
 
-    def _append(self, trace: Trace, event: Event) -> None:
-        size_bytes: i64 = _EVENT_BYTES
+    def _append(self, trace: OpenTrace, event: Event) -> None:
+        size_bytes = _EVENT_BYTES
         if isinstance(event, Access):
             trace.note_record(event)
             size_bytes += _TEXT_BYTES + len(event.params) + len(event.reply)
@@ -143,26 +153,26 @@ class Window:
         if trace.sdk_records + trace.worker_records >= MAX_TRACE_EVENTS // 10:
             self._close(trace, "size")
 
-    def _resize(self, trace: Trace, change_bytes: i64) -> None:
+    def _resize(self, trace: OpenTrace, change_bytes: int) -> None:
         trace.size_bytes += change_bytes
         self.size_bytes += change_bytes
 
-    def _close(self, trace: Trace, reason: str) -> None:
+    def _close(self, trace: OpenTrace, reason: str) -> None:
         self._remove(trace)
         self.closed[reason] += 1
 
-    def _remove(self, trace: Trace) -> None:
+    def _remove(self, trace: OpenTrace) -> None:
         del self.traces[trace.trace_id]
-        self.recent.remember(trace)
+        self._closed_traces.remember(trace)
         self._ready.append(trace)
         self._latest = None
 
-    def _close_due(self, frontier: Watermarks) -> None:
+    def _close_due(self, watermarks: Watermarks) -> None:
         idle_since_s = self.tick_s - self._ttl_s
         opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
         passed = 0
         for trace in list(self.traces.values()):
-            if frontier.has_passed(trace):
+            if watermarks.has_passed(trace):
                 self._remove(trace)
                 passed += 1
             elif trace.last_tick_s <= idle_since_s:
@@ -189,7 +199,7 @@ class Window:
                 self.dropped["memory_trace"] += 1
             self._close(trace, "memory")
 
-    def _forget_text(self, trace: Trace) -> int:
+    def _forget_text(self, trace: OpenTrace) -> int:
         freed_bytes = 0
         for event in trace.events:
             if event.text:
@@ -200,17 +210,21 @@ class Window:
         return freed_bytes
 
 
-def _worth(trace: Trace) -> int:
+def _worth(trace: OpenTrace) -> int:
     return 3 if trace.has_records() else 2 if trace.begun else 1 if trace.timed else 0
 
 
-def _move_time(trace: Trace, event: Event, clock: Clock) -> None:
+def _move_time(trace: OpenTrace, event: Event, clock: WriterClock) -> None:
+    """Keeps the trace's time at its latest line. Lines on clocks that cannot be compared yet help to match them."""
     if clock is trace.clock:
         trace.at_us = max(trace.at_us, event.at_us)
         return
     if clock.group() is not trace.clock.group():
         if trace.timed and event.shape.role is not Role.OTHER:
-            clock.vote(event.at_us, trace.clock, trace.at_us, trace.trace_id)
+            clock.compare(event.at_us, trace.clock, trace.at_us, trace.trace_id)
     elif clock.corrected_us(event.at_us) <= trace.clock.corrected_us(trace.at_us):
         return
     trace.clock, trace.at_us = clock, event.at_us
+
+
+Window = JoinWindow  # SHIM

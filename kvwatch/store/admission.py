@@ -10,6 +10,8 @@ LINES_PER_REQUEST: Final = 64  # a longer trace counts as several requests
 
 
 class Admission:
+    """A token bucket: it admits `burst` requests at once, and `per_s` more each second."""
+
     def __init__(self, burst: int = BURST_REQUESTS, per_s: float = REQUESTS_PER_S) -> None:
         self._burst = burst
         self._per_s = per_s

@@ -30,7 +30,9 @@ _DAMAGE: Final = frozenset({sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlit
 log = structlog.get_logger()
 
 
-class Row(NamedTuple):
+class RequestRow(NamedTuple):
+    """One kept request, as the table `requests` holds it."""
+
     identity: bytes
     trace_id: str
     kept_at_s: int
@@ -39,21 +41,27 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Batch:
-    rows: list[Row] = field(default_factory=list)
+class PendingWrites:
+    """All that one commit writes."""
+
+    rows: list[RequestRow] = field(default_factory=list)
     withdrawn: list[bytes] = field(default_factory=list)  # identities; they go before `rows` come
     incidents: dict[str, bytes | None] = field(default_factory=dict)  # None removes one
     checkpoint: list[bytes] | None = None
     watched_ids: list[str] = field(default_factory=list)
 
 
-class Receipt(NamedTuple):
+class CommitResult(NamedTuple):
+    """What a commit did, and how the store stands after it."""
+
     new_rows: int
     size_bytes: int
     kept_ids: set[str]  # those of the watched ids that are in the store
 
 
 class Database:
+    """The one writer of a state directory. It locks the directory, commits, prunes, and sets damage aside."""
+
     def __init__(self, state_dir: Path, keep_s: float, keep_bytes: int) -> None:
         self.resets = 0
         self._directory = state_dir
@@ -77,7 +85,7 @@ class Database:
             self._recover_from(error)
             return self._checkpoint_if_readable()
 
-    def commit(self, batch: Batch, wall_s: float) -> Receipt:
+    def commit(self, batch: PendingWrites, wall_s: float) -> CommitResult:
         """Raises OSError if nothing was written. The next commit starts afresh."""
         try:
             connection = self._connect()
@@ -95,7 +103,7 @@ class Database:
             kept_ids = _kept_among(connection, batch.watched_ids)
             if pruned:
                 connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-        return Receipt(new_rows, sum(path.stat().st_size for path in self._files()), kept_ids)
+        return CommitResult(new_rows, sum(path.stat().st_size for path in self._files()), kept_ids)
 
     def close(self) -> None:
         self._disconnect()
@@ -207,7 +215,7 @@ class Database:
         return connection.total_changes > before
 
 
-def _write(connection: sqlite3.Connection, batch: Batch, wall_s: int) -> int:
+def _write(connection: sqlite3.Connection, batch: PendingWrites, wall_s: int) -> int:
     for identity in batch.withdrawn:
         connection.execute("DELETE FROM requests WHERE identity = ?", (identity,))
     before = connection.total_changes
@@ -215,7 +223,7 @@ def _write(connection: sqlite3.Connection, batch: Batch, wall_s: int) -> int:
         rows = batch.rows[start : start + _ROWS_PER_STATEMENT]
         places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
         connection.execute(
-            f"INSERT OR IGNORE INTO requests ({', '.join(Row._fields)}) VALUES {places}",
+            f"INSERT OR IGNORE INTO requests ({', '.join(RequestRow._fields)}) VALUES {places}",
             [value for row in rows for value in row],
         )
     new_rows = connection.total_changes - before

@@ -20,7 +20,10 @@ _MAX_DETAIL_BYTES: Final = 8 << 20  # of lines in one answer; further requests c
 
 
 class StoreReader:
-    """Every read is short, so that a slow consumer never keeps the daemon's write-ahead log from shrinking."""
+    """Looks up kept requests and incidents.
+
+    Every read is short, so that a slow consumer never keeps the daemon's write-ahead log from shrinking.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self._database = state_dir / DATABASE_NAME

@@ -4,17 +4,16 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 import structlog
 from isal import isal_zlib
 
 from kvwatch.diagnose.request import Request
-from kvwatch.metrics.histogram import bucket_of
-from kvwatch.metrics.readings import Exemplar, Labels
-from kvwatch.store.database import Batch, Database, Receipt, Row
+from kvwatch.store.database import CommitResult, Database, PendingWrites, RequestRow
 
 MAX_PENDING_BYTES: Final = 8 << 20
 _MAX_PENDING_INCIDENTS: Final = 1000
@@ -26,19 +25,38 @@ _PRUNE_S: Final = 30
 
 log = structlog.get_logger()
 
-Exemplars = dict[tuple[Labels, int], Exemplar]
+
+class Exemplar(NamedTuple):
+    """A kept request that stands as the example of its op and its range of durations."""
+
+    trace_id: str
+    total_us: int
+    kept_at_s: float
+
+
+Exemplars = dict[tuple[tuple[str, ...], int], Exemplar]  # by (side, op) and bucket
 
 
 class Recorder:
-    def __init__(self, database: Database) -> None:
+    """Keeps slow and failed requests, incidents and checkpoints without blocking the event loop.
+
+    `keep` only gathers; `flush` starts a commit. `bucket_of` maps a duration in microseconds to a histogram's
+    bucket, and the latest request of each bucket becomes its exemplar.
+    """
+
+    def __init__(self, database: Database, bucket_of: Callable[[int], int] | None = None) -> None:
+        if bucket_of is None:  # SHIM
+            from kvwatch.metrics.histogram import bucket_of  # SHIM
+        assert bucket_of is not None  # SHIM
         self.up = True
         self.kept = 0
         self.size_bytes = 0
         self.dropped: Counter[str] = Counter()
-        self.exemplars: Exemplars = {}  # only of requests that are committed, and not pruned since
+        self.exemplars: dict[Any, Any] = {}  # SHIM only of requests that are committed, and not pruned since
         self.database = database
+        self._bucket_of = bucket_of
         self._thread = ThreadPoolExecutor(1, "recorder")
-        self._batch = Batch()
+        self._batch = PendingWrites()
         self._pending_bytes = 0
         self._candidates: Exemplars = {}
         self._commit: asyncio.Task[None] | None = None
@@ -50,10 +68,10 @@ class Recorder:
             return
         now_s = time.time()
         body, evidence = msgspec.json.encode(request.as_json()), isal_zlib.compress(records, 1)
-        self._batch.rows.append(Row(identity_of(request), request.trace_id, int(now_s), body, evidence))
+        self._batch.rows.append(RequestRow(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
         if request.trace_id and request.trace_id.isprintable() and len(self._candidates) < _MAX_EXEMPLARS:
-            place = (request.side, request.op), bucket_of(request.total_us)
+            place = (request.side, request.op), self._bucket_of(request.total_us)
             self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
 
     def withdraw(self, request: Request) -> None:
@@ -82,7 +100,7 @@ class Recorder:
         needed = checkpoint is not None or self._batch.rows or self._batch.withdrawn or self._batch.incidents
         if not self.is_busy() and (needed or idle_s >= (self._idle_limit_s() if self.up else _RETRY_S)):
             batch, candidates = self._batch, self._candidates
-            self._batch, self._candidates, self._pending_bytes, self._committed_s = Batch(), {}, 0, now_s
+            self._batch, self._candidates, self._pending_bytes, self._committed_s = PendingWrites(), {}, 0, now_s
             batch.checkpoint = checkpoint
             batch.watched_ids = [each.trace_id for each in (*self.exemplars.values(), *candidates.values())]
             self._commit = asyncio.create_task(self._run_commit(batch, candidates))
@@ -103,10 +121,10 @@ class Recorder:
     def _idle_limit_s(self) -> float:
         return min(_PRUNE_S, self.database.keep_s / 2)
 
-    async def _run_commit(self, batch: Batch, candidates: Exemplars) -> None:
+    async def _run_commit(self, batch: PendingWrites, candidates: Exemplars) -> None:
         loop = asyncio.get_running_loop()
         try:
-            receipt = await loop.run_in_executor(self._thread, self.database.commit, batch, time.time())
+            result = await loop.run_in_executor(self._thread, self.database.commit, batch, time.time())
         except OSError as error:
             if self.up:
                 log.error("recorder_down", error=error.strerror, effect="nothing is kept until the disk recovers")
@@ -114,20 +132,20 @@ class Recorder:
             self.dropped["recorder_down"] += len(batch.rows)
             self._batch.incidents = batch.incidents | self._batch.incidents
         else:
-            self._note(receipt, candidates)
+            self._note(result, candidates)
 
-    def _note(self, receipt: Receipt, candidates: Exemplars) -> None:
+    def _note(self, result: CommitResult, candidates: Exemplars) -> None:
         if not self.up:
             log.info("recorder_up")
         self.up = True
-        self.kept += receipt.new_rows
-        self.size_bytes = receipt.size_bytes
+        self.kept += result.new_rows
+        self.size_bytes = result.size_bytes
         both = list((self.exemplars | candidates).items())[:_MAX_EXEMPLARS]
-        self.exemplars = {place: each for place, each in both if each.trace_id in receipt.kept_ids}
+        self.exemplars = {place: each for place, each in both if each.trace_id in result.kept_ids}
 
 
 def identity_of(request: Request) -> bytes:
-    """From the access record alone. The time goes first, so that the index grows at its end."""
+    """What makes a request the same when it is read again. The time goes first, so the index grows at its end."""
     writer = request.clock, request.pid, request.thread
     fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
     return request.end_us.to_bytes(8) + hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()

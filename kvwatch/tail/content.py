@@ -70,6 +70,37 @@ class Inflater:
         return b"".join(parts)
 
 
+class ContentReader:
+    """Reads one file through a descriptor of its own, so it works on after the file is renamed or deleted.
+
+    In a gzip, offsets must not go back from one read to the next. Whoever gets one must close it.
+    """
+
+    def __init__(self, descriptor: int, compressed: bool) -> None:
+        self.compressed = compressed
+        self._descriptor = os.dup(descriptor)
+        self._inflater = Inflater() if compressed else None
+
+    def approach(self, offset: int) -> bool:
+        """Takes one short step through a gzip towards `offset`. True once a read there will be quick."""
+        return self._inflater is None or self._inflater.approach(self._descriptor, offset)
+
+    def read(self, offset: int, size: int) -> bytes:
+        if self._inflater is None:
+            return os.pread(self._descriptor, size, offset)
+        return self._inflater.read(self._descriptor, offset, size)
+
+    def is_deleted(self) -> bool:
+        return os.fstat(self._descriptor).st_nlink == 0
+
+    def duplicate(self) -> "ContentReader":
+        """Another reader of the same file, which is closed on its own."""
+        return ContentReader(self._descriptor, self.compressed)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
 def stated_size(descriptor: int, compressed_bytes: int) -> int:
     """The decompressed size, modulo 4 GiB, that a complete gzip file ends with."""
     return int.from_bytes(os.pread(descriptor, 4, max(0, compressed_bytes - 4)), "little")

@@ -11,59 +11,63 @@ from kvwatch.tail.discovery import Inode
 from kvwatch.tail.names import kind_by_name, live_name
 
 MAX_DESCRIPTORS: Final = 256
+UNSEEN: Final = (-1, -1)  # a size and mtime that make the next scan inspect the file
 _QUICKLY_FREED_BYTES: Final = 8 << 20  # the last close of a deleted file frees it, at about a millisecond for each MB
 _COMPARED_BYTES: Final = 4096
 _MAX_EXPANSION: Final = 1100  # deflate cannot do better, so a larger stated size is a half-written file's
 
 
-class Descriptors:
+class DescriptorCache:
     """Open files, the least recently used first. An open file can be read to its end after it is deleted."""
 
     def __init__(self) -> None:
         self.open: dict[DiskFile, int] = {}
 
-    def get(self, copy: "DiskFile") -> int:
-        descriptor = self.open.pop(copy, None)
+    def get(self, disk_file: "DiskFile") -> int:
+        descriptor = self.open.pop(disk_file, None)
         if descriptor is None:
-            descriptor = os.open(copy.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            descriptor = os.open(disk_file.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             status = os.fstat(descriptor)
-            if (status.st_dev, status.st_ino) != copy.inode:
+            if (status.st_dev, status.st_ino) != disk_file.inode:
                 os.close(descriptor)
-                raise FileNotFoundError(errno.ENOENT, "renamed since the last scan", copy.path)
+                raise FileNotFoundError(errno.ENOENT, "renamed since the last scan", disk_file.path)
             if len(self.open) >= MAX_DESCRIPTORS:
                 self.close(next(iter(self.open)))
-        self.open[copy] = descriptor
+        self.open[disk_file] = descriptor
         return descriptor
 
-    def close(self, copy: "DiskFile") -> None:
-        descriptor = self.open.pop(copy, None)
+    def close(self, disk_file: "DiskFile") -> None:
+        descriptor = self.open.pop(disk_file, None)
         if descriptor is None:
             return
-        if copy.missing_since_s is not None and copy.content_bytes > _QUICKLY_FREED_BYTES:
+        if disk_file.missing_since_s is not None and disk_file.content_bytes > _QUICKLY_FREED_BYTES:
             threading.Thread(target=os.close, args=(descriptor,), name="closing").start()
         else:
             os.close(descriptor)
 
 
 class DiskFile:
-    def __init__(self, inode: Inode, path: str, descriptors: Descriptors) -> None:
+    """One inode, and what its first bytes say about it. The `FileRegistry` decides which `LogFile` it holds."""
+
+    def __init__(self, inode: Inode, path: str, descriptors: DescriptorCache) -> None:
         self.inode = inode
         self.path = path
-        self.signature = (-1, -1)  # size and mtime when it was last looked into
-        self.changed_s = 0.0
+        self.size_and_mtime = UNSEEN  # when it was last inspected
+        self.changed_s = 0.0  # when it was last written, on the caller's clock
         self.compressed = False
-        self.content_bytes = 0
-        self.key = b""
+        self.content_bytes = 0  # decompressed
+        self.key = b""  # a hash of its first line; empty until that is written
         self.kind: str | None = None  # None if it is not known to be a log
-        self.first_us = 0
+        self.first_us = 0  # its first timestamp
         self.old_bytes = 0  # there before kvwatch began, and not to be read
-        self.missing_since_s: float | None = None
+        self.missing_since_s: float | None = None  # since when scans have not found it
         self.deleted = False
-        self.is_not: set[int] = set()  # files that begin like it, and went on differently
+        self.differs_from: set[int] = set()  # log files that begin like it, and go on differently
         self._descriptors = descriptors
 
     @property
     def stream(self) -> str:
+        """The path that it had before it was rotated."""
         directory, name = os.path.split(self.path)
         return os.path.join(directory, live_name(name))
 
@@ -82,7 +86,7 @@ class DiskFile:
         self._descriptors.close(self)
 
     def inspect(self) -> None:
-        """Everything comes from one descriptor, so that a rotation cannot mix two files up."""
+        """Reads its size, key and kind, all through one descriptor, so that a rotation cannot mix two files up."""
         descriptor = self.descriptor()
         status = os.fstat(descriptor)
         self.deleted = status.st_nlink == 0
@@ -92,20 +96,20 @@ class DiskFile:
             self.content_bytes = min(stated_size(descriptor, status.st_size), status.st_size * _MAX_EXPANSION)
         key = sniff.identity_key(self.head(sniff.KEY_BYTES))
         if key != self.key or self.kind is None:
-            self.key, self.is_not = key, set()
+            self.key, self.differs_from = key, set()
             self.kind, self.first_us = self._classify() if key else (None, 0)
-        self.signature = status.st_size, status.st_mtime_ns
+        self.size_and_mtime = status.st_size, status.st_mtime_ns
 
     def head(self, size: int) -> bytes:
         descriptor = self.descriptor()
         return Inflater().read(descriptor, 0, size) if self.compressed else os.pread(descriptor, size, 0)
 
     def before(self, end: int, size: int) -> bytes:
-        """Of a plain file."""
+        """Up to `size` bytes that end at `end`. Only for a plain file."""
         return os.pread(self.descriptor(), min(size, end), max(0, end - size))
 
     def last_stamp_us(self) -> int:
-        """0 if it is not cheap to know."""
+        """Its last timestamp, or 0 if that is not cheap to know."""
         return 0 if self.compressed else sniff.last_stamp(self.before(self.content_bytes, 2 * _COMPARED_BYTES))
 
     def agrees_with(self, other: "DiskFile") -> bool:

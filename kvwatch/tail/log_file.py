@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 
+from kvwatch.logs.records import MAX_RECORD_BYTES
 from kvwatch.tail import framing
 from kvwatch.tail.content import Inflater
 from kvwatch.tail.disk_file import DiskFile
@@ -24,15 +25,15 @@ _ANCHOR_BYTES: Final = 512
 _KEPT_OF_OVERSIZE_BYTES: Final = 64 << 10
 
 
-class Replaced(Exception):
-    """The copy does not hold what was read from this file before."""
+class ContentReplaced(Exception):
+    """The file on disk no longer holds what was read from it before."""
 
 
-class Position(msgspec.Struct):
-    """All that a checkpoint holds of a file."""
+class FilePosition(msgspec.Struct):
+    """Which log file this is, and how far it has been read. Checkpoints store it, so its field names are a format."""
 
-    number: int
-    key: bytes
+    source: int = msgspec.field(name="number")  # the number by which events refer to their file
+    key: bytes  # a hash of its first line
     stream: bytes  # a path, which need not be UTF-8
     offset: int = 0
     anchor: int | None = 0  # CRC-32 of the bytes before `offset`
@@ -40,11 +41,15 @@ class Position(msgspec.Struct):
     pending: bool = False  # there may be more to read
     size_bytes: int = 0
     inode: tuple[int, int] = (0, 0)
-    live: bool = False
+    live: bool = False  # it has not been rotated
+
+    @property
+    def number(self) -> int:  # SHIM
+        return self.source
 
 
-class Block(NamedTuple):
-    """Whole records, decoded as Latin-1."""
+class RecordBlock(NamedTuple):
+    """What one read yields: whole records of one file, decoded as Latin-1."""
 
     text: str
     source: int
@@ -56,9 +61,14 @@ class Block(NamedTuple):
 
 
 class LogFile:
-    def __init__(self, position: Position, troubles: Counter[str]) -> None:
-        self.at = position
-        self.copies: list[DiskFile] = []  # the first is read
+    """One file's worth of log, whatever its name is now and whether or not it has been compressed.
+
+    Several files on disk can hold it at once: the plain file, its gzip, a backup. It has none once it is gone.
+    """
+
+    def __init__(self, position: FilePosition, troubles: Counter[str]) -> None:
+        self.position = position
+        self.disk_files: list[DiskFile] = []  # the best to read comes first
         self.held_since_s: float | None = None  # its last bytes wait for what may follow them
         self._troubles = troubles
         self._inflater: Inflater | None = None
@@ -66,103 +76,118 @@ class LogFile:
         self._last_stamp = (-1, 0)
 
     @property
+    def current(self) -> DiskFile:
+        """The file on disk that is read."""
+        return self.disk_files[0]
+
+    @property
+    def at(self) -> FilePosition:  # SHIM
+        return self.position
+
+    @property
+    def copies(self) -> list[DiskFile]:  # SHIM
+        return self.disk_files
+
+    @property
     def unread_bytes(self) -> int:
-        return max(0, self.at.size_bytes - self.at.offset) if self.at.pending else 0
+        return max(0, self.position.size_bytes - self.position.offset) if self.position.pending else 0
 
-    def choose_copy(self) -> None:
-        """Call when its copies, or one's content, have changed."""
-        before = self.copies[0]
-        self.copies.sort(key=lambda copy: (copy.compressed, -copy.content_bytes))
-        copy = self.copies[0]
-        if copy is not before or not copy.compressed:
+    def choose_current(self) -> None:
+        """Prefers a plain file to a gzip, then the longest. Call it when the files on disk have changed."""
+        before = self.current
+        self.disk_files.sort(key=lambda disk_file: (disk_file.compressed, -disk_file.content_bytes))
+        disk_file = self.current
+        if disk_file is not before or not disk_file.compressed:
             self._inflater = None
-        self.at.inode, self.at.live, self.at.size_bytes = copy.inode, copy.is_live, copy.content_bytes
-        self.at.pending = not copy.compressed or copy.content_bytes != self.at.offset % (1 << 32)
+        self.position.inode, self.position.live = disk_file.inode, disk_file.is_live
+        self.position.size_bytes = disk_file.content_bytes
+        self.position.pending = not disk_file.compressed or disk_file.content_bytes != self.position.offset % (1 << 32)
 
-    def drop_copy(self, copy: DiskFile) -> None:
-        was_read = copy is self.copies[0]
-        self.copies.remove(copy)
+    def drop(self, disk_file: DiskFile) -> None:
+        was_read = disk_file is self.current
+        self.disk_files.remove(disk_file)
         if was_read:
             self._inflater = self.held_since_s = None
-        if was_read and self.copies:
-            self.choose_copy()
-            if not self.copies[0].compressed and self.at.size_bytes <= self.at.offset:
-                self.at.pending = False  # an older copy, which must not pass for a truncation
+        if was_read and self.disk_files:
+            self.choose_current()
+            if not self.current.compressed and self.position.size_bytes <= self.position.offset:
+                self.position.pending = False  # an older backup, which must not pass for a truncation
 
     def skip_old_bytes(self) -> None:
-        copy = self.copies[0]
-        if copy.compressed:
-            self.at.offset, self.at.anchor = copy.content_bytes, None
+        """Moves past the lines that were there before kvwatch began."""
+        disk_file = self.current
+        if disk_file.compressed:
+            self.position.offset, self.position.anchor = disk_file.content_bytes, None
         else:
-            end = min(copy.old_bytes, copy.content_bytes)
-            tail = copy.before(end, _KEPT_OF_OVERSIZE_BYTES)
-            self.at.offset = end - len(tail) + tail.rfind(b"\n") + 1
-            self.at.anchor = zlib.crc32(copy.before(self.at.offset, _ANCHOR_BYTES))
-        self.choose_copy()
+            end = min(disk_file.old_bytes, disk_file.content_bytes)
+            tail = disk_file.before(end, _KEPT_OF_OVERSIZE_BYTES)
+            self.position.offset = end - len(tail) + tail.rfind(b"\n") + 1
+            self.position.anchor = zlib.crc32(disk_file.before(self.position.offset, _ANCHOR_BYTES))
+        self.choose_current()
 
-    def read(self, now_s: float, hold_s: float) -> Block | None:
+    def read(self, now_s: float, hold_s: float) -> RecordBlock | None:
         """A last record that may have more lines is held until the file has been still for `hold_s`."""
-        copy, at = self.copies[0], self.at
-        back = min(at.offset, _ANCHOR_BYTES)
-        for size in (BLOCK_BYTES, framing.MAX_RECORD_BYTES):
-            fetched = self._fetch(copy, back, size)
+        disk_file, position = self.current, self.position
+        back = min(position.offset, _ANCHOR_BYTES)
+        for size in (BLOCK_BYTES, MAX_RECORD_BYTES):
+            fetched = self._fetch(disk_file, back, size)
             if fetched is None:
                 return None
             whole, data = fetched, fetched[back:]
             self.held_since_s = None
-            taken, text_bytes = self._take(data, len(data) < size, now_s, now_s - copy.changed_s >= hold_s)
+            taken, text_bytes = self._take(data, len(data) < size, now_s, now_s - disk_file.changed_s >= hold_s)
             if taken or len(data) < size or self.held_since_s is not None:
                 break
         else:
             taken, text_bytes = self._take_oversize(data)
-        offset = at.offset
-        at.offset += taken
-        at.anchor = zlib.crc32(whole[max(0, back + taken - _ANCHOR_BYTES) : back + taken])
-        at.pending = bool(taken) and (len(data) == size or taken < len(data))
-        if not at.pending:
-            self._rest()
+        offset = position.offset
+        position.offset += taken
+        position.anchor = zlib.crc32(whole[max(0, back + taken - _ANCHOR_BYTES) : back + taken])
+        position.pending = bool(taken) and (len(data) == size or taken < len(data))
+        if not position.pending:
+            self._stop_inflating()
         if not taken:
             return None
-        last_us = self._last_stamp_us(copy) if len(data) == size else 0
-        seekable = not copy.compressed and copy.missing_since_s is None
+        last_us = self._last_stamp_us(disk_file) if len(data) == size else 0
+        seekable = not disk_file.compressed and disk_file.missing_since_s is None
         text = str(memoryview(data)[:text_bytes], "latin-1")
-        return Block(text, at.number, offset, taken, seekable, copy.changed_s, last_us)
+        return RecordBlock(text, position.source, offset, taken, seekable, disk_file.changed_s, last_us)
 
     def texts(self, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
         """Reads (offset, length) spans again. They must be sorted, so that a gzip is passed through once."""
-        copy = self.copies[0]
-        descriptor = copy.descriptor()
-        inflater = Inflater() if copy.compressed else None
+        disk_file = self.current
+        descriptor = disk_file.descriptor()
+        inflater = Inflater() if disk_file.compressed else None
         for offset, length in spans:
             data = inflater.read(descriptor, offset, length) if inflater else os.pread(descriptor, length, offset)
             yield data.decode("latin-1")
 
-    def _fetch(self, copy: DiskFile, back: int, size: int) -> bytes | None:
-        descriptor, start = copy.descriptor(), self.at.offset - back
-        if copy.compressed:
+    def _fetch(self, disk_file: DiskFile, back: int, size: int) -> bytes | None:
+        descriptor, start = disk_file.descriptor(), self.position.offset - back
+        if disk_file.compressed:
             self._inflater = self._inflater or Inflater()
             if not self._inflater.approach(descriptor, start):
                 return None
             whole = self._inflater.read(descriptor, start, back + size)
             if len(whole) < back:  # half written, or made before the plain file's last lines
-                self.at.pending = False
-                self._rest()
+                self.position.pending = False
+                self._stop_inflating()
                 return None
         else:
             whole = os.pread(descriptor, back + size, start)
-        if len(whole) < back or self.at.anchor not in (None, zlib.crc32(whole[:back])):
-            raise Replaced
-        if not back and identity_key(whole) != self.at.key:  # nothing lies before the start to tell by
-            raise Replaced
+        if len(whole) < back or self.position.anchor not in (None, zlib.crc32(whole[:back])):
+            raise ContentReplaced
+        if not back and identity_key(whole) != self.position.key:  # nothing lies before the start to tell by
+            raise ContentReplaced
         return whole
 
     def _take(self, data: bytes, at_end: bool, now_s: float, still: bool) -> tuple[int, int]:
         """How many bytes to move on by, and how many of those are records."""
         hole = framing.find_hole(data)
-        if self.at.skipping and hole != 0:
+        if self.position.skipping and hole != 0:
             line = data if hole < 0 else data[:hole]
             line_end = line.find(b"\n") + 1
-            self.at.skipping = not line_end
+            self.position.skipping = not line_end
             return line_end or len(line), 0
         if hole >= 0:
             return self._take_up_to_hole(data, hole, now_s)
@@ -175,7 +200,7 @@ class LogFile:
         else:
             end = cut.lines if still else cut.likely
             if end < cut.lines:
-                self.held_since_s = self.copies[0].changed_s
+                self.held_since_s = self.current.changed_s
         return end, end
 
     def _take_up_to_hole(self, data: bytes, hole: int, now_s: float) -> tuple[int, int]:
@@ -183,13 +208,13 @@ class LogFile:
         if cut.certain:
             return cut.certain, cut.certain
         if self._hole_seen_s is None:
-            self._hole_seen_s = self.copies[0].changed_s
+            self._hole_seen_s = self.current.changed_s
         if now_s - self._hole_seen_s < HOLE_WAIT_S and not self._is_finished():
             self.held_since_s = self._hole_seen_s
             return 0, 0
         after = len(data) - len(data[hole:].lstrip(b"\0"))
         self._troubles["hole_bytes"] += after - hole
-        self.at.skipping = False
+        self.position.skipping = False
         return after, cut.lines
 
     def _take_oversize(self, data: bytes) -> tuple[int, int]:
@@ -198,19 +223,23 @@ class LogFile:
             lines = data.rfind(b"\n") + 1
             return lines, lines
         self._troubles["oversize_record"] += 1
-        self.at.skipping = True
+        self.position.skipping = True
         return len(data), _KEPT_OF_OVERSIZE_BYTES
 
     def _is_finished(self) -> bool:
-        return self._inflater.complete if self._inflater else self.copies[0].deleted
+        return self._inflater.complete if self._inflater else self.current.deleted
 
-    def _rest(self) -> None:
+    def _stop_inflating(self) -> None:
         if self._inflater is not None and self._inflater.damaged:
             self._troubles["gaps"] += 1
             self.held_since_s = None  # nothing more will come
         self._inflater = None
 
-    def _last_stamp_us(self, copy: DiskFile) -> int:
-        if self._last_stamp[0] != copy.content_bytes:
-            self._last_stamp = copy.content_bytes, copy.last_stamp_us()
+    def _last_stamp_us(self, disk_file: DiskFile) -> int:
+        if self._last_stamp[0] != disk_file.content_bytes:
+            self._last_stamp = disk_file.content_bytes, disk_file.last_stamp_us()
         return self._last_stamp[1]
+
+
+Position = FilePosition  # SHIM
+Block = RecordBlock  # SHIM

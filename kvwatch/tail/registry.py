@@ -6,69 +6,78 @@ from contextlib import suppress
 from typing import Final
 
 from kvwatch.tail.disk_file import DiskFile
-from kvwatch.tail.log_file import LogFile, Position
+from kvwatch.tail.log_file import FilePosition, LogFile
 
 MAX_GONE: Final = 2000
-_MAX_LOOKALIKES: Final = 16  # compared with a new copy, of the files that share its first line
+_MAX_LOOKALIKES: Final = 16  # compared with a new file on disk, of the files that share its first line
 
 
-class Registry:
-    def __init__(self, troubles: Counter[str], saved: list[Position]) -> None:
-        self.files: dict[int, LogFile] = {}
+class FileRegistry:
+    """Every known `LogFile`, and which files on disk hold it.
+
+    A file on disk is matched by its first line. So a log that comes back under another name, or as a gzip, goes
+    on from where it was, and is not read twice.
+    """
+
+    def __init__(self, troubles: Counter[str], saved: list[FilePosition]) -> None:
+        self.files: dict[int, LogFile] = {}  # by source
         self.owners: dict[DiskFile, LogFile] = {}
         self.just_gone: list[LogFile] = []
         self._troubles = troubles
         self._by_key: dict[bytes, list[LogFile]] = {}
-        self.next_number = max((position.number for position in saved), default=0) + 1
+        self.next_source = max((position.source for position in saved), default=0) + 1
         self.just_gone += [self._add(position) for position in saved]
 
-    def attach(self, copy: DiskFile) -> LogFile:
-        lookalikes = [file for file in self._by_key.get(copy.key, []) if file.at.number not in copy.is_not]
-        lookalikes.sort(key=lambda file: (file.at.inode != copy.inode, -file.at.number))
-        file = next((file for file in lookalikes[:_MAX_LOOKALIKES] if _may_hold(copy, file)), None)
+    def attach(self, disk_file: DiskFile) -> LogFile:
+        """Finds the log file that `disk_file` holds, or begins a new one."""
+        lookalikes = [
+            file for file in self._by_key.get(disk_file.key, []) if file.position.source not in disk_file.differs_from
+        ]
+        lookalikes.sort(key=lambda file: (file.position.inode != disk_file.inode, -file.position.source))
+        file = next((file for file in lookalikes[:_MAX_LOOKALIKES] if _may_hold(disk_file, file)), None)
         fresh = file is None
         if file is None:
-            file = self._add(Position(self.next_number, copy.key, os.fsencode(copy.stream)))
-            self.next_number += 1
-        file.copies.append(copy)
-        self.owners[copy] = file
-        self.refresh(copy)
-        if fresh and copy.old_bytes:
+            file = self._add(FilePosition(self.next_source, disk_file.key, os.fsencode(disk_file.stream)))
+            self.next_source += 1
+        file.disk_files.append(disk_file)
+        self.owners[disk_file] = file
+        self.refresh(disk_file)
+        if fresh and disk_file.old_bytes:
             file.skip_old_bytes()
-        copy.old_bytes = 0
+        disk_file.old_bytes = 0
         return file
 
-    def refresh(self, copy: DiskFile) -> None:
-        """A spare that is no longer than the copy being read changes nothing."""
-        file = self.owners[copy]
-        current = file.copies[0]
-        longer = not copy.compressed and (current.compressed or copy.content_bytes > current.content_bytes)
-        if copy is current or longer or current.compressed:
-            file.choose_copy()
+    def refresh(self, disk_file: DiskFile) -> None:
+        """Call it when a file on disk has changed. A backup that is no longer than the current file changes nothing."""
+        file = self.owners[disk_file]
+        current = file.current
+        longer = not disk_file.compressed and (current.compressed or disk_file.content_bytes > current.content_bytes)
+        if disk_file is current or longer or current.compressed:
+            file.choose_current()
 
-    def detach(self, copy: DiskFile) -> None:
-        file = self.owners.pop(copy, None)
+    def detach(self, disk_file: DiskFile) -> None:
+        file = self.owners.pop(disk_file, None)
         if file is not None:
-            file.drop_copy(copy)
-            if not file.copies:
+            file.drop(disk_file)
+            if not file.disk_files:
                 self.just_gone.append(file)
 
     def forget_oldest(self) -> None:
-        gone = [file for file in self.files.values() if not file.copies]
+        gone = [file for file in self.files.values() if not file.disk_files]
         for file in gone[: max(0, len(gone) - MAX_GONE)]:
-            del self.files[file.at.number]
-            self._by_key[file.at.key].remove(file)
-            if not self._by_key[file.at.key]:
-                del self._by_key[file.at.key]
+            del self.files[file.position.source]
+            self._by_key[file.position.key].remove(file)
+            if not self._by_key[file.position.key]:
+                del self._by_key[file.position.key]
 
-    def _add(self, position: Position) -> LogFile:
-        file = self.files[position.number] = LogFile(position, self._troubles)
+    def _add(self, position: FilePosition) -> LogFile:
+        file = self.files[position.source] = LogFile(position, self._troubles)
         self._by_key.setdefault(position.key, []).append(file)
         return file
 
 
-def _may_hold(copy: DiskFile, file: LogFile) -> bool:
-    """With nothing to compare it with, the next read will tell."""
+def _may_hold(disk_file: DiskFile, file: LogFile) -> bool:
+    """Whether `disk_file` can be `file`. If there is nothing to compare it with, the next read will tell."""
     with suppress(OSError):
-        return not file.copies or copy.agrees_with(file.copies[0])
+        return not file.disk_files or disk_file.agrees_with(file.current)
     return True

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
-from kvwatch.tail.discovery import Inode, Listing, walk
-from kvwatch.tail.disk_file import Descriptors, DiskFile
-from kvwatch.tail.log_file import Block, LogFile, Position, Replaced
+from kvwatch.tail.content import ContentReader
+from kvwatch.tail.discovery import FoundFiles, Inode, walk
+from kvwatch.tail.disk_file import UNSEEN, DescriptorCache, DiskFile
+from kvwatch.tail.log_file import ContentReplaced, FilePosition, LogFile, RecordBlock
 from kvwatch.tail.names import is_ignored, kind_by_name
-from kvwatch.tail.registry import Registry
+from kvwatch.tail.registry import FileRegistry
 from kvwatch.tail.stream import LogStream
 
 DRAIN_DEADLINE_S: Final = 30  # a deleted file takes up disk for as long as it is open
@@ -23,66 +24,88 @@ _KEEP_OPEN_S: Final = 600
 
 
 class Tailer:
+    """Follows the logs under some paths. Call `scan`, then `read` each of `streams` while it has unread bytes.
+
+    A file is known to callers by its `source`, a number that stays the same through renames, gzip and restarts.
+    """
+
     def __init__(
         self,
         patterns: list[str],
         *,
         from_start: bool,
         hold_s: float,
-        saved: list[Position] | None = None,
+        saved: list[FilePosition] | None = None,
         excluded: frozenset[str] = frozenset(),
         is_needed: Callable[[int], bool] = lambda source: False,
         before_losing: Callable[[int], None] = lambda source: None,
     ) -> None:
-        """Both are called with a file's number. A deleted file is kept open while `is_needed`, up to the deadline.
-        `before_losing` says that its records are about to become costly to reread.
+        """A deleted file is kept open while `is_needed(source)`, up to the deadline. `before_losing(source)` is
+        called when a file's records are about to become costly or impossible to read again.
         """
         self.streams: dict[str, LogStream] = {}
-        self.listing = Listing()
+        self.spare_descriptors = 128  # how many readers from `open_content` the caller may hold
         self.unreadable: dict[str, OSError] = {}
         self.troubles: Counter[str] = Counter()  # gaps, gap_bytes, truncations, hole_bytes, oversize_record, files
-        self.gaps: list[tuple[str, int]] = []  # stream and bytes, since the caller last emptied it
+        self.gaps: list[tuple[str, int]] = []  # stream and bytes, until they are taken
         self.changes = 0  # grows when files come, go or are renamed
+        self._found = FoundFiles()
         self._patterns = patterns
         self._hold_s = hold_s
         self._excluded = excluded
         self._is_needed = is_needed
         self._before_losing = before_losing
         self._skip_old = not from_start and saved is None
-        self._descriptors = Descriptors()
-        self._registry = Registry(self.troubles, saved or [])
+        self._descriptors = DescriptorCache()
+        self._registry = FileRegistry(self.troubles, saved or [])
         self._resuming = saved is not None
-        self._copies: dict[Inode, DiskFile] = {}
+        self._disk_files: dict[Inode, DiskFile] = {}
         self._regroup = True
 
+    @property
+    def listing(self) -> FoundFiles:  # SHIM
+        return self._found
+
+    @property
+    def missing_paths(self) -> list[str]:
+        """The given paths that matched nothing in the last scan."""
+        return self._found.missing
+
+    @property
+    def directories(self) -> list[str]:
+        """The directories that the last scan looked into."""
+        return list(self._found.directories.values())
+
     def scan(self, now_s: float, wall_s: float) -> None:
-        """A listing can miss a file that is being renamed or compressed, and yet show its successor, which would
+        """Looks at the disk.
+
+        A listing can miss a file that is being renamed or compressed, and yet show its successor, which would
         then be read first. So one that finds a new file is made twice.
         """
-        newest = self._registry.next_number
+        newest = self._registry.next_source
         self._scan_once(now_s, wall_s)
-        if self._registry.next_number != newest:
+        if self._registry.next_source != newest:
             self._scan_once(now_s, wall_s)
 
-    def read(self, stream: LogStream, now_s: float) -> Block | None:
+    def read(self, stream: LogStream, now_s: float) -> RecordBlock | None:
         """One bounded step, which may yield nothing although more is to come."""
         file = stream.next_file()
         if file is None:
             return None
-        copy = file.copies[0]
+        disk_file = file.current
         try:
             return file.read(now_s, self._hold_s)
-        except Replaced:
-            file.at.pending = False
-            self._registry.detach(copy)
-            copy.is_not.add(file.at.number)
-            copy.signature = (-1, -1)  # the next scan finds out what it is now
+        except ContentReplaced:
+            file.position.pending = False
+            self._registry.detach(disk_file)
+            disk_file.differs_from.add(file.position.source)
+            disk_file.size_and_mtime = UNSEEN  # the next scan finds out what it is now
             stream.interrupted = self._regroup = True
         except FileNotFoundError:
             stream.interrupted = self._regroup = True
         except OSError as error:
-            self.unreadable[copy.path] = error
-            copy.close()
+            self.unreadable[disk_file.path] = error
+            disk_file.close()
             stream.files.remove(file)  # still pending; the next scan puts it back
             self._regroup = True
         return None
@@ -93,48 +116,63 @@ class Tailer:
             with suppress(OSError):
                 yield from self._registry.files[source].texts(spans)
 
+    def open_content(self, source: int) -> ContentReader | None:
+        """A reader of that file, which the caller must close. None if the file is gone or cannot be opened."""
+        if self.has(source):
+            disk_file = self._registry.files[source].current
+            with suppress(OSError):
+                return ContentReader(disk_file.descriptor(), disk_file.compressed)
+        return None
+
     def has(self, source: int) -> bool:
-        return source in self._registry.files and bool(self._registry.files[source].copies)
+        return source in self._registry.files and bool(self._registry.files[source].disk_files)
 
     def is_on_disk(self, source: int) -> bool:
         """Whether another process could still open it."""
-        return self.has(source) and any(copy.missing_since_s is None for copy in self._registry.files[source].copies)
+        return self.has(source) and any(
+            each.missing_since_s is None for each in self._registry.files[source].disk_files
+        )
 
     def is_seekable(self, source: int) -> bool:
-        return self.has(source) and not self._registry.files[source].copies[0].compressed
+        return self.has(source) and not self._registry.files[source].current.compressed
 
     def stream_name(self, source: int) -> str:
         file = self._registry.files.get(source)
-        return os.fsdecode(file.at.stream) if file else ""
+        return os.fsdecode(file.position.stream) if file else ""
 
     def note_gap(self, stream: str, lost_bytes: int) -> None:
         self.troubles.update(gaps=1, gap_bytes=lost_bytes)
         self.gaps.append((stream, lost_bytes))
 
-    def positions(self) -> list[Position]:
-        return [file.at for file in self._registry.files.values()]
+    def take_gaps(self) -> list[tuple[str, int]]:
+        """The stream and the lost bytes of each gap since the last call."""
+        gaps, self.gaps = self.gaps, []
+        return gaps
+
+    def positions(self) -> list[FilePosition]:
+        return [file.position for file in self._registry.files.values()]
 
     def file_counts(self) -> dict[str, int]:
         followed = len(self._registry.owners)
         unreadable = len(self.unreadable)
-        ignored = max(0, len(self.listing.files) - followed - unreadable)
+        ignored = max(0, len(self._found.files) - followed - unreadable)
         return {"followed": followed, "ignored": ignored, "unreadable": unreadable}
 
     def close(self) -> None:
-        for copy in list(self._descriptors.open):
-            copy.close()
+        for disk_file in list(self._descriptors.open):
+            disk_file.close()
 
     def _scan_once(self, now_s: float, wall_s: float) -> None:
-        over_limit = self.listing.over_limit
-        self.listing = walk(self._patterns, self._excluded)
-        self.troubles["files"] += max(0, self.listing.over_limit - over_limit)
-        self.unreadable = dict(self.listing.unreadable)
+        over_limit = self._found.over_limit
+        self._found = walk(self._patterns, self._excluded)
+        self.troubles["files"] += max(0, self._found.over_limit - over_limit)
+        self.unreadable = dict(self._found.unreadable)
         gone, self._registry.just_gone = self._registry.just_gone, []
-        changed = [copy for copy in self._note_listed(now_s, wall_s) if self._inspect(copy)]
-        for copy in [copy for inode, copy in self._copies.items() if inode not in self.listing.files]:
-            self._note_missing(copy, now_s)
-        for copy in sorted(changed, key=lambda copy: (copy.compressed, -copy.content_bytes)):
-            self._identify(copy)
+        changed = [disk_file for disk_file in self._note_listed(now_s, wall_s) if self._inspect(disk_file)]
+        for disk_file in [disk_file for inode, disk_file in self._disk_files.items() if inode not in self._found.files]:
+            self._note_missing(disk_file, now_s)
+        for disk_file in sorted(changed, key=lambda disk_file: (disk_file.compressed, -disk_file.content_bytes)):
+            self._identify(disk_file)
         self._skip_old = False
         if self._regroup:
             self._group_streams()
@@ -143,106 +181,111 @@ class Tailer:
 
     def _note_listed(self, now_s: float, wall_s: float) -> list[DiskFile]:
         changed = []
-        for inode, (path, status) in self.listing.files.items():
-            copy = self._copies.get(inode)
-            if copy is not None and copy.path == path and copy.missing_since_s is None:
-                if copy.signature == (status.st_size, status.st_mtime_ns):
+        for inode, (path, status) in self._found.files.items():
+            disk_file = self._disk_files.get(inode)
+            if disk_file is not None and disk_file.path == path and disk_file.missing_since_s is None:
+                if disk_file.size_and_mtime == (status.st_size, status.st_mtime_ns):
                     continue
-                copy.changed_s = now_s
+                disk_file.changed_s = now_s
             elif is_ignored(os.path.basename(path)):
                 continue
             else:
-                if copy is None:
-                    copy = self._copies[inode] = DiskFile(inode, path, self._descriptors)
-                    copy.old_bytes = status.st_size if self._skip_old else 0
-                copy.path, copy.missing_since_s = path, None
-                copy.changed_s = now_s - max(0.0, wall_s - status.st_mtime)
+                if disk_file is None:
+                    disk_file = self._disk_files[inode] = DiskFile(inode, path, self._descriptors)
+                    disk_file.old_bytes = status.st_size if self._skip_old else 0
+                disk_file.path, disk_file.missing_since_s = path, None
+                disk_file.changed_s = now_s - max(0.0, wall_s - status.st_mtime)
                 self._regroup = True
-            changed.append(copy)
+            changed.append(disk_file)
         return changed
 
-    def _inspect(self, copy: DiskFile) -> bool:
+    def _inspect(self, disk_file: DiskFile) -> bool:
         try:
-            copy.inspect()
+            disk_file.inspect()
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
-                self.unreadable[copy.path] = error
-            copy.close()
+                self.unreadable[disk_file.path] = error
+            disk_file.close()
             return False
-        file = self._registry.owners.get(copy)
-        if file is not None and file.at.key != copy.key:
-            self._registry.detach(copy)
+        file = self._registry.owners.get(disk_file)
+        if file is not None and file.position.key != disk_file.key:
+            self._registry.detach(disk_file)
             self._regroup = True
         return True
 
-    def _identify(self, copy: DiskFile) -> None:
-        if copy in self._registry.owners:
-            self._registry.refresh(copy)
-        elif copy.kind is not None:
+    def _identify(self, disk_file: DiskFile) -> None:
+        if disk_file in self._registry.owners:
+            self._registry.refresh(disk_file)
+        elif disk_file.kind is not None:
             self._regroup = True
             try:
-                self._registry.attach(copy)
+                self._registry.attach(disk_file)
             except OSError:  # it went away just now; if it is back, it is followed from its end
-                self._registry.detach(copy)
-                copy.signature = (-1, -1)
+                self._registry.detach(disk_file)
+                disk_file.size_and_mtime = UNSEEN
 
-    def _note_missing(self, copy: DiskFile, now_s: float) -> None:
-        file = self._registry.owners.get(copy)
-        being_read = file is not None and copy is file.copies[0]
-        if file is not None and being_read and copy.is_open:
-            if copy.missing_since_s is None:
-                copy.missing_since_s, self._regroup = now_s, True
-                if self._inspect(copy) and copy in self._registry.owners:
-                    file.choose_copy()
-            if now_s - copy.missing_since_s >= DRAIN_DEADLINE_S:
-                self._before_losing(file.at.number)
-            elif file.at.pending or self._is_needed(file.at.number):
+    def _note_missing(self, disk_file: DiskFile, now_s: float) -> None:
+        file = self._registry.owners.get(disk_file)
+        being_read = file is not None and disk_file is file.current
+        if file is not None and being_read and disk_file.is_open:
+            if disk_file.missing_since_s is None:
+                disk_file.missing_since_s, self._regroup = now_s, True
+                if self._inspect(disk_file) and disk_file in self._registry.owners:
+                    file.choose_current()
+            if now_s - disk_file.missing_since_s >= DRAIN_DEADLINE_S:
+                self._before_losing(file.position.source)
+            elif file.position.pending or self._is_needed(file.position.source):
                 return
-        lost_at_once = being_read and not copy.is_open and not copy.compressed
-        del self._copies[copy.inode]
-        self._registry.detach(copy)
-        copy.close()
+        lost_at_once = being_read and not disk_file.is_open and not disk_file.compressed
+        del self._disk_files[disk_file.inode]
+        self._registry.detach(disk_file)
+        disk_file.close()
         self._regroup = True
-        if file is not None and file.copies and lost_at_once:
-            self._before_losing(file.at.number)
+        if file is not None and file.disk_files and lost_at_once:
+            self._before_losing(file.position.source)
 
     def _group_streams(self) -> None:
         self._regroup = False
         self.changes += 1
         self._registry.forget_oldest()
         streams: dict[str, LogStream] = {}
-        for file in [file for file in self._registry.files.values() if file.copies]:
-            name = os.fsdecode(file.at.stream)
-            streams.setdefault(name, LogStream(name, file.copies[0].kind or "")).files.append(file)
+        for file in [file for file in self._registry.files.values() if file.disk_files]:
+            name = os.fsdecode(file.position.stream)
+            streams.setdefault(name, LogStream(name, file.current.kind or "")).files.append(file)
         for stream in streams.values():
             stream.sort()
-        for copy in self._copies.values():
-            kind = None if copy.key else kind_by_name(os.path.basename(copy.path))
+        for disk_file in self._disk_files.values():
+            kind = None if disk_file.key else kind_by_name(os.path.basename(disk_file.path))
             if kind is not None:
-                streams.setdefault(copy.stream, LogStream(copy.stream, kind))
+                streams.setdefault(disk_file.stream, LogStream(disk_file.stream, kind))
         self.streams = streams
 
     def _account_for(self, gone: list[LogFile]) -> None:
-        """One scan later, since a file that is being renamed can be missed once."""
-        for at in {file.at.number: file.at for file in gone if not file.copies}.values():
-            name = os.fsdecode(at.stream)
-            successor = self._copies.get(at.inode)
-            if at.live and successor is not None and successor.path == name:
+        """Counts gaps and truncations, one scan after a file went: one that is being renamed can be missed once."""
+        for position in {file.position.source: file.position for file in gone if not file.disk_files}.values():
+            name = os.fsdecode(position.stream)
+            successor = self._disk_files.get(position.inode)
+            if position.live and successor is not None and successor.path == name:
                 self.troubles["truncations"] += 1
-            rotated_unseen = self._resuming and at.live and name in self.streams
-            if (at.pending and at.size_bytes != at.offset) or rotated_unseen:
-                self.note_gap(name, max(0, at.size_bytes - at.offset))
-            at.pending = at.live = False
+            rotated_unseen = self._resuming and position.live and name in self.streams
+            if (position.pending and position.size_bytes != position.offset) or rotated_unseen:
+                self.note_gap(name, max(0, position.size_bytes - position.offset))
+            position.pending = position.live = False
         self._resuming = False
 
     def _tidy(self, now_s: float) -> None:
+        """Has held records looked at again, and closes the files that are unlikely to be read soon."""
         for stream in self.streams.values():
             for file in stream.files:
-                if file.held_since_s is not None and file.copies:
-                    file.at.pending = True
-        for copy in list(self._descriptors.open):
-            owner = self._registry.owners.get(copy)
-            wanted = owner is not None and copy is owner.copies[0]
-            recent = not copy.compressed and now_s - copy.changed_s < _KEEP_OPEN_S
-            if owner is None or not wanted or not (owner.at.pending or recent or copy.missing_since_s is not None):
-                copy.close()
+                if file.held_since_s is not None and file.disk_files:
+                    file.position.pending = True
+        for disk_file in list(self._descriptors.open):
+            owner = self._registry.owners.get(disk_file)
+            wanted = owner is not None and disk_file is owner.current
+            written_lately = not disk_file.compressed and now_s - disk_file.changed_s < _KEEP_OPEN_S
+            if (
+                owner is None
+                or not wanted
+                or not (owner.position.pending or written_lately or disk_file.missing_since_s is not None)
+            ):
+                disk_file.close()

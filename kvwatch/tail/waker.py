@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 class Waker:
-    """Holds at most one inotify instance, in a thread of its own."""
+    """Calls `wake` when a watched directory changes. It holds at most one inotify instance, in a thread of its own."""
 
     def __init__(self, wake: Callable[[], object]) -> None:
         self.up = False

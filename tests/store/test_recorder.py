@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kvwatch.store.admission import Admission
-from kvwatch.store.database import Batch, Database, Row
+from kvwatch.store.database import Database, PendingWrites, RequestRow
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.recorder import Recorder
 from support.engine import requests_in
@@ -16,7 +16,7 @@ DAY_S = 86_400
 
 
 def rows(first, last, kept_at_s, size_bytes=10):
-    return [Row(b"%d" % n, f"t{n}", kept_at_s, b"{}", os.urandom(size_bytes)) for n in range(first, last)]
+    return [RequestRow(b"%d" % n, f"t{n}", kept_at_s, b"{}", os.urandom(size_bytes)) for n in range(first, last)]
 
 
 @pytest.fixture
@@ -28,22 +28,22 @@ def database(tmp_path):
 
 
 def test_a_request_that_comes_twice_is_kept_once(database):
-    assert database.commit(Batch(rows(0, 400, 5)), 5).new_rows == 400
-    assert database.commit(Batch(rows(300, 500, 5)), 5).new_rows == 100
+    assert database.commit(PendingWrites(rows(0, 400, 5)), 5).new_rows == 400
+    assert database.commit(PendingWrites(rows(300, 500, 5)), 5).new_rows == 100
 
 
 def test_old_requests_are_pruned(database, tmp_path):
-    database.commit(Batch(rows(0, 2, 0) + rows(2, 4, 2 * DAY_S)), 2 * DAY_S)
+    database.commit(PendingWrites(rows(0, 2, 0) + rows(2, 4, 2 * DAY_S)), 2 * DAY_S)
 
-    database.commit(Batch(), 8 * DAY_S)
+    database.commit(PendingWrites(), 8 * DAY_S)
     assert StoreReader(tmp_path).trace_ids("t", 9) == ["t2", "t3"]
-    database.commit(Batch(), 10 * DAY_S)
+    database.commit(PendingWrites(), 10 * DAY_S)
     assert StoreReader(tmp_path).trace_ids("t", 9) == []
 
 
 def test_the_directory_stays_within_its_bytes_and_keeps_the_newest(database, tmp_path):
     for turn in range(30):
-        database.commit(Batch(rows(100 * turn, 100 * turn + 100, 5, size_bytes=1500)), 5)
+        database.commit(PendingWrites(rows(100 * turn, 100 * turn + 100, 5, size_bytes=1500)), 5)
         assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1_000_000
 
     kept = {int(name[1:]) for name in StoreReader(tmp_path).trace_ids("t", 9999)}
@@ -54,13 +54,13 @@ def test_a_database_that_is_removed_is_made_again(database, tmp_path):
     for path in tmp_path.iterdir():
         path.unlink()
 
-    database.commit(Batch(rows(0, 1, 5)), 5)
+    database.commit(PendingWrites(rows(0, 1, 5)), 5)
 
     assert StoreReader(tmp_path).trace_ids("t", 9) == ["t0"]
 
 
 async def test_exemplars_point_only_at_requests_that_are_in_the_store(database, monkeypatch):
-    recorder = Recorder(database)
+    recorder = Recorder(database, int.bit_length)
     recorder.keep(requests_in(many_gets(1, query_us=9000).values())[0], b"its lines")
     assert recorder.exemplars == {}
 
@@ -91,7 +91,7 @@ def test_a_burst_is_kept_whole_and_a_flood_as_its_slowest_and_a_spread():
 
 def test_reading_inside_the_daemon_leaves_its_locks_in_place(database, tmp_path):
     """Without them, any other program that opens and closes the database removes the log under the daemon."""
-    database.commit(Batch(rows(0, 1, 5)), 5)
+    database.commit(PendingWrites(rows(0, 1, 5)), 5)
     StoreReader(tmp_path).last_id()
 
     visit = (

@@ -13,7 +13,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from kvwatch.tail.log_file import Position
+from kvwatch.tail.log_file import FilePosition
 from kvwatch.tail.tailer import Tailer
 from kvwatch.tail.waker import Waker
 from support.lines import worker
@@ -143,7 +143,7 @@ class Tailing(RuleBasedStateMachine):
 
     def read_one(self):
         for stream in self.tailer.streams.values():
-            if stream.next_file():
+            if stream.has_unread():
                 block = self.tailer.read(stream, self.now_s)
                 self.seen += ["2026-" + text for text in block.text.split("2026-")[1:]] if block else []
                 return True
@@ -162,7 +162,7 @@ class Tailing(RuleBasedStateMachine):
     def kill(self):
         self.tailer.close()
         del self.seen[self.saved_count :]
-        saved = msgspec.msgpack.decode(self.saved, type=list[Position])
+        saved = msgspec.msgpack.decode(self.saved, type=list[FilePosition])
         self.tailer = Tailer([str(self.root)], from_start=False, hold_s=11, saved=saved)
 
 

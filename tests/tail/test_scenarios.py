@@ -42,7 +42,7 @@ class Follower:
             self.now_s += step_s
             self.tailer.scan(self.now_s, time.time())
             for stream in self.tailer.streams.values():
-                while stream.next_file():
+                while stream.has_unread():
                     block = self.tailer.read(stream, self.now_s)
                     found += self.parser.parse(block.text, keep_text=True) if block else []
         return found
@@ -357,10 +357,10 @@ def test_a_log_is_known_by_its_content_and_other_files_are_ignored(tmp_path):
 
 def test_a_glob_and_a_missing_path_are_waited_for(tmp_path):
     follower = Follower(tmp_path / "node-*" / "access.log", tmp_path / "later")
-    assert (follower.ids(), len(follower.tailer.listing.missing)) == ([], 2)
+    assert (follower.ids(), len(follower.tailer.missing_paths)) == ([], 2)
     append(tmp_path, {"node-1/access.log": records(0, 1), "node-1/other.log": records(1, 2), "later/x": records(2, 3)})
 
-    assert (sorted(follower.ids()), follower.tailer.listing.missing) == (["r0", "r2"], [])
+    assert (sorted(follower.ids()), follower.tailer.missing_paths) == (["r0", "r2"], [])
 
 
 def test_an_overlong_record_loses_its_end_and_nothing_else(live, follower):
