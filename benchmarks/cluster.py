@@ -21,7 +21,8 @@ from emitter import Emitter
 from kvwatch.base.own_log import configure_log
 from kvwatch.cluster import protocol
 from kvwatch.cluster.agent.sink import Agent, left_for_daemon
-from kvwatch.cluster.settings import NatsSettings, round_s
+from kvwatch.cluster.nats_settings import NatsSettings
+from kvwatch.cluster.protocol import round_s
 from kvwatch.serve import daemon as serving
 from kvwatch.serve.settings import Settings
 from kvwatch.store.database import Database

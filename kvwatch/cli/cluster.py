@@ -1,18 +1,17 @@
 """The options of cluster mode, and their way into `NatsSettings`. No message here ever repeats a credential."""
 
+import importlib
 import re
 import socket
+import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 from urllib.parse import unquote
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
-from kvwatch.cli import libraries, options
-from kvwatch.cluster.settings import NatsSettings
-
-if TYPE_CHECKING:
-    import ssl
+from kvwatch.cli import options
+from kvwatch.cluster.nats_settings import NatsSettings
 
 _URL: Final = re.compile(
     r"(?P<scheme>(?:nats|tls)://)?(?:(?<=//)(?P<secret>.*)@)?(?P<host>[\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?/?",
@@ -63,7 +62,7 @@ def nats_from(given: options.Given) -> NatsSettings | None:
         raise UsageError("--nats-user and --nats-password go together")
     try:
         for module in ("nats", "nkeys") if settings.creds_path else ("nats",):
-            libraries.load(module)
+            importlib.import_module(module)
     except ImportError:
         raise UsageError("--nats needs the cluster extra: pip install 'kvwatch[cluster]'") from None
     return settings
@@ -90,9 +89,7 @@ def _creds_path(path: Path | None) -> str | None:
     return str(path)
 
 
-def _tls(given: options.Given, required: bool) -> "ssl.SSLContext | None":
-    import ssl
-
+def _tls(given: options.Given, required: bool) -> ssl.SSLContext | None:
     paths = {f"--nats-{name}": given[f"nats_{name}"] for name in ("ca", "cert", "key")}
     ca, cert, key = paths.values()
     if key and not cert:

@@ -1,1 +1,11 @@
-"""Whole traces from many nodes, through NATS JetStream. Only `bus` imports the client, and only `--nats` loads it."""
+"""Cluster mode: whole traces and incidents from many nodes, through NATS JetStream. docs/cluster.md has the design.
+
+| Module | Job |
+|---|---|
+| `protocol` | The messages, and how often they are sent |
+| `connection` | One connection to NATS. Only this module imports the client |
+| `session` | Connects again after a failure, and publishes the `outbox` and heartbeats |
+| `counts_publisher` | Ships the counts behind incidents exactly once |
+| `agent` | Runs in each daemon, and ships that node's lines |
+| `joiner` | Puts the lines of all nodes together |
+"""

@@ -1,7 +1,4 @@
-"""Messages that NATS has not acknowledged yet. They are part of the checkpoint, so a crash loses none.
-
-Past its bound the oldest go, since other nodes will soon have forgotten their lines of those traces anyway.
-"""
+"""Messages that wait to be published."""
 
 import asyncio
 from collections import Counter, deque
@@ -11,12 +8,18 @@ import msgspec
 
 from kvwatch.cluster.protocol import encode
 
-Envelope = tuple[str, bytes]  # subject and message
+Outgoing = tuple[str, bytes]  # subject and message
+Envelope = Outgoing  # SHIM
 
 
 class Outbox:
+    """Messages that NATS has not acknowledged yet. They are part of the checkpoint, so a crash loses none.
+
+    Past its bound the oldest go, since other nodes will soon have forgotten their lines of those traces anyway.
+    """
+
     def __init__(self, limit_bytes: int) -> None:
-        self.waiting: deque[Envelope] = deque()
+        self.waiting: deque[Outgoing] = deque()
         self.size_bytes = 0
         self.dropped: Counter[str] = Counter()
         self.filled = asyncio.Event()
@@ -25,20 +28,20 @@ class Outbox:
     def send(self, subject: str, message: msgspec.Struct) -> None:
         self.extend([(subject, encode(message))])
 
-    def extend(self, envelopes: list[Envelope]) -> None:
-        for envelope in envelopes:
-            self.waiting.append(envelope)
-            self.size_bytes += len(envelope[1])
+    def extend(self, messages: list[Outgoing]) -> None:
+        for message in messages:
+            self.waiting.append(message)
+            self.size_bytes += len(message[1])
             self.filled.set()
         while self.size_bytes > self._limit_bytes:
             self.size_bytes -= len(self.waiting.popleft()[1])
             self.dropped["buffer"] += 1
 
-    def oldest(self, count: int) -> list[Envelope]:
+    def oldest(self, count: int) -> list[Outgoing]:
         return list(islice(self.waiting, count))
 
-    def remove(self, envelopes: list[Envelope]) -> None:
+    def remove(self, messages: list[Outgoing]) -> None:
         """Takes what `oldest` gave, some of which may have been pushed out since."""
-        for envelope in envelopes:
-            if self.waiting and self.waiting[0] is envelope:
+        for message in messages:
+            if self.waiting and self.waiting[0] is message:
                 self.size_bytes -= len(self.waiting.popleft()[1])

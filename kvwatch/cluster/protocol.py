@@ -1,7 +1,8 @@
-"""What agents and joiners send each other: `KVW`, a version byte, and deflated msgpack.
+"""What agents and joiners send each other. A message is `KVW`, a version byte, and deflated msgpack.
 
-A reader ignores fields that it does not know, so one that has a default can be added within a version.
-Watermarks are sequence numbers of the stream, which order all messages without any two clocks having to agree.
+The tags and field names are part of the format. A reader ignores fields that it does not know, so one that has a
+default can be added within a version. Watermarks are sequence numbers of the stream, which order all messages
+without any two clocks having to agree.
 """
 
 import hashlib
@@ -13,9 +14,9 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 
 from kvwatch.base.stamps import parse_stamp
-from kvwatch.cluster.settings import SLOTS
 
 VERSION: Final = 1
+SLOTS: Final = 32  # agents sort lines into these, so they never need to know how many joiners there are
 BATCH_BYTES: Final = 512 << 10  # before deflating; NATS takes 1 MiB by default
 MAX_TRACE_BYTES: Final = 8 << 20  # from one agent at one time
 MAX_WORKERS: Final = 256
@@ -40,8 +41,8 @@ ResourceRecord = tuple[_Name, _Count, _Stamp, str]  # pod, pid, timestamp and fi
 ClockSamples = tuple[_Name, _Name, Annotated[list[_Difference], msgspec.Meta(min_length=1)]]
 
 
-class Skipped(ValueError):
-    """Its argument is the reason: `malformed` or `newer`."""
+class UnusableMessage(ValueError):
+    """A message cannot be read. The argument is the reason: `malformed` or `newer`."""
 
 
 class Announcement(msgspec.Struct, tag=True):
@@ -55,27 +56,28 @@ class Announcement(msgspec.Struct, tag=True):
             raise ValueError("a fingerprint is cut short")
 
 
-class Lines(msgspec.Struct, tag=True):
+class LinesMessage(msgspec.Struct, tag="Lines"):
     """Whole log records, as they were written, by the fingerprint of their trace."""
 
     sender: _Name
     fragments: list[tuple[Annotated[int, msgspec.Meta(ge=0)], bytes]]
 
 
-class Counts(msgspec.Struct, tag=True):
-    """A tally for incidents. Counts cannot be recognised by their content, so each process numbers its own."""
+class CountsMessage(msgspec.Struct, tag="Counts"):
+    """Counts by second, for incidents. Each process numbers its own, so that a repeat can be recognised."""
 
-    run: _Name
+    run: _Name  # new with each start of a process
     number: _Count
-    tally: bytes
+    counts: bytes = msgspec.field(name="tally")  # see `incidents.counts_format`
     resources: list[ResourceRecord] = []
 
 
-class Status(msgspec.Struct, tag=True):
-    """A heartbeat. It is sent only when everything that its watermarks promise is in the stream.
+class Heartbeat(msgspec.Struct, tag="Status"):
+    """Says that a process lives, and how far it has come. It is sent only after all that it promises.
 
-    An agent has `answered` every announcement up to that number; a joiner has kept every trace up to it.
-    Every request that ended before message `counted` was published has been tallied, or handed to a joiner.
+    `answered` and `counted` are watermarks. An agent has answered every announcement up to message `answered`, and
+    a joiner has kept every trace up to it. Every request that ended before message `counted` was published has
+    been counted, or handed to a joiner.
     """
 
     sender: _Name
@@ -93,10 +95,12 @@ class Status(msgspec.Struct, tag=True):
 
 
 class Lookup(msgspec.Struct, tag=True):
+    """Asks all joiners for a kept trace."""
+
     trace_id: _Name
 
 
-class Kept(msgspec.Struct, tag=True):
+class LookupAnswer(msgspec.Struct, tag="Kept"):
     """A joiner's answer to a lookup: requests as JSON, each with its lines."""
 
     partition: tuple[_Count, _Count]
@@ -108,10 +112,10 @@ def encode(message: msgspec.Struct) -> bytes:
 
 
 def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
-    """Raises Skipped."""
+    """Raises UnusableMessage."""
     version = data[len(_MAGIC)] if data.startswith(_MAGIC) and len(data) > len(_MAGIC) else 0
     if version != VERSION:
-        raise Skipped("newer" if version > VERSION else "malformed")
+        raise UnusableMessage("newer" if version > VERSION else "malformed")
     inflater = zlib.decompressobj()
     try:
         packed = inflater.decompress(data[len(_MAGIC) + 1 :], _MAX_INFLATED_BYTES)
@@ -119,17 +123,34 @@ def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
             return decoder.decode(packed)
     except (zlib.error, msgspec.DecodeError, ValueError, RecursionError):
         pass
-    raise Skipped("malformed")
+    raise UnusableMessage("malformed")
+
+
+Status = Heartbeat  # SHIM
 
 
 def fingerprint(trace_id: str) -> int:
-    """The same on every node. The low half is what the ring can afford to compute for each line."""
+    """64 bits, the same on every node. The low half is a CRC-32, which is cheap enough for the line index."""
     data = trace_id.encode()
     return int.from_bytes(hashlib.blake2b(data, digest_size=4).digest()) << 32 | zlib.crc32(data)
 
 
 def slot_of(trace_fingerprint: int) -> int:
     return (trace_fingerprint >> 32) % SLOTS
+
+
+def slots_of(index: int, count: int) -> range:
+    """The slots of joiner `index` of `count`."""
+    return range(index, SLOTS, count)
+
+
+def heartbeat_s(ttl_s: float) -> float:
+    return min(2.0, max(0.1, ttl_s / 16))
+
+
+def round_s(ttl_s: float) -> float:
+    """How often an agent reads announcements and ships lines. A publish costs the same however little it holds."""
+    return min(4.0, max(0.1, ttl_s / 8))
 
 
 def pack_fingerprints(fingerprints: Collection[int]) -> bytes:

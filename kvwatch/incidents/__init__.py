@@ -1,5 +1,16 @@
-"""Incidents: when it went bad, in which phase, and because of whom.
+"""Incidents: when requests went bad, in which phase, and because of whom.
 
-Requests are counted into a `tally`, which `timeline` puts on one clock. The `detector` slides a window over
-those seconds, and asks `causes` what in it needs explaining. `live` and `offline` only feed the detector.
+Requests pass through these modules in this order:
+
+| Module | Job |
+|---|---|
+| `symptoms` | Reduces a slow or failed request to the few facts that matter here |
+| `second_counts` | Counts requests and symptoms for each pod and second; `counts_format` ships and stores that |
+| `seconds` | Merges the pods' counts on one clock |
+| `detector` | Slides a window over those seconds, and opens, updates and closes incidents |
+| `episodes` | Finds the stretches of trouble in one window, with `baseline` and `significance` |
+| `verdict`, `failed_transfers` | Decide whom an episode names |
+| `totals`, `resource_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
+
+`live` and `offline` feed the detector: the first from a stream, the second from logs that were read to their end.
 """

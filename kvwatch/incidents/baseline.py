@@ -1,4 +1,4 @@
-"""What is normal: the share of requests at each level, as the median over recent blocks of calm seconds."""
+"""What is usual: the share of requests at each level, as the median over recent blocks of calm seconds."""
 
 from collections.abc import Sequence
 from itertools import accumulate, groupby
@@ -7,8 +7,8 @@ from statistics import median_low
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose.phases import ERROR_RATIO_ATTENTION, REQUEST_LIMITS
+from kvwatch.incidents.seconds import Second
 from kvwatch.incidents.symptoms import FAILED, LEVELS_MS
-from kvwatch.incidents.timeline import Second
 
 BLOCK_S: Final = 10
 MAX_BLOCKS: Final = 60
@@ -18,38 +18,43 @@ P99_SHARE: Final = 0.01
 _NEVER_NORMAL_FROM: Final = LEVELS_MS.index(int(REQUEST_LIMITS["p99"]["get"].attention_ms))
 
 
-class Block(NamedTuple):
-    """The lists are by level, and count all requests at that level or above it."""
+class CalmBlock(NamedTuple):
+    """Up to ten seconds without an incident. The lists are by level, and count that level and those above it."""
 
     requests: int
     shares: list[float]
     dispersions: list[float]
 
 
-class Normal(NamedTuple):
+class UsualRate(NamedTuple):
+    """The share of requests that usually reach a level.
+
+    `dispersion` is the variance of their count per second over its mean: 1 if they come singly, more if in bursts.
+    """
+
     share: float
     dispersion: float
 
 
-def blocks_of(seconds: Sequence[Second]) -> list[Block]:
-    calm = (second for second in seconds if not second.spent)
+def blocks_of(seconds: Sequence[Second]) -> list[CalmBlock]:
+    calm = (second for second in seconds if not second.in_incident)
     return [_block(list(group)) for _, group in groupby(calm, key=lambda second: second.at_s // BLOCK_S)]
 
 
-def _block(seconds: list[Second]) -> Block:
+def _block(seconds: list[Second]) -> CalmBlock:
     totals, squares = [0] * (FAILED + 1), [0] * (FAILED + 1)
     for second in seconds:
-        if second.marks:
+        if second.symptoms:
             counts = [0] * (FAILED + 1)
-            for mark, count in second.marks.items():
-                counts[mark.level] += count
+            for symptom, count in second.symptoms.items():
+                counts[symptom.level] += count
             for level, count in enumerate(reversed(list(accumulate(reversed(counts))))):
                 totals[level] += count
                 squares[level] += count * count
     requests = sum(second.requests for second in seconds)
-    return Block(
+    return CalmBlock(
         requests,
-        [(total + 0.5) / requests for total in totals],  # none seen is not none possible
+        [(total + 0.5) / requests for total in totals],  # the half keeps the share above 0
         [
             square / total - total / len(seconds) if total else 1.0
             for total, square in zip(totals, squares, strict=True)
@@ -58,18 +63,22 @@ def _block(seconds: list[Second]) -> Block:
 
 
 class Baseline:
-    """Until there is a history, the window stands in for it, within limits: a log can start in trouble."""
+    """Gives the usual rate at each level.
 
-    def __init__(self, history: Sequence[Block], window: Sequence[Second]) -> None:
+    While the history is too short, the baseline is `cold` and the window stands in for it. A log can start in
+    trouble, so a cold baseline never takes much slowness as usual.
+    """
+
+    def __init__(self, history: Sequence[CalmBlock], window: Sequence[Second]) -> None:
         self.cold = len(history) < _MIN_BLOCKS
         self._blocks = [*history, *blocks_of(window)] if self.cold else history
 
-    def normal(self, level: int) -> Normal:
+    def usual(self, level: int) -> UsualRate:
         share = median_low([block.shares[level] for block in self._blocks] or [P99_SHARE])
         if self._blocks:  # a short history is a rough one: allow for its error
             share += _STANDARD_ERRORS * sqrt(share / sum(block.requests for block in self._blocks))
         if level == FAILED:
             share = min(share, ERROR_RATIO_ATTENTION)
         if self.cold:
-            return Normal(min(share, P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
-        return Normal(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))
+            return UsualRate(min(share, P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
+        return UsualRate(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))

@@ -1,4 +1,4 @@
-"""An incident: its facts, in words and as JSON."""
+"""An incident, as programs and people see it."""
 
 from typing import Any
 
@@ -6,10 +6,47 @@ import msgspec
 
 from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.incidents import sentences
-from kvwatch.incidents.facts import Facts
+from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.verdict import Basis
 
 
-class Incident(Facts, frozen=True):
+class IncidentFinding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that several of an incident's requests have in common, such as a status or a deadline."""
+
+    kind: str
+    requests: int
+    deadline_us: int | None = None
+    status: int | None = None
+
+
+class Incident(msgspec.Struct, frozen=True, kw_only=True):
+    """A stretch of time in which requests went bad. The fields are public JSON: add to them, but change none.
+
+    Times are whole seconds on the clock that most nodes share, and the end is exclusive.
+    """
+
+    key: str  # stays the same while the incident is open
+    start_us: int
+    end_us: int
+    open: bool
+    phase: str
+    culprit: str | None
+    suspects: list[str]  # the culprit, both ends of a link, or nobody
+    role: str | None
+    basis: Basis
+    requests: int
+    slow_requests: int  # failed, or slow and at least `over_us` long; not those of another incident's suspects
+    over_us: int | None  # None if every slow request counts, or only failed ones do
+    failed_requests: int
+    usual_requests: int  # how many of them the baseline would have given
+    suspected_requests: int
+    runner_up_requests: int  # the most that suspect any one party without the named one
+    senders: int  # of explicit transport failures towards the culprit
+    clients: int
+    examples: list[str]
+    findings: list[IncidentFinding]
+    resources: list[ResourceChange]
+
     def summary(self, lang: str = "en") -> str:
         return sentences.summary(self, lang)
 

@@ -11,14 +11,15 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.incidents.detector import CLOSE_AFTER_S, Change, Detector, Quote
+from kvwatch.incidents.counts_format import decode_counts, encode_counts
+from kvwatch.incidents.detector import CLOSE_AFTER_S, Detector, IncidentChange, ResourceLookup
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.resources import Resources
+from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
-from kvwatch.incidents.timeline import corrected_s, seconds_of
-from kvwatch.incidents.wire import decode_tally, encode_tally, seal, unseal
+from kvwatch.incidents.seconds import corrected_s, seconds_of
 from kvwatch.logs.event import Process
 from kvwatch.logs.resources import ResourceSample, resource_samples
 
@@ -34,13 +35,17 @@ _ROOMY_SHARE: Final = 0.25
 _SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
 
 
-class _Saved(msgspec.Struct):
+class _SavedIncidents(msgspec.Struct):
+    """What a checkpoint holds of `LiveIncidents`."""
+
     detector: Detector
     waiting: bytes
     recent: list[Incident]
 
 
 class LiveIncidents:
+    """Holds counts in `waiting` until their second is complete, and then gives them to the detector."""
+
     def __init__(self, wait_s: float = 75, max_bytes: int = MAX_WAITING_BYTES) -> None:
         """`wait_s` is how far out of order requests may come."""
         self.dropped = {"late": 0, "memory": 0}
@@ -49,7 +54,7 @@ class LiveIncidents:
         self._first_seen_s: dict[CellKey, float] = {}
         self._detector = Detector()
         self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
-        self._resources = Resources(MAX_PODS, MAX_SAMPLES_PER_POD)
+        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD)
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
@@ -80,11 +85,11 @@ class LiveIncidents:
     def latest_resources(self) -> list[ResourceSample]:
         return [sample for sample, _ in self._latest.values()]
 
-    def merge(self, tally: SecondCounts) -> None:
-        if tally.dropped:
-            self.dropped["memory"] += tally.dropped
+    def merge(self, counts: SecondCounts) -> None:
+        if counts.dropped:
+            self.dropped["memory"] += counts.dropped
         else:
-            self.waiting.merge(tally)
+            self.waiting.merge(counts)
 
     def add_resources(self, records: Iterable[tuple[Process, int, str]]) -> None:
         self.add_samples(resource_samples(records))
@@ -96,42 +101,42 @@ class LiveIncidents:
 
     def advance(
         self, now_s: float, offsets_us: Mapping[str, int], directory: Directory, complete_us: int | None = None
-    ) -> list[Change]:
+    ) -> list[IncidentChange]:
         """`complete_us`, if known, is a time on the shared clock before which every request has been given."""
         self._tidy(now_s)
-        quote = partial(self._resources.moves, offsets_us=offsets_us)
+        lookup = partial(self._resources.changes, offsets_us=offsets_us)
         idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
         times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
         changes = []
         if idle_s >= self._wait_s and any(at_s < self._detector.complete_s - SET_BACK_S for at_s in times.values()):
-            changes += self._detector.finish(quote)
+            changes += self._detector.finish(lookup)
             self._detector.rewind()
         times = self._without_late(times)
         complete_s = self._ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
         ripe = [key for key, at_s in times.items() if at_s < complete_s]
-        changes += self._feed(ripe, offsets_us, directory, quote)
+        changes += self._feed(ripe, offsets_us, directory, lookup)
         if ripe or self._fed_at_s is None:
             self._fed_at_s, self._idle = now_s, False
         elif not times and not self._idle and idle_s >= CLOSE_AFTER_S + (0 if complete_us is None else self._wait_s):
             self._idle = True  # the logs have stopped, and log time with them
-            changes += self._detector.finish(quote)
-        changes += self._detector.advance(complete_s, quote)
+            changes += self._detector.finish(lookup)
+        changes += self._detector.advance(complete_s, lookup)
         return self._noted(changes)
 
-    def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[Change]:
+    def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
         """Judges all that waits, and closes every incident."""
-        quote = partial(self._resources.moves, offsets_us=offsets_us)
+        lookup = partial(self._resources.changes, offsets_us=offsets_us)
         times = self._without_late({key: corrected_s(key, offsets_us) for key in self.waiting.cells})
-        return self._noted(self._feed(times, offsets_us, directory, quote) + self._detector.finish(quote))
+        return self._noted(self._feed(times, offsets_us, directory, lookup) + self._detector.finish(lookup))
 
     def dump(self) -> bytes:
         """All but the samples of resource.log."""
-        return seal(STATE_VERSION, _Saved(self._detector, encode_tally(self.waiting), self.recent))
+        return seal(STATE_VERSION, _SavedIncidents(self._detector, encode_counts(self.waiting), self.recent))
 
     def load(self, data: bytes) -> None:
         """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
-        saved = unseal(STATE_VERSION, data, _Saved)
-        self.merge(decode_tally(saved.waiting))
+        saved = unseal(STATE_VERSION, data, _SavedIncidents)
+        self.merge(decode_counts(saved.waiting))
         self._detector = saved.detector
         self._recent.extend(saved.recent)
 
@@ -155,10 +160,11 @@ class LiveIncidents:
         return {key: at_s for key, at_s in times.items() if at_s >= self._detector.complete_s}
 
     def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
-        """A second waits in wall time even in a backlog, where the slow requests are the last to be closed.
+        """The first second that is not ready to be judged.
 
-        Only a lack of room hurries it. Then its wait is measured in later seconds that have requests, and
-        not in distance, so that one wild timestamp hurries nothing.
+        A second waits `wait_s` of wall time, even in a backlog, where the slow requests are the last to be closed.
+        When room runs short, it is also ready once `wait_s` later seconds have requests. Those are counted, and
+        not measured by their distance, so that one wild timestamp hurries nothing.
         """
         first_seen_s: dict[int, float] = {}
         for key, at_s in times.items():
@@ -173,12 +179,12 @@ class LiveIncidents:
         return complete_s
 
     def _feed(
-        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory, quote: Quote
-    ) -> list[Change]:
+        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory, lookup: ResourceLookup
+    ) -> list[IncidentChange]:
         cells = {key: self.waiting.take(key) for key in keys}
-        return self._detector.feed(seconds_of(cells, offsets_us, directory), quote)
+        return self._detector.feed(seconds_of(cells, offsets_us, directory), lookup)
 
-    def _noted(self, changes: list[Change]) -> list[Change]:
+    def _noted(self, changes: list[IncidentChange]) -> list[IncidentChange]:
         self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
         self._recent.extend(change.incident for change in changes if change.kind == "closed")
         return changes

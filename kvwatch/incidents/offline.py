@@ -9,9 +9,9 @@ from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
 from kvwatch.incidents.detector import Detector
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.resources import Resources
+from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
-from kvwatch.incidents.timeline import seconds_of
+from kvwatch.incidents.seconds import seconds_of
 from kvwatch.logs.resources import ResourceSample
 
 TOO_MUCH: Final = Text(
@@ -21,15 +21,15 @@ TOO_MUCH: Final = Text(
 
 
 def find_incidents(
-    tally: SecondCounts, offsets_us: Mapping[str, int], directory: Directory, samples: Iterable[ResourceSample] = ()
+    counts: SecondCounts, offsets_us: Mapping[str, int], directory: Directory, samples: Iterable[ResourceSample] = ()
 ) -> list[Incident]:
-    """In the order of their starts. None at all if the tally has dropped anything."""
-    resources = Resources(sys.maxsize, sys.maxsize)
+    """In the order of their starts. None at all if `counts` has dropped anything."""
+    resources = ResourceHistory(sys.maxsize, sys.maxsize)
     resources.add(samples)
-    quote = partial(resources.moves, offsets_us=offsets_us)
+    lookup = partial(resources.changes, offsets_us=offsets_us)
     detector = Detector()
     incidents = []
-    for second in seconds_of(tally.cells, offsets_us, directory):
-        incidents += [change.incident for change in detector.feed([second], quote) if change.kind == "closed"]
-    incidents += [change.incident for change in detector.finish(quote) if change.kind == "closed"]
+    for second in seconds_of(counts.cells, offsets_us, directory):
+        incidents += [change.incident for change in detector.feed([second], lookup) if change.kind == "closed"]
+    incidents += [change.incident for change in detector.finish(lookup) if change.kind == "closed"]
     return sorted(incidents, key=lambda incident: (incident.start_us, incident.suspects))

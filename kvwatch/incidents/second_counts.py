@@ -1,53 +1,57 @@
-"""Counts requests by the clock and the second in which they ended. This is the only hot code of incidents.
+"""Counts requests by the pod and the second in which they ended. This is the only hot code of incidents.
 
-Merging is exact in any order and grouping. Clocks are not corrected and addresses are not resolved here,
-since both are better known later. A tally that outgrows its bound forgets everything rather than keep a
-biased part, and from then on only counts what it `dropped`.
+Clocks are not corrected and addresses are not resolved here, since both are better known later.
 """
 
-from typing import Any, Final
+from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.incidents.symptoms import Symptom, mark_of
+from kvwatch.incidents.symptoms import Symptom, symptom_of
+from kvwatch.logs.operations import SDK
 
 MAX_BYTES: Final = 1 << 30
 MAX_EXAMPLES_PER_CELL: Final = 4
-# Equal marks whose requests began in the same moment are one piece of evidence: one hiccup delayed them all.
+# Equal symptoms whose requests began in the same moment are one piece of evidence: one hiccup delayed them all.
 MOMENT_US: Final = 200_000
 MOMENT_BITS: Final = 60  # moments wrap around, which only ever makes them seem fewer
 
 _CELL_BYTES: Final = 800
 _PARTY_BYTES: Final = 50
-_MARK_BYTES: Final = 500
+_SYMPTOM_BYTES: Final = 500
 
-CellKey = tuple[str, int]  # the clock's pod, and the second on it
-Example = tuple[int, int, str]  # level, total_us and trace id: the greater is the worse
+CellKey = tuple[str, int]  # the pod that wrote the access record, and the second on its clock
+ExampleTrace = tuple[int, int, str]  # level, total_us and trace id: the greater is the worse
 Hits = tuple[int, int]  # requests, and a bit for each moment in which one began
-CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Symptom, Hits], dict[tuple[str, ...], Example]]
+CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Symptom, Hits], dict[tuple[str, ...], ExampleTrace]]
 
 
+@mypyc_attr(serializable=True)
 class Cell:
-    __slots__ = ("requests", "sdk_requests", "entries", "calls", "marks", "examples")
+    """The requests that ended in one second of one pod."""
+
+    __slots__ = ("requests", "sdk_requests", "entries", "calls", "symptoms", "examples")
 
     def __init__(self) -> None:
         self.requests = 0
         self.sdk_requests = 0
         self.entries: dict[str, int] = {}  # requests by entry worker
         self.calls: dict[str, int] = {}  # requests by the address of a master or a data worker that they called
-        self.marks: dict[Symptom, Hits] = {}
-        self.examples: dict[tuple[str, ...], Example] = {}  # the worst for each set of suspects
+        self.symptoms: dict[Symptom, Hits] = {}
+        self.examples: dict[tuple[str, ...], ExampleTrace] = {}  # the worst for each set of suspects
 
     def row(self) -> CellRow:
-        return self.requests, self.sdk_requests, self.entries, self.calls, self.marks, self.examples
+        return self.requests, self.sdk_requests, self.entries, self.calls, self.symptoms, self.examples
 
     def size_bytes(self) -> int:
-        return _CELL_BYTES + _PARTY_BYTES * (len(self.entries) + len(self.calls)) + _MARK_BYTES * len(self.marks)
+        return _CELL_BYTES + _PARTY_BYTES * (len(self.entries) + len(self.calls)) + _SYMPTOM_BYTES * len(self.symptoms)
 
-    def hit(self, mark: Symptom, requests: int, moments: int) -> None:
-        known_requests, known_moments = self.marks.get(mark, (0, 0))
-        self.marks[mark] = known_requests + requests, known_moments | moments
+    def add_symptom(self, symptom: Symptom, requests: int, moments: int) -> None:
+        known_requests, known_moments = self.symptoms.get(symptom, (0, 0))
+        self.symptoms[symptom] = known_requests + requests, known_moments | moments
 
-    def offer(self, suspects: tuple[str, ...], example: Example) -> None:
+    def offer_example(self, suspects: tuple[str, ...], example: ExampleTrace) -> None:
         known = self.examples.get(suspects)
         if known is None or example > known:
             self.examples[suspects] = example
@@ -55,7 +59,14 @@ class Cell:
                 del self.examples[min([(each, key) for key, each in self.examples.items()])[1]]
 
 
+@mypyc_attr(serializable=True)
 class SecondCounts:
+    """Cells by pod and second. Merging gives the same result in any order and grouping.
+
+    Past `max_bytes` it forgets all its cells, since a part of them would accuse the wrong node. From then on it
+    only counts requests as `dropped`.
+    """
+
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.max_bytes = max_bytes
         self.cells: dict[CellKey, Cell] = {}
@@ -70,7 +81,7 @@ class SecondCounts:
         if self.dropped:
             self.dropped += 1
             return
-        sdk = request.side == "sdk"
+        sdk = request.side == SDK
         node = request.node
         cell = self._cell(((request.client if sdk else node) or "", request.end_us // 1_000_000))
         cell.requests += 1
@@ -81,7 +92,7 @@ class SecondCounts:
         for address in request.peers:
             self._visit(cell.calls, address)
         if request.slow or request.outcome == ERROR:
-            self._mark(cell, request)
+            self._add_symptom(cell, request)
         if self.size_bytes > self.max_bytes:
             self._give_up()
 
@@ -92,17 +103,17 @@ class SecondCounts:
         return [(key, cell.row()) for key, cell in self.cells.items()]
 
     def add_rows(self, rows: list[tuple[CellKey, CellRow]], dropped: int) -> None:
-        for key, (requests, sdk_requests, entries, calls, marks, examples) in rows:
+        for key, (requests, sdk_requests, entries, calls, symptoms, examples) in rows:
             cell = self._cell(key)
             self.size_bytes -= cell.size_bytes()
             cell.requests += requests
             cell.sdk_requests += sdk_requests
             _add_counts(cell.entries, entries)
             _add_counts(cell.calls, calls)
-            for mark, (count, moments) in marks.items():
-                cell.hit(mark, count, moments)
+            for symptom, (count, moments) in symptoms.items():
+                cell.add_symptom(symptom, count, moments)
             for suspects, example in examples.items():
-                cell.offer(suspects, example)
+                cell.offer_example(suspects, example)
             self.size_bytes += cell.size_bytes()
         self.dropped += dropped
         if self.dropped or self.size_bytes > self.max_bytes:
@@ -126,29 +137,20 @@ class SecondCounts:
         if not count:
             self.size_bytes += _PARTY_BYTES
 
-    def _mark(self, cell: Cell, request: Request) -> None:
-        mark = mark_of(request)
-        if mark is None:
+    def _add_symptom(self, cell: Cell, request: Request) -> None:
+        symptom = symptom_of(request)
+        if symptom is None:
             return
-        known = len(cell.marks)
-        cell.hit(mark, 1, 1 << (request.end_us - request.total_us) // MOMENT_US % MOMENT_BITS)
-        self.size_bytes += _MARK_BYTES * (len(cell.marks) - known)
+        known = len(cell.symptoms)
+        cell.add_symptom(symptom, 1, 1 << (request.end_us - request.total_us) // MOMENT_US % MOMENT_BITS)
+        self.size_bytes += _SYMPTOM_BYTES * (len(cell.symptoms) - known)
         if request.trace_id:
-            cell.offer(mark.suspects, (mark.level, request.total_us, request.trace_id))
+            cell.offer_example(symptom.suspects, (symptom.level, request.total_us, request.trace_id))
 
     def _give_up(self) -> None:
         self.dropped += sum([cell.requests for cell in self.cells.values()])
         self.cells = {}
         self.size_bytes = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.max_bytes, self.rows(), self.dropped)
-
-
-def _unpickle(max_bytes: int, rows: list[tuple[CellKey, CellRow]], dropped: int) -> SecondCounts:
-    tally = SecondCounts(max_bytes)
-    tally.add_rows(rows, dropped)
-    return tally
 
 
 def _add_counts(counts: dict[str, int], more: dict[str, int]) -> None:

@@ -1,13 +1,19 @@
 """An incident in words, in English or Simplified Chinese. The summary names no party that the verdict does not."""
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import PHASE_BY_NAME
-from kvwatch.incidents import resources, symptoms
-from kvwatch.incidents.facts import Basis, Facts, Finding, ResourceChange
+from kvwatch.incidents import resource_changes, symptoms
+from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.verdict import Basis
 from kvwatch.logs.operations import status_name
+
+if TYPE_CHECKING:
+    from kvwatch.incidents.incident import Incident, IncidentFinding
+
+say = Text.say  # SHIM
 
 SMALL_SAMPLE: Final = 10
 
@@ -93,82 +99,78 @@ _FINDINGS: Final = {
     ),
 }
 _FIGURES: Final = {
-    resources.MEMORY: Text("shared memory in use reached {during}", "共享内存使用率达到 {during}"),
-    resources.POOL_WAITING: Text(
+    resource_changes.MEMORY: Text("shared memory in use reached {during}", "共享内存使用率达到 {during}"),
+    resource_changes.POOL_WAITING: Text(
         "tasks waiting for the {pool} pool reached {during}", "{pool} 线程池的等待任务数达到 {during}"
     ),
-    resources.POOL_BUSY: Text("use of the {pool} pool reached {during}", "{pool} 线程池使用率达到 {during}"),
-    resources.MISSES: Text("the share of keys not found reached {during}", "未命中率达到 {during}"),
+    resource_changes.POOL_BUSY: Text("use of the {pool} pool reached {during}", "{pool} 线程池使用率达到 {during}"),
+    resource_changes.MISSES: Text("the share of keys not found reached {during}", "未命中率达到 {during}"),
 }
-_MOVE: Final = Text("resource.log of {pod}: {figure}{before}.", "{pod} 的 resource.log：{figure}{before}。")
+_RESOURCE_CHANGE: Final = Text("resource.log of {pod}: {figure}{before}.", "{pod} 的 resource.log：{figure}{before}。")
 _BEFORE: Final = Text(", from {before}", "，此前为 {before}")
 
 
-def say(text: Text, lang: str, **values: object) -> str:
-    return (text.zh if lang == "zh" else text.en).format(**values)
-
-
-def summary(facts: Facts, lang: str) -> str:
-    requests = say(_kind(facts), lang, count=f"{facts.slow_requests:,}", over_ms=(facts.over_us or 0) // 1000)
-    if facts.basis in _WHY_NOBODY:
-        verdict = say(_NOBODY, lang, requests=requests, phase=facts.phase) + say(_WHY_NOBODY[facts.basis], lang)
+def summary(incident: "Incident", lang: str) -> str:
+    requests = _kind(incident).say(lang, count=f"{incident.slow_requests:,}", over_ms=(incident.over_us or 0) // 1000)
+    if incident.basis in _WHY_NOBODY:
+        verdict = _NOBODY.say(lang, requests=requests, phase=incident.phase) + _WHY_NOBODY[incident.basis].say(lang)
     else:
-        verdict = say(
-            _VERDICTS[facts.basis],
+        verdict = _VERDICTS[incident.basis].say(
             lang,
             requests=requests,
-            share=100 * facts.suspected_requests // max(1, facts.slow_requests),
-            suspected=f"{facts.suspected_requests:,}",
-            culprit=facts.culprit,
-            one=facts.suspects[0],
-            other=facts.suspects[-1],
-            role=say(_ROLES.get(facts.role, _ROLES[None]), lang),
-            senders=facts.senders,
+            share=100 * incident.suspected_requests // max(1, incident.slow_requests),
+            suspected=f"{incident.suspected_requests:,}",
+            culprit=incident.culprit,
+            one=incident.suspects[0],
+            other=incident.suspects[-1],
+            role=_ROLES.get(incident.role, _ROLES[None]).say(lang),
+            senders=incident.senders,
         )
-        if facts.suspected_requests < SMALL_SAMPLE:
-            verdict += say(_SMALL, lang)
-    clients = say(_CLIENTS, lang, count=facts.clients, s="" if facts.clients == 1 else "s") if facts.clients else ""
-    start, end = (format_stamp(at_us)[11:19] for at_us in (facts.start_us, facts.end_us))
-    return say(_TIMES, lang, start=start, end=end) + verdict + clients
+        if incident.suspected_requests < SMALL_SAMPLE:
+            verdict += _SMALL.say(lang)
+    clients = (
+        _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s") if incident.clients else ""
+    )
+    start, end = (format_stamp(at_us)[11:19] for at_us in (incident.start_us, incident.end_us))
+    return _TIMES.say(lang, start=start, end=end) + verdict + clients
 
 
-def details(facts: Facts, lang: str) -> list[str]:
-    said = [_counts(facts, lang)]
-    phase = PHASE_BY_NAME.get(facts.phase)
+def details(incident: "Incident", lang: str) -> list[str]:
+    said = [_counts(incident, lang)]
+    phase = PHASE_BY_NAME.get(incident.phase)
     if phase is not None:
-        said.append(say(_PHASE, lang, phase=phase.name, meaning=say(phase.meaning, lang), check=say(phase.check, lang)))
-    if facts.basis is Basis.NO_WITNESS:
-        said.append(say(_MORE_LOGS, lang))
-    said += [_finding(finding, lang) for finding in facts.findings if finding.kind in _FINDINGS]
-    return said + [_move(move, lang) for move in facts.resources if move.figure in _FIGURES]
+        said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning.say(lang), check=phase.check.say(lang)))
+    if incident.basis is Basis.NO_WITNESS:
+        said.append(_MORE_LOGS.say(lang))
+    said += [_finding(finding, lang) for finding in incident.findings if finding.kind in _FINDINGS]
+    return said + [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
 
 
-def _kind(facts: Facts) -> Text:
-    if facts.failed_requests == facts.slow_requests:
+def _kind(incident: "Incident") -> Text:
+    if incident.failed_requests == incident.slow_requests:
         return _FAILED
-    if facts.over_us:
-        return _OVER_OR_FAILED if facts.failed_requests else _OVER
-    return _SLOW_OR_FAILED if facts.failed_requests else _SLOW
+    if incident.over_us:
+        return _OVER_OR_FAILED if incident.failed_requests else _OVER
+    return _SLOW_OR_FAILED if incident.failed_requests else _SLOW
 
 
-def _counts(facts: Facts, lang: str) -> str:
-    rest = facts.slow_requests - facts.suspected_requests
+def _counts(incident: "Incident", lang: str) -> str:
+    rest = incident.slow_requests - incident.suspected_requests
     counts = {
-        "slow": facts.slow_requests,
-        "requests": facts.requests,
-        "usual": facts.usual_requests,
-        "suspected": facts.suspected_requests,
+        "slow": incident.slow_requests,
+        "requests": incident.requests,
+        "usual": incident.usual_requests,
+        "suspected": incident.suspected_requests,
         "rest": rest,
-        "runner_up": facts.runner_up_requests,
+        "runner_up": incident.runner_up_requests,
     }
-    values = {name: f"{count:,}" for name, count in counts.items()} | {"party": " / ".join(facts.suspects)}
-    comparison = _SPREAD if not facts.suspects else _LEAD if rest else _ALL
-    return say(_COUNTS, lang, **values) + say(comparison, lang, **values)
+    values = {name: f"{count:,}" for name, count in counts.items()} | {"party": " / ".join(incident.suspects)}
+    comparison = _SPREAD if not incident.suspects else _LEAD if rest else _ALL
+    return _COUNTS.say(lang, **values) + comparison.say(lang, **values)
 
 
-def _finding(finding: Finding, lang: str) -> str:
-    return say(
-        _FINDINGS[finding.kind],
+def _finding(finding: "IncidentFinding", lang: str) -> str:
+    return _FINDINGS[finding.kind].say(
         lang,
         count=f"{finding.requests:,}",
         status=finding.status,
@@ -178,10 +180,10 @@ def _finding(finding: Finding, lang: str) -> str:
     )
 
 
-def _move(move: ResourceChange, lang: str) -> str:
+def _resource_change(change: ResourceChange, lang: str) -> str:
     def shown(value: float) -> str:
-        return f"{value:,.0f}" if move.figure == resources.POOL_WAITING else f"{100 * value:.0f} %"
+        return f"{value:,.0f}" if change.figure == resource_changes.POOL_WAITING else f"{100 * value:.0f} %"
 
-    figure = say(_FIGURES[move.figure], lang, pool=move.pool, during=shown(move.during))
-    before = "" if move.before is None else say(_BEFORE, lang, before=shown(move.before))
-    return say(_MOVE, lang, pod=move.pod, figure=figure, before=before)
+    figure = _FIGURES[change.figure].say(lang, pool=change.pool, during=shown(change.during))
+    before = "" if change.before is None else _BEFORE.say(lang, before=shown(change.before))
+    return _RESOURCE_CHANGE.say(lang, pod=change.pod, figure=figure, before=before)

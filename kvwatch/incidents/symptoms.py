@@ -1,4 +1,4 @@
-"""A mark: all that incidents need to know of one slow or failed request. Equal marks are counted together."""
+"""Reduces a slow or failed request to a symptom: the few facts that incidents need."""
 
 from bisect import bisect_right
 from typing import Final, NamedTuple
@@ -8,7 +8,8 @@ from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import SILENT_STATUSES, STATUS_NAMES
 from kvwatch.logs.params import waits_for_key
 
-# A fault that drowns in the noise just over --slow stands out higher up, so every level is watched.
+# A level is a class of durations. Each is watched, since a fault that hides among the many requests just over
+# --slow stands out among the few that are far over it.
 LEVELS_MS: Final = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 FAILED: Final = len(LEVELS_MS)  # the top level: a failure counts at every level below it
 
@@ -39,7 +40,11 @@ _WORKER_EXHAUSTED: Final = _statuses("OUT_OF_MEMORY NO_SPACE FILE_LIMIT_REACHED"
 
 
 class Symptom(NamedTuple):
-    """Parties are pods or addresses. What is unknown or does not apply is empty, or 0."""
+    """What went wrong with one request, and whom it suspects. Requests with equal symptoms are counted together.
+
+    A party is a pod or an address. What is unknown or does not apply is empty, or 0. Symptoms are stored and
+    shipped as arrays, so the order of the fields is part of those formats.
+    """
 
     level: int  # an index of LEVELS_MS, or FAILED
     suspects: tuple[str, ...]
@@ -49,16 +54,16 @@ class Symptom(NamedTuple):
     broken_path: tuple[str, ...]  # the sender and the target of an explicit transport failure
     status: int
     deadline_us: int  # the round value at which it timed out
-    notes: tuple[str, ...]
+    findings: tuple[str, ...]  # their kinds, such as RETRY_STORM
 
     @property
     def first_hand(self) -> bool:
-        """The time was measured inside the suspect, and not inferred from its silence or left over."""
+        """Whether the time was measured inside the suspect, and not inferred from its silence or left over."""
         phase = phases.PHASE_BY_NAME.get(self.phase)
         return len(self.suspects) == 1 and phase is not None and not phase.remainder
 
 
-def mark_of(request: Request) -> Symptom | None:
+def symptom_of(request: Request) -> Symptom | None:
     """For a troubled, blamed request. None if it only waited for a key, as its caller asked."""
     failed = request.outcome == ERROR
     if not failed and not request.suspects and _parked(request):
@@ -82,12 +87,12 @@ def mark_of(request: Request) -> Symptom | None:
         path if explicit and all(path) else (),
         request.status if failed else 0,
         _deadline_us(request.total_us) if timed_out else 0,
-        _notes(request.tags, failed, timed_out) if request.tags else (),
+        _findings(request.tags, failed, timed_out) if request.tags else (),
     )
 
 
 def _parked(request: Request) -> bool:
-    return request.took_us(phases.ENTRY_KEY_WAIT) > 0 or waits_for_key(request.params)
+    return request.phases.get(phases.ENTRY_KEY_WAIT, 0) > 0 or waits_for_key(request.params)
 
 
 def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:
@@ -107,9 +112,9 @@ def _deadline_us(total_us: int) -> int:
     return round_us if total_us - round_us <= 500 + round_us // 40 else 0
 
 
-def _notes(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str, ...]:
+def _findings(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str, ...]:
     attempts = max([found.get(tag, 0) for tag in _RETRY_TAGS])
-    holds = (
+    conditions = (
         (RESCUED_BY_RETRY, attempts > 0 and not failed),
         (RESCUED_BY_TCP, "tcp_fallback" in found and not failed),
         (FALLBACK_REFUSED, tags.TCP_FALLBACK_REFUSED in found),
@@ -117,4 +122,4 @@ def _notes(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str, .
         (RETRY_STORM, attempts >= STORM_ATTEMPTS),
         (TIMED_OUT, timed_out),
     )
-    return tuple([note for note, true in holds if true])
+    return tuple([kind for kind, holds in conditions if holds])

@@ -1,30 +1,30 @@
-"""Compares the slow requests of one stretch of time with each other and with the healthy ones, and names or not.
+"""Decides whom to name for one stretch of time, by comparing its slow requests with each other and the healthy ones.
 
-To be named, a node or a link must pass three tests:
+A party is a node or a link. To be named, it must pass three tests:
 
 - *Cover.* With any others named beside it, it is a suspect in most of the slow requests beyond the usual.
 - *Lead.* It beats every other party in a sign test over the requests that suspect just one of the two.
-- *Witness.* Others of its kind served requests without it, and were slow far less often. This clears a node that is in
+- *Witness.* Other nodes served requests without it, and were slow far less often. This clears a node that is in
   most slow requests because it is in most requests, and peers whose only accuser was itself paused.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose.phases import ENTRY_POOL_WAIT
-from kvwatch.incidents.facts import Basis
-from kvwatch.incidents.statistics import MIN_COUNT, MIN_FACTOR, chance_of_at_least
+from kvwatch.incidents.seconds import add, ranked
+from kvwatch.incidents.significance import MIN_COUNT, MIN_FACTOR, chance_of_at_least
 from kvwatch.incidents.symptoms import Symptom
-from kvwatch.incidents.timeline import add, ranked
 
 MAX_AT_ONCE: Final = 4
 MIN_COVER: Final = 0.7
 MAX_CHANCE: Final = 1e-3
-MAX_CHANCE_IF_PICKED: Final = 1e-5  # for a stretch or a group that was chosen because it looks guilty
-MAX_CHANCE_TO_STAND: Final = 1e-2  # a name that was earned a moment ago does not fall to one odd request
+MAX_CHANCE_IF_PICKED: Final = 1e-5  # for a stretch or a group that was picked because it looks bad
+MAX_CHANCE_TO_STAND: Final = 1e-2  # once a node is named, it stays named while p is at most this
 
-_EVERYWHERE: Final = 0.95  # the share of all requests from which a party is the point of view
+_EVERYWHERE: Final = 0.95  # a party in this share of all requests is the one whose logs these are, and no witness
 _FEW_WITNESSES: Final = 0.1
 _PLAIN: Final = 0.8  # the share of slow requests that needs no witness
 _PER_SECOND_IF_PICKED: Final = 4  # requests: on a crowded host, nodes take turns at having a bad second
@@ -34,8 +34,22 @@ Party = tuple[str, ...]  # a node, or the two ends of a link
 Votes = dict[tuple[str, ...], int]  # slow requests by their suspects
 
 
+class Basis(StrEnum):
+    """Why a party is named, or why none is. The values are public."""
+
+    NODE = "node"  # it passed the three tests
+    LINK = "link"
+    TRANSPORT = "transport"  # transfers to it failed
+    ALIKE = "alike"  # no node stands out
+    THIN = "thin"  # there are too few requests to compare
+    NO_WITNESS = "no_witness"  # there is too little traffic that avoids the suspect
+    UNATTRIBUTED = "unattributed"  # the requests have no suspects
+
+
 @dataclass
-class Stretch:
+class StretchCounts:
+    """The requests of one stretch of time, counted in the ways that the three tests need."""
+
     requests: int
     usual: float  # how many of them the baseline would have made slow
     troubled_seconds: int
@@ -49,14 +63,14 @@ class Stretch:
     # Earlier culprits: with their slow requests set aside, they would pass for healthy witnesses.
     named: set[str] = field(default_factory=set)
 
-    def count(self, mark: Symptom, requests: int, moments: int) -> None:
-        add(self.votes, mark.suspects, requests)
-        add(self.moments, mark.suspects, moments)
-        add(self.votes_by_entry, (mark.entry, mark.suspects), requests)
-        if mark.first_hand:
-            add(self.first_hand, mark.suspects[0], requests)
-            if mark.phase == ENTRY_POOL_WAIT:
-                add(self.pool_waits, mark.suspects[0], requests)
+    def count(self, symptom: Symptom, requests: int, moments: int) -> None:
+        add(self.votes, symptom.suspects, requests)
+        add(self.moments, symptom.suspects, moments)
+        add(self.votes_by_entry, (symptom.entry, symptom.suspects), requests)
+        if symptom.first_hand:
+            add(self.first_hand, symptom.suspects[0], requests)
+            if symptom.phase == ENTRY_POOL_WAIT:
+                add(self.pool_waits, symptom.suspects[0], requests)
 
 
 class _Rates(NamedTuple):
@@ -72,38 +86,38 @@ class _Rates(NamedTuple):
         return self.slow * self.their_visits >= MIN_FACTOR * self.their_slow * self.visits
 
 
-def holds(party: Party, suspects: tuple[str, ...]) -> bool:
+def waited_on(party: Party, suspects: tuple[str, ...]) -> bool:
     """Whether a request with these suspects waited on the party."""
     return party[0] in suspects if len(party) == 1 else bool(party) and party == suspects
 
 
-def guilty(stretch: Stretch, picked: bool, standing: Iterable[Party]) -> list[Party]:
-    """The fewest parties that explain the stretch, or none. `standing` were named in it or next to it."""
+def parties_at_fault(stretch: StretchCounts, picked: bool, standing: Iterable[Party]) -> list[Party]:
+    """The fewest parties that find_episodes the stretch, or none. `standing` were named in it or next to it."""
     for party in standing:
-        if len(party) == 1 and _Trial(stretch, False, MAX_CHANCE_TO_STAND).convicts([party]):
+        if len(party) == 1 and _Comparison(stretch, False, MAX_CHANCE_TO_STAND).is_at_fault([party]):
             return [party]
     parties: list[Party] = []
     rest = stretch.votes
     while len(parties) < MAX_AT_ONCE:
-        trial = _Trial(stretch, picked or bool(parties))
-        leader = trial.leader(rest)
+        comparison = _Comparison(stretch, picked or bool(parties))
+        leader = comparison.leader(rest)
         if not leader:
             break
         parties.append(leader)
         rest = _without(rest, [leader])
-        if trial.convicts(parties):
+        if comparison.is_at_fault(parties):
             return parties
     return []
 
 
-def why_nobody(stretch: Stretch) -> Basis:
+def why_nobody(stretch: StretchCounts) -> Basis:
     total = sum(stretch.votes.values())
     if stretch.votes.get((), 0) * 2 >= total:
         return Basis.UNATTRIBUTED
-    trial = _Trial(stretch, False)
-    leader = trial.leader(stretch.votes)
+    comparison = _Comparison(stretch, False)
+    leader = comparison.leader(stretch.votes)
     covered = _held(leader, stretch.votes)
-    rates = [trial.rates(node, leader, [leader]) for node in leader]
+    rates = [comparison.rates(node, leader, [leader]) for node in leader]
     if covered < MIN_COVER * total or not any(each.differ for each in rates):
         return Basis.ALIKE if sum(stretch.moments.values()) >= _ENOUGH_TO_COMPARE else Basis.THIN
     alone = all(each.their_visits < _FEW_WITNESSES * each.visits for each in rates)
@@ -112,12 +126,12 @@ def why_nobody(stretch: Stretch) -> Basis:
 
 def _without(votes: Votes, parties: Iterable[Party]) -> Votes:
     for party in parties:
-        votes = {suspects: count for suspects, count in votes.items() if not holds(party, suspects)}
+        votes = {suspects: count for suspects, count in votes.items() if not waited_on(party, suspects)}
     return votes
 
 
 def _held(party: Party, votes: Votes) -> int:
-    return sum(count for suspects, count in votes.items() if holds(party, suspects))
+    return sum(count for suspects, count in votes.items() if waited_on(party, suspects))
 
 
 def _by_node(votes: Votes) -> dict[str, int]:
@@ -128,8 +142,10 @@ def _by_node(votes: Votes) -> dict[str, int]:
     return counts
 
 
-class _Trial:
-    def __init__(self, stretch: Stretch, picked: bool, max_chance: float = MAX_CHANCE) -> None:
+class _Comparison:
+    """The three tests, on one stretch. A stretch that was `picked` for looking bad needs more evidence."""
+
+    def __init__(self, stretch: StretchCounts, picked: bool, max_chance: float = MAX_CHANCE) -> None:
         self._stretch = stretch
         self._picked = picked
         self._max_chance = MAX_CHANCE_IF_PICKED if picked else max_chance
@@ -148,7 +164,7 @@ class _Trial:
                     return suspects
         return (node,)
 
-    def convicts(self, group: list[Party]) -> bool:
+    def is_at_fault(self, group: list[Party]) -> bool:
         votes = self._stretch.votes
         total = sum(votes.values())
         if total - sum(_without(votes, group).values()) < MIN_COVER * (total - self._stretch.usual):
@@ -170,7 +186,7 @@ class _Trial:
         return any(count >= enough for peer, count in onward.items() if peer != node and peer not in stretch.clients)
 
     def _leads(self, party: Party, votes: Votes) -> bool:
-        own = {suspects: count for suspects, count in votes.items() if holds(party, suspects)}
+        own = {suspects: count for suspects, count in votes.items() if waited_on(party, suspects)}
         count, shared = sum(own.values()), _by_node(own)
         rivals = _by_node(_without(votes, [party]))
         return self._ahead(party, count, 0) and all(
@@ -190,7 +206,9 @@ class _Trial:
         their_slow = sum(
             count
             for (entry, suspects), count in stretch.votes_by_entry.items()
-            if entry != node and not witnesses.isdisjoint(suspects) and not any(holds(each, suspects) for each in group)
+            if entry != node
+            and not witnesses.isdisjoint(suspects)
+            and not any(waited_on(each, suspects) for each in group)
         )
         return _Rates(slow, visits, their_slow, min(stretch.requests - visits, sum(map(kind.__getitem__, witnesses))))
 

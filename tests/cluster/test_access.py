@@ -13,9 +13,9 @@ from structlog.testing import capture_logs
 
 from kvwatch.cli.cluster import nats_from
 from kvwatch.cli.main import run
-from kvwatch.cluster.link import Link
 from kvwatch.cluster.outbox import Outbox
-from kvwatch.cluster.protocol import Status
+from kvwatch.cluster.protocol import Heartbeat
+from kvwatch.cluster.session import NatsSession
 from support.bus import NatsServer
 from support.processes import Daemon, eventually
 
@@ -28,8 +28,8 @@ def first_word(url, **options):
     """The first thing that a link logs about its server."""
 
     async def connect(logged):
-        link = Link(nats_from(DEFAULTS | {"nats": url} | options), Outbox(1000), 1, "status.agent")
-        idle, status = (lambda bus: asyncio.Event().wait()), (lambda: Status("a", "a", 0, 0, 0))
+        link = NatsSession(nats_from(DEFAULTS | {"nats": url} | options), Outbox(1000), 1, "status.agent")
+        idle, status = (lambda bus: asyncio.Event().wait()), (lambda: Heartbeat("a", "a", 0, 0, 0))
         linked = asyncio.create_task(link.run(idle, status, lambda: None))
         async with asyncio.timeout(60):
             while not logged:  # noqa: ASYNC110

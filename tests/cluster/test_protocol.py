@@ -9,24 +9,33 @@ import pytest
 
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.agent.announcements import PendingAnnouncements
-from kvwatch.cluster.agent.counts_publisher import CountsPublisher
-from kvwatch.cluster.agent.shipment import Shipment
-from kvwatch.cluster.joiner.blamed import Blamed
+from kvwatch.cluster.agent.batcher import LineBatcher
+from kvwatch.cluster.counts_publisher import CountsPublisher
+from kvwatch.cluster.joiner.blame_metrics import BlameMetrics
+from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
 from kvwatch.cluster.joiner.open_traces import OpenTraces
-from kvwatch.cluster.joiner.overview import Known, Overview
+from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.outbox import Outbox
-from kvwatch.cluster.protocol import Announcement, Counts, Lines, Skipped, Status, decode, encode
-from kvwatch.cluster.roster import Roster
-from kvwatch.cluster.settings import SLOTS, slots_of
+from kvwatch.cluster.protocol import (
+    SLOTS,
+    Announcement,
+    CountsMessage,
+    Heartbeat,
+    LinesMessage,
+    UnusableMessage,
+    decode,
+    encode,
+    slots_of,
+)
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics.readings import Readings
 
-ANY = msgspec.msgpack.Decoder(Announcement | Lines | Counts | Status)
+ANY = msgspec.msgpack.Decoder(Announcement | LinesMessage | CountsMessage | Heartbeat)
 
 
-def status(sender, answered=0, counted=0, partition=None, **more):
-    return Status(sender, sender, 5000, answered, counted, partition, **more)
+def heartbeat(sender, answered=0, counted=0, partition=None, **more):
+    return Heartbeat(sender, sender, 5000, answered, counted, partition, **more)
 
 
 def request(pod="a", at_s=100):
@@ -52,7 +61,10 @@ def test_ids_that_differ_only_in_a_counter_spread_over_all_slots():
 
 
 def test_a_damaged_message_is_skipped_or_still_well_formed():
-    chance, packed = random.Random(1), msgspec.msgpack.encode(status("a", partition=(1, 2), clocks=[("a", "b", [5])]))
+    chance, packed = (
+        random.Random(1),
+        msgspec.msgpack.encode(heartbeat("a", partition=(1, 2), clocks=[("a", "b", [5])])),
+    )
     outcomes = Counter()
     for _ in range(2000):
         damaged = bytearray(packed)
@@ -61,15 +73,15 @@ def test_a_damaged_message_is_skipped_or_still_well_formed():
             found = decode(b"KVW\x01" + zlib.compress(damaged), ANY)
             assert found.partition is None or found.partition[0] < found.partition[1] <= SLOTS
             outcomes["decoded"] += 1
-        except Skipped as skipped:
+        except UnusableMessage as skipped:
             outcomes[skipped.args[0]] += 1
 
     assert outcomes.keys() == {"decoded", "malformed"}
 
 
 def test_a_message_that_inflates_without_end_is_malformed():
-    with pytest.raises(Skipped, match="malformed"):
-        decode(encode(Lines("a", [(1, bytes(40 << 20))])), ANY)
+    with pytest.raises(UnusableMessage, match="malformed"):
+        decode(encode(LinesMessage("a", [(1, bytes(40 << 20))])), ANY)
 
 
 def test_a_full_outbox_drops_its_oldest_messages_and_counts_them():
@@ -86,12 +98,12 @@ def test_a_full_outbox_drops_its_oldest_messages_and_counts_them():
 
 def test_a_retry_storm_is_cut_into_messages_that_fit_behind_its_announcement():
     outbox, chance = Outbox(1 << 30), random.Random(1)
-    shipment, records = Shipment(outbox, "a"), [chance.randbytes(200).hex() for _ in range(15_000)]
+    batcher, records = LineBatcher(outbox, "a"), [chance.randbytes(200).hex() for _ in range(15_000)]
 
-    shipment.announce(5, 0)
+    batcher.announce(5, 0)
     for record in records:
-        shipment.add(5, record)
-    shipment.flush()
+        batcher.add(5, record)
+    batcher.flush()
 
     announcement, *batches = [decode(data, ANY) for _, data in outbox.waiting]
     assert protocol.unpack_fingerprints(announcement.fingerprints) == (5,)
@@ -100,41 +112,41 @@ def test_a_retry_storm_is_cut_into_messages_that_fit_behind_its_announcement():
 
 
 def test_an_agent_answers_once_its_logs_have_settled_and_promises_no_more_than_that():
-    questions = PendingAnnouncements(Counter())
-    questions.add(10, Announcement(bytes(8), age_s=1), now_s=100)
-    questions.add(20, Announcement(bytes(8), age_s=30), now_s=101)
+    pending = PendingAnnouncements(Counter())
+    pending.add(10, Announcement(bytes(8), age_s=1), now_s=100)
+    pending.add(20, Announcement(bytes(8), age_s=30), now_s=101)
 
-    assert [each.sequence for each in questions.due(settled_s=80)] == [20]
-    questions.remove(questions.due(80))
-    assert questions.answered(read_through=50) == 9
-    questions.remove(questions.due(99))
-    assert questions.answered(read_through=50) == 50
+    assert [each.sequence for each in pending.due(settled_s=80)] == [20]
+    pending.remove(pending.due(80))
+    assert pending.answered(read_through=50) == 9
+    pending.remove(pending.due(99))
+    assert pending.answered(read_through=50) == 50
 
 
-def beat(roster, seconds, *statuses):
+def beat(roster, seconds, *heartbeats):
     for _ in range(seconds):
         stored_s = roster.stored_s + 1
-        for each in statuses:
+        for each in heartbeats:
             roster.hear(each, 1000, stored_s)
 
 
 def test_traces_wait_for_the_slowest_agent_and_for_a_silent_one_no_longer_than_the_ttl():
     roster = Roster(ttl_s=60)
-    beat(roster, 1, status("a", answered=50), status("b", answered=30))
+    beat(roster, 1, heartbeat("a", answered=50), heartbeat("b", answered=30))
 
-    beat(roster, 59, status("a", answered=90))
-    assert {mark for mark, _ in roster.closing_marks(1000)} == {30}
+    beat(roster, 59, heartbeat("a", answered=90))
+    assert {through for through, _ in roster.closable_through(1000)} == {30}
 
-    beat(roster, 1, status("a", answered=90))
-    assert roster.closing_marks(1000)[:2] == [(30, "watermark"), (90, "ttl")]
+    beat(roster, 1, heartbeat("a", answered=90))
+    assert roster.closable_through(1000)[:2] == [(30, "watermark"), (90, "ttl")]
     assert roster.silent_agents() == {"b": "b"}
 
 
 def test_an_outage_of_the_server_makes_nobody_silent():
     roster = Roster(ttl_s=60)
-    beat(roster, 1, status("a"), status("b"))
+    beat(roster, 1, heartbeat("a"), heartbeat("b"))
 
-    roster.hear(status("a"), 1000, roster.stored_s + 3600)
+    roster.hear(heartbeat("a"), 1000, roster.stored_s + 3600)
 
     assert not roster.silent_agents()
 
@@ -142,20 +154,20 @@ def test_an_outage_of_the_server_makes_nobody_silent():
 def test_an_agent_in_a_backlog_is_waited_for_beyond_the_ttl_but_not_for_ever():
     roster = Roster(ttl_s=10)
 
-    beat(roster, 290, status("a", answered=7))
-    assert roster.closing_marks(1000)[-1] == (7, "age")
+    beat(roster, 290, heartbeat("a", answered=7))
+    assert roster.closable_through(1000)[-1] == (7, "age")
 
-    beat(roster, 20, status("a", answered=7))
-    assert roster.closing_marks(1000)[-1] == (1000, "age")
+    beat(roster, 20, heartbeat("a", answered=7))
+    assert roster.closable_through(1000)[-1] == (1000, "age")
 
 
 def test_incidents_wait_for_a_partition_that_has_not_started_yet():
     roster = Roster(ttl_s=60)
 
-    beat(roster, 30, status("0/2", counted=500, partition=(0, 2)))
+    beat(roster, 30, heartbeat("0/2", counted=500, partition=(0, 2)))
     assert (roster.counted_by_joiners(), roster.silent_partitions(2)) == (0, [1])
 
-    beat(roster, 1, status("1/2", counted=400, partition=(1, 2)))
+    beat(roster, 1, heartbeat("1/2", counted=400, partition=(1, 2)))
     assert roster.counted_by_joiners() == 400
 
 
@@ -180,8 +192,8 @@ class Counted:
     def __init__(self):
         self.requests = 0
 
-    def merge(self, tally):
-        self.requests += sum(cell.requests for cell in tally.cells.values())
+    def merge(self, counts):
+        self.requests += sum(cell.requests for cell in counts.cells.values())
 
     def add_resources(self, records):
         pass
@@ -189,51 +201,51 @@ class Counted:
 
 def counts_of(*requests):
     outbox = Outbox(1 << 30)
-    tallies = CountsPublisher(outbox, "status.agent")
+    publisher = CountsPublisher(outbox, "status.agent")
     for each in requests:
-        tallies.tally.observe(each)
-    tallies.seal(counted=9)
-    assert not outbox.waiting and not tallies.counted, "nothing leaves before the checkpoint is committed"
-    tallies.release()
+        publisher.pending.observe(each)
+    publisher.seal(counted=9)
+    assert not outbox.waiting and not publisher.counted, "nothing leaves before the checkpoint is committed"
+    publisher.release()
     return [decode(data, ANY) for _, data in outbox.waiting]
 
 
 def test_counts_that_are_sent_again_are_counted_once():
     counted = Counted()
-    overview = Overview(Known(Roster(60)), Directory(), counted)
+    view = ClusterView(SavedView(Roster(60)), Directory(), counted)
     parts = counts_of(*(request(at_s=at_s) for at_s in range(2000)))
     assert len(parts) > 1
 
     for sequence, counts in enumerate(parts + parts + counts_of(request())):
-        overview.count(counts, sequence)
+        view.count(counts, sequence)
 
     assert counted.requests == 2001
 
 
 @pytest.mark.parametrize("wild_s", [-8 * 3600, 8 * 3600])
 def test_a_pod_with_an_unknown_offset_neither_hurries_nor_halts_incidents(wild_s):
-    overview = Overview(Known(Roster(60)), Directory(), Counted())
+    view = ClusterView(SavedView(Roster(60)), Directory(), Counted())
     for sequence, at_s in enumerate(range(100_000, 100_010), start=1):
-        overview.count(*counts_of(request("a", at_s), request("b", at_s), request("wild", at_s + wild_s)), sequence)
+        view.count(*counts_of(request("a", at_s), request("b", at_s), request("wild", at_s + wild_s)), sequence)
 
-    overview.hear(status("0/1", counted=4, partition=(0, 1)), 20, 0)
+    view.hear(heartbeat("0/1", counted=4, partition=(0, 1)), 20, 0)
 
-    assert overview.take_complete_us({}) == 100_004 * 1_000_000
+    assert view.take_complete_us({}) == 100_004 * 1_000_000
 
 
 def test_an_address_that_passed_to_another_pod_stays_with_it():
     directory = Directory()
-    overview = Overview(Known(Roster(60)), directory, Counted())
-    old, new = status("a", workers=[("10.0.0.1:1", "old")]), status("b", workers=[("10.0.0.1:1", "new")])
+    view = ClusterView(SavedView(Roster(60)), directory, Counted())
+    old, new = heartbeat("a", workers=[("10.0.0.1:1", "old")]), heartbeat("b", workers=[("10.0.0.1:1", "new")])
 
     for each in (old, new, old):
-        overview.hear(each, 1, 0)
+        view.hear(each, 1, 0)
 
     assert directory.name("10.0.0.1:1") == "new"
 
 
 def test_series_named_after_pods_are_capped_without_losing_time_and_expire():
-    blamed, readings, later = Blamed(), Readings(), Readings()
+    blamed, readings, later = BlameMetrics(), Readings(), Readings()
     for number in range(catalogue.MAX_BLAME_SERIES + 500):
         slow = request()
         slow.slow, slow.phases, slow.blamed_us = True, {"meta_queue": 9000}, 9000

@@ -16,7 +16,8 @@ NODES = "node-0", "node-1", "node-2"
 
 
 def verdicts(incidents):
-    fields = "start", "end", "phase", "culprit", "slow_requests", "failed_requests", "requests", "examples"
+    fields = "start", "end", "phase", "culprit", "suspects", "basis", "findings", "examples"
+    fields += "slow_requests", "failed_requests", "requests"
     return sorted([incident[name] for name in fields] for incident in incidents)
 
 

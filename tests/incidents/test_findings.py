@@ -8,10 +8,11 @@ from math import comb
 import pytest
 from msgspec.structs import replace
 
-from kvwatch.incidents.facts import Basis, ResourceChange
 from kvwatch.incidents.incident import incident_from_json
 from kvwatch.incidents.live import MAX_PODS, MAX_SAMPLES_PER_POD, LiveIncidents
-from kvwatch.incidents.statistics import chance_of_at_least
+from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.significance import chance_of_at_least
+from kvwatch.incidents.verdict import Basis
 from kvwatch.logs.resources import Pool, ResourceSample
 from support.traffic import START_US, Fault, directory_of, failed, healthy, incidents_in, slowed, traffic
 

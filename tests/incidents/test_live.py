@@ -1,4 +1,4 @@
-"""The stream, the checkpoint and shipped tallies give what the offline search gives."""
+"""The stream, the checkpoint and shipped counts give what the offline search gives."""
 
 import pickle
 import random
@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvwatch.base.envelope import seal
+from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts
-from kvwatch.incidents.wire import decode_tally, encode_tally, seal
-from support.traffic import START_US, Fault, directory_of, healthy, incidents_in, span_s, tally_of, traffic
+from support.traffic import START_US, Fault, counts_of, directory_of, healthy, incidents_in, span_s, traffic
 
 DIRECTORY = directory_of(range(3))
 FAULTS = [Fault((1,), 100, 115), Fault((), 150, 165), Fault((2,), 200, 290, 0.15)]
@@ -161,8 +162,8 @@ def test_past_its_bound_the_stream_counts_what_it_drops_and_goes_on():
     assert [incident.culprit for incident in live.recent] == ["kvw-1"]
 
 
-def test_a_tally_past_its_bound_keeps_no_biased_part():
-    small, whole = SecondCounts(100_000), tally_of(REQUESTS[:100])
+def test_counts_past_their_bound_keep_no_biased_part():
+    small, whole = SecondCounts(100_000), counts_of(REQUESTS[:100])
     for request in REQUESTS:
         small.observe(request)
     whole.merge(small)
@@ -170,33 +171,33 @@ def test_a_tally_past_its_bound_keeps_no_biased_part():
 
 
 @pytest.mark.parametrize(
-    "ship", [lambda tally: decode_tally(encode_tally(tally)), lambda tally: pickle.loads(pickle.dumps(tally))]
+    "ship", [lambda counts: decode_counts(encode_counts(counts)), lambda counts: pickle.loads(pickle.dumps(counts))]
 )
-def test_tallies_split_at_random_and_shipped_merge_to_the_same_incidents(ship):
+def test_counts_split_at_random_and_shipped_merge_to_the_same_incidents(ship):
     shuffled = random.Random(2).sample(REQUESTS, len(REQUESTS))
     merged, live = SecondCounts(), LiveIncidents()
     for part in range(7):
-        merged.merge(ship(tally_of(shuffled[part::7])))
-        live.merge(ship(tally_of(shuffled[part::7])))
+        merged.merge(ship(counts_of(shuffled[part::7])))
+        live.merge(ship(counts_of(shuffled[part::7])))
     live.finish({}, DIRECTORY)
     assert find_incidents(merged, {}, DIRECTORY) == live.recent == OFFLINE
 
 
 def test_state_of_another_version_is_refused():
     with pytest.raises(ValueError, match="format 2"):
-        decode_tally(seal(2, []))
+        decode_counts(seal(2, []))
     with pytest.raises(ValueError, match="format 2"):
         LiveIncidents().load(seal(2, []))
 
 
-SHIPPED = encode_tally(tally_of(REQUESTS[3000:3150]))
+SHIPPED = encode_counts(counts_of(REQUESTS[3000:3150]))
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.integers(0, len(SHIPPED) - 1), st.integers(0, 255))
-def test_a_damaged_tally_is_refused_or_harmless(at, byte):
+def test_damaged_counts_are_refused_or_harmless(at, byte):
     try:
-        tally = decode_tally(SHIPPED[:at] + bytes([byte]) + SHIPPED[at + 1 :])
+        counts = decode_counts(SHIPPED[:at] + bytes([byte]) + SHIPPED[at + 1 :])
     except ValueError:
         return
-    assert all(incident.as_json()["summary"] for incident in find_incidents(tally, {}, DIRECTORY))
+    assert all(incident.as_json()["summary"] for incident in find_incidents(counts, {}, DIRECTORY))

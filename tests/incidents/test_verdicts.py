@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvwatch.incidents.facts import Basis
+from kvwatch.incidents.verdict import Basis
 from support.traffic import Fault, address, broke, failed, healthy, incidents_in, slowed, span_s, traffic, worker
 
 

@@ -106,15 +106,15 @@ def _hit(request, fault, entry, master, dice):
         slowed(request, took_ms, "meta_rpc" if node != entry else "entry_process", address(node))
 
 
-def tally_of(requests):
-    tally = SecondCounts()
+def counts_of(requests):
+    counts = SecondCounts()
     for request in requests:
-        tally.observe(request)
-    return tally
+        counts.observe(request)
+    return counts
 
 
 def incidents_in(requests, nodes=range(64), offsets_us=None, samples=()):
-    return find_incidents(tally_of(requests), offsets_us or {}, directory_of(nodes), samples)
+    return find_incidents(counts_of(requests), offsets_us or {}, directory_of(nodes), samples)
 
 
 def span_s(incident):

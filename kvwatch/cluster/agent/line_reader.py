@@ -1,84 +1,67 @@
-"""Gives back this node's recent lines of any trace, by reading them again from where the ring says they lie.
-
-A busy log is rotated and gzipped sooner than the question comes, and a line in a gzip costs a pass through the file.
-So plain files are held open for as long as the ring points into them. All reading is done in short steps.
-"""
+"""Gives back this node's recent lines of any trace, by reading them again from their files."""
 
 import asyncio
-import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
-from kvwatch.cluster.agent.line_index import MAX_LINES_PER_TRACE, LineIndex
 from kvwatch.cluster.protocol import MAX_TRACE_BYTES, fingerprint
+from kvwatch.fast.line_index import MAX_LINES_PER_TRACE, LineIndex
 from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
+from kvwatch.logs.records import MAX_RECORD_BYTES
 from kvwatch.tail import framing
-from kvwatch.tail.content import Inflater
-from kvwatch.tail.disk_file import DiskFile
+from kvwatch.tail.content import ContentReader
 from kvwatch.tail.log_file import BLOCK_BYTES
 from kvwatch.tail.tailer import Tailer
 
-MAX_HELD_FILES: Final = 128
 _STEPS_PER_TURN: Final = 1000
 
 Spans = dict[int, tuple[int, int]]  # the first and the last byte, by file
 
 
-class _File:
-    """Offsets must not go back from one read to the next."""
-
-    def __init__(self, descriptor: int, compressed: bool) -> None:
-        self._descriptor = descriptor
-        self._inflater = Inflater() if compressed else None
-
-    async def read(self, offset: int, size: int) -> bytes:
-        try:
-            if self._inflater is None:
-                return os.pread(self._descriptor, size, offset)
-            while not self._inflater.approach(self._descriptor, offset):  # noqa: ASYNC110
-                await asyncio.sleep(0)
-            return self._inflater.read(self._descriptor, offset, size)
-        except OSError:
-            return b""
-
-
 class LineReader:
-    def __init__(self, ring: LineIndex, tailer: Tailer, dropped: Counter[str]) -> None:
-        self.ring = ring
-        self.unbuilt: Spans = {}  # what the ring of the process before this one covered
+    """Indexes each line that the daemon reads, and reads it again when another node asks. It works in short steps.
+
+    A busy log is rotated and gzipped before that happens, and a line in a gzip costs a pass through the file. So
+    plain files are held open for as long as the index points into them.
+    """
+
+    def __init__(self, index: LineIndex, tailer: Tailer, dropped: Counter[str]) -> None:
+        self.index = index
+        self.unbuilt: Spans = {}  # what the index of the process before this one covered
         self._tailer = tailer
         self._dropped = dropped
-        self._held: dict[int, int] = {}  # descriptors by file, the least recently written first
+        self._held: dict[int, ContentReader] = {}  # the least recently written first
 
     def add(self, events: list[Event]) -> None:
-        self.ring.add(events, time.monotonic())
-        source = events[0].source
+        """`events` follow each other in one file."""
+        source, end = events[0].source, events[-1].offset + events[-1].length
+        trace_ids, offsets = [event.trace_id for event in events], [event.offset for event in events]
+        self.index.add(source, trace_ids, offsets, end, time.monotonic())
         if source in self._held:
             self._held[source] = self._held.pop(source)
-        elif (copy := self._copy(source)) is not None and not copy.compressed:
-            with suppress(OSError):
-                self._held[source] = os.dup(copy.descriptor())
-            if len(self._held) > MAX_HELD_FILES:
-                os.close(self._held.pop(next(iter(self._held))))
+        elif self._tailer.is_seekable(source) and (file := self._tailer.open_content(source)) is not None:
+            self._held[source] = file
+            if len(self._held) > self._tailer.spare_descriptors:
+                self._held.pop(next(iter(self._held))).close()
 
     def expire(self, now_s: float) -> None:
-        self.ring.expire(now_s)
-        for source in self._held.keys() - self.ring.spans().keys():
-            os.close(self._held.pop(source))
+        self.index.expire(now_s)
+        for source in self._held.keys() - self.index.spans().keys():
+            self._held.pop(source).close()
 
     def spans(self) -> Spans:
-        spans = self.ring.spans()
+        spans = self.index.spans()
         for source, (start, end) in self.unbuilt.items():
             other_start, other_end = spans.get(source, (start, end))
             spans[source] = min(start, other_start), max(end, other_end)
         return spans
 
     async def rebuild(self) -> None:
-        """Saving the ring would write tens of megabytes with each checkpoint; parsing again costs only a restart."""
+        """Parses `unbuilt` again after a restart. Saving the index would add tens of megabytes to each checkpoint."""
         for source, (offset, end) in sorted(self.unbuilt.items()):
             with self._open(source) as file:
                 while file is not None and offset < end:
@@ -96,7 +79,7 @@ class LineReader:
         places: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         steps = 0
         for trace in wanted:
-            found = self.ring.find(trace)
+            found = self.index.find(trace)
             self._dropped["lines"] += len(found) == MAX_LINES_PER_TRACE
             if len(found) != shipped.pop(trace, 0):
                 room_bytes = MAX_TRACE_BYTES
@@ -113,7 +96,7 @@ class LineReader:
         for source, in_file in places.items():
             with self._open(source) as file:
                 for step, (offset, length, trace) in enumerate(sorted(in_file)):
-                    data = await file.read(offset, length) if file else b""
+                    data = await _read(file, offset, length) if file else b""
                     events = parser.parse(data.decode("latin-1"), keep_text=True)
                     if not events:
                         self._dropped["lines"] += 1
@@ -122,31 +105,36 @@ class LineReader:
                     if step % _STEPS_PER_TURN == 0:
                         await asyncio.sleep(0)
 
-    def _copy(self, source: int) -> DiskFile | None:
-        files = (file for stream in self._tailer.streams.values() for file in stream.files)
-        return next((file.copies[0] for file in files if file.at.number == source and file.copies), None)
-
     @contextmanager
-    def _open(self, source: int) -> Iterator[_File | None]:
+    def _open(self, source: int) -> Iterator[ContentReader | None]:
         """With a descriptor of its own, since the tailer and `expire` close theirs at any time."""
-        copy, descriptor, compressed = self._copy(source), None, False
+        tailer, held, file = self._tailer, self._held.get(source), None
         with suppress(OSError):
-            held = self._held.get(source)
-            # A file that was copied and truncated has other content by now.
-            if held is not None and (copy is None or (copy.compressed and os.fstat(held).st_nlink == 0)):
-                descriptor = os.dup(held)
-            elif copy is not None:
-                descriptor, compressed = os.dup(copy.descriptor()), copy.compressed
+            # If a gzip has taken its place and the held file still exists, it was truncated and has other content.
+            if held is not None and (not tailer.has(source) or (not tailer.is_seekable(source) and held.is_deleted())):
+                file = held.duplicate()
+            else:
+                file = tailer.open_content(source)
         try:
-            yield None if descriptor is None else _File(descriptor, compressed)
+            yield file
         finally:
-            if descriptor is not None:
-                os.close(descriptor)
+            if file is not None:
+                file.close()
 
 
-async def _whole_records(file: _File, offset: int, end: int) -> bytes:
-    for size in (BLOCK_BYTES, framing.MAX_RECORD_BYTES):
-        data = await file.read(offset, min(size, end - offset))
+async def _read(file: ContentReader, offset: int, size: int) -> bytes:
+    """Empty if the file cannot be read. Other tasks run while a gzip is wound forward."""
+    try:
+        while not file.approach(offset):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        return file.read(offset, size)
+    except OSError:
+        return b""
+
+
+async def _whole_records(file: ContentReader, offset: int, end: int) -> bytes:
+    for size in (BLOCK_BYTES, MAX_RECORD_BYTES):
+        data = await _read(file, offset, min(size, end - offset))
         whole = len(data) if len(data) < size else framing.cut(data).certain
         if whole:
             return data[:whole]

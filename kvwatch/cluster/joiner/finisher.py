@@ -1,8 +1,4 @@
-"""Diagnoses a joiner's closed traces, and keeps each troubled request once.
-
-A trace can close a second time: an agent repeats itself after a crash, or comes back after the TTL. Its kept lines
-are then joined with the new ones. If that shows more, the kept requests are rewritten, but not counted again.
-"""
+"""Diagnoses a joiner's closed traces, and keeps their slow and failed requests."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,13 +6,12 @@ from contextlib import suppress
 from typing import Final
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
-from kvwatch.join.clocks import Clock
 from kvwatch.join.offsets import ClockOffsets
-from kvwatch.join.open_trace import Trace
 from kvwatch.live.digest import Digest
-from kvwatch.logs.event import Access, Event, readable
+from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.store.reader import StoreReader
@@ -27,12 +22,20 @@ _CLOCK_SAMPLES_PER_HEARTBEAT: Final = 100
 
 
 class TraceFinisher:
+    """Keeps and counts each slow or failed request once.
+
+    A trace can close a second time: an agent repeats itself after a crash, or comes back after the TTL. Its kept lines
+    are then joined with the new ones. If that shows more, the kept requests are rewritten, but not counted again.
+    """
+
     def __init__(
-        self, digest: Digest, recorder: Recorder, store: StoreReader, count: Callable[[Request], None]
+        self, diagnoser: "Diagnoser | Digest", recorder: Recorder, store: StoreReader, count: Callable[[Request], None]
     ) -> None:
         self.kept: dict[int, None] = {}  # the fingerprints of the latest traces with a kept request
         self.revised = 0
-        self._digest = digest
+        self._diagnoser = (
+            diagnoser if isinstance(diagnoser, Diagnoser) else Diagnoser(diagnoser._slow_us, diagnoser.directory)
+        )  # SHIM
         self._recorder = recorder
         self._store = store
         self._count = count
@@ -49,7 +52,7 @@ class TraceFinisher:
             by_id[event.trace_id][event.text] = event
         for trace_id, by_text in by_id.items():
             if fingerprint not in self.kept:
-                self._keep_new(fingerprint, self._troubled(trace_id, list(by_text.values()), truncated))
+                self._keep_new(fingerprint, self._troubled(list(by_text.values()), truncated))
             elif trace_id:
                 self._revise(fingerprint, trace_id, by_text, truncated)
 
@@ -57,16 +60,11 @@ class TraceFinisher:
         samples, self._clocks, self._clock_samples = self._clocks.samples, ClockOffsets(), 0
         return [(one, other, samples_us) for (one, other), samples_us in samples.items()]
 
-    def _troubled(self, trace_id: str, events: list[Event], truncated: bool) -> list[Request]:
+    def _troubled(self, events: list[Event], truncated: bool) -> list[Request]:
         if self._clock_samples < _CLOCK_SAMPLES_PER_HEARTBEAT:
             self._clock_samples += 1
             self._clocks.learn(events)
-        trace = Trace(trace_id, Clock(0), 0, 0.0)
-        trace.events, trace.truncated = events, truncated
-        for event in events:
-            if isinstance(event, Access):
-                trace.note_record(event)
-        return [request for request in self._digest.diagnose(trace).requests if request.troubled]
+        return [request for request in self._diagnoser.diagnose(events, truncated).requests if request.troubled]
 
     def _keep_new(self, fingerprint: int, requests: list[Request]) -> None:
         for request in requests:
@@ -84,7 +82,7 @@ class TraceFinisher:
         if by_text.keys() <= known.keys():
             return
         self.revised += bool(earlier)
-        for request in self._troubled(trace_id, list((known | by_text).values()), truncated):
+        for request in self._troubled(list((known | by_text).values()), truncated):
             before = earlier.pop(identity_of(request), None)
             if before is None:
                 self._keep_new(fingerprint, [request])

@@ -1,8 +1,4 @@
-"""Finds a kept trace in whichever joiner has it.
-
-The question goes to all joiners over NATS. So a browser need only reach one of them, and a trace is still found
-after the number of partitions has changed.
-"""
+"""Finds a kept trace in whichever joiner has it."""
 
 import asyncio
 from contextlib import suppress
@@ -12,9 +8,9 @@ import msgspec
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.cluster import protocol
-from kvwatch.cluster.bus import Bus
-from kvwatch.cluster.link import Link
-from kvwatch.cluster.settings import slots_of
+from kvwatch.cluster.connection import Connection
+from kvwatch.cluster.protocol import slots_of
+from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.logs.parser import MAX_TRACE_ID_CHARS
@@ -23,25 +19,30 @@ from kvwatch.store.reader import StoreReader
 _TIMEOUT_S: Final = 5
 _MAX_ANSWER_BYTES: Final = 16 << 20  # before deflating
 _LOOKUPS: Final = msgspec.msgpack.Decoder(protocol.Lookup)
-_ANSWERS: Final = msgspec.msgpack.Decoder(protocol.Kept)
+_ANSWERS: Final = msgspec.msgpack.Decoder(protocol.LookupAnswer)
 
 
-class Lookups:
-    def __init__(self, store: StoreReader, link: Link, partition: tuple[int, int]) -> None:
+class TraceLookup:
+    """Asks all joiners over NATS, and answers them.
+
+    So a browser need only reach one joiner, and a trace is still found after the number of partitions has changed.
+    """
+
+    def __init__(self, store: StoreReader, session: NatsSession, partition: tuple[int, int]) -> None:
         self._store = store
-        self._link = link
+        self._session = session
         self._partition = partition
         self._loop = asyncio.get_running_loop()
 
-    async def serve(self, bus: Bus) -> None:
+    async def serve(self, connection: Connection) -> None:
         async def answer(data: bytes) -> bytes | None:
-            lookup = self._link.decode(data, _LOOKUPS)
+            lookup = self._session.decode(data, _LOOKUPS)
             if lookup is not None:
                 with suppress(KvwatchError):
-                    return await asyncio.to_thread(self._answer, lookup.trace_id, bus.max_message_bytes)
+                    return await asyncio.to_thread(self._answer, lookup.trace_id, connection.max_message_bytes)
             return None
 
-        await bus.serve(protocol.LOOKUPS, answer)
+        await connection.serve(protocol.LOOKUPS, answer)
 
     def find(self, trace_id: str) -> list[Request]:
         """Call in a thread. Raises KvwatchError if the joiner that would have it cannot be asked."""
@@ -57,12 +58,15 @@ class Lookups:
     async def _ask(self, trace_id: str) -> list[tuple[bytes, bytes]]:
         index, count = self._partition
         unanswered = set(range(count)) - {index}
-        if self._link.bus is not None and unanswered:
+        if self._session.connection is not None and unanswered:
             question = protocol.encode(protocol.Lookup(trace_id))
             with suppress(Exception):  # whatever went wrong, it is told below as a partition that did not answer
-                async with asyncio.timeout(_TIMEOUT_S), self._link.bus.ask(protocol.LOOKUPS, question) as answers:
+                async with (
+                    asyncio.timeout(_TIMEOUT_S),
+                    self._session.connection.ask(protocol.LOOKUPS, question) as answers,
+                ):
                     async for data in answers:
-                        answer = self._link.decode(data, _ANSWERS)
+                        answer = self._session.decode(data, _ANSWERS)
                         if answer is not None and answer.requests:
                             return answer.requests
                         if answer is not None and answer.partition[1] == count:
@@ -72,7 +76,7 @@ class Lookups:
         slot = protocol.slot_of(protocol.fingerprint(trace_id.encode().decode("latin-1")))
         for silent in unanswered:
             if slot in slots_of(silent, count):
-                cause = "its joiner does not answer" if self._link.bus else "NATS cannot be reached"
+                cause = "its joiner does not answer" if self._session.connection else "NATS cannot be reached"
                 raise KvwatchError(f"this trace belongs to partition {silent}/{count}, and {cause}")
         return []
 
@@ -82,7 +86,7 @@ class Lookups:
         room_bytes = _MAX_ANSWER_BYTES // max(1, len(kept))
         while True:
             requests = [(fields, _shortened(evidence, room_bytes)) for fields, evidence in kept]
-            data = protocol.encode(protocol.Kept(self._partition, requests))
+            data = protocol.encode(protocol.LookupAnswer(self._partition, requests))
             if len(data) <= limit_bytes or not room_bytes:
                 return data
             room_bytes //= 2
@@ -99,3 +103,6 @@ def _restored(fields: bytes, evidence: bytes) -> Request:
     request = request_from_json(msgspec.json.decode(fields))
     restore_detail(request, evidence)
     return request
+
+
+Lookups = TraceLookup  # SHIM

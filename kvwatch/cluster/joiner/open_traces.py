@@ -1,7 +1,4 @@
-"""A joiner's open traces: text that waits for the agents' watermarks. Pure.
-
-The checkpoint holds only which traces are open, and since which message. Their text is read again from the stream.
-"""
+"""A joiner's open traces: text that waits for the agents' watermarks. Pure."""
 
 import heapq
 from typing import Final
@@ -16,6 +13,11 @@ Opening = tuple[int, int]  # the message that opened a trace, and the trace's fi
 
 
 class OpenTraces:
+    """The fragments of each open trace. A fragment is some lines of one trace from one agent.
+
+    The checkpoint holds only `openings` and `read_through`. After a restart, the text is read again from the stream.
+    """
+
     def __init__(self, read_through: dict[int, int], openings: list[Opening]) -> None:
         self.read_through = read_through  # by slot
         self.openings = sorted(opening for opening in openings if slot_of(opening[1]) in read_through)  # a heap
@@ -45,6 +47,7 @@ class OpenTraces:
         self.read_through[slot] = max(self.read_through[slot], sequence)
 
     def take_oldest(self, opened_through: int) -> tuple[int, list[bytes]] | None:
+        """Closes the oldest trace if it opened by that message, and gives its fingerprint and fragments."""
         if not self.openings or self.openings[0][0] > opened_through:
             return None
         _, trace = heapq.heappop(self.openings)

@@ -1,4 +1,4 @@
-"""The two tests that incidents rest on: is this more than usual, and is this party ahead of that one."""
+"""The two statistical tests behind incidents: is a count more than usual, and is one party ahead of another."""
 
 from collections.abc import Sequence
 from math import exp, lgamma, log, log1p
@@ -14,7 +14,7 @@ _TINY: Final = 1e-9
 
 
 class Rise(NamedTuple):
-    """`first` and `last` are indexes of the series."""
+    """A stretch of a series of counts that is above what was expected. `first` and `last` are its indexes."""
 
     score: float
     first: int
@@ -42,7 +42,7 @@ def chance_of_at_least(hits: int, tries: int, probability: float) -> float:
 def rises(counts: Sequence[int], expected: Sequence[float], dispersion: float) -> list[Rise]:
     """The stretches in which counts per second are beyond doubt a multiple of what was expected.
 
-    `dispersion` is the usual variance over the mean: requests are slow in clumps, and a usual clump is no rise.
+    `dispersion` is the usual variance over the mean: if slow requests usually come in bursts, a rise needs more.
     """
     found = []
     pending = [(0, len(counts) - 1)]
@@ -54,8 +54,8 @@ def rises(counts: Sequence[int], expected: Sequence[float], dispersion: float) -
         if rise is None:
             continue
         pending += [(low, rise.first - 1), (rise.last + 1, high)]
-        marked = rise.observed >= max(MIN_COUNT, MIN_FACTOR * rise.expected)
-        if marked and rise.score >= MIN_SCORE * dispersion:
+        large = rise.observed >= max(MIN_COUNT, MIN_FACTOR * rise.expected)
+        if large and rise.score >= MIN_SCORE * dispersion:
             found.append(rise)
     return found
 

@@ -1,4 +1,4 @@
-"""The ring, and reading lines again from real files."""
+"""The line index, and reading lines again from real files."""
 
 import gzip
 import os
@@ -9,11 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvwatch.cluster.agent.line_index import LineIndex
 from kvwatch.cluster.agent.line_reader import LineReader
 from kvwatch.cluster.protocol import fingerprint
+from kvwatch.fast.line_index import LineIndex
 from kvwatch.live.reader import LiveReader
-from kvwatch.logs.parser import Parser
 from support.samples import access_records, unpack
 
 IDS = "a", "b", "c", "t148209"  # the first and the last share a bucket
@@ -26,39 +25,40 @@ def line(trace_id, text="something"):
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(IDS), min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
-def test_the_ring_finds_every_line_of_the_latest_blocks_and_stays_within_its_bound(blocks, limit_bytes):
-    ring, file, starts = LineIndex(limit_bytes, 600), "", {name: [] for name in IDS}
+def test_the_index_finds_every_line_of_the_latest_blocks_and_stays_within_its_bound(blocks, limit_bytes):
+    index, file, starts = LineIndex(limit_bytes, 600), "", {name: [] for name in IDS}
 
     for block in blocks:
-        offset = len(file)
+        offset, offsets = len(file), []
         for name in block:
             starts[name].append(len(file))
+            offsets.append(len(file))
             file += line(name, str(len(file)))
-        ring.add(Parser().parse(file[offset:], 7, offset), 0)
-        assert ring.size_bytes() <= limit_bytes and ring.spans()[7][0] <= offset
+        index.add(7, block, offsets, len(file) - 1, 0)
+        assert index.size_bytes() <= limit_bytes and index.spans()[7][0] <= offset
 
-    oldest = ring.spans().get(7, (0, 0))[0]
+    oldest = index.spans().get(7, (0, 0))[0]
     for name in IDS:
-        found = [file[offset : offset + length].strip() for _, offset, length in sorted(ring.find(fingerprint(name)))]
+        found = [file[offset : offset + length].strip() for _, offset, length in sorted(index.find(fingerprint(name)))]
         assert found == [line(name, str(start)).strip() for start in starts[name] if start >= oldest]
 
 
 def test_an_id_that_is_used_for_everything_is_shipped_only_once():
-    ring = LineIndex(1 << 20, 600)
-    ring.add(Parser().parse(line("constant") * 2000), 0)
-    assert len(ring.find(fingerprint("constant"))) == 2000
+    index = LineIndex(1 << 20, 600)
+    index.add(0, ["constant"] * 2000, list(range(2000)), 2000, 0)
+    assert len(index.find(fingerprint("constant"))) == 2000
 
-    ring.add(Parser().parse(line("constant") * 3), 0)
+    index.add(0, ["constant"] * 3, [2000, 2001, 2002], 2003, 0)
 
-    assert len(ring.find(fingerprint("constant"))) == 3
+    assert len(index.find(fingerprint("constant"))) == 3
 
 
 class Reading:
     def __init__(self, logs, saved=None):
         self.intake = LiveReader([str(logs)], ttl_s=1, window_bytes=1 << 28, from_start=True, saved=saved)
         self.dropped = Counter()
-        self.recall = LineReader(LineIndex(1 << 24, 600), self.intake.tailer, self.dropped)
-        self.intake.on_read = self.recall.add
+        self.reader = LineReader(LineIndex(1 << 24, 600), self.intake.tailer, self.dropped)
+        self.intake.on_read = self.reader.add
         self.catch_up()
 
     def catch_up(self):
@@ -68,7 +68,7 @@ class Reading:
                 pass
 
     async def lines(self, *trace_ids):
-        records = [record async for _, record in self.recall.lines({fingerprint(each) for each in trace_ids}, {})]
+        records = [record async for _, record in self.reader.lines({fingerprint(each) for each in trace_ids}, {})]
         return sorted(each for record in records for each in record.split("\n") if " | " in each)
 
 
@@ -104,15 +104,15 @@ async def test_lines_are_found_after_their_file_was_rotated_and_gzipped(node, ke
     assert await reading.lines(*trace_ids) == expected and not reading.dropped.total()
 
 
-async def test_the_next_process_builds_the_ring_again_even_from_a_gzip(node):
+async def test_the_next_process_builds_the_index_again_even_from_a_gzip(node):
     logs, trace_ids, expected = node
     before = Reading(logs)
     rotate(next(logs.rglob("*INFO.log")))
 
     after = Reading(logs, before.intake.tailer.positions())
     assert await after.lines(*trace_ids) == []
-    after.recall.unbuilt = before.recall.spans()
-    await after.recall.rebuild()
+    after.reader.unbuilt = before.reader.spans()
+    await after.reader.rebuild()
 
     assert await after.lines(*trace_ids) == expected
 
@@ -129,6 +129,6 @@ async def test_a_deleted_file_is_let_go_with_its_last_line(tmp_path):
 
     assert await reading.lines(TWINS[0]) == [line(TWINS[0]).strip()] and is_held()
 
-    reading.recall.expire(time.monotonic() + 601)
+    reading.reader.expire(time.monotonic() + 601)
 
     assert await reading.lines(TWINS[0]) == [] and not is_held()

@@ -1,4 +1,4 @@
-"""Gathers an agent's announcements and lines into batches, the announcement always ahead of its lines."""
+"""Packs an agent's announcements and lines into messages."""
 
 import time
 from collections import defaultdict
@@ -11,7 +11,9 @@ _MAX_GATHERED_BYTES: Final = 4 << 20
 _MAX_FINGERPRINTS: Final = protocol.BATCH_BYTES // 8
 
 
-class Shipment:
+class LineBatcher:
+    """Gathers until `flush`, or until it is full. An announcement always goes out ahead of its lines."""
+
     def __init__(self, outbox: Outbox, sender: str) -> None:
         self.sender = sender
         self._outbox = outbox
@@ -44,12 +46,12 @@ class Shipment:
         for slot, traces in by_slot.items():
             for batch in _in_batches(traces):
                 fragments = [(trace, "\n".join(records).encode("latin-1")) for trace, records in batch.items()]
-                self._outbox.send(f"{protocol.LINES}.{slot}", protocol.Lines(self.sender, fragments))
+                self._outbox.send(f"{protocol.LINES}.{slot}", protocol.LinesMessage(self.sender, fragments))
         self._announced, self._lines, self._size_bytes = [], defaultdict(list), 0
 
 
 def _in_batches(traces: list[tuple[int, list[str]]]) -> list[dict[int, list[str]]]:
-    """A retry storm takes several."""
+    """Cuts the records into batches that fit a message. One trace, such as a retry storm, can take several."""
     batches: list[dict[int, list[str]]] = [{}]
     size_bytes = 0
     for fingerprint, records in traces:

@@ -1,4 +1,4 @@
-"""Keeps samples of resource.log, and finds the figures that moved with an incident."""
+"""Keeps samples of resource.log, and finds the figures that rose with an incident."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,8 +7,9 @@ from operator import attrgetter
 from statistics import median_low
 from typing import Final, NamedTuple
 
+import msgspec
+
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.incidents.facts import ResourceChange
 from kvwatch.logs.resources import ResourceSample
 
 MEMORY: Final = "memory_ratio"
@@ -16,17 +17,29 @@ POOL_WAITING: Final = "pool_waiting"
 POOL_BUSY: Final = "pool_busy_ratio"
 MISSES: Final = "miss_ratio"
 
-MAX_MOVES: Final = 4
+MAX_CHANGES: Final = 4
 _BEFORE_US: Final = 60 * SECOND_US
 _INTERVAL_US: Final = 10 * SECOND_US  # a sample tells of the time since the one before
 _MIN_KEYS: Final = 50
 _AT: Final = attrgetter("at_us")
 
 
+class ResourceChange(msgspec.Struct, frozen=True):
+    """A figure of resource.log that rose with an incident. `before` is None if the log starts later."""
+
+    pod: str
+    figure: str
+    pool: str | None
+    before: float | None
+    during: float
+
+
 class _Notable(NamedTuple):
+    """A figure is reported if it rose both by `step` and by `factor`."""
+
     step: float
     factor: float
-    anyway: float  # worth quoting even if it was like that before
+    anyway: float  # from this value on it is reported, even if it was as high before
 
 
 _NOTABLE: Final = {
@@ -37,7 +50,7 @@ _NOTABLE: Final = {
 }
 
 
-class Resources:
+class ResourceHistory:
     """Each pod's samples in time order. Past a limit, the oldest sample or the longest silent pod goes."""
 
     def __init__(self, max_pods: int, max_samples: int) -> None:
@@ -57,19 +70,19 @@ class Resources:
             if len(self.by_pod) > self._max_pods:
                 del self.by_pod[next(iter(self.by_pod))]
 
-    def moves(
+    def changes(
         self, pods: Sequence[str], start_us: int, end_us: int, offsets_us: Mapping[str, int]
     ) -> list[ResourceChange]:
         """Those of `pods`, or of all pods if none is given."""
         found: list[ResourceChange] = []
         for pod in pods or sorted(self.by_pod):
             ahead_us = offsets_us.get(pod, 0)
-            found += _moves(self.by_pod.get(pod, []), start_us + ahead_us, end_us + ahead_us)
-        found.sort(key=lambda move: ((move.before or 0) - move.during) / _NOTABLE[move.figure].step)
-        return found[:MAX_MOVES]
+            found += _changes_of(self.by_pod.get(pod, []), start_us + ahead_us, end_us + ahead_us)
+        found.sort(key=lambda change: ((change.before or 0) - change.during) / _NOTABLE[change.figure].step)
+        return found[:MAX_CHANGES]
 
 
-def _moves(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[ResourceChange]:
+def _changes_of(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[ResourceChange]:
     first = bisect_left(samples, start_us - _BEFORE_US, key=_AT)
     nearby = samples[first : bisect_right(samples, end_us + _INTERVAL_US, key=_AT)]
     before: dict[tuple[str, str | None], list[float]] = {}

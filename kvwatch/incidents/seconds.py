@@ -1,4 +1,4 @@
-"""Puts a tally's cells on the clock that most nodes share, and gives each party one name."""
+"""Merges the pods' cells into seconds on the clock that most nodes share, and gives each party one name."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -9,24 +9,24 @@ import msgspec
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.incidents.second_counts import Cell, CellKey, Example
+from kvwatch.incidents.second_counts import Cell, CellKey, ExampleTrace
 from kvwatch.incidents.symptoms import FAILED, Symptom
 
 _Key = TypeVar("_Key")
 
 
 class Second(msgspec.Struct):
-    """All requests that ended in one second. `workers` and `clients` count those that each party had a part in."""
+    """All requests of the cluster that ended in one second. It is part of the saved state."""
 
     at_s: int
     requests: int = 0
-    workers: dict[str, int] = {}
-    clients: dict[str, int] = {}
-    marks: dict[Symptom, int] = {}
-    moments: dict[Symptom, int] = {}  # how many of each mark's requests are evidence of their own
-    examples: list[tuple[Example, tuple[str, ...]]] = []  # with their suspects
-    spent: bool = False  # it belonged to an incident, so it says nothing of what is normal
-    named: list[str] = []  # by closed incidents, whose marks are gone
+    workers: dict[str, int] = {}  # the requests that each worker had a part in
+    clients: dict[str, int] = {}  # the requests that each client made
+    symptoms: dict[Symptom, int] = msgspec.field(default_factory=dict, name="marks")
+    moments: dict[Symptom, int] = {}  # as `symptoms`, but requests that one hiccup delayed count as one
+    examples: list[tuple[ExampleTrace, tuple[str, ...]]] = []  # with their suspects
+    in_incident: bool = msgspec.field(default=False, name="spent")  # so it says nothing of what is usual
+    named: list[str] = []  # by closed incidents, whose symptoms were taken out
 
 
 def add(counts: dict[_Key, int], key: _Key, count: int) -> None:
@@ -39,7 +39,7 @@ def ranked(counts: Mapping[_Key, int]) -> list[tuple[_Key, int]]:
 
 
 def corrected_s(key: CellKey, offsets_us: Mapping[str, int]) -> int:
-    """Offsets count in whole seconds: they are estimates, and a verdict should not move with their noise."""
+    """Offsets count in whole seconds: they are estimates, and a verdict should not change with their noise."""
     clock, at_s = key
     return max(0, at_s - round(offsets_us.get(clock, 0) / SECOND_US))
 
@@ -51,12 +51,12 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
     def names(parties: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted({name(party) for party in parties}))
 
-    def named(mark: Symptom) -> Symptom:
-        suspects, path = names(mark.suspects), tuple(map(name, mark.broken_path))
+    def named(symptom: Symptom) -> Symptom:
+        suspects, path = names(symptom.suspects), tuple(map(name, symptom.broken_path))
         if path and path[1] not in suspects:  # its time went elsewhere, and the failure only followed from that
             path = ()
-        unchanged = (suspects, path) == (mark.suspects, mark.broken_path)
-        return mark if unchanged else mark._replace(suspects=suspects, broken_path=path)
+        unchanged = (suspects, path) == (symptom.suspects, symptom.broken_path)
+        return symptom if unchanged else symptom._replace(suspects=suspects, broken_path=path)
 
     ordered = sorted((corrected_s(key, offsets_us), key) for key in cells)
     for at_s, group in groupby(ordered, key=lambda item: item[0]):
@@ -72,10 +72,11 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
                     add(visits, name(address), count)
             for worker, count in visits.items():
                 add(second.workers, worker, min(count, cell.requests))
-            for unnamed, (count, moments) in cell.marks.items():
-                mark = named(unnamed)
-                add(second.marks, mark, count)
-                plain = mark.level == FAILED and mark.first_hand  # no hiccup to be excused, and no doubt whose
-                add(second.moments, mark, count if plain else min(count, moments.bit_count()))
+            for unnamed, (count, moments) in cell.symptoms.items():
+                symptom = named(unnamed)
+                add(second.symptoms, symptom, count)
+                # Failures inside a node are no hiccup, so each of them counts.
+                plain = symptom.level == FAILED and symptom.first_hand
+                add(second.moments, symptom, count if plain else min(count, moments.bit_count()))
             second.examples += [(example, names(suspects)) for suspects, example in cell.examples.items()]
         yield second

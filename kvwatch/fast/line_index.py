@@ -1,4 +1,4 @@
-"""Where the latest lines of every trace lie in their files, in ten bytes a line.
+"""Remembers where the latest lines of every trace lie in their files, in about ten bytes a line.
 
 It is a hash table of chains, as deflate uses: each line points back to the one before it in its bucket. Adding and
 finding take constant time, and the oldest lines are forgotten by cutting the arrays, with no chain to repair.
@@ -12,8 +12,6 @@ from isal.isal_zlib import crc32
 from librt.vecs import append, vec
 from mypy_extensions import i16, i32, i64, mypyc_attr
 
-from kvwatch.logs.event import Event
-
 MAX_LINES_PER_TRACE: Final = 50_000
 _LINE_BYTES: Final = 11  # with the arrays' room to grow
 _BLOCK_BYTES: Final = 250
@@ -26,7 +24,9 @@ _FOUND: Final = 0xFFFF
 Place = tuple[int, int, int]  # file, offset and length
 
 
-class _Block:
+class _IndexedBlock:
+    """Lines of one file that were added together."""
+
     __slots__ = ("source", "offset", "end", "read_s")
 
     def __init__(self, source: int, offset: int, end: int, read_s: float) -> None:
@@ -49,7 +49,10 @@ class _Run:
 
 
 class LineIndex:
-    """Lines are numbered from 1, in the order in which they were added."""
+    """Finds lines by trace id. The oldest are forgotten past `limit_bytes`, or after `keep_s`.
+
+    Inside, lines are numbered from 1, in the order in which they were added.
+    """
 
     def __init__(self, limit_bytes: int, keep_s: float) -> None:
         self._limit_bytes = limit_bytes
@@ -59,28 +62,28 @@ class LineIndex:
         self._steps_back = array("i")  # 0 ends a chain; within a block, a step may go forward
         self._checks = array("H")  # the bits of the hash that did not choose the bucket
         self._starts = array("I")  # within the block
-        self._blocks: list[_Block] = []
+        self._blocks: list[_IndexedBlock] = []
         self._block_firsts: list[int] = []
 
-    def add(self, events: list[Event], read_s: float) -> None:
-        """`events` follow each other in one file."""
-        number, offset, last = self._first + len(self._starts), events[0].offset, events[-1]
-        self._blocks.append(_Block(last.source, offset, last.offset + last.length, read_s))
+    def add(self, source: int, trace_ids: list[str], offsets: list[int], end: int, read_s: float) -> None:
+        """Adds lines that follow each other in file `source`: their ids, their offsets, and where the last ends."""
+        number, offset = self._first + len(self._starts), offsets[0]
+        self._blocks.append(_IndexedBlock(source, offset, end, read_s))
         self._block_firsts.append(number)
-        room = len(events)  # arrays would take an object for each number
+        room = len(offsets)  # arrays would take an object for each number
         steps_back, checks, starts = vec[i32](capacity=room), vec[i16](capacity=room), vec[i32](capacity=room)
         runs: dict[str, _Run] = {}
         run: _Run | None = None
         trace_id = ""
-        for index, event in enumerate(events):
-            if run is None or event.trace_id is not trace_id:
-                trace_id = event.trace_id
+        for index, line_id in enumerate(trace_ids):
+            if run is None or line_id != trace_id:
+                trace_id = line_id
                 run = runs.get(trace_id)
                 if run is None:
                     run = runs[trace_id] = _Run(crc32(trace_id.encode()), index)
             steps_back = append(steps_back, i32(index - run.last))
             checks = append(checks, i16(run.hashed >> _BUCKET_BITS))
-            starts = append(starts, i32(event.offset - offset))
+            starts = append(starts, i32(offsets[index] - offset))
             run.last = index
         for run in runs.values():
             before = self._newest_in_bucket[run.hashed & _BUCKET_MASK]
@@ -94,7 +97,11 @@ class LineIndex:
             self._forget(self._blocks_over(self._limit_bytes * 15 // 16))
 
     def find(self, fingerprint: int) -> list[Place]:
-        """Only 32 bits are compared, so the caller checks what it reads. A place may end with a line break."""
+        """The places of a trace's lines, the newest first. A place may end with a line break.
+
+        The low 32 bits of `fingerprint` are the CRC-32 of the id. Only they are compared, so the caller must check
+        what it reads. The lines of a trace that has very many are given only once.
+        """
         hashed = fingerprint & 0xFFFFFFFF
         check = hashed >> _BUCKET_BITS
         index: int = self._newest_in_bucket[hashed & _BUCKET_MASK] - self._first
@@ -112,7 +119,7 @@ class LineIndex:
         return [self._place(index) for index in found]
 
     def expire(self, now_s: float) -> None:
-        """Cutting moves the arrays, so it waits until there is a sixteenth to cut."""
+        """Forgets old lines, a sixteenth of `keep_s` at a time, since each cut moves the arrays."""
         if self.reach_s(now_s) > self._keep_s:
             oldest_s = now_s - self._keep_s * 15 / 16
             self._forget(len([block for block in self._blocks if block.read_s < oldest_s]))

@@ -1,0 +1,72 @@
+"""Ships the counts behind incidents exactly once."""
+
+import secrets
+from typing import Final
+
+from kvwatch.cluster import protocol
+from kvwatch.cluster.outbox import Outbox, Outgoing
+from kvwatch.incidents.counts_format import encode_counts
+from kvwatch.incidents.second_counts import SecondCounts
+
+_MAX_PENDING_BYTES: Final = 32 << 20
+_MAX_RESOURCE_RECORDS: Final = 1000
+
+
+class CountsPublisher:
+    """Takes counts through three steps: `pending`, then `sealed` into a checkpoint, then released to the outbox.
+
+    After a crash the same requests are counted again, in other batches, and a joiner could not tell. So counts leave
+    only once they are part of a checkpoint: the next process then sends the same numbered message, or none.
+    """
+
+    def __init__(self, outbox: Outbox, subject: str) -> None:
+        self.pending = SecondCounts(_MAX_PENDING_BYTES)
+        self.counted = 0  # the watermark to report: all counts up to it are in the outbox
+        self.sealed: list[Outgoing] = []
+        self._sealed_counted = 0
+        self._resources: list[protocol.ResourceRecord] = []
+        self._outbox = outbox
+        self._subject = subject
+        self._run = secrets.token_hex(8)
+        self._number = 0
+
+    @property
+    def tally(self) -> SecondCounts:  # SHIM
+        return self.pending
+
+    def add_resources(self, records: list[protocol.ResourceRecord]) -> None:
+        self._resources = (self._resources + records)[-_MAX_RESOURCE_RECORDS:]
+
+    def has_news(self) -> bool:
+        return bool(self.pending or self.pending.dropped or self._resources)
+
+    def seal(self, counted: int) -> None:
+        """Call for each checkpoint, which must hold `sealed`. Without news, no checkpoint is needed."""
+        self._sealed_counted = counted
+        if self.has_news():
+            for part in _in_parts(self.pending):
+                self._number += 1
+                message = protocol.CountsMessage(self._run, self._number, encode_counts(part), self._resources)
+                self.sealed.append((self._subject, protocol.encode(message)))
+                self._resources = []
+            self.pending = SecondCounts(_MAX_PENDING_BYTES)
+
+    def release(self) -> None:
+        """Call when no commit is under way. If it failed, counting twice after a crash beats not counting."""
+        self._outbox.extend(self.sealed)
+        self.sealed, self.counted = [], self._sealed_counted
+
+    def forget_stream(self) -> None:
+        self.counted = self._sealed_counted = 0
+
+
+def _in_parts(counts: SecondCounts) -> list[SecondCounts]:
+    parts, size_bytes = [SecondCounts()], 0
+    parts[0].add_rows([], counts.dropped)
+    for key, cell in counts.cells.items():
+        if size_bytes > protocol.BATCH_BYTES:
+            parts.append(SecondCounts())
+            size_bytes = 0
+        parts[-1].add_rows([(key, cell.row())], 0)
+        size_bytes += cell.size_bytes()
+    return parts

@@ -1,0 +1,170 @@
+"""The figures of an incident. They add up second by second, so an incident may last longer than the window."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import msgspec
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.diagnose import phases
+from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.incident import Incident, IncidentFinding
+from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.second_counts import ExampleTrace
+from kvwatch.incidents.seconds import Second, add, ranked
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, TIMED_OUT, Symptom
+from kvwatch.incidents.verdict import waited_on
+
+MAX_EXAMPLES: Final = 5
+MAX_PARTIES: Final = 4096
+_CLEAR_SHARE: Final = 0.8
+_MIN_PILE: Final = 3
+_PILE_SHARE: Final = 0.25
+_STATUSES_SHOWN: Final = 3
+_ROLES: Final = {"meta": "master", "data": "data"}
+
+
+class IncidentTotals(msgspec.Struct):
+    """Running counts over an incident's seconds. They are part of the saved state.
+
+    The fields down to `failed` count all slow requests from `level` up. The later ones count only those that
+    waited on the named party, or all of them if nobody is named.
+    """
+
+    level: int
+    requests: int = 0
+    usual: float = 0
+    milder: int = 0  # slow, but under the level
+    slow: int = 0
+    rivals: dict[str, int] = {}  # by suspect, of the requests that did not wait on the named party
+    failed: int = 0
+    suspected: int = 0
+    phases: dict[str, int] = {}
+    roles: dict[str, int] = {}
+    findings: dict[str, int] = msgspec.field(default_factory=dict, name="notes")
+    statuses: dict[int, int] = {}
+    deadlines_us: dict[int, int] = {}
+    clients: set[str] = set()
+    senders: set[str] = set()
+    examples: list[ExampleTrace] = []
+
+    def count(self, seconds: Sequence[Second], episode: Episode, others: Sequence[Episode], usual_share: float) -> None:
+        for second in seconds:
+            if episode.first_s <= second.at_s <= episode.last_s:
+                self.requests += second.requests
+                self.usual += second.requests * usual_share
+                for symptom, count in _symptoms_of(second, episode, others):
+                    self._count_symptom(symptom, count, episode)
+                self.examples += [
+                    example
+                    for example, suspects in second.examples
+                    if example[0] >= self.level
+                    and not _of_another(second.at_s, suspects, episode, others)
+                    and (not episode.party or waited_on(episode.party, suspects))
+                ]
+        self.examples = sorted(set(self.examples), reverse=True)[:MAX_EXAMPLES]
+
+    def _count_symptom(self, symptom: Symptom, count: int, episode: Episode) -> None:
+        if symptom.level < self.level:
+            self.milder += count
+            return
+        self.slow += count
+        if symptom.level == FAILED:
+            self.failed += count
+            if symptom.status in self.statuses or len(self.statuses) < MAX_PARTIES:
+                add(self.statuses, symptom.status, count)
+        if waited_on(episode.party, symptom.suspects):
+            self.suspected += count
+            add(self.roles, _role(episode.party[0], symptom), count)
+        else:
+            for rival in symptom.suspects:
+                if rival in self.rivals or len(self.rivals) < MAX_PARTIES:
+                    add(self.rivals, rival, count)
+            if episode.party:
+                return
+        add(self.phases, symptom.phase, count)
+        for kind in symptom.findings:
+            add(self.findings, kind, count)
+        if symptom.deadline_us:
+            add(self.deadlines_us, symptom.deadline_us, count)
+        if symptom.client and len(self.clients) < MAX_PARTIES:
+            self.clients.add(symptom.client)
+        if episode.party and symptom.broken_path[1:] == episode.party and len(self.senders) < MAX_PARTIES:
+            self.senders.add(symptom.broken_path[0])
+
+    def incident(self, key: str, episode: Episode, resources: list[ResourceChange]) -> Incident:
+        culprit = episode.party[0] if len(episode.party) == 1 else None
+        return Incident(
+            key=key,
+            start_us=episode.first_s * SECOND_US,
+            end_us=(episode.last_s + 1) * SECOND_US,
+            open=True,
+            phase=ranked(self.phases)[0][0] if self.phases else phases.UNOBSERVED,
+            culprit=culprit,
+            suspects=list(episode.party),
+            role=_main_role(self.roles) if culprit else None,
+            basis=episode.basis,
+            requests=self.requests,
+            slow_requests=self.slow,
+            over_us=LEVELS_MS[self.level] * 1000 if self.milder and self.level < FAILED else None,
+            failed_requests=self.failed,
+            usual_requests=round(self.usual),
+            suspected_requests=self.suspected,
+            runner_up_requests=max(self.rivals.values(), default=0),
+            senders=len(self.senders),
+            clients=len(self.clients),
+            examples=list(dict.fromkeys(trace_id for _, _, trace_id in self.examples)),
+            findings=self._findings(),
+            resources=resources,
+        )
+
+    def _findings(self) -> list[IncidentFinding]:
+        found = [IncidentFinding("status", count, status=status) for status, count in ranked(self.statuses) if status]
+        found = found[:_STATUSES_SHOWN]
+        # Inner calls give up shortly before the caller's deadline, so of several piles the latest is the one.
+        enough = max(_MIN_PILE, _PILE_SHARE * self.findings.get(TIMED_OUT, 0))
+        piles = [deadline_us for deadline_us, count in self.deadlines_us.items() if count >= enough]
+        if piles:
+            found.append(IncidentFinding("deadline", self.deadlines_us[max(piles)], deadline_us=max(piles)))
+        return found + [IncidentFinding(kind, count) for kind, count in ranked(self.findings) if kind != TIMED_OUT]
+
+
+def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[Episode]) -> int:
+    """The lowest level at which the party still stands out, so that an incident counts all that is clearly its own."""
+    own, total = [0] * (FAILED + 1), [0] * (FAILED + 1)
+    for second in seconds:
+        if episode.party and episode.first_s <= second.at_s <= episode.last_s:
+            for symptom, count in _symptoms_of(second, episode, others):
+                total[symptom.level] += count
+                own[symptom.level] += count * waited_on(episode.party, symptom.suspects)
+    widest = episode.level
+    for level in reversed(range(episode.level)):
+        if own[level] and sum(own[level:]) >= _CLEAR_SHARE * sum(total[level:]):
+            widest = level
+    return widest
+
+
+def _symptoms_of(second: Second, episode: Episode, others: Sequence[Episode]) -> Iterator[tuple[Symptom, int]]:
+    return (item for item in second.symptoms.items() if not _of_another(second.at_s, item[0].suspects, episode, others))
+
+
+def _of_another(at_s: int, suspects: tuple[str, ...], episode: Episode, others: Sequence[Episode]) -> bool:
+    return not waited_on(episode.party, suspects) and any(
+        each.covers(at_s) and waited_on(each.party, suspects) for each in others
+    )
+
+
+def _role(node: str, symptom: Symptom) -> str:
+    phase = phases.PHASE_BY_NAME.get(symptom.phase)
+    hop = phase.hop if phase else ""
+    if node == symptom.client and (node != symptom.entry or symptom.phase.startswith("client_")):
+        return "client"
+    if not hop or (node == symptom.entry and len(symptom.suspects) == 2):
+        return "entry"
+    return _ROLES[hop]
+
+
+def _main_role(roles: dict[str, int]) -> str | None:
+    """None if no role has half."""
+    role, count = ranked(roles)[0] if roles else (None, 0)
+    return role if count * 2 >= sum(roles.values()) else None
