@@ -9,10 +9,10 @@ from typing import Any, Final
 from click import command
 
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.base.stamps import RECORD_START
 from kvwatch.base.text import printable
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
+from kvwatch.logs.records import RECORD_START
 
 _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096
@@ -38,27 +38,26 @@ def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang
     output = output.expanduser()
     _check_output(output, inputs)
     from kvwatch.offline.analyse import analyse
-    from kvwatch.report import desktop, formats, offline, page, tables
-    from kvwatch.report.reducer import ReportReducer
+    from kvwatch.report import browser, formats, from_logs, page
 
     with reading.progress() as progress:
         reducer, survey = analyse(
-            inputs, lambda: ReportReducer(top_n), slow_us=slow_us, window=window,
+            inputs, lambda: from_logs.ReportReducer(top_n), slow_us=slow_us, window=window,
             max_memory_bytes=memory_bytes, progress=progress,
         )  # fmt: skip
     reading.warn(survey)
-    content = offline.content_of(reducer, survey, slow_us, clock)
-    html = page.render(content, lang, page.Form.ALONE)
+    content = from_logs.content_of(reducer, survey, slow_us, clock)
+    html = page.render(content, lang, page.PageForm.ALONE)
     if output == _STDOUT:
         sys.stdout.buffer.write(html)
         return
     _write(output, html)
-    counts = [f"{tables.requests_of(side):,} {side.side}" for side in tables.sides_of(reducer.tally)]
+    counts = [f"{side.count:,} {side.name}" for side in reducer.stats.sides]
     print(printable(f"Report: {output} ({formats.size(len(html))}; requests: {', '.join(counts) or 'none'})"))
     if not counts and any(survey.requests.values()):
         covered = f"{clock.show_second(survey.first_us)} to {clock.show_second(survey.last_us)}"
         reading.tell(f"warning: no request ends in that time range; the logs cover {covered}")
-    if open_it and not desktop.open_in_browser(output):
+    if open_it and not browser.open_in_browser(output):
         reading.tell(f"found no browser to start; open {output.absolute()} yourself")
 
 
@@ -82,7 +81,7 @@ def _check_output(output: Path, inputs: list[str]) -> None:
 
 
 def _write(output: Path, html: bytes) -> None:
-    from kvwatch.report.files import replacing
+    from kvwatch.report.page_files import replacing
 
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

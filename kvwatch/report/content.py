@@ -15,11 +15,11 @@ _SAME_CLOCK_US: Final = 500_000  # a smaller offset is within the error of its e
 
 
 class Period(NamedTuple):
-    """`name` is "report", "interval" or "hour". The tally is aligned to the shared clock."""
+    """A stretch of time that has its own sections on a page. `name` is "report", "interval" or "hour"."""
 
     name: str
-    tally: ReportStats
-    room: PageLimits
+    stats: ReportStats  # aligned to the shared clock
+    limits: PageLimits
 
 
 class Note(NamedTuple):
@@ -31,6 +31,8 @@ class Note(NamedTuple):
 
 @dataclass
 class Content:
+    """Everything that a page is made from, in no particular language."""
+
     periods: list[Period]
     slow_us: int
     incidents: list[Incident] = field(default_factory=list)
@@ -51,4 +53,5 @@ class Content:
 
 
 def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:
+    """The clock offsets that are large enough to correct."""
     return {pod: ahead_us for pod, ahead_us in offsets_us.items() if abs(ahead_us) >= _SAME_CLOCK_US}

@@ -8,12 +8,11 @@ from base64 import b64encode
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Final
 from urllib.parse import quote
 
-import jinja2
-from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
-from jinja2.bccache import Bucket
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from kvwatch import __version__
@@ -25,17 +24,21 @@ from kvwatch.logs.operations import status_name
 from kvwatch.report import formats, report_stats
 from kvwatch.report.palette import PHASE_COLOURS
 
-LANGUAGES: Final = Text._fields
 TEMPLATES: Final = Path(__file__).parent / "templates"
-_COMPILED: Final = "compiled"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
 _UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @cache
-def words(lang: str) -> dict[str, str]:
+def texts() -> dict[str, Text]:
+    """Every word on a page, by its key in words.toml."""
     with (TEMPLATES / "words.toml").open("rb") as file:
-        return {key: texts[lang] for key, texts in tomllib.load(file).items()}
+        return {key: Text(**both) for key, both in tomllib.load(file).items()}
+
+
+@cache
+def words(lang: str) -> dict[str, str]:
+    return {key: text.say(lang) for key, text in texts().items()}
 
 
 def fill(text: str, n: int | None = None, **values: object) -> str:
@@ -55,19 +58,20 @@ def script_hash(script: bytes) -> str:
 
 def render(template: str, lang: str, **values: Any) -> str:
     def say(text: Text) -> str:
-        return text[LANGUAGES.index(lang)]
+        return text.say(lang)
 
     def step(label: str) -> str:
         """A waterfall's label is a fixed phrase, a name from the logs, or such a name and a last word."""
         name, space, last = label.rpartition(" ")
-        return texts.get(f"step_{label}") or name + space + texts.get(f"step_{last}", last)
+        return said.get(f"step_{label}") or name + space + said.get(f"step_{last}", last)
 
-    texts = words(lang)
-    page = _environment().get_template(template).render(values, lang=lang, w=_Words(texts), say=say, step=step)
+    said = words(lang)
+    values |= {"lang": lang, "w": SimpleNamespace(**said), "say": say, "step": step}
+    page = _environment().get_template(template).render(values)
     return _UNPRINTABLE.sub("\ufffd", page)
 
 
-class Pack:
+class PackedMarkup:
     """Markup that travels compressed, for page.js to unpack when a row is opened. It shrinks about tenfold."""
 
     def __init__(self) -> None:
@@ -85,42 +89,6 @@ class Pack:
         return Markup(b64encode(zlib.compress("\0".join(self._pieces).encode())).decode())
 
 
-class _Words:
-    """Attributes are the quickest look-up in a template."""
-
-    def __init__(self, texts: dict[str, str]) -> None:
-        self.__dict__.update(texts)
-
-
-def compile_templates(templates: str) -> None:
-    """For `setup.py`, with the templates' directory in the wheel. It saves every process a tenth of a second."""
-    directory = Path(templates, _COMPILED)
-    directory.mkdir(exist_ok=True)
-    environment = _environment().overlay(bytecode_cache=_Compiled(directory, writable=True))
-    for path in TEMPLATES.glob("*.html"):
-        environment.get_template(path.name)
-    for path in directory.iterdir():
-        path.chmod(0o644)
-
-
-class _Compiled(FileSystemBytecodeCache):
-    """It passes over what was compiled from another source, or by another Python or Jinja."""
-
-    def __init__(self, directory: Path, writable: bool = False) -> None:
-        super().__init__(str(directory), "%s.bytecode")
-        self._writable = writable
-
-    def get_cache_key(self, name: str, filename: str | None = None) -> str:
-        return name
-
-    def get_source_checksum(self, source: str) -> str:
-        return super().get_source_checksum(f"{jinja2.__version__} {source}")
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        if self._writable:
-            super().dump_bytecode(bucket)
-
-
 def _phase_styles() -> Markup:
     rules = []
     for name, colour in PHASE_COLOURS.items():
@@ -133,13 +101,11 @@ def _phase_styles() -> Markup:
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
-        bytecode_cache=_Compiled(TEMPLATES / _COMPILED),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        optimized=False,  # folding constants takes longer than it saves
     )
     shown = (
         formats.ms,

@@ -9,13 +9,14 @@ from markupsafe import Markup
 
 from kvwatch.diagnose.phases import MAIN_OPS, PHASES, Phase
 from kvwatch.incidents.incident import Incident
-from kvwatch.report import assets, charts, markup, resources, tables
+from kvwatch.report import assets, charts, markup, tables
 from kvwatch.report.content import Content, Period
-from kvwatch.report.detail import Detail, details_of
 from kvwatch.report.limits import MAX_REPORT_BYTES, MAX_SNAPSHOT_BYTES
 from kvwatch.report.palette import PHASE_COLOURS
-from kvwatch.report.report_stats import SideTally
+from kvwatch.report.report_stats import SideStats
 from kvwatch.report.timeline import SHARED_CLOCK
+from kvwatch.report.waterfall import Waterfall, waterfalls_of
+from kvwatch.report.worker_resources import resources_view
 
 MAX_INCIDENTS: Final = 100
 MAX_NOTES: Final = 40
@@ -24,25 +25,31 @@ _MAX_HALVINGS: Final = 8
 _LIBRARY_SLOT: Final = "<script data-library></script>"
 
 
-class Form(Enum):
+class PageForm(Enum):
+    """Where a page will be read."""
+
     ALONE = "alone"  # one file that holds the chart library
     SNAPSHOT = "snapshot"  # a file beside the shared script
     SERVED = "served"  # a daemon's page, which links to its traces
 
 
 class SideView(NamedTuple):
+    """The figures of one side, ready for the template."""
+
     name: str
     requests: int
     slow: int
     errors: int
     error_level: str
     summary: list[tables.GroupRow]
-    slow_shares: list[tables.Share]
+    slow_shares: list[tables.PhaseShare]
     tags: list[tuple[str, int]]
     minor: bool
 
 
 class OpView(NamedTuple):
+    """The section of one op, ready for the template."""
+
     key: str
     kind: str  # "get" or "set"
     side: SideView
@@ -52,37 +59,39 @@ class OpView(NamedTuple):
 
 
 class PeriodView(NamedTuple):
+    """The sections of one period, ready for the template."""
+
     name: str
     span_us: list[int]
     sides: list[SideView]
     ops: list[OpView]
-    top: list[Detail]
+    top: list[Waterfall]
     top_cut: bool
     failures: list[tuple[str, str, int, int]]
-    failed_examples: list[Detail]  # those that are not among the slowest
+    failed_examples: list[Waterfall]  # those that are not among the slowest
     nodes: list[tables.GroupRow]
     peers: list[tables.PeerRow]
     table_rows: int
     errors: tuple[float, float]
 
 
-def render(content: Content, lang: str, form: Form) -> bytes:
+def render(content: Content, lang: str, form: PageForm) -> bytes:
     """However long the names in the logs are, the page stays within its size: what is optional gives way."""
-    library = assets.script_path().read_bytes() if form is Form.ALONE else b""
-    limit_bytes = (MAX_REPORT_BYTES if form is Form.ALONE else MAX_SNAPSHOT_BYTES) - len(library)
+    library = assets.script_path().read_bytes() if form is PageForm.ALONE else b""
+    limit_bytes = (MAX_REPORT_BYTES if form is PageForm.ALONE else MAX_SNAPSHOT_BYTES) - len(library)
     source = markup.script_hash(library) if library else "'self' file:"
     for _ in range(_MAX_HALVINGS):
         page = _render(content, lang, form, source).encode()
         if len(page) <= limit_bytes:
             break
-        content = replace(content, periods=[each._replace(room=each.room.halved()) for each in content.periods])
+        content = replace(content, periods=[each._replace(limits=each.limits.halved()) for each in content.periods])
     return page.replace(_LIBRARY_SLOT.encode(), b"<script>" + library + b"</script>", 1)
 
 
-def _render(content: Content, lang: str, form: Form, library_source: str) -> str:
+def _render(content: Content, lang: str, form: PageForm, library_source: str) -> str:
     periods = [_period_view(period, content) for period in content.periods]
     incidents = _chosen(content)
-    workers = resources.view(content)
+    workers = resources_view(content)
     scripts = [markup.static(name) for name in ("page.js", "charts.js")]
     data = {
         "words": {key: text for key, text in markup.words(lang).items() if key.startswith("chart_")},
@@ -96,11 +105,11 @@ def _render(content: Content, lang: str, form: Form, library_source: str) -> str
     slow_shares = next((period.sides[0].slow_shares for period in periods if period.sides), [])
     return markup.render(
         "report.html", lang, content=content, form=form.value, periods=periods, incidents=incidents, listed=listed,
-        notes=content.notes[:MAX_NOTES], workers=workers, places=_places(), scripts=scripts, pack=markup.Pack(),
+        notes=content.notes[:MAX_NOTES], workers=workers, places=_places(), scripts=scripts, pack=markup.PackedMarkup(),
         slow_share={each.phase.name: each.share for each in slow_shares},
         line_error=charts.LINE_ERROR, window_requests=charts.WINDOW_REQUESTS,
         script_sources=" ".join([library_source, *[markup.script_hash(each.encode()) for each in scripts]]),
-        library=Markup(_LIBRARY_SLOT) if form is Form.ALONE else "", script_name=assets.script_name(),
+        library=Markup(_LIBRARY_SLOT) if form is PageForm.ALONE else "", script_name=assets.script_name(),
         data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
     )  # fmt: skip
 
@@ -119,9 +128,9 @@ def _chosen(content: Content) -> list[Incident]:
 
 
 def _period_view(period: Period, content: Content) -> PeriodView:
-    tally, room = period.tally, period.room
-    sides = tables.sides_of(tally)
-    views = [_side_view(side, tables.requests_of(sides[0])) for side in sides]
+    stats, limits = period.stats, period.limits
+    sides = stats.sides
+    views = [_side_view(side, sides[0].count) for side in sides]
     charted = [
         (view, name, op, op.timeline)
         for side, view in zip(sides, views, strict=True)
@@ -130,44 +139,44 @@ def _period_view(period: Period, content: Content) -> PeriodView:
     ]
     ops = []
     for view, name, op, timeline in charted:
-        point_bytes = room.point_bytes // max(2, len(charted))
-        chart = charts.op_chart(timeline, op.whole.totals.count, content, point_bytes, room.columns)
+        dot_bytes = limits.dot_bytes // max(2, len(charted))
+        chart = charts.op_chart(timeline, op.whole.count, content, dot_bytes, limits.columns)
         whole, rows = tables.group_row(view.name, name, op.whole), tables.phase_rows(view.name, name, op)
         ops.append(OpView(f"{period.name}-{view.name}-{name}", MAIN_OPS[view.name, name], view, whole, rows, chart))
 
-    slowest = tally.top.slowest[: room.top_rows]
+    slowest = stats.examples.slowest[: limits.top_rows]
     ranks = {example.rank for example in slowest}
     failed = sorted(
-        (each for each in tally.top.failures.values() if each.rank not in ranks), key=lambda each: each.rank
+        (each for each in stats.examples.failures.values() if each.rank not in ranks), key=lambda each: each.rank
     )
-    details = details_of(slowest + failed, room, content)
+    details = waterfalls_of(slowest + failed, limits, content)
     return PeriodView(
         name=period.name,
-        span_us=[content.time_us(at_us) for at_us in tally.spans.get(SHARED_CLOCK, [])],
+        span_us=[content.time_us(at_us) for at_us in stats.spans_us.get(SHARED_CLOCK, [])],
         sides=views,
         ops=ops,
         top=details[: len(slowest)],
-        top_cut=len(slowest) == room.top_rows,
+        top_cut=len(slowest) == limits.top_rows,
         failures=tables.failure_counts(sides),
         failed_examples=details[len(slowest) :],
-        nodes=tables.node_rows(sides) if room.table_rows else [],
-        peers=tables.peer_rows(sides, content.pods) if room.table_rows else [],
-        table_rows=room.table_rows,
-        errors=tables.percentile_errors(tally),
+        nodes=tables.node_rows(sides) if limits.table_rows else [],
+        peers=tables.peer_rows(sides, content.pods) if limits.table_rows else [],
+        table_rows=limits.table_rows,
+        errors=tables.percentile_errors(stats),
     )
 
 
-def _side_view(side: SideTally, most_requests: int) -> SideView:
-    summary, requests = tables.summary_rows(side), tables.requests_of(side)
+def _side_view(side: SideStats, most_requests: int) -> SideView:
+    summary, requests = tables.summary_rows(side), side.count
     errors = sum(row.errors for row in summary)
     return SideView(
-        name=side.side,
+        name=side.name,
         requests=requests,
         slow=sum(row.slow for row in summary),
         errors=errors,
         error_level=tables.error_level(errors / requests),
         summary=summary,
-        slow_shares=sorted(tables.shares(side.slow_us), key=lambda each: -each.us),
+        slow_shares=sorted(tables.phase_shares(side.slow_us), key=lambda each: -each.us),
         tags=sorted(side.tags.items(), key=lambda item: (-item[1], item[0])),
         minor=requests < _MINOR_SHARE * most_requests,
     )

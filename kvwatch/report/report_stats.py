@@ -1,104 +1,55 @@
-"""All that a page says of a period's requests, in bounded memory. Tallies merge, in any order.
+"""Everything that a page says about a period's requests, gathered one request at a time in bounded memory.
 
-The two sides are never added together. Names past a limit are counted under `OTHER`.
+The statistics of two sets of requests merge, in any order. The SDK side and the worker side are never added together.
+Once there are too many different names (ops, nodes, peers), further ones are counted under `OTHER`.
 """
 
-from typing import Any, Final
+from typing import Final
 
-from kvwatch.diagnose.phases import MAIN_OPS, PHASES
-from kvwatch.diagnose.request import ERROR, MISS, Request
-from kvwatch.diagnose.share import DATA_HOP, META_HOP
+from mypy_extensions import mypyc_attr
+
+from kvwatch.diagnose.phases import MAIN_OPS
+from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import SDK, WORKER
-from kvwatch.report.histogram import Histogram
+from kvwatch.report.examples import Examples
 from kvwatch.report.limits import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, MemoryLimits
 from kvwatch.report.timeline import SHARED_CLOCK, Timeline
-from kvwatch.report.top import Top
+from kvwatch.stats.distribution import EXACT
+from kvwatch.stats.sums import PhaseSums, RequestSums
 
-# No name in a log holds the field separator.
+# These cannot clash with a name from a log, because no such name holds the field separator.
 OTHER: Final = " | other"
-VIA_CLIENT: Final = " | client "  # before a client's name, where no line tells the entry worker
+VIA_CLIENT: Final = " | client "  # stands before the client's name where no line tells the entry worker
 OTHER_STATUS: Final = -1
-_MIN_BINS: Final = 48
+_MIN_NODE_CELLS: Final = 100
 
 
-class Group:
-    """Requests that share an op, or an op and a node."""
+@mypyc_attr(serializable=True)
+class OpStats:
+    """The requests of one op on one side. Only a main op has `phases`, `nodes` and a `timeline`."""
 
-    __slots__ = ("totals", "errors", "misses", "slow")
-
-    def __init__(self, totals: Histogram) -> None:
-        self.totals = totals
-        self.errors = 0
-        self.misses = 0
-        self.slow = 0
-
-    def add(self, request: Request, failed: bool) -> None:
-        self.totals.add(request.total_us)
-        if failed:
-            self.errors += 1
-        elif request.outcome == MISS:
-            self.misses += 1
-        if request.slow:
-            self.slow += 1
-
-    def merge(self, other: "Group") -> None:
-        self.totals.merge(other.totals)
-        self.errors += other.errors
-        self.misses += other.misses
-        self.slow += other.slow
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_group, (self.totals, self.errors, self.misses, self.slow)
-
-
-def _unpickle_group(totals: Histogram, errors: int, misses: int, slow: int) -> Group:
-    group = Group(totals)
-    group.errors, group.misses, group.slow = errors, misses, slow
-    return group
-
-
-class OpTally:
-    """Only a main op has `parts` (its phases and hops), `nodes` and a `timeline`."""
-
-    __slots__ = ("budget", "whole", "failures", "parts", "_by_number", "nodes", "timeline")
-
-    def __init__(self, budget: MemoryLimits, main: bool) -> None:
-        self.budget = budget
-        self.whole = Group(Histogram(budget.total_bins if main else budget.total_bins // 16))
+    def __init__(self, limits: MemoryLimits, main: bool) -> None:
+        self.limits = limits
+        self.whole = RequestSums(EXACT, limits.total_cells if main else limits.total_cells // 8)
         self.failures: dict[int, int] = {}  # by status
-        self.parts: dict[str, Histogram] = {}
-        self._by_number: Final[list[Histogram | None]] = [None] * len(PHASES)  # the phases among them
-        self.nodes: dict[str, Group] = {}
-        self.timeline = Timeline(budget) if main else None
+        self.phases = PhaseSums(limits.part_digits, limits.phase_cells)
+        self.nodes: dict[str, RequestSums] = {}  # by entry worker
+        self.timeline = Timeline(limits) if main else None
 
     def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
-        self.whole.add(request, failed)
+        self.whole.add(request)
         if failed:
             self._count_failures(request.status, 1)
-        timeline = self.timeline
-        if timeline is None:
-            return
-        timeline.add(request, failed, clock, end_us)
-        self._node(request.node or VIA_CLIENT + (request.client or "")).add(request, failed)
-        shares = request.shares
-        for at in range(shares.count):
-            account = shares.account(at)
-            part = self._by_number[account.number]
-            if part is None:
-                part = self._by_number[account.number] = self._part(account.name)
-            part.add(shares.took_us(at))
-        meta_us, data_us = shares.hops_us()
-        if meta_us:
-            self._part(META_HOP).add(meta_us)
-        if data_us:
-            self._part(DATA_HOP).add(data_us)
+        if self.timeline is not None:
+            self.timeline.add(request, failed, clock, end_us)
+            self._node(request.node or VIA_CLIENT + (request.client or "")).add(request)
+            self.phases.add(request)
 
-    def merge(self, other: "OpTally") -> None:
+    def merge(self, other: "OpStats") -> None:
         self.whole.merge(other.whole)
+        self.phases.merge(other.phases)
         for status, count in other.failures.items():
             self._count_failures(status, count)
-        for name, part in other.parts.items():
-            self._part(name).merge(part)
         for name, node in other.nodes.items():
             self._node(name).merge(node)
         if self.timeline is not None and other.timeline is not None:
@@ -109,128 +60,125 @@ class OpTally:
             status = OTHER_STATUS
         self.failures[status] = self.failures.get(status, 0) + count
 
-    def _part(self, name: str) -> Histogram:
-        part = self.parts.get(name)
-        if part is None:
-            part = self.parts[name] = Histogram(self.budget.phase_bins, self.budget.part_bits)
-        return part
-
-    def _node(self, name: str) -> Group:
+    def _node(self, name: str) -> RequestSums:
         node = self.nodes.get(name)
         if node is None:
-            name = name[:MAX_NAME_CHARS] if len(self.nodes) < self.budget.nodes else OTHER
+            name = name[:MAX_NAME_CHARS] if len(self.nodes) < self.limits.nodes else OTHER
             node = self.nodes.get(name)
         if node is None:
-            bins = max(_MIN_BINS, self.budget.node_bins >> len(self.nodes).bit_length())
-            node = self.nodes[name] = Group(Histogram(bins, self.budget.part_bits))
+            cells = max(_MIN_NODE_CELLS, self.limits.node_cells >> len(self.nodes).bit_length())
+            node = self.nodes[name] = RequestSums(self.limits.part_digits, cells)
             for each in self.nodes.values():
-                each.totals.fit(bins)
+                each.durations.fit(cells)
         return node
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_op, (self.budget, (self.whole, self.failures, self.parts, self.nodes, self.timeline))
+
+@mypyc_attr(serializable=True)
+class PeerCounts:
+    """How many requests called one worker, and how many were blamed on it."""
+
+    def __init__(self) -> None:
+        self.called = 0
+        self.called_slow = 0
+        self.called_failed = 0
+        self.as_culprit = 0
+        self.as_suspect = 0  # one of several, with no culprit
+        self.blamed_us = 0
+
+    def merge(self, other: "PeerCounts") -> None:
+        self.called += other.called
+        self.called_slow += other.called_slow
+        self.called_failed += other.called_failed
+        self.as_culprit += other.as_culprit
+        self.as_suspect += other.as_suspect
+        self.blamed_us += other.blamed_us
 
 
-def _unpickle_op(budget: MemoryLimits, state: Any) -> OpTally:
-    op = OpTally(budget, False)
-    op.whole, op.failures, op.parts, op.nodes, op.timeline = state
-    return op
+@mypyc_attr(serializable=True)
+class SideStats:
+    """The requests of one side: those that SDKs recorded, or those that only a worker did."""
 
+    def __init__(self, limits: MemoryLimits, name: str) -> None:
+        self.limits = limits
+        self.name = name
+        self.ops: dict[str, OpStats] = {}
+        self.slow_us: dict[str, int] = {}  # the time of slow requests, by phase
+        self.tags: dict[str, int] = {}  # how many requests have each
+        self.peers: dict[str, PeerCounts] = {}  # by address where they were called, by name where they were blamed
 
-# The figures kept of each peer, as positions in a list.
-CALLED, CALLED_SLOW, CALLED_FAILED, CULPRIT, SUSPECT, BLAMED_US = range(6)
-
-
-class SideTally:
-    """`peers` are keyed by address where a request called them, and by name where it suspects them."""
-
-    __slots__ = ("budget", "side", "ops", "slow_us", "tags", "peers")
-
-    def __init__(self, budget: MemoryLimits, side: str) -> None:
-        self.budget = budget
-        self.side = side
-        self.ops: dict[str, OpTally] = {}
-        self.slow_us: dict[str, int] = {}  # by phase, of slow requests
-        self.tags: dict[str, int] = {}  # requests that have each
-        self.peers: dict[str, list[int]] = {}
+    @property
+    def count(self) -> int:
+        return sum([op.whole.count for op in self.ops.values()])
 
     def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
         self._op(request.op).add(request, failed, clock, end_us)
-        if request.tags:
-            for tag in request.tags:
-                self.tags[tag] = self.tags.get(tag, 0) + 1
+        for tag in request.tags:
+            self.tags[tag] = self.tags.get(tag, 0) + 1
         for address in request.peers:
             peer = self._peer(address)
-            peer[CALLED] += 1
-            if request.slow:
-                peer[CALLED_SLOW] += 1
-            if failed:
-                peer[CALLED_FAILED] += 1
+            peer.called += 1
+            peer.called_slow += request.slow
+            peer.called_failed += failed
         if request.slow:
-            for at in range(request.shares.count):
-                phase = request.shares.account(at).name
-                self.slow_us[phase] = self.slow_us.get(phase, 0) + request.shares.took_us(at)
+            _add_counts(request.phases, self.slow_us)
         for name in request.suspects:
             peer = self._peer(name)
-            peer[CULPRIT if request.culprit else SUSPECT] += 1
-            peer[BLAMED_US] += request.blamed_us
+            peer.blamed_us += request.blamed_us
+            if request.culprit:
+                peer.as_culprit += 1
+            else:
+                peer.as_suspect += 1
 
-    def merge(self, other: "SideTally") -> None:
+    def merge(self, other: "SideStats") -> None:
         for name, op in other.ops.items():
             self._op(name).merge(op)
+        for name, peer in other.peers.items():
+            self._peer(name).merge(peer)
         _add_counts(other.slow_us, self.slow_us)
         _add_counts(other.tags, self.tags)
-        for name, figures in other.peers.items():
-            peer = self._peer(name)
-            for at in range(len(figures)):
-                peer[at] += figures[at]
 
-    def _op(self, name: str) -> OpTally:
+    def _op(self, name: str) -> OpStats:
         op = self.ops.get(name)
         if op is None:
-            main = (self.side, name) in MAIN_OPS
+            main = (self.name, name) in MAIN_OPS
             name = name[:MAX_NAME_CHARS] if main or len(self.ops) < MAX_OPS else OTHER
-            op = self.ops.setdefault(name, OpTally(self.budget, main))
+            op = self.ops.setdefault(name, OpStats(self.limits, main))
         return op
 
-    def _peer(self, name: str) -> list[int]:
+    def _peer(self, name: str) -> PeerCounts:
         peer = self.peers.get(name)
         if peer is None:
-            name = name[:MAX_NAME_CHARS] if len(self.peers) < self.budget.peers else OTHER
-            peer = self.peers.setdefault(name, [0, 0, 0, 0, 0, 0])
+            name = name[:MAX_NAME_CHARS] if len(self.peers) < self.limits.peers else OTHER
+            peer = self.peers.setdefault(name, PeerCounts())
         return peer
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_side, (self.budget, self.side, (self.ops, self.slow_us, self.tags, self.peers))
 
-
-def _unpickle_side(budget: MemoryLimits, side: str, state: Any) -> SideTally:
-    tally = SideTally(budget, side)
-    tally.ops, tally.slow_us, tally.tags, tally.peers = state
-    return tally
-
-
+@mypyc_attr(serializable=True)
 class ReportStats:
-    """`spans` holds the first and the last end on each pod's clock.
+    """The requests of one period: a report's time range, a snapshot's interval, or the last hour.
 
-    Pods past the budget's number of clocks go onto the shared one at once, by `offsets_us`.
+    A request's time is on its own pod's clock, and the clocks' offsets may be known only at the end. So times are kept
+    apart by pod until `align` is called. Pods beyond `limits.clocks` are corrected at once, by `offsets_us`.
     """
 
-    __slots__ = ("budget", "sdk", "worker", "top", "spans", "offsets_us")
-
-    def __init__(self, budget: MemoryLimits, top_n: int) -> None:
-        self.budget = budget
-        self.sdk = SideTally(budget, SDK)
-        self.worker = SideTally(budget, WORKER)
-        self.top = Top(budget, top_n)
-        self.spans: dict[str, list[int]] = {}
+    def __init__(self, limits: MemoryLimits, top_n: int) -> None:
+        self.limits = limits
+        self.sdk = SideStats(limits, SDK)
+        self.worker = SideStats(limits, WORKER)
+        self.examples = Examples(limits, top_n)
+        self.spans_us: dict[str, list[int]] = {}  # the first and the last end of a request, by clock
         self.offsets_us: dict[str, int] = {}
+
+    @property
+    def sides(self) -> list[SideStats]:
+        """Those that have requests, the busier first."""
+        return sorted([side for side in (self.sdk, self.worker) if side.ops], key=lambda side: -side.count)
 
     def add(self, request: Request) -> None:
         clock, end_us = request.clock, request.end_us
-        span = self.spans.get(clock)
+        span = self.spans_us.get(clock)
         if span is None:
-            if len(self.spans) >= self.budget.clocks:
+            if len(self.spans_us) >= self.limits.clocks:
                 clock, end_us = SHARED_CLOCK, end_us - self.offsets_us.get(clock, 0)
             self._cover(clock, end_us, end_us)
         elif end_us > span[1]:
@@ -239,22 +187,22 @@ class ReportStats:
             span[0] = end_us
         failed = request.outcome == ERROR
         (self.sdk if request.side == SDK else self.worker).add(request, failed, clock, end_us)
-        if failed or request.total_us >= self.top.floor_us:
-            self.top.offer(request)
+        if failed or request.total_us >= self.examples.floor_us:
+            self.examples.offer(request)
 
     def merge(self, other: "ReportStats") -> None:
         """Leaves `other` as it is."""
         self.sdk.merge(other.sdk)
         self.worker.merge(other.worker)
-        self.top.merge(other.top)
-        for clock, span in other.spans.items():
-            room = clock in self.spans or len(self.spans) < self.budget.clocks
-            self._cover(clock if room else SHARED_CLOCK, span[0], span[1])
+        self.examples.merge(other.examples)
+        for clock, span in other.spans_us.items():
+            has_room = clock in self.spans_us or len(self.spans_us) < self.limits.clocks
+            self._cover(clock if has_room else SHARED_CLOCK, span[0], span[1])
 
     def align(self, offsets_us: dict[str, int]) -> None:
-        """Puts all times on the shared clock. `offsets_us` says how far ahead of it each pod is."""
-        spans, self.spans = self.spans, {}
-        for clock, span in spans.items():
+        """Puts all times on the clock that most pods share. `offsets_us` says how far ahead of it each pod is."""
+        spans_us, self.spans_us = self.spans_us, {}
+        for clock, span in spans_us.items():
             ahead_us = offsets_us.get(clock, 0)
             self._cover(SHARED_CLOCK, span[0] - ahead_us, span[1] - ahead_us)
         for side in (self.sdk, self.worker):
@@ -263,17 +211,8 @@ class ReportStats:
                     op.timeline.align(offsets_us)
 
     def _cover(self, clock: str, first_us: int, last_us: int) -> None:
-        span = self.spans.setdefault(clock, [first_us, last_us])
+        span = self.spans_us.setdefault(clock, [first_us, last_us])
         span[0], span[1] = min(span[0], first_us), max(span[1], last_us)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_tally, (self.budget, (self.sdk, self.worker, self.top, self.spans))
-
-
-def _unpickle_tally(budget: MemoryLimits, state: Any) -> ReportStats:
-    tally = ReportStats(budget, 0)
-    tally.sdk, tally.worker, tally.top, tally.spans = state
-    return tally
 
 
 def _add_counts(source: dict[str, int], target: dict[str, int]) -> None:

@@ -1,21 +1,25 @@
-"""The rows of a page's tables, from a tally."""
+"""The rows of a page's tables, from a period's statistics."""
 
+from fractions import Fraction
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.phases import HOP_LIMITS, MAIN_OPS, PHASE_BY_NAME, PHASES, REQUEST_LIMITS, Limits, Phase
-from kvwatch.report.histogram import Histogram
-from kvwatch.report.report_stats import BLAMED_US, CALLED, CALLED_SLOW, Group, OpTally, ReportStats, SideTally
+from kvwatch.report.report_stats import OpStats, PeerCounts, ReportStats, SideStats
+from kvwatch.stats.distribution import Distribution
+from kvwatch.stats.sums import RequestSums
 
 NORMAL: Final = "normal"
 ELEVATED: Final = "elevated"
 ATTENTION: Final = "attention"
-_PERCENTILES: Final = {"p50": 5000, "p90": 9000, "p99": 9900, "p99.99": 9999}
-_NOTHING: Final = Histogram(1)
+_PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.99")}
 
 
 class Figure(NamedTuple):
-    """`needs` is the number of samples that a percentile takes, if there were fewer. It is then not judged."""
+    """A duration in a table, and how it compares with its limits.
+
+    A percentile of too few requests is not judged. `needs` then says how many it would take.
+    """
 
     us: float
     level: str = ""
@@ -24,6 +28,8 @@ class Figure(NamedTuple):
 
 
 class GroupRow(NamedTuple):
+    """The requests of one op, on all nodes or on one."""
+
     side: str
     op: str
     node: str
@@ -36,6 +42,8 @@ class GroupRow(NamedTuple):
 
 
 class PhaseRow(NamedTuple):
+    """One phase or hop of one op."""
+
     name: str
     phase: Phase | None  # None for a whole hop
     seen: int
@@ -46,22 +54,21 @@ class PhaseRow(NamedTuple):
     max_us: int
 
 
-class Share(NamedTuple):
+class PhaseShare(NamedTuple):
+    """A phase's part of some time."""
+
     phase: Phase
     us: int
     share: float
 
 
 class PeerRow(NamedTuple):
+    """A worker that was called or blamed."""
+
     side: str
     name: str
     address: str
-    called: int
-    slow: int
-    failed: int
-    culprit: int
-    suspect: int
-    blamed_us: int
+    counts: PeerCounts
 
 
 def level_of(took_us: float, limits: Limits | None) -> str:
@@ -71,25 +78,26 @@ def level_of(took_us: float, limits: Limits | None) -> str:
     return ATTENTION if took_ms >= limits.attention_ms else ELEVATED if took_ms >= limits.normal_ms else NORMAL
 
 
-def percentile(histogram: Histogram, per_10k: int, population: int, limits: Limits | None) -> Figure:
-    took_us = histogram.percentile(per_10k, population)
-    needs = 10_000 // (10_000 - per_10k)
+def percentile(seen: Distribution, share: Fraction, population: int, limits: Limits | None) -> Figure:
+    """Those of the `population` that are not in `seen` count as zero."""
+    (took_us,) = seen.percentiles([share], population - seen.count)
+    needs = int(1 / (1 - share))
     if population < needs:
         return Figure(took_us, "", limits, needs)
     return Figure(took_us, level_of(took_us, limits), limits)
 
 
-def group_row(side: str, op: str, groups: Group, node: str = "") -> GroupRow:
-    totals = groups.totals
+def group_row(side: str, op: str, sums: RequestSums, node: str = "") -> GroupRow:
+    totals = sums.durations
     kind = MAIN_OPS.get((side, op))
     limits = {name: by_kind[kind] for name, by_kind in REQUEST_LIMITS.items() if kind}
     mean_us = totals.sum_us / totals.count
     figures = {"mean": Figure(mean_us, level_of(mean_us, limits.get("mean")), limits.get("mean"))}
-    for name, per_10k in _PERCENTILES.items():
-        figures[name] = percentile(totals, per_10k, totals.count, limits.get(name))
+    for name, share in _PERCENTILES.items():
+        figures[name] = percentile(totals, share, totals.count, limits.get(name))
     figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
-    level = error_level(groups.errors / totals.count)
-    return GroupRow(side, op, node, totals.count, groups.misses, groups.errors, level, groups.slow, figures)
+    level = error_level(sums.errors / totals.count)
+    return GroupRow(side, op, node, totals.count, sums.misses, sums.errors, level, sums.slow, figures)
 
 
 def error_level(ratio: float) -> str:
@@ -98,32 +106,23 @@ def error_level(ratio: float) -> str:
     return ELEVATED if ratio >= phases.ERROR_RATIO_NORMAL else NORMAL
 
 
-def requests_of(side: SideTally) -> int:
-    return sum(op.whole.totals.count for op in side.ops.values())
-
-
-def sides_of(tally: ReportStats) -> list[SideTally]:
-    """Those that have requests, the busier first."""
-    return sorted((side for side in (tally.sdk, tally.worker) if side.ops), key=lambda side: -requests_of(side))
-
-
-def ops_of(side: SideTally) -> list[tuple[str, OpTally]]:
+def ops_of(side: SideStats) -> list[tuple[str, OpStats]]:
     """Get and Set first, then by count."""
 
-    def order(item: tuple[str, OpTally]) -> tuple[str, int, str]:
-        return MAIN_OPS.get((side.side, item[0]), "z"), -item[1].whole.totals.count, item[0]
+    def order(item: tuple[str, OpStats]) -> tuple[str, int, str]:
+        return MAIN_OPS.get((side.name, item[0]), "z"), -item[1].whole.count, item[0]
 
     return sorted(side.ops.items(), key=order)
 
 
-def summary_rows(side: SideTally) -> list[GroupRow]:
-    return [group_row(side.side, name, op.whole) for name, op in ops_of(side)]
+def summary_rows(side: SideStats) -> list[GroupRow]:
+    return [group_row(side.name, name, op.whole) for name, op in ops_of(side)]
 
 
-def node_rows(sides: list[SideTally]) -> list[GroupRow]:
+def node_rows(sides: list[SideStats]) -> list[GroupRow]:
     """The highest P99 first."""
     rows = [
-        group_row(side.side, name, group, node)
+        group_row(side.name, name, group, node)
         for side in sides
         for name, op in ops_of(side)
         for node, group in sorted(op.nodes.items())
@@ -131,12 +130,12 @@ def node_rows(sides: list[SideTally]) -> list[GroupRow]:
     return sorted(rows, key=lambda row: -row.figures["p99"].us)
 
 
-def phase_rows(side: str, name: str, op: OpTally) -> list[PhaseRow]:
+def phase_rows(side: str, name: str, op: OpStats) -> list[PhaseRow]:
     """The phases that were seen, in the order of a request, each hop's whole before its parts."""
-    kind, totals = MAIN_OPS[side, name], op.whole.totals
+    kind, totals = MAIN_OPS[side, name], op.whole.durations
 
     def row(part_name: str, phase: Phase | None, limits: Limits | None) -> PhaseRow:
-        part = op.parts.get(part_name, _NOTHING)
+        part = op.phases.seen.get(part_name) or Distribution()
         p99 = percentile(part, _PERCENTILES["p99"], totals.count, limits)
         share, mean_us = part.sum_us / max(1, totals.sum_us), part.sum_us / totals.count
         return PhaseRow(
@@ -145,47 +144,46 @@ def phase_rows(side: str, name: str, op: OpTally) -> list[PhaseRow]:
 
     rows: dict[str, PhaseRow] = {}
     for phase in PHASES:
-        if phase.hop not in rows and (phase.hop in op.parts or (phase.hop, kind) in HOP_LIMITS):
+        if phase.hop not in rows and (phase.hop in op.phases.seen or (phase.hop, kind) in HOP_LIMITS):
             rows[phase.hop] = row(phase.hop, None, HOP_LIMITS.get((phase.hop, kind)))
-        if phase.name in op.parts:
+        if phase.name in op.phases.seen:
             rows[phase.name] = row(phase.name, phase, phases.limits(phase, kind))
     return list(rows.values())
 
 
-def shares(by_phase_us: dict[str, int]) -> list[Share]:
+def phase_shares(by_phase_us: dict[str, int]) -> list[PhaseShare]:
     """In the order of a request."""
     whole_us = sum(by_phase_us.values())
     return [
-        Share(phase, by_phase_us[name], by_phase_us[name] / whole_us)
+        PhaseShare(phase, by_phase_us[name], by_phase_us[name] / whole_us)
         for name, phase in PHASE_BY_NAME.items()
         if by_phase_us.get(name)
     ]
 
 
-def peer_rows(sides: list[SideTally], pods: dict[str, str]) -> list[PeerRow]:
+def peer_rows(sides: list[SideStats], pods: dict[str, str]) -> list[PeerRow]:
     """The most blamed first. A peer that was called by its address and blamed by its name is one row."""
     addresses = {pod: address for address, pod in pods.items()}
     rows = []
     for side in sides:
-        by_name: dict[str, list[int]] = {}
-        for party, figures in side.peers.items():
+        by_name: dict[str, PeerCounts] = {}
+        for party, counts in side.peers.items():
             host = party.rpartition(":")[0]  # some workers are named after their IP
             name = pods.get(party) or (host if host in side.peers else party)
             if name != party:
                 addresses.setdefault(name, party)
-            held = by_name.get(name, [0] * len(figures))
-            by_name[name] = [one + other for one, other in zip(held, figures, strict=True)]
+            by_name.setdefault(name, PeerCounts()).merge(counts)
         ranked = sorted(
-            by_name.items(), key=lambda item: (-item[1][BLAMED_US], -item[1][CALLED_SLOW], -item[1][CALLED], item[0])
+            by_name.items(), key=lambda item: (-item[1].blamed_us, -item[1].called_slow, -item[1].called, item[0])
         )
-        rows += [PeerRow(side.side, name, addresses.get(name, ""), *figures) for name, figures in ranked]
+        rows += [PeerRow(side.name, name, addresses.get(name, ""), counts) for name, counts in ranked]
     return rows
 
 
-def failure_counts(sides: list[SideTally]) -> list[tuple[str, str, int, int]]:
+def failure_counts(sides: list[SideStats]) -> list[tuple[str, str, int, int]]:
     """Side, op, status and count; the most frequent first."""
     found = [
-        (side.side, name, status, count)
+        (side.name, name, status, count)
         for side in sides
         for name, op in side.ops.items()
         for status, count in op.failures.items()
@@ -193,11 +191,11 @@ def failure_counts(sides: list[SideTally]) -> list[tuple[str, str, int, int]]:
     return sorted(found, key=lambda each: (-each[3], each))
 
 
-def percentile_errors(tally: ReportStats) -> tuple[float, float]:
+def percentile_errors(stats: ReportStats) -> tuple[float, float]:
     """The largest relative error of a percentile: in the summary, and in the tables of phases and nodes."""
-    ops = [op for side in sides_of(tally) for op in side.ops.values()]
-    parts = [part for op in ops for part in op.parts.values()]
-    if tally.budget.nodes:
-        parts += [node.totals for op in ops for node in op.nodes.values()]
-    whole_error = max((op.whole.totals.error for op in ops), default=0.0)
+    ops = [op for side in stats.sides for op in side.ops.values()]
+    parts = [part for op in ops for part in op.phases.seen.values()]
+    if stats.limits.nodes:
+        parts += [node.durations for op in ops for node in op.nodes.values()]
+    whole_error = max((op.whole.durations.error for op in ops), default=0.0)
     return whole_error, max((part.error for part in parts), default=0.0)

@@ -2,16 +2,17 @@
 
 from typing import Final
 
+from kvwatch.base.text import LANGUAGES
 from kvwatch.diagnose.request import Request
 from kvwatch.report import markup
 from kvwatch.report.content import real_offsets
-from kvwatch.report.detail import detail_of
-from kvwatch.report.example import example_of
+from kvwatch.report.examples import example_of
 from kvwatch.report.limits import MAX_ID_CHARS
+from kvwatch.report.waterfall import waterfall_of
 
 MAX_REQUESTS: Final = 100
 # Shared by the requests of the page.
-MAX_ROWS: Final = 2000
+MAX_BARS: Final = 2000
 MAX_LINES: Final = 4000
 MAX_LINE_BYTES: Final = 2_000_000
 
@@ -28,12 +29,12 @@ def render(
     shown = sorted(sorted(requests, key=lambda each: -each.total_us)[:MAX_REQUESTS], key=lambda each: each.end_us)
     offsets_us = real_offsets(offsets_us or {})
     parts = max(1, len(shown))
-    examples = [example_of(each, MAX_ROWS // parts, MAX_LINES // parts, MAX_LINE_BYTES // parts) for each in shown]
+    examples = [example_of(each, MAX_BARS // parts, MAX_LINES // parts, MAX_LINE_BYTES // parts) for each in shown]
     return markup.render(
         "trace.html",
-        lang if lang in markup.LANGUAGES else markup.LANGUAGES[0],
+        lang if lang in LANGUAGES else LANGUAGES[0],
         trace_id=trace_id[:MAX_ID_CHARS],
-        details=[detail_of(example, offsets_us, pods or {}) for example in examples],
+        details=[waterfall_of(example, offsets_us, pods or {}) for example in examples],
         all_requests=len(requests),
         raw_link=raw_link,
     )

@@ -6,10 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kvwatch.report.page import Form
+from kvwatch.report.page import PageForm
 from kvwatch.report.snapshots import Snapshots
 from support.engine import requests_in
-from support.pages import SLOW_US, access_line, rendered, request, tally_of
+from support.pages import SLOW_US, access_line, rendered, request, stats_of
 from support.processes import kvwatch
 from support.samples import RECORDINGS
 
@@ -110,7 +110,7 @@ def test_a_report_draws_zooms_and_opens_its_rows(visit, tmp_path, lang, title):
 
 def test_a_few_unclaimed_worker_requests_are_folded_away_and_drawn_when_unfolded(visit, tmp_path):
     requests = [request(1000, at) for at in range(20)] + [request(0, 3, side="worker", phases={})]
-    (tmp_path / "r.html").write_bytes(rendered(tally_of(requests, top_n=0), form=Form.ALONE))
+    (tmp_path / "r.html").write_bytes(rendered(stats_of(requests, top_n=0), form=PageForm.ALONE))
     tab = visit(tmp_path / "r.html")
     expect(tab.locator(".js-plotly-plot")).to_have_count(3)
 
@@ -124,7 +124,7 @@ def snapshot(tmp_path):
     """Of one request, with markup in its id, its key and its pod."""
     snapshots = Snapshots(tmp_path / "snapshots", 5, "en", 3600, 10**8, SLOW_US)
     for each in requests_in([access_line(MARKUP, 9000, key=f"key{MARKUP}", pod=f"pod{MARKUP}")]):
-        snapshots.tally.add(each)
+        snapshots.observe(each)
     return snapshots.take(1_778_378_400).write()
 
 

@@ -1,22 +1,20 @@
 import random
 import string
-import tomllib
-from pathlib import Path
 
 import pytest
 
-import kvwatch.report
 from kvwatch.diagnose.phases import PHASES
 from kvwatch.logs.resources import Pool, ResourceSample
-from kvwatch.report.limits import REPORT
-from kvwatch.report.page import Form
+from kvwatch.report import markup
+from kvwatch.report.limits import REPORT_MEMORY
+from kvwatch.report.page import PageForm
 from kvwatch.report.palette import PHASE_COLOURS
 from support.engine import requests_in
-from support.pages import START_US, Page, access_line, nearest_rank, rendered, request, tally_of
+from support.pages import START_US, Page, access_line, nearest_rank, rendered, request, stats_of
 
 
 def page_of(requests, **content):
-    return Page(rendered(tally_of(requests), **content))
+    return Page(rendered(stats_of(requests), **content))
 
 
 @pytest.mark.parametrize(("count", "too_few"), [(99, ["P99", "P99.99"]), (100, ["P99.99"]), (10_000, [])])
@@ -111,10 +109,10 @@ def test_a_quick_failure_is_shown_though_it_is_not_among_the_slowest(crowd):
 
 
 def test_the_page_says_when_its_percentiles_are_not_exact(crowd):
-    coarse = Page(rendered(tally_of(crowd[0], REPORT._replace(total_bins=200))))
+    coarse = Page(rendered(stats_of(crowd[0], REPORT_MEMORY._replace(total_cells=400))))
 
     assert "Percentiles in the summary are exact" in crowd[1].text
-    assert "Percentiles in the summary are within 3.13%" in coarse.text
+    assert "Percentiles in the summary are within 5%" in coarse.text
 
 
 @pytest.mark.parametrize("total_us", [0, 10**15])
@@ -174,19 +172,17 @@ def test_a_report_stays_under_ten_megabytes_however_long_its_names_and_lines():
         access_line(noise(100), 5000 + at, key=noise(2000), pod=noise(90), op=("GET", "SET")[at % 2], status=at % 2)
         for at in range(2500)
     ]
-    html = rendered(tally_of(requests_in(["".join(lines)]), top_n=10_000), form=Form.ALONE)
+    html = rendered(stats_of(requests_in(["".join(lines)]), top_n=10_000), form=PageForm.ALONE)
 
     assert len(html) < 10_000_000
     assert b"The list ends here" in html
 
 
 def test_every_word_is_in_both_languages_with_the_same_fields():
-    words = tomllib.loads((Path(kvwatch.report.__file__).parent / "templates/words.toml").read_text(encoding="utf-8"))
-
     def fields(text):
         return {field for _, field, _, _ in string.Formatter().parse(text) if field} - {"s"}
 
-    assert [key for key, texts in words.items() if fields(texts["en"]) != fields(texts["zh"])] == []
+    assert [key for key, text in markup.texts().items() if fields(text.en) != fields(text.zh)] == []
 
 
 def test_each_phase_has_a_colour_of_its_own_and_a_branch_of_the_decision_tree():

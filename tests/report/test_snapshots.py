@@ -22,7 +22,7 @@ def snapshots_in(directory, top_n=3, keep_s=86_400, keep_bytes=10**9):
 
 def interval(snapshots, at_s, requests=(), **more):
     for each in requests:
-        snapshots.tally.add(each)
+        snapshots.observe(each)
     return Page(snapshots.take(NOW_S + at_s, **more).write().read_bytes())
 
 

@@ -11,7 +11,7 @@ from html.parser import HTMLParser
 from kvwatch.diagnose.request import Request
 from kvwatch.report import page
 from kvwatch.report.content import Content, Period
-from kvwatch.report.limits import REPORT, REPORT_ROOM
+from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.report_stats import ReportStats
 
 START_US = 1_778_378_400_000_000  # 2026-05-10 02:00:00
@@ -33,16 +33,16 @@ def access_line(trace_id, total_us, stamp="2026-05-10T02:00:00.000000", key="k",
     return f"{prefix} | {status} | DS_KV_CLIENT_{op} | {total_us} | 4096 | {{Object_key:{key},timeout:0}} | \n"
 
 
-def tally_of(requests, budget=REPORT, top_n=50):
-    tally = ReportStats(budget, top_n)
+def stats_of(requests, limits=REPORT_MEMORY, top_n=50):
+    stats = ReportStats(limits, top_n)
     for each in requests:
-        tally.add(each)
-    return tally
+        stats.add(each)
+    return stats
 
 
-def rendered(tally, lang="en", form=page.Form.SNAPSHOT, **content):
-    tally.align(content.get("offsets_us", {}))
-    return page.render(Content([Period("report", tally, REPORT_ROOM)], SLOW_US, **content), lang, form)
+def rendered(stats, lang="en", form=page.PageForm.SNAPSHOT, **content):
+    stats.align(content.get("offsets_us", {}))
+    return page.render(Content([Period("report", stats, REPORT_PAGE)], SLOW_US, **content), lang, form)
 
 
 def nearest_rank(values, percent):

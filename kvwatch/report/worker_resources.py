@@ -12,19 +12,21 @@ MAX_PODS_DRAWN: Final = 6  # in each chart: those with the highest peaks
 MAX_PODS_LISTED: Final = 200
 MAX_POINTS: Final = 120  # of each line
 
-Line = list[tuple[int, float]]
+Curve = list[tuple[int, float]]
 
 
-class Gauge(NamedTuple):
+class ResourceGauge(NamedTuple):
+    """A figure of resource.log that gets a chart."""
+
     name: str
     is_ratio: bool
     read: Callable[[ResourceSample], float | None]
 
 
 _GAUGES: Final = (
-    Gauge("memory", True, lambda each: each.memory_ratio),
-    Gauge("busy", True, lambda each: max((pool.busy_ratio for pool in each.pools.values()), default=None)),
-    Gauge("waiting", False, lambda each: max((pool.waiting for pool in each.pools.values()), default=None)),
+    ResourceGauge("memory", True, lambda each: each.memory_ratio),
+    ResourceGauge("busy", True, lambda each: max((pool.busy_ratio for pool in each.pools.values()), default=None)),
+    ResourceGauge("waiting", False, lambda each: max((pool.waiting for pool in each.pools.values()), default=None)),
 )
 
 
@@ -37,7 +39,9 @@ class WorkerRow(NamedTuple):
     gets: list[int | None]  # in the order of GET_SOURCES
 
 
-class Resources(NamedTuple):
+class ResourcesView(NamedTuple):
+    """The charts and the table of the page's section on resources."""
+
     charts: list[dict[str, Any]]
     rows: list[WorkerRow]
     span_us: list[int]
@@ -46,7 +50,7 @@ class Resources(NamedTuple):
     sources: list[str]
 
 
-def view(content: Content) -> Resources:
+def resources_view(content: Content) -> ResourcesView:
     by_pod: dict[str, list[ResourceSample]] = {}
     for sample in content.resources:
         by_pod.setdefault(sample.pod, []).append(sample)
@@ -56,7 +60,7 @@ def view(content: Content) -> Resources:
     charts = [chart for gauge in _GAUGES if (chart := _chart(gauge, by_pod, content))]
     ends_us = [content.time_us(samples[at].at_us, pod) for pod, samples in by_pod.items() for at in (0, -1)]
     span_us = [min(ends_us), max(ends_us)] if ends_us else []
-    return Resources(charts, rows[:MAX_PODS_LISTED], span_us, len(rows), list(POOLS), list(GET_SOURCES))
+    return ResourcesView(charts, rows[:MAX_PODS_LISTED], span_us, len(rows), list(POOLS), list(GET_SOURCES))
 
 
 def _row(pod: str, samples: list[ResourceSample]) -> WorkerRow:
@@ -80,7 +84,7 @@ def _increase(counter: list[int]) -> int | None:
     return sum(later - earlier if later >= earlier else later for earlier, later in pairwise(counter))
 
 
-def _chart(gauge: Gauge, by_pod: dict[str, list[ResourceSample]], content: Content) -> dict[str, Any] | None:
+def _chart(gauge: ResourceGauge, by_pod: dict[str, list[ResourceSample]], content: Content) -> dict[str, Any] | None:
     lines = {
         pod: [(each.at_us, value) for each in samples if (value := gauge.read(each)) is not None]
         for pod, samples in by_pod.items()
@@ -96,6 +100,6 @@ def _chart(gauge: Gauge, by_pod: dict[str, list[ResourceSample]], content: Conte
     return {"name": gauge.name, "is_ratio": gauge.is_ratio, "lines": drawn, "pods": len(peaks)}
 
 
-def _peaks_of_runs(line: Line) -> Line:
+def _peaks_of_runs(line: Curve) -> Curve:
     run = -(-len(line) // MAX_POINTS)
     return [max(line[at : at + run], key=lambda point: point[1]) for at in range(0, len(line), run)]

@@ -1,6 +1,8 @@
-"""`kvwatch report`: the page's content, from what the offline engine gathered."""
+"""`kvwatch report`: the page's content, from log files that the offline engine reads."""
 
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.offline import TOO_MUCH, find_incidents
+from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.findings import findings
@@ -8,22 +10,41 @@ from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import Clock
 from kvwatch.report import formats
 from kvwatch.report.content import Content, Note, Period, real_offsets
-from kvwatch.report.limits import REPORT_ROOM
-from kvwatch.report.reducer import ReportReducer
+from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
+from kvwatch.report.report_stats import ReportStats
+
+
+class ReportReducer:
+    """The offline engine feeds this: the page's statistics, and the counts that incidents are found in."""
+
+    def __init__(self, top_n: int) -> None:
+        self.stats = ReportStats(REPORT_MEMORY, top_n)
+        self.seconds = SecondCounts()
+
+    def wants_detail(self, request: Request) -> bool:
+        return self.stats.examples.wants_detail(request)
+
+    def observe(self, request: Request) -> None:
+        self.stats.add(request)
+        self.seconds.observe(request)
+
+    def merge(self, other: "ReportReducer") -> None:
+        self.stats.merge(other.stats)
+        self.seconds.merge(other.seconds)
 
 
 def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, clock: Clock) -> Content:
     offsets_us = real_offsets(survey.offsets)
-    reducer.tally.align(offsets_us)
+    reducer.stats.align(offsets_us)
     samples = resource_samples(survey.resources)
     notes = [Note(finding.text, finding.advice) for finding in findings(survey)]
-    if reducer.trouble.dropped:
+    if reducer.seconds.dropped:
         notes.insert(0, Note(TOO_MUCH))
     return Content(
-        periods=[Period("report", reducer.tally, REPORT_ROOM)],
+        periods=[Period("report", reducer.stats, REPORT_PAGE)],
         slow_us=slow_us,
-        incidents=find_incidents(reducer.trouble, survey.offsets, survey.directory, samples),
-        incidents_sought=not reducer.trouble.dropped,
+        incidents=find_incidents(reducer.seconds, survey.offsets, survey.directory, samples),
+        incidents_sought=not reducer.seconds.dropped,
         resources=[sample for sample in samples if _is_selected(sample.at_us, survey)],
         notes=notes,
         facts=_facts(survey, clock),
