@@ -1,12 +1,9 @@
-"""Names the owner of the largest share of a slow or failed request."""
+"""Finds who held up a slow or failed request the longest: a pod, or a link between two."""
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
-
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.share import Shares
 from kvwatch.logs.event import Process
 from kvwatch.logs.params import waits_for_key
 
@@ -70,39 +67,24 @@ def blame(request: Request, directory: Directory) -> None:
     """Fills in the culprit and the suspects. Safe to repeat once the directory knows more."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
-    may_be_parked = not request.took_us(phases.ENTRY_KEY_WAIT) and waits_for_key(request.params)
-    stakes: dict[str, _Stake] = {}
+    may_be_parked = phases.ENTRY_KEY_WAIT not in request.phases and waits_for_key(request.params)
+    by_owner: dict[str, dict[str, int]] = {}
     for bar in request.bars:
         if bar.own_us:
             owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
-            stake = stakes.get(owner)
-            if stake is None:
-                stake = stakes[owner] = _Stake(owner)
-            stake.took_us += bar.own_us
-            stake.shares.add(bar.phase, bar.own_us)
-    largest = _Stake("")
-    for stake in stakes.values():
-        if stake.took_us > largest.took_us:
-            largest = stake
-    request.blamed_us, request.blamed_phase = largest.took_us, largest.main_phase()
-    request.culprit = largest.owner if largest.owner and _LINK not in largest.owner else None
-    request.suspects = [largest.owner] if request.culprit else [name for name in largest.owner.split(_LINK) if name]
+            by_phase = by_owner.setdefault(owner, {})
+            by_phase[bar.phase] = by_phase.get(bar.phase, 0) + bar.own_us
+    totals_us = {owner: sum(by_phase.values()) for owner, by_phase in by_owner.items()}
+    largest = _largest(totals_us)
+    request.blamed_us, request.blamed_phase = totals_us.get(largest, 0), _largest(by_owner.get(largest, {}))
+    request.culprit = largest if largest and _LINK not in largest else None
+    request.suspects = [name for name in largest.split(_LINK) if name]
 
 
-@mypyc_attr(acyclic=True)
-class _Stake:
-    """One owner's part of a request."""
-
-    __slots__ = ("owner", "took_us", "shares")
-
-    def __init__(self, owner: str) -> None:
-        self.owner = owner
-        self.took_us = 0
-        self.shares: Final = Shares()
-
-    def main_phase(self) -> str:
-        main, main_us = "", 0
-        for at in range(self.shares.count):
-            if self.shares.took_us(at) > main_us:
-                main, main_us = self.shares.account(at).name, self.shares.took_us(at)
-        return main
+def _largest(durations_us: dict[str, int]) -> str:
+    """The first key with the longest duration, or nothing."""
+    largest, largest_us = "", 0
+    for key, took_us in durations_us.items():
+        if took_us > largest_us:
+            largest, largest_us = key, took_us
+    return largest

@@ -11,7 +11,7 @@ MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
 
 
 class Evidence:
-    """A request's events in order. Past the limit, the middle is left out; that is known before any text is read."""
+    """The lines to keep for one request, in order. If they exceed the limit, those in the middle are left out."""
 
     def __init__(self, request: Request) -> None:
         self.request: Final = request

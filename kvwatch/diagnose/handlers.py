@@ -2,97 +2,74 @@
 
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.exceed import add_listed, listed_total_us
-from kvwatch.diagnose.fold import Fold
-from kvwatch.diagnose.lists import NOTHING, plus
-from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, span_of
+from kvwatch.diagnose.cost_lists import add_listed, listed_total_us
+from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.spans import WHOLE_MS_SLACK_US, Span, SpanKind, end_of, first_ending_from, handler_phase, span_of
 from kvwatch.logs.event import Message
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
 from kvwatch.logs.messages import QUEUE_IN
-from kvwatch.logs.operations import ALLOCATING_RPCS
 from kvwatch.logs.params import waits_for_key
 
 _NEARBY: Final = 16  # handlers of one trace that can overlap in one process
 _ADJACENT_US: Final = 1000
 
 
-def handler_phase(rpc: str) -> str:
-    return phases.ENTRY_CREATE if rpc in ALLOCATING_RPCS else phases.ENTRY_PROCESS
-
-
-def sort_roles(fold: Fold) -> None:
-    """Fills the fold's `handlers` and `serves`. What belongs to an SDK in the same process stays in `loose`."""
-    own = fold.handlers = _handlers(fold) if fold.records or fold.dones else NOTHING
-    orphans: list[Span] = NOTHING
-    for span in fold.loose:
-        if span.kind is Kind.SERVE and span.listed:
+def sort_roles(process: ProcessSpans) -> None:
+    """Fills in the process's `handlers` and `callees`. The spans of an SDK in the same process stay in `orphans`."""
+    own = process.handlers = _handlers(process) if process.records or process.handler_lines else []
+    orphans: list[Span] = []
+    for span in process.orphans:
+        if span.kind is SpanKind.CALLEE and span.cost_list:
             add_listed(span)
         handler = _enclosing(own, span) if own else None
         if handler is None:
-            orphans = plus(orphans, span)
+            orphans.append(span)
         else:
             _adopt(handler, span)
-    if orphans and not fold.calls:
-        _place_orphans(fold, orphans)
-    fold.loose = orphans
-    for queue in fold.queues:
-        _add_queue(fold.handlers, queue)
-    for handler in fold.handlers:
-        if fold.address:
-            handler.peer = fold.address
-        if handler.listed:
+    if orphans and not process.calls:
+        _place_orphans(process, orphans)
+    process.orphans = orphans
+    for queue in process.queues:
+        _add_queue(process.handlers, queue)
+    for handler in process.handlers:
+        if process.address:
+            handler.peer = process.address
+        if handler.cost_list:
             add_listed(handler)
 
 
-def _handlers(fold: Fold) -> list[Span]:
-    found: list[Span] = NOTHING
-    for record in fold.records:
+def _handlers(process: ProcessSpans) -> list[Span]:
+    """One span for each handler, whether an access record timed it, an INFO line, or both."""
+    found: list[Span] = []
+    for record in process.records:
         rpc = record.operation.rpc
-        handler = span_of(Kind.HANDLER, handler_phase(rpc), record, record.took_us)
+        handler = span_of(SpanKind.HANDLER, handler_phase(rpc), record, record.took_us)
         handler.rpc, handler.access, handler.failed = rpc, record, record.status != 0
-        found = plus(found, handler)
-    unrecorded: list[Span] = NOTHING
-    for done in fold.dones:
-        took_us = done.took_us if done.shape.timed else listed_total_us(done.detail)
-        twin = _twin(found, done, took_us)
-        if twin is not None:
-            twin.listed = done.detail
-            _add_parked(twin, done)
+        found.append(handler)
+    unrecorded: list[Span] = []
+    for done in process.handler_lines:
+        took_us = done.took_us if done.type.timed else listed_total_us(done.cost_list)
+        recorded = _record_of(found, done, took_us)
+        if recorded is not None:
+            recorded.cost_list = done.cost_list
+            _add_parked(recorded, done)
         elif took_us:
-            handler = span_of(Kind.HANDLER, handler_phase(done.shape.rpc), done, took_us)
-            handler.listed = done.detail
-            handler.slack_us = 0 if done.shape.timed else WHOLE_MS_SLACK_US
-            unrecorded = plus(unrecorded, handler)
-    return sorted(found + unrecorded, key=_end) if unrecorded else found
+            handler = span_of(SpanKind.HANDLER, handler_phase(done.type.rpc), done, took_us)
+            handler.cost_list = done.cost_list
+            handler.slack_us = 0 if done.type.timed else WHOLE_MS_SLACK_US
+            unrecorded.append(handler)
+    return sorted(found + unrecorded, key=end_of) if unrecorded else found
 
 
-def _end(span: Span) -> int:
-    return span.end_us
-
-
-def first_ending_from(spans: list[Span], at_us: i64) -> int:
-    """`spans` are in the order of their ends."""
-    low, high = 0, len(spans)
-    while low < high:
-        middle = (low + high) >> 1
-        if spans[middle].end_us < at_us:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-def _twin(handlers: list[Span], done: Message, took_us: i64) -> Span | None:
+def _record_of(handlers: list[Span], done: Message, took_us: int) -> Span | None:
     """The access record of the handler that `done` times once more."""
     middle = first_ending_from(handlers, done.at_us)
     best: Span | None = None
     best_us = 0
     for at in range(max(0, middle - _NEARBY), min(len(handlers), middle + _NEARBY)):
         handler = handlers[at]
-        if handler.rpc != done.shape.rpc or handler.end_us - handler.took_us > done.at_us:
+        if handler.rpc != done.type.rpc or handler.end_us - handler.took_us > done.at_us:
             continue
         same_thread = handler.thread == done.thread
         if same_thread or handler.end_us >= done.at_us - took_us:
@@ -107,11 +84,12 @@ def _add_parked(handler: Span, done: Message) -> None:
     record = handler.access
     if record is not None and done.at_us < handler.end_us and waits_for_key(record.params):
         parked_us = handler.end_us - done.at_us
-        handler.add_child(span_of(Kind.STEP, phases.ENTRY_KEY_WAIT, record, parked_us))
+        handler.children.append(span_of(SpanKind.STEP, phases.ENTRY_KEY_WAIT, record, parked_us))
 
 
 def _enclosing(handlers: list[Span], span: Span) -> Span | None:
-    if span.hop == ENTRY and span.kind is not Kind.MARK:
+    """The handler during which `span` ended. One on the same thread is preferred."""
+    if span.hop == ENTRY and span.kind is not SpanKind.INSTANT:
         return None
     first = first_ending_from(handlers, span.end_us)
     found: Span | None = None
@@ -127,11 +105,11 @@ def _enclosing(handlers: list[Span], span: Span) -> Span | None:
 
 
 def _adopt(handler: Span, span: Span) -> None:
-    if span.kind is Kind.MARK:
-        handler.add_mark(span)
+    if span.kind is SpanKind.INSTANT:
+        handler.instants.append(span)
         handler.failed = handler.failed or span.failed
         return
-    if span.kind is Kind.SERVE and span.hop == DATA:
+    if span.kind is SpanKind.CALLEE and span.hop == DATA:
         return  # a local master read the value itself
     if not span.phase:
         if handler.rpc == "Get":
@@ -140,51 +118,51 @@ def _adopt(handler: Span, span: Span) -> None:
     if handler.children and handler.children[-1].end_us > span.end_us:
         handler.children.insert(first_ending_from(handler.children, span.end_us), span)
     else:
-        handler.add_child(span)
+        handler.children.append(span)
 
 
-def _place_orphans(fold: Fold, orphans: list[Span]) -> None:
+def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
     """A span whose parent was not logged gets a parent that is just long enough to hold it.
 
     Beside a handler that was logged, other orphans are work that went on after the reply.
     """
-    recorded = bool(fold.handlers)
-    called_onward = bool(fold.peers) and any(span.hop != NOTIFY and span.peer for span in orphans)
+    recorded = bool(process.handlers)
+    called_onward = bool(process.peers) and any(span.hop != NOTIFY and span.peer for span in orphans)
     handler: Span | None = None
-    serve: Span | None = None
+    callee: Span | None = None
     for span in orphans:
-        if span.kind is Kind.SERVE:
-            span.peer = fold.address
-            fold.serves = plus(fold.serves, span)
-            serve = span
+        if span.kind is SpanKind.CALLEE:
+            span.peer = process.address
+            process.callees.append(span)
+            callee = span
         elif span.phase == phases.ENTRY_POOL_WAIT and span.failed:
-            waited = _implied(Kind.HANDLER, phases.ENTRY_PROCESS, "", "Get", span)
+            waited = _implied(SpanKind.HANDLER, phases.ENTRY_PROCESS, "", "Get", span)
             waited.failed = True
-            waited.add_child(span)
-            fold.handlers = plus(fold.handlers, waited)
-        elif recorded or span.kind is Kind.MARK:
+            waited.children.append(span)
+            process.handlers.append(waited)
+        elif recorded or span.kind is SpanKind.INSTANT:
             continue
-        elif span.hop == NOTIFY or (span.kind is Kind.URMA and not called_onward):
+        elif span.hop == NOTIFY or (span.kind is SpanKind.URMA and not called_onward):
             hop = META if span.hop == NOTIFY else DATA
-            if serve is None or not serve.stand_in or serve.hop != hop or serve.thread != span.thread:
+            if callee is None or not callee.fallback or callee.hop != hop or callee.thread != span.thread:
                 phase = phases.META_PROCESS if hop == META else phases.DATA_PROCESS
-                serve = _implied(Kind.SERVE, phase, hop, "" if hop == META else "Pull", span)
-                serve.peer, serve.stand_in = fold.address, True
-                fold.serves = plus(fold.serves, serve)
+                callee = _implied(SpanKind.CALLEE, phase, hop, "" if hop == META else "Pull", span)
+                callee.peer, callee.fallback = process.address, True
+                process.callees.append(callee)
             if hop == DATA:
                 span.phase = phases.DATA_URMA
-            _stretch(serve, span)
-            serve.add_child(span)
-        elif span.kind is not Kind.WIRE and span.hop != ENTRY and span.rpc != "RemoveMeta":
+            _stretch(callee, span)
+            callee.children.append(span)
+        elif span.kind is not SpanKind.BREAKDOWN and span.hop != ENTRY and span.rpc != "RemoveMeta":
             if handler is None:
                 writes = span.rpc in ("CreateMeta", "UpdateMeta")
-                handler = _implied(Kind.HANDLER, phases.ENTRY_PROCESS, "", "Publish" if writes else "", span)
-                fold.handlers = plus(fold.handlers, handler)
+                handler = _implied(SpanKind.HANDLER, phases.ENTRY_PROCESS, "", "Publish" if writes else "", span)
+                process.handlers.append(handler)
             _stretch(handler, span)
             _adopt(handler, span)
 
 
-def _implied(kind: Kind, phase: str, hop: str, rpc: str, around: Span) -> Span:
+def _implied(kind: SpanKind, phase: str, hop: str, rpc: str, around: Span) -> Span:
     span = Span(kind, phase, around.process, around.thread, around.end_us, around.took_us)
     span.hop, span.rpc = hop, rpc
     return span
@@ -198,7 +176,7 @@ def _stretch(parent: Span, child: Span) -> None:
 
 def _add_queue(handlers: list[Span], queue: Message) -> None:
     """A queue line belongs to the handler that starts as it ends, or ends as it starts."""
-    incoming = queue.shape is QUEUE_IN
+    incoming = queue.type is QUEUE_IN
     edge_us = queue.at_us if incoming else queue.at_us - queue.took_us
     first = first_ending_from(handlers, edge_us - _ADJACENT_US)
     for handler in handlers[first : first + _NEARBY]:
@@ -207,3 +185,33 @@ def _add_queue(handlers: list[Span], queue: Message) -> None:
                 handler.lead_us = queue.took_us
             handler.queued_us += queue.took_us
             return
+
+
+def served_work(process: ProcessSpans) -> list[tuple[str, int]]:
+    """What a worker did for requests that began elsewhere, as (work, microseconds).
+
+    Work that ran but was too quick to be printed counts as 0.
+    """
+    found: list[tuple[str, int]] = []
+    masters = pulls = writes = 0
+    for callee in process.callees:
+        if callee.hop == META:
+            masters += 1
+            found.append((phases.SERVED_MASTER, callee.took_us))
+            continue
+        pulls += 1
+        found.append((phases.SERVED_PULL, callee.took_us))
+        longest_us = 0
+        for write in callee.children + callee.unplaced:
+            if write.kind is SpanKind.URMA:
+                longest_us = max(longest_us, write.took_us)
+        if longest_us:
+            writes += 1
+            found.append((phases.SERVED_URMA, longest_us))
+    for _ in range(masters, process.master_visits):
+        found.append((phases.SERVED_MASTER, 0))
+    for _ in range(pulls, process.pull_visits):
+        found.append((phases.SERVED_PULL, 0))
+    for _ in range(writes, max(pulls, process.pull_visits)):
+        found.append((phases.SERVED_URMA, 0))
+    return found

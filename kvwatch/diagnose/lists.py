@@ -1,3 +1,4 @@
+# SHIM
 """Lists that are only made once they have an item. Most of a trace's lists never get one."""
 
 from typing import Any, Final, TypeVar

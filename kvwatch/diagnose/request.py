@@ -5,8 +5,7 @@ from typing import Any, Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import format_stamp, parse_stamp
-from kvwatch.diagnose.lists import NOTHING
-from kvwatch.diagnose.share import ACCOUNTS, NO_SHARES, Shares
+from kvwatch.diagnose.share import ACCOUNTS, Shares
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -27,8 +26,6 @@ class Bar:
     of a call that got no answer or of a URMA write that failed, and otherwise empty.
     """
 
-    __slots__ = ("depth", "label", "phase", "start_us", "took_us", "own_us", "owners", "failed_path")
-
     def __init__(self, depth: int, label: str, phase: str, start_us: int, owners: tuple[str, ...]) -> None:
         self.depth = depth
         self.label = label
@@ -42,13 +39,11 @@ class Bar:
 
 @mypyc_attr(acyclic=True)
 class Request:
-    """`phases` add up to `total_us`. Only a slow or failed request has `bars` and `events`, and is blamed."""
+    """One access record, with where its time went. `phases` add up to `total_us`.
 
-    __slots__ = (
-        "trace_id", "side", "op", "outcome", "status", "end_us", "total_us", "size_bytes", "client", "node",
-        "pid", "thread", "params", "source", "peers", "shares", "_phases", "tags", "slow", "bars", "events",
-        "culprit", "suspects", "blamed_us", "blamed_phase",
-    )  # fmt: skip
+    A request is *troubled* if it is slow or failed. Only then does it have a waterfall (`bars`), its trace's lines
+    (`events`), and suspects.
+    """
 
     def __init__(self, trace_id: str, side: str, op: str, status: int, end_us: int, total_us: int) -> None:
         self.trace_id = trace_id
@@ -65,32 +60,23 @@ class Request:
         self.thread = 0
         self.params = ""
         self.source = 0  # the file of the access record, as the caller of the parser numbered it
-        self.peers: list[str] = NOTHING  # addresses of the masters and data workers that were called
-        self.shares = NO_SHARES
-        self._phases: dict[str, int] | None = None
+        self.peers: list[str] = []  # addresses of the masters and data workers that were called
+        self.phases: dict[str, int] = {}  # microseconds by phase, for the phases that were seen
         self.tags: dict[str, int] = {}
         self.slow = False
-        self.bars: list[Bar] = NOTHING
-        self.events: list[Event] = NOTHING
+        self.bars: list[Bar] = []
+        self.events: list[Event] = []
         self.culprit: str | None = None
-        self.suspects: list[str] = NOTHING
-        self.blamed_us = 0  # the suspects' share of the total
-        self.blamed_phase = ""  # the largest phase of that share
+        self.suspects: list[str] = []
+        self.blamed_us = 0  # how much of the total belongs to the suspects
+        self.blamed_phase = ""  # the largest phase of that time
 
     @property
-    def phases(self) -> dict[str, int]:
-        """The shares by name. Most requests are only counted, and never need it."""
-        if self._phases is None:
-            shares = self.shares
-            self._phases = {shares.account(at).name: shares.took_us(at) for at in range(shares.count)}
-        return self._phases
-
-    @phases.setter
-    def phases(self, phases: dict[str, int]) -> None:
-        self._phases, self.shares = phases, Shares()
-        for name, took_us in phases.items():
-            if name in ACCOUNTS:
-                self.shares.add(ACCOUNTS[name].name, took_us)
+    def shares(self) -> Shares:  # SHIM
+        shares = Shares()
+        for name, took_us in self.phases.items():
+            shares.add(ACCOUNTS[name].name, took_us)
+        return shares
 
     @property
     def troubled(self) -> bool:
@@ -110,7 +96,7 @@ class Request:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
 
     def took_us(self, phase: str) -> int:
-        return self.shares.of(phase)
+        return self.phases.get(phase, 0)
 
     def as_json(self) -> dict[str, Any]:
         """The public form: fields may be added, never changed."""

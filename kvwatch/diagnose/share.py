@@ -1,3 +1,4 @@
+# SHIM
 """The phases' shares of one request, in the form that is quickest to add up."""
 
 from typing import Final

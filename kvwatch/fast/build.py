@@ -3,3 +3,5 @@
 from typing import Final
 
 COMPILED: Final[bool] = False
+# The memory that a number in an object's field takes beyond the field itself. Compiled classes hold numbers in place.
+NUMBER_BYTES: Final = 0 if COMPILED else 32

@@ -19,6 +19,8 @@ Value = TypeVar("Value")
 
 
 class _Entry(Literal):
+    """A key with its value."""
+
     __slots__ = ("value",)
 
     def __init__(self, key: str, value: Any) -> None:
@@ -27,7 +29,7 @@ class _Entry(Literal):
 
 
 class Memo(Generic[Value]):
-    """It starts anew when it holds `limit` entries."""
+    """A dictionary whose keys are looked up as `data[start:end]`. It is emptied when it holds `limit` entries."""
 
     __slots__ = ("_limit", "_entries", "_at_hand")
 

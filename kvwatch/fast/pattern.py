@@ -16,27 +16,16 @@ from kvwatch.fast.steps import FIRST, FLAGS, HERE, MAX_GROUPS, NO_MATCH, NONE, U
 
 
 class Pattern:
-    """Both its forms are made when first needed: most messages belong to releases that are not running."""
+    """A regular expression over Latin-1 text, in which `.` also matches a line break."""
 
     def __init__(self, expression: str) -> None:
-        self.expression = expression
-        self._regex: re.Pattern[str] | None = None
-        self._steps = vec[Step]()
-        self._rewritten = False
-
-    def regex(self) -> re.Pattern[str]:
-        if self._regex is None:
-            self._regex = re.compile(self.expression, FLAGS)
-        return self._regex
-
-    def steps(self) -> vec[Step]:
-        if not self._rewritten:
-            self._steps, self._rewritten = vec[Step](steps_of(self.expression)), True
-        return self._steps
+        self.expression: Final = expression
+        self.regex: Final = re.compile(expression, FLAGS)
+        self.steps: Final = vec[Step](steps_of(expression) if COMPILED else [])
 
 
 class Matcher:
-    """Holds the groups of its latest match."""
+    """Matches patterns, and remembers where the groups of its latest match lie. It makes no match object."""
 
     def __init__(self) -> None:
         self.end: i64 = 0
@@ -48,10 +37,10 @@ class Matcher:
     def match(self, pattern: Pattern, text: str, data: bytes, start: i64, end: i64) -> bool:
         """`data` is `text` as bytes."""
         if COMPILED:
-            self.end = self.follow(pattern.steps(), data, start, end)
+            self.end = self.follow(pattern.steps, data, start, end)
             if self.end != UNDECIDED:
                 return self.end != NO_MATCH
-        found = self._found = pattern.regex().match(text, start, end)
+        found = self._found = pattern.regex.match(text, start, end)
         if found is None:
             return False
         self.end = found.end()

@@ -8,6 +8,7 @@ from typing import Final
 from zlib import adler32
 
 from librt.strings import read_u64_le
+from librt.vecs import vec
 from mypy_extensions import i64, u64
 
 from kvwatch.fast.build import COMPILED
@@ -84,7 +85,7 @@ def same(data: bytes, at: i64, other: bytes, other_at: i64, size: i64) -> bool:
 
 
 def checksum(data: bytes, start: i64, end: i64) -> i64:
-    """Adler-32."""
+    """Like `zlib.adler32(data[start:end])`."""
     if not COMPILED or end - start > _ADLER_BYTES:
         return adler32(data[start:end])
     low: i64 = 1
@@ -96,6 +97,8 @@ def checksum(data: bytes, start: i64, end: i64) -> i64:
 
 
 class Literal:
+    """A fixed text to look for in bytes. Its methods are like `startswith`, `find` and `rfind` of `bytes`."""
+
     __slots__ = ("data", "size", "head", "tail", "_head_mask")
 
     def __init__(self, text: str) -> None:
@@ -174,3 +177,17 @@ def _mask(size: i64) -> u64:
     if size < WORD_BYTES:
         return (u64(1) << u64(8 * size)) - 1
     return _ALL_BITS
+
+
+class Literals:
+    """Several literals, of which one may stand at a place."""
+
+    def __init__(self, texts: tuple[str, ...]) -> None:
+        self._literals: Final = vec[Literal]([Literal(text) for text in texts])
+
+    def size_at(self, data: bytes, at: i64, end: i64) -> i64:
+        """The length of the first one that stands at `at`, or 0."""
+        for literal in self._literals:
+            if literal.is_at(data, at, end):
+                return literal.size
+        return 0

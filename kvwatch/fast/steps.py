@@ -60,12 +60,14 @@ def steps_of(expression: str) -> list[Step]:
     tokens = list(_TOKEN.finditer(expression))
     if "".join([token[0] for token in tokens]) != expression:
         return []
-    writer = _Writer()
-    writer.add_choice(tokens, False)
-    return writer.steps if writer.understood else []
+    builder = _StepBuilder()
+    builder.add_choice(tokens, False)
+    return builder.steps if builder.understood else []
 
 
-class _Writer:
+class _StepBuilder:
+    """Walks the tokens of an expression and appends steps. `understood` turns False at syntax that it lacks."""
+
     def __init__(self) -> None:
         self.steps = [Step(NO_MATCH)]  # no choice is made before the first, so there is no other attempt
         self.understood = True

@@ -1,16 +1,17 @@
-"""An event is one record, parsed. It knows where its text lies, and holds the text only if asked to."""
+"""Events: the records of a log, parsed."""
 
 from typing import Final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import mypyc_attr
 
 from kvwatch.logs.message_type import MessageType
 from kvwatch.logs.messages import ACCESS
 from kvwatch.logs.operations import Operation
 
+# The result of a call.
 SUCCEEDED: Final = 0
 FAILED: Final = 1
-SILENT: Final = 2  # failed because no answer came
+UNANSWERED: Final = 2  # failed because no answer came
 
 
 def readable(text: str) -> str:
@@ -19,7 +20,7 @@ def readable(text: str) -> str:
 
 
 class Process:
-    """The writer of a record. Timestamps compare only within one process's pod."""
+    """A process that writes logs, with what its records have told about it so far."""
 
     __slots__ = ("pod", "pid", "key", "name", "address", "is_client", "is_worker", "sampled", "unsampled")
 
@@ -28,7 +29,7 @@ class Process:
         self.pid: Final = pid
         self.key: Final = f"{pod}/{pid}"
         self.name: Final = pod or f"pid-{pid}"
-        self.address = ""
+        self.address = ""  # `ip:port`, once a worker has printed its own
         self.is_client = False
         self.is_worker = False
         self.sampled = 0  # access records with `logSampled:true`
@@ -41,54 +42,74 @@ class Process:
 
 @mypyc_attr(acyclic=True)
 class Event:
-    __slots__ = ("shape", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
+    """One record. `at_us` is on its writer's clock, and compares only with other times from the same pod.
 
-    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
-        self.shape: Final = shape
+    The record lies at `offset` in the file numbered `source`. `text` is empty unless the parser was asked to keep it.
+    """
+
+    __slots__ = ("type", "trace_id", "at_us", "process", "thread", "source", "offset", "length", "text")
+
+    def __init__(self, message_type: MessageType, at_us: int, process: Process, thread: int) -> None:
+        self.type: Final = message_type
         self.trace_id = ""
         self.at_us = at_us
         self.process = process
         self.thread: Final = thread
         self.source = 0
-        self.offset: i64 = 0
-        self.length: i64 = 0
+        self.offset = 0
+        self.length = 0
         self.text = ""
+
+    @property
+    def shape(self) -> MessageType:  # SHIM
+        return self.type
 
 
 @mypyc_attr(acyclic=True)
 class Message(Event):
     """An INFO message with values. What it does not give is 0 or empty."""
 
-    __slots__ = ("took_us", "result", "peer", "own", "detail")
+    __slots__ = ("took_us", "result", "peer", "own", "cost_list")
 
-    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
-        Event.__init__(self, shape, at_us, process, thread)
-        self.took_us: i64 = 0
+    def __init__(self, message_type: MessageType, at_us: int, process: Process, thread: int) -> None:
+        Event.__init__(self, message_type, at_us, process, thread)
+        self.took_us = 0
         self.result = SUCCEEDED
         self.peer = ""
         self.own = ""
-        self.detail = ""
+        self.cost_list = ""
+
+    @property
+    def detail(self) -> str:  # SHIM
+        return self.cost_list
+
+    @detail.setter
+    def detail(self, text: str) -> None:
+        self.cost_list = text
 
 
 @mypyc_attr(acyclic=True)
-class Wire(Event):
-    """A framework line: one RPC, in parts that need no two clocks to agree."""
+class RpcBreakdown(Event):
+    """A framework line: one RPC, split into durations that need no two clocks to agree.
+
+    `send_us` and `receive_us` are the caller's queues. `queue_in_us`, `handler_us` and `queue_out_us` are the callee's.
+    """
 
     __slots__ = (
         "method", "took_us", "send_us", "receive_us", "queue_in_us", "handler_us", "queue_out_us",
         "network_us", "failed",
     )  # fmt: skip
 
-    def __init__(self, shape: MessageType, at_us: i64, process: Process, thread: int) -> None:
-        Event.__init__(self, shape, at_us, process, thread)
+    def __init__(self, message_type: MessageType, at_us: int, process: Process, thread: int) -> None:
+        Event.__init__(self, message_type, at_us, process, thread)
         self.method = ""
-        self.took_us: i64 = 0
-        self.send_us: i64 = 0
-        self.receive_us: i64 = 0
-        self.queue_in_us: i64 = 0
-        self.handler_us: i64 = 0
-        self.queue_out_us: i64 = 0
-        self.network_us: i64 = 0
+        self.took_us = 0
+        self.send_us = 0
+        self.receive_us = 0
+        self.queue_in_us = 0
+        self.handler_us = 0
+        self.queue_out_us = 0
+        self.network_us = 0
         self.failed = False
 
 
@@ -98,7 +119,7 @@ class Access(Event):
 
     __slots__ = ("operation", "status", "took_us", "size", "params", "reply")
 
-    def __init__(self, operation: Operation, at_us: i64, process: Process, thread: int) -> None:
+    def __init__(self, operation: Operation, at_us: int, process: Process, thread: int) -> None:
         Event.__init__(self, ACCESS, at_us, process, thread)
         self.operation: Final = operation
         self.status = 0

@@ -1,51 +1,57 @@
-"""The vocabulary in which `messages` describes an INFO message."""
+"""The terms in which the table in `messages` describes an INFO message."""
 
-import re
 from enum import Enum
 from typing import Final
-
-from mypy_extensions import i64
 
 from kvwatch.fast.pattern import Pattern
 from kvwatch.fast.scan import Literal
 
-ENTRY: Final = "entry"
-META: Final = "meta"
-DATA: Final = "data"
-NOTIFY: Final = "notify"
-
-_GROUP: Final = re.compile(r"\(\?P<(\w+)>")
+# A hop is one kind of call between two processes.
+ENTRY: Final = "entry"  # from the SDK to its entry worker
+META: Final = "meta"  # to the master of a key
+DATA: Final = "data"  # to the worker that holds a value
+NOTIFY: Final = "notify"  # from a master to the other holders of an overwritten key
 
 
 class Role(Enum):
-    """What a record contributes to its trace."""
+    """What a record adds to its trace."""
 
-    OTHER = "other"  # evidence only
+    OTHER = "other"  # nothing; it is only kept as evidence
     NOTE = "note"  # a tag or an address
-    ACCESS = "access"  # a whole call, or a whole handler
+    ACCESS = "access"  # an access record: a whole SDK call, or a whole handler
     HANDLER = "handler"  # the entry worker's handler, as its INFO log times it
+    STEP = "step"  # timed work inside one process, spent in the row's phase
     POOL = "pool"  # a wait for the Get thread pool
-    QUEUE = "queue"  # a callee's RPC queue, logged by the callee
-    COPY = "copy"  # work inside the SDK
-    L2 = "l2"  # a read of persistent storage
+    QUEUE = "queue"  # a wait in an RPC queue, logged by the process that was called
     URMA = "urma"  # a URMA write, logged by the writer
     BEGIN = "begin"  # this thread is about to call a peer
     END = "end"  # that call is over
-    TIMEOUT = "timeout"  # the handler found its deadline gone
+    TIMEOUT = "timeout"  # the handler found that its deadline had passed
     RPC = "rpc"  # a call, timed by the caller
-    WIRE = "wire"  # one RPC, split by the caller's framework
-    SERVE = "serve"  # a master's or data worker's handler
-    SERVING = "serving"  # such a handler ran, for a time not given
+    BREAKDOWN = "breakdown"  # a call, split into queues, network and handler by the caller's RPC framework
+    CALLEE = "callee"  # the handler of a master or a data worker
+    CALLEE_RAN = "callee_ran"  # such a handler ran, but the line does not time it
 
 
 class MessageType:
-    """One kind of message: it starts with `lead`, and `rest` matches what follows.
+    """One kind of INFO message. It starts with the text `lead`, and the regular expression `rest` matches what follows.
 
-    The groups of `rest`, but for a wire's, are named: `us`, `ms` or `whole_ms` (the duration), `code`
-    (a status), `peer` (the other end's address), `own` (the writer's address) and `detail` (an exceed list).
-    A `stand_in` counts only where no finer line of its hop was logged. A call that `fans_out` has
-    branches on other threads. A status that holds one of `relayed` was passed on by a callee that
-    did answer.
+    Named groups in `rest` give the message's values. Other groups are ignored.
+
+    - `us`, `ms` or `whole_ms`: the duration
+    - `code`: the text of a status, such as `OK`
+    - `peer`, `own`: the address of the other end, and that of the writer
+    - `cost_list`: the entries of an `exceed 3ms` list
+
+    The options say what the message means:
+
+    - `hop`, `rpc`: the call that it belongs to. The hop decides the phases of a call.
+    - `phase`: where the time of a step, a pool wait or a URMA write is spent
+    - `tag`: a tag for its request
+    - `client`: only an SDK writes it
+    - `fallback`: it counts only if no more exact line timed the same thing
+    - `fans_out`: the call has branches on other threads
+    - `relayed`: a timeout status with one of these phrases came from a callee that did answer
     """
 
     def __init__(
@@ -57,29 +63,33 @@ class MessageType:
         *,
         hop: str = "",
         rpc: str = "",
+        phase: str = "",
         tag: str = "",
         client: bool = False,
-        stand_in: bool = False,
+        fallback: bool = False,
         fans_out: bool = False,
         relayed: tuple[str, ...] = (),
     ) -> None:
+        if bool(phase) != (role in (Role.STEP, Role.POOL, Role.URMA)):
+            raise ValueError(f"message {name}: a step, a pool wait and a URMA write name a phase, and no others do")
         self.name: Final = name
         self.role: Final = role
         self.lead: Final = Literal(lead)
+        self.rest: Final = Pattern(rest) if rest else None
         self.hop: Final = hop
         self.rpc: Final = rpc
+        self.phase: Final = phase
         self.tag: Final = tag
         self.client: Final = client
-        self.stand_in: Final = stand_in
+        self.fallback: Final = fallback
         self.fans_out: Final = fans_out
         self.relayed: Final = relayed
-        self.rest: Final = Pattern(rest) if rest else None
-        # The numbers of its groups, or 0: far cheaper per line than lookups by name.
-        groups = {name: number for number, name in enumerate(_GROUP.findall(rest), start=1)}
-        self.us_group: Final[i64] = groups.get("us", 0)
-        self.ms_group: Final[i64] = groups.get("ms", groups.get("whole_ms", 0))
-        self.code_group: Final[i64] = groups.get("code", 0)
-        self.peer_group: Final[i64] = groups.get("peer", 0)
-        self.own_group: Final[i64] = groups.get("own", 0)
-        self.detail_group: Final[i64] = groups.get("detail", 0)
-        self.timed: Final = self.us_group > 0 or self.ms_group > 0 or role is Role.WIRE
+        # The number of each named group, or 0 if the message has none.
+        self.groups: Final = dict(self.rest.regex.groupindex) if self.rest is not None else {}
+        self.us_group: Final = self.groups.get("us", 0)
+        self.ms_group: Final = self.groups.get("ms", self.groups.get("whole_ms", 0))
+        self.code_group: Final = self.groups.get("code", 0)
+        self.peer_group: Final = self.groups.get("peer", 0)
+        self.own_group: Final = self.groups.get("own", 0)
+        self.cost_list_group: Final = self.groups.get("cost_list", 0)
+        self.timed: Final = self.us_group > 0 or self.ms_group > 0

@@ -1,8 +1,9 @@
 """Every INFO message that kvwatch understands, for all releases at once. A new message is one row.
 
-Rows that share a lead are tried in order. A message whose lead belongs to a timed row, and which no
-row parses, is counted as changed. In rows that every request meets, an optional part is written `(?:…|)`,
-which `re` matches quicker than `(?:…)?`, and there is no lookahead, which `steps` does not know.
+`MessageType` explains the columns. Rows with the same lead are tried in order. If a line has the lead of a timed row
+but no row matches it, it is counted as a changed message.
+
+For speed, write an optional part as `(?:…|)` and not as `(?:…)?`, and avoid lookahead in frequent messages.
 """
 
 from typing import Final
@@ -17,27 +18,28 @@ WHOLE_MS: Final = r"(?P<whole_ms>\d{1,12})"
 CODE: Final = r"code: \[(?P<code>[^\]]*)\]"
 PEER: Final = rf"(?P<peer>{_HOST_PORT})"
 OWN: Final = rf"(?P<own>{_HOST_PORT})"
-LIST: Final = r"(?:exceed 3ms: \{(?P<detail>[^}]{0,4096})\}|)"
-LAST_LIST: Final = r"(?:.*exceed 3ms(?:: \{(?P<detail>[^}]{0,4096})\}|)|)"
+LIST: Final = r"(?:exceed 3ms: \{(?P<cost_list>[^}]{0,4096})\}|)"
+LAST_LIST: Final = r"(?:.*exceed 3ms(?:: \{(?P<cost_list>[^}]{0,4096})\}|)|)"
 TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
 FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
-_N: Final = r"(\d{1,20})"  # an unrecorded span can come out as a whole timestamp
+_N: Final = r"\d{1,20}"  # an unrecorded span can come out as a whole timestamp
 
 OTHER: Final = MessageType("other", Role.OTHER)
 ACCESS: Final = MessageType("access", Role.ACCESS)
 
-# Both give: method, e2e, caller out, caller in, callee in, handler, callee out, network, failed.
-ZMQ_WIRE: Final = MessageType(
-    "zmq_wire", Role.WIRE, "[ZMQ_RPC_FRAMEWORK_SLOW] trace_id=",
-    rf"()[^ ]* framework_us=\d+ e2e_us={_N} client_req_framework_us={_N} remote_processing_us=\d+ "
-    rf"client_rsp_framework_us={_N} server_req_queue_us={_N} server_exec_us={_N} "
-    rf"server_rsp_queue_us={_N} network_residual_us={_N}()",
-)  # fmt: skip
-BRPC_WIRE: Final = MessageType(
-    "brpc_wire", Role.WIRE, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
-    rf"[^ ]* method=([^ ]{{0,200}}) framework_us=\d+ e2e_us={_N} client_req_framework_us={_N} "
-    rf"remote_processing_us=\d+ ()server_req_queue_us={_N} server_exec_us={_N} ()network_residual_us={_N}"
-    r"(?:.* cntl_failed=(1))?",
+# Both RPC frameworks split a call into the fields of `RpcBreakdown`.
+_CALLER: Final = (
+    rf"framework_us=\d+ e2e_us=(?P<us>{_N}) client_req_framework_us=(?P<send>{_N}) remote_processing_us=\d+"
+)
+_CALLEE: Final = rf"server_req_queue_us=(?P<queue_in>{_N}) server_exec_us=(?P<handler>{_N})"
+_NETWORK: Final = rf"network_residual_us=(?P<network>{_N})"
+_BREAKDOWNS: Final = (
+    MessageType("zmq_wire", Role.BREAKDOWN, "[ZMQ_RPC_FRAMEWORK_SLOW] trace_id=",
+                rf"[^ ]* {_CALLER} client_rsp_framework_us=(?P<receive>{_N}) {_CALLEE} "
+                rf"server_rsp_queue_us=(?P<queue_out>{_N}) {_NETWORK}"),
+    MessageType("brpc_wire", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
+                rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} {_CALLEE} {_NETWORK}"
+                r"(?:.* cntl_failed=(?P<failed>1))?"),
 )  # fmt: skip
 # A brpc line names its service, and so its hop.
 SERVICE_HOPS: Final = {
@@ -67,12 +69,17 @@ QUEUE_OUT: Final = MessageType(
     "queue_out", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_SEND ", rf"[^ ]* server_rsp_queue_us={US}"
 )
 POOL_TIMEOUT: Final = MessageType(
-    "pool_timeout", Role.POOL, "RPC timeout. time elapsed ", rf"{WHOLE_MS}, ", tag="pool_timeout"
+    "pool_timeout",
+    Role.POOL,
+    "RPC timeout. time elapsed ",
+    rf"{WHOLE_MS}, ",
+    phase="entry_pool_wait",
+    tag="pool_timeout",
 )
 
 # fmt: off
 _FRAMEWORK: Final = (
-    ZMQ_WIRE, BRPC_WIRE, QUEUE_IN, QUEUE_OUT,
+    *_BREAKDOWNS, QUEUE_IN, QUEUE_OUT,
     MessageType("queue_repeat", Role.NOTE, ZMQ_PHASE_LEAD + "CLIENT_"),
     MessageType("rpc_retry", Role.END, "[RPC Retry]: ", f"(?:{CODE})?", tag="rpc_retry"),
     MessageType("stub_slow", Role.NOTE, "[SLOW_RPC_STUB_GET] ", tag="new_connection"),
@@ -80,44 +87,47 @@ _FRAMEWORK: Final = (
     MessageType("connect_slow", Role.NOTE, "[SLOW_WAIT_FOR_CONNECT] ", tag="new_connection"),
     MessageType("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] Worker-worker", tag="new_connection"),
     MessageType("urma_write", Role.URMA, "[URMA_ELAPSED_TOTAL]: ",
-          rf".*?cost {MS}ms, (?:.*?src address:{OWN})?(?:.*?target address:{PEER})?.*?status: {CODE}"),
+                rf".*?cost {MS}ms, (?:.*?src address:{OWN})?(?:.*?target address:{PEER})?.*?status: {CODE}",
+                phase="entry_urma"),
 )
 
 _SDK: Final = (
     MessageType("sdk_get_rpc", Role.RPC, "[Client/WorkerRpc] Get done, ",
-          rf"[^\[]*costUs: {US}, rc: {CODE}(?:.*, dst={PEER}|)",
-          hop=ENTRY, rpc="Get", client=True, relayed=("RPC Retry detail", "to master")),
+                rf"[^\[]*costUs: {US}, rc: {CODE}(?:.*, dst={PEER}|)",
+                hop=ENTRY, rpc="Get", client=True, relayed=("RPC Retry detail", "to master")),
     *(MessageType(f"sdk_{rpc.lower()}_rpc", Role.RPC, f"[Client/WorkerRpc] {rpc} done, ",
-            rf"[^\[]*costUs: {US}, rc: {CODE}", hop=ENTRY, rpc=rpc, client=True, relayed=("to master",))
+                  rf"[^\[]*costUs: {US}, rc: {CODE}", hop=ENTRY, rpc=rpc, client=True, relayed=("to master",))
       for rpc in ("Create", "Publish", "Exist", "GetObjMetaInfo")),
     *(MessageType(f"sdk_{rpc.lower()}_finished", Role.RPC, lead, rf".*?, cost: {MS}ms, rc: {CODE}",
-            hop=ENTRY, rpc=rpc, client=True, stand_in=True, relayed=("to master",))
+                  hop=ENTRY, rpc=rpc, client=True, fallback=True, relayed=("to master",))
       for rpc, lead in (("Create", "Finished creating object to worker, "),
                         ("Publish", "Finished publishing object to worker, "),
                         ("Exist", "Finished check exist from worker, "))),
     MessageType("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER}|)", hop=ENTRY, client=True),
     *(MessageType(f"sdk_{verb}_begin", Role.NOTE, f"Begin to {verb} object, client id: ",
-            rf"(?:[^,]*, worker address: {PEER}|)", hop=ENTRY, client=True)
+                  rf"(?:[^,]*, worker address: {PEER}|)", hop=ENTRY, client=True)
       for verb in ("get", "create", "publish", "delete")),
     MessageType("sdk_set_done", Role.NOTE, "[Set] Done, ", rf".*, totalCost: {MS}ms", client=True),
-    MessageType("sdk_set_copy", Role.COPY, "[Set] phase=", rf"\w+ costUs={US}", client=True),
-    MessageType("sdk_mset_copy", Role.COPY, "[MSet] phase=", rf"\w+ costUs={US}", client=True),
+    MessageType("sdk_set_copy", Role.STEP, "[Set] phase=", rf"\w+ costUs={US}",
+                phase="client_process", client=True),
+    MessageType("sdk_mset_copy", Role.STEP, "[MSet] phase=", rf"\w+ costUs={US}",
+                phase="client_process", client=True),
     MessageType("sdk_direct_connect", Role.NOTE, "[TransportGet] Phase latency, ",
-          r".*?slowPhases=\[[^\]]*(?i:connect)", client=True, tag="new_connection"),
+                r".*?slowPhases=\[[^\]]*(?i:connect)", client=True, tag="new_connection"),
     MessageType("sdk_routed_set", Role.RPC, "[TransportSet] worker=", rf"{PEER} .*?latency_us={US}",
-          hop=ENTRY, rpc="Publish", client=True, stand_in=True),
+                hop=ENTRY, rpc="Publish", client=True, fallback=True),
     MessageType("sdk_pipeline_rpc", Role.RPC, "[PIPLN RH2D] client rpc done", rf".*?costUs: {US}, status: {CODE}",
-          hop=ENTRY, rpc="Get", client=True, stand_in=True),
+                hop=ENTRY, rpc="Get", client=True, fallback=True),
     MessageType("sdk_pipeline_wait", Role.RPC, "[PIPLN RH2D] client wait done", rf".*?costUs: {US}",
-          hop=DATA, rpc="Pipeline", client=True),
-    MessageType("sdk_pipeline_post", Role.COPY, "[PIPLN RH2D] client post process done", rf".*?costUs: {US}",
-          client=True),
+                hop=DATA, rpc="Pipeline", client=True),
+    MessageType("sdk_pipeline_post", Role.STEP, "[PIPLN RH2D] client post process done", rf".*?costUs: {US}",
+                phase="client_process", client=True),
 )
 
 _ENTRY: Final = (
     MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
     MessageType("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
-          rpc="Get"),
+                rpc="Get"),
     *(MessageType(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
       for rpc in ("Create", "Publish", "MultiPublish", "Exist")),
     # These print only a list; its total, if any, is the duration.
@@ -128,61 +138,63 @@ _ENTRY: Final = (
                         ("MultiPublish", "The operations of worker MultiPublish "),
                         ("Exist", "The operations of Exist "),
                         ("DeleteAllCopy", "DeleteAllCopy finish with "))),
-    MessageType("get_pool", Role.POOL, "[Get] Receive, ", rf".*, elapsed: {WHOLE_MS}\.\d+ms"),
+    MessageType("get_pool", Role.POOL, "[Get] Receive, ", rf".*, elapsed: {WHOLE_MS}\.\d+ms",
+                phase="entry_pool_wait"),
     MessageType("get_receive", Role.NOTE, "[Get] Receive, ", r".*(?:serverApiReadCost|remainingUs): "),
-    MessageType("get_pool_old", Role.POOL, "Process Get from client: ", rf".*, elapsed ms: {WHOLE_MS}"),
+    MessageType("get_pool_old", Role.POOL, "Process Get from client: ", rf".*, elapsed ms: {WHOLE_MS}",
+                phase="entry_pool_wait"),
     POOL_TIMEOUT,
     MessageType("get_local", Role.NOTE, "[Get] Local processing done, ", rf".*?costUs: {US}"),
     MessageType("get_timeout", Role.TIMEOUT, "ReturnFromGetRequest timeout", tag="deadline_passed"),
     MessageType("not_found", Role.NOTE, "Can't find object ", r"[^,]*, clientId", tag="object_not_found"),
-    MessageType("l2_read", Role.L2, "Query from L2 cache use ", rf"{MS} millisecond"),
+    MessageType("l2_read", Role.STEP, "Query from L2 cache use ", rf"{MS} millisecond", phase="entry_l2"),
     MessageType("publish_failed", Role.NOTE, "Publish failed", tag="publish_failed"),
 )
 
 _META: Final = (
     MessageType("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}|", hop=META, rpc="QueryMeta"),
     MessageType("query_done", Role.RPC, "[Get] Master query done, ", rf".*cost: {MS}ms",
-          hop=META, rpc="QueryMeta", fans_out=True),
+                hop=META, rpc="QueryMeta", fans_out=True),
     MessageType("query_failed", Role.RPC, "Query metadata from master[", rf"{PEER}\]: {CODE}.*, elapsed {MS} ms",
-          hop=META, rpc="QueryMeta"),
+                hop=META, rpc="QueryMeta"),
     MessageType("query_failed_old", Role.NOTE, "Query metadata from master[", r"(?!.*, elapsed )"),
     MessageType("query_gave_up", Role.END, "Query from master failed", f"(?:.*?{CODE})?",
-          hop=META, tag="master_request_failed"),
+                hop=META, tag="master_request_failed"),
     MessageType("meta_gave_up", Role.END, "RequestingToMaster failed", f"(?:.*?{CODE})?",
-          hop=META, tag="master_request_failed"),
+                hop=META, tag="master_request_failed"),
     *(MessageType(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
-            hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
+                  hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
     *(MessageType(f"{rpc.lower()}_rpc", Role.RPC, f"[Set] {rpc} RPC done, ",
-            rf".*, costUs: {US}, rc: {CODE}{TO_PEER}", hop=META, rpc=rpc)
+                  rf".*, costUs: {US}, rc: {CODE}{TO_PEER}", hop=META, rpc=rpc)
       for rpc in ("CreateMeta", "UpdateMeta")),
     MessageType("delete_begin", Role.BEGIN, "Delete all copy meta from master: ", f"{PEER}|",
-          hop=META, rpc="DeleteAllCopyMeta"),
+                hop=META, rpc="DeleteAllCopyMeta"),
     MessageType("remove_begin", Role.BEGIN, "Get object from remote failed, start to remove",
-          hop=META, rpc="RemoveMeta"),
+                hop=META, rpc="RemoveMeta"),
     MessageType("unacked_begin", Role.BEGIN, "delete unacked object meta",
-          hop=META, rpc="RemoveMeta", tag="unacked_cleanup"),
+                hop=META, rpc="RemoveMeta", tag="unacked_cleanup"),
     MessageType("remove_failed", Role.NOTE, "Remove location failed", tag="remove_location_failed"),
 )
 
 _MASTER: Final = (
-    *(MessageType(f"{rpc.lower()}_served", Role.SERVE, lead, rf".*?cost: {MS}ms,? ?{LIST}", hop=META, rpc=rpc)
+    *(MessageType(f"{rpc.lower()}_served", Role.CALLEE, lead, rf".*?cost: {MS}ms,? ?{LIST}", hop=META, rpc=rpc)
       for rpc, lead in (("QueryMeta", "QueryMeta done, "), ("CreateMeta", "CreateMeta done, "),
                         ("UpdateMeta", "UpdateMeta done, "), ("DeleteAllCopyMeta", "DeleteAllCopyMeta done, "),
                         ("CreateCopyMeta", "CreateCopyMeta done, "),
                         ("QueryAndGet", "[Master] QueryAndGet done, "))),
-    MessageType("removemeta_served", Role.SERVE, "RemoveMeta finished cost ", rf"{MS} ms",
-          hop=META, rpc="RemoveMeta"),
-    *(MessageType(f"{rpc.lower()}_served_list", Role.SERVE, lead, LAST_LIST, hop=META, rpc=rpc)
+    MessageType("removemeta_served", Role.CALLEE, "RemoveMeta finished cost ", rf"{MS} ms",
+                hop=META, rpc="RemoveMeta"),
+    *(MessageType(f"{rpc.lower()}_served_list", Role.CALLEE, lead, LAST_LIST, hop=META, rpc=rpc)
       for rpc, lead in (("CreateMultiMeta", "The operations of master CreateMultiMeta"),
                         ("CreateMeta", "The operations of master CreateMeta "),
                         ("UpdateMeta", "The operations of master UpdateMeta "),
                         ("QueryMeta", "QueryMeta on master "))),
-    *(MessageType(f"{rpc.lower()}_serving", Role.SERVING, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
+    *(MessageType(f"{rpc.lower()}_serving", Role.CALLEE_RAN, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
     MessageType("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
     MessageType("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
     MessageType("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",
-          hop=NOTIFY),
+                hop=NOTIFY),
 )
 
 _DATA: Final = (
@@ -190,22 +202,22 @@ _DATA: Final = (
     MessageType("pull_begin", Role.BEGIN, "Remote get request:[", TO_PEER, hop=DATA, rpc="Pull"),
     MessageType("pull_done", Role.RPC, "Remote get success, ", rf".*, cost: {MS}ms{TO_PEER}", hop=DATA, rpc="Pull"),
     MessageType("batch_pull_done", Role.RPC, "[Get] Remote done, ", rf".*, cost: {MS}ms{TO_PEER}",
-          hop=DATA, rpc="Pull"),
+                hop=DATA, rpc="Pull"),
     MessageType("fetch_done", Role.RPC, "object(", rf".*\) get from remote finish, size:\d+, use {MS} milli",
-          hop=DATA, rpc="Pull", stand_in=True),
+                hop=DATA, rpc="Pull", fallback=True),
     MessageType("object_note", Role.OTHER, "object(", r"(?!.* get from remote finish)"),
     MessageType("fetch_failed", Role.END, "Get from remote failed", f"(?:: {CODE})?",
-          hop=DATA, tag="remote_get_failed"),
+                hop=DATA, tag="remote_get_failed"),
     MessageType("fetch_not_found", Role.END, "Object not found in remote worker", hop=DATA, tag="remote_get_failed"),
     MessageType("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA, tag="remote_get_failed"),
     MessageType("batch_failed", Role.NOTE, "BatchGetObjectFromRemoteOnLock failed", tag="batch_get_failed"),
-    MessageType("pull_served", Role.SERVE, "[GetObjectRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
-          hop=DATA, rpc="Pull"),
-    MessageType("batch_pull_served", Role.SERVE, "[Get/RemotePull] finish, ",
-          rf".*, cost: {MS}ms(?:, breakdown: {LIST})?{FROM_PEER}", hop=DATA, rpc="Pull"),
-    MessageType("object_served", Role.SERVE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
-          hop=DATA, rpc="Pull", stand_in=True),
-    MessageType("pull_serving", Role.SERVING, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
+    MessageType("pull_served", Role.CALLEE, "[GetObjectRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
+                hop=DATA, rpc="Pull"),
+    MessageType("batch_pull_served", Role.CALLEE, "[Get/RemotePull] finish, ",
+                rf".*, cost: {MS}ms(?:, breakdown: {LIST})?{FROM_PEER}", hop=DATA, rpc="Pull"),
+    MessageType("object_served", Role.CALLEE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
+                hop=DATA, rpc="Pull", fallback=True),
+    MessageType("pull_serving", Role.CALLEE_RAN, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
 )
 # fmt: on
 

@@ -46,9 +46,10 @@ _SIZELESS: Final = {
 STATUS_OK: Final = 0
 STATUS_NOT_FOUND: Final = 3
 STATUS_DEADLINE: Final = 1001
-SILENT_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
+UNANSWERED_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
+SILENT_STATUSES: Final = UNANSWERED_STATUSES  # SHIM
 # How status texts spell those codes: the transport gave no answer.
-SILENT_CODE_TEXTS: Final = frozenset(
+UNANSWERED_CODE_TEXTS: Final = frozenset(
     {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}
 )
 
@@ -81,6 +82,12 @@ def status_name(status: int) -> str:
 
 
 class Operation:
+    """What an access record says was called.
+
+    `logged` is its name in the log, and `name` is kvwatch's `op`. `rpc` is the RPC that completes it on the worker.
+    `sized` says whether its SIZE field is a number of bytes.
+    """
+
     __slots__ = ("logged", "side", "name", "rpc", "sized")
 
     def __init__(self, logged: str, side: str, name: str) -> None:

@@ -47,7 +47,7 @@ def is_retry(params: str) -> bool:
     return ",is_retry:1" in params
 
 
-def latency_summary(params: str) -> dict[str, int] | None:
+def summary_values(params: str) -> dict[str, int] | None:
     start = params.find(_SUMMARY) if params.find("{") >= 0 else -1  # one character is found far quicker
     if start < 0:
         return None

@@ -7,24 +7,36 @@ Nothing here raises on bad input; it is counted and skipped.
 
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.base.stamps import STAMP_CHARS
 from kvwatch.fast.scan import whole_number
 from kvwatch.logs.body import BodyParser
 from kvwatch.logs.event import Event, Process, readable
 from kvwatch.logs.message_type import Role
-from kvwatch.logs.messages import ZMQ_PHASE_LEAD
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread, Prefixes
-from kvwatch.logs.records import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
+from kvwatch.logs.records import (
+    LEVEL_AT,
+    MAX_TRACE_ID_CHARS,
+    SOURCE_AT,
+    SPACE,
+    end_of_record,
+    find_record,
+    id_in_message,
+    is_resource_record,
+    opens_status,
+    starts_record,
+    tears_fields,
+    tears_message,
+)
 
-MAX_TRACE_ID_CHARS: Final = 125  # the datasystem cuts ids at 49
+__all__ = ["MAX_TRACE_ID_CHARS", "Parser"]  # SHIM
 MAX_SAMPLE_CHARS: Final = 400
-MULTI_LINE_STATUS: Final = "Thread ID "
 
 
 class Parser:
-    """Counts what it saw, and remembers the processes that wrote it. `untorn` text has been searched for tears."""
+    """Parses blocks of text, counts what it could not use, and remembers the processes that it has met.
+
+    Pass `untorn` if the text was already searched for torn records, to save a second search.
+    """
 
     def __init__(self, untorn: bool = False) -> None:
         self._untorn: Final = untorn
@@ -32,7 +44,7 @@ class Parser:
         self.malformed = 0  # started like a record, and was none
         self.torn = 0  # cut short by another process's write
         self.stray_lines = 0  # lines that belong to no record
-        self.changed: dict[str, int] = {}  # timing messages that no longer parse, by shape
+        self.changed: dict[str, int] = {}  # timing messages that no longer parse, by type
         self.changed_samples: dict[str, str] = {}
         self.prefixes: Final = Prefixes()
         self.processes: Final = self.prefixes.processes
@@ -47,18 +59,18 @@ class Parser:
         self._bodies.text, self._bodies.data = text, data
         self.prefixes.begin_block()
         events: list[Event] = []
-        size: i64 = len(text)
-        start: i64 = 0
+        size = len(text)
+        start = 0
         while start < size:
-            line_end: i64 = text.find("\n", start)
+            line_end = text.find("\n", start)
             if line_end < 0:
                 line_end = size
             if not starts_record(data, start, size):
                 start = self._resume(data, start, line_end)
                 continue
-            end = _end_of_record(data, line_end)
+            end = end_of_record(data, line_end)
             body_end = line_end
-            if end != line_end and text.find(MULTI_LINE_STATUS, start, line_end) >= 0:
+            if end != line_end and opens_status(text, start, line_end):
                 body_end = end
             event = self._record(text, data, start, line_end, body_end)
             if event is None:
@@ -80,13 +92,13 @@ class Parser:
         self._bodies.text, self._bodies.data = "", b""
         return events
 
-    def _resume(self, data: bytes, start: i64, line_end: i64) -> i64:
+    def _resume(self, data: bytes, start: int, line_end: int) -> int:
         embedded = find_record(data, start + 1, line_end)
         if line_end > start:
             self.stray_lines += 1
         return embedded if embedded >= 0 else line_end + 1
 
-    def _record(self, text: str, data: bytes, start: i64, line_end: i64, end: i64) -> Event | None:
+    def _record(self, text: str, data: bytes, start: int, line_end: int, end: int) -> Event | None:
         prefix = self.prefixes
         writer = prefix.read(data, start, line_end)
         if writer is None:
@@ -101,18 +113,18 @@ class Parser:
         event: Event | None = None
         if body < line_end and data[body] != SPACE:
             event = self._fields(text, data, start, body, line_end, at_us, writer)
-        elif self._untorn or text.find("|", body, line_end) < 0 or find_record(data, body, line_end) < 0:
-            event = self._bodies.message(body + 1, end, data[start + STAMP_CHARS + 3] != ord("I"), at_us, writer)
+        elif self._untorn or not tears_message(text, data, body, line_end):
+            event = self._bodies.message(body + 1, end, data[start + LEVEL_AT] != ord("I"), at_us, writer)
             if self._bodies.changed is not None:
                 self._note_change(text[body + 1 : min(line_end, body + MAX_SAMPLE_CHARS)])
-            if not trace_id and event.shape.role is not Role.OTHER:
-                trace_id = _id_in_message(text, body + 1, line_end)
+            if not trace_id and event.type.role is not Role.OTHER:
+                trace_id = id_in_message(text, body + 1, line_end)
         if event is not None and trace_id != " ":
             event.trace_id = trace_id
         return event
 
     def _fields(
-        self, text: str, data: bytes, start: i64, body: i64, end: i64, at_us: i64, by: LogThread
+        self, text: str, data: bytes, start: int, body: int, end: int, at_us: int, by: LogThread
     ) -> Event | None:
         if not self._untorn and tears_fields(text, data, body, end):
             return None
@@ -122,34 +134,14 @@ class Parser:
         source = text[start + SOURCE_AT : start + SOURCE_AT + 16]
         if source.startswith("access_recorder") or find_record(data, start + 1, end) >= 0:
             return None
-        if source.startswith("res_metric"):
+        if is_resource_record(data, start):
             self.resources.append((by.process, at_us, text[body : min(end, body + 4096)]))
         return self._bodies.message(body, end, False, at_us, by)
 
     def _note_change(self, sample: str) -> None:
-        shape = self._bodies.changed
-        if shape is not None:
-            self.changed[shape.name] = self.changed.get(shape.name, 0) + 1
+        message_type = self._bodies.changed
+        if message_type is not None:
+            self.changed[message_type.name] = self.changed.get(message_type.name, 0) + 1
             sample = readable(sample)  # the least is kept, so that the order of reading does not matter
-            self.changed_samples[shape.name] = min(sample, self.changed_samples.get(shape.name, sample))
+            self.changed_samples[message_type.name] = min(sample, self.changed_samples.get(message_type.name, sample))
             self._bodies.changed = None
-
-
-def _end_of_record(data: bytes, end: i64) -> i64:
-    """Past the further lines that follow the line that ends at `end`."""
-    size: i64 = len(data)
-    while end + 1 < size and not starts_record(data, end + 1, size):
-        following = end_of_line(data, end + 1)
-        if find_record(data, end + 1, following) >= 0:
-            break
-        end = following
-    return end
-
-
-def _id_in_message(text: str, start: i64, end: i64) -> str:
-    """The framework's own threads log outside any trace, and name it in the message."""
-    if text[start : start + len(ZMQ_PHASE_LEAD)] != ZMQ_PHASE_LEAD:
-        return ""
-    label = text.find(" trace_id=", start, end)
-    id_end = text.find(" ", label + 10, min(end, label + MAX_TRACE_ID_CHARS + 3))
-    return text[label + 10 : id_end] if label >= 0 and id_end >= 0 else ""

@@ -3,8 +3,6 @@
 import re
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.base.stamps import SECOND_US, parse_stamp
 from kvwatch.fast.memo import Memo
 from kvwatch.fast.scan import find_byte, same, whole_number
@@ -20,6 +18,8 @@ _WRITER: Final = re.compile(r" ([^|\n]{0,253}) \| (\d{1,10}):(\d{1,19}) ", re.AS
 
 
 class LogThread:
+    """The thread that wrote a record."""
+
     __slots__ = ("process", "thread", "lines")
 
     def __init__(self, process: Process, thread: int) -> None:
@@ -29,25 +29,28 @@ class LogThread:
 
 
 class Prefixes:
-    """Reads one prefix after another, and holds the places in the latest. It remembers the processes that it met."""
+    """Reads one prefix after another, and remembers the processes that it has met.
+
+    After `read`, the attributes describe that prefix: its second, where its trace id lies, and where its body starts.
+    """
 
     def __init__(self) -> None:
         self.processes: Final[dict[str, Process]] = {}
-        self.second_us: i64 = 0
-        self.id_start: i64 = 0
-        self.id_end: i64 = 0
-        self.body: i64 = 0
+        self.second_us = 0
+        self.id_start = 0
+        self.id_end = 0
+        self.body = 0
         self.repeated = False  # from the pod on, it is the same as the one before
         self._writer: LogThread | None = None  # None if there is no latest prefix in this block
-        self._start: i64 = 0
-        self._pod_start: i64 = 0
+        self._start = 0
+        self._pod_start = 0
         self._writers: Final = Memo[LogThread](MAX_WRITERS)
         self._minutes_us: Final = Memo[int](_MAX_MINUTES)  # offline, records come in no order of time
 
     def begin_block(self) -> None:
         self._writer = None
 
-    def read(self, data: bytes, start: i64, end: i64) -> LogThread | None:
+    def read(self, data: bytes, start: int, end: int) -> LogThread | None:
         """None if the line from `start` to `end` has no prefix."""
         same_second = self._writer is not None and same(data, start, data, self._start, SECOND_CHARS)
         if not same_second and not self._read_second(data, start):
@@ -69,7 +72,7 @@ class Prefixes:
         self._writers.clear()
         self.processes.clear()
 
-    def _walk(self, data: bytes, start: i64, end: i64) -> LogThread | None:
+    def _walk(self, data: bytes, start: int, end: int) -> LogThread | None:
         after_thread = _bar_from(data, _bar_from(data, start, end) + 1, end)
         after_id = _bar_from(data, after_thread + 1, end)
         after_cluster = _bar_from(data, after_id + 1, end)
@@ -78,7 +81,7 @@ class Prefixes:
         self.id_start, self.id_end, self.body = after_thread + 2, after_id - 1, after_cluster + 2
         return self._writers.get(data, start, after_thread) or self._new_writer(data[start:after_thread])
 
-    def _read_second(self, data: bytes, start: i64) -> bool:
+    def _read_second(self, data: bytes, start: int) -> bool:
         minute_end = start + _MINUTE_CHARS
         second = whole_number(data, minute_end + 1, start + SECOND_CHARS)
         if data[minute_end] != ord(":") or not 0 <= second < 60:
@@ -90,7 +93,7 @@ class Prefixes:
                 minute_us = self._minutes_us.put(minute, parse_stamp(f"{minute}:00"))
             except ValueError:
                 return False
-        self.second_us = i64(minute_us) + i64(second) * SECOND_US
+        self.second_us = minute_us + second * SECOND_US
         return True
 
     def _new_writer(self, raw: bytes) -> LogThread | None:
@@ -104,6 +107,6 @@ class Prefixes:
         return self._writers.put(fields, LogThread(self.processes.setdefault(fresh.key, fresh), int(found[3])))
 
 
-def _bar_from(data: bytes, start: i64, end: i64) -> i64:
+def _bar_from(data: bytes, start: int, end: int) -> int:
     bar = find_byte(data, BAR, start, end)
     return end if bar < 0 else bar

@@ -5,9 +5,10 @@ import re
 from collections import Counter
 
 import pytest
+from librt.vecs import vec
 
 from kvwatch.fast.pattern import Matcher, Pattern
-from kvwatch.fast.steps import NO_MATCH, UNDECIDED
+from kvwatch.fast.steps import NO_MATCH, UNDECIDED, Step, steps_of
 from kvwatch.logs.body import ACCESS_FIELDS
 from kvwatch.logs.messages import MESSAGES
 from support.engine import texts_under
@@ -19,7 +20,7 @@ JUNK = [", cost: 7ms", ", dst=", ", src=a:1", "exceed 3ms", "9" * 21, "", *"[]}e
 def verdict(pattern, text):
     """Whether the steps decided, once it is checked that they agree with `re`."""
     matcher, padded = Matcher(), f"1{text}1ms"
-    end = matcher.follow(pattern.steps(), padded.encode("latin-1"), 1, len(text) + 1)
+    end = matcher.follow(vec[Step](steps_of(pattern.expression)), padded.encode("latin-1"), 1, len(text) + 1)
     if end == UNDECIDED:
         return "undecided"
     expected = re.compile(pattern.expression, re.ASCII | re.DOTALL).match(padded, 1, len(text) + 1)
@@ -37,15 +38,17 @@ def real_lines():
     recorded = [text[:150_000] for name in RECORDING_NAMES for text in texts_under(RECORDINGS / name)]
     text = "\n".join(recorded + texts_under(FIELD_CASES))
     found = [(ACCESS_FIELDS, rest) for rest in re.findall(r"\| (-?\d+ \| DS_.*)", text)[::20]]
-    for shape in MESSAGES:
-        if shape.rest is not None:
-            rests = re.findall(re.escape(shape.lead.data.decode()) + "(.*)", text)
-            found += [(shape.rest, rest) for rest in rests[:600]]
+    for row in MESSAGES:
+        if row.rest is not None:
+            rests = re.findall(re.escape(row.lead.data.decode()) + "(.*)", text)
+            found += [(row.rest, rest) for rest in rests[:600]]
     return found
 
 
 def test_the_steps_decide_real_lines_as_re_does(real_lines):
-    verdicts = Counter(verdict(pattern, text) for pattern, text in real_lines if len(pattern.steps()))
+    verdicts = Counter(
+        verdict(pattern, text) for pattern, text in real_lines if len(vec[Step](steps_of(pattern.expression)))
+    )
 
     assert verdicts["match"] > 5000 and verdicts["no match"] > 100
     assert verdicts["undecided"] < 0.05 * verdicts.total()
@@ -61,7 +64,7 @@ def test_the_steps_decide_damaged_lines_as_re_does(real_lines):
 
 
 def test_every_timed_message_has_steps():
-    assert [shape.name for shape in MESSAGES if shape.timed and not len(shape.rest.steps())] == []
+    assert [row.name for row in MESSAGES if row.timed and not steps_of(row.rest.expression)] == []
 
 
 def random_expression(chance, depth=0):
@@ -89,5 +92,5 @@ def test_the_steps_of_any_expression_decide_as_re_does():
 def test_other_syntax_is_left_to_re(expression):
     pattern = Pattern(expression)
 
-    assert len(pattern.steps()) == 0
+    assert len(vec[Step](steps_of(pattern.expression))) == 0
     assert Matcher().match(pattern, "a", b"a", 0, 1)

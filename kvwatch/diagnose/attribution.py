@@ -1,19 +1,16 @@
-"""Spends a request's total on its tree of spans: each microsecond once, on the innermost span.
+"""Attributes a request's total to phases: each microsecond once, to the innermost span that covers it.
 
-A span is given a budget and never spends more, so phases add up whatever the lines claim.
+Each span is given a budget and never spends more, so the phases add up whatever the lines claim.
 """
 
 from typing import Final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.handlers import handler_phase
-from kvwatch.diagnose.lists import NOTHING, plus
 from kvwatch.diagnose.request import Bar
-from kvwatch.diagnose.share import Shares
-from kvwatch.diagnose.span import HOP_PHASES, Kind, Span
-from kvwatch.logs.event import Wire
+from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, handler_phase
+from kvwatch.logs.event import RpcBreakdown
 from kvwatch.logs.message_type import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
@@ -22,7 +19,7 @@ _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 
 
 def waited_for(children: list[Span]) -> list[Span]:
-    """Of overlapping branches the last to end, then the last that ended before that one began, and so on."""
+    """The branches that the parent waited for: the last to end, the last to end before that one began, and so on."""
     if len(children) < 2:
         return children
     if len(children) == 2 and children[0].thread == children[1].thread:
@@ -36,30 +33,30 @@ def waited_for(children: list[Span]) -> list[Span]:
     return path
 
 
-@mypyc_attr(acyclic=True, free_list_len=1)
-class Ledger:
-    """With `detailed`, also draws the waterfall and notes who owns each stretch."""
+@mypyc_attr(acyclic=True)
+class Attribution:
+    """Walks one request's spans and fills `phases`. With `detailed`, it also fills `bars`, the waterfall."""
 
     def __init__(self, detailed: bool) -> None:
-        self.shares: Final = Shares()
-        self.bars: list[Bar] = NOTHING
+        self.phases: Final[dict[str, int]] = {}
+        self.bars: list[Bar] = []
         self._detailed = detailed
         self._depth = 0
         self._callee = ""  # of the call being spent
 
-    def spend(self, span: Span, budget_us: i64, at_us: i64) -> i64:
-        """Returns what was spent. `at_us` only places the bars."""
+    def spend(self, span: Span, budget_us: int, at_us: int) -> int:
+        """Attributes up to `budget_us` to `span` and its children, and returns how much. `at_us` places the bars."""
         budget_us = min(budget_us, span.took_us + span.slack_us)
         if budget_us <= 0:
             return 0
         bar = self._open(span, at_us) if self._detailed else None
         outer_callee = self._callee
-        if bar is not None and span.kind is not Kind.STEP and span.kind is not Kind.URMA:
-            self._callee = _callee(span) or (outer_callee if span.stand_in else "")
-        wire = span.wire
-        spent_us: i64 = 0
-        if wire is not None and span.hop != NOTIFY:
-            spent_us = self._spend_wire(span, wire, budget_us, at_us)
+        if bar is not None and span.kind is not SpanKind.STEP and span.kind is not SpanKind.URMA:
+            self._callee = _callee(span) or (outer_callee if span.fallback else "")
+        breakdown = span.breakdown
+        spent_us = 0
+        if breakdown is not None and span.hop != NOTIFY:
+            spent_us = self._spend_breakdown(span, breakdown, budget_us, at_us)
         elif span.hop != NOTIFY:
             spent_us = self._spend_inside(span, budget_us, at_us)
         own_us = max(0, min(budget_us, span.took_us) - spent_us)
@@ -73,7 +70,7 @@ class Ledger:
             self._callee = outer_callee
         return spent_us
 
-    def _spend_inside(self, span: Span, budget_us: i64, at_us: i64) -> i64:
+    def _spend_inside(self, span: Span, budget_us: int, at_us: int) -> int:
         left_us = budget_us
         start_us = span.end_us - span.took_us
         next_us = at_us
@@ -82,95 +79,96 @@ class Ledger:
             # A caller that gave up waited for the start of this span, not for its end.
             allowed_us = min(left_us, budget_us - offset_us) if budget_us < span.took_us else left_us
             left_us -= self.spend(child, allowed_us, at_us + max(0, min(offset_us, budget_us - child.took_us)))
-        if span.parts:
-            held_us: i64 = 0
+        if span.unplaced:
+            held_us = 0
             if span.lead_us > 0:
-                next_us += min(span.lead_us, max(0, left_us - span.parts[0].took_us))
-                if span.silent:
+                next_us += min(span.lead_us, max(0, left_us - span.unplaced[0].took_us))
+                if span.unanswered:
                     held_us = min(span.lead_us, left_us)
                     next_us = at_us + held_us
-            for part in span.parts:
+            for part in span.unplaced:
                 spent_us = self.spend(part, left_us - held_us, next_us)
                 left_us -= spent_us
                 next_us += spent_us
         return budget_us - left_us
 
-    def _spend_wire(self, span: Span, wire: Wire, budget_us: i64, at_us: i64) -> i64:
+    def _spend_breakdown(self, span: Span, breakdown: RpcBreakdown, budget_us: int, at_us: int) -> int:
         hop = HOP_PHASES[span.hop]
         own_queue = phases.CLIENT_QUEUE if span.hop == ENTRY or span.process.is_client else phases.ENTRY_QUEUE
         caller = span.process.name
-        spent_us = self._leg("send", own_queue, min(wire.send_us, budget_us), at_us, caller, None)
-        receive_us = min(wire.receive_us, budget_us - spent_us)
+        spent_us = self._add_leaf("send", own_queue, min(breakdown.send_us, budget_us), at_us, caller, None)
+        receive_us = min(breakdown.receive_us, budget_us - spent_us)
         budget_us -= receive_us
-        if span.silent or not wire.handler_us:  # the server's fields are unknown, not zero
+        if span.unanswered or not breakdown.handler_us:  # the server's fields are unknown, not zero
             spent_us += self._spend_inside(span, budget_us - spent_us, at_us + spent_us)
         else:
             callee = self._callee
-            took_us = min(wire.network_us, budget_us - spent_us)
-            spent_us += self._leg("network, both ways", hop.network, took_us, at_us + spent_us, caller, callee)
-            took_us = min(wire.queue_in_us, budget_us - spent_us)
-            spent_us += self._leg("request queue", hop.queue, took_us, at_us + spent_us, callee, None)
-            spent_us += self._spend_handler(span, min(wire.handler_us, budget_us - spent_us), at_us + spent_us)
-            took_us = min(wire.queue_out_us, budget_us - spent_us)
-            spent_us += self._leg("response queue", hop.queue, took_us, at_us + spent_us, callee, None)
+            took_us = min(breakdown.network_us, budget_us - spent_us)
+            spent_us += self._add_leaf("network, both ways", hop.network, took_us, at_us + spent_us, caller, callee)
+            took_us = min(breakdown.queue_in_us, budget_us - spent_us)
+            spent_us += self._add_leaf("request queue", hop.queue, took_us, at_us + spent_us, callee, None)
+            spent_us += self._spend_handler(span, min(breakdown.handler_us, budget_us - spent_us), at_us + spent_us)
+            took_us = min(breakdown.queue_out_us, budget_us - spent_us)
+            spent_us += self._add_leaf("response queue", hop.queue, took_us, at_us + spent_us, callee, None)
         end_us = at_us + min(budget_us, span.took_us)
-        return spent_us + self._leg("receive", own_queue, receive_us, end_us, caller, None)
+        return spent_us + self._add_leaf("receive", own_queue, receive_us, end_us, caller, None)
 
-    def _spend_handler(self, span: Span, budget_us: i64, at_us: i64) -> i64:
+    def _spend_handler(self, span: Span, budget_us: int, at_us: int) -> int:
         phase = HOP_PHASES[span.hop].process
         left_us = budget_us
-        for part in span.parts:
+        for part in span.unplaced:
             left_us -= self.spend(part, left_us, at_us)
             if span.hop == ENTRY:
                 phase = phases.ENTRY_KEY_WAIT if span.served_us else part.phase
-        if span.hop == ENTRY and not span.parts:
+        if span.hop == ENTRY and not span.unplaced:
             phase = handler_phase(span.rpc)
-        self._leg("handler", phase, left_us, at_us + budget_us - left_us, self._callee, None)
+        self._add_leaf("handler", phase, left_us, at_us + budget_us - left_us, self._callee, None)
         return budget_us
 
-    def _split_delays(self, span: Span, rest_us: i64, at_us: i64, whole_us: i64) -> i64:
-        """Returns what stays unsplit: the time between two handlers."""
+    def _split_delays(self, span: Span, rest_us: int, at_us: int, whole_us: int) -> int:
+        """Splits `rest_us` into the time before and after the handlers. Returns the time between two handlers."""
         caller, callee = span.process.name, self._callee
         lead_us = min(span.lead_us, rest_us)
         trail_us = rest_us - lead_us if span.trail_us < 0 else min(span.trail_us, rest_us - lead_us)
-        first, second = callee if span.silent else caller, None if span.silent else callee
-        self._leg("before the handler", phases.REQUEST_DELAY, lead_us, at_us, first, second)
+        first, second = callee if span.unanswered else caller, None if span.unanswered else callee
+        self._add_leaf("before the handler", phases.REQUEST_DELAY, lead_us, at_us, first, second)
         trail_at_us = at_us + whole_us - trail_us
-        self._leg("after the handler", phases.RESPONSE_DELAY, trail_us, trail_at_us, first, second)
+        self._add_leaf("after the handler", phases.RESPONSE_DELAY, trail_us, trail_at_us, first, second)
         return rest_us - lead_us - trail_us
 
-    def _leg(self, label: str, phase: str, took_us: i64, at_us: i64, owner: str, other: str | None) -> i64:
+    def _add_leaf(self, label: str, phase: str, took_us: int, at_us: int, owner: str, other: str | None) -> int:
         self._add(phase, took_us)
         if self._detailed and took_us > 0:
             owners = (owner,) if other is None else (owner, other)
             bar = Bar(self._depth, label, phase, at_us, () if phase in _NOBODY else owners)
             bar.took_us = bar.own_us = took_us
-            self.bars = plus(self.bars, bar)
+            self.bars.append(bar)
         return took_us
 
-    def _add(self, phase: str, took_us: i64) -> None:
+    def _add(self, phase: str, took_us: int) -> None:
         if took_us > 0:
-            self.shares.add(phase, took_us)
+            self.phases[phase] = self.phases.get(phase, 0) + took_us
 
-    def _open(self, span: Span, at_us: i64) -> Bar:
+    def _open(self, span: Span, at_us: int) -> Bar:
         bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))
-        if span.silent or (span.kind is Kind.URMA and span.failed):
+        if span.unanswered or (span.kind is SpanKind.URMA and span.failed):
             bar.failed_path = (span.process.name, _callee(span))
-        self.bars = plus(self.bars, bar)
+        self.bars.append(bar)
         self._depth += 1
         return bar
 
     def _owners(self, span: Span) -> tuple[str, ...]:
+        """Whose time the span's own part is: a pod, both ends of a link, or nobody."""
         kind, here = span.kind, span.process.name
         if span.phase in _NOBODY:
             return ()
-        if kind is Kind.URMA:
+        if kind is SpanKind.URMA:
             return (here, span.peer) if span.failed else (here,)
-        if kind is Kind.RPC or kind is Kind.WIRE or span.phase == phases.ENTRY_RPC:
-            answered_link = not span.silent and span.phase != phases.META_PROCESS
+        if kind is SpanKind.RPC or kind is SpanKind.BREAKDOWN or span.phase == phases.ENTRY_RPC:
+            answered_link = not span.unanswered and span.phase != phases.META_PROCESS
             return (here, _callee(span)) if answered_link else (_callee(span),)
         # What only a summary reported carries its reporter's process, not its own.
-        reported = span.phase in _ON_CALLEE if kind is Kind.STEP else kind is Kind.HANDLER and span.stand_in
+        reported = span.phase in _ON_CALLEE if kind is SpanKind.STEP else kind is SpanKind.HANDLER and span.fallback
         return (self._callee if reported else here,)
 
 
@@ -181,10 +179,10 @@ def _callee(span: Span) -> str:
 def _label(span: Span) -> str:
     if span.access is not None:
         return span.access.operation.logged
-    if span.kind is Kind.RPC:
+    if span.kind is SpanKind.RPC:
         return f"{span.rpc or span.hop} call"
-    if span.kind is Kind.WIRE:
+    if span.kind is SpanKind.BREAKDOWN:
         return f"{span.rpc or span.hop} RPC"
-    if span.kind is Kind.HANDLER or span.kind is Kind.SERVE:
+    if span.kind is SpanKind.HANDLER or span.kind is SpanKind.CALLEE:
         return f"{span.rpc} handler".lstrip()
-    return "URMA write" if span.kind is Kind.URMA else span.phase
+    return "URMA write" if span.kind is SpanKind.URMA else span.phase

@@ -1,12 +1,12 @@
-"""`exceed 3ms` lists: durations in whole milliseconds, with no place in time.
+"""Reads the lists that handlers print, such as `exceed 3ms: {Worker to master rpc QueryMeta: 4 ms; }`.
 
-An entry often repeats what a finer line has timed. It becomes a part of its span only where none has.
+An entry has whole milliseconds and no place in time. It becomes a span only if no more exact line timed the same thing.
 """
 
 from typing import Final
 
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.span import WHOLE_MS_SLACK_US, Kind, Span, descendants
+from kvwatch.diagnose.spans import WHOLE_MS_SLACK_US, Span, SpanKind, descendants
 from kvwatch.logs.message_type import DATA, META, NOTIFY
 from kvwatch.logs.messages import RPC_ALIASES
 
@@ -37,12 +37,12 @@ def listed_total_us(listed: str) -> int:
 
 def add_listed(span: Span) -> None:
     """`span` is a handler of any role, with its timed children in place."""
-    if span.listed.find(";") >= len(span.listed) - 2:
+    if span.cost_list.find(";") >= len(span.cost_list) - 2:
         return  # a lone entry is the total
     timed = descendants(span, [])
     notified = any(inner.hop == NOTIFY for inner in timed)
     notices_us: list[int] = []
-    for name, took_us in entries(span.listed):
+    for name, took_us in entries(span.cost_list):
         if name.startswith(_TO_MASTER):
             rpc = name[len(_TO_MASTER) :]
             _add_master_call(span, timed, RPC_ALIASES.get(rpc, rpc), took_us)
@@ -50,10 +50,10 @@ def add_listed(span: Span) -> None:
             if not notified:
                 notices_us.append(took_us)
         elif name == _ALLOCATE:
-            if span.kind is Kind.HANDLER and span.rpc in ("Publish", "MultiPublish"):
-                span.reported(Kind.STEP, phases.ENTRY_CREATE, took_us)
-        elif name == _URMA_WAIT and not any(inner.kind is Kind.URMA for inner in timed):
-            span.reported(Kind.URMA, phases.DATA_URMA if span.hop == DATA else phases.ENTRY_URMA, took_us)
+            if span.kind is SpanKind.HANDLER and span.rpc in ("Publish", "MultiPublish"):
+                span.add_unplaced(SpanKind.STEP, phases.ENTRY_CREATE, took_us)
+        elif name == _URMA_WAIT and not any(inner.kind is SpanKind.URMA for inner in timed):
+            span.add_unplaced(SpanKind.URMA, phases.DATA_URMA if span.hop == DATA else phases.ENTRY_URMA, took_us)
     if notices_us:
         master = span
         for inner in timed:  # a local master's notices are in the entry worker's list
@@ -61,14 +61,14 @@ def add_listed(span: Span) -> None:
                 master = inner
                 break
         for took_us in notices_us:
-            master.reported(Kind.RPC, "", took_us).set_hop(NOTIFY)
+            master.add_unplaced(SpanKind.RPC, "", took_us).set_hop(NOTIFY)
 
 
 def _add_master_call(handler: Span, timed: list[Span], rpc: str, took_us: int) -> None:
     for at, inner in enumerate(timed):
-        if inner.kind is Kind.RPC and inner.rpc == rpc and inner.took_us >= took_us:
+        if inner.kind is SpanKind.RPC and inner.rpc == rpc and inner.took_us >= took_us:
             return
-        same_call = inner.kind is Kind.WIRE and inner.hop == META and inner.rpc in ("", rpc)
+        same_call = inner.kind is SpanKind.BREAKDOWN and inner.hop == META and inner.rpc in ("", rpc)
         if same_call and -_SAME_CALL_US < inner.took_us - took_us <= WHOLE_MS_SLACK_US:
             del timed[at]
             return
@@ -77,12 +77,14 @@ def _add_master_call(handler: Span, timed: list[Span], rpc: str, took_us: int) -
 
 
 def add_master_call(handler: Span, rpc: str, took_us: int) -> Span:
-    """A call that only a list or a summary timed. The handler's marks say whom it went to."""
-    call = handler.reported(Kind.RPC, "", took_us)
+    """A call that only a list or a summary timed. The handler's instants say whom it went to."""
+    call = handler.add_unplaced(SpanKind.RPC, "", took_us)
     call.set_hop(META)
     call.rpc = rpc
-    peers = {mark.peer for mark in handler.marks if mark.rpc == rpc}
+    peers = {instant.peer for instant in handler.instants if instant.rpc == rpc}
     if len(peers) == 1:
         call.peer = peers.pop()
-    call.silent = rpc != "RemoveMeta" and any(mark.silent and mark.hop == META for mark in handler.marks)
+    call.unanswered = rpc != "RemoveMeta" and any(
+        instant.unanswered and instant.hop == META for instant in handler.instants
+    )
     return call

@@ -1,4 +1,4 @@
-"""What an access record means: its outcome and its size."""
+"""What an access record says of its request: the outcome and the size."""
 
 from typing import Final
 

@@ -1,17 +1,16 @@
-"""`latencySummary`, which has two meanings and names neither.
+"""Reads `latencySummary`, the durations that releases from 0.9 on put into a slow access record.
 
-Up to 0.9.1 its values nest: an `rpc` value contains the callee's time. From 0.9.2 an `rpc` value is the
-communication alone. The sums tell the two apart in most requests; otherwise only what holds under both
-is used. As with lists, a value counts only where no line has timed the same thing.
+The values have two meanings, and the record does not say which. Up to 0.9.1 they nest: an `rpc` value contains the
+callee's time. From 0.9.2 an `rpc` value is the communication alone. In most requests the sums show which it is.
+Otherwise only what is true under both meanings is used. A value counts only if no line timed the same thing.
 """
 
 from enum import Enum
 from typing import Final
 
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.exceed import add_master_call
-from kvwatch.diagnose.handlers import handler_phase
-from kvwatch.diagnose.span import HOP_PHASES, Kind, Span, descendants
+from kvwatch.diagnose.cost_lists import add_master_call
+from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, descendants, handler_phase
 from kvwatch.logs.message_type import DATA, ENTRY, META
 
 _ENTRY_RPCS: Final = {"get": "Get", "create": "Create", "publish": "Publish", "exist": "Exist"}
@@ -23,8 +22,8 @@ _ONWARD: Final = (
     ("worker.rpc.remote_get", "worker.process.remote_get", DATA, "Pull"),
 )
 _WORKER_STEPS: Final = (
-    ("worker.process.l2cache_read", Kind.STEP, phases.ENTRY_L2),
-    ("worker.urma.urma_total", Kind.URMA, phases.ENTRY_URMA),
+    ("worker.process.l2cache_read", SpanKind.STEP, phases.ENTRY_L2),
+    ("worker.urma.urma_total", SpanKind.URMA, phases.ENTRY_URMA),
 )
 _DIRECT: Final = (
     ("client.rpc.direct_query_and_get", META, "QueryAndGet"),
@@ -33,6 +32,8 @@ _DIRECT: Final = (
 
 
 class Meaning(Enum):
+    """Whether an `rpc` value contains the callee's time (nested) or leaves it out (communication)."""
+
     NESTED = "nested"
     COMMUNICATION = "communication"
     UNKNOWN = "unknown"
@@ -76,24 +77,24 @@ def add_worker_values(handler: Span, values: dict[str, int], meaning: Meaning) -
         if not call_us and not serve_us:
             continue
         whole_us = call_us + serve_us if meaning is Meaning.COMMUNICATION else max(call_us, serve_us)
-        calls = [span for span in timed if span.rpc == rpc and span.kind is not Kind.SERVE]
+        calls = [span for span in timed if span.rpc == rpc and span.kind is not SpanKind.CALLEE]
         if len(calls) == 1 and calls[0].slack_us:  # a list's whole milliseconds give way
             calls[0].took_us, calls[0].slack_us = max(whole_us, calls[0].took_us), 0
         elif not calls and not any(span.rpc == rpc for span in timed):
             calls = [add_master_call(handler, rpc, whole_us)]
             calls[0].set_hop(hop)
-        if len(calls) == 1 and serve_us and not calls[0].children and calls[0].wire is None:
+        if len(calls) == 1 and serve_us and not calls[0].children and calls[0].breakdown is None:
             calls[0].served_us = serve_us
     for name, kind, phase in _WORKER_STEPS:
         if values.get(name) and not any(span.phase == phase for span in timed):
-            handler.reported(kind, phase, values[name])
+            handler.add_unplaced(kind, phase, values[name])
 
 
-def add_reported_serves(calls: list[Span]) -> None:
+def add_reported_callees(calls: list[Span]) -> None:
     """Once callees' own lines have had their turn, the summary fills in for those that printed none."""
     for call in calls:
-        if call.served_us and not call.parts:
-            call.reported(Kind.STEP, HOP_PHASES[call.hop].process, call.served_us)
+        if call.served_us and not call.unplaced:
+            call.add_unplaced(SpanKind.STEP, HOP_PHASES[call.hop].process, call.served_us)
 
 
 def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> list[Span]:
@@ -103,8 +104,8 @@ def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> l
         took_us = values.get(f"worker.process.{name}", 0)
         if not took_us:
             continue
-        handler = Span(Kind.HANDLER, handler_phase(rpc), call.process, call.thread, call.end_us, took_us)
-        handler.rpc, handler.stand_in = rpc, True
+        handler = Span(SpanKind.HANDLER, handler_phase(rpc), call.process, call.thread, call.end_us, took_us)
+        handler.rpc, handler.fallback = rpc, True
         if rpc != "Create":
             handler.took_us += sum([values.get(key, 0) for key, _, _ in _WORKER_STEPS])
             if meaning is Meaning.NESTED:
@@ -118,21 +119,21 @@ def add_client_values(call: Span, values: dict[str, int], meaning: Meaning) -> N
     timed = list(call.children)
     for key, hop, rpc in _DIRECT:
         if values.get(key):
-            step = call.reported(Kind.RPC, "", values[key])
+            step = call.add_unplaced(SpanKind.RPC, "", values[key])
             step.set_hop(hop)
             step.rpc = rpc
             for span in timed:
                 if span.hop == hop:
-                    step.add_child(span)
+                    step.children.append(span)
             call.children = [span for span in call.children if span.hop != hop]
     if meaning is Meaning.NESTED:
         for name, rpc in _ENTRY_RPCS.items():
             if values.get(f"client.rpc.{name}") and not any(span.rpc == rpc for span in timed):
-                step = call.reported(Kind.RPC, "", values[f"client.rpc.{name}"])
+                step = call.add_unplaced(SpanKind.RPC, "", values[f"client.rpc.{name}"])
                 step.set_hop(ENTRY)
                 step.rpc = rpc
-    if values.get("client.urma.ub_transfer") and not any(span.kind is Kind.URMA for span in timed):
-        call.reported(Kind.URMA, phases.ENTRY_URMA, values["client.urma.ub_transfer"])
+    if values.get("client.urma.ub_transfer") and not any(span.kind is SpanKind.URMA for span in timed):
+        call.add_unplaced(SpanKind.URMA, phases.ENTRY_URMA, values["client.urma.ub_transfer"])
     copy_us = values.get("client.process.memory_copy", 0)
     if copy_us and not any(span.phase == phases.CLIENT_PROCESS for span in timed):
-        call.reported(Kind.STEP, phases.CLIENT_PROCESS, copy_us)
+        call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, copy_us)

@@ -1,71 +1,70 @@
 """Builds the tree of one SDK call from the SDK's own spans and the handlers that served it.
 
-This is the one place that compares two pods' clocks, and only to ask whether a handler began inside the
-SDK's span, time zones aside. No duration is ever taken from such a comparison: it only divides one.
+An attempt is one RPC from the SDK to its entry worker. Each handler goes into the attempt that it fits best.
+
+This is the one place that compares two pods' clocks. It only asks whether a handler began inside the SDK's span, time
+zones aside. The answer can divide a duration into "before" and "after", but never makes one longer.
 """
 
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.callees import misfit_us, took_us
-from kvwatch.diagnose.lists import NOTHING, plus
-from kvwatch.diagnose.span import Kind, Span
+from kvwatch.diagnose.callee_matching import misfit_us
+from kvwatch.diagnose.spans import Span, SpanKind, duration_of
 from kvwatch.logs.message_type import ENTRY
-from kvwatch.logs.operations import SILENT_STATUSES
+from kvwatch.logs.operations import UNANSWERED_STATUSES
 
 _CLOCKS_AGREE_US: Final = 2 * SECOND_US  # further apart than this, two stamps say nothing about order
 _MAX_ATTEMPTS: Final = 256  # that one handler is tried against
 
 
 def adopt_own(call: Span, spans: list[Span], entry_address: str) -> None:
-    """`spans` are those of the SDK's process that ended during the call."""
+    """Gives `call` the spans of the SDK's process that ended during it."""
     call.peer = entry_address
     for span in spans:
-        if span.kind is Kind.MARK or span.kind is Kind.SERVE:
+        if span.kind is SpanKind.INSTANT or span.kind is SpanKind.CALLEE:
             continue
         if not span.phase:
             span.set_hop(ENTRY)
         if span.hop == ENTRY and not span.peer:
             span.peer = entry_address
-        call.add_child(span)
+        call.children.append(span)
 
 
 def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
-    """Returns how many handlers were still at work when the caller had left.
+    """Puts the handlers into the call's attempts. Returns how many were still at work when the caller had left.
 
     `lone` says that the trace has no recognised line but the call's access record.
     """
     attempts = _on_entry_hop(call.children)
-    if call.parts:
-        attempts = attempts + _on_entry_hop(call.parts)
+    if call.unplaced:
+        attempts = attempts + _on_entry_hop(call.unplaced)
     if not attempts:
-        direct = any(part.kind is Kind.RPC for part in call.parts)
+        direct = any(part.kind is SpanKind.RPC for part in call.unplaced)
         if direct and not handlers:
             return 0
-        call.phase = phases.UNOBSERVED if lone and not call.parts and not handlers else phases.ENTRY_RPC
+        call.phase = phases.UNOBSERVED if lone and not call.unplaced and not handlers else phases.ENTRY_RPC
         record = call.access
-        if record is not None and record.status in SILENT_STATUSES:
-            call.silent = "to master" not in record.reply
+        if record is not None and record.status in UNANSWERED_STATUSES:
+            call.unanswered = "to master" not in record.reply
         return _serve_untimed(call, handlers)
 
     final_timed = False
     for attempt in attempts:
-        final_timed = final_timed or attempt.silent or not attempt.rpc or not call.rpc or attempt.rpc == call.rpc
+        final_timed = final_timed or attempt.unanswered or not attempt.rpc or not call.rpc or attempt.rpc == call.rpc
     abandoned = 0
-    untimed: list[Span] = NOTHING
-    for handler in sorted(handlers, key=took_us, reverse=True) if len(handlers) > 1 else handlers:
+    untimed: list[Span] = []
+    for handler in sorted(handlers, key=duration_of, reverse=True) if len(handlers) > 1 else handlers:
         best = _best_attempt(call, attempts, handler)
         if best is None:
-            untimed = plus(untimed, handler)
+            untimed.append(handler)
         elif not _serve(best, handler, _is_positioned(call, best)):
             abandoned += 1
     if untimed or not final_timed:
         call.phase = phases.ENTRY_RPC
         for handler in untimed:
-            call.add_part(handler)
+            call.unplaced.append(handler)
             call.callee = _pod(handler)
     return abandoned
 
@@ -78,12 +77,12 @@ def _on_entry_hop(spans: list[Span]) -> list[Span]:
 
 
 def _is_positioned(call: Span, attempt: Span) -> bool:
-    return not call.parts or attempt not in call.parts
+    return not call.unplaced or attempt not in call.unplaced
 
 
 def _best_attempt(call: Span, attempts: list[Span], handler: Span) -> Span | None:
     best: Span | None = None
-    best_misfit: i64 = 0
+    best_misfit = 0
     untimed_us = call.took_us
     for attempt in attempts:
         untimed_us -= attempt.took_us
@@ -93,12 +92,12 @@ def _best_attempt(call: Span, attempts: list[Span], handler: Span) -> Span | Non
         misfit = misfit_us(attempt, handler)
         if not attempt.rpc and misfit > handler.took_us + 300 and handler.took_us <= untimed_us:
             continue  # a framework line of some other RPC
-        if attempt.callee and not attempt.silent:
+        if attempt.callee and not attempt.unanswered:
             # A Get's line times one attempt. The other RPCs' lines include their retries.
-            if (attempt.rpc == "Get" or attempt.kind is Kind.WIRE) and handler.took_us <= untimed_us:
+            if (attempt.rpc == "Get" or attempt.kind is SpanKind.BREAKDOWN) and handler.took_us <= untimed_us:
                 continue
             misfit += 4 * call.took_us
-        elif attempt.silent and len(attempts) > 1 and _lead_us(attempt, handler) < 0:
+        elif attempt.unanswered and len(attempts) > 1 and _lead_us(attempt, handler) < 0:
             misfit += attempt.took_us // 2
         if best is None or misfit < best_misfit:
             best, best_misfit = attempt, misfit
@@ -106,54 +105,54 @@ def _best_attempt(call: Span, attempts: list[Span], handler: Span) -> Span | Non
 
 
 def _pod(handler: Span) -> str:
-    return "" if handler.stand_in else handler.process.name
+    return "" if handler.fallback else handler.process.name
 
 
-def _start_offset_us(outer: Span, handler: Span) -> i64:
+def _start_offset_us(outer: Span, handler: Span) -> int:
     return without_zone(handler.end_us - handler.took_us - (outer.end_us - outer.took_us))
 
 
-def _lead_us(outer: Span, handler: Span) -> i64:
+def _lead_us(outer: Span, handler: Span) -> int:
     """How far into `outer` the handler began, or -1 if the clocks do not put it inside."""
     offset_us = _start_offset_us(outer, handler)
-    return offset_us if 0 <= offset_us <= outer.took_us and not handler.stand_in else -1
+    return offset_us if 0 <= offset_us <= outer.took_us and not handler.fallback else -1
 
 
 def _serve(attempt: Span, handler: Span, positioned: bool) -> bool:
     """Puts the handler into the attempt. False if the caller gave up before the handler was done."""
-    wire = _free_wire(attempt, handler)
+    breakdown = _free_breakdown(attempt, handler)
     lead_us = _lead_us(attempt, handler) if positioned else -1
-    if attempt.callee and attempt.rpc == "Get" and not attempt.silent:
+    if attempt.callee and attempt.rpc == "Get" and not attempt.unanswered:
         return False
     attempt.callee = _pod(handler)
     attempt.peer = attempt.peer or handler.peer
-    if wire is not None:
-        attempt.silent = False
-        wire.add_part(handler)
-        wire.callee = attempt.callee
-        if lead_us >= 0 and wire is not attempt:
-            attempt.lead_us = max(0, wire.start_us - attempt.start_us)
+    if breakdown is not None:
+        attempt.unanswered = False
+        breakdown.unplaced.append(handler)
+        breakdown.callee = attempt.callee
+        if lead_us >= 0 and breakdown is not attempt:
+            attempt.lead_us = max(0, breakdown.start_us - attempt.start_us)
         return True
     holder = attempt
     for child in attempt.children:
         child.callee = attempt.callee
-        if child.wire is not None and not child.parts and (child.silent or not child.wire.handler_us):
+        if child.breakdown is not None and not child.unplaced and (child.unanswered or not child.breakdown.handler_us):
             holder = child  # a framework line that knows nothing of the server
-    if attempt.silent and _relayed_failure(attempt, handler, lead_us):
-        attempt.silent = False
-    if attempt.silent and not _began_in_time(attempt, handler, lead_us):
+    if attempt.unanswered and _relayed_failure(attempt, handler, lead_us):
+        attempt.unanswered = False
+    if attempt.unanswered and not _began_in_time(attempt, handler, lead_us):
         return False
-    holder.add_part(handler)
+    holder.unplaced.append(handler)
     if holder.lead_us < 0:
         holder.lead_us = lead_us
     _add_queues(holder, handler)
-    return not attempt.silent
+    return not attempt.unanswered
 
 
-def _free_wire(attempt: Span, handler: Span) -> Span | None:
+def _free_breakdown(attempt: Span, handler: Span) -> Span | None:
     """The answered framework line of this attempt that fits the handler best."""
     best: Span | None = None
-    if attempt.kind is Kind.WIRE:
+    if attempt.kind is SpanKind.BREAKDOWN:
         return attempt if _is_free(attempt) else None
     for span in attempt.children:
         if _is_free(span) and (best is None or misfit_us(span, handler) < misfit_us(best, handler)):
@@ -162,21 +161,21 @@ def _free_wire(attempt: Span, handler: Span) -> Span | None:
 
 
 def _is_free(span: Span) -> bool:
-    return span.wire is not None and span.wire.handler_us > 0 and not span.silent and not span.parts
+    return span.breakdown is not None and span.breakdown.handler_us > 0 and not span.unanswered and not span.unplaced
 
 
 def _began_after(outer: Span, handler: Span) -> bool:
     return outer.took_us < _start_offset_us(outer, handler) <= outer.took_us + _CLOCKS_AGREE_US
 
 
-def _relayed_failure(outer: Span, handler: Span, lead_us: i64) -> bool:
+def _relayed_failure(outer: Span, handler: Span, lead_us: int) -> bool:
     """The worker did answer in time, with a timeout of its own."""
     if not handler.failed or handler.access is None or _began_after(outer, handler):
         return False
     return max(lead_us, 0) + handler.took_us <= outer.took_us + 1000 and handler.took_us <= outer.took_us
 
 
-def _began_in_time(outer: Span, handler: Span, lead_us: i64) -> bool:
+def _began_in_time(outer: Span, handler: Span, lead_us: int) -> bool:
     """Where clocks cannot say, only a handler about as long as the wait can explain it."""
     if lead_us >= 0:
         return True
@@ -185,9 +184,9 @@ def _began_in_time(outer: Span, handler: Span, lead_us: i64) -> bool:
 
 def _add_queues(holder: Span, handler: Span) -> None:
     """With no framework line from the SDK, the worker's own queue lines still place part of the time."""
-    if handler.queued_us and not holder.silent:
-        queue = Span(Kind.STEP, phases.ENTRY_QUEUE, handler.process, 0, 0, handler.queued_us)
-        holder.add_part(queue)
+    if handler.queued_us and not holder.unanswered:
+        queue = Span(SpanKind.STEP, phases.ENTRY_QUEUE, handler.process, 0, 0, handler.queued_us)
+        holder.unplaced.append(queue)
         if holder.lead_us > 0 and handler.lead_us > 0:
             holder.lead_us = max(0, holder.lead_us - handler.lead_us)
 
@@ -196,14 +195,14 @@ def _serve_untimed(call: Span, handlers: list[Span]) -> int:
     """No RPC was timed, so the call itself stands for them."""
     if not handlers:
         return 0
-    placed = not call.children and not call.parts  # a reported copy has no place in time
+    placed = not call.children and not call.unplaced  # a reported copy has no place in time
     last = handlers[-1]
     call.callee, call.peer = _pod(last), call.peer or last.peer
-    if call.silent and _relayed_failure(call, last, _lead_us(call, last)):
-        call.silent = False
+    if call.unanswered and _relayed_failure(call, last, _lead_us(call, last)):
+        call.unanswered = False
     counted = handlers
     abandoned = 0
-    if call.silent:
+    if call.unanswered:
         counted = [
             handler
             for handler in handlers
@@ -211,7 +210,7 @@ def _serve_untimed(call: Span, handlers: list[Span]) -> int:
         ]
         abandoned = len([handler for handler in handlers if handler.rpc == last.rpc])
     for handler in counted:
-        call.add_part(handler)
+        call.unplaced.append(handler)
         placed = placed and _lead_us(call, handler) >= 0
     if placed and counted:
         call.lead_us = _lead_us(call, counted[0])

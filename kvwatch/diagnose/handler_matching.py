@@ -1,9 +1,8 @@
-"""Decides which of a trace's handlers served which of its SDK calls, by op, key and order."""
+"""Finds the SDK call that each handler of the entry worker served, by op, key and order."""
 
 from typing import Final
 
-from kvwatch.diagnose.lists import NOTHING, plus
-from kvwatch.diagnose.span import Span
+from kvwatch.diagnose.spans import Span
 from kvwatch.logs.operations import ALLOCATING_RPCS, WRITING_RPCS
 from kvwatch.logs.params import first_key
 
@@ -11,29 +10,29 @@ _LOOK_AHEAD: Final = 64
 _MAX_NESTING: Final = 8
 
 
-def claim(calls: list[Span], handlers: list[Span]) -> tuple[list[list[Span]], list[Span]]:
-    """The handlers of each call, and those that served a request of their own."""
+def match_handlers(calls: list[Span], handlers: list[Span]) -> tuple[list[list[Span]], list[Span]]:
+    """Returns the handlers of each call, and the handlers that served none of the calls."""
     if not calls:
-        return NOTHING, handlers
+        return [], handlers
     if len(calls) > 1 and not all(call.rpc in ("Publish", "MultiPublish") for call in calls):
-        return _share_out(calls, handlers), NOTHING
-    others: list[Span] = NOTHING
+        return _match_several(calls, handlers), []
+    others: list[Span] = []
     for handler in handlers:
-        if not _can_claim(calls[0], handler):
-            others = plus(others, handler)
+        if not _could_serve(calls[0], handler):
+            others.append(handler)
     if len(calls) > 1:
-        return _share_out(calls, handlers), others
-    return [[each for each in handlers if _can_claim(calls[0], each)] if others else handlers], others
+        return _match_several(calls, handlers), others
+    return [[each for each in handlers if _could_serve(calls[0], each)] if others else handlers], others
 
 
-def _can_claim(call: Span, handler: Span) -> bool:
+def _could_serve(call: Span, handler: Span) -> bool:
     """A parked Get is answered by the thread of the Set that it waited for, and under that Set's id."""
     return handler.rpc != "Get" or call.rpc not in WRITING_RPCS
 
 
-def _share_out(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
+def _match_several(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
     """The handlers of each call. Both lists are in the order of their ends."""
-    claims: list[list[Span]] = [[] for _ in calls]
+    matched: list[list[Span]] = [[] for _ in calls]
     waiting: dict[tuple[str, str], list[int]] = {}
     for at in range(len(calls) - 1, -1, -1):
         call = calls[at]
@@ -55,15 +54,15 @@ def _share_out(calls: list[Span], handlers: list[Span]) -> list[list[Span]]:
             if calls[candidate].took_us >= handler.took_us // 2 or calls[candidate].failed:
                 at = candidate
                 break
-        claims[at].append(handler)
+        matched[at].append(handler)
         preliminary = handler.rpc in ALLOCATING_RPCS and calls[at].rpc not in ALLOCATING_RPCS
         if not preliminary and (not handler.failed or calls[at].failed):
             finished.add(at)
-    _share_with_outer(calls, claims)
-    return claims
+    _copy_to_outer_calls(calls, matched)
+    return matched
 
 
-def _share_with_outer(calls: list[Span], claims: list[list[Span]]) -> None:
+def _copy_to_outer_calls(calls: list[Span], matched: list[list[Span]]) -> None:
     """A call made of other calls waited for all that they waited for."""
     outermost: list[tuple[int, int]] = []  # index and depth
     for at, call in enumerate(calls):
@@ -72,7 +71,7 @@ def _share_with_outer(calls: list[Span], claims: list[list[Span]]) -> None:
             inner, inner_depth = outermost.pop()
             depth = max(depth, inner_depth + 1)
             if depth <= _MAX_NESTING:
-                claims[at] = claims[inner] + claims[at]
+                matched[at] = matched[inner] + matched[at]
         outermost.append((at, depth))
 
 

@@ -1,0 +1,117 @@
+"""Finds the call that each handler of a master or data worker served.
+
+They are matched by address, RPC name and duration. Timestamps are never used, since the two clocks differ.
+"""
+
+from bisect import bisect_left
+from typing import Final
+
+from kvwatch.diagnose import phases
+from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, duration_of
+from kvwatch.logs.message_type import DATA, META
+from kvwatch.logs.operations import ONWARD_RPCS
+
+_CANDIDATES: Final = 32  # the calls nearest in duration that one handler is tried against
+_TIMER_GAP_US: Final = 300  # between a framework's timer and the handler's own
+
+
+def onward_calls(span: Span) -> list[Span]:
+    """The innermost calls to masters and data workers below `span`."""
+    found: list[Span] = []
+    for inner in span.children + span.unplaced if span.unplaced else span.children:
+        if inner.is_rpc() and (inner.hop == META or inner.hop == DATA):
+            found += onward_calls(inner) or [inner]
+    return found
+
+
+def mark_local(calls: list[Span], address: str) -> None:
+    """A call to a master in the caller's own process is that master's time."""
+    for call in calls:
+        if call.hop != META or call.kind is SpanKind.BREAKDOWN:
+            continue
+        served_here = bool(call.peer) and any(child.kind is SpanKind.CALLEE for child in call.children)
+        if served_here or (address and call.peer == address):
+            call.phase, call.callee = phases.META_PROCESS, call.process.name
+
+
+def expected_us(call: Span) -> int:
+    """How long the handler of `call` should have taken, at most."""
+    breakdown = call.breakdown
+    return breakdown.handler_us if breakdown is not None and breakdown.handler_us else call.took_us
+
+
+def match_callees(calls: list[Span], callees: list[Span]) -> list[Span]:
+    """Puts each callee's handler into the call that it fits best, and returns those that fit none."""
+    free = [call for call in calls if call.phase != phases.META_PROCESS]
+    if len(free) > _CANDIDATES:
+        free.sort(key=expected_us)
+    unmatched: list[Span] = []
+    for callee in sorted(callees, key=duration_of, reverse=True) if len(callees) > 1 else callees:
+        first = (
+            max(0, bisect_left(free, callee.took_us, key=expected_us) - _CANDIDATES // 2)
+            if len(free) > _CANDIDATES
+            else 0
+        )
+        best, best_misfit, rivals = -1, 0, 0
+        for at in range(first, min(len(free), first + _CANDIDATES)):
+            call = free[at]
+            if _could_serve(call, callee):
+                rivals += 1
+                misfit = misfit_us(call, callee)
+                if best < 0 or misfit < best_misfit:
+                    best, best_misfit = at, misfit
+        if best < 0:
+            unmatched.append(callee)
+            continue
+        call = free.pop(best)
+        call.unplaced.append(callee)
+        if not call.peer or call.peer == callee.peer or (rivals == 1 and len(calls) <= 2):
+            call.callee = callee.process.name
+    return unmatched
+
+
+def misfit_us(call: Span, callee: Span) -> int:
+    """How badly a handler's duration fits a call. It may overrun a little: its timer stops after the reply."""
+    spare_us = expected_us(call) - callee.took_us
+    return spare_us if spare_us >= 0 else -4 * spare_us
+
+
+def _could_serve(call: Span, callee: Span) -> bool:
+    if call.hop != callee.hop or (call.rpc and callee.rpc and call.rpc != callee.rpc):
+        return False
+    if call.peer and callee.peer and call.peer != callee.peer:
+        return False
+    if call.unanswered:
+        # A short handler of a call that got no answer most likely ran after its caller had left.
+        return 2 * callee.took_us >= call.took_us
+    if call.peer and call.peer == callee.peer:
+        return True
+    breakdown = call.breakdown
+    if breakdown is not None and breakdown.handler_us and not callee.fallback:
+        gap_us = abs(breakdown.handler_us - callee.took_us)
+        return gap_us <= _TIMER_GAP_US + callee.slack_us + breakdown.handler_us // 2
+    return callee.took_us <= 2 * call.took_us + _TIMER_GAP_US
+
+
+def attach_unmatched(parent: Span, rpc: str, calls: list[Span], callees: list[Span]) -> list[Span]:
+    """Where a hop's call was not logged at all, its longest handler hangs from `parent`.
+
+    The others may have run beside that one, so they are not added. Returns the callees not used.
+    """
+    wanted = ONWARD_RPCS.get(rpc) if parent.kind is SpanKind.HANDLER else frozenset({"QueryAndGet", "Pull"})
+    rest = callees
+    for hop in (META, DATA):
+        if any(call.hop == hop and call.rpc != "RemoveMeta" for call in calls):
+            continue
+        longest: Span | None = None
+        for callee in rest:
+            expected = not callee.rpc or wanted is None or callee.rpc in wanted
+            # A master that sends the value inside its reply prints the fallback line of a pull.
+            is_inline = callee.fallback and not callee.children
+            fits = callee.hop == hop and expected and not is_inline and callee.took_us <= 2 * parent.took_us
+            if fits and (longest is None or callee.took_us > longest.took_us):
+                longest = callee
+        if longest is not None and HOP_PHASES[hop].process not in [child.phase for child in parent.children]:
+            parent.unplaced.append(longest)
+            rest = [callee for callee in rest if callee is not longest]
+    return rest

@@ -1,0 +1,281 @@
+"""Turns the lines of each process in a trace into spans, on that process's clock alone.
+
+A line is written when its span ends, so children come before their parent. A span is an orphan until a later line
+covers it and adopts it.
+"""
+
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from kvwatch.diagnose import phases
+from kvwatch.diagnose.cost_lists import listed_total_us
+from kvwatch.diagnose.spans import HOP_PHASES, WHOLE_MS_SLACK_US, Span, SpanKind, span_of
+from kvwatch.logs.event import SUCCEEDED, UNANSWERED, Access, Event, Message, Process, RpcBreakdown
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
+from kvwatch.logs.messages import POOL_TIMEOUT, RPC_ALIASES, SERVICE_HOPS
+from kvwatch.logs.operations import SDK
+
+MAX_PEERS: Final = 64
+_MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks past
+_QUERY_START_US: Final = 250  # from the line that announces a query to the start of its RPC
+
+
+@mypyc_attr(acyclic=True)
+class ProcessSpans:
+    """What one process logged under one trace id. Give its events to `add` in the order of time."""
+
+    def __init__(self, process: Process) -> None:
+        self.process: Final = process
+        self.calls: list[Access] = []  # the SDK's access records
+        self.records: list[Access] = []  # the worker's access records
+        self.handler_lines: list[Message] = []  # INFO lines that time the entry worker's handler
+        self.queues: list[Message] = []
+        self.orphans: list[Span] = []  # in the order of their ends
+        self.handlers: list[Span] = []  # these two are for `sort_roles` to fill
+        self.callees: list[Span] = []
+        self.tagged: list[Event] = []
+        self.address = ""
+        self.entry_address = ""  # of the worker that this SDK process called
+        self.peers: list[str] = []  # addresses of the masters and data workers that it called
+        self.understood = 0  # INFO lines that were recognised
+        self.master_visits = 0  # handlers that are known to have run, timed or not
+        self.pull_visits = 0
+        self._begun: dict[int, Span] = {}  # by thread: the call that it has announced
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Access):
+            if event.operation.side == SDK:
+                self.calls.append(event)
+            else:
+                self.records.append(event)
+            return
+        self.understood += 1
+        if event.type.tag:
+            self.tagged.append(event)
+        if isinstance(event, RpcBreakdown):
+            self._breakdown(event)
+        elif isinstance(event, Message):
+            self._message(event)
+        elif event.type.role is not Role.NOTE:
+            self._message(Message(event.type, event.at_us, event.process, event.thread))
+
+    def _message(self, event: Message) -> None:
+        role = event.type.role
+        if event.own:
+            self.address = event.own
+        if role is Role.RPC:
+            self._rpc(event)
+        elif role is Role.HANDLER:
+            self.handler_lines.append(event)
+        elif role is Role.BEGIN:
+            self._begin(event)
+        elif role is Role.END:
+            self._end(event)
+        elif role is Role.CALLEE:
+            self._callee(event)
+        elif role is Role.CALLEE_RAN:
+            if event.type.hop == META:
+                self.master_visits += 1
+            else:
+                self.pull_visits += 1
+        elif role is Role.NOTE:
+            if event.peer and event.type.hop == ENTRY:
+                self.entry_address = event.peer
+        elif role is Role.QUEUE:
+            self.queues.append(event)
+        elif role is Role.URMA:
+            self._urma(event)
+        elif role is Role.POOL:
+            self._pool(event)
+        elif role is Role.TIMEOUT:
+            instant = span_of(SpanKind.INSTANT, "", event, 0)
+            instant.hop, instant.failed = ENTRY, True
+            self.orphans.append(instant)
+        elif role is Role.STEP:
+            self.orphans.append(span_of(SpanKind.STEP, event.type.phase, event, event.took_us))
+        else:
+            raise ValueError(f"message {event.type.name} has the role {role.value}, which makes no span")
+
+    def _begin(self, event: Message) -> None:
+        earlier = self._begun.get(event.thread)
+        if earlier is not None and earlier.hop == NOTIFY and event.type.hop == NOTIFY:
+            self._bracket(earlier, event)  # holders are told one after another
+        instant = span_of(SpanKind.INSTANT, "", event, 0)
+        instant.peer = event.peer
+        self._note_peer(event.peer)
+        self._begun[event.thread] = instant
+        self.orphans.append(instant)
+
+    def _end(self, event: Message) -> None:
+        begun = self._begun.get(event.thread)
+        hop = event.type.hop
+        # A quick query prints no end, so its announcement may be old. A query that fails is timed by another line.
+        if begun is not None and begun.rpc != "QueryMeta" and (not hop or hop == begun.hop):
+            del self._begun[event.thread]
+            self._bracket(begun, event)
+        if event.result == UNANSWERED:
+            instant = span_of(SpanKind.INSTANT, "", event, 0)
+            instant.unanswered = True
+            self.orphans.append(instant)
+
+    def _bracket(self, begun: Span, end: Message) -> None:
+        """A call that no line timed lies between the line that announced it and the one that ended it."""
+        span = span_of(SpanKind.RPC, "", end, end.at_us - begun.end_us)
+        span.set_hop(begun.hop)
+        span.rpc, span.peer, span.unanswered = begun.rpc, begun.peer, end.result == UNANSWERED
+        self._adopt_into_rpc(span, False)
+        self.orphans.append(span)
+
+    def _rpc(self, event: Message) -> None:
+        message_type = event.type
+        span = span_of(SpanKind.RPC, HOP_PHASES[message_type.hop].rpc, event, event.took_us)
+        span.peer, span.unanswered = event.peer, event.result == UNANSWERED
+        if message_type.hop != ENTRY:
+            self._note_peer(event.peer)
+        elif event.peer:
+            self.entry_address = event.peer
+        self._begun.pop(event.thread, None)
+        if message_type.fallback and self._has_finer(span):
+            return
+        self._adopt_into_rpc(span, message_type.fans_out)
+        if event.result == SUCCEEDED and (message_type.code_group > 0 or message_type.fans_out):
+            span.unanswered = False
+        self.orphans.append(span)
+
+    def _adopt_into_rpc(self, span: Span, fans_out: bool) -> None:
+        announced = 0
+        for inner in self._take(span, fans_out):
+            if inner.kind is not SpanKind.INSTANT:
+                if (
+                    inner.kind is SpanKind.BREAKDOWN
+                    and inner.hop != NOTIFY
+                    and not (inner.breakdown and inner.breakdown.method)
+                ):
+                    if inner.hop != span.hop:
+                        inner.peer = ""
+                    inner.set_hop(span.hop)
+                    inner.rpc, inner.peer = span.rpc, span.peer or inner.peer
+                elif inner.hop == span.hop and inner.kind is not SpanKind.CALLEE and not inner.peer:
+                    inner.peer = span.peer
+                span.children.append(inner)
+            elif inner.unanswered:
+                span.unanswered = True
+            elif inner.hop == span.hop and inner.peer != span.peer:
+                announced += 1
+                span.peer = span.peer or inner.peer
+        if fans_out and announced > 1:
+            span.peer = ""
+
+    def _take(self, parent: Span, any_thread: bool) -> list[Span]:
+        """Removes from `orphans`, and returns in order, what lies inside `parent` and can be part of it."""
+        orphans = self.orphans
+        taken: list[Span] = []
+        start_us = parent.end_us - parent.took_us - parent.slack_us
+        at = len(orphans) - 1
+        passed_over = 0
+        while at >= 0 and passed_over < _MAX_PASSED_OVER and orphans[at].end_us >= start_us:
+            inner = orphans[at]
+            if (any_thread or inner.thread == parent.thread) and _can_hold(parent, inner):
+                taken.append(orphans.pop(at))
+            else:
+                passed_over += 1
+            at -= 1
+        taken.reverse()
+        return taken
+
+    def _has_finer(self, span: Span) -> bool:
+        """Whether a more exact line has already timed a call inside `span`."""
+        for at in range(max(0, len(self.orphans) - _MAX_PASSED_OVER), len(self.orphans)):
+            inner = self.orphans[at]
+            same_kind = inner.kind is span.kind and inner.hop == span.hop and inner.thread == span.thread
+            if same_kind and inner.end_us > span.end_us - span.took_us:
+                return True
+        return False
+
+    def _breakdown(self, event: RpcBreakdown) -> None:
+        span = span_of(SpanKind.BREAKDOWN, "", event, event.took_us)
+        span.breakdown, span.unanswered = event, event.failed
+        begun = self._begun.get(event.thread)
+        if event.method:
+            path, _, method = event.method.rpartition(".")
+            hop = SERVICE_HOPS.get(path.rpartition(".")[2])
+            if hop is not None:
+                span.set_hop(hop)
+                span.rpc = RPC_ALIASES.get(method, method)
+            if begun is not None and begun.hop == hop:
+                span.peer = begun.peer
+        elif begun is not None:
+            span.peer = begun.peer
+            if begun.rpc != "QueryMeta" or span.end_us - span.took_us - begun.end_us <= _QUERY_START_US:
+                span.set_hop(begun.hop)
+                span.rpc = begun.rpc
+        self.orphans.append(span)
+
+    def _callee(self, event: Message) -> None:
+        message_type = event.type
+        span = span_of(SpanKind.CALLEE, HOP_PHASES[message_type.hop].process, event, event.took_us)
+        span.cost_list, span.fallback = event.cost_list, message_type.fallback
+        if not message_type.timed:
+            span.took_us, span.slack_us = listed_total_us(event.cost_list), WHOLE_MS_SLACK_US
+            if not span.took_us:
+                if message_type.rpc == "CreateMultiMeta":  # the only handler that announces itself no other way
+                    self.master_visits += 1
+                return
+        for inner in self._take(span, False):
+            if inner.kind is SpanKind.CALLEE:  # a fallback: its writes are this handler's
+                for write in inner.children:
+                    span.children.append(write)
+            elif inner.kind is not SpanKind.INSTANT:
+                if inner.kind is SpanKind.URMA:
+                    inner.phase = phases.DATA_URMA
+                else:
+                    inner.set_hop(NOTIFY)
+                span.children.append(inner)
+        self.orphans.append(span)
+
+    def _urma(self, event: Message) -> None:
+        span = span_of(SpanKind.URMA, event.type.phase, event, event.took_us)
+        span.peer, span.failed = event.peer, event.result != SUCCEEDED
+        if span.failed:
+            self.tagged.append(event)
+        self.orphans.append(span)
+
+    def _pool(self, event: Message) -> None:
+        if event.type is POOL_TIMEOUT:
+            for earlier in self.orphans[-8:]:
+                waited = earlier.phase == phases.ENTRY_POOL_WAIT and earlier.thread == event.thread
+                if waited and event.at_us - earlier.end_us < earlier.took_us:  # the same wait, printed twice
+                    earlier.failed = True
+                    return
+        if event.took_us:
+            span = span_of(SpanKind.STEP, event.type.phase, event, event.took_us)
+            span.failed = event.type is POOL_TIMEOUT
+            self.orphans.append(span)
+
+    def _note_peer(self, address: str) -> None:
+        if address and address not in self.peers and len(self.peers) < MAX_PEERS:
+            self.peers.append(address)
+
+
+def _can_hold(parent: Span, inner: Span) -> bool:
+    """Whether `inner`, which ended during `parent`, is of a kind that can happen inside it."""
+    kind = inner.kind
+    if kind is SpanKind.INSTANT:
+        return not inner.failed
+    if parent.kind is SpanKind.CALLEE:
+        if kind is SpanKind.CALLEE:
+            return inner.fallback and not parent.fallback
+        if parent.hop == DATA:
+            return kind is SpanKind.URMA
+        return kind is SpanKind.BREAKDOWN or inner.hop == NOTIFY
+    if kind is SpanKind.BREAKDOWN:
+        return inner.thread == parent.thread or not inner.hop or inner.hop == parent.hop
+    if parent.hop == META and (inner.hop == NOTIFY or (kind is SpanKind.CALLEE and inner.hop == META)):
+        return True  # a local master
+    # Calls nest one level deep at most, so that no input can build a tower of them.
+    return kind is SpanKind.RPC and inner.hop == parent.hop and not _holds_rpc(inner)
+
+
+def _holds_rpc(span: Span) -> bool:
+    return any(child.kind is SpanKind.RPC for child in span.children)
