@@ -4,7 +4,7 @@ from typing import Any
 
 from click import Argument, command
 
-from kvwatch.cli import cluster, libraries, options, serving
+from kvwatch.cli import cluster, options, serving
 
 
 @command(
@@ -25,15 +25,15 @@ from kvwatch.cli import cluster, libraries, options, serving
 def run(**given: Any) -> None:
     """Follow logs, serve /metrics and pages, and keep slow requests."""
     settings, bus = serving.settings_from(given), cluster.nats_from(given)
-    libraries.load("structlog")
-    from kvwatch.serve.service import run_daemon
+    from kvwatch.serve.daemon import run_daemon
 
     if bus is None:
         run_daemon(settings)
     else:
         from kvwatch.cluster.agent.sink import Agent, left_for_daemon
+        from kvwatch.serve.companion import CompanionSink
 
-        run_daemon(left_for_daemon(settings), lambda node: Agent(node, settings, bus))
+        run_daemon(left_for_daemon(settings), lambda node: CompanionSink(node.context, Agent(node, settings, bus)))
 
 
 @command(params=[serving.LISTEN, serving.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])

@@ -6,7 +6,7 @@ from typing import Any
 from click import command
 
 from kvwatch.base.errors import UsageError
-from kvwatch.cli import cluster, libraries, options, serving
+from kvwatch.cli import cluster, options, serving
 from kvwatch.cluster.settings import SLOTS
 from kvwatch.serve.settings import default_state_dir
 
@@ -28,7 +28,6 @@ def join(partition: str, **given: Any) -> None:
     settings, bus = serving.settings_from(given), cluster.nats_from(given)
     if bus is None:
         raise UsageError("join needs --nats URL, such as nats://127.0.0.1:4222")
-    libraries.load("structlog")
     from kvwatch.cluster.joiner.service import run_joiner
 
     run_joiner(settings, bus, (index, count))

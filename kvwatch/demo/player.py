@@ -19,6 +19,8 @@ _UUID_HEAD: Final = re.compile(rb"[0-9a-f]{8}(?=-[0-9a-f]{4}-)")
 
 
 class _Log:
+    """One log of the recording, and the file that it is written to. That rotates as the datasystem's files do."""
+
     def __init__(self, source: Path, target: Path) -> None:
         texts = _RECORD_BREAK.split(gzip.decompress(source.read_bytes()))[1:]
         self.records = sorted((parse_stamp(text[:STAMP_CHARS].decode()), text[STAMP_CHARS:]) for text in texts)
@@ -50,7 +52,7 @@ class _Log:
 
 
 class Player:
-    """Each lap has the timestamps of the present and trace ids of its own."""
+    """Plays a recording in a loop. Each lap gets the timestamps of the present, and trace ids of its own."""
 
     def __init__(self, recording: Path, target: Path) -> None:
         sources = sorted(recording.rglob("*.gz"))

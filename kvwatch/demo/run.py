@@ -3,45 +3,36 @@
 import asyncio
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
 from kvwatch.cluster.settings import NatsSettings
 from kvwatch.demo.player import RECORDING, Player
-from kvwatch.serve.companion import Companion
-from kvwatch.serve.daemon import Daemon
-from kvwatch.serve.service import run_daemon
+from kvwatch.serve.daemon import Daemon, run_daemon
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.sink import Context, Sink
 
 _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
 
 
-async def _play(player: Player, logs: Path, url: str) -> None:
-    print(f"kvwatch demo: open {url}/ (metrics: {url}/metrics). Ctrl-C stops it.", flush=True)
-    print(f"The logs are in {logs}", flush=True)
-    began_s = time.monotonic()
-    while True:
-        await asyncio.sleep(_FLUSH_S)
-        player.play_until(time.monotonic() - began_s)
+class _PlayerSink(Sink):
+    """Takes nothing from the daemon. It writes the recording into the daemon's log directory while the daemon runs."""
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._logs = Path(context.settings.paths[0])
+        self._player = Player(RECORDING, self._logs)
 
-def _companion(node: Daemon, settings: Settings, nats: NatsSettings | None) -> Companion:
-    logs = Path(settings.paths[0])
-    player = Player(RECORDING, logs)
-
-    class Playing(Companion):
-        async def run(self) -> None:
-            await asyncio.gather(_play(player, logs, self.url), super().run())
-
-    if nats is None:
-        return Playing()
-    from kvwatch.cluster.agent.sink import Agent
-
-    class PlayingAgent(Playing, Agent):
-        pass
-
-    return PlayingAgent(node, settings, nats)
+    async def run(self) -> None:
+        url = self.context.url
+        print(f"kvwatch demo: open {url}/ (metrics: {url}/metrics). Ctrl-C stops it.", flush=True)
+        print(f"The logs are in {self._logs}", flush=True)
+        began_s = time.monotonic()
+        while True:
+            await asyncio.sleep(_FLUSH_S)
+            self._player.play_until(time.monotonic() - began_s)
 
 
 def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettings | None = None) -> None:
@@ -61,4 +52,10 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettin
             lang=lang,
             open_pages=open_pages,
         )
-        run_daemon(settings, lambda node: _companion(node, settings, nats))
+        sinks: list[Callable[[Daemon], Sink]] = [lambda daemon: _PlayerSink(daemon.context)]
+        if nats is not None:
+            from kvwatch.cluster.agent.sink import Agent
+            from kvwatch.serve.companion import CompanionSink
+
+            sinks.append(lambda daemon: CompanionSink(daemon.context, Agent(daemon, settings, nats)))
+        run_daemon(settings, *sinks)

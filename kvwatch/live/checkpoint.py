@@ -1,8 +1,8 @@
 """What one process leaves to the next: where it was in each file, and the lines of its open traces.
 
-Lines are saved as places in files, and parsed again, so the format does not depend on what kvwatch makes of
-them. Their text is saved as well on a clean stop, and whenever their file is gone, up to a fifth of
-the window once deflated.
+A checkpoint is a list of parts: one `Header`, then any number of `Lines`. A line is saved as its place in a file and
+is parsed again by the next process, so the format does not depend on what kvwatch makes of it. Its text is saved too
+on a clean stop, or if its file is gone. Compressed, that text may take a fifth of the memory budget for open traces.
 """
 
 import zlib
@@ -23,7 +23,7 @@ _TEXT_BYTES_PER_PART: Final = 2 << 20
 
 
 class Header(msgspec.Struct):
-    """The first part. Its version is the state directory's."""
+    """The first part of a checkpoint. Its format version is that of the state directory."""
 
     files: list[Position]
     recent_ids: dict[str, int]
@@ -32,7 +32,7 @@ class Header(msgspec.Struct):
 
 
 class Lines(msgspec.Struct):
-    """A further part: lines of one file."""
+    """A further part: some lines of open traces, all from the file with the number `source`."""
 
     source: int
     offsets: list[int]
@@ -41,19 +41,19 @@ class Lines(msgspec.Struct):
     texts: list[str]  # empty if none were saved
 
 
-def save(intake: LiveReader, attachments: dict[str, bytes], with_text: bool) -> Iterator[bytes]:
-    """The parts, one by one. The intake must not move on before the last."""
-    held = intake.window.held()
+def save(reader: LiveReader, attachments: dict[str, bytes], with_text: bool) -> Iterator[bytes]:
+    """Yields the parts of a checkpoint. The reader must not scan, step or sweep until the last has been taken."""
+    held = reader.window.held()
     offsets_us = {
         process.key: lane.clock.corrected_us(0)
-        for stream in intake.streams.values()
+        for stream in reader.streams.values()
         for process, lane in stream.lanes.items()
     }
-    yield _pack(Header(intake.tailer.positions(), intake.window.recent.to_save(held), offsets_us, attachments))
+    yield _pack(Header(reader.tailer.positions(), reader.window.recent.to_save(held), offsets_us, attachments))
     saved_bytes = 0
     for events in in_parts(held, _TEXT_BYTES_PER_PART):
-        wants_text = with_text or not intake.tailer.is_on_disk(events[0].source)
-        part = _pack(_lines(events, intake, wants_text and saved_bytes < intake.window.limit_bytes // 5))
+        wants_text = with_text or not reader.tailer.is_on_disk(events[0].source)
+        part = _pack(_lines(events, reader, wants_text and saved_bytes < reader.window.limit_bytes // 5))
         saved_bytes += len(part)
         yield part
 
@@ -66,10 +66,10 @@ def read_header(parts: list[bytes]) -> Header:
         raise ValueError(str(error)) from None
 
 
-def restore(intake: LiveReader, header: Header, parts: list[bytes], now_s: float) -> None:
-    """After the intake's first scan. Lines that are neither saved nor still on disk are a gap."""
-    intake.window.recent.doubtful = header.recent_ids
-    restorer = _Restorer(intake, header.clock_offsets_us, now_s)
+def restore(reader: LiveReader, header: Header, parts: list[bytes], now_s: float) -> None:
+    """Opens the saved traces again. Call it after the first scan. A line that cannot be found counts as a gap."""
+    reader.window.recent.doubtful = header.recent_ids
+    restorer = _Restorer(reader, header.clock_offsets_us, now_s)
     unsaved: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for part in parts[1:]:
         lines = msgspec.msgpack.decode(zlib.decompress(part), type=Lines)
@@ -78,24 +78,27 @@ def restore(intake: LiveReader, header: Header, parts: list[bytes], now_s: float
                 unsaved[lines.source].append(place)
     for source, places in unsaved.items():
         places.sort()
-        texts = intake.tailer.texts(source, ((offset, length) for offset, length, _ in places))
+        texts = reader.tailer.texts(source, ((offset, length) for offset, length, _ in places))
         lost_bytes = sum(place[1] for place in places if not restorer.add(next(texts, ""), source, place))
         if lost_bytes:
-            intake.tailer.note_gap(intake.tailer.stream_name(source), lost_bytes)
+            reader.tailer.note_gap(reader.tailer.stream_name(source), lost_bytes)
 
 
 class _Restorer:
-    def __init__(self, intake: LiveReader, offsets_us: dict[str, int], now_s: float) -> None:
-        self._intake = intake
+    """Parses saved lines, and puts them back into the window of open traces."""
+
+    def __init__(self, reader: LiveReader, offsets_us: dict[str, int], now_s: float) -> None:
+        self._reader = reader
         self._offsets_us = offsets_us
         self._now_s = now_s
         self._clocks: dict[str, Clock] = {}
 
     def add(self, text: str, source: int, place: tuple[int, int, int]) -> bool:
+        """False if `text` is not the line that was saved. `place` is its offset, length and timestamp."""
         offset, _, stamp_us = place
-        window = self._intake.window
-        keep_text = not self._intake.tailer.is_seekable(source) and not window.is_full()
-        events = self._intake.parser.parse(text, source, offset, keep_text)
+        window = self._reader.window
+        keep_text = not self._reader.tailer.is_seekable(source) and not window.is_full()
+        events = self._reader.parser.parse(text, source, offset, keep_text)
         if len(events) != 1 or events[0].at_us != stamp_us:
             return False
         writer = events[0].process.key
@@ -105,17 +108,17 @@ class _Restorer:
         return True
 
 
-def _lines(events: list[Event], intake: LiveReader, with_text: bool) -> Lines:
+def _lines(events: list[Event], reader: LiveReader, with_text: bool) -> Lines:
     texts: list[str] = []
     if with_text:
         textless = without_text(events)
-        fill_texts(textless, intake.tailer)
+        fill_texts(textless, reader.tailer)
         texts = [event.text for event in events]
         forget_texts(textless)
     return Lines(events[0].source, *places_of(events), texts)
 
 
 def _pack(part: Header | Lines) -> bytes:
-    """Only text is worth the time that deflating takes."""
+    """A part of numbers alone is framed as zlib data but not compressed, which would cost more than it saves."""
     encoded = msgspec.msgpack.encode(part)
     return isal_zlib.compress(encoded, 1) if isinstance(part, Header) or part.texts else zlib.compress(encoded, 0)

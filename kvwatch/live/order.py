@@ -6,24 +6,28 @@ from kvwatch.join.streams import Stream
 from kvwatch.tail.log_file import BLOCK_BYTES
 from kvwatch.tail.stream import LogStream
 
-_MAX_SCOUTS: Final = 64
+_MAX_STARTED_EARLY: Final = 64  # streams that may be read at once before their time has come
 
 
 class Source(NamedTuple):
+    """One stream, seen from both sides: its files on disk, and how far in log time it has been read."""
+
     files: LogStream
     progress: Stream
 
 
 class ReadingOrder:
-    """The stream that is furthest behind goes first. While there is memory to spare, every other turn goes
-    to one whose clock is not matched with the leader's yet, or that has little to read: the first finds
-    out clock offsets early, and the second keeps a flood from starving a quiet log.
+    """Picks the stream that is furthest behind in log time.
+
+    While there is memory to spare, every second turn may go to another stream instead:
+    - one whose clock has not been compared with that stream's yet, so that clock offsets are found early;
+    - one with little to read, so that a flood in one log does not starve a quiet one.
     """
 
     def __init__(self, pending: list[Source]) -> None:
         self._waiting = sorted(pending, key=_position_us, reverse=True)
         self._reading: list[Source] = []
-        self._scouting = False
+        self._extra_turn = False
 
     def next(self, memory_to_spare: bool) -> Source | None:
         self._reading = [source for source in self._reading if source.files.next_file() is not None]
@@ -33,15 +37,15 @@ class ReadingOrder:
         if not self._reading:
             return None
         chosen = min(self._reading, key=_position_us)
-        self._scouting = memory_to_spare and not self._scouting
-        if self._scouting:
+        self._extra_turn = memory_to_spare and not self._extra_turn
+        if self._extra_turn:
             chosen = next((source for source in self._reading if _deserves_turn(source, chosen)), chosen)
         self._reading.remove(chosen)
         self._reading.append(chosen)
         return chosen
 
     def _may_start(self, source: Source, memory_to_spare: bool) -> bool:
-        if memory_to_spare and len(self._reading) < _MAX_SCOUTS:
+        if memory_to_spare and len(self._reading) < _MAX_STARTED_EARLY:
             return True
         return all(_position_us(source) <= _position_us(other) for other in self._reading)
 

@@ -1,4 +1,9 @@
-"""From files to closed traces. Every step is short, and takes the time as an argument."""
+"""From growing files to closed traces.
+
+Three operations take turns. A *scan* looks at which files there are and how long they are. A *step* reads and parses
+one block. A *sweep* closes the traces to which no stream can add any more. Each is short and takes the time as an
+argument, so a test can drive them without waiting. A *stream* is one log with all its rotated files.
+"""
 
 import os
 from collections import Counter
@@ -13,20 +18,24 @@ from kvwatch.join.window import Window
 from kvwatch.live.order import ReadingOrder, Source
 from kvwatch.live.rereading import fill_texts
 from kvwatch.logs import kinds
-from kvwatch.logs.event import Event
+from kvwatch.logs.event import Event, Process
 from kvwatch.logs.parser import Parser
+from kvwatch.tail.disk_file import DiskFile
 from kvwatch.tail.log_file import Block, Position
 from kvwatch.tail.stream import LogStream
 from kvwatch.tail.tailer import Tailer
 
-OLD_AFTER_S: Final = 90  # bytes that sat on disk for so long are not the present
+OLD_AFTER_S: Final = 90  # records that were on disk for so long before they were read are a backlog
 _MIN_EVENTS_PER_SWEEP: Final = 10_000
-_MAX_RESOURCE_RECORDS: Final = 2000  # that wait to be taken away; a worker writes one in 10 s
-_LATE_FLUSH_S: Final = 5  # the flush of access logs waits for compression
-_GZIP_AGE_S: Final = 60  # a gzip is made after its file's rotation, and does not tell its last timestamp
+_MAX_RESOURCE_RECORDS: Final = 2000  # that wait for `take_resources`; a worker writes one every 10 s
+_LATE_FLUSH_S: Final = 5  # the datasystem flushes an access log late while it compresses an older one
+_GZIP_AGE_S: Final = 60  # the least age assumed for records in a gzip, whose last timestamp is not known
+_PAUSE_S: Final = 15  # a longer time between two scans means that this process was paused
 
 
 class LiveReader:
+    """Joins the tailer, the parser and the window of open traces."""
+
     def __init__(
         self,
         paths: list[str],
@@ -41,14 +50,14 @@ class LiveReader:
         self.window = Window(ttl_s, window_bytes)
         self.tailer = Tailer(
             paths, from_start=from_start, hold_s=hold_s, saved=saved, excluded=excluded,
-            is_needed=self.window.needs_file, before_losing=self._pin,
+            is_needed=self.window.needs_file, before_losing=self._hold_lines,
         )  # fmt: skip
         self.parser = Parser()
         self.streams: dict[str, Stream] = {}
         self.read_bytes: Counter[str] = Counter()
         self.records: Counter[str] = Counter()
         self.last_record_s: float | None = None
-        self.last_old_s: float | None = None  # when old bytes were last read
+        self.last_old_s: float | None = None  # when a backlog was last read
         self.on_read: Callable[[list[Event]], None] | None = None  # is given the events of each block
         self._zones: dict[str, int] = {}  # by directory
         self._pending: list[Source] = []
@@ -74,9 +83,9 @@ class LiveReader:
         self._guess_zones([source for source in self._pending if not source.progress.lanes])
         self._order = ReadingOrder(self._pending)
         unread_bytes = sum(source.files.unread_bytes() for source in self._pending)
-        # A backlog does not run the TTL down. A flood that outruns the reader is no backlog: it has no end.
+        # The TTL's clock stands still while a backlog shrinks. It runs if the logs grow faster than they are read.
         if self._scanned_s is not None and not (was_reading and unread_bytes <= self._unread_bytes):
-            self.window.tick_s += min(now_s - self._scanned_s, 15)  # longer, and this process was paused
+            self.window.tick_s += min(now_s - self._scanned_s, _PAUSE_S)
         self._scanned_s, self._unread_bytes = now_s, unread_bytes
 
     def step(self, now_s: float) -> bool:
@@ -101,11 +110,12 @@ class LiveReader:
         return not any(trace.has_records() for trace in self.window.held())
 
     def should_sweep(self) -> bool:
-        """A sweep looks at every open trace, so it waits for several events for each."""
+        """Whether a sweep is worth its cost. It looks at every open trace, so it waits for a few new events each."""
         due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, 3 * len(self.window.traces))
         return due or self.window.is_full()
 
     def sweep(self, now_s: float) -> list[Trace]:
+        """Removes the traces that are complete or have waited long enough, and returns them."""
         self._unswept_events = 0
         if not self.window.traces:
             return self.window.take_closed(None)
@@ -113,6 +123,36 @@ class LiveReader:
         for stream in self.streams.values():
             stream.retire_lanes()
         return self.window.take_closed(Watermarks(list(self.streams.values()), now_s, self.window.is_crowded()))
+
+    def fill_texts(self, textless: list[Event]) -> None:
+        """Reads the events' lines from their files again. An event whose file is gone or compressed stays as it is."""
+        fill_texts(textless, self.tailer)
+
+    def take_resources(self) -> list[tuple[Process, int, str]]:
+        """The records of resource.log that were read since the last call."""
+        records, self.parser.resources = self.parser.resources, []
+        return records
+
+    def processes(self) -> list[Process]:
+        """The processes whose lines have been read."""
+        return list(self.parser.processes.values())
+
+    def drained_s(self) -> float | None:
+        """A time by which everything that was on disk has been read, in every stream. None if there is no stream."""
+        return min((stream.drained_s for stream in self.streams.values()), default=None)
+
+    def oldest_open_request_s(self) -> float | None:
+        """Of the open traces that hold an access record, the earliest time at which one had its last line read."""
+        return min((trace.read_s for trace in self.window.held() if trace.has_records()), default=None)
+
+    def disk_file(self, source: int) -> DiskFile | None:
+        """The file on disk that holds the lines of events with this `source`, if there still is one."""
+        files = (file for stream in self.tailer.streams.values() for file in stream.files)
+        return next((file.copies[0] for file in files if file.at.number == source and file.copies), None)
+
+    def progress(self) -> tuple[int, int, int]:
+        """A value that changes whenever a checkpoint would."""
+        return self.read_bytes.total(), self.window.closed.total(), self.tailer.changes
 
     def _take_in(self, block: Block, source: Source, now_s: float) -> None:
         events = self.parser.parse(block.text, block.source, block.offset, not block.seekable)
@@ -134,12 +174,14 @@ class LiveReader:
         self.window.add(events, source.progress, now_s, written_s)
 
     def _note_drained(self) -> None:
+        """Notes which streams have been read as far as the last scan saw them."""
         for log, stream in self._pending:
             if self._scanned_s is not None and not log.interrupted and log.next_file() is None:
                 held_since_s = log.held_since_s()
                 stream.drained_s = self._scanned_s if held_since_s is None else min(self._scanned_s, held_since_s)
 
     def _guess_zones(self, unread: list[Source]) -> None:
+        """Gives each unread stream a time zone, so that it can be ordered: its own, or else its directory's."""
         known = [(source, source.files.zone_us()) for source in unread]
         self._zones = {} if len(self._zones) > len(self.streams) else self._zones
         self._zones |= {_directory(source.files): zone_us for source, zone_us in known if zone_us is not None}
@@ -148,8 +190,8 @@ class LiveReader:
             guess_us = self._zones.get(_directory(source.files), 0) if zone_us is None else zone_us
             source.progress.expect(file.copies[0].first_us if file else 0, guess_us)
 
-    def _pin(self, source: int) -> None:
-        """Open traces take their lines into memory before a file goes, as far as the budget allows."""
+    def _hold_lines(self, source: int) -> None:
+        """Reads the lines of open traces into memory before their file is let go, as far as the budget allows."""
         events, room_bytes = [], self.window.limit_bytes - self.window.size_bytes
         for event in self.window.events_without_text(source):
             room_bytes -= event.length
@@ -162,7 +204,7 @@ class LiveReader:
 
 
 def _written_s(block: Block, event: Event, last_us: int) -> float:
-    """By when a record was on disk, going by how much was logged after it."""
+    """Estimates when a record was written: the file's last change, less the log time that follows the record."""
     return block.changed_s - max(0, last_us - event.at_us) / SECOND_US
 
 

@@ -1,4 +1,4 @@
-"""Gives events their text back from the files."""
+"""Reads the text of events from their files again. To save memory, an open trace holds only where its lines are."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -7,7 +7,7 @@ from kvwatch.join.open_trace import Trace
 from kvwatch.logs.event import Event
 from kvwatch.tail.tailer import Tailer
 
-_MAX_GAP_BYTES: Final = 8 << 10  # that are read for nothing, since another read would cost as much
+_MAX_GAP_BYTES: Final = 8 << 10  # between two lines of one read; skipping more is worth a second read
 _MAX_STRETCH_BYTES: Final = 64 << 10
 
 
@@ -20,6 +20,7 @@ class _Stretch:
         self.end = first.offset + first.length
 
     def takes(self, event: Event) -> bool:
+        """Adds the event if it lies near enough, and says whether it did."""
         if event.offset - self.end > _MAX_GAP_BYTES or self.end - self.start > _MAX_STRETCH_BYTES:
             return False
         self.events.append(event)
@@ -34,7 +35,10 @@ class _Stretch:
 
 
 def fill_texts(textless: list[Event], tailer: Tailer, even_if_slow: bool = False) -> None:
-    """An event whose file is gone, or has other content by now, stays without."""
+    """Sets each event's `text`, unless its file is gone or has other content by now.
+
+    A compressed file must be read from its start, so it is used only with `even_if_slow`.
+    """
     for source, wanting in _by_source(textless, {}).items():
         if even_if_slow or tailer.is_seekable(source):
             stretches: list[_Stretch] = []
@@ -56,7 +60,7 @@ def forget_texts(events: list[Event]) -> None:
 
 
 def in_parts(traces: list[Trace], part_bytes: int) -> Iterator[list[Event]]:
-    """The traces' events, in lists of one file and of about that much text."""
+    """The traces' events, in lists that each come from one file and hold about `part_bytes` of lines."""
     by_source: dict[int, list[Event]] = {}
     for trace in traces:
         _by_source(trace.events, by_source)

@@ -18,6 +18,8 @@ PEER_EXPIRY_S: Final = 3600
 
 
 class Metric(NamedTuple):
+    """One row of the table: a metric's full name, its type, its label names and its help text."""
+
     name: str
     kind: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]

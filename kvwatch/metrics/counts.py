@@ -1,16 +1,18 @@
-"""Adds requests up. Every label value that comes from a log is capped."""
+"""Adds requests up for `/metrics`. A label that comes from a log has a cap; values past it count as `other`."""
 
 from typing import Final
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.phases import MAIN_OPS, PHASES, SERVED_WORK, phases_of
+from kvwatch.diagnose.phases import MAIN_OPS, PHASE_BY_NAME, SERVED_WORK, phases_of
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
-from kvwatch.diagnose.share import ACCOUNTS, DATA_HOP, META_HOP
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.operations import SIDES
+from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import MAX_OPS, MAX_PEERS, MAX_STATUSES, OVERFLOW, PEER_EXPIRY_S
 from kvwatch.metrics.histogram import Histogram
+from kvwatch.metrics.readings import Readings
 
 # `increase()` cannot see a series that is born with a value, so the main ops start with these at zero.
 _COMMON_RESULTS: Final = (
@@ -19,53 +21,64 @@ _COMMON_RESULTS: Final = (
 
 
 class PhaseCounts:
-    __slots__ = ("seen", "slow_us")
+    """One phase of one op: its durations in the requests where it was seen, and its time in the slow ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, hop: str) -> None:
+        self.hop: Final = hop
         self.seen: Final = Histogram()
         self.slow_us = 0
 
 
 class OpCounts:
-    """Phases and hops hold only the requests in which they were seen."""
-
-    __slots__ = ("side", "op", "total", "phases", "_by_number", "hops", "plain_ok", "results", "tags")
+    """The requests of one op on one side."""
 
     def __init__(self, side: str, op: str) -> None:
-        self.side = side
-        self.op = op
-        self.total = Histogram()
-        self.phases: dict[str, PhaseCounts] = {}
-        self._by_number: Final[list[PhaseCounts | None]] = [None] * len(PHASES)
-        self.hops: dict[str, Histogram] = {}
-        self.plain_ok = 0  # with status 0: nearly all, and so kept out of `results`
-        self.results: dict[tuple[str, str], int] = {}
+        self.labels: Final = (side, op)
+        self.total: Final = Histogram()
+        self.phases: Final[dict[str, PhaseCounts]] = {}
+        self.hops: Final[dict[str, Histogram]] = {}  # of the requests in which the hop was seen
+        self.plain_ok = 0  # outcome `ok` with status 0: nearly every request, so it skips the look-up in `results`
+        self.results: dict[tuple[str, str], int] = {}  # by outcome and status
         self.tags: dict[str, int] = {}
 
     def add_phase(self, name: str) -> PhaseCounts:
-        account = ACCOUNTS[name]
-        counts = self.phases[name] = self._by_number[account.number] = PhaseCounts()
-        if hop := PHASES[account.number].hop:
-            self.hops.setdefault(hop, Histogram())
+        counts = self.phases[name] = PhaseCounts(PHASE_BY_NAME[name].hop)
+        if counts.hop:
+            self.hops.setdefault(counts.hop, Histogram())
         return counts
 
     def add_time(self, request: Request) -> None:
         self.total.observe(request.total_us)
-        shares = request.shares
-        for at in range(shares.count):
-            account, took_us = shares.account(at), shares.took_us(at)
-            counts = self._by_number[account.number] or self.add_phase(account.name)
+        hops_us: dict[str, int] = {}
+        for name, took_us in request.phases.items():
+            counts = self.phases.get(name) or self.add_phase(name)
             counts.seen.observe(took_us)
             if request.slow:
                 counts.slow_us += took_us
-        meta_us, data_us = shares.hops_us()
-        if meta_us:
-            self.hops[META_HOP].observe(meta_us)
-        if data_us:
-            self.hops[DATA_HOP].observe(data_us)
+            if counts.hop:
+                hops_us[counts.hop] = hops_us.get(counts.hop, 0) + took_us
+        for hop, took_us in hops_us.items():
+            self.hops[hop].observe(took_us)
+
+    def add_readings(self, readings: Readings) -> None:
+        """A request in which a phase or hop was not seen counts as 0 there, so every histogram has the same count."""
+        (side, op), requests = self.labels, self.total.count
+        readings.add(catalogue.REQUESTS, self.plain_ok, side, op, OK, "0")
+        for (outcome, status), count in self.results.items():
+            readings.add(catalogue.REQUESTS, count, side, op, outcome, status)
+        readings.add_each(catalogue.REQUEST_TAGS, self.tags, side, op)
+        readings.add_histogram(catalogue.REQUEST_DURATION, self.total.sums(), side, op)
+        for name, phase in self.phases.items():
+            readings.add_histogram(catalogue.PHASE_DURATION, phase.seen.sums(requests), side, op, name)
+            readings.add(catalogue.PHASE_MEASURED, phase.seen.count, side, op, name)
+            readings.add(catalogue.SLOW_SECONDS, phase.slow_us / SECOND_US, side, op, name)
+        for hop, seen in self.hops.items():
+            readings.add_histogram(catalogue.HOP_DURATION, seen.sums(requests), side, op, hop)
 
 
 class Counts:
+    """All that a daemon has counted since it started: requests by op, work for other nodes, and slow time by peer."""
+
     def __init__(self, directory: Directory) -> None:
         self.ops: dict[str, dict[str, OpCounts]] = {side: {} for side in SIDES}
         self.served = {work: Histogram() for work in SERVED_WORK}
@@ -99,8 +112,15 @@ class Counts:
             for tag in diagnosis.stray_tags:
                 self.served_tags[tag] += 1
 
-    def requests(self) -> int:
-        return sum([counts.total.count for ops in self.ops.values() for counts in ops.values()])
+    def add_readings(self, readings: Readings) -> None:
+        for ops in self.ops.values():
+            for counts in ops.values():
+                counts.add_readings(readings)
+        for work, histogram in self.served.items():
+            readings.add_histogram(catalogue.SERVED_DURATION, histogram.sums(), work)
+        readings.add_each(catalogue.SERVED_TAGS, self.served_tags)
+        for peer, slow_us in self.peers_us.items():
+            readings.add(catalogue.PEER_SLOW_SECONDS, slow_us / SECOND_US, peer)
 
     def advance(self, now_s: float) -> None:
         """Peers that have not been suspects for a while are forgotten."""

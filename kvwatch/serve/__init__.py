@@ -1,1 +1,1 @@
-"""The asyncio shell that runs tailer, join, metrics, recorder and pages together."""
+"""The long-running commands' shell: settings, HTTP, the sinks that requests go to, and the node's daemon."""

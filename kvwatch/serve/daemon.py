@@ -1,49 +1,56 @@
-"""One node's daemon: takes each sweep's traces to the outputs, and checkpoints between sweeps."""
+"""`kvwatch run`: follows one node's logs, hands each closed trace to the sinks, and writes checkpoints."""
 
 import asyncio
 import os
 import time
+from collections.abc import Callable, Iterator
 from typing import Final
 
 import msgspec
 import structlog
 
+from kvwatch.base.text import Text
+from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import Trace
 from kvwatch.live import checkpoint
-from kvwatch.live.digest import Digest, set_troubled_aside
+from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
-from kvwatch.live.rereading import fill_texts
+from kvwatch.live.rereading import forget_texts, without_text
 from kvwatch.metrics import catalogue
-from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve import gauges
-from kvwatch.serve.companion import Companion
+from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.notes import notes_on
-from kvwatch.serve.outputs import Outputs
+from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
-from kvwatch.store.database import Database
-from kvwatch.store.recorder import Recorder
+from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sinks.request_metrics import CountsSink
+from kvwatch.store.admission import Admission
 
 CHECKPOINT_S: Final = 5
 MAX_CHECKPOINT_S: Final = 60
 _CHECKPOINT_SHARE: Final = 0.01  # of a core: a checkpoint of many open traces comes less often
 _ADVANCE_S: Final = 0.9
 _FLUSH_S: Final = 0.7  # a backlog is swept far more often, and each commit writes the same index pages again
+# A turn is the work between two chances for the event loop to answer a scrape.
 _TRACES_PER_TURN: Final = 96
-_MAX_TROUBLED: Final = 5000  # held with their waterfalls, for the recorder to choose from
-_WORKERS: Final = "workers"
+_BYTES_PER_TURN: Final = 512 << 10
+_BYTES_PER_KEPT_REQUEST: Final = 1000  # what keeping one costs apart from its lines, as if it were text
+_MAX_TROUBLED: Final = 5000  # slow and failed requests that are gathered before the recorder's share is chosen
+_WORKERS: Final = "workers"  # the checkpoint's attachment with the pod of each address
 
 log = structlog.get_logger()
 
 
-class Daemon:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings = settings
-        self._saved = database.start()
-        self._header = self._read_header(database)
-        self.intake = LiveReader(
+class Daemon(Service):
+    """The service that reads log files. It has the shared sinks and the request metrics; `add_sink` adds more."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._saved = self.database.start()
+        self._header = self._read_header()
+        self.reader = LiveReader(
             settings.paths,
             ttl_s=settings.ttl_s,
             window_bytes=settings.window_bytes,
@@ -51,135 +58,194 @@ class Daemon:
             saved=self._header.files if self._header else None,
             excluded=frozenset(os.path.realpath(path) for path in (settings.state_dir, settings.snapshot_dir)),
         )
-        self.digest = Digest(settings.slow_us, settings.worker_addresses)
-        self.outputs = Outputs(settings, Recorder(database), self.digest.directory)
-        self.pump = ReadLoop(self.intake, settings.watch)
-        self.companion = Companion()
-        self.counts = Counts(self.digest.directory)
+        self.reader.on_read = lambda events: self.sinks.call(lambda sink: sink.observe_events(events))
+        self.pods = KnownPods(self.context.directory, settings.worker_addresses)
+        self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
+        self._admission = Admission()
+        self._over_recorder_rate = 0
+        self._requests = 0
+        self._requests_when_concluded = 0
         self._started_s = time.monotonic()
         self._advanced_s = 0.0
         self._flushed_s = 0.0
-        self._concluded = 0  # the count of requests when the logs last stopped
         self._checkpoint_due_s = 0.0
-        self._checkpointed: object = None
-        self._counted_old_s: float | None = None
-        self._sampled_changes: set[str] = set()
+        self._progress_at_checkpoint: object = None
+        self._counted_old_s: float | None = None  # when a request from old logs was last counted
+        self._logged_changes: set[str] = set()
+        self.add_sink(CountsSink(self.context))
 
-    async def start(self) -> None:
-        """The first checkpoint is on disk before the daemon is ready, so that no crash can forget where it began."""
-        self.pump.scan()
+    @property
+    def intake(self) -> LiveReader:  # SHIM
+        return self.reader
+
+    @property
+    def digest(self) -> KnownPods:  # SHIM
+        return self.pods
+
+    @property
+    def outputs(self) -> "Context":  # SHIM
+        return self.context
+
+    def add_sink(self, sink: Sink) -> None:
+        """Call it before `serve`."""
+        self.sinks.members.append(sink)
+
+    async def start(self) -> dict[str, object]:
+        """Writes a first checkpoint before the daemon is ready, so that a crash cannot forget where reading began."""
+        self._loop.scan()
         attachments = self._header.attachments if self._header else {}
         if self._header and self._saved:
-            checkpoint.restore(self.intake, self._header, self._saved, time.monotonic())
-            log.info("resumed", open_traces=len(self.intake.window.traces))
-        for address, pod in msgspec.msgpack.decode(attachments.get(_WORKERS, b"\x80")).items():
-            self.digest.directory.add(address, pod)
-        self.outputs.restore(attachments)
-        self.companion.restore(attachments)
+            checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
+            log.info("resumed", open_traces=len(self.reader.window.traces))
+        if _WORKERS in attachments:
+            for address, pod in msgspec.msgpack.decode(attachments[_WORKERS]).items():
+                self.context.directory.add(address, pod)
+        self.restore_sinks(attachments)
         self._header = self._saved = None
-        self.digest.learn([], [])
+        self.pods.learn([], [])
         await self._checkpoint_if_due(time.monotonic())
-        await self.outputs.recorder.settle()
+        await self.context.recorder.settle()
+        return {"files": self.reader.tailer.file_counts()["followed"]}
 
-    async def run(self) -> None:
-        """Until the pump is stopped. Open traces are left to the next process."""
-        beside = asyncio.create_task(self.companion.run())
-        try:
-            await self.pump.run(self._consume)
-        finally:
-            beside.cancel()
-            await asyncio.gather(beside, return_exceptions=True)
-        await self.outputs.close(await self._checkpoint(with_text=True))
-        await self.companion.close()
-        self.intake.tailer.close()
+    async def work(self) -> None:
+        await self._loop.run(self._take_sweep)
 
-    def readings(self) -> Readings:
-        readings = Readings()
-        readings.add_counts(self.counts)
-        gauges.read_node(readings, self.outputs, self.digest.directory)
-        gauges.read_outputs(readings, self.outputs)
-        gauges.read_intake(readings, self.intake, self._started_s)
-        readings.add(catalogue.DROPPED, self.digest.internal_errors, "internal_error")
-        readings.add(catalogue.WATCHER_UP, self.pump.waker.up)
+    async def last_checkpoint(self) -> list[bytes]:
+        return await self._checkpoint(with_text=True)
+
+    async def close(self) -> dict[str, object]:
+        self.reader.tailer.close()
+        return {"requests": self._requests, "open_traces": len(self.reader.window.traces)}
+
+    def add_readings(self, readings: Readings) -> None:
+        add_pod_readings(readings, self.context)
+        add_reader_readings(readings, self.reader, self._started_s)
+        readings.add(catalogue.DROPPED, self._over_recorder_rate, "recorder_rate")
+        readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
-        self.companion.add_readings(readings)
-        return readings
 
-    async def _consume(self, traces: list[Trace]) -> None:
+    def notes(self) -> list[Text]:
+        return notes_on(self.reader, self._over_recorder_rate + self.context.recorder.dropped.total())
+
+    async def _take_sweep(self, traces: list[Trace]) -> None:
+        """Takes the traces that one sweep has closed. No file is read until this returns."""
         now_s = time.monotonic()
-        self.counts.advance(now_s)
-        self.digest.learn(list(self.intake.parser.processes.values()), traces)
-        old_s = self.intake.last_old_s
+        self.pods.learn(self.reader.processes(), traces)
+        old_s = self.reader.last_old_s
         if old_s is not None and any(trace.read_s <= old_s and trace.has_records() for trace in traces):
             self._counted_old_s = now_s
-        troubled: list[Request] = []
-        traces.reverse()  # taken from the end, so that each turn's memory is freed at once
-        while traces:
-            self._count(traces[: -_TRACES_PER_TURN - 1 : -1], troubled)
-            del traces[-_TRACES_PER_TURN:]
-            if len(troubled) >= _MAX_TROUBLED or not traces:
-                await self.outputs.keep(troubled, lambda events: fill_texts(events, self.intake.tailer))
-                troubled = []
-            await asyncio.sleep(0)
-        await self.companion.advance(now_s)
+        await self._diagnose_in_turns(traces)
+        self.sinks.call(lambda sink: sink.finish_sweep(now_s))
         if now_s - self._advanced_s >= _ADVANCE_S:
             self._advance(now_s)
-        self.outputs.snapshot_if_due(now_s, lambda: notes_on(self.intake, self._left_out()))
         await self._checkpoint_if_due(now_s)
         if now_s - self._flushed_s >= _FLUSH_S:
             self._flushed_s = now_s
-            self.outputs.recorder.flush()
+            self.context.recorder.flush()
 
-    def _count(self, traces: list[Trace], troubled: list[Request]) -> None:
-        diagnoses = self.digest.diagnose_all(traces)
-        self.counts.add(diagnoses)
-        self.outputs.observe(set_troubled_aside(diagnoses, troubled))
-        self.companion.observe(traces, diagnoses)
+    async def _diagnose_in_turns(self, traces: list[Trace]) -> None:
+        """Empties `traces` as it goes, so that each turn's memory is freed at once."""
+        gathered: list[Request] = []
+        while traces:
+            gathered += self._diagnose(traces[:_TRACES_PER_TURN])
+            del traces[:_TRACES_PER_TURN]
+            if len(gathered) >= _MAX_TROUBLED or not traces:
+                await self._keep(gathered)
+                gathered = []
+            await asyncio.sleep(0)
+
+    def _diagnose(self, traces: list[Trace]) -> list[Request]:
+        """Shows the traces and their healthy requests to the sinks. Returns the slow and failed requests."""
+        diagnoses = diagnose_closed(self.diagnoser, traces)
+        healthy, troubled = healthy_and_troubled(diagnoses)
+        self._requests += len(healthy) + len(troubled)
+        self.sinks.call(lambda sink: sink.observe_traces(traces, diagnoses))
+        self.sinks.observe(healthy)
+        return troubled
+
+    async def _keep(self, troubled: list[Request]) -> None:
+        """Keeps as many as the recorder's write rate allows, with their lines. The rest are only observed."""
+        chosen = self._admission.choose(troubled, time.monotonic())
+        self._over_recorder_rate += len(troubled) - len(chosen)
+        for turn in _in_turns(chosen):
+            textless = [event for evidence in turn for event in without_text(evidence.events)]
+            self.reader.fill_texts(textless)
+            self.sinks.keep(turn)
+            forget_texts(textless)  # no memory budget includes this text
+            await self.context.recorder.make_room()
+            await asyncio.sleep(0)
+        if len(chosen) < len(troubled):
+            kept = set(chosen)
+            self.sinks.observe([request for request in troubled if request not in kept])
 
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s
-        parser = self.intake.parser
-        resources, parser.resources = parser.resources, []
-        self.outputs.incidents.add_resources(resources)
-        self.companion.observe_resources(resources)
-        self.outputs.advance(now_s, self.digest.offsets.by_pod())
-        if self.counts.requests() != self._concluded and self.intake.has_stopped(now_s):
-            self._concluded = self.counts.requests()
-            self.outputs.conclude()
-        for shape in parser.changed_samples.keys() - self._sampled_changes:
-            self._sampled_changes.add(shape)
-            log.warning("message_changed", shape=shape, sample=parser.changed_samples[shape], effect="timing unused")
+        resources = self.reader.take_resources()
+        self.sinks.call(lambda sink: sink.observe_resources(resources))
+        self.context.clock_offsets_us = self.pods.offsets.by_pod()
+        self.sinks.call(lambda sink: sink.advance(now_s))
+        if self._requests != self._requests_when_concluded and self.reader.has_stopped(now_s):
+            self._requests_when_concluded = self._requests
+            self.sinks.call(lambda sink: sink.conclude())
+        samples = self.reader.parser.changed_samples
+        for name in samples.keys() - self._logged_changes:
+            self._logged_changes.add(name)
+            log.warning("message_changed", shape=name, sample=samples[name], effect="timing unused")
 
     async def _checkpoint_if_due(self, now_s: float) -> None:
-        recorder, intake = self.outputs.recorder, self.intake
-        progress = intake.read_bytes.total(), intake.window.closed.total(), intake.tailer.changes, self.companion.news
-        if now_s < self._checkpoint_due_s or recorder.is_busy() or (progress == self._checkpointed and recorder.up):
+        recorder = self.context.recorder
+        progress = self.reader.progress(), [sink.unsaved_changes for sink in self.sinks.members]
+        nothing_new = progress == self._progress_at_checkpoint and recorder.up
+        if now_s < self._checkpoint_due_s or recorder.is_busy() or nothing_new:
             return
         began_s = time.thread_time()
-        recorder.flush(await self._checkpoint(with_text=False))
-        gap_s = (time.thread_time() - began_s) / _CHECKPOINT_SHARE
-        self._checkpoint_due_s = now_s + min(MAX_CHECKPOINT_S, max(CHECKPOINT_S, gap_s))
-        self._checkpointed = progress
+        parts = await self._checkpoint(with_text=False)
+        recorder.flush(parts)
+        cost_s = time.thread_time() - began_s
+        self._checkpoint_due_s = now_s + min(MAX_CHECKPOINT_S, max(CHECKPOINT_S, cost_s / _CHECKPOINT_SHARE))
+        self._progress_at_checkpoint = progress
+        log.debug("checkpoint", size_bytes=sum(map(len, parts)), cpu_s=round(cost_s, 3), requests=self._requests)
 
     async def _checkpoint(self, with_text: bool) -> list[bytes]:
-        attachments = {_WORKERS: msgspec.msgpack.encode(self.digest.directory.pods)}
+        attachments = {_WORKERS: msgspec.msgpack.encode(self.context.directory.pods)} | self.sinks.save()
         parts = []
-        for part in checkpoint.save(self.intake, attachments | self.outputs.save() | self.companion.save(), with_text):
+        for part in checkpoint.save(self.reader, attachments, with_text):
             parts.append(part)
             await asyncio.sleep(0)
         return parts
 
-    def _read_header(self, database: Database) -> checkpoint.Header | None:
+    def _read_header(self) -> checkpoint.Header | None:
         try:
             return checkpoint.read_header(self._saved) if self._saved else None
         except ValueError as error:
-            database.set_aside(f"its checkpoint does not parse: {error}")
+            self.database.set_aside(f"its checkpoint does not parse: {error}")
             return None
 
     def _is_catching_up(self) -> bool:
-        """It stays set for a TTL, so that a backlog read between two scrapes is still seen."""
-        moments_s = [each for each in (self.intake.last_old_s, self._counted_old_s) if each is not None]
-        return bool(moments_s) and time.monotonic() - max(moments_s) < self._settings.ttl_s
+        """True for a TTL after old logs were last read or counted, so that even a short backlog gets scraped."""
+        moments_s = [each for each in (self.reader.last_old_s, self._counted_old_s) if each is not None]
+        return bool(moments_s) and time.monotonic() - max(moments_s) < self.settings.ttl_s
 
-    def _left_out(self) -> int:
-        return self.outputs.dropped["recorder_rate"] + self.outputs.recorder.dropped.total()
+
+def run_daemon(settings: Settings, *extra_sinks: Callable[[Daemon], Sink]) -> None:
+    """Runs the daemon until a signal stops it. Each of `extra_sinks` builds a sink that only this daemon has."""
+
+    def make_daemon() -> Daemon:
+        daemon = Daemon(settings)
+        for make_sink in extra_sinks:
+            daemon.add_sink(make_sink(daemon))
+        return daemon
+
+    run_service(settings, make_daemon)
+
+
+def _in_turns(requests: list[Request]) -> Iterator[list[Evidence]]:
+    """The requests' evidence, in lists of about `_BYTES_PER_TURN`."""
+    turn: list[Evidence] = []
+    size_bytes = 0
+    for request in requests:
+        turn.append(Evidence(request))
+        size_bytes += turn[-1].size_bytes + _BYTES_PER_KEPT_REQUEST
+        if size_bytes >= _BYTES_PER_TURN or request is requests[-1]:
+            yield turn
+            turn, size_bytes = [], 0

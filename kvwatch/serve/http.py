@@ -1,4 +1,4 @@
-"""The HTTP server: who may see what, and for how long a client may hold on."""
+"""The HTTP server, on aiohttp: who may see what, and for how long a client may stay connected."""
 
 import asyncio
 import base64
@@ -6,113 +6,186 @@ import errno
 import hmac
 import ipaddress
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Final
 
 import structlog
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
 
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.serve.exchange import Call, Handler, Response, exchange, plain
+from kvwatch.base.own_log import log_internal_error
+from kvwatch.base.text import LANGUAGES
 from kvwatch.serve.settings import Settings
 
 PUBLIC_ROUTES: Final = frozenset({"/metrics", "/healthz", "/readyz"})
 MAX_CONNECTIONS: Final = 64
 CONNECTION_LIFE_S: Final = 30
+_CHUNK_BYTES: Final = 64 << 10
 _PAGES_CLOSED: Final = (
     "Pages show keys from the logs, so beyond loopback they need --password or --open-pages.\n"
     "/metrics, /healthz and /readyz are served.\n"
 )
 
-Table = dict[str, Handler]  # by path; one that ends in `*` takes any longer path that begins so
+# The handlers of GET and HEAD, by path in aiohttp's notation, such as `/trace/{trace_id}`.
+Routes = dict[str, Handler]
+
+log = structlog.get_logger()
 
 
-class _Site:
-    def __init__(self, routes: Table, password: str | None) -> None:
-        self.pages_open = False
-        self._routes = routes
-        self._password = password
-
-    async def answer(self, call: Call) -> Response:
-        if call.path not in PUBLIC_ROUTES:
-            if self._password is None and not self.pages_open:
-                return plain(HTTPStatus.FORBIDDEN, _PAGES_CLOSED)
-            if self._password is not None and not _has_password(call, self._password):
-                challenge = "WWW-Authenticate", 'Basic realm="kvwatch", charset="UTF-8"'
-                return plain(HTTPStatus.UNAUTHORIZED, "", challenge)
-        handler = next((each for route, each in self._routes.items() if _takes(route, call.path)), None)
-        if handler is None:
-            return plain(HTTPStatus.NOT_FOUND)
-        if call.method not in ("GET", "HEAD"):
-            return plain(HTTPStatus.METHOD_NOT_ALLOWED, "", ("Allow", "GET,HEAD"))
-        try:
-            return await handler(call)
-        except Exception as error:
-            structlog.get_logger().error("internal_error", route=call.path[:200], error=repr(error))
-            return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; kvwatch's log names it\n")
+def plain(text: str | bytes, status: int = HTTPStatus.OK) -> web.Response:
+    body = text.encode(errors="replace") if isinstance(text, str) else text
+    return web.Response(body=body, status=status, content_type="text/plain", charset="utf-8")
 
 
-class _Connections:
-    """Every connection ends after a fixed time, and the oldest makes way for a new one, so that clients that
-    hang cannot keep a scrape out.
-    """
-
-    def __init__(self, answer: Handler) -> None:
-        self._answer = answer
-        self._open: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
-
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._open) >= MAX_CONNECTIONS:
-            self._end(next(iter(self._open)))
-        self._open[writer] = asyncio.create_task(self._serve(reader, writer))
-
-    def end_all(self) -> None:
-        for writer in list(self._open):
-            self._end(writer)
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            with suppress(OSError):
-                async with asyncio.timeout(CONNECTION_LIFE_S):
-                    await exchange(reader, writer, self._answer)
-                    writer.close()
-                    await writer.wait_closed()
-        finally:
-            self._open.pop(writer, None)
-            writer.transport.abort()
-
-    def _end(self, writer: asyncio.StreamWriter) -> None:
-        self._open.pop(writer).cancel()
-        writer.transport.abort()
+def html(page: str, status: int = HTTPStatus.OK) -> web.Response:
+    return web.Response(text=page, status=status, content_type="text/html")
 
 
-@asynccontextmanager
-async def serving(settings: Settings, routes: Table) -> AsyncIterator[str]:
-    """Yields the server's URL."""
-    site = _Site(routes, settings.password)
-    connections = _Connections(site.answer)
-    server = await _listen(connections, settings.host, settings.port)
-    try:
-        addresses = [listener.getsockname()[:2] for listener in server.sockets]
-        site.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
-        host, port = addresses[0]
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        pages = "password" if settings.password is not None else "open" if site.pages_open else "closed"
-        structlog.get_logger().info("listening", url=url, pages=pages)
-        yield url
-    finally:
-        server.close()
-        connections.end_all()
+def language_of(call: web.Request, default: str) -> str:
+    """The language that `?lang=` asks for, if kvwatch has it."""
+    asked = call.query.get("lang", "")
+    return asked if asked in LANGUAGES else default
 
 
 def is_loopback(host: str) -> bool:
     return ipaddress.ip_address(host).is_loopback
 
 
-async def _listen(connections: _Connections, host: str, port: int) -> asyncio.Server:
+@asynccontextmanager
+async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
+    """Serves the routes until the block ends. Yields the server's URL."""
+    gate = _Gate(settings.password)
+    application = web.Application(middlewares=[gate.answer])
+    application.add_routes(web.get(path, handler) for path, handler in routes.items())
+    runner = web.AppRunner(application, shutdown_timeout=0.1)
+    await runner.setup()
+    handlers = runner.server
+    assert handlers is not None
+    connections: list[_Connection] = []
+    server = await _listen(lambda: _Connection(handlers, connections), settings.host, settings.port)
     try:
-        return await asyncio.start_server(connections.accept, host, port)
+        addresses = [listener.getsockname()[:2] for listener in server.sockets]
+        gate.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
+        host, port = addresses[0]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        pages = "password" if settings.password is not None else "open" if gate.pages_open else "closed"
+        log.info("listening", url=url, pages=pages)
+        yield url
+    finally:
+        server.close()
+        while connections:
+            connections[0].cut_off()
+        await runner.cleanup()
+
+
+class _Gate:
+    """Every request passes through here. It checks access, calls the route's handler, and sends the response."""
+
+    def __init__(self, password: str | None) -> None:
+        self.pages_open = False  # whether pages are served when no password is set
+        self._password = password
+
+    @web.middleware
+    async def answer(self, call: web.Request, handler: Handler) -> web.StreamResponse:
+        response = self._refusal(call)
+        if response is None:
+            response = await _handle(call, handler)
+        log.debug("http_request", path=call.path[:200], status=response.status, client=call.remote)
+        return await _send(call, response)
+
+    def _refusal(self, call: web.Request) -> web.Response | None:
+        if call.path in PUBLIC_ROUTES:
+            return None
+        if self._password is None:
+            return None if self.pages_open else plain(_PAGES_CLOSED, HTTPStatus.FORBIDDEN)
+        if _has_password(call, self._password):
+            return None
+        response = plain("401: Unauthorized\n", HTTPStatus.UNAUTHORIZED)
+        response.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="kvwatch", charset="UTF-8"'
+        return response
+
+
+class _Connection(web.RequestHandler):
+    """One client's connection, with two limits that aiohttp lacks, so that clients that hang cannot keep a scrape out.
+
+    It is cut off after `CONNECTION_LIFE_S`, or sooner if it is the oldest of more than `MAX_CONNECTIONS`.
+    """
+
+    def __init__(self, handlers: web.Server, connections: list["_Connection"]) -> None:
+        super().__init__(handlers, loop=asyncio.get_running_loop(), access_log=None)
+        self._all = connections  # the open ones, oldest first
+        self._has_received = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        assert isinstance(transport, asyncio.Transport)
+        self._abort = transport.abort
+        self._deadline = asyncio.get_running_loop().call_later(CONNECTION_LIFE_S, self.cut_off)
+        self._all.append(self)
+        if len(self._all) > MAX_CONNECTIONS:
+            self._all[0].cut_off()
+
+    def data_received(self, data: bytes) -> None:
+        self._has_received = True
+        super().data_received(data)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """True keeps the connection open: a client such as `nc` closes its side, and then waits for the answer."""
+        return self._has_received
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._forget()
+        super().connection_lost(exc)
+
+    def log_exception(self, *args: object, **details: object) -> None:
+        """aiohttp calls this for a malformed request, which any port scanner sends."""
+        log.debug("http_request_malformed", error=repr(details.get("exc_info"))[:200])
+
+    def cut_off(self) -> None:
+        self._forget()
+        self._abort()
+
+    def _forget(self) -> None:
+        self._deadline.cancel()
+        with suppress(ValueError):
+            self._all.remove(self)
+
+
+async def _handle(call: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(call)
+    except web.HTTPException as refusal:
+        response = plain(f"{refusal.text}\n", refusal.status)
+        response.headers.update({**refusal.headers, hdrs.CONTENT_TYPE: response.headers[hdrs.CONTENT_TYPE]})
+        return response
+    except Exception as error:
+        log_internal_error(error, route=call.path[:200])
+        return plain("internal error; kvwatch's log names it\n", HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+async def _send(call: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+    """Sends a large body a chunk at a time, so that a client that does not read holds no copy of it in memory."""
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    response.force_close()  # a connection that was used again could reach its time limit in the middle of a scrape
+    body = response.body if isinstance(response, web.Response) else None
+    if not isinstance(body, bytes) or len(body) <= _CHUNK_BYTES or call.method == hdrs.METH_HEAD:
+        return response
+    stream = web.StreamResponse(status=response.status, headers=response.headers)
+    stream.content_length = len(body)
+    stream.force_close()
+    with suppress(ConnectionError):
+        await stream.prepare(call)
+        for start in range(0, len(body), _CHUNK_BYTES):
+            await stream.write(body[start : start + _CHUNK_BYTES])
+    return stream
+
+
+async def _listen(connect: Callable[[], _Connection], host: str, port: int) -> asyncio.Server:
+    try:
+        return await asyncio.get_running_loop().create_server(connect, host, port)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
@@ -121,12 +194,9 @@ async def _listen(connections: _Connections, host: str, port: int) -> asyncio.Se
         raise UsageError(f"--listen: cannot listen on {host}:{port}: {cause}") from None
 
 
-def _takes(route: str, path: str) -> bool:
-    return path.startswith(route[:-1]) and len(path) >= len(route) if route.endswith("*") else path == route
-
-
-def _has_password(call: Call, password: str) -> bool:
-    scheme, _, encoded = call.headers.get("authorization", "").partition(" ")
+def _has_password(call: web.Request, password: str) -> bool:
+    """Any user name will do. The password is compared as bytes, since it need not be UTF-8."""
+    scheme, _, encoded = call.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     with suppress(ValueError):
         given = base64.b64decode(encoded).partition(b":")[2]
         return scheme.lower() == "basic" and hmac.compare_digest(given, os.fsencode(password))

@@ -5,13 +5,13 @@ from kvwatch.live.reader import LiveReader
 from kvwatch.logs import kinds
 
 
-def notes_on(intake: LiveReader, left_out: int) -> list[Text]:
+def notes_on(reader: LiveReader, left_out: int) -> list[Text]:
     """`left_out` counts the slow and failed requests that the recorder did not keep."""
-    tailer, parser = intake.tailer, intake.parser
-    present = {stream.kind for stream in intake.streams.values()}
+    tailer, parser = reader.tailer, reader.parser
+    present = {stream.kind for stream in reader.streams.values()}
     has_sdk, has_worker = kinds.SDK_ACCESS in present, bool(present & {kinds.WORKER_INFO, kinds.WORKER_ACCESS})
     skipped = parser.malformed + parser.torn + sum(parser.changed.values())
-    early = intake.window.closed["memory"]
+    early = reader.window.closed["memory"]
     notes = [Text(f"Waiting for {path}.", f"正在等待 {path}。") for path in tailer.listing.missing[:5]]
     notes += [Text(f"Cannot read {path}.", f"无法读取 {path}。") for path in list(tailer.unreadable)[:5]]
     conditional = (

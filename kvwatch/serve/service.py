@@ -1,49 +1,214 @@
-"""Starts a daemon, and stops it on a signal."""
+"""The shell that the daemon and a joiner share: start, signals, HTTP, background tasks, and a clean stop."""
 
 import asyncio
+import gc
+import gzip
 import signal
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from typing import Any, Final
 
 import structlog
+from aiohttp import hdrs, web
 
 from kvwatch import __version__
-from kvwatch.base.own_log import configure_log
-from kvwatch.serve.companion import Companion
-from kvwatch.serve.daemon import Daemon
-from kvwatch.serve.garbage import collect_garbage
-from kvwatch.serve.http import serving
-from kvwatch.serve.routes import Routes
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.own_log import configure_log, log_internal_error
+from kvwatch.base.text import Text
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.request import Request
+from kvwatch.fast.build import COMPILED
+from kvwatch.incidents.live import LiveIncidents
+from kvwatch.metrics import catalogue, exposition
+from kvwatch.metrics.readings import Readings
+from kvwatch.serve.http import Routes, plain, serving
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.sink import Context, SinkGroup
+from kvwatch.serve.sinks import SINKS
 from kvwatch.store.database import Database
+from kvwatch.store.reader import StoreReader
+from kvwatch.store.recorder import Recorder
+
+_INCIDENT_MARGIN_S: Final = 15  # a request may reach the detector this long after its trace's TTL
+_ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
+_YOUNG_COLLECTION_S: Final = 2
+_YOUNG_COLLECTIONS_PER_FULL: Final = 15
 
 log = structlog.get_logger()
 
 
-def run_daemon(settings: Settings, make_companion: Callable[[Daemon], Companion] | None = None) -> None:
+class Service(ABC):
+    """A long-running command. A subclass says where traces come from; this class does everything else.
+
+    `serve` calls the subclass in this order: `start`, `work`, `last_checkpoint`, `close`.
+    """
+
+    sees_all_requests = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.state_dir, settings.keep_s, settings.keep_bytes)
+        self.store = StoreReader(settings.state_dir)
+        self.diagnoser = Diagnoser(settings.slow_us, Directory())
+        self.context = Context(
+            settings,
+            Recorder(self.database),
+            LiveIncidents(wait_s=settings.ttl_s + _INCIDENT_MARGIN_S, max_bytes=settings.incident_bytes),
+            self.diagnoser.directory,
+            self.notes,
+            self.find_trace,
+            self.sees_all_requests,
+        )
+        self.sinks = SinkGroup(self.context.errors)
+        self.sinks.members += [make_sink(self.context) for make_sink in SINKS]
+        self.stopping = asyncio.Event()
+        self._ready = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._dead_tasks: list[str] = []
+        # Apart from the pages' thread, so that a heavy page never delays a scrape.
+        self._scrape_thread = ThreadPoolExecutor(1, "scrapes")
+
+    @abstractmethod
+    async def start(self) -> dict[str, object]:
+        """Resumes from the checkpoint, and calls `restore_sinks`. Returns fields for the log event `ready`."""
+
+    @abstractmethod
+    async def work(self) -> None:
+        """Feeds the sinks until `stopping` is set. Open traces are left to the next process."""
+
+    @abstractmethod
+    async def last_checkpoint(self) -> list[bytes]:
+        """The state for the next process, in parts."""
+
+    @abstractmethod
+    async def close(self) -> dict[str, object]:
+        """Called when the last checkpoint is on disk. Returns fields for the log event `stopped`."""
+
+    @abstractmethod
+    def add_readings(self, readings: Readings) -> None:
+        """Adds the metrics of the subclass to one scrape."""
+
+    @abstractmethod
+    def notes(self) -> list[Text]:
+        """What the reader of a page should know about the logs behind it."""
+
+    def find_trace(self, trace_id: str) -> list[Request]:
+        """The kept requests with this trace id. It is called in a thread."""
+        return self.store.trace(trace_id)
+
+    def restore_sinks(self, attachments: dict[str, bytes]) -> None:
+        for sink in self.sinks.members:
+            sink.restore(attachments)
+
+    def run_in_background(self, name: str, work: Coroutine[None, None, None]) -> None:
+        """Runs `work` until the service stops. If it raises, that is logged and `/healthz` fails from then on."""
+        task = asyncio.create_task(work, name=name)
+        task.add_done_callback(self._note_task_end)
+        self._tasks.append(task)
+
+    def readings(self) -> Readings:
+        readings = Readings()
+        readings.add(catalogue.BUILD_INFO, 1, __version__, "compiled" if COMPILED else "python")
+        readings.add_each(catalogue.DROPPED, dict.fromkeys(catalogue.DROP_REASONS, 0))
+        self.add_readings(readings)
+        self.sinks.call(lambda sink: sink.add_readings(readings))
+        readings.add(catalogue.DROPPED, self.diagnoser.internal_errors + self.context.errors.total(), "internal_error")
+        return readings
+
+    async def serve(self) -> None:
+        """The whole life of the service. It returns after `stopping` has been set and the state has been saved."""
+        routes: Routes = {"/metrics": self._serve_metrics, "/healthz": self._serve_health, "/readyz": self._serve_ready}
+        for sink in self.sinks.members:
+            routes |= sink.routes()
+        async with serving(self.settings, routes) as self.context.url:
+            try:
+                fields = await self.start()
+                for sink in self.sinks.members:
+                    self.run_in_background(type(sink).__name__, sink.run())
+                self._ready = True
+                log.info("ready", version=__version__, **fields, state_dir=str(self.settings.state_dir))
+                await self.work()
+            finally:
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.context.recorder.close(await self.last_checkpoint())
+            for sink in self.sinks.members:
+                with self.context.errors.surviving(sink=type(sink).__name__):
+                    await sink.close()
+            fields = await self.close()
+        log.info("stopped", **fields)
+
+    def _note_task_end(self, task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if error is not None:
+            self._dead_tasks.append(task.get_name())
+            self.context.errors.report(error, task=task.get_name())
+            log.error("task_died", task=task.get_name(), effect="/healthz fails until kvwatch is restarted")
+
+    async def _serve_metrics(self, call: web.Request) -> web.Response:
+        readings = self.readings()
+        accept, encodings = call.headers.get(hdrs.ACCEPT, ""), call.headers.get(hdrs.ACCEPT_ENCODING, "")
+
+        def render() -> web.Response:
+            body, content_type = exposition.render(readings, accept)
+            headers = {"Content-Type": content_type}
+            if "gzip" in encodings:
+                body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
+            return web.Response(body=body, headers=headers)
+
+        return await asyncio.get_running_loop().run_in_executor(self._scrape_thread, render)
+
+    async def _serve_health(self, call: web.Request) -> web.Response:
+        if self._dead_tasks:
+            return plain(f"a background task died: {', '.join(self._dead_tasks)}\n", HTTPStatus.SERVICE_UNAVAILABLE)
+        return plain("ok\n")
+
+    async def _serve_ready(self, call: web.Request) -> web.Response:
+        return plain("ready\n") if self._ready else plain("starting\n", HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+def run_service(settings: Settings, make_service: Callable[[], Service]) -> None:
+    """Runs a service as the whole process, until a signal stops it."""
     configure_log(settings.log_level)
-    asyncio.run(_run(settings, make_companion))
+    log.debug("settings", settings=repr(settings))
+    gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        asyncio.run(_run(make_service))
+    except KvwatchError:
+        raise
+    except Exception as error:
+        log_internal_error(error, effect="kvwatch stops; the next start resumes from the last checkpoint")
+        raise
 
 
-def on_stop_signals(stop: Callable[[], None]) -> None:
+async def _run(make_service: Callable[[], Service]) -> None:
+    service, loop = make_service(), asyncio.get_running_loop()
+
+    def report(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+        """Gets what a callback raised, or a task that nobody waits for."""
+        service.context.errors.report(details.get("exception") or RuntimeError(), during=details["message"][:200])
+
+    loop.set_exception_handler(report)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            asyncio.get_running_loop().add_signal_handler(number, stop)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup asks to ignore SIGHUP
+            loop.add_signal_handler(number, service.stopping.set)
+    service.run_in_background("garbage collection", _collect_garbage())
+    await service.serve()
 
 
-async def _run(settings: Settings, make_companion: Callable[[Daemon], Companion] | None) -> None:
-    collector = asyncio.create_task(collect_garbage())
-    await asyncio.sleep(0)  # it freezes what exists, which must not include a checkpoint
-    node = Daemon(settings, Database(settings.state_dir, settings.keep_s, settings.keep_bytes))
-    on_stop_signals(node.pump.stop)
-    if make_companion is not None:
-        node.companion = make_companion(node)
-    routes = Routes(settings, node.outputs, node.readings)
-    async with serving(settings, routes.table()) as url:
-        node.companion.url = url
-        await node.start()
-        routes.ready = True
-        files = node.intake.tailer.file_counts()["followed"]
-        log.info("ready", version=__version__, files=files, state_dir=str(settings.state_dir))
-        await node.run()
-    collector.cancel()
-    log.info("stopped", requests=node.counts.requests(), open_traces=len(node.intake.window.traces))
+async def _collect_garbage() -> None:
+    """Runs Python's cycle collector by the clock, and not by the count of allocations.
+
+    Events come and go by the million and hold no cycles, so a low count would walk them over and over.
+    Pages do leave cycles behind: few objects, but large ones, which a high count would never reach.
+    """
+    while True:
+        for _ in range(_YOUNG_COLLECTIONS_PER_FULL):
+            await asyncio.sleep(_YOUNG_COLLECTION_S)
+            gc.collect(1)
+        gc.collect()

@@ -1,4 +1,4 @@
-"""What a daemon is told to do."""
+"""The options of the daemon and of a joiner."""
 
 import os
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ def default_state_dir() -> Path:
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of the options, after they have been checked. `kvwatch/cli/serving.py` describes each."""
+
     state_dir: Path
     snapshot_dir: Path
     paths: list[str] = field(default_factory=list)
@@ -44,5 +46,5 @@ class Settings:
 
     @property
     def incident_bytes(self) -> int:
-        """What counts that wait to be judged may take. They are hurried on from a quarter of it."""
+        """What the incident detector may take for seconds that it has not judged yet."""
         return self.max_memory_bytes // 5

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
+from kvwatch.serve.exchange import Response
 
 from kvwatch.serve import http
-from kvwatch.serve.exchange import Response
 from kvwatch.serve.settings import Settings
 
 

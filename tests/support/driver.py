@@ -3,40 +3,44 @@
 import time
 from collections import Counter
 
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.live import checkpoint
-from kvwatch.live.digest import Digest
+from kvwatch.live.diagnosing import KnownPods, diagnose_closed
 from kvwatch.live.reader import LiveReader
 
 
 class Driver:
     def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
         header = checkpoint.read_header(saved) if saved else None
-        self.intake = LiveReader(
+        self.reader = LiveReader(
             list(map(str, paths)),
             ttl_s=ttl_s,
             window_bytes=window_bytes,
             from_start=from_start,
             saved=header.files if header else None,
         )
-        self.window, self.tailer = self.intake.window, self.intake.tailer
-        self.digest = Digest(slow_us, [])
+        self.window, self.tailer = self.reader.window, self.reader.tailer
+        self.intake = self.reader  # SHIM
+        self.diagnoser = Diagnoser(slow_us, Directory())
+        self.pods = KnownPods(self.diagnoser.directory, [])
         self.now_s = 1000.0
         self.requests = []
         self.peak_bytes = 0
-        self.intake.scan(self.now_s, time.time())
+        self.reader.scan(self.now_s, time.time())
         if header:
-            checkpoint.restore(self.intake, header, saved, self.now_s)
+            checkpoint.restore(self.reader, header, saved, self.now_s)
 
     def poll(self, after_s=0.0, block_s=0.0):
         """Lets time pass, and then reads all that is there. Each block takes `block_s`."""
         self.now_s += after_s
-        self.intake.scan(self.now_s, time.time())
-        while self.intake.step(self.now_s):
+        self.reader.scan(self.now_s, time.time())
+        while self.reader.step(self.now_s):
             self.peak_bytes = max(self.peak_bytes, self.window.size_bytes)
             if block_s:
                 self.now_s += block_s
-                self.intake.scan(self.now_s, time.time())
-            if block_s or self.intake.should_sweep():
+                self.reader.scan(self.now_s, time.time())
+            if block_s or self.reader.should_sweep():
                 self._sweep()
         self._sweep()
         return self
@@ -55,12 +59,12 @@ class Driver:
         return self.requests
 
     def save(self, with_text=True):
-        return list(checkpoint.save(self.intake, {}, with_text))
+        return list(checkpoint.save(self.reader, {}, with_text))
 
     def _sweep(self):
-        traces = self.intake.sweep(self.now_s)
-        self.digest.learn(list(self.intake.parser.processes.values()), traces)
-        self.requests += [request for trace in traces for request in self.digest.diagnose(trace).requests]
+        traces = self.reader.sweep(self.now_s)
+        self.pods.learn(self.reader.processes(), traces)
+        self.requests += [request for each in diagnose_closed(self.diagnoser, traces) for request in each.requests]
 
 
 def results(requests):

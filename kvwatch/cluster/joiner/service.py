@@ -3,7 +3,6 @@
 import asyncio
 import time
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Final
@@ -11,10 +10,9 @@ from typing import Final
 import msgspec
 import structlog
 
-from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.own_log import configure_log
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.text import Text
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.agent.counts_publisher import CountsPublisher
 from kvwatch.cluster.bus import Bus
@@ -30,20 +28,14 @@ from kvwatch.cluster.outbox import Envelope, Outbox
 from kvwatch.cluster.roster import Roster
 from kvwatch.cluster.settings import NatsSettings, heartbeat_s, round_s
 from kvwatch.diagnose.blame import MAX_WORKERS
+from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.wire import seal, unseal
 from kvwatch.live.digest import Digest
-from kvwatch.metrics.catalogue import DROPPED
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve import gauges
-from kvwatch.serve.http import serving
-from kvwatch.serve.outputs import Outputs
-from kvwatch.serve.routes import Routes
-from kvwatch.serve.service import on_stop_signals
+from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.store.database import Database
-from kvwatch.store.reader import StoreReader
-from kvwatch.store.recorder import Recorder
 
 STATE_VERSION: Final = 1
 _MARK: Final = b"joiner"  # the first part of the checkpoint
@@ -64,22 +56,18 @@ class _Saved(msgspec.Struct):
     outputs: dict[str, bytes] = {}
 
 
-class _Outputs(Outputs):
-    def _observers(self) -> list[Callable[[Request], None]]:
-        """Incidents hear of a request through the stream, as those of the other joiners do."""
-        return [self.snapshots.tally.add]
+class Joiner(Service):
+    """The service that gets its traces from NATS, whole, with the lines of every node that took part."""
 
+    sees_all_requests = False
 
-class Joiner:
     def __init__(self, settings: Settings, nats: NatsSettings, partition: tuple[int, int]) -> None:
-        database = Database(settings.state_dir, settings.keep_s, settings.keep_bytes)
-        saved = _load(database, settings)
-        store, recorder = StoreReader(settings.state_dir), Recorder(database)
+        super().__init__(settings)
+        saved = _load(self.database, settings)
+        store, recorder = self.store, self.context.recorder
         subject = "{}.{}-{}".format(protocol.STATUS, *partition)
-        self._settings, self._name, self._number = settings, nats.name, partition
-        self._digest = Digest(settings.slow_us, [])
-        self.outputs = _Outputs(settings, recorder, self._digest.directory)
-        self.outputs.restore(saved.outputs)
+        self._name, self._number = nats.name, partition
+        self._attachments = saved.outputs
         self._outbox = Outbox(_OUTBOX_BYTES)
         self._outbox.extend(saved.outbox)
         self._link = Link(nats, self._outbox, heartbeat_s(settings.ttl_s), subject)
@@ -88,9 +76,9 @@ class Joiner:
         # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
         self._tallies = CountsPublisher(self._outbox, f"{subject}-counts")
         self._blamed = Blamed()
-        self._overview = Overview(saved.known, self._digest.directory, self.outputs.incidents)
+        self._overview = Overview(saved.known, self.context.directory, self.context.incidents)
         self._gathering = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
-        self._keeper = TraceFinisher(self._digest, recorder, store, self._count)
+        self._keeper = TraceFinisher(Digest(self.diagnoser), recorder, store, self._count)
         self._keeper.kept = dict.fromkeys(protocol.unpack_fingerprints(saved.kept))
         self._partition = Partition(
             settings, partition, self._link, self._overview, self._gathering, self._keeper, recorder, self._commit
@@ -99,27 +87,36 @@ class Joiner:
         self._checkpointed_s, self._checkpoint_gap_s = time.monotonic(), 0.0
         self._silent: set[str] = set()
 
-    async def run(self, stopped: asyncio.Event) -> None:
-        """Open traces are left to the next process."""
-        linked = asyncio.create_task(self._link.run(self._read, self._status, self._forget_stream))
-        try:
-            while not stopped.is_set():
-                self._advance(time.monotonic())
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(heartbeat_s(self._settings.ttl_s)):
-                        await stopped.wait()
-        finally:
-            linked.cancel()
-            await asyncio.gather(linked, return_exceptions=True)
-        await self.outputs.close(self._checkpoint())
+    async def start(self) -> dict[str, object]:
+        self.restore_sinks(self._attachments)
+        self._attachments = {}
+        return {"partition": "{}/{}".format(*self._number)}
+
+    async def work(self) -> None:
+        self.run_in_background("NATS", self._link.run(self._read, self._status, self._forget_stream))
+        while not self.stopping.is_set():
+            self._advance(time.monotonic())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(heartbeat_s(self.settings.ttl_s)):
+                    await self.stopping.wait()
+
+    async def last_checkpoint(self) -> list[bytes]:
+        return self._checkpoint()
+
+    async def close(self) -> dict[str, object]:
         self._tallies.release()
         self._kept_through = self._gathering.closed_through()  # where the next owner of these slots goes on
         await self._link.leave(self._status)
+        return {}
 
-    def readings(self) -> Readings:
-        readings, roster = Readings(), self._overview.roster
-        gauges.read_outputs(readings, self.outputs)
-        readings.add(DROPPED, self._digest.internal_errors, "internal_error")
+    def notes(self) -> list[Text]:
+        return notes_on(self._number, self._overview.roster, self._link.bus is not None)
+
+    def find_trace(self, trace_id: str) -> list[Request]:
+        return self.lookups.find(trace_id)
+
+    def add_readings(self, readings: Readings) -> None:
+        roster = self._overview.roster
         self._link.add_readings(readings)
         readings.add(catalogue.DROPPED, self._partition.refused_fragments, "lines")
         self._blamed.add_readings(readings)
@@ -132,26 +129,25 @@ class Joiner:
             catalogue.TRACES_CLOSED, {why: self._partition.closed[why] for why in catalogue.CLOSE_REASONS}
         )
         readings.add(catalogue.REVISED, self._keeper.revised)
-        for incident in self.outputs.incidents.gauged:
+        for incident in self.context.incidents.gauged:
             readings.add(catalogue.INCIDENTS_OPEN, 1, incident.phase, incident.culprit or "")
-        for pod, offset_us in islice(self.outputs.offsets_us.items(), MAX_WORKERS):
+        for pod, offset_us in islice(self.context.clock_offsets_us.items(), MAX_WORKERS):
             readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)
-        return readings
 
     async def _read(self, bus: Bus) -> None:
         await self.lookups.serve(bus)
         await self._partition.read(bus)
 
     def _count(self, request: Request) -> None:
-        self.outputs.observe([request])
+        self.sinks.keep([Evidence(request)])
         self._blamed.add(request)
         self._tallies.tally.observe(request)
 
     def _advance(self, now_s: float) -> None:
         roster = self._overview.roster
-        offsets_us = self._overview.clocks.by_pod()
-        self.outputs.advance(now_s, offsets_us, self._overview.take_complete_us(offsets_us))
-        self.outputs.snapshot_if_due(now_s, lambda: notes_on(self._number, roster, self._link.bus is not None))
+        self.context.clock_offsets_us = self._overview.clocks.by_pod()
+        self.context.complete_us = self._overview.take_complete_us(self.context.clock_offsets_us)
+        self.sinks.call(lambda sink: sink.advance(now_s))
         self._blamed.advance(now_s)
         roster.forget_departed()
         silent = roster.silent_agents()
@@ -164,7 +160,7 @@ class Joiner:
 
     def _commit(self) -> None:
         """Lets out what the last commit made safe, and starts the next."""
-        recorder, now_s = self.outputs.recorder, time.monotonic()
+        recorder, now_s = self.context.recorder, time.monotonic()
         if recorder.is_busy():
             return
         news = self._tallies.has_news()
@@ -178,7 +174,7 @@ class Joiner:
         began_s = time.thread_time()
         recorder.flush(self._checkpoint())
         self._checkpointed_s = now_s
-        self._checkpoint_gap_s = max(round_s(self._settings.ttl_s), (time.thread_time() - began_s) / _CHECKPOINT_SHARE)
+        self._checkpoint_gap_s = max(round_s(self.settings.ttl_s), (time.thread_time() - began_s) / _CHECKPOINT_SHARE)
 
     def _checkpoint(self) -> list[bytes]:
         self._tallies.seal(self._partition.counted)
@@ -189,7 +185,7 @@ class Joiner:
             self._gathering.openings,
             protocol.pack_fingerprints(self._keeper.kept),
             [*self._outbox.waiting, *self._tallies.sealed],
-            self.outputs.save(),
+            self.sinks.save(),
         )
         return [_MARK, zlib.compress(seal(STATE_VERSION, saved), 1)]
 
@@ -197,7 +193,7 @@ class Joiner:
         return protocol.Status(
             "{}/{}".format(*self._number),
             self._name,
-            self._settings.slow_us,
+            self.settings.slow_us,
             max(0, self._kept_through),
             self._tallies.counted,
             self._number,
@@ -225,17 +221,5 @@ def _load(database: Database, settings: Settings) -> _Saved:
 
 
 def run_joiner(settings: Settings, nats: NatsSettings, partition: tuple[int, int]) -> None:
-    configure_log(settings.log_level)
-    asyncio.run(_run(settings, nats, partition))
-
-
-async def _run(settings: Settings, nats: NatsSettings, partition: tuple[int, int]) -> None:
-    joiner, stopped = Joiner(settings, nats, partition), asyncio.Event()
-    on_stop_signals(stopped.set)
-    routes = Routes(settings, joiner.outputs, joiner.readings)
-    routes.find_trace = joiner.lookups.find
-    async with serving(settings, routes.table()):
-        routes.ready = True
-        log.info("ready", version=__version__, partition="{}/{}".format(*partition), state_dir=str(settings.state_dir))
-        await joiner.run(stopped)
-    log.info("stopped")
+    """Runs a joiner until a signal stops it. `partition` is its number and the count of joiners."""
+    run_service(settings, lambda: Joiner(settings, nats, partition))
