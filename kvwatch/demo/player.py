@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Final
 
-from kvwatch.base.stamps import RECORD_START, SECOND_US, STAMP_CHARS, parse_stamp
+from kvwatch.base.stamps import SECOND_US, STAMP_CHARS, parse_stamp
+from kvwatch.logs.records import RECORD_START
 
 RECORDING: Final = Path(__file__).parent / "recording"
 _ROTATE_BYTES: Final = 1 << 20

@@ -13,11 +13,11 @@ from typing import Final
 import msgspec
 from isal import isal_zlib
 
-from kvwatch.join.clocks import Clock
+from kvwatch.join.clocks import WriterClock
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import fill_texts, forget_texts, in_parts, places_of, without_text
 from kvwatch.logs.event import Event
-from kvwatch.tail.log_file import Position
+from kvwatch.tail.log_file import FilePosition
 
 _TEXT_BYTES_PER_PART: Final = 2 << 20
 
@@ -25,7 +25,7 @@ _TEXT_BYTES_PER_PART: Final = 2 << 20
 class Header(msgspec.Struct):
     """The first part of a checkpoint. Its format version is that of the state directory."""
 
-    files: list[Position]
+    files: list[FilePosition]
     recent_ids: dict[str, int]
     clock_offsets_us: dict[str, int]  # by process
     attachments: dict[str, bytes]  # the state of other parts of the daemon, each in its own format
@@ -44,12 +44,8 @@ class Lines(msgspec.Struct):
 def save(reader: LiveReader, attachments: dict[str, bytes], with_text: bool) -> Iterator[bytes]:
     """Yields the parts of a checkpoint. The reader must not scan, step or sweep until the last has been taken."""
     held = reader.window.held()
-    offsets_us = {
-        process.key: lane.clock.corrected_us(0)
-        for stream in reader.streams.values()
-        for process, lane in stream.lanes.items()
-    }
-    yield _pack(Header(reader.tailer.positions(), reader.window.recent.to_save(held), offsets_us, attachments))
+    offsets_us = {key: us for stream in reader.streams.values() for key, us in stream.clock_offsets_us().items()}
+    yield _pack(Header(reader.tailer.positions(), reader.window.closed_ids_to_save(), offsets_us, attachments))
     saved_bytes = 0
     for events in in_parts(held, _TEXT_BYTES_PER_PART):
         wants_text = with_text or not reader.tailer.is_on_disk(events[0].source)
@@ -68,7 +64,7 @@ def read_header(parts: list[bytes]) -> Header:
 
 def restore(reader: LiveReader, header: Header, parts: list[bytes], now_s: float) -> None:
     """Opens the saved traces again. Call it after the first scan. A line that cannot be found counts as a gap."""
-    reader.window.recent.doubtful = header.recent_ids
+    reader.window.restore_closed_ids(header.recent_ids)
     restorer = _Restorer(reader, header.clock_offsets_us, now_s)
     unsaved: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for part in parts[1:]:
@@ -91,7 +87,7 @@ class _Restorer:
         self._reader = reader
         self._offsets_us = offsets_us
         self._now_s = now_s
-        self._clocks: dict[str, Clock] = {}
+        self._clocks: dict[str, WriterClock] = {}
 
     def add(self, text: str, source: int, place: tuple[int, int, int]) -> bool:
         """False if `text` is not the line that was saved. `place` is its offset, length and timestamp."""
@@ -103,7 +99,7 @@ class _Restorer:
             return False
         writer = events[0].process.key
         if writer not in self._clocks:
-            self._clocks[writer] = Clock(self._offsets_us.get(writer, 0))
+            self._clocks[writer] = WriterClock(self._offsets_us.get(writer, 0))
         window.add_event(events[0], self._clocks[writer], self._now_s, self._now_s)
         return True
 

@@ -8,7 +8,7 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.join.offsets import ClockOffsets
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.logs.event import Process
 
 _CLOCK_SAMPLES_PER_SWEEP: Final = 32
@@ -23,7 +23,7 @@ class KnownPods:
         self.offsets: Final = ClockOffsets()
         self._worker_addresses: Final = worker_addresses
 
-    def learn(self, processes: list[Process], traces: list[Trace]) -> None:
+    def learn(self, processes: list[Process], traces: list[OpenTrace]) -> None:
         """Call it before the traces are diagnosed. An address that a worker printed wins over one that was given."""
         workers = {process.name for process in processes if process.is_worker}
         for given in self._worker_addresses:
@@ -36,7 +36,7 @@ class KnownPods:
             self.offsets.learn(trace.events)
 
 
-def diagnose_closed(diagnoser: Diagnoser, traces: list[Trace]) -> list[Diagnosis]:
+def diagnose_closed(diagnoser: Diagnoser, traces: list[OpenTrace]) -> list[Diagnosis]:
     """One diagnosis for each trace."""
     diagnoses: list[Diagnosis] = []
     for trace in traces:

@@ -8,7 +8,7 @@ from kvwatch.base.own_log import configure_log
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
@@ -24,7 +24,7 @@ async def follow(paths: list[str], slow_us: int, ttl_s: float, on_request: Calla
     diagnoser = Diagnoser(slow_us, Directory())
     pods = KnownPods(diagnoser.directory, [])
 
-    async def consume(traces: list[Trace]) -> None:
+    async def consume(traces: list[OpenTrace]) -> None:
         reader.take_resources()
         pods.learn(reader.processes(), traces)
         requests = [request for diagnosis in diagnose_closed(diagnoser, traces) for request in diagnosis.requests]

@@ -9,7 +9,7 @@ from typing import Final
 
 import structlog
 
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live.reader import LiveReader
 from kvwatch.tail.waker import Waker
 
@@ -51,11 +51,11 @@ class ReadLoop:
         cost_s = time.thread_time() - began_s
         self._scan_cost_s = min(cost_s, 2 * self._scan_cost_s + 0.001)  # one slow scan, as the first is, says little
         if self._watch:
-            self.waker.watch(list(self._reader.tailer.listing.directories.values()), self._scanned_s)
+            self.waker.watch(self._reader.tailer.directories, self._scanned_s)
         self._log_troubles()
         self._log_new_streams()
 
-    async def run(self, consume: Callable[[list[Trace]], Awaitable[None]]) -> None:
+    async def run(self, consume: Callable[[list[OpenTrace]], Awaitable[None]]) -> None:
         """Awaits `consume` with the closed traces about once a second, even if there are none.
 
         Call `scan` once before. It returns between two steps, so no trace is half handed over.
@@ -80,7 +80,7 @@ class ReadLoop:
             wake_to_stop.cancel()
             self.waker.stop()
 
-    def _sweep(self, now_s: float) -> list[Trace]:
+    def _sweep(self, now_s: float) -> list[OpenTrace]:
         traces = self._reader.sweep(now_s)
         if traces:
             log.debug("sweep", closed_traces=len(traces), open_traces=len(self._reader.window.traces))
@@ -113,7 +113,7 @@ class ReadLoop:
     def _log_troubles(self) -> None:
         """Logs each missing or unreadable path once, when its trouble begins, and each gap."""
         tailer = self._reader.tailer
-        missing = set(tailer.listing.missing)
+        missing = set(tailer.missing_paths)
         for path in sorted(missing - self._missing):
             log.warning("path_missing", path=path, effect="waiting for it")
         for path in sorted(self._missing - missing):
@@ -122,9 +122,8 @@ class ReadLoop:
             error = tailer.unreadable[path]
             advice = _access_advice(path) if isinstance(error, PermissionError) else "retrying"
             log.warning("path_unreadable", path=path, error=error.strerror, advice=advice)
-        for stream, lost_bytes in tailer.gaps[:_MAX_WARNINGS_PER_SCAN]:
+        for stream, lost_bytes in tailer.take_gaps()[:_MAX_WARNINGS_PER_SCAN]:
             log.warning("gap", stream=stream, at_least_bytes=lost_bytes, cause="removed before it was read")
-        tailer.gaps.clear()
         self._missing, self._unreadable = missing, set(tailer.unreadable)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-from kvwatch.join.streams import Stream
+from kvwatch.join.watermarks import StreamProgress
 from kvwatch.tail.log_file import BLOCK_BYTES
 from kvwatch.tail.stream import LogStream
 
@@ -13,7 +13,7 @@ class Source(NamedTuple):
     """One stream, seen from both sides: its files on disk, and how far in log time it has been read."""
 
     files: LogStream
-    progress: Stream
+    progress: StreamProgress
 
 
 class ReadingOrder:
@@ -30,7 +30,7 @@ class ReadingOrder:
         self._extra_turn = False
 
     def next(self, memory_to_spare: bool) -> Source | None:
-        self._reading = [source for source in self._reading if source.files.next_file() is not None]
+        self._reading = [source for source in self._reading if source.files.has_unread()]
         if self._waiting and self._may_start(self._waiting[-1], memory_to_spare):
             self._reading.append(self._waiting.pop())
             return self._reading[-1]
@@ -55,5 +55,5 @@ def _position_us(source: Source) -> int:
 
 
 def _deserves_turn(source: Source, leader: Source) -> bool:
-    unmatched = source.progress.clock.group() is not leader.progress.clock.group()
+    unmatched = not source.progress.shares_clock_with(leader.progress)
     return unmatched or source.files.unread_bytes() <= BLOCK_BYTES

@@ -11,17 +11,16 @@ from collections.abc import Callable
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.join.open_trace import Trace
-from kvwatch.join.streams import Stream
-from kvwatch.join.watermarks import Watermarks
-from kvwatch.join.window import Window
+from kvwatch.join.open_trace import OpenTrace
+from kvwatch.join.watermarks import StreamProgress, Watermarks
+from kvwatch.join.window import JoinWindow
 from kvwatch.live.order import ReadingOrder, Source
 from kvwatch.live.rereading import fill_texts
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Event, Process
 from kvwatch.logs.parser import Parser
-from kvwatch.tail.disk_file import DiskFile
-from kvwatch.tail.log_file import Block, Position
+from kvwatch.tail.content import ContentReader
+from kvwatch.tail.log_file import FilePosition, RecordBlock
 from kvwatch.tail.stream import LogStream
 from kvwatch.tail.tailer import Tailer
 
@@ -43,17 +42,17 @@ class LiveReader:
         ttl_s: float,
         window_bytes: int,
         from_start: bool,
-        saved: list[Position] | None = None,
+        saved: list[FilePosition] | None = None,
         excluded: frozenset[str] = frozenset(),
     ) -> None:
         hold_s = min(kinds.FLUSH_DELAY_S[kinds.WORKER_INFO] + 1, ttl_s / 2)
-        self.window = Window(ttl_s, window_bytes)
+        self.window = JoinWindow(ttl_s, window_bytes)
         self.tailer = Tailer(
             paths, from_start=from_start, hold_s=hold_s, saved=saved, excluded=excluded,
             is_needed=self.window.needs_file, before_losing=self._hold_lines,
         )  # fmt: skip
         self.parser = Parser()
-        self.streams: dict[str, Stream] = {}
+        self.streams: dict[str, StreamProgress] = {}
         self.read_bytes: Counter[str] = Counter()
         self.records: Counter[str] = Counter()
         self.last_record_s: float | None = None
@@ -69,18 +68,20 @@ class LiveReader:
 
     def scan(self, now_s: float, wall_s: float) -> None:
         self._note_drained()
-        was_reading = any(source.files.next_file() for source in self._pending)
+        was_reading = any(source.files.has_unread() for source in self._pending)
         self.tailer.scan(now_s, wall_s)
-        self.streams = {name: self.streams.get(name) or Stream(log.kind) for name, log in self.tailer.streams.items()}
+        self.streams = {
+            name: self.streams.get(name) or StreamProgress(log.kind) for name, log in self.tailer.streams.items()
+        }
         self._pending = []
         for name, log in self.tailer.streams.items():
             stream = self.streams[name]
             stream.kind = log.kind
-            if log.next_file() is None:
+            if not log.has_unread():
                 stream.drained_s = now_s
             else:
                 self._pending.append(Source(log, stream))
-        self._guess_zones([source for source in self._pending if not source.progress.lanes])
+        self._guess_zones([source for source in self._pending if not source.progress.has_writers()])
         self._order = ReadingOrder(self._pending)
         unread_bytes = sum(source.files.unread_bytes() for source in self._pending)
         # The TTL's clock stands still while a backlog shrinks. It runs if the logs grow faster than they are read.
@@ -105,7 +106,7 @@ class LiveReader:
         for log in self.tailer.streams.values():
             if log.kind in (kinds.SDK_ACCESS, kinds.WORKER_ACCESS):
                 still_s = min(now_s, self.streams[log.name].drained_s) - log.changed_s()
-                if log.next_file() is not None or still_s <= kinds.FLUSH_DELAY_S[log.kind] + _LATE_FLUSH_S:
+                if log.has_unread() or still_s <= kinds.FLUSH_DELAY_S[log.kind] + _LATE_FLUSH_S:
                     return False
         return not any(trace.has_records() for trace in self.window.held())
 
@@ -114,14 +115,14 @@ class LiveReader:
         due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, 3 * len(self.window.traces))
         return due or self.window.is_full()
 
-    def sweep(self, now_s: float) -> list[Trace]:
+    def sweep(self, now_s: float) -> list[OpenTrace]:
         """Removes the traces that are complete or have waited long enough, and returns them."""
         self._unswept_events = 0
         if not self.window.traces:
             return self.window.take_closed(None)
         self._note_drained()
         for stream in self.streams.values():
-            stream.retire_lanes()
+            stream.retire_writers()
         return self.window.take_closed(Watermarks(list(self.streams.values()), now_s, self.window.is_crowded()))
 
     def fill_texts(self, textless: list[Event]) -> None:
@@ -145,16 +146,15 @@ class LiveReader:
         """Of the open traces that hold an access record, the earliest time at which one had its last line read."""
         return min((trace.read_s for trace in self.window.held() if trace.has_records()), default=None)
 
-    def disk_file(self, source: int) -> DiskFile | None:
-        """The file on disk that holds the lines of events with this `source`, if there still is one."""
-        files = (file for stream in self.tailer.streams.values() for file in stream.files)
-        return next((file.copies[0] for file in files if file.at.number == source and file.copies), None)
+    def open_content(self, source: int) -> ContentReader | None:
+        """A reader of the file that events with this `source` came from, or None if it is gone. Close it after use."""
+        return self.tailer.open_content(source)
 
     def progress(self) -> tuple[int, int, int]:
         """A value that changes whenever a checkpoint would."""
         return self.read_bytes.total(), self.window.closed.total(), self.tailer.changes
 
-    def _take_in(self, block: Block, source: Source, now_s: float) -> None:
+    def _take_in(self, block: RecordBlock, source: Source, now_s: float) -> None:
         events = self.parser.parse(block.text, block.source, block.offset, not block.seekable)
         del self.parser.resources[:-_MAX_RESOURCE_RECORDS]
         self.read_bytes[source.files.kind] += block.size_bytes
@@ -176,7 +176,7 @@ class LiveReader:
     def _note_drained(self) -> None:
         """Notes which streams have been read as far as the last scan saw them."""
         for log, stream in self._pending:
-            if self._scanned_s is not None and not log.interrupted and log.next_file() is None:
+            if self._scanned_s is not None and not log.interrupted and not log.has_unread():
                 held_since_s = log.held_since_s()
                 stream.drained_s = self._scanned_s if held_since_s is None else min(self._scanned_s, held_since_s)
 
@@ -186,9 +186,8 @@ class LiveReader:
         self._zones = {} if len(self._zones) > len(self.streams) else self._zones
         self._zones |= {_directory(source.files): zone_us for source, zone_us in known if zone_us is not None}
         for source, zone_us in known:
-            file = source.files.next_file()
             guess_us = self._zones.get(_directory(source.files), 0) if zone_us is None else zone_us
-            source.progress.expect(file.copies[0].first_us if file else 0, guess_us)
+            source.progress.expect(source.files.next_first_us(), guess_us)
 
     def _hold_lines(self, source: int) -> None:
         """Reads the lines of open traces into memory before their file is let go, as far as the budget allows."""
@@ -203,7 +202,7 @@ class LiveReader:
         self.window.account_for_text(events)
 
 
-def _written_s(block: Block, event: Event, last_us: int) -> float:
+def _written_s(block: RecordBlock, event: Event, last_us: int) -> float:
     """Estimates when a record was written: the file's last change, less the log time that follows the record."""
     return block.changed_s - max(0, last_us - event.at_us) / SECOND_US
 

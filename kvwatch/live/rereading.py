@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.logs.event import Event
 from kvwatch.tail.tailer import Tailer
 
@@ -59,7 +59,7 @@ def forget_texts(events: list[Event]) -> None:
         event.text = ""
 
 
-def in_parts(traces: list[Trace], part_bytes: int) -> Iterator[list[Event]]:
+def in_parts(traces: list[OpenTrace], part_bytes: int) -> Iterator[list[Event]]:
     """The traces' events, in lists that each come from one file and hold about `part_bytes` of lines."""
     by_source: dict[int, list[Event]] = {}
     for trace in traces:

@@ -2,18 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from kvwatch.metrics.catalogue import Metric
 from kvwatch.metrics.histogram import HistogramSums
+from kvwatch.store.recorder import Exemplar
 
 Labels = tuple[str, ...]
-
-
-class Exemplar(NamedTuple):
-    trace_id: str
-    total_us: int
-    kept_at_s: float
 
 
 class Readings:

@@ -12,7 +12,7 @@ import structlog
 from kvwatch.base.text import Text
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live import checkpoint
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled
 from kvwatch.live.loop import ReadLoop
@@ -127,7 +127,7 @@ class Daemon(Service):
     def notes(self) -> list[Text]:
         return notes_on(self.reader, self._over_recorder_rate + self.context.recorder.dropped.total())
 
-    async def _take_sweep(self, traces: list[Trace]) -> None:
+    async def _take_sweep(self, traces: list[OpenTrace]) -> None:
         """Takes the traces that one sweep has closed. No file is read until this returns."""
         now_s = time.monotonic()
         self.pods.learn(self.reader.processes(), traces)
@@ -143,7 +143,7 @@ class Daemon(Service):
             self._flushed_s = now_s
             self.context.recorder.flush()
 
-    async def _diagnose_in_turns(self, traces: list[Trace]) -> None:
+    async def _diagnose_in_turns(self, traces: list[OpenTrace]) -> None:
         """Empties `traces` as it goes, so that each turn's memory is freed at once."""
         gathered: list[Request] = []
         while traces:
@@ -154,7 +154,7 @@ class Daemon(Service):
                 gathered = []
             await asyncio.sleep(0)
 
-    def _diagnose(self, traces: list[Trace]) -> list[Request]:
+    def _diagnose(self, traces: list[OpenTrace]) -> list[Request]:
         """Shows the traces and their healthy requests to the sinks. Returns the slow and failed requests."""
         diagnoses = diagnose_closed(self.diagnoser, traces)
         healthy, troubled = healthy_and_troubled(diagnoses)

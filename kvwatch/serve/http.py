@@ -89,12 +89,11 @@ class _Gate:
         self._password = password
 
     @web.middleware
-    async def answer(self, call: web.Request, handler: Handler) -> web.StreamResponse:
-        response = self._refusal(call)
-        if response is None:
-            response = await _handle(call, handler)
-        log.debug("http_request", path=call.path[:200], status=response.status, client=call.remote)
-        return await _send(call, response)
+    async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        refusal = self._refusal(request)
+        response = await _handle(request, handler) if refusal is None else refusal
+        log.debug("http_request", path=request.path[:200], status=response.status, client=request.remote)
+        return await _send(request, response)
 
     def _refusal(self, call: web.Request) -> web.Response | None:
         if call.path in PUBLIC_ROUTES:
@@ -115,7 +114,7 @@ class _Connection(web.RequestHandler):
     """
 
     def __init__(self, handlers: web.Server, connections: list["_Connection"]) -> None:
-        super().__init__(handlers, loop=asyncio.get_running_loop(), access_log=None)
+        super().__init__(handlers, loop=asyncio.get_running_loop())
         self._all = connections  # the open ones, oldest first
         self._has_received = False
 

@@ -38,7 +38,7 @@ def add_reader_readings(readings: Readings, reader: LiveReader, started_s: float
     readings.add(catalogue.SAMPLING, any(process.is_sampling() for process in parser.processes.values()))
     _add_lag(readings, reader, now_s, started_s)
     readings.add_each(catalogue.FILES, tailer.file_counts())
-    readings.add(catalogue.MISSING_PATHS, len(tailer.listing.missing))
+    readings.add(catalogue.MISSING_PATHS, len(tailer.missing_paths))
     readings.add(catalogue.GAPS, tailer.troubles["gaps"])
     readings.add(catalogue.GAP_BYTES, tailer.troubles["gap_bytes"])
     readings.add(catalogue.TRUNCATIONS, tailer.troubles["truncations"])
@@ -64,7 +64,7 @@ def _add_lag(readings: Readings, reader: LiveReader, now_s: float, started_s: fl
     for rank, log in enumerate(logs):
         label = log.name if rank < MAX_STREAMS else OVERFLOW
         readings.add(catalogue.LAG_BYTES, log.unread_bytes(), label)
-        since_s = max(reader.streams[log.name].drained_s, started_s) if log.next_file() else now_s
+        since_s = max(reader.streams[log.name].drained_s, started_s) if log.has_unread() else now_s
         waits_s[label] = max(waits_s.get(label, 0), round(now_s - since_s, 3))
     readings.add_each(catalogue.LAG_SECONDS, waits_s)
 

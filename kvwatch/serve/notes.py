@@ -12,7 +12,7 @@ def notes_on(reader: LiveReader, left_out: int) -> list[Text]:
     has_sdk, has_worker = kinds.SDK_ACCESS in present, bool(present & {kinds.WORKER_INFO, kinds.WORKER_ACCESS})
     skipped = parser.malformed + parser.torn + sum(parser.changed.values())
     early = reader.window.closed["memory"]
-    notes = [Text(f"Waiting for {path}.", f"正在等待 {path}。") for path in tailer.listing.missing[:5]]
+    notes = [Text(f"Waiting for {path}.", f"正在等待 {path}。") for path in tailer.missing_paths[:5]]
     notes += [Text(f"Cannot read {path}.", f"无法读取 {path}。") for path in list(tailer.unreadable)[:5]]
     conditional = (
         (

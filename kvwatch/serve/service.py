@@ -23,6 +23,7 @@ from kvwatch.diagnose.request import Request
 from kvwatch.fast.build import COMPILED
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.metrics import catalogue, exposition
+from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.http import Routes, plain, serving
 from kvwatch.serve.settings import Settings
@@ -55,7 +56,7 @@ class Service(ABC):
         self.diagnoser = Diagnoser(settings.slow_us, Directory())
         self.context = Context(
             settings,
-            Recorder(self.database),
+            Recorder(self.database, bucket_of),
             LiveIncidents(wait_s=settings.ttl_s + _INCIDENT_MARGIN_S, max_bytes=settings.incident_bytes),
             self.diagnoser.directory,
             self.notes,

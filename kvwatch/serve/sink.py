@@ -19,7 +19,7 @@ from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.incidents.live import LiveIncidents
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.logs.event import Event, Process
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.http import Routes
@@ -130,7 +130,7 @@ class Sink:
     def observe_events(self, events: list[Event]) -> None:
         """The parsed records of one block of one file, before they are joined into traces."""
 
-    def observe_traces(self, traces: list[Trace], diagnoses: list[Diagnosis]) -> None:
+    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
         """Up to about a hundred closed traces, and the diagnosis of each."""
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:

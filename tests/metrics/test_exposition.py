@@ -5,7 +5,7 @@ from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.counts import Counts
-from kvwatch.metrics.exposition import Exposition
+from kvwatch.metrics.exposition import render
 from kvwatch.metrics.readings import Readings
 from support.engine import requests_in
 from support.lines import many_gets, sdk
@@ -30,10 +30,10 @@ def count(counts, *texts, suspects=None):
     counts.add([diagnosis])
 
 
-def scrape(counts, exposition=None):
+def scrape(counts):
     readings = Readings()
-    readings.add_counts(counts)
-    return Scrape((exposition or Exposition()).render(readings, "")[0].decode())
+    counts.add_readings(readings)
+    return Scrape(render(readings, "")[0].decode())
 
 
 def test_the_main_ops_are_there_at_zero_before_any_request(counts):
@@ -57,11 +57,9 @@ def test_each_bucket_counts_up_to_and_with_its_bound(counts):
 
 
 def test_a_phase_that_was_not_seen_counts_as_zero_so_that_sums_add_up(counts):
-    exposition = Exposition()
-    scrape(counts, exposition)
     count(counts, *many_gets(2, query_us=9000).values(), sdk(0, 700, trace="alone"))
 
-    found, get = scrape(counts, exposition), {"side": "sdk", "op": "get"}
+    found, get = scrape(counts), {"side": "sdk", "op": "get"}
 
     assert {each.value for each in found.select("kvwatch_phase_duration_seconds_count", **get)} == {3}
     assert found.total("kvwatch_phase_duration_seconds_bucket", **get, phase="meta_rpc", le="0") == 1
@@ -96,10 +94,10 @@ def test_each_peer_expires_by_itself(counts):
 
 def test_any_text_stays_one_label_in_strict_openmetrics(counts):
     readings = Readings()
-    readings.add_counts(counts)
+    counts.add_readings(readings)
     readings.add(catalogue.WORKER_INFO, 1, '100% "a" \\ b', "line\nbreak\udcff")
 
-    body, content_type = Exposition().render(readings, "application/openmetrics-text; version=1.0.0")
+    body, content_type = render(readings, "application/openmetrics-text; version=1.0.0")
 
     (family,) = [each for each in text_string_to_metric_families(body.decode()) if each.name == "kvwatch_worker_info"]
     assert family.samples[0].labels == {"address": '100% "a" \\ b', "pod": "line\\nbreak\\udcff"}

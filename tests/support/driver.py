@@ -24,6 +24,7 @@ class Driver:
         self.intake = self.reader  # SHIM
         self.diagnoser = Diagnoser(slow_us, Directory())
         self.pods = KnownPods(self.diagnoser.directory, [])
+        self.digest = self.pods  # SHIM
         self.now_s = 1000.0
         self.requests = []
         self.peak_bytes = 0

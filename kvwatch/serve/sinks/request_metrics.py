@@ -1,7 +1,7 @@
 """Counts a node's requests for `/metrics`. A joiner leaves this out, or Prometheus would count requests twice."""
 
 from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.join.open_trace import Trace
+from kvwatch.join.open_trace import OpenTrace
 from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.sink import Context, Sink
@@ -14,7 +14,7 @@ class CountsSink(Sink):
         super().__init__(context)
         self.counts = Counts(context.directory)
 
-    def observe_traces(self, traces: list[Trace], diagnoses: list[Diagnosis]) -> None:
+    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
         self.counts.add(diagnoses)
 
     def advance(self, now_s: float) -> None:

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
-from kvwatch.serve.exchange import Response
 
 from kvwatch.serve import http
 from kvwatch.serve.settings import Settings
@@ -14,10 +13,10 @@ from kvwatch.serve.settings import Settings
 async def echo(call):
     if "fail" in call.query:
         raise RuntimeError("a bug")
-    return Response(call.path.encode() * int(call.query.get("times", 1)))
+    return http.plain(call.path.encode() * int(call.query.get("times", 1)))
 
 
-ROUTES = dict.fromkeys(("/", "/trace/*", "/metrics", "/healthz", "/readyz"), echo)
+ROUTES = dict.fromkeys(("/", "/trace/{id:.+}", "/metrics", "/healthz", "/readyz"), echo)
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ async def statuses(settings, password=None):
     credentials = base64.b64encode(f"anyone:{password}".encode()).decode()
     headers = {"Authorization": f"Basic {credentials}"} if password else {}
     async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession(headers=headers) as session:
-        return [(await session.get(url + route.replace("*", "x"))).status for route in ROUTES]
+        return [(await session.get(url + route.replace("{id:.+}", "x"))).status for route in ROUTES]
 
 
 @pytest.mark.parametrize(
@@ -72,9 +71,9 @@ async def test_a_password_guards_the_pages_and_not_the_metrics(settings, beyond_
         ("GET //metrics HTTP/1.0", 404, b"404: Not Found\n"),
         ("POST /metrics HTTP/1.0\r\nContent-Length: 200000\r\n\r\n" + "x" * 199_996, 405, b"405: Method Not Allowed\n"),
         ("GET /?fail=1 HTTP/1.0", 500, b"internal error; kvwatch's log names it\n"),
-        ("GET http://[ HTTP/1.0", 400, b""),
-        ("\x16\x03\x01 no HTTP at all", 400, b""),
-        ("GET / HTTP/1.0" + "\r\nX-Filler: x" * 20_000, 400, b""),
+        ("GET http://[ HTTP/1.0", 400, None),
+        ("\x16\x03\x01 no HTTP at all", 400, None),
+        ("GET / HTTP/1.0" + "\r\nX-Filler: x" * 20_000, 400, None),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -85,7 +84,8 @@ async def test_a_request_gets_one_whole_answer(settings, sent, status, body):
         head, _, received = (await reader.read()).partition(b"\r\n\r\n")
         writer.close()
 
-    assert (int(head.split()[1]), received) == (status, body)
+    assert int(head.split()[1]) == status
+    assert body is None or received == body  # the words of a 400 are aiohttp's
 
 
 async def test_a_large_page_arrives_whole_at_a_client_that_has_finished_sending(settings):
