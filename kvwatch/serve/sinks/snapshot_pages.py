@@ -47,7 +47,7 @@ class SnapshotSink(Sink):
 
     def observe(self, request: Request) -> None:
         self._seen_request = True
-        self._snapshots.tally.add(request)
+        self._snapshots.observe(request)
 
     def advance(self, now_s: float) -> None:
         self._snapshots.set_clocks(self.context.clock_offsets_us)
