@@ -31,7 +31,6 @@ from kvwatch.diagnose.blame import MAX_WORKERS
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.wire import seal, unseal
-from kvwatch.live.digest import Digest
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
@@ -78,7 +77,7 @@ class Joiner(Service):
         self._blamed = Blamed()
         self._overview = Overview(saved.known, self.context.directory, self.context.incidents)
         self._gathering = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
-        self._keeper = TraceFinisher(Digest(self.diagnoser), recorder, store, self._count)
+        self._keeper = TraceFinisher(self.diagnoser, recorder, store, self._count)
         self._keeper.kept = dict.fromkeys(protocol.unpack_fingerprints(saved.kept))
         self._partition = Partition(
             settings, partition, self._link, self._overview, self._gathering, self._keeper, recorder, self._commit
