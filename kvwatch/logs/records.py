@@ -98,8 +98,13 @@ def tears_message(text: str, data: bytes, start: int, end: int) -> bool:
     return text.find("|", start, end) >= 0 and find_record(data, start, end) >= 0
 
 
+def tears_record(text: str, data: bytes, start: int, body: int, end: int) -> bool:
+    """Like `tears_message`, but the other record may also start inside the prefix of the one at `start`."""
+    return text.find("|", body, end) >= 0 and find_record(data, start + 1, end) >= 0
+
+
 def tears_fields(text: str, data: bytes, start: int, end: int) -> bool:
-    """The same for the fields of an access record. They have bars of their own, so this looks for a level."""
+    """Like `tears_message`, for the fields of an access record. They have bars too, so this looks for a level."""
     return text.find(" | I | ", start, end) >= 0 and find_record(data, start, end) >= 0
 
 

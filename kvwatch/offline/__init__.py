@@ -1,1 +1,9 @@
-"""Logs as people hold them, in any form and order, turned into requests."""
+"""Turns logs as people hold them, in any form and order, into requests. Start reading at `analyse`.
+
+    first pass    inputs -> archives (on chunks) -> blocks -> splitter -> buckets -> spill
+    second pass   spill -> batches -> examiner -> the caller's reducer
+    about logs    survey, known_workers, releases, clock_traces, findings
+    plumbing      forks, scratch, sorting, times
+
+Here as everywhere, a *worker* is the datasystem's server. kvwatch's own forked processes are called *children*.
+"""

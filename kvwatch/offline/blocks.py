@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Final
 
-from kvwatch.base.stamps import RECORD_START
-from kvwatch.offline.containers import OverLimit
-from kvwatch.offline.streams import Unreadable
+from kvwatch.logs.records import MAX_RECORD_BYTES, RECORD_START
+from kvwatch.offline.archives import OverLimit
+from kvwatch.offline.chunks import Unreadable
 
 BLOCK_BYTES: Final = 256 << 10
-MAX_RECORD_BYTES: Final = 2 << 20  # twice the longest key list; the rest of a longer record is skipped
-_MAX_PREFIX_BYTES: Final = 4096
+_MAX_LEAD_IN_BYTES: Final = 4096  # what grep or a container runtime may put before a record on its line
 
 _LAST_RECORD: Final = re.compile(rf"(?s:.*)({RECORD_START})".encode())
 _LEVEL: Final = re.compile(rb"\| [A-Z] \| ")
@@ -28,7 +27,7 @@ _MARKS: Final = {
 
 
 def blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Where the input breaks off, its whole lines are given before the failure is raised."""
+    """If the input is damaged, this yields the whole lines before the damage and then raises."""
     held = b""
     try:
         for chunk in _as_utf8(chunks):
@@ -43,15 +42,15 @@ def blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _cut(held: bytes) -> int:
-    """Before the line of the last record, since more lines may belong to it. 0 to wait for more."""
+    """Where to end a block: before the last record, as more lines may belong to that. 0 means: read on first."""
     found = _LAST_RECORD.match(held) if _LEVEL.search(held) else None
-    if found is None and len(held) > 2 * _MAX_PREFIX_BYTES:
-        return len(held) - _MAX_PREFIX_BYTES
+    if found is None and len(held) > 2 * _MAX_LEAD_IN_BYTES:
+        return len(held) - _MAX_LEAD_IN_BYTES
     record = found.start(1) if found else 0
     if len(held) - record > MAX_RECORD_BYTES:
-        return len(held) - _MAX_PREFIX_BYTES
+        return len(held) - _MAX_LEAD_IN_BYTES
     line = max(held.rfind(b"\n", 0, record), held.rfind(b"\r", 0, record)) + 1
-    return line if record - line <= _MAX_PREFIX_BYTES else record
+    return line if record - line <= _MAX_LEAD_IN_BYTES else record
 
 
 def _cleaned(data: bytes) -> bytes:

@@ -1,57 +1,51 @@
-"""Holds records in memory by a hash of their trace id, until there are enough to be stored."""
+"""Holds records in memory, grouped by a hash of their trace id, until there are enough to write out."""
 
 from typing import Final
-
-from librt.strings import BytesWriter
-from librt.vecs import vec
-from mypy_extensions import i64
 
 from kvwatch.fast.scan import checksum
 
 BUCKETS: Final = 4096
-_REUSED_BYTES: Final = 8 << 10  # a bucket that grew larger gives its memory back
 
 
 class Buckets:
-    def __init__(self) -> None:
-        self.held_bytes: i64 = 0
-        self._lines: Final = [BytesWriter() for _ in range(BUCKETS)]
-        self._records = vec[i64]([0] * BUCKETS)
+    """A fixed number of buckets of log text. All records of one trace go into the same bucket."""
 
-    def add(self, bucket: i64, piece: bytes, records: i64) -> None:
-        """A piece is records of one trace, or further lines of the latest."""
-        lines = self._lines[bucket]
-        lines.write(piece)
-        lines.append(ord("\n"))
+    def __init__(self) -> None:
+        self.held_bytes = 0
+        self._pieces: Final[list[list[bytes]]] = [[] for _ in range(BUCKETS)]
+        self._sizes_bytes: Final = [0] * BUCKETS
+        self._records: Final = [0] * BUCKETS
+
+    def add(self, bucket: int, piece: bytes, records: int) -> None:
+        """A piece is lines without their last newline: `records` records, or more lines of the record added last."""
+        self._pieces[bucket].append(piece)
+        self._sizes_bytes[bucket] += len(piece) + 1
         self._records[bucket] += records
         self.held_bytes += len(piece) + 1
 
     def sizes_bytes(self) -> list[int]:
-        return [len(lines) for lines in self._lines]
+        return list(self._sizes_bytes)
 
     def records(self) -> list[int]:
         return list(self._records)
 
     def take(self, first: int, end: int) -> bytes:
-        """Empties those buckets, and gives their lines in order."""
+        """Empties the buckets from `first` up to `end`, and returns their lines in that order."""
         taken: list[bytes] = []
         for bucket in range(first, end):
-            lines = self._lines[bucket]
-            taken.append(lines.getvalue())
-            self.held_bytes -= len(lines)
-            self._records[bucket] = 0
-            if len(lines) > _REUSED_BYTES:
-                self._lines[bucket] = BytesWriter()
-            else:
-                lines.truncate(0)
-        return b"".join(taken)
+            taken.extend(self._pieces[bucket])
+            self.held_bytes -= self._sizes_bytes[bucket]
+            self._pieces[bucket] = []
+            self._sizes_bytes[bucket] = self._records[bucket] = 0
+        taken.append(b"")
+        return b"\n".join(taken)
 
 
 def bucket_of(trace_id: str) -> int:
     return bucket_at(trace_id.encode("latin-1"), 0, len(trace_id))
 
 
-def bucket_at(data: bytes, start: i64, end: i64) -> i64:
-    """The same in every run, unlike `hash`. Adler's two sums spread ids evenly, at a quarter of a CRC's cost."""
-    sums = checksum(data, start, end)
-    return ((sums >> 16) + 97 * sums) % BUCKETS
+def bucket_at(data: bytes, start: int, end: int) -> int:
+    """The bucket of the trace id `data[start:end]`. Unlike `hash`, a checksum is the same in every run."""
+    sums: int = checksum(data, start, end)
+    return ((sums >> 16) + 97 * sums) % BUCKETS  # Adler-32 is two sums; mixed, they spread even ids that count up

@@ -1,18 +1,22 @@
-"""Chooses the traces that time the pods' clocks: the same ones, whichever worker read which file."""
+"""Chooses the traces from which the offsets between the pods' clocks are estimated."""
 
 from typing import Final
 
 from kvwatch.join.offsets import MAX_EVENTS, ClockOffsets
 from kvwatch.logs.event import Event
 
-_TRACES_PER_POD: Final = 3  # in each partition
+_TRACES_PER_POD: Final = 3  # between two calls of `take_samples`
 
 
 class ClockTraces:
-    """Of every pod that meets another, however rarely, it keeps the traces with the lowest ids."""
+    """Keeps a few traces for every pod that shares a trace with another pod, however rarely it does.
+
+    It keeps those with the lowest ids, so the choice does not depend on the order of reading.
+    """
 
     def __init__(self) -> None:
-        self._lowest: dict[str, list[tuple[str, list[Event]]]] = {}  # by pod, in order
+        self._lowest: dict[str, dict[str, list[Event]]] = {}  # by pod and trace id
+        self._highest_ids: dict[str, str] = {}  # by pod, once it has all its traces
 
     def offer(self, trace_id: str, events: list[Event]) -> None:
         process = events[0].process
@@ -27,20 +31,21 @@ class ClockTraces:
             self._offer_for(first_pod, trace_id, events)
 
     def take_samples(self) -> dict[tuple[str, str], list[int]]:
-        chosen = {trace_id: events for lowest in self._lowest.values() for trace_id, events in lowest}
-        self._lowest = {}
+        """For pairs of pods, samples of how far the second is ahead of the first. The traces are then forgotten."""
+        chosen = {trace_id: events for lowest in self._lowest.values() for trace_id, events in lowest.items()}
+        self._lowest, self._highest_ids = {}, {}
         clocks = ClockOffsets()
         for trace_id in sorted(chosen):
             clocks.learn(chosen[trace_id])
         return clocks.samples
 
     def _offer_for(self, pod: str, trace_id: str, events: list[Event]) -> None:
-        lowest = self._lowest.get(pod)
-        if lowest is None:
-            lowest = self._lowest[pod] = []
-        at = len(lowest)
-        while at and trace_id < lowest[at - 1][0]:
-            at -= 1
-        if at < _TRACES_PER_POD and not (at and trace_id == lowest[at - 1][0]):
-            lowest.insert(at, (trace_id, events if len(events) <= MAX_EVENTS else []))
-            del lowest[_TRACES_PER_POD:]
+        highest_id = self._highest_ids.get(pod)
+        if highest_id is not None and trace_id >= highest_id:
+            return
+        lowest = self._lowest.setdefault(pod, {})
+        lowest.setdefault(trace_id, events if len(events) <= MAX_EVENTS else [])
+        if len(lowest) > _TRACES_PER_POD:
+            del lowest[max(lowest)]
+        if len(lowest) == _TRACES_PER_POD:
+            self._highest_ids[pod] = max(lowest)

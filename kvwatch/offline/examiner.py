@@ -1,14 +1,12 @@
-"""Turns a batch of whole traces into requests: parses, drops duplicates, diagnoses and blames."""
+"""Turns the text of whole traces into requests: it parses, drops repeated records, and has each trace diagnosed."""
 
 from collections.abc import Callable
 from typing import Final
 
-from mypy_extensions import i64, u64
-
-from kvwatch.diagnose.blame import MAX_WORKERS, Directory, blame
+from kvwatch.diagnose.blame import MAX_WORKERS, Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.phases import PHASES
 from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.trace import diagnose
-from kvwatch.fast.build import COMPILED
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.operations import SDK
@@ -17,11 +15,17 @@ from kvwatch.offline.clock_traces import ClockTraces
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _FOREVER_US: Final = 1 << 61
-_COMPARED_IN_PAIRS: Final = 24  # compiled, that is quicker than a set
-_MAX_SAME_MOMENT: Final = 64
+_MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
+_REMAINDERS: Final = frozenset(phase.name for phase in PHASES if phase.remainder)
 
 
 class Examiner:
+    """Shows each request to `observe`, and keeps totals for the survey.
+
+    Only slow and failed requests have bars and events. `wants_detail` can ask for them, with their text, for any.
+    With `keep_text`, every event has its text. With `sourced`, a request's `source` is the number of its file.
+    """
+
     def __init__(
         self,
         directory: Directory,
@@ -32,6 +36,7 @@ class Examiner:
         sourced: bool = False,
     ) -> None:
         self.parser = Parser(untorn=True)
+        self.diagnoser = Diagnoser(slow_us, directory)
         self.clock_traces = ClockTraces()
         self.duplicates = 0
         self.recognised = 0
@@ -41,8 +46,7 @@ class Examiner:
         self.total_us = 0
         self.remainder_us = 0
         self.peers: set[str] = set()
-        self._directory = directory
-        self._slow_us = slow_us
+        self._detail_diagnoser = Diagnoser(0, directory)  # to it every request is slow, so each gets its bars
         self._observe = observe
         self._wants_detail = wants_detail
         self._keep_text = keep_text
@@ -52,30 +56,33 @@ class Examiner:
         self._text = ""
         self._truncated = False
         self._claimed = False
-        self._detailed: dict[tuple[str, str, int, int, int], Request] = {}
+        self._detailed: dict[tuple[str, str, int, int, int], Request] = {}  # of the current trace
 
     def select(self, since_us: int | None, until_us: int | None) -> None:
+        """Only requests that end in this range are observed. The totals still cover all."""
         self._since_us = 0 if since_us is None else since_us
         self._until_us = _FOREVER_US if until_us is None else until_us
 
     def examine(self, text: str, truncated: bool, claimed: bool) -> None:
+        """`truncated` and `claimed` are passed on to `Diagnoser.diagnose`."""
         self._text, self._truncated, self._claimed = text, truncated, claimed
         for trace_id, found in self.traces(text).items():
             events = self.distinct(found, text)
-            if not trace_id:
+            if trace_id:
+                self._examine_trace(events)
+                self.clock_traces.offer(trace_id, events)
+            else:
                 for event in events:
-                    self._trace([event])
-                continue
-            self._trace(events)
-            self.clock_traces.offer(trace_id, events)
+                    self._examine_trace([event])
         self._text = ""
 
     def traces(self, text: str) -> dict[str, list[Event]]:
+        """The events of `text`, by trace id."""
         traces: dict[str, list[Event]] = {}
         latest: list[Event] = []
-        latest_id: str | None = None
+        latest_id = ""
         for event in self.parser.parse(text, 0, 0, self._keep_text):
-            if event.trace_id is not latest_id:
+            if not latest or event.trace_id != latest_id:
                 latest_id = event.trace_id
                 latest = traces.setdefault(latest_id, [])
             latest.append(event)
@@ -83,16 +90,17 @@ class Examiner:
         return traces
 
     def distinct(self, events: list[Event], text: str) -> list[Event]:
+        """One trace's events, without those that repeat another."""
         if self._sourced:
             for event in events:
                 _take_source(event, text)
-        if not _share_a_moment(events):
+        if len(events) == 1 or len({event.at_us for event in events}) == len(events):
             return events
         kept = _without_repeats(events, text)
         self.duplicates += len(events) - len(kept)
         return kept
 
-    def _trace(self, events: list[Event]) -> None:
+    def _examine_trace(self, events: list[Event]) -> None:
         has_request = False
         for event in events:
             role = event.shape.role
@@ -101,11 +109,9 @@ class Examiner:
                 has_request = has_request or role is Role.ACCESS
         if not has_request:
             return
-        for request in diagnose(events, self._slow_us, self._truncated, self._claimed).requests:
+        for request in self.diagnoser.diagnose(events, self._truncated, self._claimed).requests:
             self._count(request)
             if self._since_us <= request.end_us < self._until_us:
-                if request.troubled:
-                    blame(request, self._directory)
                 if self._wants_detail is not None and self._wants_detail(request):
                     self._add_detail(request, events)
                 self._observe(request)
@@ -119,9 +125,9 @@ class Examiner:
         else:
             self.worker_requests += 1
         self.total_us += request.total_us
-        for at in range(request.shares.count):
-            if request.shares.account(at).remainder:
-                self.remainder_us += request.shares.took_us(at)
+        for phase, took_us in request.phases.items():
+            if phase in _REMAINDERS:
+                self.remainder_us += took_us
         for peer in request.peers:
             if peer not in self.peers and len(self.peers) < MAX_WORKERS:
                 self.peers.add(peer)
@@ -129,15 +135,15 @@ class Examiner:
     def _add_detail(self, request: Request, events: list[Event]) -> None:
         if not request.troubled:
             if not self._detailed:
-                again = diagnose(events, 0, self._truncated, self._claimed).requests
+                again = self._detail_diagnoser.diagnose(events, self._truncated, self._claimed).requests
                 self._detailed = {_identity(each): each for each in again}
-            twin = self._detailed[_identity(request)]
+            twin = self._detailed.get(_identity(request), request)
             request.bars, request.events = twin.bars, twin.events
         for event in request.events:
-            event.text = event.text or text_of(event, self._text)
+            event.text = event.text or _text_of(event, self._text)
 
 
-def text_of(event: Event, text: str) -> str:
+def _text_of(event: Event, text: str) -> str:
     return text[event.offset : event.offset + event.length]
 
 
@@ -146,38 +152,20 @@ def _identity(request: Request) -> tuple[str, str, int, int, int]:
 
 
 def _take_source(event: Event, text: str) -> None:
+    """Moves the file number that the splitter wrote behind an access record into the event."""
     if isinstance(event, Access):
-        record, mark, rest = text_of(event, text).partition(SOURCE_MARK)
+        record, mark, rest = _text_of(event, text).partition(SOURCE_MARK)
         if mark:
             event.source, event.length = int(rest.partition("\n")[0]), len(record)
 
 
-def _share_a_moment(events: list[Event]) -> bool:
-    if not COMPILED or len(events) > _COMPARED_IN_PAIRS:
-        return len({event.at_us for event in events}) < len(events)
-    seen: u64 = 0  # a bit for each of the moments so far, which many share
-    for event in events:
-        bit = u64(1) << u64(event.at_us & 63)
-        if seen & bit and _first_at(events, event.at_us) is not event:
-            return True
-        seen |= bit
-    return False
-
-
-def _first_at(events: list[Event], at_us: i64) -> Event | None:
-    for event in events:
-        if event.at_us == at_us:
-            return event
-    return None
-
-
 def _without_repeats(events: list[Event], text: str) -> list[Event]:
-    """Copies differ where grep kept only a first line or a file was cut short. The fullest is kept."""
+    """Keeps the fullest copy of each record. Copies differ where grep kept one line, or a file was cut short."""
     kept: list[Event] = []
     first_lines: dict[tuple[int, int, str], list[str]] = {}
     exact: set[str] = set()
     for event in sorted(events, key=_fullest_first):
-        line = text_of(event, text).partition("\n")[0].rstrip()
+        line = _text_of(event, text).partition("\n")[0].rstrip()
         rivals = first_lines.setdefault((event.at_us, event.thread, event.process.key), [])
         if line not in exact and not any(rival.startswith(line) for rival in rivals):
             kept.append(event)

@@ -1,4 +1,4 @@
-"""What these logs lack, and what would bring it back. `kvwatch check` and the report say the same."""
+"""Findings: what these logs lack, and how to get it. `kvwatch check` and the report both list them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -8,10 +8,9 @@ from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.offline.coverage import MIN_SILENCE_S
 from kvwatch.offline.releases import OLDEST_RELEASE
 from kvwatch.offline.splitter import INFO
-from kvwatch.offline.survey import Survey
+from kvwatch.offline.survey import MIN_SILENCE_S, Survey
 
 NOTABLE_OFFSET_US: Final = 500_000
 _LEAST_JOIN_RATE: Final = 0.98
@@ -19,25 +18,31 @@ _MOST_REMAINDER: Final = 0.5
 _MAX_NAMES: Final = 4
 
 
-class Finding(NamedTuple):
+class InputFinding(NamedTuple):
+    """One thing that is missing or wrong in the logs. `code` names it for programs."""
+
     code: str
     text: Text
     advice: Text
 
 
 class Gap(NamedTuple):
+    """A stretch of time in which one log of a pod has no records, though some were to be expected."""
+
     pod: str
     role: str
     first_us: int
     last_us: int
 
 
+_AND_MORE: Final = Text("{listed} and {more:,} more", "{listed} 等 {total:,} 项")
 _MONITOR: Final = Text(
     "Access logs need log_monitor=true (worker) and DATASYSTEM_LOG_MONITOR_ENABLE=true (SDK).",
     "access 日志需要 worker 的 log_monitor=true 和 SDK 的 DATASYSTEM_LOG_MONITOR_ENABLE=true。",
 )
 # fmt: off
-_WORDING: Final = {
+# By code: what was found, and what to do about it.
+WORDING: Final = {
     "damaged_files": (
         Text("Files not read in full: {names}.", "未能完整读取的文件：{names}。"),
         Text("Their requests may be missing. Collect them again.", "其中的请求可能缺失，请重新收集。")),
@@ -99,6 +104,11 @@ _WORDING: Final = {
         Text("Traces too long to be held whole: {count:,}.", "过长而无法完整处理的 trace：{count:,} 个。"),
         Text("Their requests are all counted, with coarser phases and the tag truncated.",
              "其中的请求均已计数，但阶段较粗，并带有 truncated 标签。")),
+    "internal_errors": (
+        Text("Traces that met a bug in kvwatch: {count:,}.", "触发 kvwatch 内部错误的 trace：{count:,} 个。"),
+        Text("Their requests are counted, without phases and with the tag truncated. Please report the internal_error "
+             "line that kvwatch printed.",
+             "其中的请求均已计数，但没有阶段，并带有 truncated 标签。请反馈 kvwatch 打印的 internal_error 日志。")),
     "old_release": (
         Text("{share:.0%} of the time is in remainder phases: releases before 0.8.1 print few timings.",
              "{share:.0%} 的耗时落在未细分阶段：0.8.1 之前的版本很少打印耗时。"),
@@ -113,9 +123,10 @@ _WORDING: Final = {
              "slow_log_process_slower_than、slow_log_rpc_slower_than（0.9），或短时开启 -v=1。")),
 }
 # fmt: on
+_WORDING = WORDING  # SHIM
 
 
-def findings(survey: Survey) -> list[Finding]:
+def findings(survey: Survey) -> list[InputFinding]:
     """`survey` must be complete: the logs have been reduced."""
     return [*_of_files(survey), *_of_sides(survey), *_of_time(survey), *_of_lines(survey)]
 
@@ -148,22 +159,20 @@ def _gap(pod: str, role: str, first_s: int, last_s: int) -> Gap:
     return Gap(pod, role, first_s * SECOND_US, last_s * SECOND_US)
 
 
-def _finding(code: str, names: Sequence[str] = (), **values: Any) -> Finding:
-    text, advice = _WORDING[code]
+def _finding(code: str, names: Sequence[str] = (), **values: Any) -> InputFinding:
+    text, advice = WORDING[code]
     listed = ", ".join(names[:_MAX_NAMES])
     more = len(names) - _MAX_NAMES
-    english = text.en.format(names=listed + f" and {more:,} more" * (more > 0), **values)
-    return Finding(
-        code, Text(english, text.zh.format(names=listed + f" 等 {len(names):,} 项" * (more > 0), **values)), advice
-    )
+    shown = _AND_MORE.filled(listed=listed, more=more, total=len(names)) if more > 0 else listed
+    return InputFinding(code, text.filled(names=shown, **values), advice)
 
 
-def _of_files(survey: Survey) -> Iterator[Finding]:
+def _of_files(survey: Survey) -> Iterator[InputFinding]:
     if damaged := [f"{file.name} ({file.problem})" for file in survey.files if file.problem]:
         yield _finding("damaged_files", damaged)
 
 
-def _of_sides(survey: Survey) -> Iterator[Finding]:
+def _of_sides(survey: Survey) -> Iterator[InputFinding]:
     from_sdk = survey.requests.get(SDK, 0)
     if not any(survey.requests.values()):
         yield _finding("no_requests")
@@ -181,22 +190,19 @@ def _of_sides(survey: Survey) -> Iterator[Finding]:
 
 
 def _without_info(survey: Survey, role: str) -> list[str]:
-    streams = survey.coverage
-    lacking = sorted(pod for pod, each in streams if each == role and (pod, INFO) not in streams)
+    logs = survey.coverage
+    lacking = sorted(pod for pod, each in logs if each == role and (pod, INFO) not in logs)
     # A process may call its pod by name in its access log and by IP in its INFO log.
     aliases = [
         pod
-        for pod, each in streams
-        if each == INFO
-        and pod[:1].isdigit()
-        and (pod, SDK_ACCESS) not in streams
-        and (pod, WORKER_ACCESS) not in streams
+        for pod, each in logs
+        if each == INFO and pod[:1].isdigit() and (pod, SDK_ACCESS) not in logs and (pod, WORKER_ACCESS) not in logs
     ]
     named = [pod for pod in lacking if not pod[:1].isdigit()]
     return [pod or "?" for pod in lacking if pod not in named or len(aliases) < len(named)]
 
 
-def _of_time(survey: Survey) -> Iterator[Finding]:
+def _of_time(survey: Survey) -> Iterator[InputFinding]:
     longest_first = sorted(gaps(survey), key=lambda gap: gap.first_us - gap.last_us)
     if silences := [
         f"{gap.pod} {gap.role} {format_stamp(gap.first_us)[:19]} +{(gap.last_us - gap.first_us) // SECOND_US}s"
@@ -208,7 +214,7 @@ def _of_time(survey: Survey) -> Iterator[Finding]:
         yield _finding("clock_offsets", apart)
 
 
-def _of_lines(survey: Survey) -> Iterator[Finding]:
+def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.sampling:
         sampled, total = map(sum, zip(*survey.sampling.values(), strict=True))
         yield _finding("sampling", list(survey.sampling), share=sampled / total)
@@ -218,6 +224,8 @@ def _of_lines(survey: Survey) -> Iterator[Finding]:
         yield _finding("broken_records", count=survey.malformed + survey.torn)
     if survey.truncated_traces:
         yield _finding("truncated_traces", count=survey.truncated_traces)
+    if survey.internal_errors:
+        yield _finding("internal_errors", count=survey.internal_errors)
     if survey.remainder_us > survey.total_us * _MOST_REMAINDER:
         code = "old_release" if survey.releases == [OLDEST_RELEASE] else "coarse_phases"
         yield _finding(code, share=survey.remainder_us / survey.total_us)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.stamps import RECORD_START
-from kvwatch.offline.containers import is_plain_text
-from kvwatch.offline.streams import HEAD_BYTES
+from kvwatch.logs.records import RECORD_START
+from kvwatch.offline.archives import is_plain_text
+from kvwatch.offline.chunks import HEAD_BYTES
 
 STANDARD_INPUT: Final = "-"
 MAX_FILES: Final = 100_000
@@ -20,7 +20,10 @@ _LINE_WITH_RECORD: Final = re.compile(rb"\n[^\n]{0,1024}?" + RECORD_START.encode
 
 
 class Input(NamedTuple):
-    """`end` is None for "to the end". A pipe has size 0, and a `problem` says why nothing can be read."""
+    """One task of the first pass: a pipe, or the bytes of a file from `start` to `end` (None for its end).
+
+    A pipe has size 0. If there is a `problem`, it says why nothing can be read.
+    """
 
     path: str
     size_bytes: int = 0
@@ -92,6 +95,7 @@ def unreadable(path: str, error: OSError) -> str:
 
 
 def _ranges(path: str, size_bytes: int) -> list[Input]:
+    """Cuts a large plain file at the starts of records, so that several processes can read it."""
     cuts = [0]
     if size_bytes > RANGE_BYTES:
         with open(path, "rb") as file:

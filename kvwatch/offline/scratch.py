@@ -1,4 +1,4 @@
-"""Temporary storage that forked workers share.
+"""Temporary storage that a process shares with its forked children.
 
 It starts in memory and moves to files that have no names, so nothing is left behind however the process ends.
 Each process writes to a file of its own, since the kernel lets only one write to a file at a time.
@@ -13,26 +13,28 @@ from kvwatch.base.errors import KvwatchError
 
 MAX_IN_MEMORY_BYTES: Final = 16 << 20
 KEEP_FREE_BYTES: Final = 256 << 20  # a worker may be logging to the same disk
-_FILE_SPAN_BYTES: Final = 1 << 48  # of offsets
+_FILE_SPAN_BYTES: Final = 1 << 48  # the offsets in file n start at n times this
 
 
 class Scratch:
+    """Bytes that any process can append, and any process can then read by their offset."""
+
     def __init__(self) -> None:
         self._memory = bytearray()
-        self._files: list[IO[bytes]] = []  # the parent's, and then one for each worker
+        self._files: list[IO[bytes]] = []  # the parent's, and then one for each child
         self._own = 0
 
-    def share(self, workers: int) -> bool:
+    def share(self, children: int) -> bool:
         """Prepares for writes from forked processes. False where no directory is writable."""
         try:
-            self._open(1 + workers)
+            self._open(1 + children)
         except KvwatchError:
             return False
         return True
 
-    def become(self, worker: int) -> None:
-        """Call in each forked process. They are counted from 0."""
-        self._own = 1 + worker
+    def become(self, child: int) -> None:
+        """Call this in each child, with its number. Children are counted from 0."""
+        self._own = 1 + child
 
     def append(self, data: bytes) -> int:
         """Returns its offset. What one process appends lies in that order, without gaps."""

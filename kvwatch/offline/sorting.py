@@ -1,4 +1,4 @@
-"""Sorts more items than memory holds. Runs written by forked workers are merged in their parent."""
+"""Sorts more items than memory holds. Sorted runs go to a `Scratch`, and are merged when they are read."""
 
 import heapq
 import pickle
@@ -13,11 +13,11 @@ _PAGE_BYTES: Final = 64 << 10
 _ITEM_OVERHEAD_BYTES: Final = 150
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
-Run = list[tuple[int, int]]  # the offset and size of each page
+Run = list[tuple[int, int]]  # sorted items in the scratch: the offset and size of each page of them
 
 
 class Sorter(Generic[Item]):
-    """An item is a tuple whose last element is its text. Iterating gives them in order, and can be repeated."""
+    """Collects items, and gives them in order each time it is iterated. An item is a tuple that ends in a text."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
@@ -46,7 +46,7 @@ class Sorter(Generic[Item]):
         return iter(heapq.merge(self._held, *map(self._read, self._runs)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """The receiver reads the runs through its own handle on the shared scratch."""
+        """A child sends its sorter without the scratch. The parent merges it into a sorter that has one."""
         return {"_held": self._held, "_runs": self._runs}
 
     def _write(self, items: Iterable[Item]) -> Run:

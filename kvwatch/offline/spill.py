@@ -1,140 +1,92 @@
-"""The first pass: reads every input once, and stores its records by trace id."""
+"""The spill: all records, stored between the two passes so that those of one trace can be read back together.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import IO, Final
+Whenever a process has filled its buckets, it writes them out in order as one *segment*, behind an index of where each
+bucket starts. To read a range of buckets is to read that slice of every segment.
 
-from kvwatch.base.stamps import SECOND_US
-from kvwatch.logs.prefix import MAX_WRITERS
-from kvwatch.offline.blocks import blocks
-from kvwatch.offline.containers import MAX_MEMBERS, Member, OverLimit, Unwrapper
-from kvwatch.offline.coverage import Coverage
-from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
-from kvwatch.offline.partitions import Segments
-from kvwatch.offline.pool import Advance
-from kvwatch.offline.releases import likely_release
-from kvwatch.offline.resources import Resources
+*Weight* estimates the memory that records take once parsed: their length, plus RECORD_WEIGHT for each.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Final, NamedTuple
+
+from kvwatch.offline.buckets import BUCKETS, Buckets
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.splitter import Splitter
-from kvwatch.offline.streams import Unreadable
-from kvwatch.offline.survey import MAX_STREAMS, FileFacts
-from kvwatch.offline.workers import KnownWorkers
 
-MAX_HELD_BYTES: Final = 14 << 20
-_SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
-
-
-@dataclass
-class SpillIndex:
-    """What one worker read. A source number stands for an input and a member of it, in their order."""
-
-    files: dict[int, FileFacts] = field(default_factory=dict)  # by source
-    segments: Segments = field(default_factory=Segments)
-    coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)
-    resources: Resources = field(default_factory=Resources)
-    workers: KnownWorkers = field(default_factory=KnownWorkers)
-    malformed: int = 0
-    torn: int = 0
-    stray_lines: int = 0
-
-    def merge(self, other: "SpillIndex") -> None:
-        self.files |= other.files
-        self.segments.merge(other.segments)
-        for stream, coverage in other.coverage.items():
-            self.coverage_of(stream).merge(coverage)
-        self.resources.merge(other.resources)
-        self.workers.merge(other.workers)
-        self.malformed += other.malformed
-        self.torn += other.torn
-        self.stray_lines += other.stray_lines
-
-    def coverage_of(self, stream: tuple[str, str]) -> Coverage:
-        coverage = self.coverage.get(stream) or Coverage()
-        if len(self.coverage) < MAX_STREAMS:
-            self.coverage[stream] = coverage
-        return coverage
+RECORD_WEIGHT: Final = 200
+_LEAST_RANGE_WEIGHT: Final = 512 << 10
+_MOST_RANGE_WEIGHT: Final = 6 << 20
+_WANTED_RANGES: Final = 128
+_PART_WEIGHT: Final = 160 << 10  # fits the processor's cache
+_LEAST_SLICE_WEIGHT: Final = 4 << 10  # with many segments, smaller slices cost more to gather than they save
+_BUCKETS_PER_WRITE: Final = 64
+_OFFSET_BYTES: Final = array("I").itemsize
+_INDEX_BYTES: Final = (BUCKETS + 1) * _OFFSET_BYTES
 
 
-class Reader:
-    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool) -> None:
-        self._scratch = scratch
-        self._advance = advance
-        self._sourced = sourced
-        self._splitter = Splitter()
-        self._intake = SpillIndex()
+class BucketRange(NamedTuple):
+    """The buckets from `first` up to `end`, and their weight. One range is one task of the second pass."""
 
-    def read(self, number: int, given: Input) -> None:
-        name = "(standard input)" if given.path == STANDARD_INPUT else _displayable(given.path)
-        source = number * _SOURCES_PER_INPUT
-        problem = given.problem
-        try:
-            for member in () if problem else self._members(name, given):
-                self._read_member(source, member)
-                source += 1
-        except OverLimit as error:
-            problem = str(error)
-        except ConnectionError:  # progress could not be reported: the parent is gone
-            raise
-        except OSError as error:
-            problem = unreadable(given.path, error)
-        if problem or source == number * _SOURCES_PER_INPUT:
-            self._intake.files[source + 1] = FileFacts(name, problem=problem)
-
-    def finish(self) -> SpillIndex:
-        self._store()
-        self._intake.workers.learn(self._splitter.parser.processes.values())
-        self._intake.malformed, self._intake.torn = self._splitter.malformed, self._splitter.torn
-        return self._intake
-
-    def _members(self, name: str, given: Input) -> Iterator[Member]:
-        with self._open(given) as file:
-            size_bytes = None if given.end is None else given.size_bytes
-            yield from Unwrapper(file, self._advance, size_bytes).members(name)
-
-    def _open(self, given: Input) -> IO[bytes]:
-        if given.path == STANDARD_INPUT:
-            return open(0, "rb", closefd=False)
-        file = open(given.path, "rb")  # noqa: SIM115
-        if given.start:
-            file.seek(given.start)
-        return file
-
-    def _read_member(self, source: int, member: Member) -> None:
-        facts = self._intake.files[source] = FileFacts(_displayable(member.name))
-        self._splitter.stray_lines = 0
-        try:
-            for block in blocks(member.chunks):
-                self._splitter.split(block, source if self._sourced else -1)
-                if self._splitter.seen and not facts.release:
-                    facts.release = likely_release(block, facts.size_bytes)
-                facts.size_bytes += len(block)
-                self._take_notes(facts)
-                if self._splitter.buckets.held_bytes > MAX_HELD_BYTES:
-                    self._store()
-        except Unreadable as error:
-            facts.problem = str(error)
-        if facts.roles:  # the lines of other files are not the logs' fault
-            self._intake.stray_lines += self._splitter.stray_lines
-
-    def _take_notes(self, facts: FileFacts) -> None:
-        seen, parser = self._splitter.seen, self._splitter.parser
-        for (pod, role, second), records in seen.items():
-            facts.note(pod, role, records)
-            facts.cover(second * SECOND_US, (second + 1) * SECOND_US - 1)
-            self._intake.coverage_of((pod, role)).add(second, second)
-        seen.clear()
-        for process, at_us, fields in parser.resources:
-            self._intake.resources.add(process.pod, process.pid, at_us, fields)
-        parser.resources.clear()
-        if len(parser.processes) > MAX_WRITERS // 2:  # before the next block can make the parser forget them
-            self._intake.workers.learn(parser.processes.values())
-            parser.prefixes.forget()
-
-    def _store(self) -> None:
-        if self._splitter.buckets.held_bytes:
-            self._intake.segments.store(self._splitter.buckets, self._scratch)
+    first: int
+    end: int
+    weight: int
 
 
-def _displayable(name: str) -> str:
-    """A file's name need not be UTF-8, and a member's can be as long as it likes."""
-    return name[-1024:].encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+class Spill:
+    """Where the segments lie in a `Scratch`, and how heavy each bucket is. It holds no records itself."""
+
+    def __init__(self) -> None:
+        self._segment_offsets: list[int] = []
+        self._weights = [0] * BUCKETS
+
+    def store(self, buckets: Buckets, scratch: Scratch) -> None:
+        """Empties `buckets` into a new segment."""
+        sizes_bytes, counts = buckets.sizes_bytes(), buckets.records()
+        index = array("I", accumulate(sizes_bytes, initial=_INDEX_BYTES))
+        self._segment_offsets.append(scratch.append(index.tobytes()))
+        for first in range(0, BUCKETS, _BUCKETS_PER_WRITE):
+            scratch.append(buckets.take(first, first + _BUCKETS_PER_WRITE))
+        totals = zip(self._weights, sizes_bytes, counts, strict=True)
+        self._weights = [weight + size_bytes + count * RECORD_WEIGHT for weight, size_bytes, count in totals]
+
+    def merge(self, other: "Spill") -> None:
+        self._segment_offsets += other._segment_offsets
+        self._weights = [mine + theirs for mine, theirs in zip(self._weights, other._weights, strict=True)]
+
+    def ranges(self) -> list[BucketRange]:
+        """All buckets, in ranges of about equal weight, the heaviest first. A very heavy bucket stands alone."""
+        wanted = min(max(sum(self._weights) // _WANTED_RANGES, _LEAST_RANGE_WEIGHT), _MOST_RANGE_WEIGHT)
+        found = []
+        first = weight = 0
+        for number, more in enumerate(self._weights):
+            if weight and weight + more > wanted:
+                found.append(BucketRange(first, number, weight))
+                first, weight = number, 0
+            weight += more
+        return sorted([*found, BucketRange(first, BUCKETS, weight)], key=lambda each: -each.weight)
+
+    def bucket(self, number: int) -> BucketRange:
+        return BucketRange(number, number + 1, self._weights[number])
+
+    def read(self, buckets: BucketRange, scratch: Scratch) -> Iterator[bytes]:
+        """Whole records, one segment's at a time. A trace may be spread over several of them."""
+        return (data for _, data in self._slices(buckets, scratch))
+
+    def read_traces(self, buckets: BucketRange, scratch: Scratch) -> Iterator[bytes]:
+        """Whole traces, a few at a time. The whole range is in memory meanwhile."""
+        slices = [(index, memoryview(data)) for index, data in self._slices(buckets, scratch)]
+        count = buckets.end - buckets.first
+        part_weight = max(_PART_WEIGHT, len(slices) * _LEAST_SLICE_WEIGHT)
+        step = max(1, count * part_weight // max(1, buckets.weight))
+        for first in range(0, count, step):
+            end = min(count, first + step)
+            yield b"".join([data[index[first] - index[0] : index[end] - index[0]] for index, data in slices])
+
+    def _slices(self, buckets: BucketRange, scratch: Scratch) -> Iterator[tuple[Sequence[int], bytes]]:
+        """For each segment that has records in the range: that part of its index, and the records."""
+        entries = buckets.end - buckets.first + 1
+        for offset in self._segment_offsets:
+            index = array("I", scratch.read(offset + buckets.first * _OFFSET_BYTES, entries * _OFFSET_BYTES))
+            if index[-1] > index[0]:
+                yield index, scratch.read(offset + index[0], index[-1] - index[0])

@@ -1,45 +1,54 @@
-"""Deals a block's records into buckets by trace id, looking at nothing but their prefixes.
+"""Deals the records of a block into buckets by trace id. It reads little more than their prefixes.
 
-Whatever stands before a record on its line is cut off: grep's `path:line:`, a container runtime's stamp, or
-the remains of a torn record. Every record that leaves here starts a line.
+Whatever stands before a record on its line is cut off: grep's `path:line:`, a container runtime's timestamp, or the
+remains of a torn record. So every record that leaves here starts a line.
 """
 
 import re
 from typing import Final
 
-from mypy_extensions import i64
-
 from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
-from kvwatch.fast.scan import Literal
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import LogThread
-from kvwatch.logs.records import SOURCE_AT, SPACE, end_of_line, find_record, starts_record, tears_fields
+from kvwatch.logs.records import (
+    MAX_MESSAGE_CHARS,
+    SPACE,
+    end_of_record,
+    find_record,
+    is_resource_record,
+    operation_at,
+    starts_record,
+    tears_fields,
+    tears_record,
+    trace_id_of,
+)
 from kvwatch.offline.buckets import Buckets, bucket_at, bucket_of
 
-MAX_CONTINUATION_CHARS: Final = 32_768
-SOURCE_MARK: Final = "\n\0"  # follows an access record, with the number of its file; logs have lost their NULs
+# Written behind an access record, with the number of its file. No log holds it, as blocks have no NULs.
+SOURCE_MARK: Final = "\n\0"
 
-# A record's role is one of the kinds of log, but an INFO record does not say which side wrote it.
+# The role of a record is the kind of log that it comes from. An INFO record does not say which side wrote it.
 INFO: Final = "info"
 OTHER: Final = "other"
 
-_MAX_PREFIX_CHARS: Final = 512
+_MAX_LEAD_IN_CHARS: Final = 512
 _NO_BUCKET: Final = -1
+# In search of a worker's address, the first lines of each thread are parsed, and after them every so many.
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
 _BANNER: Final = re.compile(rb"===|==> |--$|Binary file |grep: ")
 _GREP_PATH: Final = re.compile(rb"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
 _GREP_NUMBERS: Final = re.compile(rb"[:-]?(?:\d+[:-]){0,2}")
 _DIGITS: Final = b"0123456789"
-_OPERATION: Final = Literal("| DS_")
-_WORKER_FAMILY: Final = Literal("POSIX")
-_ETCD_FAMILY: Final = Literal("ETCD_")
-_RESOURCE_SOURCE: Final = Literal("res_metric")
 
 
 class Splitter:
-    """Fills its buckets, and tells of each block in `seen`: records by pod, role and second."""
+    """Fills `buckets`. It also counts records by pod, role and second in `seen`, for the caller to take away.
+
+    Neighbouring records of one bucket are copied into it together, as one *piece*.
+    """
 
     def __init__(self) -> None:
         self.buckets: Final = Buckets()
@@ -47,28 +56,28 @@ class Splitter:
         self.malformed = 0
         self.torn = 0
         self.stray_lines = 0
-        # Reads resource records, and each worker's lines until one tells its address: blame needs them all.
+        # Reads resource records, and a worker's lines until one gives its address, which blame will need.
         self.parser: Final = Parser()
-        self._text = ""  # the block once more: compiled, only `str.find` is quick over a whole line
+        self._text = ""  # the current block, as Latin-1
         self._mark = b""
-        self._bucket: i64 = _NO_BUCKET  # of the latest record
-        self._piece_start: i64 = 0  # of the records that have not been put into it yet
-        self._piece_end: i64 = 0
-        self._piece_records: i64 = 0
+        self._bucket = _NO_BUCKET  # of the latest record
+        self._piece_start = 0
+        self._piece_end = 0
+        self._piece_records = 0
         self._pod = ""
         self._role = ""
         self._second_us = 0
         self._run = 0  # records in a row with that pod, role and second
 
     def split(self, data: bytes, source: int = -1) -> None:
-        """With a `source`, access records are marked with it."""
+        """`data` is a block of whole records. With a `source`, access records are marked with that number."""
         self._mark = f"{SOURCE_MARK[1:]}{source}".encode() if source >= 0 else b""
         self.parser.prefixes.begin_block()
         text = self._text = data.decode("latin-1")
-        size: i64 = len(data)
-        start: i64 = 0
+        size = len(data)
+        start = 0
         while start < size:
-            end: i64 = text.find("\n", start)
+            end = text.find("\n", start)
             if end < 0:
                 end = size
             first = start if starts_record(data, start, end) else find_record(data, start, end)
@@ -80,7 +89,8 @@ class Splitter:
         self._end_piece(data)
         self._end_run()
 
-    def _line(self, data: bytes, start: i64, end: i64) -> bool:
+    def _line(self, data: bytes, start: int, end: int) -> bool:
+        """Takes the record that ends this line, past any torn ones. False if there is none."""
         while not self._record(data, start, end):
             start = find_record(data, start + 1, end)
             if start < 0:
@@ -89,30 +99,39 @@ class Splitter:
             self.torn += 1
         return True
 
-    def _record(self, data: bytes, start: i64, end: i64) -> bool:
+    def _record(self, data: bytes, start: int, end: int) -> bool:
+        """Takes the first line of a record. False if it is torn or has no valid prefix."""
         prefix = self.parser.prefixes
         writer = prefix.read(data, start, end)
         if writer is None:
             return False
-        id_start, id_end, body = prefix.id_start, prefix.id_end, prefix.body
+        id_start: int = prefix.id_start
+        id_end: int = prefix.id_end
+        body: int = prefix.body
         same_id = prefix.repeated and self._piece_records > 0 and start == self._piece_end + 1
-        role = INFO if body >= end or data[body] == SPACE else _role_of_fields(data, start, body, end)
-        is_access = role is SDK_ACCESS or role is WORKER_ACCESS
-        if is_access:
+        has_fields = body < end and data[body] != SPACE
+        operation = operation_at(data, body, end) if has_fields else None
+        if operation is not None:
             if tears_fields(self._text, data, body, end):
                 return False
-        elif self._text.find("|", body, end) >= 0 and find_record(data, start + 1, end) >= 0:
+            from_sdk = operation.side == SDK
+            self._count(writer.process.pod, SDK_ACCESS if from_sdk else WORKER_ACCESS, prefix.second_us)
+            if not from_sdk:
+                writer.process.is_worker = True
+        elif tears_record(self._text, data, start, body, end):
             return False
-        self._count(writer.process.pod, role, prefix.second_us)
-        if role is RESOURCE or (role is INFO and _wants_probe(writer)):
-            self.parser.parse(self._text[start:end])
-            prefix.begin_block()
-        elif role is WORKER_ACCESS:
-            writer.process.is_worker = True
-        if role is RESOURCE:
+        elif not has_fields:
+            self._count(writer.process.pod, INFO, prefix.second_us)
+            if _wants_probe(writer):
+                self._parse(start, end)
+        elif is_resource_record(data, start):
+            self._count(writer.process.pod, RESOURCE, prefix.second_us)
+            self._parse(start, end)
             self._end_piece(data)
             self._bucket = _NO_BUCKET
             return True
+        else:
+            self._count(writer.process.pod, OTHER, prefix.second_us)
         bucket = self._bucket
         if id_end - id_start < 2:
             record = self._text[start:end]
@@ -120,12 +139,16 @@ class Splitter:
         elif not same_id:
             bucket = bucket_at(data, id_start, id_end)
         self._hold(data, start, end, bucket)
-        if is_access and self._mark:
+        if operation is not None and self._mark:
             self._end_piece(data)
             self.buckets.add(bucket, self._mark, 0)
         return True
 
-    def _hold(self, data: bytes, start: i64, end: i64, bucket: i64) -> None:
+    def _parse(self, start: int, end: int) -> None:
+        self.parser.parse(self._text[start:end])
+        self.parser.prefixes.begin_block()
+
+    def _hold(self, data: bytes, start: int, end: int, bucket: int) -> None:
         if bucket != self._bucket or start != self._piece_end + 1 or not self._piece_records:
             self._end_piece(data)
             self._bucket, self._piece_start = bucket, start
@@ -137,22 +160,19 @@ class Splitter:
             self.buckets.add(self._bucket, data[self._piece_start : self._piece_end], self._piece_records)
             self._piece_records = 0
 
-    def _continue(self, data: bytes, end: i64, prefix: bytes) -> i64:
-        """Adds the lines after `end` to the latest record, up to the next one. Returns where they end."""
+    def _continue(self, data: bytes, line_end: int, lead_in: bytes) -> int:
+        """Takes the further lines of the latest record, and returns their end. `lead_in` stood before its first."""
+        end = end_of_record(data, line_end)
         lines: list[bytes] = []
-        room = MAX_CONTINUATION_CHARS
-        while end + 1 < len(data):
-            following = end_of_line(data, end + 1)
-            if starts_record(data, end + 1, following) or find_record(data, end + 1, following) >= 0:
-                break
-            line = _without_prefix(data[end + 1 : following], prefix) if following - end <= room else None
+        room = MAX_MESSAGE_CHARS
+        for found in data[line_end + 1 : end].split(b"\n"):
+            line = _without_lead_in(found, lead_in) if len(found) < room else None
             if line is None:
-                self.stray_lines += following > end + 1
+                self.stray_lines += len(found) > 0
                 room = 0
             else:
                 lines.append(line)
                 room -= len(line) + 1
-            end = following
         further = b"\n".join(lines).rstrip(b"\n")
         if further and self._bucket != _NO_BUCKET:
             self._end_piece(data)
@@ -160,7 +180,7 @@ class Splitter:
         return end
 
     def _count(self, pod: str, role: str, second_us: int) -> None:
-        if role is not self._role or second_us != self._second_us or pod != self._pod:
+        if role != self._role or second_us != self._second_us or pod != self._pod:
             self._end_run()
             self._pod, self._role, self._second_us = pod, role, second_us
         self._run += 1
@@ -172,15 +192,6 @@ class Splitter:
             self._run = 0
 
 
-def trace_id_of(record: str) -> str:
-    """The framework's own threads log outside any trace, and name it in the message."""
-    fields = record.split("|", 6)
-    trace_id = fields[5][1:-1]
-    if trace_id.strip():
-        return trace_id
-    return fields[6].partition("\n")[0].partition(" trace_id=")[2].partition(" ")[0]
-
-
 def _wants_probe(writer: LogThread) -> bool:
     process = writer.process
     if process.address:
@@ -190,25 +201,15 @@ def _wants_probe(writer: LogThread) -> bool:
     return writer.lines <= _EAGER_PROBES or (not only_client and writer.lines % _PROBE_EVERY == 0)
 
 
-def _role_of_fields(data: bytes, start: i64, body: i64, end: i64) -> str:
-    at = _OPERATION.find(data, body, min(end, body + 20))
-    if at < 0:
-        return RESOURCE if _RESOURCE_SOURCE.is_at(data, start + SOURCE_AT, end) else OTHER
-    family = at + _OPERATION.size
-    if _WORKER_FAMILY.is_at(data, family, end):
-        return WORKER_ACCESS
-    return OTHER if _ETCD_FAMILY.is_at(data, family, end) else SDK_ACCESS
-
-
-def _without_prefix(line: bytes, prefix: bytes) -> bytes | None:
-    """A further line of a record that stood behind `prefix`, or None if it belongs to something else."""
+def _without_lead_in(line: bytes, lead_in: bytes) -> bytes | None:
+    """A further line, less what grep or a runtime put before it, as `lead_in` shows. None for grep's own lines."""
     if _BANNER.match(line):
         return None
-    if not prefix or len(prefix) > _MAX_PREFIX_CHARS:
+    if not lead_in or len(lead_in) > _MAX_LEAD_IN_CHARS:
         return line
-    if line[: len(prefix)].translate(None, _DIGITS) == prefix.translate(None, _DIGITS):
-        return line[len(prefix) :]
-    grepped = _GREP_PATH.fullmatch(prefix)
+    if line[: len(lead_in)].translate(None, _DIGITS) == lead_in.translate(None, _DIGITS):
+        return line[len(lead_in) :]
+    grepped = _GREP_PATH.fullmatch(lead_in)
     path: bytes = grepped[1] if grepped else b""
     numbers = _GREP_NUMBERS.match(line, len(path))
     if numbers is not None and numbers.end() > len(path) and line.startswith(path):

@@ -2,29 +2,69 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Final
 
 from kvwatch.diagnose.blame import Directory
 from kvwatch.logs.event import Process
-from kvwatch.offline.coverage import Coverage
 from kvwatch.offline.releases import summed_up
 
 MAX_PODS_PER_FILE: Final = 16
-MAX_STREAMS: Final = 8192  # logs by pod and role: four for each of 2,000 pods
+MAX_LOGS: Final = 8192  # pairs of pod and role: four for each of 2,000 pods
+MIN_SILENCE_S: Final = 30
+MAX_STRETCHES: Final = 32  # beyond this, the shortest silences are forgotten
+
+
+class Coverage:
+    """When a log has records: a bounded list of stretches, each from a first to a last second."""
+
+    def __init__(self) -> None:
+        self._stretches: list[tuple[int, int]] = []
+
+    def add(self, first_s: int, last_s: int) -> None:
+        if self._stretches:
+            known_first_s, known_last_s = self._stretches[-1]
+            if known_first_s <= first_s and last_s <= known_last_s:
+                return
+        self._stretches.append((first_s, last_s))
+        if len(self._stretches) > 2 * MAX_STRETCHES:
+            self._stretches = self.stretches()
+
+    def merge(self, other: "Coverage") -> None:
+        for first_s, last_s in other._stretches:
+            self.add(first_s, last_s)
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """In order, with silences of more than MIN_SILENCE_S between them."""
+        joined = _joined(sorted(self._stretches), MIN_SILENCE_S)
+        if len(joined) <= MAX_STRETCHES:
+            return joined
+        silences_s = sorted(later[0] - earlier[1] for earlier, later in pairwise(joined))
+        return _joined(joined, silences_s[-MAX_STRETCHES])
+
+
+def _joined(stretches: list[tuple[int, int]], across_s: int) -> list[tuple[int, int]]:
+    joined = stretches[:1]
+    for first_s, last_s in stretches[1:]:
+        if first_s - joined[-1][1] <= across_s:
+            joined[-1] = joined[-1][0], max(joined[-1][1], last_s)
+        else:
+            joined.append((first_s, last_s))
+    return joined
 
 
 @dataclass(slots=True)
 class FileFacts:
-    """A file or an archive's member. Times are whole seconds, and `size_bytes` is after expansion."""
+    """What one file, or one member of an archive, held. Times cover whole seconds; the size is uncompressed."""
 
     name: str
     size_bytes: int = 0
-    roles: dict[str, int] = field(default_factory=dict)
+    roles: dict[str, int] = field(default_factory=dict)  # its records, by the kind of log that they come from
     pods: tuple[str, ...] = ()
     first_us: int | None = None
     last_us: int | None = None
     release: str = ""
-    problem: str = ""
+    problem: str = ""  # why it was not read in full
 
     @property
     def records(self) -> int:
@@ -56,7 +96,7 @@ class FileFacts:
 
 @dataclass
 class Survey:
-    """The first group of fields is known once the logs are open; the second once they have been reduced."""
+    """What is known about all the logs. The first pass fills the first group of fields, and the second the rest."""
 
     files: list[FileFacts] = field(default_factory=list)
     first_us: int = 0
@@ -71,7 +111,7 @@ class Survey:
 
     since_us: int | None = None
     until_us: int | None = None
-    offsets: dict[str, int] = field(default_factory=dict)
+    offsets: dict[str, int] = field(default_factory=dict)  # microseconds that each pod's clock is ahead
     requests: dict[str, int] = field(default_factory=dict)  # by side, whatever the time range
     joined: int = 0  # SDK requests with their entry worker's lines
     total_us: int = 0  # of all those requests
@@ -83,6 +123,7 @@ class Survey:
     changed_samples: dict[str, str] = field(default_factory=dict)
     sampling: dict[str, tuple[int, int]] = field(default_factory=dict)  # pods that sample: records kept, of all
     truncated_traces: int = 0
+    internal_errors: int = 0  # traces that met a bug in kvwatch, and so have no phases
 
     @property
     def log_files(self) -> list[FileFacts]:

@@ -1,4 +1,4 @@
-"""Times as people type them, and their way onto the logs' own clock, which has no zone."""
+"""Reads times as people type them, and converts between those and the logs' timestamps, which have no zone."""
 
 import re
 from dataclasses import dataclass
@@ -50,8 +50,8 @@ def parse_zone(text: str) -> tzinfo:
 
 
 @dataclass(frozen=True)
-class Clock:
-    """The logs' zone (None for the local one), and whether people read and type UTC instead."""
+class TimeZones:
+    """The zone that the logs were written in (None for this machine's), and whether the user reads and types UTC."""
 
     zone: tzinfo | None = None
     utc: bool = False
@@ -78,9 +78,9 @@ class Clock:
 
 @dataclass(frozen=True)
 class Moment:
-    """One of: a whole time, a time of day whose date the logs must give, or a span after the logs' start."""
+    """A typed time: a date and time, or a time of day whose date the logs must give, or a span after their start."""
 
-    clock: Clock
+    zones: TimeZones
     at_us: int | None = None
     time_of_day: time | None = None
     after_start_us: int = 0
@@ -96,7 +96,7 @@ class Moment:
             return first_us + self.after_start_us
         anchors_us = (first_us, last_us) if after_us is None else (after_us,)
         days = {(_EPOCH + each * _MICROSECOND).date() + step * _DAY for each in anchors_us for step in range(-2, 3)}
-        times_us = [self.clock.log_us(datetime.combine(day, self.time_of_day)) for day in days]
+        times_us = [self.zones.log_us(datetime.combine(day, self.time_of_day)) for day in days]
         if after_us is not None:
             next_us = min(each for each in times_us if each > after_us)
             is_backward = next_us > max(last_us, after_us + _DAY_US // 2) and next_us - _DAY_US >= first_us
@@ -105,8 +105,8 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Window:
-    """From `since`, and up to but not including `until`."""
+class TimeRange:
+    """The requests that a user asked for: those that end from `since` on, and before `until`."""
 
     since: Moment | None = None
     until: Moment | None = None
@@ -124,11 +124,11 @@ class Window:
         return since_us, until_us
 
 
-def parse_moment(option: str, text: str, clock: Clock, now: datetime | None = None) -> Moment:
+def parse_moment(option: str, text: str, zones: TimeZones, now: datetime | None = None) -> Moment:
     typed = " ".join(text.replace("：", ":").split())
     now = now or datetime.now(UTC)
     try:
-        moment = _relative(typed.lower(), clock, now) or _absolute(typed, clock, now)
+        moment = _relative(typed.lower(), zones, now) or _absolute(typed, zones, now)
         if moment.at_us is not None:
             format_stamp(moment.at_us)
     except (ValueError, KeyError, OverflowError):
@@ -136,34 +136,38 @@ def parse_moment(option: str, text: str, clock: Clock, now: datetime | None = No
     return moment
 
 
-def _relative(text: str, clock: Clock, now: datetime) -> Moment | None:
+def _relative(text: str, zones: TimeZones, now: datetime) -> Moment | None:
     if text == "now":
-        return Moment(clock, clock.log_us(now))
+        return Moment(zones, zones.log_us(now))
     found = _RELATIVE.fullmatch(text)
     if found is None or _COMPACT.fullmatch(text.upper()):
         return None
     span = sum((float(count) * _UNITS[unit] for count, unit in _SPAN_PART.findall(found["span"])), timedelta())
     earlier = now - span  # also refuses a span that no date can be moved by
     if found["sign"] == "+":
-        return Moment(clock, after_start_us=span // _MICROSECOND)
-    return Moment(clock, clock.log_us(earlier))
+        return Moment(zones, after_start_us=span // _MICROSECOND)
+    return Moment(zones, zones.log_us(earlier))
 
 
-def _absolute(text: str, clock: Clock, now: datetime) -> Moment:
+def _absolute(text: str, zones: TimeZones, now: datetime) -> Moment:
     found = _ABSOLUTE.fullmatch(text)
     if found is None or not (found["year"] or found["word"] or found["hour"]):
         compact = _COMPACT.fullmatch(text)
         if compact is None:
             raise ValueError(text)
-        return Moment(clock, clock.log_us(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")))
+        return Moment(zones, zones.log_us(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")))
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     microsecond = int((found["fraction"] or "").ljust(6, "0")[:6])
     time_of_day = time(hour, minute, second, microsecond, parse_zone(found["zone"]) if found["zone"] else None)
     if found["year"]:
         day = date(int(found["year"]), int(found["month"]), int(found["day"]))
     elif found["word"]:
-        today = now.astimezone(UTC if clock.utc else clock.zone).date()
+        today = now.astimezone(UTC if zones.utc else zones.zone).date()
         day = today if found["word"].lower() == "today" else today - _DAY
     else:
-        return Moment(clock, time_of_day=time_of_day)
-    return Moment(clock, clock.log_us(datetime.combine(day, time_of_day)))
+        return Moment(zones, time_of_day=time_of_day)
+    return Moment(zones, zones.log_us(datetime.combine(day, time_of_day)))
+
+
+Clock = TimeZones  # SHIM
+Window = TimeRange  # SHIM

@@ -6,9 +6,11 @@ from collections import Counter
 import pytest
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.offline import buckets, pool, resources, scratch, spill, splitter
+from kvwatch.diagnose.blame import Directory
+from kvwatch.offline import buckets, first_pass, forks, known_workers, scratch, splitter
 from kvwatch.offline.analyse import analyse
-from kvwatch.offline.times import Clock, Window, parse_moment
+from kvwatch.offline.findings import findings
+from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from support.engine import requests_under
 from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_records, access_totals, log_files, unpack
@@ -27,7 +29,7 @@ def totals(requests, side):
 
 @pytest.mark.parametrize("name", RECORDING_NAMES)
 def test_counts_and_latency_equal_the_access_logs(name, forked, monkeypatch):
-    monkeypatch.setattr(spill, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(first_pass, "MAX_HELD_BYTES", 1 << 20)
 
     requests, survey = analysed(RECORDINGS / name)
 
@@ -67,7 +69,7 @@ def test_a_time_range_selects_by_the_end_and_cuts_no_lines_off():
     root = RECORDINGS / "release-0.8.0"
     ends = sorted(record.end for record in access_records(root))
     since, until = ends[500], ends[520]
-    window = Window(parse_moment("", since, Clock()), parse_moment("", until, Clock()))
+    window = TimeRange(parse_moment("", since, TimeZones()), parse_moment("", until, TimeZones()))
 
     selected, _ = analysed(root, window=window)
 
@@ -125,6 +127,21 @@ def test_an_address_that_two_pods_held_is_not_given_to_either(tmp_path):
     assert analysed(tmp_path)[0][0]["suspects"] == ["10.0.0.2:1", "kvw"]
 
 
+def test_a_bug_costs_one_trace_its_phases_and_is_reported(tmp_path, monkeypatch):
+    broken = Directory()
+    broken.pods["10.0.0.2:1"] = None  # blame expects a name here
+    monkeypatch.setattr(known_workers.KnownWorkers, "directory", lambda self: broken)
+    (tmp_path / "log").write_text(slow_pull(0, "hit") + worker_get(1, "spared", 9000))
+
+    (hit, spared), survey = analysed(tmp_path)
+
+    assert (hit["total_us"], hit["tags"], hit["suspects"]) == (9500, {"truncated": 1}, [])
+    assert (spared["total_us"], spared["tags"]) == (9000, {})
+    assert [each.text.en for each in findings(survey) if each.code == "internal_errors"] == [
+        "Traces that met a bug in kvwatch: 1."
+    ]
+
+
 class Detailed(Collected):
     def wants_detail(self, request):
         return request.trace_id == "wanted"
@@ -148,7 +165,7 @@ def test_resource_records_come_once_and_are_thinned_evenly(tmp_path, monkeypatch
 
     assert len(analysed(tmp_path)[1].resources) == 720
 
-    monkeypatch.setattr(resources, "MAX_CHARS", 20_000)
+    monkeypatch.setattr(known_workers, "MAX_RESOURCE_CHARS", 20_000)
     times_s = [at_us // 10**6 for process, at_us, _ in analysed(tmp_path)[1].resources if process.pod == "b"]
     assert 40 < len(times_s) < 100
     assert max(later - earlier for earlier, later in zip(times_s, times_s[1:], strict=False)) < 100  # noqa: RUF007
@@ -170,8 +187,8 @@ class Dying(Collected):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def test_a_worker_that_is_killed_fails_the_run_rather_than_shortening_it(forked):
-    with pytest.raises(KvwatchError, match="worker process died"):
+def test_a_child_that_is_killed_fails_the_run_rather_than_shortening_it(forked):
+    with pytest.raises(KvwatchError, match="child process died"):
         analyse([str(RECORDINGS / "release-0.8.0")], Dying, slow_us=0)
 
 
@@ -196,8 +213,8 @@ def test_ids_that_merely_count_up_still_spread_over_the_buckets(form):
     assert max(Counter(buckets.bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
 
 
-@pytest.mark.parametrize(("budget_mib", "workers"), [(None, 16), (128, 1), (400, 3), (4096, 16)])
-def test_the_memory_budget_limits_the_workers(budget_mib, workers, monkeypatch):
-    monkeypatch.setattr(pool, "_usable_cores", lambda: 16)
+@pytest.mark.parametrize(("budget_mib", "children"), [(None, 16), (128, 1), (400, 3), (4096, 16)])
+def test_the_memory_budget_limits_the_children(budget_mib, children, monkeypatch):
+    monkeypatch.setattr(forks, "_usable_cores", lambda: 16)
 
-    assert pool.worker_count(budget_mib and budget_mib << 20) == workers
+    assert forks.child_count(budget_mib and budget_mib << 20) == children

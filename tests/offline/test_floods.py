@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvwatch.offline import blocks, containers, floods, sorting
-from kvwatch.offline.coverage import MAX_STRETCHES, Coverage
+from kvwatch.offline import archives, batches, blocks, sorting
 from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.survey import MAX_STRETCHES, Coverage
 from support.offline import analysed, info, sdk_get, worker_get
 
 
@@ -30,7 +30,7 @@ def joined(requests):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(floods, "MAX_BATCH_WEIGHT", 100_000)
+    monkeypatch.setattr(batches, "MAX_BATCH_WEIGHT", 100_000)
     monkeypatch.setattr(sorting, "MAX_HELD_BYTES", 30_000)
     monkeypatch.setattr(sorting, "MAX_OPEN_RUNS", 4)
 
@@ -92,7 +92,7 @@ def test_one_line_repeated_without_end_is_one_line(tmp_path, small_batches):
 
 
 def test_a_gzip_that_expands_a_thousandfold_is_read_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(containers, "FREE_EXPANSION_BYTES", 0)
+    monkeypatch.setattr(archives, "FREE_EXPANSION_BYTES", 0)
     data = call(0, "before") + b"\0" * 30_000_000 + call(9, "after")
     (tmp_path / "log").write_bytes(packed := gzip.compress(data))
 
@@ -101,7 +101,7 @@ def test_a_gzip_that_expands_a_thousandfold_is_read_to_its_end(tmp_path, monkeyp
 
 
 def test_layers_that_expand_without_bound_are_given_up_with_a_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(containers, "FREE_EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "FREE_EXPANSION_BYTES", 1 << 20)
     bomb = gzip.compress(call(0, "before")) + gzip.compress(b"\0" * 1_000_000) * 5000
     (tmp_path / "bomb").write_bytes(gzip.compress(gzip.compress(bomb)))
     (tmp_path / "log").write_bytes(call(9, "after"))
@@ -114,7 +114,7 @@ def test_layers_that_expand_without_bound_are_given_up_with_a_reason(tmp_path, m
 
 def test_wrapping_without_end_is_given_up_with_a_reason(tmp_path):
     data = call(0, "deep")
-    for _ in range(containers.MAX_DEPTH + 1):
+    for _ in range(archives.MAX_DEPTH + 1):
         data = gzip.compress(data)
     (tmp_path / "deep").write_bytes(data)
     (tmp_path / "log").write_bytes(call(9, "after"))

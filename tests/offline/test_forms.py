@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 
-from kvwatch.offline import blocks, containers, inputs, streams
+from kvwatch.offline import archives, blocks, chunks, inputs
 from support.engine import requests_in
 from support.offline import analysed, in_order
 from support.processes import json_lines
@@ -152,8 +152,8 @@ def test_every_form_gives_the_requests_of_the_clean_files(form, clean, expected,
 @pytest.mark.parametrize("form", ["one merged file", "grep -rn", "CRLF", "UTF-16", "concatenated tars"])
 @pytest.mark.parametrize("size_bytes", [513, 4099])
 def test_results_do_not_depend_on_where_the_bytes_are_cut(form, size_bytes, clean, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(containers, "CHUNK_BYTES", size_bytes)
-    monkeypatch.setattr(streams, "CHUNK_BYTES", size_bytes)
+    monkeypatch.setattr(archives, "CHUNK_BYTES", size_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", size_bytes)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", size_bytes)
     monkeypatch.setattr(inputs, "RANGE_BYTES", 5 * size_bytes)
 
@@ -163,7 +163,7 @@ def test_results_do_not_depend_on_where_the_bytes_are_cut(form, size_bytes, clea
     assert (survey.records, survey.duplicates) == (len(RECORD.findall(merged(clean))), 0)
 
 
-def test_workers_that_share_a_file_give_the_same_requests(clean, expected, tmp_path, monkeypatch, forked):
+def test_children_that_share_a_file_give_the_same_requests(clean, expected, tmp_path, monkeypatch, forked):
     monkeypatch.setattr(inputs, "RANGE_BYTES", 20_000)
 
     requests, survey = analysed(write(tmp_path, {"all.log": shuffled(clean)}))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvwatch.offline import pool, scratch
+from kvwatch.offline import forks, scratch
 from kvwatch.offline.buckets import BUCKETS, Buckets
 
 
@@ -20,7 +20,7 @@ def test_buckets_give_their_pieces_in_order_and_keep_nothing_of_them(size_bytes)
         assert buckets.held_bytes == sum(buckets.records()) == sum(buckets.sizes_bytes()) == 0
 
 
-def test_what_the_parent_and_each_round_of_workers_append_can_be_read_by_all(monkeypatch):
+def test_what_the_parent_and_each_round_of_children_append_can_be_read_by_all(monkeypatch):
     monkeypatch.setattr(scratch, "MAX_IN_MEMORY_BYTES", 100)
     shared = scratch.Scratch()
     stored = {shared.append(b"in memory at first"): b"in memory at first"}
@@ -34,8 +34,8 @@ def test_what_the_parent_and_each_round_of_workers_append_can_be_read_by_all(mon
             read[offset] = head + tail
         return read
 
-    for workers in (2, 3):
-        for result in pool.run(work, 200, workers, lambda amount: None, shared):
+    for children in (2, 3):
+        for result in forks.run(work, 200, children, lambda amount: None, shared):
             assert all(stored.get(offset, data) == data for offset, data in result.items())
             stored |= result | {shared.append(b"meanwhile"): b"meanwhile"}
 

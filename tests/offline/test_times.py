@@ -4,10 +4,10 @@ import pytest
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.stamps import format_stamp, parse_stamp
-from kvwatch.offline.times import Clock, Window, parse_moment, parse_zone
+from kvwatch.offline.times import TimeRange, TimeZones, parse_moment, parse_zone
 
 NOW = datetime(2026, 5, 11, 1, 0, tzinfo=UTC)
-SHANGHAI = Clock(parse_zone("+08:00"))
+SHANGHAI = TimeZones(parse_zone("+08:00"))
 LOGS = parse_stamp("2026-05-09T23:00:00"), parse_stamp("2026-05-10T03:00:00")
 
 
@@ -54,14 +54,14 @@ def test_what_is_no_time_is_refused_with_examples(typed):
 
 
 def test_under_utc_times_are_typed_and_shown_in_utc():
-    clock = Clock(parse_zone("Asia/Shanghai"), utc=True)
+    clock = TimeZones(parse_zone("Asia/Shanghai"), utc=True)
 
     assert resolved("2026-05-09 18:00", clock) == resolved("18:00", clock) == "2026-05-10T02:00:00"
     assert clock.show(parse_stamp("2026-05-10T02:00:00.000001")) == "2026-05-09T18:00:00.000001Z"
 
 
 def window(since, until):
-    ends_us = Window(*(parse_moment("", text, SHANGHAI) for text in (since, until))).resolve(*LOGS)
+    ends_us = TimeRange(*(parse_moment("", text, SHANGHAI) for text in (since, until))).resolve(*LOGS)
     return [format_stamp(at_us)[:16] for at_us in ends_us]
 
 

@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 
 from kvwatch.cli.main import run
-from kvwatch.offline.analyse import analyse
+from kvwatch.offline import analyse, forks
 
 START = datetime(2026, 5, 10, 2, 0, 0)
 
@@ -17,13 +17,19 @@ class Collected(list):
         self += other
 
 
+def use_children(monkeypatch, count=3):
+    """Makes the engine fork that many children, however small the input and the machine."""
+    monkeypatch.setattr(forks, "child_count", lambda budget: count)
+    monkeypatch.setattr(analyse, "WORTH_A_CHILD_BYTES", 1)
+
+
 def in_order(requests):
     return sorted(requests, key=lambda each: (each["end"], each["trace_id"], each["side"], each["thread"]))
 
 
 def analysed(*paths, slow_us=3000, **options):
     """The requests as JSON objects, and the survey."""
-    collected, survey = analyse([str(path) for path in paths], Collected, slow_us=slow_us, **options)
+    collected, survey = analyse.analyse([str(path) for path in paths], Collected, slow_us=slow_us, **options)
     return in_order(collected), survey
 
 

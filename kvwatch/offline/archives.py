@@ -1,4 +1,7 @@
-"""Opens whatever wraps a log. Formats are known by content, never by name, and nothing is unpacked to disk by name."""
+"""Opens the compression and archives around a log. Formats are known by content.
+
+Nothing is unpacked to disk under a member's name.
+"""
 
 import shutil
 import sys
@@ -9,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any, Final, NamedTuple
 
-from kvwatch.offline.streams import (
+from kvwatch.offline.chunks import (
     CHUNK_BYTES,
     COMPRESSED,
     DAMAGE,
@@ -38,17 +41,21 @@ _NEVER_LOGS: Final = (b"\x7fELF", b"\x89PNG", b"%PDF", b"SQLite format 3", b"<!d
 
 
 class OverLimit(Exception):
-    """The rest of a whole input is given up."""
+    """An input passed a limit, so all the rest of it is given up. The message says which limit."""
 
 
-class Member(NamedTuple):
-    """`chunks` must be used up or dropped before the next member is asked for, and may raise Unreadable."""
+class InnerFile(NamedTuple):
+    """A file with all its wrapping taken off. A member of an archive is named `archive!member`.
+
+    Use up or drop `chunks` before asking for the next file. Reading them may raise Unreadable.
+    """
 
     name: str
     chunks: Iterator[bytes]
 
 
 def is_plain_text(head: bytes) -> bool:
+    """Whether a file that starts like this can be read from the middle: it is neither wrapped nor UTF-16."""
     wrapped = head.startswith((*COMPRESSED, *_ZIP, *_UNSUPPORTED, *_NEVER_LOGS)) or _is_tar(head)
     return not wrapped and b"\0" not in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))
 
@@ -64,7 +71,10 @@ def _is_tar(head: bytes) -> bool:
 
 
 class Unwrapper:
-    """Reads one input, within limits that hold for all its layers together. Raises OverLimit past them."""
+    """Finds the files inside one input. Its limits hold for all layers together; past them it raises OverLimit.
+
+    `on_read` is told of the bytes read from `file`, and `size_bytes` stops the reading early.
+    """
 
     def __init__(self, file: IO[bytes], on_read: Callable[[int], None], size_bytes: int | None = None) -> None:
         self._file = file
@@ -73,7 +83,7 @@ class Unwrapper:
         self._allowed_bytes = FREE_EXPANSION_BYTES
         self._members = 0
 
-    def members(self, name: str) -> Iterator[Member]:
+    def inner_files(self, name: str) -> Iterator[InnerFile]:
         return self._open(name, guarded(self._raw()), 0)
 
     def _raw(self) -> Iterator[bytes]:
@@ -93,7 +103,7 @@ class Unwrapper:
                 raise OverLimit(f"expands more than {MAX_EXPANSION:,}-fold; the rest was not read")
             yield chunk
 
-    def _open(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[Member]:
+    def _open(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[InnerFile]:
         try:
             if depth > MAX_DEPTH:
                 raise Unreadable(f"is wrapped more than {MAX_DEPTH} deep")
@@ -107,16 +117,16 @@ class Unwrapper:
             elif unsupported := [kind for magic, kind in _UNSUPPORTED.items() if head.startswith(magic)]:
                 raise Unreadable(f"is packed with {unsupported[0]}; unpack it first")
             else:
-                yield Member(name, iter(()) if head.startswith(_NEVER_LOGS) else chunks)
+                yield InnerFile(name, iter(()) if head.startswith(_NEVER_LOGS) else chunks)
         except (Unreadable, *DAMAGE) as error:
-            yield Member(name, failing(error))
+            yield InnerFile(name, failing(error))
 
     def _count_member(self) -> None:
         self._members += 1
         if self._members > MAX_MEMBERS:
             raise OverLimit(f"holds more than {MAX_MEMBERS:,} files; the rest was not read")
 
-    def _tar(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[Member]:
+    def _tar(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[InnerFile]:
         for archive, entry in _tar_entries(ForwardFile(chunks)):
             self._count_member()
             if entry.isreg():
@@ -124,7 +134,7 @@ class Unwrapper:
                 content = self._expanded(content) if entry.issparse() else content
                 yield from self._open(f"{name}!{entry.name}", content, depth)
 
-    def _zip(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[Member]:
+    def _zip(self, name: str, chunks: Iterator[bytes], depth: int) -> Iterator[InnerFile]:
         with ExitStack() as stack:
             in_place = depth == 1 and self._file.seekable()
             file = self._file if in_place else _spooled(chunks, stack)

@@ -1,55 +1,59 @@
-"""Gives a partition's records in batches that fit in memory, even if one trace does not.
+"""Reads a range of the spill in batches that fit in memory, even if one trace does not.
 
-A trace that is too heavy keeps every access record, so counts stay exact, and its requests are tagged.
+A trace that is heavier than a batch is a *flood*: a retry storm, or a program that gives all its calls one id. A flood
+keeps every access record, so counts stay exact, but its requests see only some of its other lines.
 """
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Final, NamedTuple
 
-from kvwatch.base.stamps import RECORD_START
-from kvwatch.offline.partitions import MAX_BATCH_WEIGHT, RECORD_WEIGHT, Partition, Segments
+from kvwatch.logs.operations import SDK, Operation
+from kvwatch.logs.records import RECORD_START, operation_of, trace_id_of
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
-from kvwatch.offline.splitter import trace_id_of
+from kvwatch.offline.spill import RECORD_WEIGHT, BucketRange, Spill
 
+MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
 _BOUNDARY: Final = re.compile(rf"\n(?={RECORD_START})", re.ASCII)
-_ACCESS: Final = re.compile(r"(?:[^|\n]*\|){7} -?\d+ \| DS_(?!ETCD_)(POSIX_)?", re.ASCII)
 
 
-class Batch(NamedTuple):
-    """Whole traces, or if `truncated` a part of one. `claimed` is as in `diagnose`."""
+class TraceBatch(NamedTuple):
+    """The records of whole traces or, if `truncated`, a part of one flood."""
 
     text: str
     truncated: bool = False
-    claimed: bool = False
-    opens_flood: bool = False
+    claimed: bool = False  # the flood has SDK records, so its worker records are not requests
+    opens_flood: bool = False  # this is the flood's first batch
+    dropped_duplicates: int = 0
 
 
 class _Flood(NamedTuple):
+    """The weight of a flood's access records, and whether an SDK wrote any of them."""
+
     access_weight: int
     has_sdk: bool
 
 
-def batches(
-    segments: Segments, partition: Partition, scratch: Scratch, repeated: Callable[[int], None]
-) -> Iterator[Batch]:
-    """`repeated` is told of the duplicates that are dropped here."""
-    if partition.weight <= MAX_BATCH_WEIGHT:
-        yield from (Batch(part.decode("latin-1")) for part in segments.read_in_parts(partition, scratch))
-        return
+def batches(spill: Spill, buckets: BucketRange, scratch: Scratch) -> Iterator[TraceBatch]:
+    if buckets.weight <= MAX_BATCH_WEIGHT:
+        return (TraceBatch(part.decode("latin-1")) for part in spill.read_traces(buckets, scratch))
+    return _sorted_batches(spill, buckets, scratch)
+
+
+def _sorted_batches(spill: Spill, buckets: BucketRange, scratch: Scratch) -> Iterator[TraceBatch]:
+    """For a bucket that is too heavy to hold: sorts its records by trace on disk."""
     ordered: Sorter[tuple[str, str]] = Sorter(scratch)
     total = 0
-    for chunk in segments.read(partition, scratch):
+    for chunk in spill.read(buckets, scratch):
         records = _BOUNDARY.split(chunk.decode("latin-1").removesuffix("\n"))
         total += len(records)
         for record in set(records):
             ordered.add((trace_id_of(record), record))
     floods, distinct = _find_floods(ordered)
-    repeated(total - distinct)
     held: list[str] = []
     held_weight = 0
     for trace_id, trace in _traces(ordered):
@@ -59,15 +63,19 @@ def batches(
         for records in _slices(trace, MAX_BATCH_WEIGHT):  # several only where there is no id
             trace_weight = sum(map(_weight, records))
             if held_weight + trace_weight > MAX_BATCH_WEIGHT // 2:
-                yield Batch("\n".join(held))
+                yield TraceBatch("\n".join(held))
                 held, held_weight = [], 0
             held += records
             held_weight += trace_weight
-    yield Batch("\n".join(held))
+    yield TraceBatch("\n".join(held), dropped_duplicates=total - distinct)
 
 
 def _weight(record: str) -> int:
     return len(record) + RECORD_WEIGHT
+
+
+def _operation(record: str) -> Operation | None:
+    return operation_of(record.encode("latin-1"))
 
 
 def _traces(ordered: Sorter[tuple[str, str]]) -> Iterator[tuple[str, Iterator[str]]]:
@@ -77,6 +85,7 @@ def _traces(ordered: Sorter[tuple[str, str]]) -> Iterator[tuple[str, Iterator[st
 
 
 def _find_floods(ordered: Sorter[tuple[str, str]]) -> tuple[dict[str, _Flood], int]:
+    """The floods by trace id, and the number of distinct records in all traces."""
     floods = {}
     distinct = 0
     for trace_id, trace in _traces(ordered):
@@ -85,21 +94,21 @@ def _find_floods(ordered: Sorter[tuple[str, str]]) -> tuple[dict[str, _Flood], i
         for record in trace:
             distinct += 1
             weight += _weight(record)
-            if access := _ACCESS.match(record):
+            if operation := _operation(record):
                 access_weight += _weight(record)
-                has_sdk = has_sdk or not access[1]
+                has_sdk = has_sdk or operation.side == SDK
         if trace_id and weight > MAX_BATCH_WEIGHT:
             floods[trace_id] = _Flood(access_weight, has_sdk)
     return floods, distinct
 
 
-def _flood_batches(trace: Iterator[str], flood: _Flood) -> Iterator[Batch]:
-    share = MAX_BATCH_WEIGHT // 4
-    if flood.access_weight > share // 16:  # a program that gives all its calls one id
-        for number, records in enumerate(_slices(trace, share)):
-            yield Batch("\n".join(records), truncated=True, claimed=flood.has_sdk, opens_flood=number == 0)
+def _flood_batches(trace: Iterator[str], flood: _Flood) -> Iterator[TraceBatch]:
+    part_weight = MAX_BATCH_WEIGHT // 4
+    if flood.access_weight > part_weight // 16:  # a program that gives all its calls one id
+        for number, records in enumerate(_slices(trace, part_weight)):
+            yield TraceBatch("\n".join(records), truncated=True, claimed=flood.has_sdk, opens_flood=number == 0)
     else:  # a retry storm
-        yield Batch("\n".join(_without_middle(trace, share)), truncated=True, opens_flood=True)
+        yield TraceBatch("\n".join(_without_middle(trace, part_weight)), truncated=True, opens_flood=True)
 
 
 def _slices(records: Iterable[str], most_weight: int) -> Iterator[list[str]]:
@@ -115,11 +124,12 @@ def _slices(records: Iterable[str], most_weight: int) -> Iterator[list[str]]:
 
 
 def _without_middle(trace: Iterator[str], end_weight: int) -> list[str]:
+    """The first and the last records, up to `end_weight` of each, and all access records."""
     kept: list[str] = []
     tail: deque[str] = deque()
     head_weight = tail_weight = 0
     for record in trace:
-        if head_weight < end_weight or _ACCESS.match(record):
+        if head_weight < end_weight or _operation(record):
             kept.append(record)
             head_weight += _weight(record)
             continue

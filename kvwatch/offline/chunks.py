@@ -1,4 +1,4 @@
-"""Bytes as a stream of bounded chunks: peeking at it, decompressing it, and passing it off as a file."""
+"""Handles a file as an iterator of bounded chunks of bytes: peeks at it, decompresses it, or lets a library read it."""
 
 import bz2
 import io
@@ -28,7 +28,7 @@ DAMAGE: Final = (
 
 
 class Unreadable(Exception):
-    """The rest of a file cannot be had; the message says why."""
+    """The rest of a file cannot be read. The message says why, and follows the file's name: "is cut short"."""
 
 
 def read_chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
@@ -36,15 +36,17 @@ def read_chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 
 def guarded(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same chunks, with any sign of damage raised as Unreadable."""
     try:
         yield from chunks
-    except ConnectionError:  # not the file's: progress could not be reported
+    except ConnectionError:  # not damage: a child could not report progress to its parent
         raise
     except DAMAGE as error:
         yield from failing(error)
 
 
 def failing(error: Exception) -> Iterator[bytes]:
+    """No chunks: reading them raises Unreadable."""
     yield from ()
     if isinstance(error, Unreadable):
         raise error
@@ -52,7 +54,7 @@ def failing(error: Exception) -> Iterator[bytes]:
 
 
 def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """A failure behind the first bytes is put off until they have been read."""
+    """The first bytes, and all the chunks again. Damage after the first bytes is raised only when it is reached."""
     first = b""
     try:
         while len(first) < HEAD_BYTES and (chunk := next(chunks, None)) is not None:
@@ -70,7 +72,7 @@ def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def decompressed(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Gives all that precedes any damage, which the standard file classes do not. Streams may be concatenated."""
+    """Unlike `gzip.open` and its kin, this yields everything before any damage. Streams may be concatenated."""
     decoder: Any = None
     try:
         for chunk in chunks:
@@ -99,7 +101,7 @@ def _decoder(head: bytes) -> Any:
 
 
 class ForwardFile:
-    """As much of a file as tarfile needs, over chunks that can be read only once."""
+    """Lets tarfile read chunks as if they were a file. It can seek only forward."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -138,7 +140,7 @@ class ForwardFile:
 
 
 class BoundedReads:
-    """As much of a file as zipfile needs."""
+    """Lets zipfile read a file, but refuses a single read so large that it would fill memory."""
 
     def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
         self._file = file

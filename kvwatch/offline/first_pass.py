@@ -1,0 +1,162 @@
+"""The first pass: reads every input once, and stores its records in the spill by trace id."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Final
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.logs.prefix import MAX_WRITERS
+from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, OverLimit, Unwrapper
+from kvwatch.offline.blocks import blocks
+from kvwatch.offline.chunks import Unreadable
+from kvwatch.offline.forks import Advance
+from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
+from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords
+from kvwatch.offline.releases import likely_release
+from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.spill import Spill
+from kvwatch.offline.splitter import Splitter
+from kvwatch.offline.survey import MAX_LOGS, Coverage, FileFacts, Survey
+
+MAX_HELD_BYTES: Final = 12 << 20  # in buckets, before they are written out
+_SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
+
+
+@dataclass
+class FirstPassNotes:
+    """What one process read, and where it stored the records.
+
+    Each file has a *source* number. These follow the order of the inputs, and of the files inside each input.
+    """
+
+    files: dict[int, FileFacts] = field(default_factory=dict)  # by source
+    spill: Spill = field(default_factory=Spill)
+    coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
+    resources: ResourceRecords = field(default_factory=ResourceRecords)
+    workers: KnownWorkers = field(default_factory=KnownWorkers)
+    malformed: int = 0
+    torn: int = 0
+    stray_lines: int = 0
+
+    def merge(self, other: "FirstPassNotes") -> None:
+        self.files |= other.files
+        self.spill.merge(other.spill)
+        for log, coverage in other.coverage.items():
+            self.coverage_of(log).merge(coverage)
+        self.resources.merge(other.resources)
+        self.workers.merge(other.workers)
+        self.malformed += other.malformed
+        self.torn += other.torn
+        self.stray_lines += other.stray_lines
+
+    def coverage_of(self, log: tuple[str, str]) -> Coverage:
+        coverage = self.coverage.get(log) or Coverage()
+        if len(self.coverage) < MAX_LOGS:
+            self.coverage[log] = coverage
+        return coverage
+
+    def begin_survey(self) -> Survey:
+        """A survey with its first group of fields filled in. Call this once."""
+        files: dict[str, FileFacts] = {}
+        for _, facts in sorted(self.files.items()):
+            if files.setdefault(facts.name, facts) is not facts:
+                files[facts.name].extend(facts)
+        return Survey(
+            files=list(files.values()),
+            first_us=min((file.first_us for file in files.values() if file.first_us is not None), default=0),
+            last_us=max((file.last_us for file in files.values() if file.last_us is not None), default=0),
+            coverage=self.coverage,
+            directory=self.workers.directory(),
+            resources=self.resources.in_order(),
+            unframed=self.malformed + self.torn,
+            malformed=self.malformed,
+            torn=self.torn,
+            stray_lines=self.stray_lines,
+        )
+
+
+class FirstPass:
+    """One process's part of the first pass. Call `read` for each of its inputs, and then `finish`."""
+
+    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool) -> None:
+        self._scratch = scratch
+        self._advance = advance
+        self._sourced = sourced
+        self._splitter = Splitter()
+        self._notes = FirstPassNotes()
+
+    def read(self, number: int, given: Input) -> None:
+        name = "(standard input)" if given.path == STANDARD_INPUT else _displayable(given.path)
+        source = number * _SOURCES_PER_INPUT
+        problem = given.problem
+        try:
+            for file in () if problem else self._inner_files(name, given):
+                self._read_file(source, file)
+                source += 1
+        except OverLimit as error:
+            problem = str(error)
+        except ConnectionError:  # progress could not be reported: the parent is gone
+            raise
+        except OSError as error:
+            problem = unreadable(given.path, error)
+        if problem or source == number * _SOURCES_PER_INPUT:
+            self._notes.files[source + 1] = FileFacts(name, problem=problem)
+
+    def finish(self) -> FirstPassNotes:
+        self._store()
+        self._notes.workers.learn(self._splitter.parser.processes.values())
+        self._notes.malformed, self._notes.torn = self._splitter.malformed, self._splitter.torn
+        return self._notes
+
+    def _inner_files(self, name: str, given: Input) -> Iterator[InnerFile]:
+        with self._open(given) as file:
+            size_bytes = None if given.end is None else given.size_bytes
+            yield from Unwrapper(file, self._advance, size_bytes).inner_files(name)
+
+    def _open(self, given: Input) -> IO[bytes]:
+        if given.path == STANDARD_INPUT:
+            return open(0, "rb", closefd=False)
+        file = open(given.path, "rb")  # noqa: SIM115
+        if given.start:
+            file.seek(given.start)
+        return file
+
+    def _read_file(self, source: int, file: InnerFile) -> None:
+        facts = self._notes.files[source] = FileFacts(_displayable(file.name))
+        self._splitter.stray_lines = 0
+        try:
+            for block in blocks(file.chunks):
+                self._splitter.split(block, source if self._sourced else -1)
+                if self._splitter.seen and not facts.release:
+                    facts.release = likely_release(block, facts.size_bytes)
+                facts.size_bytes += len(block)
+                self._take_notes(facts)
+                if self._splitter.buckets.held_bytes > MAX_HELD_BYTES:
+                    self._store()
+        except Unreadable as error:
+            facts.problem = str(error)
+        if facts.roles:  # a file that is no log has no stray lines
+            self._notes.stray_lines += self._splitter.stray_lines
+
+    def _take_notes(self, facts: FileFacts) -> None:
+        seen, parser = self._splitter.seen, self._splitter.parser
+        for (pod, role, second), records in seen.items():
+            facts.note(pod, role, records)
+            facts.cover(second * SECOND_US, (second + 1) * SECOND_US - 1)
+            self._notes.coverage_of((pod, role)).add(second, second)
+        seen.clear()
+        for process, at_us, fields in parser.resources:
+            self._notes.resources.add(process.pod, process.pid, at_us, fields)
+        parser.resources.clear()
+        if len(parser.processes) > MAX_WRITERS // 2:  # before the next block can make the parser forget them
+            self._notes.workers.learn(parser.processes.values())
+            parser.prefixes.forget()
+
+    def _store(self) -> None:
+        if self._splitter.buckets.held_bytes:
+            self._notes.spill.store(self._splitter.buckets, self._scratch)
+
+
+def _displayable(name: str) -> str:
+    """A file's name need not be UTF-8, and an archive member's can be as long as it likes."""
+    return name[-1024:].encode("utf-8", "surrogateescape").decode("utf-8", "replace")
