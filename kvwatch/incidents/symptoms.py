@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.logs.operations import SILENT_STATUSES, STATUS_NAMES
+from kvwatch.logs.operations import STATUS_NAMES, UNANSWERED_STATUSES
 from kvwatch.logs.params import waits_for_key
 
 # A level is a class of durations. Each is watched, since a fault that hides among the many requests just over
@@ -76,7 +76,7 @@ def symptom_of(request: Request) -> Symptom | None:
             suspects = tuple(filter(None, path if explicit else path[1:]))
         elif request.status in _WORKER_EXHAUSTED:
             suspects = (request.node,) if request.node else ()
-        elif request.status not in SILENT_STATUSES:
+        elif request.status not in UNANSWERED_STATUSES:
             suspects = ()
     return Symptom(
         FAILED if failed else max(0, bisect_right(_LEVELS_US, request.total_us) - 1),

@@ -13,7 +13,7 @@ from kvwatch.cluster.protocol import slots_of
 from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
-from kvwatch.logs.parser import MAX_TRACE_ID_CHARS
+from kvwatch.logs.records import MAX_TRACE_ID_CHARS
 from kvwatch.store.reader import StoreReader
 
 _TIMEOUT_S: Final = 5
