@@ -7,7 +7,7 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.findings import findings
 from kvwatch.offline.survey import Survey
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.report import formats
 from kvwatch.report.content import Content, Note, Period, real_offsets
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
@@ -33,7 +33,7 @@ class ReportReducer:
         self.seconds.merge(other.seconds)
 
 
-def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, clock: Clock) -> Content:
+def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, zones: TimeZones) -> Content:
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
     samples = resource_samples(survey.resources)
@@ -47,11 +47,11 @@ def content_of(reducer: ReportReducer, survey: Survey, slow_us: int, clock: Cloc
         incidents_sought=not reducer.seconds.dropped,
         resources=[sample for sample in samples if _is_selected(sample.at_us, survey)],
         notes=notes,
-        facts=_facts(survey, clock),
+        facts=_facts(survey, zones),
         offsets_us=offsets_us,
         pods=survey.directory.pods,
-        shown_us=clock.shown_us,
-        zone="UTC" if clock.utc else "",
+        shown_us=zones.shown_us,
+        zone="UTC" if zones.utc else "",
     )
 
 
@@ -61,11 +61,11 @@ def _is_selected(at_us: int, survey: Survey) -> bool:
     )
 
 
-def _facts(survey: Survey, clock: Clock) -> list[tuple[str, str]]:
+def _facts(survey: Survey, zones: TimeZones) -> list[tuple[str, str]]:
     facts = [
         ("fact_files", formats.count(len(survey.log_files))),
         ("fact_records", formats.count(survey.records)),
-        ("fact_logs_span", formats.time_range(clock.shown_us(survey.first_us), clock.shown_us(survey.last_us))),
+        ("fact_logs_span", formats.time_range(zones.shown_us(survey.first_us), zones.shown_us(survey.last_us))),
     ]
     if survey.releases:
         facts.append(("fact_release", ", ".join(survey.releases)))
@@ -73,5 +73,5 @@ def _facts(survey: Survey, clock: Clock) -> list[tuple[str, str]]:
         facts.append(("fact_joined", formats.percent(survey.joined / from_sdk)))
     for name, at_us in (("fact_since", survey.since_us), ("fact_until", survey.until_us)):
         if at_us is not None:
-            facts.append((name, formats.moment(clock.shown_us(at_us))))
+            facts.append((name, formats.moment(zones.shown_us(at_us))))
     return facts

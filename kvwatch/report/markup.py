@@ -18,11 +18,10 @@ from markupsafe import Markup
 from kvwatch import __version__
 from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
-from kvwatch.diagnose.phases import PHASE_BY_NAME
+from kvwatch.diagnose.phases import HOP_COLOURS, PHASE_BY_NAME, PHASES
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.operations import status_name
 from kvwatch.report import formats, report_stats
-from kvwatch.report.palette import PHASE_COLOURS
 
 TEMPLATES: Final = Path(__file__).parent / "templates"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
@@ -90,10 +89,9 @@ class PackedMarkup:
 
 
 def _phase_styles() -> Markup:
-    rules = []
-    for name, colour in PHASE_COLOURS.items():
-        hatched = name in PHASE_BY_NAME and PHASE_BY_NAME[name].remainder
-        rules.append(f".p-{name}{{background:{'var(--hatch) ' if hatched else ''}{colour}}}")
+    """A class for the colour of each phase and hop. Remainders are hatched too."""
+    fills = {phase.name: "var(--hatch) " * phase.remainder + phase.colour for phase in PHASES} | HOP_COLOURS
+    rules = [f".p-{name}{{background:{fill}}}" for name, fill in fills.items()]
     return Markup("\n".join(rules))
 
 

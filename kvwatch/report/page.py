@@ -12,7 +12,6 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup, tables
 from kvwatch.report.content import Content, Period
 from kvwatch.report.limits import MAX_REPORT_BYTES, MAX_SNAPSHOT_BYTES
-from kvwatch.report.palette import PHASE_COLOURS
 from kvwatch.report.report_stats import SideStats
 from kvwatch.report.timeline import SHARED_CLOCK
 from kvwatch.report.waterfall import Waterfall, waterfalls_of
@@ -95,7 +94,7 @@ def _render(content: Content, lang: str, form: PageForm, library_source: str) ->
     scripts = [markup.static(name) for name in ("page.js", "charts.js")]
     data = {
         "words": {key: text for key, text in markup.words(lang).items() if key.startswith("chart_")},
-        "phases": [[phase.name, PHASE_COLOURS[phase.name], phase.remainder] for phase in PHASES],
+        "phases": [[phase.name, phase.colour, phase.remainder] for phase in PHASES],
         "slow_us": content.slow_us,
         "incidents": [[each.start_us // 1000, each.end_us // 1000, bool(each.culprit)] for each in incidents],
         "ops": {op.key: op.chart for period in periods for op in period.ops},

@@ -51,10 +51,6 @@ class Snapshots:
     def observe(self, request: Request) -> None:
         self._stats.add(request)
 
-    @property
-    def tally(self) -> ReportStats:  # SHIM
-        return self._stats
-
     def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
         self._stats.offsets_us = real_offsets(offsets_us)
 

@@ -8,7 +8,6 @@ from kvwatch.logs.resources import Pool, ResourceSample
 from kvwatch.report import markup
 from kvwatch.report.limits import REPORT_MEMORY
 from kvwatch.report.page import PageForm
-from kvwatch.report.palette import PHASE_COLOURS
 from support.engine import requests_in
 from support.pages import START_US, Page, access_line, nearest_rank, rendered, request, stats_of
 
@@ -188,5 +187,5 @@ def test_every_word_is_in_both_languages_with_the_same_fields():
 def test_each_phase_has_a_colour_of_its_own_and_a_branch_of_the_decision_tree():
     text = page_of([request(100)], lang="zh").text
 
-    assert len({PHASE_COLOURS[phase.name] for phase in PHASES}) == len(PHASES)
+    assert len({phase.colour for phase in PHASES}) == len(PHASES)
     assert [phase.name for phase in PHASES if f"{phase.meaning.zh}→ {phase.check.zh}" not in text] == []
