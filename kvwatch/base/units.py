@@ -36,3 +36,12 @@ def size_bytes(option: str, text: str) -> int:
     if value is None:
         raise UsageError(f"{option}: {text!r} is not a size; write it like 4096, 64KiB, 400MiB or 1GB")
     return value
+
+
+def size_text(size_bytes: float) -> str:
+    """Such as `512B` or `1.5MiB`, which `size_bytes` reads again."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size_bytes < 1024 or unit == "GiB":
+            break
+        size_bytes /= 1024
+    return f"{size_bytes:.1f}".removesuffix(".0") + unit

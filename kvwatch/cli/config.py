@@ -6,6 +6,7 @@ command applies to that command alone.
 
 import difflib
 import os
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,6 @@ def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
 
 def defaults_from(path: Path, commands: Mapping[str, Command]) -> dict[str, dict[str, Any]]:
     """The file's values by command and parameter."""
-    import tomllib
-
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

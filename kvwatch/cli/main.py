@@ -1,8 +1,8 @@
 """The entry point: assembles the commands, and turns every failure into one line and an exit status."""
 
-import gc
 import os
 import sys
+import traceback
 from contextlib import suppress
 
 import click
@@ -10,21 +10,21 @@ import click
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import printable
-from kvwatch.cli import config, daemon, incidents, join, queries, report
+from kvwatch.cli import config, daemon, inspecting, join, queries, report
 
-_ALLOCATIONS_PER_COLLECTION = 200_000  # at the default, a tenth of start-up goes to searching modules for garbage
-_LARGE_BLOCK_BYTES = 4 << 20
+_MAX_FRAMES = 3
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = (
-    daemon.run, daemon.demo, report.report, queries.traces, queries.top, queries.stats, queries.freq, queries.show,
-    queries.check, incidents.incidents, join.join,
+    daemon.run, daemon.demo, report.report, queries.traces, queries.top, queries.stats, queries.freq, inspecting.show,
+    inspecting.check, inspecting.incidents, join.join,
 )  # fmt: skip
 
 
 class _Commands(click.Group):
+    """Lists the commands in the order of their use, rather than by name."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """In the order of use, rather than by name."""
         return list(self.commands)
 
 
@@ -63,7 +63,7 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        return _fail(f"internal error: {error!r}. Please report it; PYTHONDEVMODE=1 shows where it happened", 1)
+        return _fail(f"internal error: {error!r} at {_where(error)}. Please report it", 1)
     return 0
 
 
@@ -72,17 +72,14 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives freed memory back to the kernel, past twice the largest block that it has freed so far.
-
-    Without a large one, each block of text would be faulted in anew, which costs more than copying it.
-    """
-    bytes(_LARGE_BLOCK_BYTES)
+def _where(error: Exception) -> str:
+    """The last calls in kvwatch that led to the error, innermost first."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "kvwatch/" in frame.filename]
+    return ", called from ".join(
+        f"{frame.filename.rpartition('kvwatch/')[2]}:{frame.lineno} in {frame.name}"
+        for frame in reversed(frames[-_MAX_FRAMES:])
+    )
 
 
 def main() -> None:
-    _keep_freed_memory()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    status = run(sys.argv[1:])
-    gc.freeze()  # spares the interpreter its last searches for garbage
-    sys.exit(status)
+    sys.exit(run(sys.argv[1:]))

@@ -1,19 +1,27 @@
-"""The kinds of option. Each option is made once, and listed by every command that takes it."""
+"""The kinds of option, and the options that nearly all commands share.
+
+Each option is made once, and listed by every command that takes it.
+"""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from click import Choice, Context, IntRange, Option, Parameter
 from click import Path as PathType
+
+from kvwatch.base.text import LANGUAGES
+
+MIN_MEMORY_BYTES: Final = 128 << 20
 
 Given = dict[str, Any]  # a command's values, by the names of its parameters
 
 
 class _Count(IntRange):
+    """A whole number. It may be written 50.0, as templates that make configuration often do."""
+
     def convert(self, value: Any, param: Parameter | None, ctx: Context | None) -> Any:
-        """Templates that make configuration often write 50 as 50.0."""
         value = re.sub(r"\.0+\s*$", "", str(value))
         return super().convert(value, param, ctx)
 
@@ -51,3 +59,7 @@ def choice(flags: str, choices: Sequence[str], meaning: str, default: str) -> Op
 def switch(flags: str, meaning: str, default: bool = False) -> Option:
     """`flags` may be a pair, `--on/--off`, and may end with the parameter's name."""
     return Option(flags.split(), is_flag=True, help=meaning, default=default, show_default=True)
+
+
+SLOW: Final = duration("--slow", "A request is slow from this latency upward.", "5ms")
+LANG: Final = choice("--lang", LANGUAGES, "The language of pages and verdicts.", "en")

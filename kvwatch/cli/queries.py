@@ -1,36 +1,34 @@
-"""`kvwatch traces`, `top`, `stats`, `freq`, `show` and `check`."""
+"""`kvwatch traces`, `top`, `stats` and `freq`: the commands that list or sum up the requests which filters select."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
-from click import Argument, Option, command
+from click import Option, command
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
-from kvwatch.cli.filters import FILTERS, ORIGIN, Origin, chosen, tests_from
+from kvwatch.cli.filters import FILTERS, selection_from, split
 from kvwatch.cli.options import Given
-from kvwatch.query.form import MAX_BINS, Form
+from kvwatch.query.bin_edges import MAX_BINS
+from kvwatch.query.figures import FigureTable, sort_column
+from kvwatch.query.freq import FrequencyTable
+from kvwatch.query.groups import PHASE, Grouping, Groups
+from kvwatch.query.output import Form
+from kvwatch.query.selection import Predicate
+from kvwatch.stats.dimensions import GROUPINGS, PHASES_AND_HOPS, known_name
 
 if TYPE_CHECKING:
     from kvwatch.offline.analyse import AnyReducer
-    from kvwatch.query.groups import Groups
     from kvwatch.query.listing import Listing, Rank
-    from kvwatch.query.selection import Test
     from kvwatch.query.sources import Source
 
-_FORMS: Final = (reading.JSON, reading.CSV)
-_RAW: Final = options.switch("--raw", "Print the log lines, which kvwatch and grep can read again.")
-_EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of long lists.")
+_BY_NAMES: Final = (*GROUPINGS, PHASE)
+_BY: Final = options.several("--by", "NAME", f"Group by one or more of: {', '.join(_BY_NAMES)}. Default: op.")
 _PHASE: Final = options.text("--phase", "NAME", "Measure this phase, or the hop meta or data, instead of the total.")
-_BY: Final = options.several(
-    "--by",
-    "NAME",
-    "Group by op (the default), phase, node, client, pid, thread, peer, size, path, source, outcome, "
-    "status, tag, culprit, dominant or key. Several may be given.",
-)
+_SHARED: Final = (*reading.INPUT, *FILTERS)
 
 
 def _limit(default: int | None = None) -> Option:
@@ -42,14 +40,14 @@ def _limit(default: int | None = None) -> Option:
         _limit(),
         options.switch("--follow -f", "Print slow and failed requests as they happen."),
         serving.TTL,
-        *_FORMS, _RAW, *ORIGIN, *FILTERS,
+        *reading.FORMS, reading.RAW, *_SHARED,
     ]
 )  # fmt: skip
 def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
     """List requests in the order in which they ended."""
     from kvwatch.query.listing import by_end, write_requests
 
-    form, clock = _form(given), reading.clock(given)
+    form, clock = reading.form(given), reading.clock(given)
     if follow:
         _follow(given, form, limit, duration_us("--ttl", ttl) / 1e6)
         return
@@ -58,12 +56,12 @@ def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
             write_requests(listing.texts(), form, clock)
 
 
-@command(params=[_limit(10), _PHASE, *_FORMS, _RAW, *ORIGIN, *FILTERS])
-def top(limit: int, phase: str | None, **given: Any) -> None:
+@command(params=[_limit(10), _PHASE, *reading.FORMS, reading.RAW, *_SHARED])
+def top(limit: int, **given: Any) -> None:
     """List the slowest requests."""
     from kvwatch.query.listing import slowest_first, write_requests, write_top
 
-    form, clock, phase = _form(given), reading.clock(given), _phase(phase)
+    form, clock, phase = reading.form(given), reading.clock(given), _phase(given)
     with _listed(given, slowest_first(phase), limit, form) as listing:
         if form is not Form.TABLE:
             write_requests(listing.texts(), form, clock)
@@ -74,130 +72,73 @@ def top(limit: int, phase: str | None, **given: Any) -> None:
 @command(
     params=[
         _BY, _PHASE,
-        options.duration("--every", "A series, with a row for each such interval."),
-        options.text("--sort", "COLUMN", "Such as p99 or count (largest first), or node."),
-        options.switch("--reverse", "Turn the order round."),
-        _limit(), *_FORMS, *ORIGIN, *FILTERS,
+        options.duration("--every", "Print a series, with a row for each interval of this length."),
+        options.text("--sort", "COLUMN", "Sort by a column, such as p99, count or node. Figures come largest first."),
+        options.switch("--reverse", "Reverse the order of the rows."),
+        _limit(), *reading.FORMS, *_SHARED,
     ]
 )  # fmt: skip
-def stats(
-    phase: str | None, every: str | None, sort: str | None, reverse: bool, limit: int | None, **given: Any
-) -> None:
+def stats(every: str | None, sort: str | None, reverse: bool, limit: int | None, **given: Any) -> None:
     """Count, mean, percentiles and throughput, by group."""
-    from kvwatch.query.groups import group_names
-    from kvwatch.query.stats import Stats, sort_column
-
-    form, phase, dimensions = _form(given), _phase(phase), _dimensions(given["by"])
-    every_us = duration_us("--every", every) if every else 0
-    if every and not every_us:
-        raise UsageError("--every: the interval must be above zero")
-    column = sort_column(sort, group_names(dimensions, phase, every_us)) if sort else None
-    with _grouped(given, dimensions, phase, every_us) as (groups, source):
-        figures = Stats(groups, source.offsets, every_us, source.kept_only, reading.clock(given))
-        figures.write(form, column, reverse, limit)
+    form, grouping = reading.form(given), _grouping(given, _above_zero("--every", every, "interval") or 0)
+    column = sort_column(sort, grouping.names) if sort else None
+    with _grouped(given, grouping) as (groups, source):
+        FigureTable(groups, source.offsets, source.kept_only, reading.clock(given)).write(form, column, reverse, limit)
 
 
 @command(
     params=[
         _BY, _PHASE,
-        options.number("--bins --resolution", "At most this many bins.", 20, 1, MAX_BINS),
-        options.switch("--linear/--log", "Bins of equal width, or of equal ratio."),
-        options.duration("--bin-width", "Linear bins of this width."),
-        _limit(), *_FORMS, *ORIGIN, *FILTERS,
+        options.number("--bins --resolution", "Use at most this many bins.", 20, 1, MAX_BINS),
+        options.switch("--linear/--log", "Bins of equal width, or each wider than the last by the same factor."),
+        options.duration("--bin-width", "Use linear bins of this width."),
+        _limit(), *reading.FORMS, *_SHARED,
     ]
 )  # fmt: skip
-def freq(phase: str | None, bins: int, linear: bool, bin_width: str | None, limit: int | None, **given: Any) -> None:
+def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **given: Any) -> None:
     """The distribution of latency, or of one phase."""
-    from kvwatch.query.freq import Freq
-
-    form = _form(given)
-    width_us = duration_us("--bin-width", bin_width) if bin_width else None
-    if width_us == 0:
-        raise UsageError("--bin-width: the width must be above zero")
-    with _grouped(given, _dimensions(given["by"]), _phase(phase), 0) as (groups, source):
-        Freq(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.clock(given))
+    form, width_us = reading.form(given), _above_zero("--bin-width", bin_width, "width")
+    with _grouped(given, _grouping(given)) as (groups, source):
+        FrequencyTable(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.clock(given))
 
 
-@command(
-    params=[
-        Argument(["trace_id"], metavar="TRACE_ID", help="A trace id, or a start that only one has."),
-        _EVERYTHING, serving.LANG, *_FORMS, _RAW, *ORIGIN,
-    ]
-)  # fmt: skip
-def show(trace_id: str, everything: bool, lang: str, **given: Any) -> None:
-    """One request: its waterfall, its lines, and what else was in flight."""
-    from kvwatch.offline.times import Window
-    from kvwatch.query.show import write_story
-    from kvwatch.query.story import find_story
-
-    form, clock = _form(given), reading.clock(given)
-    if not trace_id.strip():
-        raise UsageError("TRACE_ID is empty")
-    with Origin(given).open(Window()) as source:
-        story = find_story(source, trace_id.strip())
-    write_story(story, form, clock, everything, lang)
+def _above_zero(option: str, typed: str | None, what: str) -> int | None:
+    value_us = duration_us(option, typed) if typed else None
+    if value_us == 0:
+        raise UsageError(f"{option}: the {what} must be above zero")
+    return value_us
 
 
-@command(params=[reading.PATHS, _EVERYTHING, serving.LANG, *reading.OPTIONS, *_FORMS])
-def check(paths: tuple[str, ...], everything: bool, lang: str, **given: Any) -> None:
-    """What was found, understood and missing in these logs."""
-    from kvwatch.offline.analyse import analyse
-    from kvwatch.query.check import NEVER_SLOW_US, Check, Nothing
-
-    form, clock, budget = _form(given), reading.clock(given), reading.memory_bytes(given)
-    with reading.progress() as progress:
-        _, survey = analyse(
-            reading.paths(paths), Nothing, slow_us=NEVER_SLOW_US, max_memory_bytes=budget, progress=progress
-        )
-    Check(survey, clock, lang).write(form, everything)
-
-
-def _form(given: Given) -> Form:
-    names = {Form.JSON: "as_json", Form.CSV: "as_csv", Form.RAW: "raw"}
-    asked = [form for form, name in names.items() if given.get(name)]
-    if len(asked) > 1:
-        raise UsageError(f"give only one of {' and '.join(f'--{form.value}' for form in asked)}")
-    return asked[0] if asked else Form.TABLE
-
-
-def _phase(given: str | None) -> str | None:
-    from kvwatch.query.selection import PHASE_NAMES
-
-    names = chosen("--phase", [given or ""], PHASE_NAMES)
+def _phase(given: Given) -> str | None:
+    names = [known_name("--phase", typed, PHASES_AND_HOPS) for typed in split([given["phase"] or ""])]
     if len(names) > 1:
         raise UsageError("--phase takes one name; --by phase gives them all")
     return names[0] if names else None
 
 
-def _dimensions(by: Sequence[str]) -> list[str]:
-    from kvwatch.query.groups import DIMENSIONS
-
-    return chosen("--by", by, DIMENSIONS) or ["op"]
+def _grouping(given: Given, every_us: int = 0) -> Grouping:
+    by = [known_name("--by", typed, _BY_NAMES) for typed in split(given["by"])]
+    return Grouping(by or ["op"], _phase(given), every_us)
 
 
 @contextmanager
 def _query(
     given: Given,
-    make: Callable[["Source", "Test"], "AnyReducer"],
+    make_reducer: Callable[["Source", Predicate], "AnyReducer"],
     sourced: bool = False,
     series: bool = False,
 ) -> Iterator[tuple["AnyReducer", "Source"]]:
     """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
     from kvwatch.offline.findings import NOTABLE_OFFSET_US
-    from kvwatch.offline.times import parse_moment
-    from kvwatch.query.selection import all_of, in_flight_at
 
-    clock, tests = reading.clock(given), tests_from(given)
-    at = parse_moment("--at", given["at"], clock) if given["at"] else None
-    with Origin(given).open(reading.window(given, clock), sourced) as source:
-        if at is not None:
-            tests.append(in_flight_at(at.resolve(*source.span_us)))
-        reducer = source.reduce(lambda: make(source, all_of(tests)))
+    clock, selection = reading.clock(given), selection_from(given)
+    with reading.open_source(given, reading.window(given, clock), sourced) as source:
+        reducer = source.reduce(lambda: make_reducer(source, selection.predicate(lambda: source.span_us)))
         if not reducer:
             first_us, last_us = source.span_us
             span = f"; the records run from {clock.show_second(first_us)} to {clock.show_second(last_us)}"
             reading.tell("no requests match" + span * bool(last_us))
-        uses_times = series or given["since"] or given["until"] or at
+        uses_times = series or given["since"] or given["until"] or given["at"]
         if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
             reading.tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
         yield reducer, source
@@ -207,41 +148,38 @@ def _query(
 def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterator["Listing"]:
     from kvwatch.query.listing import Listing
 
-    def make(source: "Source", test: "Test") -> Listing:
-        return Listing(source.scratch, test, rank, limit, form, reading.clock(given))
+    def make_listing(source: "Source", selects: Predicate) -> Listing:
+        return Listing(source.scratch, selects, rank, limit, form, reading.clock(given))
 
-    with _query(given, make) as (listing, _):
+    with _query(given, make_listing) as (listing, _):
         yield listing
 
 
 @contextmanager
-def _grouped(given: Given, by: list[str], phase: str | None, every_us: int) -> Iterator[tuple["Groups", "Source"]]:
-    from kvwatch.query.groups import SOURCE, Groups
+def _grouped(given: Given, grouping: Grouping) -> Iterator[tuple[Groups, "Source"]]:
+    def make_groups(source: "Source", selects: Predicate) -> Groups:
+        return Groups(grouping, selects, source.dimensions())
 
-    def make(source: "Source", test: "Test") -> Groups:
-        return Groups(test, by, phase, every_us, source.file_of)
-
-    with _query(given, make, sourced=SOURCE in by, series=every_us > 0) as (groups, source):
+    with _query(given, make_groups, sourced="source" in grouping.by, series=grouping.every_us > 0) as (groups, source):
         if source.kept_only:
             reading.tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
         yield groups, source
 
 
 def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
-    from kvwatch.query import follow
+    from kvwatch.query import arrivals
     from kvwatch.query.listing import text_of, write_requests
-    from kvwatch.query.selection import all_of
 
     if given["since"] or given["until"] or given["at"]:
         raise UsageError("--follow starts from now, and takes no --since, --until or --at")
-    origin = Origin(given)
-    test, clock, store = all_of(tests_from(given)), reading.clock(given), origin.store()
-    if store is not None:
-        requests = follow.from_store(store, detailed=form is Form.RAW)
-    elif not origin.paths or "-" in origin.paths:
+    selects, clock = selection_from(given).predicate(lambda: (0, 0)), reading.clock(given)
+    state_dir = reading.store_to_read(given)
+    if state_dir is not None:
+        requests = arrivals.from_store(state_dir, detailed=form is Form.RAW)
+    elif not given["paths"] or "-" in given["paths"]:
         raise UsageError("--follow needs files, or a --state-dir")
     else:
-        requests = follow.from_logs(origin.paths, origin.slow_us, ttl_s)
+        requests = arrivals.from_logs(list(given["paths"]), duration_us("--slow", given["slow"]), ttl_s)
     with closing(requests):
-        texts = (text_of(request, form, clock) for request in islice(filter(test, requests), limit))
-        write_requests(texts, form, clock, follow.WIDTHS)
+        texts = (text_of(request, form, clock) for request in islice(filter(selects, requests), limit))
+        write_requests(texts, form, clock, arrivals.WIDTHS)

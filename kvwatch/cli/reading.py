@@ -1,24 +1,30 @@
-"""The options that the commands which read logs have in common. Heavy modules are imported on use."""
+"""What the commands that read logs have in common: their input, the time range, and the form of their output."""
 
 import os
 import stat
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from click import Argument
+from click import Argument, get_current_context
+from click.core import ParameterSource
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.text import printable
-from kvwatch.base.units import size_bytes
+from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
-from kvwatch.cli.serving import MIN_MEMORY_BYTES
+from kvwatch.cli.options import MIN_MEMORY_BYTES
+from kvwatch.offline.times import Clock, Window, parse_moment, parse_zone
+from kvwatch.query.output import Form
+from kvwatch.query.progress import progress_bar
+from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
     from kvwatch.offline.analyse import Progress
     from kvwatch.offline.survey import Survey
-    from kvwatch.offline.times import Clock, Window
+    from kvwatch.query.sources import LogSource, Source
 
 _MAX_WARNINGS: Final = 5
 
@@ -37,6 +43,72 @@ OPTIONS: Final = (
 )
 JSON: Final = options.switch("--json as_json", "Print one JSON object a line.")
 CSV: Final = options.switch("--csv as_csv", "Print CSV.")
+RAW: Final = options.switch("--raw", "Print the log lines, which kvwatch and grep can read again.")
+FORMS: Final = (JSON, CSV)
+INPUT: Final = (PATHS, STATE_DIR, options.SLOW, *OPTIONS)  # what `open_source` needs
+
+
+def form(given: options.Given) -> Form:
+    names = {Form.JSON: "as_json", Form.CSV: "as_csv", Form.RAW: "raw"}
+    asked = [each for each, name in names.items() if given.get(name)]
+    if len(asked) > 1:
+        raise UsageError(f"give only one of {' and '.join(f'--{each.value}' for each in asked)}")
+    return asked[0] if asked else Form.TABLE
+
+
+def store_to_read(given: options.Given) -> Path | None:
+    """The one place that chooses between logs and a store: the state directory to read, or None for logs.
+
+    A daemon's paths in the environment or the configuration do not hide a --state-dir that was typed. With nothing
+    given and nothing piped in, a daemon's default directory will do.
+    """
+    state_dir: Path | None = given["state_dir"]
+    if given["paths"] and (_was_typed("paths") or not _was_typed("state_dir")):
+        return None
+    if state_dir is not None:
+        return state_dir.expanduser()
+    if is_piped():
+        return None
+    if not default_state_dir().exists():
+        raise UsageError("give a PATH (a log file, directory, glob or archive), or a daemon's --state-dir")
+    return default_state_dir()
+
+
+def _was_typed(name: str) -> bool:
+    return get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+@contextmanager
+def open_source(given: options.Given, window: Window, sourced: bool = False) -> Iterator["Source"]:
+    """The logs or the store, whichever the options ask for. With `sourced`, each request knows its file."""
+    from kvwatch.offline.scratch import Scratch
+    from kvwatch.query.sources import StoreSource
+
+    slow_us, _ = duration_us("--slow", given["slow"]), memory_bytes(given)
+    state_dir = store_to_read(given)
+    if state_dir is not None:
+        with closing(Scratch()) as scratch:
+            yield StoreSource(state_dir, scratch, window)
+        return
+    with open_log_source(paths(given["paths"]), given, slow_us, window, sourced) as source:
+        warn(source.logs.survey)
+        yield source
+
+
+@contextmanager
+def open_log_source(
+    inputs: Sequence[str], given: options.Given, slow_us: int, window: Window, sourced: bool = False
+) -> Iterator["LogSource"]:
+    from kvwatch.base.own_log import configure_log
+    from kvwatch.offline.analyse import open_logs
+    from kvwatch.query.sources import LogSource
+
+    configure_log("warning")  # so that a bug in diagnosis is reported on stderr, and not among the results
+    with (
+        progress() as report_progress,
+        open_logs(inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced) as logs,
+    ):
+        yield LogSource(logs, slow_us, window)
 
 
 def is_piped() -> bool:
@@ -54,9 +126,7 @@ def paths(given: Sequence[str]) -> list[str]:
     return list(given or ["-"])
 
 
-def clock(given: options.Given) -> "Clock":
-    from kvwatch.offline.times import Clock, parse_zone
-
+def clock(given: options.Given) -> Clock:
     log_timezone = given["log_timezone"]
     try:
         return Clock(parse_zone(log_timezone) if log_timezone else None, given["utc"])
@@ -66,9 +136,7 @@ def clock(given: options.Given) -> "Clock":
         ) from None
 
 
-def window(given: options.Given, clock: "Clock") -> "Window":
-    from kvwatch.offline.times import Window, parse_moment
-
+def window(given: options.Given, clock: Clock) -> Window:
     since, until = given["since"], given["until"]
     chosen = Window(
         parse_moment("--since", since, clock) if since else None,
@@ -88,8 +156,6 @@ def memory_bytes(given: options.Given) -> int | None:
 
 
 def progress() -> AbstractContextManager["Progress | None"]:
-    from kvwatch.query.progress import progress_bar
-
     return progress_bar()
 
 

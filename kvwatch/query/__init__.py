@@ -1,1 +1,1 @@
-"""The query commands: selecting, summing up and printing requests."""
+"""The query commands: they select requests from logs or from a daemon's store, sum them up and print them."""

@@ -4,30 +4,21 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.request import Request
+from kvwatch.base.text import Text
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.form import Form
-from kvwatch.query.output import styled, write_line
+from kvwatch.query.output import Form, styled, write_line
 
-NEVER_SLOW_US: Final = 1 << 61
+_ALL_THERE: Final = Text("Nothing seems to be missing.", "未发现缺失。")
 _MAX_ROWS: Final = 40
 
 
-class Nothing:
-    """A reducer for when only the survey is wanted."""
+class SurveyPrinter:
+    """Prints a survey: the files, the pods, the silences, a summary, and the findings with their advice."""
 
-    def observe(self, request: Request) -> None:
-        pass
-
-    def merge(self, other: "Nothing") -> None:
-        pass
-
-
-class Check:
     def __init__(self, survey: Survey, clock: Clock, lang: str) -> None:
         self._survey = survey
         self._clock = clock
@@ -115,7 +106,7 @@ class Check:
 
     def _findings(self) -> Iterator[dict[str, Any]]:
         for code, text, advice in findings(self._survey):
-            yield {"code": code, "text": getattr(text, self._lang), "advice": getattr(advice, self._lang)}
+            yield {"code": code, "text": text.say(self._lang), "advice": advice.say(self._lang)}
 
     def _write_page(self, most: int | None) -> None:
         files = sorted(self._survey.files, key=lambda file: (not file.problem, not file.roles))
@@ -143,7 +134,7 @@ class Check:
             write_line(styled("! ", "yellow"), finding["text"])
             write_line("  ", finding["advice"])
         if not found:
-            write_line(styled({"en": "Nothing seems to be missing.", "zh": "未发现缺失。"}[self._lang], "green"))
+            write_line(styled(_ALL_THERE.say(self._lang), "green"))
 
     def _write_summary(self) -> None:
         summary = self._summary()

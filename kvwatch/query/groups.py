@@ -1,137 +1,160 @@
 """Sorts requests into groups, for `stats` and `freq`. The two sides are never in one group."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.query.selection import Test, phase_us
+from kvwatch.base.stamps import format_stamp
+from kvwatch.diagnose.request import Request
+from kvwatch.offline.times import Clock
+from kvwatch.query.selection import Predicate
+from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values
 from kvwatch.stats.distribution import EXACT, Distribution
+from kvwatch.stats.sums import PhaseSums, RequestSums, time_in
 
 MAX_GROUPS: Final = 50_000
-MAX_CELLS: Final = 400_000
+MAX_CELLS: Final = 400_000  # distinct durations, in all groups together
 MAX_CLOCKS: Final = 10_000
 _FEWER_DIGITS: Final = {EXACT: 4, 4: 3, 3: 2}
-_SMALLEST_SIZE_CLASS: Final = 1024
 
 PHASE: Final = "phase"
-SOURCE: Final = "source"
 START: Final = "start"
-Values = Callable[[Request], Sequence[Any]]
+Labels = tuple[Value, ...]
 
-# The groups that a request falls in. It can have several peers and tags.
-_DIMENSIONS: Final[dict[str, Values]] = {
-    "side": lambda request: (request.side,),
-    "op": lambda request: (request.op,),
-    "node": lambda request: (request.node,),
-    "client": lambda request: (request.client,),
-    "pid": lambda request: (request.pid,),
-    "thread": lambda request: (request.thread,),
-    "peer": lambda request: request.peers or (None,),
-    "size": lambda request: (_size_class(request.size_bytes),),
-    "path": lambda request: (_path(request),),
-    "outcome": lambda request: (request.outcome,),
-    "status": lambda request: (request.status,),
-    "tag": lambda request: list(request.tags) or (None,),
-    "culprit": lambda request: (request.culprit,),
-    "dominant": lambda request: (request.dominant_phase,),
-    "key": lambda request: (request.key,),
-}
-DIMENSIONS: Final = (*_DIMENSIONS, PHASE, SOURCE)
+
+class Grouping(NamedTuple):
+    """How to group, as the options `--by`, `--phase` and `--every` say."""
+
+    by: Sequence[str]
+    phase: str | None = None  # the one phase or hop to measure
+    every_us: int = 0
+
+    @property
+    def of_phases(self) -> bool:
+        """Whether phases are measured instead of whole requests."""
+        return PHASE in self.by or self.phase is not None
+
+    @property
+    def names(self) -> list[str]:
+        """The labels of each group, in the order in which they are printed."""
+        dimensions = [each for name in self.by if name != PHASE for each in (*DIMENSIONS[name].within, name)]
+        return [*dict.fromkeys([START] * bool(self.every_us) + ["side", *dimensions])] + [PHASE] * self.of_phases
+
+    def columns(self, clock: Clock) -> list[str]:
+        return self.names + ["start_utc"] * bool(clock.utc and self.every_us)
 
 
 class Group(NamedTuple):
-    """`measured` holds the totals of `requests` or, in a phase's group, that phase where it was seen."""
+    """The requests that share `labels`. `measured` holds their totals, or a phase's time where it was seen."""
 
     labels: dict[str, Any]
-    requests: Distribution
+    requests: RequestSums
     measured: Distribution
 
     @property
     def unseen(self) -> int:
+        """The requests in which the phase was not seen."""
         return self.requests.count - self.measured.count
+
+    def fields(self, clock: Clock) -> dict[str, Any]:
+        """The labels as JSON and CSV give them."""
+        fields = dict(self.labels)
+        if START in fields:
+            fields[START] = format_stamp(self.labels[START])
+            if clock.utc:
+                fields["start_utc"] = clock.show(self.labels[START])
+        return fields
+
+    def label_text(self, name: str, clock: Clock) -> str:
+        value = self.labels[name]
+        if name == START:
+            return clock.show(value).replace(".000000", "")
+        return "-" if value is None else DIMENSIONS[name].show(value) if name in DIMENSIONS else str(value)
 
 
 class Groups:
-    """A reducer. With `phase`, or PHASE among `by`, phases are measured instead of totals."""
+    """A reducer that adds up the selected requests of each group.
 
-    def __init__(
-        self, test: Test, by: Sequence[str], phase: str | None, every_us: int, file_of: Callable[[Request], str | None]
-    ) -> None:
-        dimensions: dict[str, Values] = {
-            START: lambda request: (request.end_us - request.end_us % every_us,),
-            "pod": lambda request: (request.clock or None,),
-            SOURCE: lambda request: (file_of(request),),
-            **_DIMENSIONS,
-        }
-        self.names = group_names(by, phase, every_us)
-        self._names = [name for name in self.names if name != PHASE]
-        self._values = [dimensions[name] for name in self._names]
-        self._test = test
-        self._phase = phase
-        self.of_phases = PHASE in self.names
+    Percentiles are exact up to MAX_CELLS. Past that, all groups keep fewer `digits` of each duration.
+    """
+
+    def __init__(self, grouping: Grouping, selects: Predicate, dimensions: Mapping[str, Dimension]) -> None:
+        self.grouping = grouping
         self.digits = EXACT
         self.spans_us: dict[str, tuple[int, int]] = {}  # by clock: the first start and the last end
+        self._names = [name for name in grouping.names if name != PHASE]
+        self._values: list[Values] = [
+            self._interval if name == START else dimensions[name].values for name in self._names
+        ]
+        self._selects = selects
+        self._of_phases = grouping.of_phases
         self._cells = 0
-        self._distributions: dict[tuple[tuple[Any, ...], str], Distribution] = {}  # by labels and phase or ""
+        self._sums: dict[Labels, tuple[RequestSums, PhaseSums]] = {}
+        self._phase_rows = 0
 
     def observe(self, request: Request) -> None:
-        if not self._test(request):
+        if not self._selects(request):
             return
         self._cover(request.clock, request.end_us - request.total_us, request.end_us)
         for labels in product(*[values(request) for values in self._values]):
-            requests = self._distribution(labels, "")
-            requests.errors += request.outcome == ERROR
-            requests.size_bytes += 0 if request.outcome == ERROR else request.size_bytes or 0
-            self._cells += requests.add(0 if self.of_phases else request.total_us, self.digits)
-            if self._phase is not None:
-                if (took_us := phase_us(request, self._phase)) is not None:
-                    self._cells += self._distribution(labels, self._phase).add(took_us, self.digits)
-            elif self.of_phases:
-                for phase, took_us in request.phases.items():
-                    self._cells += self._distribution(labels, phase).add(took_us, self.digits)
-        while self._cells > MAX_CELLS:
-            self._round_to(_FEWER_DIGITS.get(self.digits))
+            requests, phases = self._sums_of(labels)
+            new_cells = requests.add(request)
+            self._cells += self._add_phases(phases, request) if self._of_phases else new_cells
+        self._keep_within_bounds()
 
     def merge(self, other: "Groups") -> None:
         if other.digits < self.digits:
             self._round_to(other.digits)
         for clock, (first_us, last_us) in other.spans_us.items():
             self._cover(clock, first_us, last_us)
-        while other._distributions:
-            (labels, phase), theirs = other._distributions.popitem()
-            ours = self._distribution(labels, phase)
-            self._cells -= len(ours.counts)
-            ours.merge(theirs, self.digits)
-            self._cells += len(ours.counts)
-            while self._cells > MAX_CELLS:
-                self._round_to(_FEWER_DIGITS.get(self.digits))
+        while other._sums:
+            labels, (their_requests, their_phases) = other._sums.popitem()
+            requests, phases = self._sums_of(labels)
+            self._cells -= self._cells_in(requests, phases)
+            self._phase_rows += len(their_phases.seen.keys() - phases.seen.keys())
+            requests.merge(their_requests)
+            phases.merge(their_phases)
+            self._cells += self._cells_in(requests, phases)
+            self._keep_within_bounds()
 
     def __iter__(self) -> Iterator[Group]:
-        """By labels; the phases of one group by their total time, largest first."""
-        for (labels, phase), measured in sorted(self._distributions.items(), key=_order):
+        """By labels, unknown values last. The phases of one group come by their total time, largest first."""
+        for labels in sorted(self._sums, key=lambda labels: [(label is None, label) for label in labels]):
+            requests, phases = self._sums[labels]
             named = dict(zip(self._names, labels, strict=True))
-            if phase:
-                yield Group(named | {PHASE: phase}, self._distributions[labels, ""], measured)
-            elif not self.of_phases:
-                yield Group(named, measured, measured)
-            elif self._phase is not None and (labels, self._phase) not in self._distributions:
-                yield Group(named | {PHASE: self._phase}, measured, Distribution())
+            if not self._of_phases:
+                yield Group(named, requests, requests.durations)
+                continue
+            asked = {self.grouping.phase: Distribution()} if self.grouping.phase else {}
+            for phase, measured in sorted((asked | phases.seen).items(), key=lambda item: (-item[1].sum_us, item[0])):
+                yield Group(named | {PHASE: phase}, requests, measured)
 
     def __bool__(self) -> bool:
-        return bool(self._distributions)
+        return bool(self._sums)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"digits": self.digits, "spans_us": self.spans_us, "_distributions": self._distributions}
+        return {"digits": self.digits, "spans_us": self.spans_us, "_sums": self._sums}
 
-    def _distribution(self, labels: tuple[Any, ...], phase: str) -> Distribution:
-        found = self._distributions.get((labels, phase))
-        if found is None:
-            if len(self._distributions) >= MAX_GROUPS:
-                raise _too_many(f"more than {MAX_GROUPS:,} groups")
-            found = self._distributions[labels, phase] = Distribution()
-        return found
+    def _interval(self, request: Request) -> tuple[int]:
+        return (request.end_us - request.end_us % self.grouping.every_us,)
+
+    def _sums_of(self, labels: Labels) -> tuple[RequestSums, PhaseSums]:
+        sums = self._sums.get(labels)
+        if sums is None:
+            # Where phases are measured, nobody reads the percentiles of the totals, so those get few cells.
+            sums = self._sums[labels] = RequestSums(1 if self._of_phases else self.digits), PhaseSums(self.digits)
+        return sums
+
+    def _add_phases(self, phases: PhaseSums, request: Request) -> int:
+        rows_before, asked = len(phases.seen), self.grouping.phase
+        if asked is None:
+            new_cells = phases.add(request, hops=False)
+        else:
+            took_us = time_in(request, asked)
+            new_cells = 0 if took_us is None else phases.add_one(asked, took_us)
+        self._phase_rows += len(phases.seen) - rows_before
+        return new_cells
 
     def _cover(self, clock: str, first_us: int, last_us: int) -> None:
         known = self.spans_us.get(clock)
@@ -141,43 +164,25 @@ class Groups:
         elif first_us < known[0] or last_us > known[1]:
             self.spans_us[clock] = min(first_us, known[0]), max(last_us, known[1])
 
-    def _round_to(self, digits: int | None) -> None:
-        if digits is None:
-            raise _too_many("too many groups of this size")
+    def _keep_within_bounds(self) -> None:
+        if len(self._sums) + self._phase_rows > MAX_GROUPS:
+            raise _too_many(f"more than {MAX_GROUPS:,} groups")
+        while self._cells > MAX_CELLS:
+            if self.digits not in _FEWER_DIGITS:
+                raise _too_many("too many groups of this size")
+            self._round_to(_FEWER_DIGITS[self.digits])
+
+    def _round_to(self, digits: int) -> None:
         self.digits = digits
-        for distribution in self._distributions.values():
-            distribution.round_to(digits)
-        self._cells = sum(len(distribution.counts) for distribution in self._distributions.values())
+        for requests, phases in self._sums.values():
+            requests.durations.round_to(digits)
+            phases.round_to(digits)
+        self._cells = sum(self._cells_in(*sums) for sums in self._sums.values())
+
+    def _cells_in(self, requests: RequestSums, phases: PhaseSums) -> int:
+        measured = phases.seen.values() if self._of_phases else [requests.durations]
+        return sum(len(distribution.counts) for distribution in measured)
 
 
 def _too_many(what: str) -> KvwatchError:
     return KvwatchError(f"{what}; use fewer --by, a longer --every, or filters")
-
-
-def group_names(by: Sequence[str], phase: str | None, every_us: int) -> list[str]:
-    """The labels of each group. A pid or a thread id means nothing without the pod that wrote it."""
-    within = {"pid": ["pod", "pid"], "thread": ["pod", "pid", "thread"], PHASE: []}
-    names = [START] * bool(every_us) + ["side", *(name for given in by for name in within.get(given, [given]))]
-    return [*dict.fromkeys(names)] + [PHASE] * (PHASE in by or phase is not None)
-
-
-def _order(item: tuple[tuple[tuple[Any, ...], str], Distribution]) -> tuple[Any, ...]:
-    (labels, phase), measured = item
-    return [(label is None, label) for label in labels], -measured.total, phase
-
-
-def _size_class(size_bytes: int | None) -> int | None:
-    """The class's upper bound: 0, 1 KiB, and each fourfold step from there."""
-    if not size_bytes:
-        return size_bytes
-    bound = _SMALLEST_SIZE_CLASS
-    while bound < size_bytes:
-        bound *= 4
-    return bound
-
-
-def _path(request: Request) -> str | None:
-    """How far the lines show that the request went."""
-    steps = [step for step in ("meta", "data") if phase_us(request, step) is not None]
-    steps += ["l2"] * ("entry_l2" in request.phases)
-    return "+".join(["entry", *steps]) if request.node or steps else None

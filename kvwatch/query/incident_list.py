@@ -1,15 +1,19 @@
-"""Incidents on standard output."""
+"""`incidents`: finds them in logs or fetches them from a daemon's store, and prints them."""
 
 from collections.abc import Sequence
 from typing import Final
 
 from msgspec.structs import replace
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
-from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.sentences import say
+from kvwatch.incidents.incident import Incident, incident_from_json
+from kvwatch.incidents.offline import TOO_MUCH, find_incidents
+from kvwatch.incidents.second_counts import MAX_BYTES, SecondCounts
+from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.times import Clock
 from kvwatch.query.output import styled, write_json, write_line
+from kvwatch.query.sources import LogSource, StoreSource
 
 _NONE_FOUND: Final = Text("No incidents in {requests:,} requests.", "{requests:,} 个请求中没有发现事件。")
 _NO_REQUESTS: Final = Text(
@@ -20,6 +24,33 @@ _NONE_KEPT: Final = Text("No incidents were kept.", "没有已保存的事件。
 _OPEN: Final = Text(" [still open]", "［仍在持续］")
 _EXAMPLES: Final = Text("Traces, for kvwatch show:", "相关 trace（可用 kvwatch show 查看）：")
 _INDENT: Final = "  "
+
+
+def found_in(source: LogSource, memory_bytes: int | None) -> tuple[list[Incident], int]:
+    """The incidents in logs, and the number of requests that were looked at."""
+    counts = source.reduce(lambda: SecondCounts(memory_bytes or MAX_BYTES))
+    if counts.dropped:
+        raise KvwatchError(TOO_MUCH.en)
+    survey = source.logs.survey
+    found = find_incidents(counts, survey.offsets, survey.directory, resource_samples(survey.resources))
+    return found, sum(cell.requests for cell in counts.cells.values())
+
+
+def kept_in(source: StoreSource) -> list[Incident]:
+    """The incidents that a daemon kept, if they overlap the time range."""
+    try:
+        kept = [incident_from_json(fields) for fields in source.reader.incidents()]
+    except ValueError as error:
+        raise KvwatchError(f"cannot read the incidents in {source.state_dir}: {error}") from None
+    if not kept:
+        return []
+    kept.sort(key=lambda incident: (incident.start_us, incident.suspects))
+    since_us, until_us = source.window.resolve(kept[0].start_us, max(incident.end_us for incident in kept))
+    return [
+        incident
+        for incident in kept
+        if (since_us is None or incident.end_us > since_us) and (until_us is None or incident.start_us < until_us)
+    ]
 
 
 def write_as_json(incidents: Sequence[Incident], clock: Clock, lang: str) -> None:
@@ -33,17 +64,17 @@ def write_as_text(incidents: Sequence[Incident], requests: int | None, clock: Cl
     """`requests` is how many were judged, if that is known."""
     if not incidents:
         nothing = _NONE_KEPT if requests is None else _NONE_FOUND if requests else _NO_REQUESTS
-        write_line(say(nothing, lang, requests=requests))
+        write_line(nothing.say(lang, requests=requests))
     for number, incident in enumerate(incidents):
         if number:
             write_line()
         day = clock.show(incident.start_us)[:10] + " UTC" * clock.utc
         headline = f"{day} {_shown(incident, clock).summary(lang)}"
-        write_line(styled(headline, "bold"), styled(say(_OPEN, lang) * incident.open, "red"))
+        write_line(styled(headline, "bold"), styled(_OPEN.say(lang) * incident.open, "red"))
         for sentence in incident.details(lang):
             write_line(_INDENT, sentence)
         if incident.examples:
-            write_line(_INDENT, say(_EXAMPLES, lang))
+            write_line(_INDENT, _EXAMPLES.say(lang))
         for trace_id in incident.examples:
             write_line(_INDENT * 2, trace_id)
 

@@ -16,8 +16,9 @@ from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.form import Form
-from kvwatch.query.selection import Test, phase_us
+from kvwatch.query.output import Form
+from kvwatch.query.selection import Predicate
+from kvwatch.stats.sums import time_in
 
 Rank = Callable[[Request], int | None]  # the lowest comes first; None is left out
 HEADINGS: Final = ("END", "TRACE ID", "OP", "RESULT", "MS", "SIZE", "NODE", "MOSTLY IN", "BLAME", "TAGS")
@@ -33,18 +34,23 @@ def by_end(request: Request) -> int:
 
 def slowest_first(phase: str | None) -> Rank:
     def rank(request: Request) -> int | None:
-        took_us = phase_us(request, phase) if phase else request.total_us
+        took_us = time_in(request, phase) if phase else request.total_us
         return None if took_us is None else -took_us
 
     return rank
 
 
 class Listing:
-    """A reducer. Requests are held as the text that will be printed: JSON, or for Form.RAW their log lines."""
+    """A reducer that sorts the selected requests by `rank`, on disk if there are many.
 
-    def __init__(self, scratch: Scratch, test: Test, rank: Rank, limit: int | None, form: Form, clock: Clock) -> None:
+    Requests are held as the text that will be printed: JSON, or for Form.RAW their log lines.
+    """
+
+    def __init__(
+        self, scratch: Scratch, selects: Predicate, rank: Rank, limit: int | None, form: Form, clock: Clock
+    ) -> None:
         self._sorter: Sorter[tuple[int, int, str, str]] = Sorter(scratch)
-        self._test = test
+        self._selects = selects
         self._rank = rank
         self._limit = limit
         self._form = form
@@ -56,13 +62,13 @@ class Listing:
             self.wants_detail = self._may_be_listed
 
     def observe(self, request: Request) -> None:
-        rank = self._rank(request) if self._test(request) else None
+        rank = self._rank(request) if self._selects(request) else None
         if rank is None:
             return
         self.count += 1
         if self._worst_wanted is None or rank <= self._worst_wanted:
             self._sorter.add((rank, request.end_us, request.trace_id, text_of(request, self._form, self._clock)))
-            self._raise_the_bar(rank)
+            self._note_rank(rank)
 
     def merge(self, other: "Listing") -> None:
         self.count += other.count
@@ -78,10 +84,11 @@ class Listing:
         return {"_sorter": self._sorter, "count": self.count}
 
     def _may_be_listed(self, request: Request) -> bool:
-        rank = self._rank(request) if self._test(request) else None
+        rank = self._rank(request) if self._selects(request) else None
         return rank is not None and (self._worst_wanted is None or rank <= self._worst_wanted)
 
-    def _raise_the_bar(self, rank: int) -> None:
+    def _note_rank(self, rank: int) -> None:
+        """With a limit, requests that rank behind that many others need not be held at all."""
         if self._limit is not None and self._limit <= _MAX_TRACKED_LIMIT:
             self._best.append(rank)
             if len(self._best) >= 2 * self._limit:
@@ -118,7 +125,7 @@ def write_top(texts: Iterable[str], clock: Clock, phase: str | None) -> None:
     def rows() -> Iterator[list[Any]]:
         longest_us = 0
         for request in _decoded(texts):
-            took_us = (phase_us(request, phase) or 0) if phase else request.total_us
+            took_us = (time_in(request, phase) or 0) if phase else request.total_us
             longest_us = max(longest_us, took_us, 1)
             ranked_by = [output.milliseconds(took_us)] if phase else []
             yield [output.bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, clock)]

@@ -6,11 +6,13 @@ import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from enum import Enum
 from itertools import chain, islice
 from typing import Any, Final
 
 import msgspec
 
+from kvwatch.base import units
 from kvwatch.base.text import printable
 
 _MEASURED_ROWS: Final = 1000  # a longer table is streamed, at the widths of these
@@ -31,6 +33,15 @@ _STYLES: Final = {
 _encode: Final = msgspec.json.Encoder().encode
 
 
+class Form(Enum):
+    """The forms in which a command can print. RAW is the log lines themselves."""
+
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    RAW = "raw"
+
+
 class Drawn(str):
     """Text that kvwatch drew itself, with colours: it is not escaped, and is `width` cells wide."""
 
@@ -47,13 +58,7 @@ def milliseconds(duration_us: float | None) -> str:
 
 
 def size_text(size_bytes: float | None) -> str:
-    if size_bytes is None:
-        return "-"
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size_bytes < 1024 or unit == "GiB":
-            break
-        size_bytes /= 1024
-    return f"{size_bytes:.1f}".removesuffix(".0") + unit
+    return "-" if size_bytes is None else units.size_text(size_bytes)
 
 
 def uses_colour() -> bool:
@@ -120,6 +125,8 @@ def write_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 class _Lines:
+    """A file for `csv.writer` that sends each row through `write_line`."""
+
     write = staticmethod(write_line)
 
 

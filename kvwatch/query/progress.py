@@ -17,12 +17,12 @@ _REDRAW_EVERY_S: Final = 0.1
 
 @contextmanager
 def progress_bar() -> Iterator["Progress | None"]:
-    with closing(_Bar()) as bar:
+    with closing(_ProgressBar()) as bar:
         yield bar.report if sys.stderr.isatty() else None
 
 
-class _Bar:
-    """It is taken away at the end of each stage, so it is never in the way of a result."""
+class _ProgressBar:
+    """A bar that appears after half a second, and goes at the end of each stage to make room for the result."""
 
     def __init__(self) -> None:
         self._display: Display | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, TypeVar
 
+from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.diagnose.tags import TAGS
@@ -10,10 +11,9 @@ from kvwatch.logs.event import readable
 from kvwatch.offline.findings import offset_text
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.form import Form
 from kvwatch.query.listing import op_text, public_fields, result_text
-from kvwatch.query.output import milliseconds, styled, write_line
-from kvwatch.query.story import Line, Story
+from kvwatch.query.output import Form, milliseconds, styled, write_line
+from kvwatch.query.story import Story, TimedLine
 
 _MAX_REQUESTS: Final = 10
 _MAX_BARS: Final = 60
@@ -21,6 +21,7 @@ _MAX_LINES: Final = 200
 _MAX_NEIGHBOURS: Final = 20
 _WATERFALL_CELLS: Final = 40
 _COLOURS: Final = {"client": "magenta", "entry": "blue", "meta": "yellow", "data": "green"}
+_WITH_ADVICE: Final = Text("{meaning}; look at: {check}", "{meaning}；排查：{check}")
 _LINE_COLUMNS: Final = ("time", "pod", "text")
 
 Row = TypeVar("Row")
@@ -34,7 +35,7 @@ def write_story(story: Story, form: Form, clock: Clock, everything: bool, lang: 
     elif form is Form.JSON:
         output.write_json(_objects(story, clock))
     else:
-        _Page(story, clock, everything, lang).write()
+        _StoryPrinter(story, clock, everything, lang).write()
 
 
 def _objects(story: Story, clock: Clock) -> Iterator[dict[str, Any]]:
@@ -43,7 +44,7 @@ def _objects(story: Story, clock: Clock) -> Iterator[dict[str, Any]]:
         "lines": [_line_fields(line, clock) for line in story.lines],
         "clock_corrections_us": story.corrections_us,
         "in_flight": [each._asdict() | {"client": each.client or None} for each in sorted(story.neighbours.found)],
-        "in_flight_count": story.neighbours.count if story.stay else None,
+        "in_flight_count": story.neighbours.count if story.visit else None,
     }
     if not story.requests:
         yield {"trace_id": story.trace_id, "side": None, **shared}
@@ -55,7 +56,7 @@ def _objects(story: Story, clock: Clock) -> Iterator[dict[str, Any]]:
         )
 
 
-def _line_fields(line: Line, clock: Clock) -> dict[str, Any]:
+def _line_fields(line: TimedLine, clock: Clock) -> dict[str, Any]:
     values = clock.show(line.at_us), line.event.process.name, readable(line.event.text)
     return dict(zip(_LINE_COLUMNS, values, strict=True))
 
@@ -72,7 +73,9 @@ def _span_fields(bar: Bar) -> dict[str, Any]:
     }
 
 
-class _Page:
+class _StoryPrinter:
+    """Prints a story for people. Long lists lose their middle, unless `everything` is asked for."""
+
     def __init__(self, story: Story, clock: Clock, everything: bool, lang: str) -> None:
         self._story = story
         self._clock = clock
@@ -122,7 +125,7 @@ class _Page:
             if value:
                 write_line(f"  {name:8}{value}")
         for tag, times in request.tags.items():
-            meaning = f": {getattr(TAGS[tag], self._lang)}" if tag in TAGS else ""
+            meaning = f": {TAGS[tag].say(self._lang)}" if tag in TAGS else ""
             write_line(f"  {'tag':8}{tag}{f' x{times}' * (times > 1)}{meaning}")
 
     def _write_waterfall(self, request: Request) -> None:
@@ -158,8 +161,8 @@ class _Page:
         phase = PHASE_BY_NAME.get(name)
         if phase is None:
             return ""
-        meaning, check = (str(getattr(text, self._lang)) for text in (phase.meaning, phase.check))
-        return meaning + {"en": f"; look at: {check}", "zh": f"；排查：{check}"}[self._lang] * with_advice
+        text = _WITH_ADVICE.filled(meaning=phase.meaning, check=phase.check) if with_advice else phase.meaning
+        return text.say(self._lang)
 
     def _write_lines(self) -> None:
         story = self._story
@@ -182,14 +185,14 @@ class _Page:
                 write_line(" " * 11, further)
 
     def _write_neighbours(self) -> None:
-        stay, neighbours = self._story.stay, self._story.neighbours
-        if stay is None:
+        visit, neighbours = self._story.visit, self._story.neighbours
+        if visit is None:
             return
         shown = neighbours.found if self._everything else neighbours.found[:_MAX_NEIGHBOURS]
         among = " among the kept requests" * self._story.kept_only
         longest = f"; the longest {len(shown)}" * (len(shown) < neighbours.count)
         write_line()
-        write_line(styled(f"Also in flight on {stay.node}{among}: {neighbours.count or 'nothing'}{longest}", "bold"))
+        write_line(styled(f"Also in flight on {visit.node}{among}: {neighbours.count or 'nothing'}{longest}", "bold"))
         rows = [
             [milliseconds(each.start_us), milliseconds(each.took_us), each.op, each.outcome, each.trace_id, each.client]
             for each in sorted(shown)

@@ -3,38 +3,38 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Final
 
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.analyse import AnyReducer, Logs
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.times import Window
+from kvwatch.stats.dimensions import DIMENSIONS, Dimension
 from kvwatch.store.reader import StoreReader
 
+NEVER_SLOW_US: Final = 1 << 61
 
-class Source(Protocol):
-    scratch: Scratch
-    kept_only: bool  # only slow and failed requests are there
 
-    @property
-    def span_us(self) -> tuple[int, int]: ...
+class NoReducer:
+    """A reducer that keeps nothing, for a pass that is run only to complete the survey."""
 
-    @property
-    def offsets(self) -> dict[str, int]: ...
+    def observe(self, request: Request) -> None:
+        pass
 
-    def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer: ...
-
-    def file_of(self, request: Request) -> str | None: ...
+    def merge(self, other: "NoReducer") -> None:
+        pass
 
 
 class LogSource:
+    """Every request in a set of logs that ends within `window`."""
+
     kept_only = False
 
     def __init__(self, logs: Logs, slow_us: int, window: Window) -> None:
         self.logs = logs
         self.scratch = logs.scratch
         self.slow_us = slow_us
-        self._window = window
+        self.window = window
 
     @property
     def span_us(self) -> tuple[int, int]:
@@ -42,24 +42,30 @@ class LogSource:
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Known after `reduce`."""
+        """How far each pod's clock is ahead of most others. Known after `reduce`."""
         return self.logs.survey.offsets
 
     def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
-        return self.logs.reduce(make_reducer, slow_us=self.slow_us, window=self._window)
+        return self.logs.reduce(make_reducer, slow_us=self.slow_us, window=self.window)
 
-    def file_of(self, request: Request) -> str | None:
-        return self.logs.sources.get(request.source)
+    def dimensions(self) -> dict[str, Dimension]:
+        """The table of dimensions, with those filled in that only the logs know."""
+        file_names = self.logs.sources
+        source = DIMENSIONS["source"]._replace(values=lambda request: (file_names.get(request.source),))
+        return DIMENSIONS | {source.name: source}
 
 
 class StoreSource:
+    """The requests in a daemon's store that end within `window`. A daemon keeps only slow and failed ones."""
+
     kept_only = True
 
     def __init__(self, state_dir: Path, scratch: Scratch, window: Window) -> None:
+        self.state_dir = state_dir
         self.reader = StoreReader(state_dir)
         self.scratch = scratch
         self.offsets: dict[str, int] = {}
-        self._window = window
+        self.window = window
 
     @cached_property
     def span_us(self) -> tuple[int, int]:
@@ -69,7 +75,7 @@ class StoreSource:
         return first_us, last_us
 
     def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
-        since_us, until_us = self._window.resolve(*(self.span_us if self._window.needs_logs else (0, 0)))
+        since_us, until_us = self.window.resolve(*(self.span_us if self.window.needs_logs else (0, 0)))
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)
         for row_id, request in self.reader.rows():
@@ -78,5 +84,8 @@ class StoreSource:
                 reducer.observe(detailed or request)
         return reducer
 
-    def file_of(self, request: Request) -> str | None:
-        return None
+    def dimensions(self) -> dict[str, Dimension]:
+        return DIMENSIONS
+
+
+Source = LogSource | StoreSource

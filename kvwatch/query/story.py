@@ -6,13 +6,13 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import without_zone
-from kvwatch.diagnose.blame import blame
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.trace import diagnose
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import WORKER
-from kvwatch.query.sources import LogSource, StoreSource
+from kvwatch.query.sources import LogSource, Source, StoreSource
 
 MAX_NEIGHBOURS: Final = 200
 _ESTIMATE_NOISE_US: Final = 20_000
@@ -20,8 +20,10 @@ _MAX_CANDIDATES: Final = 6
 _MAX_KEPT_LOOKED_AT: Final = 500
 
 
-class Line(NamedTuple):
-    at_us: int  # on the clock of the trace's first request
+class TimedLine(NamedTuple):
+    """A log line, with its time on the clock of the trace's first request."""
+
+    at_us: int
     event: Event
 
 
@@ -36,7 +38,7 @@ class Neighbour(NamedTuple):
     client: str
 
 
-class Stay(NamedTuple):
+class Visit(NamedTuple):
     """When a trace was on its entry worker, by that worker's clock."""
 
     trace_id: str
@@ -46,22 +48,22 @@ class Stay(NamedTuple):
 
 
 class Neighbours:
-    """A reducer of requests that have their events. Keeps those that took longest."""
+    """A reducer that finds the other requests which were on the worker during a visit. It keeps the longest."""
 
-    def __init__(self, stay: Stay | None) -> None:
-        self._stay = stay
+    def __init__(self, visit: Visit | None) -> None:
+        self._visit = visit
         self.count = 0
         self.found: list[Neighbour] = []
 
     def observe(self, request: Request) -> None:
-        stay = self._stay
-        if stay is None or request.node != stay.node or request.trace_id == stay.trace_id:
+        visit = self._visit
+        if visit is None or request.node != visit.node or request.trace_id == visit.trace_id:
             return
         for record in _handlers(request):
             start_us = record.at_us - record.took_us
-            if start_us <= stay.last_us and record.at_us >= stay.first_us:
+            if start_us <= visit.last_us and record.at_us >= visit.first_us:
                 names = request.trace_id, record.operation.name, request.outcome, request.client or ""
-                self._add(1, [Neighbour(start_us - stay.first_us, record.took_us, *names)])
+                self._add(1, [Neighbour(start_us - visit.first_us, record.took_us, *names)])
                 return
 
     def merge(self, other: "Neighbours") -> None:
@@ -74,16 +76,18 @@ class Neighbours:
 
 @dataclass
 class Story:
+    """Everything that `show` prints about one trace id."""
+
     trace_id: str
     requests: list[Request]
-    lines: list[Line]
+    lines: list[TimedLine]
     corrections_us: dict[str, int]  # what was subtracted from each pod's timestamps
-    stay: Stay | None
+    visit: Visit | None
     neighbours: Neighbours
     kept_only: bool
 
 
-def find_story(source: LogSource | StoreSource, prefix: str) -> Story:
+def find_story(source: Source, prefix: str) -> Story:
     return _from_logs(source, prefix) if isinstance(source, LogSource) else _from_store(source, prefix)
 
 
@@ -91,14 +95,20 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     logs = source.logs
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
     events, truncated = logs.trace(trace_id)
-    requests = sorted(diagnose(events, 0, truncated).requests, key=_start)
-    stay = _stay(requests)
-    neighbours = logs.reduce(lambda: Neighbours(stay), slow_us=0)
+    visit = _visit(_with_detail(events, truncated, logs.survey.directory))
+    neighbours = logs.reduce(lambda: Neighbours(visit), slow_us=0)
+    # Only now, after a pass over all lines, does the directory know every worker's name.
+    requests = _with_detail(events, truncated, logs.survey.directory)
     for request in requests:
         request.slow = request.total_us >= source.slow_us
-        if request.troubled and not truncated:
-            blame(request, logs.survey.directory)
-    return Story(trace_id, requests, *_timeline(requests, events, source.offsets), stay, neighbours, False)
+        if not request.troubled:
+            request.culprit, request.suspects = None, []
+    return Story(trace_id, requests, *_timeline(requests, events, source.offsets), visit, neighbours, False)
+
+
+def _with_detail(events: list[Event], truncated: bool, directory: Directory) -> list[Request]:
+    """Only slow requests get a waterfall, so here all count as slow."""
+    return sorted(Diagnoser(0, directory).diagnose(events, truncated).requests, key=_start)
 
 
 def _from_store(source: StoreSource, prefix: str) -> Story:
@@ -109,8 +119,8 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
     if not requests:
         raise KvwatchError(f"trace {trace_id} has just been pruned")
     events = list({event.text: event for request in requests for event in request.events}.values())
-    stay = _stay(requests)
-    neighbours, clocks = Neighbours(stay), ClockOffsets()
+    visit = _visit(requests)
+    neighbours, clocks = Neighbours(visit), ClockOffsets()
     nearness = (
         (request.node != requests[0].node, abs(without_zone(request.end_us - requests[0].end_us)), row_id)
         for row_id, request in reader.rows()
@@ -119,7 +129,7 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
         if (other := reader.detailed(row_id)) is not None:
             neighbours.observe(other)
             clocks.learn(other.events)
-    return Story(trace_id, requests, *_timeline(requests, events, clocks.by_pod()), stay, neighbours, True)
+    return Story(trace_id, requests, *_timeline(requests, events, clocks.by_pod()), visit, neighbours, True)
 
 
 def _only(trace_ids: list[str], prefix: str, where: str) -> str:
@@ -142,18 +152,18 @@ def _handlers(request: Request) -> list[Access]:
     return [record for record in records if record.operation.side == WORKER and record.process.pod == request.node]
 
 
-def _stay(requests: list[Request]) -> Stay | None:
+def _visit(requests: list[Request]) -> Visit | None:
     for request in requests:
         if request.node and (records := _handlers(request)):
             first_us = min(record.at_us - record.took_us for record in records)
-            return Stay(request.trace_id, request.node, first_us, max(record.at_us for record in records))
+            return Visit(request.trace_id, request.node, first_us, max(record.at_us for record in records))
     return None
 
 
 def _timeline(
     requests: list[Request], events: list[Event], offsets: dict[str, int]
-) -> tuple[list[Line], dict[str, int]]:
-    """An estimated offset is right only to some milliseconds, so lines that fit without it stay as they are."""
+) -> tuple[list[TimedLine], dict[str, int]]:
+    """An estimated offset is right only to some milliseconds, so lines that fit without it are left as they are."""
     firsts_us: dict[str, int] = {}
     for event in sorted(events, key=lambda event: event.at_us):
         firsts_us.setdefault(event.process.name, event.at_us)
@@ -172,5 +182,5 @@ def _timeline(
         )
         if correction_us := zone_us if fits else offset_us:
             corrections_us[pod] = correction_us
-    lines = [Line(event.at_us - corrections_us.get(event.process.name, 0), event) for event in events]
+    lines = [TimedLine(event.at_us - corrections_us.get(event.process.name, 0), event) for event in events]
     return sorted(lines, key=lambda line: (line.at_us, line.event.text)), corrections_us

@@ -1,14 +1,14 @@
 import pytest
 
 from kvwatch.cli import main
-from kvwatch.serve import service
+from kvwatch.serve import daemon
 
 
 @pytest.fixture
 def settings_for(monkeypatch, tmp_path):
     def parse(*arguments, config=None):
         started = []
-        monkeypatch.setattr(service, "run_daemon", lambda settings, *rest: started.append(settings))
+        monkeypatch.setattr(daemon, "run_daemon", lambda settings, *rest: started.append(settings))
         if config is not None:
             (tmp_path / "kvwatch.toml").write_text(config)
             arguments += ("--config", str(tmp_path / "kvwatch.toml"))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kvwatch.offline import analyse, pool
 from kvwatch.query import groups
-from kvwatch.query.freq import linear_edges, log_edges
+from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.stats.distribution import EXACT
 from support.offline import info, sdk_get, worker_get
 from support.samples import RECORDINGS, access_records, log_files

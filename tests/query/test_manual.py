@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kvwatch.offline.findings import _WORDING
-from kvwatch.query.groups import DIMENSIONS
+from kvwatch.stats.dimensions import GROUPINGS
 from support.samples import FIELD_CASES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
@@ -28,4 +28,4 @@ def test_every_json_field_is_in_the_manual(cli, command):
 
 
 def test_every_grouping_and_finding_is_in_the_manual():
-    assert {*DIMENSIONS, *_WORDING} - NAMED == set()
+    assert {*GROUPINGS, *_WORDING} - NAMED == set()

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from itertools import islice
 from typing import Any, Final
 
 from kvwatch.base.errors import UsageError
-from kvwatch.base.stamps import SECOND_US, format_stamp
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.offline.times import Clock
 from kvwatch.query import output
-from kvwatch.query.form import Form
 from kvwatch.query.groups import START, Group, Groups
+from kvwatch.query.output import Form
 from kvwatch.stats.distribution import EXACT
 
 PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.9", "p99.99")}
@@ -37,10 +36,12 @@ def sort_column(given: str, labels: list[str]) -> str:
     return column
 
 
-class Stats:
-    def __init__(self, groups: Groups, offsets: dict[str, int], every_us: int, kept_only: bool, clock: Clock) -> None:
+class FigureTable:
+    """Prints the count, mean, percentiles and rates of each group. `offsets` are the pods' clock offsets."""
+
+    def __init__(self, groups: Groups, offsets: dict[str, int], kept_only: bool, clock: Clock) -> None:
         self._groups = groups
-        self._every_us = every_us
+        self._every_us = every_us = groups.grouping.every_us
         self._kept_only = kept_only
         self._clock = clock
         # Intervals are cut on the logs' own clocks; one rate for the whole period needs them corrected.
@@ -50,14 +51,15 @@ class Stats:
         self._last_us = max((last_us for _, last_us in spans), default=0)
 
     def write(self, form: Form, sort: str | None, reverse: bool, limit: int | None) -> None:
-        rows = map(self._row, islice(self._ordered(sort, reverse), limit))
+        groups = self._ordered(sort, reverse)[:limit]
+        rows = map(self._row, groups)
         if form is Form.JSON:
             output.write_json(rows)
         elif form is Form.CSV:
-            columns = [*label_columns(self._groups, self._clock), *FIGURES.values(), "percentile_digits", "kept_only"]
+            columns = [*self._groups.grouping.columns(self._clock), *FIGURES.values(), "percentile_digits", "kept_only"]
             output.write_csv(columns, (list(map(row.get, columns)) for row in rows))
         elif self._groups:
-            self._write_table(rows)
+            self._write_table(groups)
 
     def _ordered(self, sort: str | None, reverse: bool) -> list[Group]:
         """Figures sort from the largest, labels from the first; an unknown value comes last."""
@@ -78,17 +80,17 @@ class Stats:
             requests.count,
             requests.errors,
             measured.count,
-            0 if group.unseen else measured.least,
-            round(measured.total / requests.count, 1),
+            0 if group.unseen else measured.min_us,
+            round(measured.sum_us / requests.count, 1),
             None if stdev_us is None else round(stdev_us, 1),
             *measured.percentiles(PERCENTILES.values(), group.unseen),
-            measured.most,
-            measured.total,
+            measured.max_us,
+            measured.sum_us,
             round(requests.count / period_s, 3) if period_s > 0 else None,
             round(requests.size_bytes / period_s) if period_s > 0 else None,
         ]
         return {
-            **label_fields(group, self._clock),
+            **group.fields(self._clock),
             **dict(zip(FIGURES.values(), figures, strict=True)),
             "percentile_digits": None if self._groups.digits == EXACT else self._groups.digits,
             "kept_only": self._kept_only,
@@ -100,22 +102,23 @@ class Stats:
         start_us: int = group.labels[START]
         return min(self._last_us, start_us + self._every_us) - max(self._first_us, start_us)
 
-    def _write_table(self, rows: Iterable[dict[str, Any]]) -> None:
-        names, of_phases = self._groups.names, self._groups.of_phases
+    def _write_table(self, groups: Iterable[Group]) -> None:
+        names, of_phases = self._groups.grouping.names, self._groups.grouping.of_phases
         durations = [name for name, field in FIGURES.items() if field.endswith("_us") and name != "total"]
         headings = [*names, "count", "seen" if of_phases else "errors", *durations, "total s"]
         headings += [] if of_phases else ["req/s", "bytes/s"]
-        largest_us = max(group.measured.total for group in self._groups) or 1
+        largest_us = max(group.measured.sum_us for group in self._groups) or 1
         any_few = False
 
         def cells() -> Iterator[list[Any]]:
             nonlocal any_few
-            for row in rows:
+            for group in groups:
+                row = self._row(group)
                 few = {name: row["count"] * (1 - share) < 1 for name, share in PERCENTILES.items()}
                 any_few = any_few or any(few.values())
                 rate = None if row["requests_per_s"] is None else f"{row['requests_per_s']:.1f}"
                 yield [
-                    *(label_text(name, row) for name in names),
+                    *(group.label_text(name, self._clock) for name in names),
                     row["count"],
                     row["seen" if of_phases else "errors"],
                     *(_duration_cell(row[FIGURES[name]], few.get(name, False)) for name in durations),
@@ -135,22 +138,3 @@ class Stats:
 
 def _duration_cell(duration_us: float | None, few: bool) -> str:
     return output.styled(_FEW + output.milliseconds(duration_us), "dim") if few else output.milliseconds(duration_us)
-
-
-def label_columns(groups: Groups, clock: Clock) -> list[str]:
-    return groups.names + ["start_utc"] * (clock.utc and START in groups.names)
-
-
-def label_fields(group: Group, clock: Clock) -> dict[str, Any]:
-    fields = dict(group.labels)
-    if START in fields:
-        fields[START] = format_stamp(group.labels[START])
-        if clock.utc:
-            fields["start_utc"] = clock.show(group.labels[START])
-    return fields
-
-
-def label_text(name: str, fields: dict[str, Any]) -> Any:
-    if name == START:
-        return fields.get("start_utc", fields[START]).replace(".000000", "")
-    return f"<={output.size_text(fields[name])}" if name == "size" and fields[name] else fields[name]
