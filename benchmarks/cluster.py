@@ -25,7 +25,6 @@ from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.cluster.protocol import round_s
 from kvwatch.serve import daemon as serving
 from kvwatch.serve.settings import Settings
-from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from load import multiply
 from support.bus import Deployment
@@ -193,15 +192,15 @@ def write_cluster(root, seconds, per_s):
 
 
 def run_agents(scratch, url):
-    """Real nodes and agents that share one interpreter, and serve no pages."""
+    """Real nodes and agents that share one interpreter."""
 
     async def run_one(name):
         home = scratch / name
-        settings = Settings(home, home / "snapshots", [str(scratch / "logs" / name)], from_start=True, watch=False)
-        node = serving.Daemon(left_for_daemon(settings), Database(home, settings.keep_s, settings.keep_bytes))
-        node.companion = Agent(node, settings, NatsSettings([url], name, "kvwatch", 3600, 10**9))
-        await node.start()
-        await node.run()
+        logs = [str(scratch / "logs" / name)]
+        settings = Settings(home, home / "snapshots", logs, port=0, from_start=True, watch=False)
+        daemon = serving.Daemon(left_for_daemon(settings))
+        daemon.add_sink(Agent(daemon, settings, NatsSettings([url], name, "kvwatch", 3600, 10**9)))
+        await daemon.serve()
 
     async def run_all():
         await asyncio.gather(*(run_one(f"node-{number}") for number in range(NODES)))

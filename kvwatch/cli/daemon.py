@@ -31,9 +31,8 @@ def run(**given: Any) -> None:
         run_daemon(settings)
     else:
         from kvwatch.cluster.agent.sink import Agent, left_for_daemon
-        from kvwatch.serve.companion import CompanionSink
 
-        run_daemon(left_for_daemon(settings), lambda node: CompanionSink(node.context, Agent(node, settings, bus)))
+        run_daemon(left_for_daemon(settings), lambda daemon: Agent(daemon, settings, bus))
 
 
 @command(params=[serving.LISTEN, serving.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])

@@ -7,7 +7,7 @@ from click import command
 
 from kvwatch.base.errors import UsageError
 from kvwatch.cli import cluster, options, serving
-from kvwatch.cluster.settings import SLOTS
+from kvwatch.cluster.protocol import SLOTS
 from kvwatch.serve.settings import default_state_dir
 
 

@@ -30,10 +30,6 @@ class CountsPublisher:
         self._run = secrets.token_hex(8)
         self._number = 0
 
-    @property
-    def tally(self) -> SecondCounts:  # SHIM
-        return self.pending
-
     def add_resources(self, records: list[protocol.ResourceRecord]) -> None:
         self._resources = (self._resources + records)[-_MAX_RESOURCE_RECORDS:]
 

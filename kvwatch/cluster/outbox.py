@@ -9,7 +9,6 @@ import msgspec
 from kvwatch.cluster.protocol import encode
 
 Outgoing = tuple[str, bytes]  # subject and message
-Envelope = Outgoing  # SHIM
 
 
 class Outbox:

@@ -126,9 +126,6 @@ def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
     raise UnusableMessage("malformed")
 
 
-Status = Heartbeat  # SHIM
-
-
 def fingerprint(trace_id: str) -> int:
     """64 bits, the same on every node. The low half is a CRC-32, which is cheap enough for the line index."""
     data = trace_id.encode()

@@ -48,10 +48,6 @@ class NatsSession:
         self._last_sequence = 0
         self._last_error: str | None = None
 
-    @property
-    def bus(self) -> Connection | None:  # SHIM
-        return self.connection
-
     async def run(
         self,
         read: Callable[[Connection], Coroutine[None, None, None]],

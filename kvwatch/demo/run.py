@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from kvwatch.cluster.settings import NatsSettings
+from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.demo.player import RECORDING, Player
 from kvwatch.serve.daemon import Daemon, run_daemon
 from kvwatch.serve.settings import Settings
@@ -55,7 +55,6 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettin
         sinks: list[Callable[[Daemon], Sink]] = [lambda daemon: _PlayerSink(daemon.context)]
         if nats is not None:
             from kvwatch.cluster.agent.sink import Agent
-            from kvwatch.serve.companion import CompanionSink
 
-            sinks.append(lambda daemon: CompanionSink(daemon.context, Agent(daemon, settings, nats)))
+            sinks.append(lambda daemon: Agent(daemon, settings, nats))
         run_daemon(settings, *sinks)

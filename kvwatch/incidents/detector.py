@@ -40,9 +40,6 @@ class IncidentChange(NamedTuple):
         return None if self.kind == "updated" else f"incident_{self.kind}"
 
 
-Change = IncidentChange  # SHIM
-
-
 class _Tracked(msgspec.Struct):
     """An open incident, with the episode that it was last seen as."""
 

@@ -24,7 +24,7 @@ from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.notes import notes_on
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
-from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sink import Sink
 from kvwatch.serve.sinks.request_metrics import CountsSink
 from kvwatch.store.admission import Admission
 
@@ -73,18 +73,6 @@ class Daemon(Service):
         self._counted_old_s: float | None = None  # when a request from old logs was last counted
         self._logged_changes: set[str] = set()
         self.add_sink(CountsSink(self.context))
-
-    @property
-    def intake(self) -> LiveReader:  # SHIM
-        return self.reader
-
-    @property
-    def digest(self) -> KnownPods:  # SHIM
-        return self.pods
-
-    @property
-    def outputs(self) -> "Context":  # SHIM
-        return self.context
 
     def add_sink(self, sink: Sink) -> None:
         """Call it before `serve`."""

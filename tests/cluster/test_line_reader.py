@@ -57,7 +57,7 @@ class Reading:
     def __init__(self, logs, saved=None):
         self.intake = LiveReader([str(logs)], ttl_s=1, window_bytes=1 << 28, from_start=True, saved=saved)
         self.dropped = Counter()
-        self.reader = LineReader(LineIndex(1 << 24, 600), self.intake.tailer, self.dropped)
+        self.reader = LineReader(LineIndex(1 << 24, 600), self.intake.open_content, 128, self.dropped)
         self.intake.on_read = self.reader.add
         self.catch_up()
 

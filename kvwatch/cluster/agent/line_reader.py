@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Final
 
 from kvwatch.cluster.protocol import MAX_TRACE_BYTES, fingerprint
@@ -15,7 +15,6 @@ from kvwatch.logs.records import MAX_RECORD_BYTES
 from kvwatch.tail import framing
 from kvwatch.tail.content import ContentReader
 from kvwatch.tail.log_file import BLOCK_BYTES
-from kvwatch.tail.tailer import Tailer
 
 _STEPS_PER_TURN: Final = 1000
 
@@ -29,10 +28,17 @@ class LineReader:
     plain files are held open for as long as the index points into them.
     """
 
-    def __init__(self, index: LineIndex, tailer: Tailer, dropped: Counter[str]) -> None:
+    def __init__(
+        self,
+        index: LineIndex,
+        open_content: Callable[[int], ContentReader | None],
+        max_held_files: int,
+        dropped: Counter[str],
+    ) -> None:
         self.index = index
         self.unbuilt: Spans = {}  # what the index of the process before this one covered
-        self._tailer = tailer
+        self._open_content = open_content
+        self._max_held_files = max_held_files
         self._dropped = dropped
         self._held: dict[int, ContentReader] = {}  # the least recently written first
 
@@ -43,9 +49,12 @@ class LineReader:
         self.index.add(source, trace_ids, offsets, end, time.monotonic())
         if source in self._held:
             self._held[source] = self._held.pop(source)
-        elif self._tailer.is_seekable(source) and (file := self._tailer.open_content(source)) is not None:
+        elif (file := self._open_content(source)) is not None:
+            if file.compressed:
+                file.close()
+                return
             self._held[source] = file
-            if len(self._held) > self._tailer.spare_descriptors:
+            if len(self._held) > self._max_held_files:
                 self._held.pop(next(iter(self._held))).close()
 
     def expire(self, now_s: float) -> None:
@@ -108,18 +117,15 @@ class LineReader:
     @contextmanager
     def _open(self, source: int) -> Iterator[ContentReader | None]:
         """With a descriptor of its own, since the tailer and `expire` close theirs at any time."""
-        tailer, held, file = self._tailer, self._held.get(source), None
-        with suppress(OSError):
-            # If a gzip has taken its place and the held file still exists, it was truncated and has other content.
-            if held is not None and (not tailer.has(source) or (not tailer.is_seekable(source) and held.is_deleted())):
-                file = held.duplicate()
-            else:
-                file = tailer.open_content(source)
-        try:
-            yield file
-        finally:
+        with ExitStack() as stack:
+            held, file = self._held.get(source), self._open_content(source)
             if file is not None:
-                file.close()
+                stack.callback(file.close)
+            with suppress(OSError):
+                # If a gzip has taken its place and the held file still exists, that was truncated and reused.
+                if held is not None and (file is None or (file.compressed and held.is_deleted())):
+                    file = stack.enter_context(closing(held.duplicate()))
+            yield file
 
 
 async def _read(file: ContentReader, offset: int, size: int) -> bytes:

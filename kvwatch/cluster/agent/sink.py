@@ -8,15 +8,13 @@ import asyncio
 import secrets
 import time
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from statistics import median_low
 from typing import Final
 
 import msgspec
-import structlog
 
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.cluster import catalogue, protocol
@@ -35,13 +33,13 @@ from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.fast.line_index import LineIndex
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import NEVER_S
-from kvwatch.live.rereading import fill_texts, forget_texts, without_text
+from kvwatch.live.rereading import forget_texts, without_text
 from kvwatch.logs.event import Access, Event, Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.companion import Companion
 from kvwatch.serve.daemon import Daemon
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.sink import Sink
 from kvwatch.store.admission import Admission
 
 STATE_VERSION: Final = 1
@@ -79,17 +77,22 @@ def left_for_daemon(settings: Settings) -> Settings:
     return replace(settings, max_memory_bytes=int(settings.max_memory_bytes * (1 - INDEX_SHARE - OUTBOX_SHARE)))
 
 
-class Agent(Companion):
+class Agent(Sink):
     """Ships its node's slow and failed traces, counts the healthy requests, and answers announcements."""
 
-    def __init__(self, node: Daemon, settings: Settings, nats: NatsSettings) -> None:
-        self._node = node
+    def __init__(self, daemon: Daemon, settings: Settings, nats: NatsSettings) -> None:
+        """`settings` are the user's, with the whole of `--max-memory`."""
+        super().__init__(daemon.context)
+        self._reader = daemon.reader
+        self._clock_offsets = daemon.pods.offsets
         self._settings = settings
         self._name = nats.name
         self._outbox = Outbox(int(settings.max_memory_bytes * OUTBOX_SHARE))
         self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), _SUBJECT)
         index = LineIndex(int(settings.max_memory_bytes * INDEX_SHARE), max(INDEX_KEEP_S, 5 * settings.ttl_s))
-        self._lines = LineReader(index, node.intake.tailer, self._outbox.dropped)
+        self._lines = LineReader(
+            index, daemon.reader.open_content, daemon.reader.tailer.spare_descriptors, self._outbox.dropped
+        )
         self._batcher = LineBatcher(self._outbox, secrets.token_hex(8))
         self._counts = CountsPublisher(self._outbox, _SUBJECT)
         self._announcements = PendingAnnouncements(self._outbox.dropped)
@@ -101,7 +104,6 @@ class Agent(Companion):
         self._probes_left = self._hints_left = 0
         self._shipped_lines: dict[int, int] = {}  # by fingerprint, until its announcement has come back
         self._round_began_s = NEVER_S
-        node.intake.on_read = self._lines.add
 
     def restore(self, attachments: dict[str, bytes]) -> None:
         with suppress(KeyError, ValueError):
@@ -124,15 +126,20 @@ class Agent(Companion):
         }
 
     async def run(self) -> None:
-        await asyncio.gather(self._session.run(self._read, self._heartbeat, self._forget_stream), self._answer())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._session.run(self._read, self._heartbeat, self._forget_stream))
+            tasks.create_task(self._answer())
 
     async def close(self) -> None:
         self._counts.release()
         await self._session.leave(self._heartbeat)
 
-    def observe(self, closed: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
+    def observe_events(self, events: list[Event]) -> None:
+        self._lines.add(events)
+
+    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
         counts = self._counts.pending
-        for trace, diagnosis in zip(closed, diagnoses, strict=True):
+        for trace, diagnosis in zip(traces, diagnoses, strict=True):
             for request in diagnosis.requests:
                 if request.troubled:
                     self._troubled[request] = trace
@@ -151,7 +158,7 @@ class Agent(Companion):
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self._counts.add_resources([(process.pod, process.pid, at_us, text) for process, at_us, text in records])
 
-    async def advance(self, now_s: float) -> None:
+    def finish_sweep(self, now_s: float) -> None:
         self._ship_gathered(time.monotonic())
         if now_s - self._round_began_s >= self._round_s:
             self._round_began_s = now_s
@@ -159,10 +166,10 @@ class Agent(Companion):
             self._batcher.flush()
             self._lines.expire(now_s)
             if self._counts.has_news():
-                self.news += 1
+                self.unsaved_changes += 1
             else:
                 self._counts.seal(self._counted())
-        if not self._node.outputs.recorder.is_busy():
+        if not self.context.recorder.is_busy():
             self._counts.release()
 
     def add_readings(self, readings: Readings) -> None:
@@ -183,7 +190,7 @@ class Agent(Companion):
         """Its own lines go at once, so the request is kept even if the index has moved on when NATS is back."""
         events = _within_limit(trace.events)
         textless = without_text(events)
-        fill_texts(textless, self._node.intake.tailer)
+        self._reader.fill_texts(textless)
         records = [event.text for event in events if event.text]
         forget_texts(textless)  # no budget includes it
         if not trace.trace_id and not records:
@@ -215,40 +222,43 @@ class Agent(Companion):
             extent = await self._session.extent(connection)
 
     async def _answer(self) -> None:
-        with _surviving_bugs():
+        """It goes on after a bug, since an agent that is heard and never answers would hold up every joiner."""
+        with self.context.errors.surviving(effect="some lines were not shipped"):
             await self._lines.rebuild()
         while True:
             began_s = time.monotonic()
             if due := self._announcements.due(self._drained_s() - self._settling_s):
                 wanted = {each for pending in due for each in protocol.unpack_fingerprints(pending.fingerprints)}
-                with _surviving_bugs():
+                with self.context.errors.surviving(effect="some lines were not shipped"):
                     async for fingerprint, record in self._lines.lines(wanted, self._shipped_lines):
                         self._batcher.add(fingerprint, record)
                 self._batcher.flush()
                 self._announcements.remove(due)
-                self.news += 1
+                self.unsaved_changes += 1
             # An answer that took long, as one from a gzip does, is followed by a longer rest and a larger one.
             await asyncio.sleep(max(self._round_s, min(_MAX_REST_S, 4 * (time.monotonic() - began_s))))
 
     def _drained_s(self) -> float:
-        return min((stream.drained_s for stream in self._node.intake.streams.values()), default=self._round_began_s)
+        drained_s = self._reader.drained_s()
+        return self._round_began_s if drained_s is None else drained_s
 
     def _counted(self) -> int:
-        """Only between sweeps, when each trace is either open or has been observed."""
-        open_s = [trace.read_s for trace in self._node.intake.window.held() if trace.has_records()]
-        return self._announcements.published_before(min([self._drained_s(), *open_s]) - self._settling_s)
+        """The watermark `counted`. Call it only between sweeps, when each trace is open or has been observed."""
+        open_s = self._reader.oldest_open_request_s()
+        complete_s = self._drained_s() if open_s is None else min(self._drained_s(), open_s)
+        return self._announcements.published_before(complete_s - self._settling_s)
 
     def _heartbeat(self) -> protocol.Heartbeat:
-        processes = self._node.intake.parser.processes.values()
+        processes = self._reader.processes()
         unaddressed = {("", each.pod): None for each in processes if each.is_worker and not each.address}
-        pairs = list(self._node.digest.offsets.samples.items())[-_MAX_CLOCK_PAIRS:]
+        pairs = list(self._clock_offsets.samples.items())[-_MAX_CLOCK_PAIRS:]
         return protocol.Heartbeat(
             self._batcher.sender,
             self._name,
             self._settings.slow_us,
             self._announcements.answered(self._session.position.sequence),
             self._counts.counted,
-            workers=[*unaddressed, *self._node.digest.directory.pods.items()][-protocol.MAX_WORKERS :],
+            workers=[*unaddressed, *self.context.directory.pods.items()][-protocol.MAX_WORKERS :],
             clocks=[(one, other, [median_low(samples_us)]) for (one, other), samples_us in pairs],
         )
 
@@ -263,12 +273,3 @@ def _within_limit(events: list[Event]) -> list[Event]:
         return events
     ranked = sorted(events, key=lambda event: not isinstance(event, Access))
     return ranked[: bisect_right(list(accumulate(event.length for event in ranked)), protocol.MAX_TRACE_BYTES)]
-
-
-@contextmanager
-def _surviving_bugs() -> Iterator[None]:
-    """An agent that is heard and never answers would hold up every joiner."""
-    try:
-        yield
-    except Exception as error:
-        structlog.get_logger().error("internal_error", error=repr(error), effect="some lines were not shipped")

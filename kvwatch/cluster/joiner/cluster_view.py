@@ -46,10 +46,6 @@ class ClusterView:
         self._learn_workers(list(saved.pods.items()))
         saved.pods = directory.pods
 
-    @property
-    def known(self) -> SavedView:  # SHIM
-        return self.saved
-
     def hear(self, heartbeat: Heartbeat, sequence: int, stored_s: float) -> None:
         member = self.roster.hear(heartbeat, sequence, stored_s)
         if heartbeat.workers != member.workers:

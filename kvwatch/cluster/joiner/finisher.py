@@ -10,7 +10,6 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
-from kvwatch.live.digest import Digest
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
@@ -29,16 +28,15 @@ class TraceFinisher:
     """
 
     def __init__(
-        self, diagnoser: "Diagnoser | Digest", recorder: Recorder, store: StoreReader, count: Callable[[Request], None]
+        self, diagnoser: Diagnoser, recorder: Recorder, store: StoreReader, keep: Callable[[Request], None]
     ) -> None:
+        """`keep` stores and counts a new request. `recorder` is used only to rewrite one."""
         self.kept: dict[int, None] = {}  # the fingerprints of the latest traces with a kept request
         self.revised = 0
-        self._diagnoser = (
-            diagnoser if isinstance(diagnoser, Diagnoser) else Diagnoser(diagnoser._slow_us, diagnoser.directory)
-        )  # SHIM
+        self._diagnoser = diagnoser
         self._recorder = recorder
         self._store = store
-        self._count = count
+        self._keep = keep
         self._parser = Parser()
         self._clocks = ClockOffsets()
         self._clock_samples = 0
@@ -68,8 +66,7 @@ class TraceFinisher:
 
     def _keep_new(self, fingerprint: int, requests: list[Request]) -> None:
         for request in requests:
-            self._recorder.keep(request, evidence_of(request))
-            self._count(request)
+            self._keep(request)
             self.kept[fingerprint] = None
         if len(self.kept) > MAX_REMEMBERED:
             self.kept = dict.fromkeys(list(self.kept)[MAX_REMEMBERED // 4 :])

@@ -103,6 +103,3 @@ def _restored(fields: bytes, evidence: bytes) -> Request:
     request = request_from_json(msgspec.json.decode(fields))
     restore_detail(request, evidence)
     return request
-
-
-Lookups = TraceLookup  # SHIM

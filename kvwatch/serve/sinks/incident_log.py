@@ -6,7 +6,7 @@ from typing import Final
 import structlog
 
 from kvwatch.diagnose.request import Request
-from kvwatch.incidents.detector import Change
+from kvwatch.incidents.detector import IncidentChange
 from kvwatch.logs.event import Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
@@ -49,7 +49,7 @@ class IncidentSink(Sink):
         for reason, count in self.context.incidents.dropped.items():
             readings.add(catalogue.DROPPED, count, f"incident_{reason}")
 
-    def _publish(self, changes: list[Change]) -> None:
+    def _publish(self, changes: list[IncidentChange]) -> None:
         for change in changes:
             fields = change.incident.as_json(self.context.settings.lang)
             self.context.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)

@@ -1,1 +1,0 @@
-from kvwatch.cluster.counts_publisher import CountsPublisher as CountsPublisher  # SHIM

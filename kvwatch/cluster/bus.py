@@ -1,3 +1,0 @@
-from kvwatch.cluster.connection import Connection  # SHIM
-
-Bus = Connection  # SHIM

@@ -1,3 +1,0 @@
-from kvwatch.cluster.joiner.blame_metrics import BlameMetrics  # SHIM
-
-Blamed = BlameMetrics  # SHIM

@@ -1,7 +1,0 @@
-from kvwatch.cluster.joiner.cluster_view import (
-    ClusterView,  # SHIM
-    SavedView,  # SHIM
-)
-
-Known = SavedView  # SHIM
-Overview = ClusterView  # SHIM

@@ -1,4 +1,0 @@
-from kvwatch.cluster import session  # SHIM
-
-Link = session.NatsSession
-Position = session.StreamPosition

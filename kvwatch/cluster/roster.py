@@ -1,1 +1,0 @@
-from kvwatch.cluster.joiner.roster import Roster as Roster  # SHIM
