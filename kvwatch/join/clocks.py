@@ -91,6 +91,3 @@ def _merge(one: ClockGroup, other: ClockGroup, other_ahead_us: int) -> None:
         one, other, other_ahead_us = other, one, -other_ahead_us
     one.parent, one.shift_us = other, other_ahead_us
     other.size += one.size
-
-
-Clock = WriterClock  # SHIM

@@ -27,14 +27,6 @@ class ClosedTraces:
         self._older: dict[int, int] = {}
         self._incomplete: dict[str, int] = {}
 
-    @property
-    def doubtful(self) -> dict[str, int]:  # SHIM
-        return self._incomplete
-
-    @doubtful.setter  # SHIM
-    def doubtful(self, saved: dict[str, int]) -> None:
-        self._incomplete = saved
-
     def remember(self, trace: OpenTrace) -> None:
         flags = _flags(trace)
         if trace.has_records():

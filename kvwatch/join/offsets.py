@@ -28,7 +28,7 @@ class ClockOffsets:
             return
         spans: dict[str, tuple[int, int]] = {}
         for event in events:
-            if event.shape.role is not Role.OTHER:
+            if event.type.role is not Role.OTHER:
                 first_us, last_us = spans.get(event.process.name, (event.at_us, event.at_us))
                 spans[event.process.name] = min(first_us, event.at_us), max(last_us, event.at_us)
         pods = sorted(spans)

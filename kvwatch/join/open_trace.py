@@ -82,12 +82,12 @@ class OpenTrace:
         return trace
 
     def note_line(self, event: Event) -> None:
-        shape = event.shape
+        message_type = event.type
         self.timed = True
-        if shape.client:
+        if message_type.client:
             self.begun = True
             self.sdk_line_us = max(self.sdk_line_us, event.at_us)
-        elif (shape.role is Role.BEGIN or shape.role is Role.POOL) and shape.hop != NOTIFY:
+        elif (message_type.role is Role.BEGIN or message_type.role is Role.POOL) and message_type.hop != NOTIFY:
             self.begun = True
 
     def note_record(self, record: Access) -> None:
@@ -122,6 +122,3 @@ class OpenTrace:
         if self.failed:
             return _WORK_AFTER_FAILURE
         return _COMPLETE if self.is_complete() else _WORKER_RECORD
-
-
-Trace = OpenTrace  # SHIM

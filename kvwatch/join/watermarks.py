@@ -63,13 +63,6 @@ class StreamProgress:
         self.clock = WriterClock(0)
         self.position_us = 0
 
-    @property
-    def lanes(self) -> dict[Process, WriterProgress]:  # SHIM
-        return self.writers
-
-    def retire_lanes(self) -> None:  # SHIM
-        self.retire_writers()
-
     def expect(self, first_us: int, zone_us: int) -> None:
         """Before anything is read: its first timestamp, and how far its writer seems to be ahead of UTC."""
         self._offset_us = -zone_us

@@ -7,7 +7,7 @@ limit of a trace's events, and under memory pressure. Both are counted, and mark
 from collections import Counter
 from typing import Final
 
-from kvwatch.fast.build import COMPILED
+from kvwatch.fast.build import NUMBER_BYTES
 from kvwatch.join.clocks import WriterClock
 from kvwatch.join.closed_traces import ClosedTraces
 from kvwatch.join.open_trace import OpenTrace
@@ -15,7 +15,6 @@ from kvwatch.join.watermarks import StreamProgress, Watermarks, WriterProgress
 from kvwatch.logs.event import Access, Event, Message, Process
 from kvwatch.logs.message_type import Role
 
-NUMBER_BYTES: Final = 0 if COMPILED else 32  # SHIM
 MAX_TRACE_EVENTS: Final = 50_000  # the worst retry storm on record has 18,533
 MAX_AGE_IN_TTLS: Final = 3
 
@@ -42,7 +41,6 @@ class JoinWindow:
         self.closed: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self._closed_traces = ClosedTraces(limit_bytes // _BYTES_PER_CLOSED_ID)
-        self.recent = self._closed_traces  # SHIM
         self._ttl_s = ttl_s
         self._ready: list[OpenTrace] = []
         self._latest: OpenTrace | None = None  # while it is open; the next event is often its too
@@ -71,7 +69,7 @@ class JoinWindow:
         if trace is None or trace.trace_id != event.trace_id:
             trace = self._latest = self.traces.get(event.trace_id)
         if trace is None:
-            if not event.trace_id and event.shape.role is Role.OTHER:
+            if not event.trace_id and event.type.role is Role.OTHER:
                 return
             trace = self._open(event, clock)
         else:
@@ -142,10 +140,10 @@ class JoinWindow:
             trace.truncated = True
             self.dropped["trace_events"] += 1
             return
-        elif event.shape.role is not Role.OTHER:
+        elif event.type.role is not Role.OTHER:
             trace.note_line(event)
-            if isinstance(event, Message) and event.detail:
-                size_bytes += _TEXT_BYTES + len(event.detail)
+            if isinstance(event, Message) and event.cost_list:
+                size_bytes += _TEXT_BYTES + len(event.cost_list)
         if event.text:
             size_bytes += _TEXT_BYTES + len(event.text)
         trace.events.append(event)
@@ -220,11 +218,8 @@ def _move_time(trace: OpenTrace, event: Event, clock: WriterClock) -> None:
         trace.at_us = max(trace.at_us, event.at_us)
         return
     if clock.group() is not trace.clock.group():
-        if trace.timed and event.shape.role is not Role.OTHER:
+        if trace.timed and event.type.role is not Role.OTHER:
             clock.compare(event.at_us, trace.clock, trace.at_us, trace.trace_id)
     elif clock.corrected_us(event.at_us) <= trace.clock.corrected_us(trace.at_us):
         return
     trace.clock, trace.at_us = clock, event.at_us
-
-
-Window = JoinWindow  # SHIM

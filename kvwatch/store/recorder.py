@@ -44,15 +44,12 @@ class Recorder:
     bucket, and the latest request of each bucket becomes its exemplar.
     """
 
-    def __init__(self, database: Database, bucket_of: Callable[[int], int] | None = None) -> None:
-        if bucket_of is None:  # SHIM
-            from kvwatch.metrics.histogram import bucket_of  # SHIM
-        assert bucket_of is not None  # SHIM
+    def __init__(self, database: Database, bucket_of: Callable[[int], int]) -> None:
         self.up = True
         self.kept = 0
         self.size_bytes = 0
         self.dropped: Counter[str] = Counter()
-        self.exemplars: dict[Any, Any] = {}  # SHIM only of requests that are committed, and not pruned since
+        self.exemplars: Exemplars = {}  # only of requests that are committed, and not pruned since
         self.database = database
         self._bucket_of = bucket_of
         self._thread = ThreadPoolExecutor(1, "recorder")

@@ -43,10 +43,6 @@ class FilePosition(msgspec.Struct):
     inode: tuple[int, int] = (0, 0)
     live: bool = False  # it has not been rotated
 
-    @property
-    def number(self) -> int:  # SHIM
-        return self.source
-
 
 class RecordBlock(NamedTuple):
     """What one read yields: whole records of one file, decoded as Latin-1."""
@@ -79,14 +75,6 @@ class LogFile:
     def current(self) -> DiskFile:
         """The file on disk that is read."""
         return self.disk_files[0]
-
-    @property
-    def at(self) -> FilePosition:  # SHIM
-        return self.position
-
-    @property
-    def copies(self) -> list[DiskFile]:  # SHIM
-        return self.disk_files
 
     @property
     def unread_bytes(self) -> int:
@@ -239,7 +227,3 @@ class LogFile:
         if self._last_stamp[0] != disk_file.content_bytes:
             self._last_stamp = disk_file.content_bytes, disk_file.last_stamp_us()
         return self._last_stamp[1]
-
-
-Position = FilePosition  # SHIM
-Block = RecordBlock  # SHIM

@@ -63,10 +63,6 @@ class Tailer:
         self._regroup = True
 
     @property
-    def listing(self) -> FoundFiles:  # SHIM
-        return self._found
-
-    @property
     def missing_paths(self) -> list[str]:
         """The given paths that matched nothing in the last scan."""
         return self._found.missing

@@ -89,11 +89,11 @@ def test_a_flood_in_one_file_does_not_starve_the_others(logs):
     append(logs, {"other/flood.INFO.log": info(0, "kvw-z", "noise " * 40, trace="") * 30_000})
     append(logs, plain_get(3600 * SECOND, "t1"))
     driver = Driver(logs)
-    driver.intake.step(driver.now_s)
+    driver.reader.step(driver.now_s)
     append(logs, plain_get(3601 * SECOND, "t2"))
-    driver.intake.scan(driver.now_s, 0)
+    driver.reader.scan(driver.now_s, 0)
     for _ in range(12):
-        driver.intake.step(driver.now_s)
+        driver.reader.step(driver.now_s)
 
     assert [len(driver.window.traces[name].events) for name in ("t1", "t2")] == [4, 4]
     assert driver.tailer.streams[str(logs / "other/flood.INFO.log")].unread_bytes() > 5_000_000
@@ -162,5 +162,5 @@ def test_offsets_between_clocks_are_estimated(tmp_path):
     driver = Driver(unpack("stall", tmp_path, shift={"node-0/sdk/*": 8 * 3600, "node-1/worker/*": -25}))
     driver.finish()
 
-    offsets_s = {pod: round(offset_us / SECOND) for pod, offset_us in driver.digest.offsets.by_pod().items()}
+    offsets_s = {pod: round(offset_us / SECOND) for pod, offset_us in driver.pods.offsets.by_pod().items()}
     assert {pod: seconds for pod, seconds in offsets_s.items() if seconds} == {"app-0-0": 8 * 3600, "ds-worker-1": -25}

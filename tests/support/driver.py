@@ -21,10 +21,8 @@ class Driver:
             saved=header.files if header else None,
         )
         self.window, self.tailer = self.reader.window, self.reader.tailer
-        self.intake = self.reader  # SHIM
         self.diagnoser = Diagnoser(slow_us, Directory())
         self.pods = KnownPods(self.diagnoser.directory, [])
-        self.digest = self.pods  # SHIM
         self.now_s = 1000.0
         self.requests = []
         self.peak_bytes = 0
