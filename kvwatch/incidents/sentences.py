@@ -13,8 +13,6 @@ from kvwatch.logs.operations import status_name
 if TYPE_CHECKING:
     from kvwatch.incidents.incident import Incident, IncidentFinding
 
-say = Text.say  # SHIM
-
 SMALL_SAMPLE: Final = 10
 
 _NOBODY: Final = Text(
