@@ -11,7 +11,7 @@ from click import command
 from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.base.text import printable
 from kvwatch.base.units import duration_us
-from kvwatch.cli import options, reading, serving
+from kvwatch.cli import options, reading
 from kvwatch.logs.records import RECORD_START
 
 _STDOUT: Final = Path("-")
@@ -25,26 +25,22 @@ _SNIFF_BYTES: Final = 4096
         *reading.WINDOW,
         options.number("--top-n", "How many of the slowest requests are listed.", 50, 0),
         options.switch("--open open_it", "Open the report in a browser."),
-        serving.LANG,
-        serving.SLOW,
+        options.LANG,
+        options.SLOW,
         *reading.OPTIONS,
     ]
 )
 def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, slow: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
-    inputs, slow_us, memory_bytes = reading.paths(paths), duration_us("--slow", slow), reading.memory_bytes(given)
+    inputs, slow_us = reading.paths(paths), duration_us("--slow", slow)
     clock = reading.clock(given)
     window = reading.window(given, clock)
     output = output.expanduser()
     _check_output(output, inputs)
-    from kvwatch.offline.analyse import analyse
     from kvwatch.report import browser, formats, from_logs, page
 
-    with reading.progress() as progress:
-        reducer, survey = analyse(
-            inputs, lambda: from_logs.ReportReducer(top_n), slow_us=slow_us, window=window,
-            max_memory_bytes=memory_bytes, progress=progress,
-        )  # fmt: skip
+    with reading.open_log_source(inputs, given, slow_us, window) as source:
+        reducer, survey = source.reduce(lambda: from_logs.ReportReducer(top_n)), source.logs.survey
     reading.warn(survey)
     content = from_logs.content_of(reducer, survey, slow_us, clock)
     html = page.render(content, lang, page.PageForm.ALONE)

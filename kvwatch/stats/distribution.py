@@ -47,13 +47,9 @@ class Distribution:
         self.min_us = 0
         self.max_us = 0
         self._sum_of_squares = 0
-        self.errors = 0  # SHIM
-        self.size_bytes = 0  # SHIM
 
-    def add(self, value_us: int, digits: int = EXACT) -> bool:  # SHIM: digits
+    def add(self, value_us: int) -> bool:
         """Returns whether the value took a new cell."""
-        if digits != EXACT:  # SHIM
-            self.round_to(digits)
         if value_us < self.min_us or not self.count:
             self.min_us = value_us
         if value_us > self.max_us:
@@ -68,11 +64,8 @@ class Distribution:
             self.fit(self.max_cells)
         return not known
 
-    def merge(self, other: "Distribution", digits: int = EXACT) -> None:  # SHIM: digits
+    def merge(self, other: "Distribution") -> None:
         """Adds the values of `other`, at the coarser rounding of the two. Leaves `other` as it is."""
-        self.round_to(digits)  # SHIM
-        self.errors += other.errors  # SHIM
-        self.size_bytes += other.size_bytes  # SHIM
         if not other.count:
             return
         self.min_us = min(self.min_us, other.min_us) if self.count else other.min_us
@@ -120,18 +113,6 @@ class Distribution:
                 value_us, below = max(cell, self.min_us), below + count
             found.append(self.max_us if rank == self.count + zeros else value_us)
         return found
-
-    @property
-    def least(self) -> int:  # SHIM
-        return self.min_us
-
-    @property
-    def most(self) -> int:  # SHIM
-        return self.max_us
-
-    @property
-    def total(self) -> int:  # SHIM
-        return self.sum_us
 
     def _coarsen(self, exact_below_us: int) -> None:
         if exact_below_us < self.exact_below_us:
