@@ -12,7 +12,7 @@ from kvwatch.query.selection import Bounds, Selection
 from kvwatch.stats import dimensions
 
 FILTERS: Final = (
-    *reading.WINDOW,
+    *reading.TIME_RANGE,
     options.text("--at", "TIME", "Requests in flight at this moment."),
     *(options.several(each.flags, each.metavar, each.help) for each in dimensions.FILTERS.values()),
     options.duration("--min-duration", "Requests that took at least this long."),
@@ -32,7 +32,7 @@ def selection_from(given: options.Given) -> Selection:
         {name: values for name, values in wanted.items() if values},
         _bounds("duration", given, duration_us),
         _bounds("size", given, size_bytes),
-        parse_moment("--at", given["at"], reading.clock(given)) if given["at"] else None,
+        parse_moment("--at", given["at"], reading.time_zones(given)) if given["at"] else None,
     )
 
 

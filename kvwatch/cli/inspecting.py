@@ -6,7 +6,7 @@ from click import Argument, command
 
 from kvwatch.base.errors import UsageError
 from kvwatch.cli import options, reading
-from kvwatch.offline.times import Window
+from kvwatch.offline.times import TimeRange
 from kvwatch.query.output import Form
 
 _EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of long lists.")
@@ -23,12 +23,12 @@ def show(trace_id: str, everything: bool, lang: str, **given: Any) -> None:
     from kvwatch.query.show import write_story
     from kvwatch.query.story import find_story
 
-    form, clock = reading.form(given), reading.clock(given)
+    form, zones = reading.form(given), reading.time_zones(given)
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
-    with reading.open_source(given, Window()) as source:
+    with reading.open_source(given, TimeRange()) as source:
         story = find_story(source, trace_id.strip())
-    write_story(story, form, clock, everything, lang)
+    write_story(story, form, zones, everything, lang)
 
 
 @command(params=[reading.PATHS, _EVERYTHING, options.LANG, *reading.OPTIONS, *reading.FORMS])
@@ -37,25 +37,25 @@ def check(everything: bool, lang: str, **given: Any) -> None:
     from kvwatch.query.check import SurveyPrinter
     from kvwatch.query.sources import NEVER_SLOW_US, NoReducer
 
-    form, clock = reading.form(given), reading.clock(given)
-    with reading.open_log_source(reading.paths(given["paths"]), given, NEVER_SLOW_US, Window()) as source:
+    form, zones = reading.form(given), reading.time_zones(given)
+    with reading.open_log_source(reading.paths(given["paths"]), given, NEVER_SLOW_US, TimeRange()) as source:
         source.reduce(NoReducer)
-    SurveyPrinter(source.logs.survey, clock, lang).write(form, everything)
+    SurveyPrinter(source.logs.survey, zones, lang).write(form, everything)
 
 
-@command(params=[*reading.INPUT, *reading.WINDOW, options.LANG, reading.JSON])
+@command(params=[*reading.INPUT, *reading.TIME_RANGE, options.LANG, reading.JSON])
 def incidents(lang: str, **given: Any) -> None:
     """Say when it was bad, in which phase, and because of whom."""
     from kvwatch.query import incident_list
     from kvwatch.query.sources import LogSource
 
-    clock, requests = reading.clock(given), None
-    with reading.open_source(given, reading.window(given, clock)) as source:
+    zones, requests = reading.time_zones(given), None
+    with reading.open_source(given, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
             found, requests = incident_list.found_in(source, reading.memory_bytes(given))
         else:
             found = incident_list.kept_in(source)
     if reading.form(given) is Form.JSON:
-        incident_list.write_as_json(found, clock, lang)
+        incident_list.write_as_json(found, zones, lang)
     else:
-        incident_list.write_as_text(found, requests, clock, lang)
+        incident_list.write_as_text(found, requests, zones, lang)

@@ -47,13 +47,13 @@ def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
     """List requests in the order in which they ended."""
     from kvwatch.query.listing import by_end, write_requests
 
-    form, clock = reading.form(given), reading.clock(given)
+    form, zones = reading.form(given), reading.time_zones(given)
     if follow:
         _follow(given, form, limit, duration_us("--ttl", ttl) / 1e6)
         return
     with _listed(given, by_end, limit, form) as listing:
         if listing or form is not Form.TABLE:
-            write_requests(listing.texts(), form, clock)
+            write_requests(listing.texts(), form, zones)
 
 
 @command(params=[_limit(10), _PHASE, *reading.FORMS, reading.RAW, *_SHARED])
@@ -61,12 +61,12 @@ def top(limit: int, **given: Any) -> None:
     """List the slowest requests."""
     from kvwatch.query.listing import slowest_first, write_requests, write_top
 
-    form, clock, phase = reading.form(given), reading.clock(given), _phase(given)
+    form, zones, phase = reading.form(given), reading.time_zones(given), _phase(given)
     with _listed(given, slowest_first(phase), limit, form) as listing:
         if form is not Form.TABLE:
-            write_requests(listing.texts(), form, clock)
+            write_requests(listing.texts(), form, zones)
         elif listing:
-            write_top(listing.texts(), clock, phase)
+            write_top(listing.texts(), zones, phase)
 
 
 @command(
@@ -83,7 +83,9 @@ def stats(every: str | None, sort: str | None, reverse: bool, limit: int | None,
     form, grouping = reading.form(given), _grouping(given, _above_zero("--every", every, "interval") or 0)
     column = sort_column(sort, grouping.names) if sort else None
     with _grouped(given, grouping) as (groups, source):
-        FigureTable(groups, source.offsets, source.kept_only, reading.clock(given)).write(form, column, reverse, limit)
+        FigureTable(groups, source.offsets, source.kept_only, reading.time_zones(given)).write(
+            form, column, reverse, limit
+        )
 
 
 @command(
@@ -99,7 +101,7 @@ def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **gi
     """The distribution of latency, or of one phase."""
     form, width_us = reading.form(given), _above_zero("--bin-width", bin_width, "width")
     with _grouped(given, _grouping(given)) as (groups, source):
-        FrequencyTable(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.clock(given))
+        FrequencyTable(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.time_zones(given))
 
 
 def _above_zero(option: str, typed: str | None, what: str) -> int | None:
@@ -131,12 +133,12 @@ def _query(
     """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
     from kvwatch.offline.findings import NOTABLE_OFFSET_US
 
-    clock, selection = reading.clock(given), selection_from(given)
-    with reading.open_source(given, reading.window(given, clock), sourced) as source:
+    zones, selection = reading.time_zones(given), selection_from(given)
+    with reading.open_source(given, reading.time_range(given, zones), sourced) as source:
         reducer = source.reduce(lambda: make_reducer(source, selection.predicate(lambda: source.span_us)))
         if not reducer:
             first_us, last_us = source.span_us
-            span = f"; the records run from {clock.show_second(first_us)} to {clock.show_second(last_us)}"
+            span = f"; the records run from {zones.show_second(first_us)} to {zones.show_second(last_us)}"
             reading.tell("no requests match" + span * bool(last_us))
         uses_times = series or given["since"] or given["until"] or given["at"]
         if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
@@ -149,7 +151,7 @@ def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterat
     from kvwatch.query.listing import Listing
 
     def make_listing(source: "Source", selects: Predicate) -> Listing:
-        return Listing(source.scratch, selects, rank, limit, form, reading.clock(given))
+        return Listing(source.scratch, selects, rank, limit, form, reading.time_zones(given))
 
     with _query(given, make_listing) as (listing, _):
         yield listing
@@ -172,7 +174,7 @@ def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
 
     if given["since"] or given["until"] or given["at"]:
         raise UsageError("--follow starts from now, and takes no --since, --until or --at")
-    selects, clock = selection_from(given).predicate(lambda: (0, 0)), reading.clock(given)
+    selects, zones = selection_from(given).predicate(lambda: (0, 0)), reading.time_zones(given)
     state_dir = reading.store_to_read(given)
     if state_dir is not None:
         requests = arrivals.from_store(state_dir, detailed=form is Form.RAW)
@@ -181,5 +183,5 @@ def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
     else:
         requests = arrivals.from_logs(list(given["paths"]), duration_us("--slow", given["slow"]), ttl_s)
     with closing(requests):
-        texts = (text_of(request, form, clock) for request in islice(filter(selects, requests), limit))
-        write_requests(texts, form, clock, arrivals.WIDTHS)
+        texts = (text_of(request, form, zones) for request in islice(filter(selects, requests), limit))
+        write_requests(texts, form, zones, arrivals.WIDTHS)

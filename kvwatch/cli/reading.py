@@ -16,7 +16,7 @@ from kvwatch.base.text import printable
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
 from kvwatch.cli.options import MIN_MEMORY_BYTES
-from kvwatch.offline.times import Clock, Window, parse_moment, parse_zone
+from kvwatch.offline.times import TimeRange, TimeZones, parse_moment, parse_zone
 from kvwatch.query.output import Form
 from kvwatch.query.progress import progress_bar
 from kvwatch.serve.settings import default_state_dir
@@ -32,7 +32,7 @@ PATHS: Final = Argument(
     ["paths"], nargs=-1, metavar="[PATH]...", help="Log files, directories, globs or archives; - for standard input."
 )
 STATE_DIR: Final = options.path("--state-dir", "DIR", "With no PATH, read what a daemon kept there.")
-WINDOW: Final = (
+TIME_RANGE: Final = (
     options.text("--since", "TIME", "Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
     options.text("--until", "TIME", "Requests that end before this time."),
 )
@@ -79,7 +79,7 @@ def _was_typed(name: str) -> bool:
 
 
 @contextmanager
-def open_source(given: options.Given, window: Window, sourced: bool = False) -> Iterator["Source"]:
+def open_source(given: options.Given, time_range: TimeRange, sourced: bool = False) -> Iterator["Source"]:
     """The logs or the store, whichever the options ask for. With `sourced`, each request knows its file."""
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
@@ -88,16 +88,16 @@ def open_source(given: options.Given, window: Window, sourced: bool = False) -> 
     state_dir = store_to_read(given)
     if state_dir is not None:
         with closing(Scratch()) as scratch:
-            yield StoreSource(state_dir, scratch, window)
+            yield StoreSource(state_dir, scratch, time_range)
         return
-    with open_log_source(paths(given["paths"]), given, slow_us, window, sourced) as source:
+    with open_log_source(paths(given["paths"]), given, slow_us, time_range, sourced) as source:
         warn(source.logs.survey)
         yield source
 
 
 @contextmanager
 def open_log_source(
-    inputs: Sequence[str], given: options.Given, slow_us: int, window: Window, sourced: bool = False
+    inputs: Sequence[str], given: options.Given, slow_us: int, time_range: TimeRange, sourced: bool = False
 ) -> Iterator["LogSource"]:
     from kvwatch.base.own_log import configure_log
     from kvwatch.offline.analyse import open_logs
@@ -108,7 +108,7 @@ def open_log_source(
         progress() as report_progress,
         open_logs(inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced) as logs,
     ):
-        yield LogSource(logs, slow_us, window)
+        yield LogSource(logs, slow_us, time_range)
 
 
 def is_piped() -> bool:
@@ -126,21 +126,21 @@ def paths(given: Sequence[str]) -> list[str]:
     return list(given or ["-"])
 
 
-def clock(given: options.Given) -> Clock:
+def time_zones(given: options.Given) -> TimeZones:
     log_timezone = given["log_timezone"]
     try:
-        return Clock(parse_zone(log_timezone) if log_timezone else None, given["utc"])
+        return TimeZones(parse_zone(log_timezone) if log_timezone else None, given["utc"])
     except ValueError:
         raise UsageError(
             f"--log-timezone: {log_timezone!r} is not a zone; write it like +08:00, UTC or Asia/Shanghai"
         ) from None
 
 
-def window(given: options.Given, clock: Clock) -> Window:
+def time_range(given: options.Given, zones: TimeZones) -> TimeRange:
     since, until = given["since"], given["until"]
-    chosen = Window(
-        parse_moment("--since", since, clock) if since else None,
-        parse_moment("--until", until, clock) if until else None,
+    chosen = TimeRange(
+        parse_moment("--since", since, zones) if since else None,
+        parse_moment("--until", until, zones) if until else None,
     )
     if not chosen.needs_logs:
         chosen.resolve(0, 0)  # refuses a backward range before any log is read
@@ -170,3 +170,6 @@ def warn(survey: "Survey") -> None:
 
 def tell(message: str) -> None:
     print(f"kvwatch: {printable(message)}", file=sys.stderr)
+
+
+clock, window, WINDOW = time_zones, time_range, TIME_RANGE  # SHIM

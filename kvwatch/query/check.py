@@ -8,7 +8,7 @@ from kvwatch.base.text import Text
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query import output
 from kvwatch.query.output import Form, styled, write_line
 
@@ -19,9 +19,9 @@ _MAX_ROWS: Final = 40
 class SurveyPrinter:
     """Prints a survey: the files, the pods, the silences, a summary, and the findings with their advice."""
 
-    def __init__(self, survey: Survey, clock: Clock, lang: str) -> None:
+    def __init__(self, survey: Survey, zones: TimeZones, lang: str) -> None:
         self._survey = survey
-        self._clock = clock
+        self._zones = zones
         self._lang = lang
 
     def write(self, form: Form, everything: bool) -> None:
@@ -41,7 +41,7 @@ class SurveyPrinter:
             self._write_page(None if everything else _MAX_ROWS)
 
     def _time(self, at_us: int | None) -> str | None:
-        return None if at_us is None else self._clock.show_second(at_us)
+        return None if at_us is None else self._zones.show_second(at_us)
 
     def _summary(self) -> dict[str, Any]:
         survey = self._survey

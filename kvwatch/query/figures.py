@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query import output
 from kvwatch.query.groups import START, Group, Groups
 from kvwatch.query.output import Form
@@ -39,11 +39,11 @@ def sort_column(given: str, labels: list[str]) -> str:
 class FigureTable:
     """Prints the count, mean, percentiles and rates of each group. `offsets` are the pods' clock offsets."""
 
-    def __init__(self, groups: Groups, offsets: dict[str, int], kept_only: bool, clock: Clock) -> None:
+    def __init__(self, groups: Groups, offsets: dict[str, int], kept_only: bool, zones: TimeZones) -> None:
         self._groups = groups
         self._every_us = every_us = groups.grouping.every_us
         self._kept_only = kept_only
-        self._clock = clock
+        self._zones = zones
         # Intervals are cut on the logs' own clocks; one rate for the whole period needs them corrected.
         shifts = {} if every_us else offsets
         spans = [[end - shifts.get(pod, 0) for end in span] for pod, span in groups.spans_us.items()]
@@ -56,7 +56,7 @@ class FigureTable:
         if form is Form.JSON:
             output.write_json(rows)
         elif form is Form.CSV:
-            columns = [*self._groups.grouping.columns(self._clock), *FIGURES.values(), "percentile_digits", "kept_only"]
+            columns = [*self._groups.grouping.columns(self._zones), *FIGURES.values(), "percentile_digits", "kept_only"]
             output.write_csv(columns, (list(map(row.get, columns)) for row in rows))
         elif self._groups:
             self._write_table(groups)
@@ -90,7 +90,7 @@ class FigureTable:
             round(requests.size_bytes / period_s) if period_s > 0 else None,
         ]
         return {
-            **group.fields(self._clock),
+            **group.fields(self._zones),
             **dict(zip(FIGURES.values(), figures, strict=True)),
             "percentile_digits": None if self._groups.digits == EXACT else self._groups.digits,
             "kept_only": self._kept_only,
@@ -118,7 +118,7 @@ class FigureTable:
                 any_few = any_few or any(few.values())
                 rate = None if row["requests_per_s"] is None else f"{row['requests_per_s']:.1f}"
                 yield [
-                    *(group.label_text(name, self._clock) for name in names),
+                    *(group.label_text(name, self._zones) for name in names),
                     row["count"],
                     row["seen" if of_phases else "errors"],
                     *(_duration_cell(row[FIGURES[name]], few.get(name, False)) for name in durations),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any, Final
 
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query import output
 from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.query.groups import Group, Groups
@@ -32,19 +32,19 @@ class FrequencyTable:
         else:
             self._edges = log_edges(least_us, most_us, bins, groups.digits)
 
-    def write(self, form: Form, limit: int | None, clock: Clock) -> None:
+    def write(self, form: Form, limit: int | None, zones: TimeZones) -> None:
         groups = islice(self._groups, limit)
         if form is Form.TABLE:
             for number, group in enumerate(groups):
                 if number:
                     output.write_line()
-                self._write_chart(group, clock)
+                self._write_chart(group, zones)
             return
-        rows = (group.fields(clock) | row for group in groups for row in self._rows(group))
+        rows = (group.fields(zones) | row for group in groups for row in self._rows(group))
         if form is Form.JSON:
             output.write_json(rows)
         else:
-            columns = [*self._groups.grouping.columns(clock), *_COLUMNS]
+            columns = [*self._groups.grouping.columns(zones), *_COLUMNS]
             output.write_csv(columns, (list(map(row.get, columns)) for row in rows))
 
     def _rows(self, group: Group) -> Iterator[dict[str, Any]]:
@@ -59,8 +59,8 @@ class FrequencyTable:
             shares = (round(each / group.requests.count, 6) for each in (times, below))
             yield dict(zip(_COLUMNS, (from_us, to_us, times, *shares, self._kept_only), strict=True))
 
-    def _write_chart(self, group: Group, clock: Clock) -> None:
-        labels = [f"{name}={group.label_text(name, clock)}" for name in self._groups.grouping.names]
+    def _write_chart(self, group: Group, zones: TimeZones) -> None:
+        labels = [f"{name}={group.label_text(name, zones)}" for name in self._groups.grouping.names]
         rounded = "" if self._groups.digits == EXACT else f", rounded down to {self._groups.digits} digits"
         output.write_line(output.styled(" ".join(labels), "bold"), f"  ({group.requests.count:,} requests{rounded})")
         rows = list(self._rows(group))

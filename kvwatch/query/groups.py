@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import format_stamp
 from kvwatch.diagnose.request import Request
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query.selection import Predicate
 from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values
 from kvwatch.stats.distribution import EXACT, Distribution
@@ -41,8 +41,8 @@ class Grouping(NamedTuple):
         dimensions = [each for name in self.by if name != PHASE for each in (*DIMENSIONS[name].within, name)]
         return [*dict.fromkeys([START] * bool(self.every_us) + ["side", *dimensions])] + [PHASE] * self.of_phases
 
-    def columns(self, clock: Clock) -> list[str]:
-        return self.names + ["start_utc"] * bool(clock.utc and self.every_us)
+    def columns(self, zones: TimeZones) -> list[str]:
+        return self.names + ["start_utc"] * bool(zones.utc and self.every_us)
 
 
 class Group(NamedTuple):
@@ -57,19 +57,19 @@ class Group(NamedTuple):
         """The requests in which the phase was not seen."""
         return self.requests.count - self.measured.count
 
-    def fields(self, clock: Clock) -> dict[str, Any]:
+    def fields(self, zones: TimeZones) -> dict[str, Any]:
         """The labels as JSON and CSV give them."""
         fields = dict(self.labels)
         if START in fields:
             fields[START] = format_stamp(self.labels[START])
-            if clock.utc:
-                fields["start_utc"] = clock.show(self.labels[START])
+            if zones.utc:
+                fields["start_utc"] = zones.show(self.labels[START])
         return fields
 
-    def label_text(self, name: str, clock: Clock) -> str:
+    def label_text(self, name: str, zones: TimeZones) -> str:
         value = self.labels[name]
         if name == START:
-            return clock.show(value).replace(".000000", "")
+            return zones.show(value).replace(".000000", "")
         return "-" if value is None else DIMENSIONS[name].show(value) if name in DIMENSIONS else str(value)
 
 

@@ -11,7 +11,7 @@ from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.incidents.offline import TOO_MUCH, find_incidents
 from kvwatch.incidents.second_counts import MAX_BYTES, SecondCounts
 from kvwatch.logs.resources import resource_samples
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query.output import styled, write_json, write_line
 from kvwatch.query.sources import LogSource, StoreSource
 
@@ -45,7 +45,7 @@ def kept_in(source: StoreSource) -> list[Incident]:
     if not kept:
         return []
     kept.sort(key=lambda incident: (incident.start_us, incident.suspects))
-    since_us, until_us = source.window.resolve(kept[0].start_us, max(incident.end_us for incident in kept))
+    since_us, until_us = source.time_range.resolve(kept[0].start_us, max(incident.end_us for incident in kept))
     return [
         incident
         for incident in kept
@@ -53,14 +53,14 @@ def kept_in(source: StoreSource) -> list[Incident]:
     ]
 
 
-def write_as_json(incidents: Sequence[Incident], clock: Clock, lang: str) -> None:
+def write_as_json(incidents: Sequence[Incident], zones: TimeZones, lang: str) -> None:
     write_json(
-        _shown(each, clock).as_json(lang) | {"start": clock.show(each.start_us), "end": clock.show(each.end_us)}
+        _shown(each, zones).as_json(lang) | {"start": zones.show(each.start_us), "end": zones.show(each.end_us)}
         for each in incidents
     )
 
 
-def write_as_text(incidents: Sequence[Incident], requests: int | None, clock: Clock, lang: str) -> None:
+def write_as_text(incidents: Sequence[Incident], requests: int | None, zones: TimeZones, lang: str) -> None:
     """`requests` is how many were judged, if that is known."""
     if not incidents:
         nothing = _NONE_KEPT if requests is None else _NONE_FOUND if requests else _NO_REQUESTS
@@ -68,8 +68,8 @@ def write_as_text(incidents: Sequence[Incident], requests: int | None, clock: Cl
     for number, incident in enumerate(incidents):
         if number:
             write_line()
-        day = clock.show(incident.start_us)[:10] + " UTC" * clock.utc
-        headline = f"{day} {_shown(incident, clock).summary(lang)}"
+        day = zones.show(incident.start_us)[:10] + " UTC" * zones.utc
+        headline = f"{day} {_shown(incident, zones).summary(lang)}"
         write_line(styled(headline, "bold"), styled(_OPEN.say(lang) * incident.open, "red"))
         for sentence in incident.details(lang):
             write_line(_INDENT, sentence)
@@ -79,5 +79,5 @@ def write_as_text(incidents: Sequence[Incident], requests: int | None, clock: Cl
             write_line(_INDENT * 2, trace_id)
 
 
-def _shown(incident: Incident, clock: Clock) -> Incident:
-    return replace(incident, start_us=clock.shown_us(incident.start_us), end_us=clock.shown_us(incident.end_us))
+def _shown(incident: Incident, zones: TimeZones) -> Incident:
+    return replace(incident, start_us=zones.shown_us(incident.start_us), end_us=zones.shown_us(incident.end_us))

@@ -14,7 +14,7 @@ from kvwatch.diagnose.request import ERROR, Request, request_from_json
 from kvwatch.logs.operations import SDK, status_name
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query import output
 from kvwatch.query.output import Form
 from kvwatch.query.selection import Predicate
@@ -47,14 +47,14 @@ class Listing:
     """
 
     def __init__(
-        self, scratch: Scratch, selects: Predicate, rank: Rank, limit: int | None, form: Form, clock: Clock
+        self, scratch: Scratch, selects: Predicate, rank: Rank, limit: int | None, form: Form, zones: TimeZones
     ) -> None:
         self._sorter: Sorter[tuple[int, int, str, str]] = Sorter(scratch)
         self._selects = selects
         self._rank = rank
         self._limit = limit
         self._form = form
-        self._clock = clock
+        self._zones = zones
         self._best: list[int] = []
         self._worst_wanted: int | None = None
         self.count = 0
@@ -67,7 +67,7 @@ class Listing:
             return
         self.count += 1
         if self._worst_wanted is None or rank <= self._worst_wanted:
-            self._sorter.add((rank, request.end_us, request.trace_id, text_of(request, self._form, self._clock)))
+            self._sorter.add((rank, request.end_us, request.trace_id, text_of(request, self._form, self._zones)))
             self._note_rank(rank)
 
     def merge(self, other: "Listing") -> None:
@@ -96,50 +96,50 @@ class Listing:
                 self._worst_wanted = self._best[-1]
 
 
-def public_fields(request: Request, clock: Clock) -> dict[str, Any]:
+def public_fields(request: Request, zones: TimeZones) -> dict[str, Any]:
     fields = request.as_json()
-    if clock.utc:
-        fields["end_utc"] = clock.show(request.end_us)
+    if zones.utc:
+        fields["end_utc"] = zones.show(request.end_us)
     return fields
 
 
-def text_of(request: Request, form: Form, clock: Clock) -> str:
+def text_of(request: Request, form: Form, zones: TimeZones) -> str:
     if form is Form.RAW:
         return evidence_of(request).decode("latin-1")
-    return output.json_line(public_fields(request, clock))
+    return output.json_line(public_fields(request, zones))
 
 
-def write_requests(texts: Iterable[str], form: Form, clock: Clock, widths: Sequence[int] = ()) -> None:
+def write_requests(texts: Iterable[str], form: Form, zones: TimeZones, widths: Sequence[int] = ()) -> None:
     """With `widths`, a table's rows are written as they come."""
     if form is Form.JSON:
         sys.stdout.writelines(text + "\n" for text in texts)
     elif form is Form.RAW:
         _write_evidence(texts)
     elif form is Form.CSV:
-        _write_csv(texts, clock)
+        _write_csv(texts, zones)
     else:
-        output.write_table(HEADINGS, (row_of(request, clock) for request in _decoded(texts)), _RIGHT, widths)
+        output.write_table(HEADINGS, (row_of(request, zones) for request in _decoded(texts)), _RIGHT, widths)
 
 
-def write_top(texts: Iterable[str], clock: Clock, phase: str | None) -> None:
+def write_top(texts: Iterable[str], zones: TimeZones, phase: str | None) -> None:
     def rows() -> Iterator[list[Any]]:
         longest_us = 0
         for request in _decoded(texts):
             took_us = (time_in(request, phase) or 0) if phase else request.total_us
             longest_us = max(longest_us, took_us, 1)
             ranked_by = [output.milliseconds(took_us)] if phase else []
-            yield [output.bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, clock)]
+            yield [output.bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, zones)]
 
     leading = ["", f"{phase.upper()} MS"] if phase else [""]
     right = {*range(1, len(leading)), *(len(leading) + column for column in _RIGHT)}
     output.write_table([*leading, *HEADINGS], rows(), right)
 
 
-def row_of(request: Request, clock: Clock) -> list[Any]:
+def row_of(request: Request, zones: TimeZones) -> list[Any]:
     phase = request.dominant_phase
     share = f"{phase} {request.phases[phase] / request.total_us:.0%}" if phase and request.total_us else None
     return [
-        clock.show(request.end_us),
+        zones.show(request.end_us),
         request.trace_id or None,
         op_text(request),
         result_text(request),
@@ -173,8 +173,8 @@ def _decoded(texts: Iterable[str]) -> Iterator[Request]:
     return (request_from_json(msgspec.json.decode(text)) for text in texts)
 
 
-def _write_csv(texts: Iterable[str], clock: Clock) -> None:
-    columns = [name for name in public_fields(Request("", SDK, "", 0, 0, 0), clock) if name != "phases"]
+def _write_csv(texts: Iterable[str], zones: TimeZones) -> None:
+    columns = [name for name in public_fields(Request("", SDK, "", 0, 0, 0), zones) if name != "phases"]
     rows = (
         [*map(fields.get, columns), *map(fields["phases"].get, PHASE_BY_NAME)]
         for fields in map(msgspec.json.decode, texts)

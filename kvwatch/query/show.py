@@ -9,7 +9,7 @@ from kvwatch.diagnose.request import Bar, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
 from kvwatch.offline.findings import offset_text
-from kvwatch.offline.times import Clock
+from kvwatch.offline.times import TimeZones
 from kvwatch.query import output
 from kvwatch.query.listing import op_text, public_fields, result_text
 from kvwatch.query.output import Form, milliseconds, styled, write_line
@@ -27,21 +27,21 @@ _LINE_COLUMNS: Final = ("time", "pod", "text")
 Row = TypeVar("Row")
 
 
-def write_story(story: Story, form: Form, clock: Clock, everything: bool, lang: str) -> None:
+def write_story(story: Story, form: Form, zones: TimeZones, everything: bool, lang: str) -> None:
     if form is Form.RAW:
         output.write_raw("".join(line.event.text + "\n" for line in story.lines).encode("latin-1"))
     elif form is Form.CSV:
-        output.write_csv(_LINE_COLUMNS, (list(_line_fields(line, clock).values()) for line in story.lines))
+        output.write_csv(_LINE_COLUMNS, (list(_line_fields(line, zones).values()) for line in story.lines))
     elif form is Form.JSON:
-        output.write_json(_objects(story, clock))
+        output.write_json(_objects(story, zones))
     else:
-        _StoryPrinter(story, clock, everything, lang).write()
+        _StoryPrinter(story, zones, everything, lang).write()
 
 
-def _objects(story: Story, clock: Clock) -> Iterator[dict[str, Any]]:
+def _objects(story: Story, zones: TimeZones) -> Iterator[dict[str, Any]]:
     """Lines and neighbours belong to the trace, so they stand in the first object only."""
     shared = {
-        "lines": [_line_fields(line, clock) for line in story.lines],
+        "lines": [_line_fields(line, zones) for line in story.lines],
         "clock_corrections_us": story.corrections_us,
         "in_flight": [each._asdict() | {"client": each.client or None} for each in sorted(story.neighbours.found)],
         "in_flight_count": story.neighbours.count if story.visit else None,
@@ -50,14 +50,14 @@ def _objects(story: Story, clock: Clock) -> Iterator[dict[str, Any]]:
         yield {"trace_id": story.trace_id, "side": None, **shared}
     for number, request in enumerate(story.requests):
         yield (
-            public_fields(request, clock)
+            public_fields(request, zones)
             | {"spans": list(map(_span_fields, request.bars))}
             | ({} if number else shared)
         )
 
 
-def _line_fields(line: TimedLine, clock: Clock) -> dict[str, Any]:
-    values = clock.show(line.at_us), line.event.process.name, readable(line.event.text)
+def _line_fields(line: TimedLine, zones: TimeZones) -> dict[str, Any]:
+    values = zones.show(line.at_us), line.event.process.name, readable(line.event.text)
     return dict(zip(_LINE_COLUMNS, values, strict=True))
 
 
@@ -76,9 +76,9 @@ def _span_fields(bar: Bar) -> dict[str, Any]:
 class _StoryPrinter:
     """Prints a story for people. Long lists lose their middle, unless `everything` is asked for."""
 
-    def __init__(self, story: Story, clock: Clock, everything: bool, lang: str) -> None:
+    def __init__(self, story: Story, zones: TimeZones, everything: bool, lang: str) -> None:
         self._story = story
-        self._clock = clock
+        self._zones = zones
         self._everything = everything
         self._lang = lang
         self._left_out = False
@@ -113,7 +113,7 @@ class _StoryPrinter:
         write_line(styled(op_text(request), "bold"), took, result_text(request))
         size = None if request.size_bytes is None else output.size_text(request.size_bytes)
         facts = {
-            "ended": self._clock.show(request.end_us),
+            "ended": self._zones.show(request.end_us),
             "key": request.key,
             "size": size,
             "client": request.client and f"{request.client} (pid {request.pid}, thread {request.thread})",
@@ -171,7 +171,7 @@ class _StoryPrinter:
         first = story.requests[0] if story.requests else None
         zero_us = first.end_us - first.total_us if first else story.lines[0].at_us
         write_line()
-        write_line(styled(f"Lines: {len(story.lines):,}, in ms from {self._clock.show(zero_us)}", "bold"))
+        write_line(styled(f"Lines: {len(story.lines):,}, in ms from {self._zones.show(zero_us)}", "bold"))
         for pod, correction_us in story.corrections_us.items():
             write_line(styled(f"The clock of {pod} is estimated at {offset_text(correction_us)}; corrected.", "dim"))
         for line in self._ends(story.lines, _MAX_LINES):

@@ -8,7 +8,7 @@ from typing import Final
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.analyse import AnyReducer, Logs
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.times import Window
+from kvwatch.offline.times import TimeRange
 from kvwatch.stats.dimensions import DIMENSIONS, Dimension
 from kvwatch.store.reader import StoreReader
 
@@ -26,15 +26,15 @@ class NoReducer:
 
 
 class LogSource:
-    """Every request in a set of logs that ends within `window`."""
+    """Every request in a set of logs that ends within `time_range`."""
 
     kept_only = False
 
-    def __init__(self, logs: Logs, slow_us: int, window: Window) -> None:
+    def __init__(self, logs: Logs, slow_us: int, time_range: TimeRange) -> None:
         self.logs = logs
         self.scratch = logs.scratch
         self.slow_us = slow_us
-        self.window = window
+        self.time_range = time_range
 
     @property
     def span_us(self) -> tuple[int, int]:
@@ -46,7 +46,7 @@ class LogSource:
         return self.logs.survey.offsets
 
     def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
-        return self.logs.reduce(make_reducer, slow_us=self.slow_us, window=self.window)
+        return self.logs.reduce(make_reducer, slow_us=self.slow_us, window=self.time_range)
 
     def dimensions(self) -> dict[str, Dimension]:
         """The table of dimensions, with those filled in that only the logs know."""
@@ -56,16 +56,16 @@ class LogSource:
 
 
 class StoreSource:
-    """The requests in a daemon's store that end within `window`. A daemon keeps only slow and failed ones."""
+    """The requests in a daemon's store that end within `time_range`. A daemon keeps only slow and failed ones."""
 
     kept_only = True
 
-    def __init__(self, state_dir: Path, scratch: Scratch, window: Window) -> None:
+    def __init__(self, state_dir: Path, scratch: Scratch, time_range: TimeRange) -> None:
         self.state_dir = state_dir
         self.reader = StoreReader(state_dir)
         self.scratch = scratch
         self.offsets: dict[str, int] = {}
-        self.window = window
+        self.time_range = time_range
 
     @cached_property
     def span_us(self) -> tuple[int, int]:
@@ -75,7 +75,7 @@ class StoreSource:
         return first_us, last_us
 
     def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
-        since_us, until_us = self.window.resolve(*(self.span_us if self.window.needs_logs else (0, 0)))
+        since_us, until_us = self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)
         for row_id, request in self.reader.rows():

@@ -11,11 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvwatch.offline import analyse, pool
 from kvwatch.query import groups
 from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.stats.distribution import EXACT
-from support.offline import info, sdk_get, worker_get
+from support.offline import info, sdk_get, use_children, worker_get
 from support.samples import RECORDINGS, access_records, log_files
 
 RECORDING = RECORDINGS / "release-0.8.0"
@@ -24,8 +23,7 @@ PER_TEN_THOUSAND = {"p50_us": 5000, "p90_us": 9000, "p99_us": 9900, "p99_9_us": 
 
 @pytest.fixture(autouse=True)
 def several_workers(monkeypatch):
-    monkeypatch.setattr(pool, "worker_count", lambda budget: 2)
-    monkeypatch.setattr(analyse, "_WORTH_A_WORKER_BYTES", 100_000)
+    use_children(monkeypatch, 2)
 
 
 def nearest_rank(values, per_ten_thousand):

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from kvwatch.offline import analyse, pool, sorting
-from support.offline import analysed, info, sdk_get, worker_get
+from kvwatch.offline import sorting
+from support.offline import analysed, info, sdk_get, use_children, worker_get
 from support.processes import KVWATCH
 from support.samples import FIELD_CASES, RECORDINGS, access_records
 
@@ -111,8 +111,7 @@ def test_an_empty_result_says_what_time_the_logs_cover(cli, three):
 
 
 def test_traces_come_in_order_even_when_workers_had_to_spill_them(cli, monkeypatch):
-    monkeypatch.setattr(pool, "worker_count", lambda budget: 3)
-    monkeypatch.setattr(analyse, "_WORTH_A_WORKER_BYTES", 1)
+    use_children(monkeypatch)
     monkeypatch.setattr(sorting, "MAX_HELD_BYTES", 20_000)
 
     listed = cli.json("traces", RECORDING, "--side", "sdk")

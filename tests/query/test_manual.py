@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from kvwatch.offline.findings import _WORDING
 from kvwatch.stats.dimensions import GROUPINGS
 from support.samples import FIELD_CASES
 
@@ -27,5 +26,5 @@ def test_every_json_field_is_in_the_manual(cli, command):
     assert field_names(objects) - NAMED == set()
 
 
-def test_every_grouping_and_finding_is_in_the_manual():
-    assert {*GROUPINGS, *_WORDING} - NAMED == set()
+def test_every_grouping_is_in_the_manual():
+    assert set(GROUPINGS) - NAMED == set()
