@@ -25,10 +25,11 @@ class _Stderr:
 
 
 class _LibraryHandler(logging.Handler):
-    """Libraries' messages come in the same form, and without tracebacks."""
+    """Writes what libraries log in the same form as kvwatch's own events, on one line each."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        cause = {"error": repr(record.exc_info[1])} if record.exc_info else {}
+        error = record.exc_info[1] if record.exc_info else None
+        cause = {} if error is None else {"error": repr(error), "where": _where(error)}
         structlog.get_logger().warning("library", name=record.name, message=record.getMessage()[:500], **cause)
 
 
@@ -50,6 +51,9 @@ def configure_log(level: str) -> None:
 
 def log_internal_error(error: BaseException, **context: object) -> None:
     """Logs a bug in kvwatch as one line, with the calls that led to it, innermost last."""
+    structlog.get_logger().error("internal_error", error=repr(error)[:500], where=_where(error), **context)
+
+
+def _where(error: BaseException) -> list[str]:
     frames = traceback.extract_tb(error.__traceback__)[-_MAX_FRAMES:]
-    where = [f"{frame.filename.rpartition('kvwatch/')[2]}:{frame.lineno} in {frame.name}" for frame in frames]
-    structlog.get_logger().error("internal_error", error=repr(error)[:500], where=where, **context)
+    return [f"{frame.filename.rpartition('kvwatch/')[2]}:{frame.lineno} in {frame.name}" for frame in frames]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from heapq import nlargest
 from itertools import islice
 
 from kvwatch.base.stamps import SECOND_US
@@ -59,12 +60,13 @@ def _not_understood(reader: LiveReader) -> Counter[str]:
 
 def _add_lag(readings: Readings, reader: LiveReader, now_s: float, started_s: float) -> None:
     """The `MAX_STREAMS` streams that were written last get a label each. The others share one."""
-    logs = sorted(reader.tailer.streams.values(), key=lambda log: -log.changed_s())
+    logs = reader.tailer.streams
+    named = set(nlargest(MAX_STREAMS, logs, key=lambda name: logs[name].changed_s()))
     waits_s: dict[str, float] = {}
-    for rank, log in enumerate(logs):
-        label = log.name if rank < MAX_STREAMS else OVERFLOW
+    for name, log in sorted(logs.items()):
+        label = name if name in named else OVERFLOW
         readings.add(catalogue.LAG_BYTES, log.unread_bytes(), label)
-        since_s = max(reader.streams[log.name].drained_s, started_s) if log.has_unread() else now_s
+        since_s = max(reader.streams[name].drained_s, started_s) if log.has_unread() else now_s
         waits_s[label] = max(waits_s.get(label, 0), round(now_s - since_s, 3))
     readings.add_each(catalogue.LAG_SECONDS, waits_s)
 

@@ -39,6 +39,8 @@ class InternalErrors:
         return self._by_place.total()
 
     def report(self, error: BaseException, **context: object) -> None:
+        while isinstance(error, BaseExceptionGroup):  # as from a TaskGroup, whose own traceback says nothing
+            error = error.exceptions[0]
         frames = extract_tb(error.__traceback__, limit=-1)
         place = (frames[0].filename, frames[0].lineno) if frames else ("", None)
         if not self._by_place[place]:

@@ -6,8 +6,7 @@ import pytest
 
 from kvwatch.live.rereading import fill_texts, without_text
 from kvwatch.tail.tailer import DRAIN_DEADLINE_S
-from support.driver import Driver, results
-from support.engine import requests_under
+from support.driver import Driver, answers, offline_answers
 from support.lines import append, plain_get, sdk, worker
 from support.samples import RECORDINGS
 from support.writer import Writer
@@ -25,9 +24,9 @@ def test_restarts_change_no_request_while_files_rotate_and_are_compressed(tmp_pa
             driver.tailer.close()
             for _ in range(6):
                 next(writer, None)
-            driver = Driver(tmp_path, saved=saved, from_start=False)
+            driver = Driver(tmp_path, saved=saved, from_start=False, directory=driver.diagnoser.directory)
 
-    assert results(requests + driver.finish()) == results(requests_under(RECORDINGS / "stall"))
+    assert answers(requests + driver.finish()) == offline_answers(RECORDINGS / "stall")
     assert driver.tailer.troubles["gaps"] == 0
 
 

@@ -9,10 +9,10 @@ from collections import Counter
 
 import pytest
 
-from support.engine import requests_under
 from support.lines import append, many_gets, plain_get
+from support.offline import analysed
 from support.processes import Daemon, eventually, json_lines, kvwatch
-from support.samples import RECORDINGS, access_totals, unpack
+from support.samples import RECORDINGS, access_totals, log_files, unpack
 from support.writer import Writer
 
 REQUESTS = "kvwatch_requests_total"
@@ -25,17 +25,29 @@ def summed(scrape, name, *labels, **wanted):
     return +found
 
 
+def is_troubled(request):
+    return request["total_us"] >= 5000 or request["outcome"] == "error"
+
+
+def blamed(requests):
+    return Counter(
+        (each["trace_id"], each["side"], each["end"], each["culprit"], *each["suspects"]) for each in requests
+    )
+
+
 def settled(daemon, count, side="sdk"):
     daemon.wait_for(REQUESTS, count, side=side)
     return eventually(lambda: (scrape := daemon.scrape()).total("kvwatch_open_traces") == 0 and scrape)
 
 
 @pytest.mark.parametrize(("side", "pattern", "watch"), [("sdk", "*", "--watch"), ("worker", "worker/*", "--no-watch")])
-def test_counts_and_sums_equal_the_access_logs_and_phases_the_offline_answer(tmp_path, side, pattern, watch):
+def test_counts_and_sums_equal_the_access_logs_and_the_rest_the_offline_answer(tmp_path, side, pattern, watch):
     counts, total_us = access_totals(RECORDINGS / "stall", side)
-    phase_us = Counter()
-    for request in requests_under(RECORDINGS / "stall", pattern):
-        phase_us.update({(request.op, name): us for name, us in request.phases.items() if request.side == side})
+    expected, _ = analysed(*log_files(RECORDINGS / "stall", pattern), slow_us=5000)
+    phase_us, tagged = Counter(), Counter()
+    for request in (each for each in expected if each["side"] == side):
+        phase_us.update({(request["op"], name): us for name, us in request["phases"].items()})
+        tagged.update((request["op"], tag) for tag in request["tags"])
     writer = Writer("stall", tmp_path / "logs", pattern)
 
     with Daemon(tmp_path, tmp_path / "logs", "--ttl", "8s", watch).wait_until_ready() as daemon:
@@ -50,6 +62,8 @@ def test_counts_and_sums_equal_the_access_logs_and_phases_the_offline_answer(tmp
     assert summed(scrape, REQUESTS, "op", "status", side=side) == {(op, str(n)): c for (op, n), c in counts.items()}
     assert micros("kvwatch_request_duration_seconds_sum", "op") == {(op,): us for op, us in total_us.items()}
     assert micros("kvwatch_phase_duration_seconds_sum", "op", "phase") == phase_us
+    assert summed(scrape, "kvwatch_request_tags_total", "op", "tag", side=side) == tagged
+    assert blamed(kept(tmp_path)) == blamed(each for each in expected if is_troubled(each))
     assert scrape.total("kvwatch_watcher_up") == (watch == "--watch")
     assert scrape.total("kvwatch_dropped_total") == scrape.total("kvwatch_gaps_total") == 0
     assert len(scrape.samples) <= 5000
@@ -57,7 +71,7 @@ def test_counts_and_sums_equal_the_access_logs_and_phases_the_offline_answer(tmp
 
 
 def test_every_request_is_counted_once_across_a_clean_restart(tmp_path):
-    expected = requests_under(RECORDINGS / "verbose")
+    expected = analysed(RECORDINGS / "verbose")[0]
     writer, logs = iter(Writer("verbose", tmp_path / "logs", rotate_bytes=100_000)), tmp_path / "logs"
     arguments = logs, "--slow", "0us", "--from-start"
     for _ in range(6):

@@ -1,5 +1,6 @@
 """The daemon's engine on real files, with a clock that the test moves."""
 
+import json
 import time
 from collections import Counter
 
@@ -8,10 +9,16 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.live import checkpoint
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed
 from kvwatch.live.reader import LiveReader
+from support.offline import analysed
 
 
 class Driver:
-    def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
+    """Scans, reads and sweeps as the daemon does, and collects the requests in `requests`."""
+
+    def __init__(
+        self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000, directory=None
+    ):
+        """`saved` and `directory` are what a daemon takes over from the one before it."""
         header = checkpoint.read_header(saved) if saved else None
         self.reader = LiveReader(
             list(map(str, paths)),
@@ -21,7 +28,7 @@ class Driver:
             saved=header.files if header else None,
         )
         self.window, self.tailer = self.reader.window, self.reader.tailer
-        self.diagnoser = Diagnoser(slow_us, Directory())
+        self.diagnoser = Diagnoser(slow_us, directory or Directory())
         self.pods = KnownPods(self.diagnoser.directory, [])
         self.now_s = 1000.0
         self.requests = []
@@ -66,6 +73,21 @@ class Driver:
         self.requests += [request for each in diagnose_closed(self.diagnoser, traces) for request in each.requests]
 
 
-def results(requests):
+def answers(requests):
+    """What must agree between the live and the offline engine, for each request."""
+    return Counter(_answer(request.as_json()) for request in requests)
+
+
+def offline_answers(*paths, slow_us=5000):
+    """The same from the engine behind `kvwatch traces`."""
+    return Counter(map(_answer, analysed(*paths, slow_us=slow_us)[0]))
+
+
+def _answer(fields):
+    names = "trace_id", "side", "op", "outcome", "total_us", "phases", "tags", "culprit", "suspects"
+    return json.dumps({name: fields[name] for name in names}, sort_keys=True)
+
+
+def results(requests):  # SHIM
     """What must agree between two ways of reading the same logs."""
     return Counter((each.trace_id, each.side, each.op, each.outcome, *sorted(each.phases.items())) for each in requests)
