@@ -35,7 +35,7 @@ def run(**given: Any) -> None:
         run_daemon(left_for_daemon(settings), lambda daemon: Agent(daemon, settings, bus))
 
 
-@command(params=[serving.LISTEN, serving.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
+@command(params=[serving.LISTEN, options.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
 def demo(listen: str, lang: str, open_pages: bool, **given: Any) -> None:
     """Run the daemon on a bundled recording, written live into rotating files."""
     host, port = serving.host_and_port(listen)

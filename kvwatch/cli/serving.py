@@ -11,17 +11,14 @@ from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
 from kvwatch.serve.settings import Settings, default_state_dir
 
-MIN_MEMORY_BYTES: Final = 128 << 20
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
 
 LISTEN: Final = options.text("--listen", "HOST:PORT", "Where to serve. Port 0 picks a free one.", "127.0.0.1:9788")
-SLOW: Final = options.duration("--slow", "A request is slow from this latency upward.", "5ms")
 TTL: Final = options.duration("--ttl", "The longest that a trace waits for more lines.", "60s")
-LANG: Final = options.choice("--lang", ("en", "zh"), "The language of pages and verdicts.", "en")
 OPEN_PAGES: Final = options.switch("--open-pages", "Serve pages beyond loopback with no password. They show keys.")
 # What `run` and `join` have in common.
 OPTIONS: Final = (
-    SLOW,
+    options.SLOW,
     options.size("--max-memory", "The budget of resident memory.", "400MiB"),
     options.path("--snapshot-dir", "DIR", "HTML snapshots. Default: snapshots in the state directory."),
     options.duration("--snapshot-interval", "How often a snapshot is written.", "60s"),
@@ -35,7 +32,7 @@ OPTIONS: Final = (
     ),
     options.path("--password-file", "FILE", "Read that password from a file."),
     OPEN_PAGES,
-    LANG,
+    options.LANG,
     options.choice("--log-level", ("debug", "info", "warning", "error"), "Of kvwatch's own log.", "info"),
 )
 
@@ -74,7 +71,7 @@ def settings_from(given: options.Given) -> Settings:
         ttl_s=seconds("ttl", "100ms"),
         from_start=given.get("from_start", False),
         watch=given.get("watch", False),
-        max_memory_bytes=size("max_memory", f"{MIN_MEMORY_BYTES >> 20}MiB"),
+        max_memory_bytes=size("max_memory", f"{options.MIN_MEMORY_BYTES >> 20}MiB"),
         keep_s=seconds("recorder_max_age", "1s"),
         keep_bytes=size("recorder_max_size", "1MB"),
         snapshot_interval_s=seconds("snapshot_interval", "100ms"),

@@ -64,9 +64,7 @@ async def lines_at(client):
     return sorted((await client.get("/lines"))[1].splitlines(keepends=True))
 
 
-async def test_a_registered_sink_works_in_the_daemon_and_in_a_joiner_and_its_state_is_kept(
-    tmp_path, settings, register
-):
+async def test_a_registered_sink_works_in_daemon_and_joiner_and_its_state_is_kept(tmp_path, settings, register):
     register(Lines)
     joiner_settings = quick_settings(tmp_path / "joiner", ttl_s=2)
     with NatsServer(tmp_path / "nats") as server:
