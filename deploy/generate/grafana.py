@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from deploy.generate.promql import named, open_incidents
-from kvwatch.report.palette import PHASE_COLOURS
+from kvwatch.diagnose import phases
 
 Json = dict[str, Any]
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
@@ -57,6 +57,7 @@ class Panel:
         }
 
 
+_PHASE_AND_HOP_COLOURS = {phase.name: phase.colour for phase in phases.PHASES} | phases.HOP_COLOURS
 _INSTANT = {"instant": True, "range": False}
 _LAST_VALUE = {"calcs": ["lastNotNull"], "fields": "", "values": False}
 
@@ -95,7 +96,7 @@ def lines(title: str, description: str, unit: str, *queries: Query, width: int =
     if any(query.legend == "threshold" for query in queries):
         panel.overrides.append(_THRESHOLD_LINE)
     if any(query.legend in ("{{phase}}", "{{hop}}") for query in queries):
-        panel.overrides += [_in_colour(name, colour) for name, colour in PHASE_COLOURS.items()]
+        panel.overrides += [_in_colour(name, colour) for name, colour in _PHASE_AND_HOP_COLOURS.items()]
     return panel
 
 
