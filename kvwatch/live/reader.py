@@ -150,6 +150,10 @@ class LiveReader:
         """A reader of the file that events with this `source` came from, or None if it is gone. Close it after use."""
         return self.tailer.open_content(source)
 
+    def spare_descriptors(self) -> int:
+        """How many readers from `open_content` may be open at a time."""
+        return self.tailer.spare_descriptors
+
     def progress(self) -> tuple[int, int, int]:
         """A value that changes whenever a checkpoint would."""
         return self.read_bytes.total(), self.window.closed.total(), self.tailer.changes

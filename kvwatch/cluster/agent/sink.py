@@ -91,7 +91,7 @@ class Agent(Sink):
         self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), _SUBJECT)
         index = LineIndex(int(settings.max_memory_bytes * INDEX_SHARE), max(INDEX_KEEP_S, 5 * settings.ttl_s))
         self._lines = LineReader(
-            index, daemon.reader.open_content, daemon.reader.tailer.spare_descriptors, self._outbox.dropped
+            index, daemon.reader.open_content, daemon.reader.spare_descriptors(), self._outbox.dropped
         )
         self._batcher = LineBatcher(self._outbox, secrets.token_hex(8))
         self._counts = CountsPublisher(self._outbox, _SUBJECT)
