@@ -22,7 +22,7 @@ _SNIFF_BYTES: Final = 4096
     params=[
         reading.PATHS,
         options.path("--output -o", "FILE", "The file to write; - for standard output.", "trace_latency_report.html"),
-        *reading.WINDOW,
+        *reading.TIME_RANGE,
         options.number("--top-n", "How many of the slowest requests are listed.", 50, 0),
         options.switch("--open open_it", "Open the report in a browser."),
         options.LANG,
@@ -33,8 +33,8 @@ _SNIFF_BYTES: Final = 4096
 def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, slow: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
     inputs, slow_us = reading.paths(paths), duration_us("--slow", slow)
-    clock = reading.clock(given)
-    window = reading.window(given, clock)
+    clock = reading.time_zones(given)
+    window = reading.time_range(given, clock)
     output = output.expanduser()
     _check_output(output, inputs)
     from kvwatch.report import browser, formats, from_logs, page
