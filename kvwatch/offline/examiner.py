@@ -103,7 +103,7 @@ class Examiner:
     def _examine_trace(self, events: list[Event]) -> None:
         has_request = False
         for event in events:
-            role = event.shape.role
+            role = event.type.role
             if role is not Role.OTHER:
                 self.recognised += 1
                 has_request = has_request or role is Role.ACCESS
