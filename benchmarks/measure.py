@@ -31,24 +31,31 @@ def reap(process, began_s):
     return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began_s, usage.ru_maxrss / 1024)
 
 
-def run(command):
+def environment(build):
+    """`build` is a directory with another build of kvwatch, or None for the usual one."""
+    return os.environ | ({"PYTHONPATH": build} if build else {})
+
+
+def run(command, build=None):
     began_s = time.monotonic()
-    return reap(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), began_s)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment(build))
+    return reap(process, began_s)
 
 
 class Daemon:
-    def __init__(self, home, *arguments):
+    def __init__(self, home, *arguments, build=None):
         home.mkdir(parents=True)
         self.log = home / "log.jsonl"
         self._began_s = time.monotonic()
         command = [*KVWATCH, "run", "--listen", "127.0.0.1:0", "--state-dir", home / "state", *arguments]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(list(map(str, command)), stderr=log)
+            self.process = subprocess.Popen(list(map(str, command)), stderr=log, env=environment(build))
         while '"ready"' not in self.log.read_text():
             if self.process.poll() is not None:
                 sys.exit(self.log.read_text())
-            time.sleep(0.05)
-        self.url = json.loads(self.log.read_text().partition("\n")[0])["url"]
+            time.sleep(0.005)
+        self.start_up_cpu_s = self.cpu_s()
+        self.url = next(json.loads(line)["url"] for line in self.log.read_text().splitlines() if '"listening"' in line)
 
     def __enter__(self):
         return self
