@@ -24,16 +24,13 @@ HOT_MODULES = [
     "kvwatch/incidents/symptoms.py",
     "kvwatch/metrics/counts.py",
     "kvwatch/metrics/histogram.py",
-    "kvwatch/report/bins.py",
-    "kvwatch/report/example.py",
-    "kvwatch/report/histogram.py",
-    "kvwatch/report/reducer.py",
+    "kvwatch/stats/distribution.py",
+    "kvwatch/stats/sums.py",
+    "kvwatch/report/examples.py",
     "kvwatch/report/report_stats.py",
     "kvwatch/report/timeline.py",
-    "kvwatch/report/top.py",
-    "kvwatch/live/digest.py",
+    "kvwatch/live/diagnosing.py",
     "kvwatch/live/rereading.py",
-    "kvwatch/cluster/agent/line_index.py",
 ]
 FLAG_MODULE = "kvwatch/fast/build.py"
 # Without these two, calls between the compiled functions go through the dynamic linker.

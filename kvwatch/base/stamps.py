@@ -6,7 +6,6 @@ from typing import Final
 SECOND_US: Final = 1_000_000
 STAMP_PATTERN: Final = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}"
 STAMP_CHARS: Final = 26
-RECORD_START: Final = STAMP_PATTERN + r" \| [A-Z] \| "
 
 _EPOCH: Final = datetime(1970, 1, 1)
 _MICROSECOND: Final = timedelta(microseconds=1)

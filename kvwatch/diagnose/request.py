@@ -5,7 +5,6 @@ from typing import Any, Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import format_stamp, parse_stamp
-from kvwatch.diagnose.share import ACCOUNTS, Shares
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -72,13 +71,6 @@ class Request:
         self.blamed_phase = ""  # the largest phase of that time
 
     @property
-    def shares(self) -> Shares:  # SHIM
-        shares = Shares()
-        for name, took_us in self.phases.items():
-            shares.add(ACCOUNTS[name].name, took_us)
-        return shares
-
-    @property
     def troubled(self) -> bool:
         return self.slow or self.outcome == ERROR
 
@@ -94,9 +86,6 @@ class Request:
     @property
     def dominant_phase(self) -> str | None:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
-
-    def took_us(self, phase: str) -> int:
-        return self.phases.get(phase, 0)
 
     def as_json(self) -> dict[str, Any]:
         """The public form: fields may be added, never changed."""

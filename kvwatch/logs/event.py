@@ -60,10 +60,6 @@ class Event:
         self.length = 0
         self.text = ""
 
-    @property
-    def shape(self) -> MessageType:  # SHIM
-        return self.type
-
 
 @mypyc_attr(acyclic=True)
 class Message(Event):
@@ -78,14 +74,6 @@ class Message(Event):
         self.peer = ""
         self.own = ""
         self.cost_list = ""
-
-    @property
-    def detail(self) -> str:  # SHIM
-        return self.cost_list
-
-    @detail.setter
-    def detail(self, text: str) -> None:
-        self.cost_list = text
 
 
 @mypyc_attr(acyclic=True)

@@ -47,7 +47,6 @@ STATUS_OK: Final = 0
 STATUS_NOT_FOUND: Final = 3
 STATUS_DEADLINE: Final = 1001
 UNANSWERED_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
-SILENT_STATUSES: Final = UNANSWERED_STATUSES  # SHIM
 # How status texts spell those codes: the transport gave no answer.
 UNANSWERED_CODE_TEXTS: Final = frozenset(
     {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}

@@ -28,7 +28,6 @@ from kvwatch.logs.records import (
     tears_message,
 )
 
-__all__ = ["MAX_TRACE_ID_CHARS", "Parser"]  # SHIM
 MAX_SAMPLE_CHARS: Final = 400
 
 
