@@ -25,7 +25,6 @@ from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeRange
 
 WORTH_A_CHILD_BYTES: Final = 2 << 20  # less work than this is done before a child has started
-_WORTH_A_WORKER_BYTES = WORTH_A_CHILD_BYTES  # SHIM
 _MAX_NAMES_IN_MESSAGE: Final = 8
 
 Progress = Callable[[str, int, int], None]  # stage, done, total; a pipe has total 0, and stage "" ends a stage

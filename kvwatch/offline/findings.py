@@ -123,7 +123,6 @@ WORDING: Final = {
              "slow_log_process_slower_than、slow_log_rpc_slower_than（0.9），或短时开启 -v=1。")),
 }
 # fmt: on
-_WORDING = WORDING  # SHIM
 
 
 def findings(survey: Survey) -> list[InputFinding]:

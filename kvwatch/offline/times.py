@@ -167,7 +167,3 @@ def _absolute(text: str, zones: TimeZones, now: datetime) -> Moment:
     else:
         return Moment(zones, time_of_day=time_of_day)
     return Moment(zones, zones.log_us(datetime.combine(day, time_of_day)))
-
-
-Clock = TimeZones  # SHIM
-Window = TimeRange  # SHIM

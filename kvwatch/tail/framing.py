@@ -2,7 +2,6 @@
 
 from typing import Final, NamedTuple
 
-from kvwatch.logs.records import MAX_RECORD_BYTES as MAX_RECORD_BYTES  # SHIM
 from kvwatch.logs.records import last_record_line, may_go_on
 
 _HOLE: Final = bytes(16)  # fewer NULs are junk inside a line
