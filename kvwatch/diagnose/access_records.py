@@ -1,12 +1,13 @@
-"""What an access record says of its request: the outcome and the size."""
+"""What an access record says of its request: the outcome, the size and the keys."""
 
 from typing import Final
 
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import ERROR, MISS, OK
 from kvwatch.logs.event import Access
-from kvwatch.logs.operations import STATUS_NOT_FOUND, STATUS_OK
-from kvwatch.logs.params import key_count
+from kvwatch.logs.operations import SDK, STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.params import key_count, parameter
+from kvwatch.logs.rpcs import DIRECT_READ
 
 _MISS_REPLY: Final = "Cannot get objects"
 
@@ -14,7 +15,8 @@ _MISS_REPLY: Final = "Cannot get objects"
 def outcome(record: Access, timed_out: bool, found_tags: dict[str, int]) -> str:
     """`timed_out` says that the worker logged a passed deadline, which it records as status 0."""
     if record.operation.rpc != "Get":
-        return OK if record.status == STATUS_OK else ERROR
+        not_held = record.status == STATUS_NOT_FOUND and record.operation.rpc == DIRECT_READ
+        return OK if record.status == STATUS_OK else MISS if not_held else ERROR
     if timed_out or record.status not in (STATUS_OK, STATUS_NOT_FOUND):
         return ERROR
     empty = record.size == 0 and record.operation.name == "get"  # values cannot be empty
@@ -24,10 +26,17 @@ def outcome(record: Access, timed_out: bool, found_tags: dict[str, int]) -> str:
     return ERROR if tags.URMA_FAILURE in found_tags or tags.TCP_FALLBACK_REFUSED in found_tags else MISS
 
 
-def size_bytes(record: Access) -> int | None:
-    """None where the field is no size. Some multi-key calls log their number of keys there."""
+def size_bytes(record: Access, keys: int | None) -> int | None:
+    """None where the field is no size. Some calls with a list of keys log their number there."""
     if not record.operation.sized or record.size < 0:
         return None
-    size, params = record.size, record.params
-    may_count = params.startswith("Object_key:[") and (size < len(params) or "total:" in params)
-    return None if may_count and size == key_count(params) else size
+    return None if record.size == keys and record.params.startswith("Object_key:[") else record.size
+
+
+def keys_of(record: Access) -> int | None:
+    """How many keys the call was for, or None if the record does not say."""
+    operation = record.operation
+    if operation.rpc == "MultiPublish" and "[" not in record.params[:12] and not parameter(record.params, "count"):
+        # Only the first key is named. The SDK's buffer MSet logs the number of keys as its size.
+        return record.size if operation.side == SDK and operation.name == "mset" else None
+    return key_count(record.params)

@@ -8,6 +8,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases
+from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.request import Bar
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, handler_phase
 from kvwatch.logs.event import RpcBreakdown
@@ -35,12 +36,12 @@ def waited_for(children: list[Span]) -> list[Span]:
 
 @mypyc_attr(acyclic=True)
 class Attribution:
-    """Walks one request's spans and fills `phases`. With `detailed`, it also fills `bars`, the waterfall."""
+    """Walks one request's spans and fills `phases`. Given a `certainty`, it also fills `bars`, the waterfall."""
 
-    def __init__(self, detailed: bool) -> None:
+    def __init__(self, certainty: Certainty | None) -> None:
         self.phases: Final[dict[str, int]] = {}
         self.bars: list[Bar] = []
-        self._detailed = detailed
+        self._certainty: Final = certainty
         self._depth = 0
         self._callee = ""  # of the call being spent
 
@@ -49,7 +50,7 @@ class Attribution:
         budget_us = min(budget_us, span.took_us + span.slack_us)
         if budget_us <= 0:
             return 0
-        bar = self._open(span, at_us) if self._detailed else None
+        bar = self._open(span, at_us) if self._certainty is not None else None
         outer_callee = self._callee
         if bar is not None and span.kind is not SpanKind.STEP and span.kind is not SpanKind.URMA:
             self._callee = _callee(span) or (outer_callee if span.fallback else "")
@@ -66,6 +67,7 @@ class Attribution:
         self._add(span.phase, own_us)
         if bar is not None:
             bar.took_us, bar.own_us = spent_us, own_us
+            self._check_owner(bar, span)
             self._depth -= 1
             self._callee = outer_callee
         return spent_us
@@ -123,6 +125,11 @@ class Attribution:
         if span.hop == ENTRY and not span.unplaced:
             phase = handler_phase(span.rpc)
         self._add_leaf("handler", phase, left_us, at_us + budget_us - left_us, self._callee, None)
+        if phase == phases.ENTRY_PROCESS and left_us > 0 and self._certainty is not None:
+            if span.unplaced:
+                self._check_owner(self.bars[-1], span.unplaced[-1])
+            else:
+                self.bars[-1].uncertain = True  # nothing of the worker's own logs was seen
         return budget_us
 
     def _split_delays(self, span: Span, rest_us: int, at_us: int, whole_us: int) -> int:
@@ -138,7 +145,7 @@ class Attribution:
 
     def _add_leaf(self, label: str, phase: str, took_us: int, at_us: int, owner: str, other: str | None) -> int:
         self._add(phase, took_us)
-        if self._detailed and took_us > 0:
+        if self._certainty is not None and took_us > 0:
             owners = (owner,) if other is None else (owner, other)
             bar = Bar(self._depth, label, phase, at_us, () if phase in _NOBODY else owners)
             bar.took_us = bar.own_us = took_us
@@ -157,6 +164,18 @@ class Attribution:
         self._depth += 1
         return bar
 
+    def _check_owner(self, bar: Bar, span: Span) -> None:
+        """Marks the bar as uncertain if its pod is to be blamed only for want of lines."""
+        if self._certainty is None or not bar.own_us or len(bar.owners) != 1:
+            return
+        peers: list[str] | None = None
+        if span.unanswered:
+            peers = None if span.unplaced else self._certainty.waited_on(span)
+        elif span.kind is SpanKind.CALL or span.kind is SpanKind.HANDLER or span.kind is SpanKind.CALLEE:
+            peers = self._certainty.other_suspects(span, bar.own_us)
+        if peers is not None:
+            bar.uncertain, bar.owners = True, (*bar.owners, *peers)
+
     def _owners(self, span: Span) -> tuple[str, ...]:
         """Whose time the span's own part is: a pod, both ends of a link, or nobody."""
         kind, here = span.kind, span.process.name
@@ -168,7 +187,11 @@ class Attribution:
             answered_link = not span.unanswered and span.phase != phases.META_PROCESS
             return (here, _callee(span)) if answered_link else (_callee(span),)
         # What only a summary reported carries its reporter's process, not its own.
-        reported = span.phase in _ON_CALLEE if kind is SpanKind.STEP else kind is SpanKind.HANDLER and span.fallback
+        reported = (
+            span.phase in _ON_CALLEE and not span.hop
+            if kind is SpanKind.STEP
+            else kind is SpanKind.HANDLER and span.fallback
+        )
         return (self._callee if reported else here,)
 
 

@@ -5,38 +5,69 @@ from typing import Final
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Process
-from kvwatch.logs.params import waits_for_key
 
 MAX_WORKERS: Final = 4096
+MAX_PROCESSES: Final = 40_000
 _LINK: Final = "\n"  # between the names of a link's ends; no name holds one
+_UNCERTAIN: Final = "\n\n"  # after the names of those who share unexplained time
 # With a caller that agreed to wait for a key, time here may be that wait, unlogged.
 _MAY_BE_PARKED: Final = frozenset({phases.ENTRY_PROCESS, phases.ENTRY_RPC, phases.RESPONSE_DELAY})
 
 
 class Directory:
-    """Which pod answers at which address, as the workers' own lines say. It never affects a phase."""
+    """What is known of the processes beyond one trace: which pod answers at which address, and whose INFO log is read.
+
+    It affects names and blame, and never a phase.
+    """
 
     def __init__(self) -> None:
         self.pods: dict[str, str] = {}  # by address
+        self.info_logs: dict[str, int] = {}  # by process: the time of the earliest INFO record that was read
+        self._matched: set[str] = set()  # addresses that no worker has stated as its own
         self._addresses: dict[str, str] = {}
         self._ip_named: set[str] = set()
         self._owners: dict[tuple[str, ...] | str, str] = {}  # until a name changes
 
     def add(self, address: str, pod: str) -> None:
+        self._matched.discard(address)
         if self.pods.get(address) == pod:
             return
+        earlier = self._addresses.get(pod, "")
+        if earlier in self._matched:
+            self._matched.remove(earlier)
+            del self.pods[earlier]
         self._owners.clear()
         if len(self.pods) >= MAX_WORKERS:
-            self._addresses.pop(self.pods.pop(next(iter(self.pods))), None)
+            oldest = next(iter(self.pods))
+            self._matched.discard(oldest)
+            self._addresses.pop(self.pods.pop(oldest), None)
         self._addresses.pop(self.pods.get(address, ""), None)
         self.pods[address] = pod
         self._addresses[pod] = address
 
+    def add_matched(self, address: str, pod: str) -> None:
+        """An address that is known only because calls to it were served by `pod`. What workers state goes first."""
+        known = [address, self._addresses.get(pod, "")]
+        if all(each not in self.pods or each in self._matched for each in known):
+            self.add(address, pod)
+            self._matched.add(address)
+
+    def add_info_log(self, process_key: str, from_us: int) -> None:
+        """Notes that a process's INFO log is being read from that time on. The longest unheard-of make room."""
+        earlier_us = self.info_logs.pop(process_key, from_us)
+        if len(self.info_logs) >= MAX_PROCESSES:
+            del self.info_logs[next(iter(self.info_logs))]
+        self.info_logs[process_key] = min(from_us, earlier_us)
+
     def learn(self, processes: list[Process]) -> None:
         for process in processes:
+            if process.info_from_us:
+                self.add_info_log(process.key, process.info_from_us)
             if process.address:
                 self.add(process.address, process.name)
-            elif process.is_worker and process.pod not in self._ip_named and len(self._ip_named) < MAX_WORKERS:
+            elif process.is_worker and process.pod not in self._ip_named:
+                if len(self._ip_named) >= MAX_PROCESSES:
+                    self._ip_named.clear()  # the living ones are learned again
                 self._ip_named.add(process.pod)
                 self._owners.clear()
 
@@ -49,7 +80,7 @@ class Directory:
         return host if host and host in self._ip_named else pod
 
     def owner(self, parties: tuple[str, ...]) -> str:
-        """A pod's name, or those of a link's two ends in a fixed order."""
+        """One text for a set of parties: their names in a fixed order."""
         key = parties[0] if len(parties) == 1 else parties  # a string knows its hash, and a tuple works it out
         owner = self._owners.get(key)
         if owner is None:
@@ -64,19 +95,22 @@ class Directory:
 
 
 def blame(request: Request, directory: Directory) -> None:
-    """Fills in the culprit and the suspects. Safe to repeat once the directory knows more."""
+    """Fills in the culprit and the suspects. The culprit is the pod that owns more time than any other pod or link."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
-    may_be_parked = phases.ENTRY_KEY_WAIT not in request.phases and waits_for_key(request.params)
+    may_be_parked = request.may_wait and phases.ENTRY_KEY_WAIT not in request.phases
     by_owner: dict[str, dict[str, int]] = {}
     for bar in request.bars:
         if bar.own_us:
             owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
+            if bar.uncertain and owner:
+                owner += _UNCERTAIN
             by_phase = by_owner.setdefault(owner, {})
             by_phase[bar.phase] = by_phase.get(bar.phase, 0) + bar.own_us
     totals_us = {owner: sum(by_phase.values()) for owner, by_phase in by_owner.items()}
     largest = _largest(totals_us)
     request.blamed_us, request.blamed_phase = totals_us.get(largest, 0), _largest(by_owner.get(largest, {}))
+    request.uncertain = largest.endswith(_UNCERTAIN)
     request.culprit = largest if largest and _LINK not in largest else None
     request.suspects = [name for name in largest.split(_LINK) if name]
 

@@ -9,7 +9,7 @@ from typing import Final
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, duration_of
 from kvwatch.logs.message_type import DATA, META
-from kvwatch.logs.operations import ONWARD_RPCS
+from kvwatch.logs.rpcs import ONWARD_RPCS
 
 _CANDIDATES: Final = 32  # the calls nearest in duration that one handler is tried against
 _TIMER_GAP_US: Final = 300  # between a framework's timer and the handler's own

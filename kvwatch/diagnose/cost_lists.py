@@ -8,7 +8,7 @@ from typing import Final
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.spans import WHOLE_MS_SLACK_US, Span, SpanKind, descendants
 from kvwatch.logs.message_type import DATA, META, NOTIFY
-from kvwatch.logs.messages import RPC_ALIASES
+from kvwatch.logs.rpcs import RPC_ALIASES
 
 _TO_MASTER: Final = "Worker to master rpc "
 _TO_WORKER: Final = "Master to worker rpc "

@@ -4,6 +4,7 @@ from typing import Final
 
 from kvwatch.base.own_log import log_internal_error
 from kvwatch.diagnose.blame import Directory, blame
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.trace import Diagnosis, diagnose
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import SDK
@@ -15,10 +16,10 @@ class Diagnoser:
     It does not raise. If a trace meets a bug, its requests are still counted, without phases and tagged `truncated`.
     """
 
-    def __init__(self, slow_us: int, directory: Directory) -> None:
+    def __init__(self, slow: SlowLimits | int, directory: Directory) -> None:
         self.directory: Final = directory
         self.internal_errors = 0
-        self._slow_us: Final = slow_us
+        self._slow: Final = SlowLimits(slow) if isinstance(slow, int) else slow  # SHIM
 
     def diagnose(self, events: list[Event], truncated: bool = False, claimed: bool = False) -> Diagnosis:
         """`events` share one trace id. Events without an id must come one at a time.
@@ -27,7 +28,9 @@ class Diagnoser:
         counted earlier, so the worker's records in `events` are not requests of their own.
         """
         try:
-            diagnosis = diagnose(events, self._slow_us, truncated, claimed)
+            diagnosis = diagnose(events, self._slow, truncated, claimed, self.directory.info_logs)
+            for address, pod in diagnosis.addresses:
+                self.directory.add_matched(address, pod)
             for request in diagnosis.requests:
                 if request.troubled:
                     blame(request, self.directory)
@@ -45,6 +48,6 @@ class Diagnoser:
         diagnosis.requests = [
             request
             for record in sdk_records or records
-            for request in diagnose([record], self._slow_us, True, claimed).requests
+            for request in diagnose([record], self._slow, True, claimed).requests
         ]
         return diagnosis

@@ -2,12 +2,14 @@
 
 from typing import Final
 
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
 
 MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
+_ALL_SLOW: Final = SlowLimits(0)
 
 
 class Evidence:
@@ -49,7 +51,7 @@ def restore_detail(request: Request, evidence: bytes) -> None:
     """Gives a stored request its `events` and, if they still hold its access record, its `bars`."""
     events = Parser().parse(evidence.decode("latin-1"), keep_text=True)
     request.events = events
-    for again in diagnose(events, 0).requests:
+    for again in diagnose(events, _ALL_SLOW).requests:
         if (again.side, again.op, again.end_us, again.thread) == (
             request.side, request.op, request.end_us, request.thread,
         ):  # fmt: skip

@@ -9,7 +9,7 @@ from kvwatch.logs.message_type import Role
 _MAX_EVENTS_FOR_ALIASES: Final = 128
 _SAME_MOMENT_US: Final = 1000
 _INNERMOST_ROLES: Final = (Role.BREAKDOWN, Role.URMA)
-_CALLEE_ROLES: Final = (Role.CALLEE, Role.CALLEE_RAN, Role.URMA, Role.QUEUE)
+_CALLEE_ROLES: Final = (Role.CALLEE, Role.CALLEE_RAN, Role.URMA, Role.QUEUE, Role.UNREAD)
 
 
 def spans_by_process(events: list[Event]) -> list[ProcessSpans]:
@@ -46,10 +46,7 @@ def _spans_of(events: list[Event]) -> ProcessSpans:
         if events[at - 1].at_us >= events[at].at_us:
             events.sort(key=_order)
             break
-    spans = ProcessSpans(events[0].process)
-    for event in events:
-        spans.add(event)
-    return spans
+    return ProcessSpans(events)
 
 
 def _order(event: Event) -> tuple[int, str, int, bool, str]:

@@ -2,12 +2,14 @@
 
 from typing import Final
 
-from kvwatch.diagnose.spans import Span
-from kvwatch.logs.operations import ALLOCATING_RPCS, WRITING_RPCS
+from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
+from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.params import first_key
+from kvwatch.logs.rpcs import ALLOCATING_RPCS, DIRECT_READ, WRITING_RPCS
 
 _LOOK_AHEAD: Final = 64
 _MAX_NESTING: Final = 8
+_TIMER_GAP_US: Final = 100  # two handlers that fit a framework line within this of each other cannot be told apart
 
 
 def match_handlers(calls: list[Span], handlers: list[Span]) -> tuple[list[list[Span]], list[Span]]:
@@ -23,6 +25,45 @@ def match_handlers(calls: list[Span], handlers: list[Span]) -> tuple[list[list[S
     if len(calls) > 1:
         return _match_several(calls, handlers), others
     return [[each for each in handlers if _could_serve(calls[0], each)] if others else handlers], others
+
+
+def awaited_handlers(call: Span, handlers: list[Span]) -> list[Span]:
+    """A routed SDK asks the owners of its keys side by side. Of such handlers, keeps the one that it waited for."""
+    if any(handler.rpc for handler in handlers):  # an unknown operation beside a known one may be anything
+        handlers = [each for each in handlers if each.access is None or each.access.operation.known]
+    for rpc in sorted({handler.rpc for handler in handlers}):
+        group = [handler for handler in handlers if handler.rpc == rpc]
+        if _ran_side_by_side(group):
+            awaited = _awaited(call, group)
+            handlers = [handler for handler in handlers if handler.rpc != rpc or handler is awaited]
+    return handlers
+
+
+def _ran_side_by_side(handlers: list[Span]) -> bool:
+    """Different workers, for different keys. A retry on another worker has the same keys."""
+    several = len({handler.process.key for handler in handlers}) == len(handlers) > 1
+    keys = {_key(handler) for handler in handlers}
+    return several and (len(keys) == len(handlers) or (keys == {""} and handlers[0].rpc == DIRECT_READ))
+
+
+def _awaited(call: Span, handlers: list[Span]) -> Span | None:
+    """None if the slowest call was to a worker that cannot be told from the others, or that logged nothing."""
+    longest = max(handlers, key=duration_of)
+    rpcs = [span for span in descendants(call, []) if span.kind is SpanKind.BREAKDOWN and span.hop == ENTRY]
+    rpcs = [span for span in rpcs if span.rpc in ("", longest.rpc)]
+    slowest = max(rpcs, key=duration_of) if rpcs else None
+    if slowest is not None and slowest.took_us < longest.took_us:
+        slowest = None
+    for span in [call, *call.children]:
+        span.children = [child for child in span.children if child is slowest or child not in rpcs]
+    if slowest is None or slowest.breakdown is None:
+        return longest
+    handler_us = slowest.breakdown.handler_us
+    gaps_us = [abs(handler_us - handler.took_us) for handler in handlers]
+    best_us, next_us = sorted(gaps_us)[:2]
+    if slowest.unanswered or next_us - best_us < _TIMER_GAP_US or best_us > _TIMER_GAP_US + handler_us // 2:
+        return None
+    return handlers[gaps_us.index(best_us)]
 
 
 def _could_serve(call: Span, handler: Span) -> bool:
@@ -81,7 +122,7 @@ def _contains(outer: Span, inner: Span) -> bool:
 
 
 def _family(rpc: str) -> str:
-    return "write" if rpc in WRITING_RPCS else rpc
+    return "write" if rpc in WRITING_RPCS else "Get" if rpc == DIRECT_READ else rpc
 
 
 def _key(span: Span) -> str:

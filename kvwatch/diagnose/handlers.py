@@ -10,6 +10,7 @@ from kvwatch.logs.event import Message
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
 from kvwatch.logs.messages import QUEUE_IN
 from kvwatch.logs.params import waits_for_key
+from kvwatch.logs.rpcs import ONWARD_RPCS
 
 _NEARBY: Final = 16  # handlers of one trace that can overlap in one process
 _ADJACENT_US: Final = 1000
@@ -19,7 +20,7 @@ def sort_roles(process: ProcessSpans) -> None:
     """Fills in the process's `handlers` and `callees`. The spans of an SDK in the same process stay in `orphans`."""
     own = process.handlers = _handlers(process) if process.records or process.handler_lines else []
     orphans: list[Span] = []
-    for span in process.orphans:
+    for span in _adopt_across_threads(process.orphans) if not own else process.orphans:
         if span.kind is SpanKind.CALLEE and span.cost_list:
             add_listed(span)
         handler = _enclosing(own, span) if own else None
@@ -112,13 +113,36 @@ def _adopt(handler: Span, span: Span) -> None:
     if span.kind is SpanKind.CALLEE and span.hop == DATA:
         return  # a local master read the value itself
     if not span.phase:
+        span.set_hop(DATA if handler.rpc == "Get" and _is_past_queries(handler) else META)
         if handler.rpc == "Get":
-            return  # a query or a pull, and no line says which
-        span.set_hop(META)
+            span.peer = ""  # its thread's announcement was of some earlier call
     if handler.children and handler.children[-1].end_us > span.end_us:
         handler.children.insert(first_ending_from(handler.children, span.end_us), span)
     else:
         handler.children.append(span)
+
+
+def _is_past_queries(handler: Span) -> bool:
+    """A framework line of no known call is a query's or a pull's. A Get ends its queries before it pulls."""
+    return any(child.kind is SpanKind.RPC and child.rpc in ("QueryMeta", "Pull") for child in handler.children[-4:])
+
+
+def _adopt_across_threads(orphans: list[Span]) -> list[Span]:
+    """A callee's handler may have waited on one thread and ended on another. Returns the spans that are left."""
+    left: list[Span] = []
+    for span in orphans:
+        while span.kind is SpanKind.CALLEE and left and _lies_inside(left[-1], span):
+            inner = left.pop()
+            if inner.kind is SpanKind.URMA:
+                inner.phase = phases.DATA_URMA
+            span.children.insert(0, inner)
+        left.append(span)
+    return left
+
+
+def _lies_inside(inner: Span, callee: Span) -> bool:
+    fits = inner.kind is SpanKind.URMA if callee.hop == DATA else inner.hop == NOTIFY and inner.is_rpc()
+    return fits and inner.end_us > callee.start_us and inner.took_us <= callee.took_us
 
 
 def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
@@ -142,24 +166,35 @@ def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
             process.handlers.append(waited)
         elif recorded or span.kind is SpanKind.INSTANT:
             continue
-        elif span.hop == NOTIFY or (span.kind is SpanKind.URMA and not called_onward):
-            hop = META if span.hop == NOTIFY else DATA
+        elif span.hop == NOTIFY or _is_callee_step(span) or (span.kind is SpanKind.URMA and not called_onward):
+            hop = META if span.hop in (NOTIFY, META) else DATA
             if callee is None or not callee.fallback or callee.hop != hop or callee.thread != span.thread:
                 phase = phases.META_PROCESS if hop == META else phases.DATA_PROCESS
                 callee = _implied(SpanKind.CALLEE, phase, hop, "" if hop == META else "Pull", span)
                 callee.peer, callee.fallback = process.address, True
                 process.callees.append(callee)
-            if hop == DATA:
+            if span.kind is SpanKind.URMA:
                 span.phase = phases.DATA_URMA
             _stretch(callee, span)
             callee.children.append(span)
-        elif span.kind is not SpanKind.BREAKDOWN and span.hop != ENTRY and span.rpc != "RemoveMeta":
+        elif _needs_handler(span):
             if handler is None:
                 writes = span.rpc in ("CreateMeta", "UpdateMeta")
                 handler = _implied(SpanKind.HANDLER, phases.ENTRY_PROCESS, "", "Publish" if writes else "", span)
                 process.handlers.append(handler)
             _stretch(handler, span)
             _adopt(handler, span)
+
+
+def _is_callee_step(span: Span) -> bool:
+    return span.kind is SpanKind.STEP and span.hop in (META, DATA)
+
+
+def _needs_handler(span: Span) -> bool:
+    """Whether only an entry worker's handler can have done this. A framework line may also be of background work."""
+    if span.kind is SpanKind.BREAKDOWN:
+        return any(span.rpc in onward for onward in ONWARD_RPCS.values())
+    return span.hop != ENTRY and span.rpc != "RemoveMeta"
 
 
 def _implied(kind: SpanKind, phase: str, hop: str, rpc: str, around: Span) -> Span:
@@ -176,7 +211,7 @@ def _stretch(parent: Span, child: Span) -> None:
 
 def _add_queue(handlers: list[Span], queue: Message) -> None:
     """A queue line belongs to the handler that starts as it ends, or ends as it starts."""
-    incoming = queue.type is QUEUE_IN
+    incoming = queue.type.meaning == QUEUE_IN.name
     edge_us = queue.at_us if incoming else queue.at_us - queue.took_us
     first = first_ending_from(handlers, edge_us - _ADJACENT_US)
     for handler in handlers[first : first + _NEARBY]:
@@ -190,14 +225,15 @@ def _add_queue(handlers: list[Span], queue: Message) -> None:
 def served_work(process: ProcessSpans) -> list[tuple[str, int]]:
     """What a worker did for requests that began elsewhere, as (work, microseconds).
 
-    Work that ran but was too quick to be printed counts as 0.
+    Work that ran but was too quick to be printed counts as 0. A master's wait for other workers is left out.
     """
     found: list[tuple[str, int]] = []
     masters = pulls = writes = 0
     for callee in process.callees:
         if callee.hop == META:
             masters += 1
-            found.append((phases.SERVED_MASTER, callee.took_us))
+            waited_us = sum([each.took_us for each in callee.children + callee.unplaced if each.hop == NOTIFY])
+            found.append((phases.SERVED_MASTER, max(0, callee.took_us - waited_us)))
             continue
         pulls += 1
         found.append((phases.SERVED_PULL, callee.took_us))

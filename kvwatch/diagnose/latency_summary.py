@@ -12,6 +12,7 @@ from kvwatch.diagnose import phases
 from kvwatch.diagnose.cost_lists import add_master_call
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, descendants, handler_phase
 from kvwatch.logs.message_type import DATA, ENTRY, META
+from kvwatch.logs.rpcs import DIRECT_READ
 
 _ENTRY_RPCS: Final = {"get": "Get", "create": "Create", "publish": "Publish", "exist": "Exist"}
 # The caller's key, the callee's key, the hop, and the RPC.
@@ -25,10 +26,23 @@ _WORKER_STEPS: Final = (
     ("worker.process.l2cache_read", SpanKind.STEP, phases.ENTRY_L2),
     ("worker.urma.urma_total", SpanKind.URMA, phases.ENTRY_URMA),
 )
+# The two steps of a direct read: the key, its hop and RPC, and its RPC where an entry worker serves it instead.
 _DIRECT: Final = (
-    ("client.rpc.direct_query_and_get", META, "QueryAndGet"),
-    ("client.rpc.direct_get_data", DATA, "Pull"),
+    ("client.rpc.direct_query_and_get", META, DIRECT_READ, DIRECT_READ),
+    ("client.rpc.direct_get_data", DATA, "Pull", "Get"),
 )
+_WHOLE_RPCS: Final = {"client.rpc.create_total": "Create", "client.rpc.publish_total": "Publish"}
+_NESTED_RPCS: Final = {f"client.rpc.{name}": rpc for name, rpc in _ENTRY_RPCS.items()}
+_SDK_OWN: Final = ("client.process.get", "client.process.set", "client.process.create", "client.process.exist")
+_SDK_COPY: Final = "client.process.memory_copy"
+_SDK_URMA: Final = "client.urma.ub_transfer"
+# Every key that is known. The last two are the SDK's own time around a direct read, which is `client_process` anyway.
+KEYS: Final = frozenset({
+    *[f"worker.process.{name}" for name in _ENTRY_RPCS], *_NESTED_RPCS,
+    *[row[0] for row in _ONWARD], *[row[1] for row in _ONWARD], *[row[0] for row in _WORKER_STEPS],
+    *[row[0] for row in _DIRECT], *_WHOLE_RPCS, *_SDK_OWN, _SDK_COPY, _SDK_URMA,
+    "client.process.direct_route", "client.process.direct_materialize",
+})  # fmt: skip
 
 
 class Meaning(Enum):
@@ -45,6 +59,7 @@ def _sum(values: dict[str, int], prefix: str) -> int:
 
 def client_meaning(values: dict[str, int], total_us: int, handlers_us: int) -> Meaning:
     """Nested, the client's values alone add up to the call. Otherwise they leave room for the worker's."""
+    values = {key: took_us for key, took_us in values.items() if key not in _WHOLE_RPCS}
     reported_us = max([values.get(f"worker.process.{name}", 0) for name in _ENTRY_RPCS])
     if reported_us:
         nested = total_us - _sum(values, "client.") < reported_us // 2
@@ -53,7 +68,7 @@ def client_meaning(values: dict[str, int], total_us: int, handlers_us: int) -> M
         if _sum(values, "client.rpc.") < handlers_us:
             return Meaning.COMMUNICATION
         # With the later meaning, the client's own value would have absorbed the worker's unreported time.
-        own_us = sum([values.get(f"client.process.{name}", 0) for name in ("get", "set", "create", "exist")])
+        own_us = sum([values.get(key, 0) for key in _SDK_OWN])
         if own_us < handlers_us:
             return Meaning.NESTED
     return Meaning.UNKNOWN
@@ -115,25 +130,37 @@ def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> l
     return handlers
 
 
-def add_client_values(call: Span, values: dict[str, int], meaning: Meaning) -> None:
+def add_client_values(call: Span, values: dict[str, int], meaning: Meaning, handlers: list[Span]) -> None:
     timed = list(call.children)
-    for key, hop, rpc in _DIRECT:
+    entry_rpcs = {span.rpc for span in timed if span.hop == ENTRY} | {handler.rpc for handler in handlers}
+    for key, hop, rpc, entry_rpc in _DIRECT:
         if values.get(key):
-            step = call.add_unplaced(SpanKind.RPC, "", values[key])
-            step.set_hop(hop)
-            step.rpc = rpc
-            for span in timed:
-                if span.hop == hop:
-                    step.children.append(span)
-            call.children = [span for span in call.children if span.hop != hop]
-    if meaning is Meaning.NESTED:
-        for name, rpc in _ENTRY_RPCS.items():
-            if values.get(f"client.rpc.{name}") and not any(span.rpc == rpc for span in timed):
-                step = call.add_unplaced(SpanKind.RPC, "", values[f"client.rpc.{name}"])
-                step.set_hop(ENTRY)
-                step.rpc = rpc
-    if values.get("client.urma.ub_transfer") and not any(span.kind is SpanKind.URMA for span in timed):
-        call.add_unplaced(SpanKind.URMA, phases.ENTRY_URMA, values["client.urma.ub_transfer"])
-    copy_us = values.get("client.process.memory_copy", 0)
-    if copy_us and not any(span.phase == phases.CLIENT_PROCESS for span in timed):
-        call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, copy_us)
+            hop, rpc = (ENTRY, entry_rpc) if entry_rpc in entry_rpcs else (hop, rpc)
+            step = _add_rpc(call, hop, rpc, values[key])
+            step.children = [span for span in timed if span.hop == hop and (hop != ENTRY or span.rpc == rpc)]
+            call.children = [span for span in call.children if span not in step.children]
+            if len({span.peer for span in step.children}) == 1:
+                step.peer = step.children[0].peer
+    for key, rpc in (_WHOLE_RPCS | _NESTED_RPCS if meaning is Meaning.NESTED else _WHOLE_RPCS).items():
+        if values.get(key) and not any(span.rpc == rpc for span in timed + call.unplaced):
+            _add_rpc(call, ENTRY, rpc, values[key])
+    if values.get(_SDK_URMA) and not any(span.kind is SpanKind.URMA for span in timed):
+        call.add_unplaced(SpanKind.URMA, phases.ENTRY_URMA, values[_SDK_URMA])
+    if values.get(_SDK_COPY) and not any(span.phase == phases.CLIENT_PROCESS for span in timed):
+        call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, values[_SDK_COPY])
+
+
+def add_own_time(call: Span, values: dict[str, int], handlers: list[Span]) -> None:
+    """The SDK's own value may contain the worker's time. Less the handlers, it is a lower bound under both meanings."""
+    if handlers and not any(span.is_rpc() for span in call.children + call.unplaced):
+        unreported_us = sum([handler.took_us for handler in handlers if not handler.fallback])
+        own_us = sum([values.get(key, 0) for key in _SDK_OWN]) - unreported_us
+        if own_us > 0:
+            call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, own_us)
+
+
+def _add_rpc(call: Span, hop: str, rpc: str, took_us: int) -> Span:
+    step = call.add_unplaced(SpanKind.RPC, "", took_us)
+    step.set_hop(hop)
+    step.rpc = rpc
+    return step

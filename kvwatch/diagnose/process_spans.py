@@ -11,22 +11,31 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.cost_lists import listed_total_us
 from kvwatch.diagnose.spans import HOP_PHASES, WHOLE_MS_SLACK_US, Span, SpanKind, span_of
-from kvwatch.logs.event import SUCCEEDED, UNANSWERED, Access, Event, Message, Process, RpcBreakdown
+from kvwatch.logs.event import SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
-from kvwatch.logs.messages import POOL_TIMEOUT, RPC_ALIASES, SERVICE_HOPS
+from kvwatch.logs.messages import PULL_RECORD
 from kvwatch.logs.operations import SDK
+from kvwatch.logs.params import named_durations
+from kvwatch.logs.rpcs import RPC_ALIASES, SERVICE_HOPS
 
 MAX_PEERS: Final = 64
 _MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks past
+_MOVED_START_US: Final = 500
 _QUERY_START_US: Final = 250  # from the line that announces a query to the start of its RPC
+_CONNECTIONS: Final = ("connection_acquire", "connection_rebuild", "ub_fallback_connection", "tcp_fallback_connection")
+_CONNECTION_STEPS: Final = (
+    "connection_read_lock_wait", "connection_write_lock_wait", "rpc_client_create", "urma_connect_info_exchange",
+    "urma_connection_finalize",
+)  # fmt: skip
 
 
 @mypyc_attr(acyclic=True)
 class ProcessSpans:
-    """What one process logged under one trace id. Give its events to `add` in the order of time."""
+    """What one process logged under one trace id. `events` are in the order of time."""
 
-    def __init__(self, process: Process) -> None:
-        self.process: Final = process
+    def __init__(self, events: list[Event]) -> None:
+        self.events: Final = events
+        self.process: Final = events[0].process
         self.calls: list[Access] = []  # the SDK's access records
         self.records: list[Access] = []  # the worker's access records
         self.handler_lines: list[Message] = []  # INFO lines that time the entry worker's handler
@@ -39,16 +48,27 @@ class ProcessSpans:
         self.entry_address = ""  # of the worker that this SDK process called
         self.peers: list[str] = []  # addresses of the masters and data workers that it called
         self.understood = 0  # INFO lines that were recognised
+        self.unread = False  # it wrote a timing line, or a record of an operation, that kvwatch does not know
         self.master_visits = 0  # handlers that are known to have run, timed or not
         self.pull_visits = 0
         self._begun: dict[int, Span] = {}  # by thread: the call that it has announced
+        for event in events:
+            self._add(event)
 
-    def add(self, event: Event) -> None:
+    def still_waiting(self) -> list[Span]:
+        """The announcements of calls that were the last thing that their thread logged."""
+        return [begin for begin in self._begun.values() if begin.hop != NOTIFY and begin is self._last_on(begin.thread)]
+
+    def _last_on(self, thread: int) -> Span | None:
+        return next((span for span in reversed(self.orphans) if span.thread == thread), None)
+
+    def _add(self, event: Event) -> None:
         if isinstance(event, Access):
             if event.operation.side == SDK:
                 self.calls.append(event)
             else:
                 self.records.append(event)
+                self.unread = self.unread or not event.operation.known
             return
         self.understood += 1
         if event.type.tag:
@@ -57,6 +77,8 @@ class ProcessSpans:
             self._breakdown(event)
         elif isinstance(event, Message):
             self._message(event)
+        elif event.type.role is Role.UNREAD:
+            self.unread = True
         elif event.type.role is not Role.NOTE:
             self._message(Message(event.type, event.at_us, event.process, event.thread))
 
@@ -108,28 +130,32 @@ class ProcessSpans:
         self.orphans.append(instant)
 
     def _end(self, event: Message) -> None:
-        begun = self._begun.get(event.thread)
         hop = event.type.hop
+        self._follow_move(event, hop, 0)
+        begun = self._begun.get(event.thread)
         # A quick query prints no end, so its announcement may be old. A query that fails is timed by another line.
         if begun is not None and begun.rpc != "QueryMeta" and (not hop or hop == begun.hop):
             del self._begun[event.thread]
             self._bracket(begun, event)
         if event.result == UNANSWERED:
             instant = span_of(SpanKind.INSTANT, "", event, 0)
-            instant.unanswered = True
+            instant.unanswered, instant.peer = True, event.peer
             self.orphans.append(instant)
 
     def _bracket(self, begun: Span, end: Message) -> None:
         """A call that no line timed lies between the line that announced it and the one that ended it."""
         span = span_of(SpanKind.RPC, "", end, end.at_us - begun.end_us)
         span.set_hop(begun.hop)
-        span.rpc, span.peer, span.unanswered = begun.rpc, begun.peer, end.result == UNANSWERED
+        span.rpc, span.peer, span.unanswered = begun.rpc, begun.peer or end.peer, end.result == UNANSWERED
         self._adopt_into_rpc(span, False)
         self.orphans.append(span)
 
     def _rpc(self, event: Message) -> None:
         message_type = event.type
-        span = span_of(SpanKind.RPC, HOP_PHASES[message_type.hop].rpc, event, event.took_us)
+        took_us = _direct_read_us(event.cost_list) if event.cost_list else event.took_us
+        if not message_type.fans_out and not message_type.fallback:
+            self._follow_move(event, message_type.hop, took_us)
+        span = span_of(SpanKind.RPC, HOP_PHASES[message_type.hop].rpc, event, took_us)
         span.peer, span.unanswered = event.peer, event.result == UNANSWERED
         if message_type.hop != ENTRY:
             self._note_peer(event.peer)
@@ -176,13 +202,38 @@ class ProcessSpans:
         passed_over = 0
         while at >= 0 and passed_over < _MAX_PASSED_OVER and orphans[at].end_us >= start_us:
             inner = orphans[at]
-            if (any_thread or inner.thread == parent.thread) and _can_hold(parent, inner):
+            if (any_thread or inner.thread == parent.thread or self._left_behind(inner, parent)) and _can_hold(
+                parent, inner
+            ):
                 taken.append(orphans.pop(at))
             else:
                 passed_over += 1
             at -= 1
         taken.reverse()
         return taken
+
+    def _follow_move(self, end: Event, hop: str, took_us: int) -> None:
+        """From 0.9.1 on, a handler can wake on another thread after a call. Takes its announcement along."""
+        if not self._begun or end.thread in self._begun:
+            return
+        waiting = [begin for begin in self._begun.values() if begin.hop == hop]
+        if took_us:
+            start_us = end.at_us - took_us
+            waiting = [begin for begin in waiting if abs(begin.end_us - start_us) <= _MOVED_START_US] or waiting
+        if isinstance(end, Message) and end.peer:
+            waiting = [begin for begin in waiting if not begin.peer or begin.peer == end.peer]
+        if len(waiting) != 1:
+            return
+        left_thread = waiting[0].thread
+        self._begun[end.thread] = self._begun.pop(left_thread)
+        for span in self.orphans[-_MAX_PASSED_OVER:]:
+            if span.thread == left_thread:
+                span.thread = end.thread
+
+    def _left_behind(self, inner: Span, parent: Span) -> bool:
+        """Whether a brpc framework line on another thread is part of this call, by its method."""
+        named = inner.breakdown is not None and bool(inner.breakdown.method)
+        return named and parent.kind is SpanKind.RPC and inner.rpc == parent.rpc and inner.thread not in self._begun
 
     def _has_finer(self, span: Span) -> bool:
         """Whether a more exact line has already timed a call inside `span`."""
@@ -196,10 +247,12 @@ class ProcessSpans:
     def _breakdown(self, event: RpcBreakdown) -> None:
         span = span_of(SpanKind.BREAKDOWN, "", event, event.took_us)
         span.breakdown, span.unanswered = event, event.failed
+        path, _, method = event.method.rpartition(".")
+        hop = SERVICE_HOPS.get(path.rpartition(".")[2]) if path else None
+        if hop is not None:
+            self._follow_move(event, hop, event.took_us)
         begun = self._begun.get(event.thread)
         if event.method:
-            path, _, method = event.method.rpartition(".")
-            hop = SERVICE_HOPS.get(path.rpartition(".")[2])
             if hop is not None:
                 span.set_hop(hop)
                 span.rpc = RPC_ALIASES.get(method, method)
@@ -222,6 +275,8 @@ class ProcessSpans:
                 if message_type.rpc == "CreateMultiMeta":  # the only handler that announces itself no other way
                     self.master_visits += 1
                 return
+        if message_type is PULL_RECORD and self._has_finer(span):
+            return
         for inner in self._take(span, False):
             if inner.kind is SpanKind.CALLEE:  # a fallback: its writes are this handler's
                 for write in inner.children:
@@ -229,7 +284,7 @@ class ProcessSpans:
             elif inner.kind is not SpanKind.INSTANT:
                 if inner.kind is SpanKind.URMA:
                     inner.phase = phases.DATA_URMA
-                else:
+                elif inner.kind is not SpanKind.STEP:
                     inner.set_hop(NOTIFY)
                 span.children.append(inner)
         self.orphans.append(span)
@@ -242,7 +297,7 @@ class ProcessSpans:
         self.orphans.append(span)
 
     def _pool(self, event: Message) -> None:
-        if event.type is POOL_TIMEOUT:
+        if event.type.failed:
             for earlier in self.orphans[-8:]:
                 waited = earlier.phase == phases.ENTRY_POOL_WAIT and earlier.thread == event.thread
                 if waited and event.at_us - earlier.end_us < earlier.took_us:  # the same wait, printed twice
@@ -250,12 +305,20 @@ class ProcessSpans:
                     return
         if event.took_us:
             span = span_of(SpanKind.STEP, event.type.phase, event, event.took_us)
-            span.failed = event.type is POOL_TIMEOUT
+            span.failed = event.type.failed
             self.orphans.append(span)
 
     def _note_peer(self, address: str) -> None:
         if address and address not in self.peers and len(self.peers) < MAX_PEERS:
             self.peers.append(address)
+
+
+def _direct_read_us(steps: str) -> int:
+    """Adds up the steps of `phasesUs={…}`. Setting up a connection has inner steps, which count only by themselves."""
+    steps_us = named_durations(steps)
+    inner_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTION_STEPS])
+    connection_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTIONS])
+    return sum(steps_us.values()) - min(inner_us, connection_us)
 
 
 def _can_hold(parent: Span, inner: Span) -> bool:
@@ -266,6 +329,8 @@ def _can_hold(parent: Span, inner: Span) -> bool:
     if parent.kind is SpanKind.CALLEE:
         if kind is SpanKind.CALLEE:
             return inner.fallback and not parent.fallback
+        if kind is SpanKind.STEP:
+            return inner.hop == parent.hop
         if parent.hop == DATA:
             return kind is SpanKind.URMA
         return kind is SpanKind.BREAKDOWN or inner.hop == NOTIFY

@@ -14,15 +14,17 @@ OK: Final = "ok"
 MISS: Final = "miss"
 ERROR: Final = "error"
 OUTCOMES: Final = (OK, MISS, ERROR)
+_NOT_IN_JSON: Final = ("params", "source", "may_wait", "slow", "bars", "uncertain", "blamed_us", "blamed_phase")
 
 
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, serializable=True)
 class Bar:
     """One row of a waterfall. `own_us` is the part that no deeper bar covers; it is spent in `phase`.
 
     That part belongs to `owners`: one party, both ends of a link, or nobody. A party is a pod's name or
     an `ip:port`, and is empty for the unknown end of a link. `failed_path` is the sender and the target
-    of a call that got no answer or of a URMA write that failed, and otherwise empty.
+    of a call that got no answer or of a URMA write that failed, and otherwise empty. If the bar is `uncertain`, the
+    lines do not show which of its owners took the time, so none of them can be the culprit.
     """
 
     def __init__(self, depth: int, label: str, phase: str, start_us: int, owners: tuple[str, ...]) -> None:
@@ -33,6 +35,7 @@ class Bar:
         self.took_us = 0
         self.own_us = 0
         self.owners = owners
+        self.uncertain = False
         self.failed_path: tuple[str, ...] = ()
 
 
@@ -53,6 +56,9 @@ class Request:
         self.end_us = end_us  # on the clock of the pod that wrote the access record
         self.total_us = total_us
         self.size_bytes: int | None = None
+        self.keys: int | None = None
+        self.keys_missing: int | None = None
+        self.may_wait = False  # the caller agreed to wait for a key that is not there yet
         self.client: str | None = None
         self.node: str | None = None
         self.pid = 0
@@ -67,6 +73,7 @@ class Request:
         self.events: list[Event] = []
         self.culprit: str | None = None
         self.suspects: list[str] = []
+        self.uncertain = False  # the suspects share time that the lines do not explain; they are no link
         self.blamed_us = 0  # how much of the total belongs to the suspects
         self.blamed_phase = ""  # the largest phase of that time
 
@@ -100,6 +107,8 @@ class Request:
             "total_us": self.total_us,
             "size_bytes": self.size_bytes,
             "key": self.key,
+            "keys": self.keys,
+            "keys_missing": self.keys_missing,
             "client": self.client,
             "pid": self.pid,
             "thread": self.thread,
@@ -112,24 +121,16 @@ class Request:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Compiled classes have no default pickling. Of the events, only those with text survive."""
-        extras = self.params, self.source, self.slow, self.blamed_us, self.blamed_phase
-        bars = [
-            (bar.depth, bar.label, bar.phase, bar.start_us, bar.owners, bar.took_us, bar.own_us, bar.failed_path)
-            for bar in self.bars
-        ]
-        return _unpickle, (self.as_json(), extras, bars, "\n".join([event.text for event in self.events]))
+        """Events refer to their parser's tables, so they are pickled as text. Those without text are left out."""
+        hidden = {name: getattr(self, name) for name in _NOT_IN_JSON}
+        return _unpickle, (self.as_json(), hidden, "\n".join([event.text for event in self.events]))
 
 
-def _unpickle(fields: dict[str, Any], extras: Any, bars: list[Any], text: str) -> Request:
+def _unpickle(fields: dict[str, Any], hidden: dict[str, Any], text: str) -> Request:
     request = request_from_json(fields)
-    request.params, request.source, request.slow, request.blamed_us, request.blamed_phase = extras
-    request.bars = []
-    for depth, label, phase, start_us, owners, took_us, own_us, failed_path in bars:
-        bar = Bar(depth, label, phase, start_us, owners)
-        bar.took_us, bar.own_us, bar.failed_path = took_us, own_us, failed_path
-        request.bars.append(bar)
-    request.events = Parser().parse(text, keep_text=True)
+    for name, value in hidden.items():
+        setattr(request, name, value)
+    request.events = Parser().parse(text, keep_text=True) if text else []
     return request
 
 
@@ -142,6 +143,7 @@ def request_from_json(fields: dict[str, Any]) -> Request:
     request.size_bytes = fields["size_bytes"]
     if fields["key"]:
         request.params = "Object_key:" + fields["key"].encode().decode("latin-1")
+    request.keys, request.keys_missing = fields.get("keys"), fields.get("keys_missing")  # not in early stores
     request.client = fields["client"]
     request.pid = fields["pid"]
     request.thread = fields["thread"]

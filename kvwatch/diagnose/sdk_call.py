@@ -11,9 +11,10 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.callee_matching import misfit_us
-from kvwatch.diagnose.spans import Span, SpanKind, duration_of
+from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.operations import UNANSWERED_STATUSES
+from kvwatch.logs.rpcs import DIRECT_READ, FailedCall, failed_call
 
 _CLOCKS_AGREE_US: Final = 2 * SECOND_US  # further apart than this, two stamps say nothing about order
 _MAX_ATTEMPTS: Final = 256  # that one handler is tried against
@@ -23,6 +24,8 @@ def adopt_own(call: Span, spans: list[Span], entry_address: str) -> None:
     """Gives `call` the spans of the SDK's process that ended during it."""
     call.peer = entry_address
     for span in spans:
+        if span.kind is SpanKind.INSTANT and span.unanswered and span.peer:
+            call.instants.append(span)
         if span.kind is SpanKind.INSTANT or span.kind is SpanKind.CALLEE:
             continue
         if not span.phase:
@@ -30,6 +33,31 @@ def adopt_own(call: Span, spans: list[Span], entry_address: str) -> None:
         if span.hop == ENTRY and not span.peer:
             span.peer = entry_address
         call.children.append(span)
+
+
+def name_failed_callee(call: Span) -> None:
+    """Takes the callee of a failed call from its status text, or else from the last error that the SDK logged."""
+    record = call.access
+    failure = failed_call(record.reply) if record is not None else None
+    if failure is None and call.instants:
+        failure = FailedCall(call.instants[-1].hop, call.instants[-1].peer, False)
+    if record is None or failure is None or failure.by_worker:
+        return
+    rpcs = [span for span in descendants(call, []) if span.is_rpc() and span.hop == failure.hop]
+    if failure.hop == ENTRY or not rpcs:
+        call.peer = call.peer or failure.callee
+    last_us = max([span.end_us for span in rpcs if span not in call.unplaced], default=0)
+    for span in rpcs:
+        if span.peer in ("", failure.callee) and (span.unanswered or span.end_us >= last_us):
+            span.peer = failure.callee
+            if failure.hop != ENTRY and record.status in UNANSWERED_STATUSES:
+                span.unanswered = True  # the lines of a direct read have no status
+
+
+def _was_passed_back(reply: str) -> bool:
+    """Whether a timeout was the worker's own, further on. The worker itself did answer then."""
+    failure = failed_call(reply)
+    return "to master" in reply or (failure is not None and failure.by_worker)
 
 
 def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
@@ -41,18 +69,20 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
     if call.unplaced:
         attempts = attempts + _on_entry_hop(call.unplaced)
     if not attempts:
-        direct = any(part.kind is SpanKind.RPC for part in call.unplaced)
+        direct = any(span.is_rpc() for span in call.unplaced + call.children)
         if direct and not handlers:
             return 0
         call.phase = phases.UNOBSERVED if lone and not call.unplaced and not handlers else phases.ENTRY_RPC
         record = call.access
         if record is not None and record.status in UNANSWERED_STATUSES:
-            call.unanswered = "to master" not in record.reply
+            call.unanswered = not _was_passed_back(record.reply)
+            if call.unanswered and call.peer:
+                call.phase = phases.ENTRY_RPC
         return _serve_untimed(call, handlers)
 
     final_timed = False
     for attempt in attempts:
-        final_timed = final_timed or attempt.unanswered or not attempt.rpc or not call.rpc or attempt.rpc == call.rpc
+        final_timed = final_timed or attempt.unanswered or not call.rpc or attempt.rpc in ("", call.rpc, DIRECT_READ)
     abandoned = 0
     untimed: list[Span] = []
     for handler in sorted(handlers, key=duration_of, reverse=True) if len(handlers) > 1 else handlers:
@@ -67,6 +97,12 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
             call.unplaced.append(handler)
             call.callee = _pod(handler)
     return abandoned
+
+
+def mark_device_copy(call: Span) -> None:
+    """In a hetero call that succeeded, the time outside the RPCs is mostly the copy to or from the device."""
+    if not call.failed and call.phase != phases.UNOBSERVED:
+        call.phase = phases.CLIENT_DEVICE
 
 
 def _on_entry_hop(spans: list[Span]) -> list[Span]:

@@ -9,7 +9,7 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import phases
 from kvwatch.logs.event import Access, Event, Process, RpcBreakdown
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
-from kvwatch.logs.operations import ALLOCATING_RPCS
+from kvwatch.logs.rpcs import ALLOCATING_RPCS
 
 WHOLE_MS_SLACK_US: Final = 999
 
@@ -69,9 +69,10 @@ class Span:
         self.failed = False
         self.unanswered = False  # the callee gave no answer
         self.fallback = False  # it only stands in for a line that was not logged
+        self.at_least = False  # of an RPC: only its callee's lines timed it, so it may have been longer
         self.children: list[Span] = []
         self.unplaced: list[Span] = []
-        self.instants: list[Span] = []  # of a HANDLER
+        self.instants: list[Span] = []  # of a HANDLER or a CALL
         self.breakdown: RpcBreakdown | None = None
         self.access: Access | None = None
         self.cost_list = ""  # the entries of its `exceed 3ms` list

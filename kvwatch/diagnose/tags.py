@@ -10,6 +10,8 @@ URMA_FAILURE: Final = "urma_failure"
 TCP_FALLBACK_REFUSED: Final = "tcp_fallback_refused"
 WAITED_FOR_KEY: Final = "waited_for_key"
 WORKED_AFTER_CALLER_LEFT: Final = "worked_after_caller_left"
+TIMED_BY_WORKER: Final = "timed_by_worker"
+UNREAD_TIMING: Final = "unread_timing"
 TRUNCATED: Final = "truncated"
 
 TAGS: Final = {
@@ -28,7 +30,14 @@ TAGS: Final = {
     "tcp_fallback": Text("the value went over TCP instead of URMA", "数据由 URMA 回退到 TCP 传输"),
     TCP_FALLBACK_REFUSED: Text("the fallback to TCP was refused", "回退到 TCP 被拒绝"),
     "new_connection": Text("a connection had to be set up", "需要新建连接"),
+    "lock_wait": Text("a worker had to wait for the lock on a key", "worker 等待 key 上的锁"),
     WAITED_FOR_KEY: Text("parked until a key appeared, as the caller asked", "按调用方要求等待 key 出现"),
     WORKED_AFTER_CALLER_LEFT: Text("the worker went on after the caller gave up", "调用方放弃后 worker 仍在处理"),
+    TIMED_BY_WORKER: Text(
+        "the SDK logged too short a time, so the total is the worker's", "SDK 记录的耗时偏短，总耗时取自 worker"
+    ),
+    UNREAD_TIMING: Text(
+        "the trace has a timing line that kvwatch cannot read", "trace 中有 kvwatch 无法解析的耗时日志"
+    ),
     TRUNCATED: Text("a limit closed the trace early, or dropped lines", "因资源上限提前关闭或丢弃了部分日志"),
 }

@@ -5,19 +5,23 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import latency_summary, phases, tags
-from kvwatch.diagnose.access_records import outcome, size_bytes
-from kvwatch.diagnose.attribution import Attribution
+from kvwatch.diagnose.access_records import keys_of, outcome, size_bytes
+from kvwatch.diagnose.attribution import Attribution, waited_for
 from kvwatch.diagnose.callee_matching import attach_unmatched, mark_local, match_callees, onward_calls
+from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.event_index import EventIndex
 from kvwatch.diagnose.grouping import spans_by_process
-from kvwatch.diagnose.handler_matching import match_handlers
+from kvwatch.diagnose.handler_matching import awaited_handlers, match_handlers
 from kvwatch.diagnose.handlers import served_work, sort_roles
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.open_calls import time_by_callees
 from kvwatch.diagnose.process_spans import ProcessSpans
-from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers
+from kvwatch.diagnose.request import MISS, OK, Request
+from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers, mark_device_copy, name_failed_callee
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
 from kvwatch.logs.event import Access, Event, readable
 from kvwatch.logs.message_type import ENTRY
+from kvwatch.logs.messages import KEY_NOT_FOUND
 from kvwatch.logs.operations import STATUS_DEADLINE
 from kvwatch.logs.params import is_retry, summary_values, waits_for_key
 
@@ -30,27 +34,37 @@ class Diagnosis:
     """What one trace comes to.
 
     `served` is the work done for requests that began on other nodes, as (work, microseconds). `stray_tags` are the tags
-    of a trace that has no request here.
+    of a trace that has no request here. `addresses` are (address, pod) of workers that served a call to that address
+    and never printed it themselves.
     """
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
         self.served: list[tuple[str, int]] = []
         self.stray_tags: list[str] = []
+        self.addresses: list[tuple[str, str]] = []
 
 
-def diagnose(events: list[Event], slow_us: int, truncated: bool = False, claimed: bool = False) -> Diagnosis:
+def diagnose(
+    events: list[Event],
+    slow: SlowLimits,
+    truncated: bool = False,
+    claimed: bool = False,
+    info_logs: dict[str, int] | None = None,
+) -> Diagnosis:
     """The requests come without blame. Use `Diagnoser`, which explains the arguments, to get them blamed."""
-    return _Trace(events, slow_us, truncated).diagnose(claimed)
+    return _Trace(events, slow, truncated, {} if info_logs is None else info_logs).diagnose(claimed)
 
 
 @mypyc_attr(acyclic=True)
 class _Trace:
     """The work on one trace: gathers the spans of all processes, matches them, and finishes each request."""
 
-    def __init__(self, events: list[Event], slow_us: int, truncated: bool) -> None:
+    def __init__(self, events: list[Event], slow: SlowLimits, truncated: bool, info_logs: dict[str, int]) -> None:
         self._events = events
-        self._slow_us = slow_us
+        self._slow = slow
+        self._info_logs = info_logs
+        self._certainty: Certainty | None = None
         self._truncated = truncated
         self._processes = spans_by_process(events)
         self._result: Final = Diagnosis()
@@ -78,7 +92,7 @@ class _Trace:
         self._records = len(calls) + len(recorded)
 
         for at, call in enumerate(calls):
-            matched[at] = self._read_summary(call, matched[at])
+            matched[at] = self._prepare_call(call, matched[at])
         self._match_callees(calls, matched)
         for at, call in enumerate(calls):
             self._finish_call(call, matched[at])
@@ -122,18 +136,34 @@ class _Trace:
             adopt_own(call, own, process.entry_address)
             self._calls.append(call)
 
+    def _prepare_call(self, call: Span, handlers: list[Span]) -> list[Span]:
+        """Returns the handlers that the call waited for."""
+        if len(handlers) > 1:
+            handlers = awaited_handlers(call, handlers)
+        handlers = self._read_summary(call, handlers)
+        if call.failed:
+            name_failed_callee(call)
+        elif len(handlers) == 1 and not handlers[0].fallback:
+            self._note_address(call.peer, handlers[0])
+        return handlers
+
+    def _note_address(self, address: str, handler: Span) -> None:
+        if address and not handler.process.address:
+            self._result.addresses.append((address, handler.process.name))
+
     def _read_summary(self, call: Span, handlers: list[Span]) -> list[Span]:
         """Returns the call's handlers, among them any that only its summary reports."""
         values = summary_values(call.access.params) if call.access is not None else None
         if values is None:
             return handlers
         meaning = latency_summary.client_meaning(values, call.took_us, sum([each.took_us for each in handlers]))
-        latency_summary.add_client_values(call, values, meaning)
+        latency_summary.add_client_values(call, values, meaning, handlers)
         if not handlers:
             handlers = latency_summary.reported_handlers(call, values, meaning)
             self._handlers = self._handlers + handlers
         elif len(handlers) == 1 and handlers[0].access is None:
             latency_summary.add_worker_values(handlers[0], values, meaning)
+        latency_summary.add_own_time(call, values, handlers)
         return handlers
 
     def _match_callees(self, calls: list[Span], matched: list[list[Span]]) -> None:
@@ -146,6 +176,8 @@ class _Trace:
             values = summary_values(handler.access.params) if handler.access is not None else None
             if values is not None:
                 latency_summary.add_worker_values(handler, values, latency_summary.worker_meaning(values, handler))
+            if handler.instants and len(self._handlers) == 1 and len(self._processes) > 1:
+                time_by_callees(handler, self._processes)
             if handler.children or handler.unplaced:
                 own = onward_calls(handler)
                 mark_local(own, handler.peer)
@@ -153,6 +185,9 @@ class _Trace:
         for call in calls:
             onward += onward_calls(call)
         rest = match_callees(onward, self._callees) if self._callees else []
+        for rpc in onward if self._callees else []:
+            if rpc.callee and rpc.unplaced and not rpc.unanswered and rpc.unplaced[-1].kind is SpanKind.CALLEE:
+                self._note_address(rpc.peer, rpc.unplaced[-1])
         if rest and len(calls) <= 1:  # with several calls under one id, nothing says whose they are
             rest = rest[:_MAX_UNMATCHED]
             for parent in reversed(self._handlers or calls):
@@ -160,17 +195,26 @@ class _Trace:
         latency_summary.add_reported_callees(onward)
 
     def _finish_call(self, call: Span, handlers: list[Span]) -> None:
+        # Python's MCreate starts its clock after the work, and logs a few microseconds.
+        worker_us = sum([handler.took_us for handler in handlers]) if call.rpc == "MultiCreate" else 0
+        timed_by_worker = worker_us > 2 * call.took_us and not call.failed
+        if timed_by_worker:
+            call.took_us = worker_us
         request = self._request(call, handlers)
         found = request.tags
+        if timed_by_worker:
+            found[tags.TIMED_BY_WORKER] = 1
         abandoned = attach_handlers(call, handlers, not self._understood)
         if abandoned:
             found[tags.WORKED_AFTER_CALLER_LEFT] = abandoned
         if len(handlers) > 1 or len(call.children) > 1:
-            attempts = max(_count_rpc(handlers, call.rpc), _count_rpc(call.children, call.rpc))
+            attempts = max(_count_rpc(handlers, call.rpc), _count_rpc(waited_for(call.children), call.rpc))
             if attempts > 1:
                 found[tags.SEVERAL_ATTEMPTS] = attempts
-        if call.rpc == "Get" and call.access is not None and waits_for_key(call.access.params):
+        if request.may_wait:
             _mark_parked(call)
+        if call.access is not None and call.access.operation.copies_to_device:
+            mark_device_copy(call)
         self._finish(request, call, handlers)
 
     def _finish(self, request: Request, root: Span, handlers: list[Span]) -> None:
@@ -179,8 +223,10 @@ class _Trace:
         self._tag(record, root, handlers, found)
         timed_out = root.kind is SpanKind.HANDLER and root.failed and not record.status
         request.outcome = outcome(record, timed_out, found)
-        attribution = Attribution(request.troubled)
-        attribution.spend(root, record.took_us, 0)
+        if root.rpc == "Get":
+            request.keys_missing = self._keys_missing(request, handlers)
+        attribution = Attribution(self._certain() if request.troubled else None)
+        attribution.spend(root, root.took_us, 0)
         request.phases = attribution.phases
         if phases.ENTRY_KEY_WAIT in request.phases:
             found[tags.WAITED_FOR_KEY] = 1
@@ -192,14 +238,39 @@ class _Trace:
                 request.events = self._line_index.during(root, handlers)
         self._result.requests.append(request)
 
+    def _certain(self) -> Certainty:
+        if self._certainty is None:
+            self._certainty = Certainty(self._events, self._processes, self._info_logs)
+        return self._certainty
+
+    def _keys_missing(self, request: Request, handlers: list[Span]) -> int | None:
+        """A batch with one hit has status 0. Only the worker's INFO log tells of its missing keys, one line each."""
+        keys = request.keys
+        if keys is None or request.outcome != OK:
+            return keys if request.outcome == MISS else None
+        if keys <= 1:
+            return 0
+        last = handlers[-1] if handlers else None
+        if last is None or last.access is None or last.rpc != "Get" or self._truncated:
+            return None
+        sampled_out = last.process.is_sampling() and not last.access.params.endswith("logSampled:true")
+        if sampled_out or not self._certain().read_info_log(last):
+            return None
+        if self._records > 1 or len(handlers) > 1:
+            self._tag_index = self._tag_index or EventIndex(self._tagged)
+        lines = self._tagged if self._tag_index is None else self._tag_index.during(last, [])
+        return min(keys - 1, len([line for line in lines if line.type.meaning == KEY_NOT_FOUND.name]))
+
     def _request(self, root: Span, handlers: list[Span]) -> Request:
         record = root.access
         assert record is not None
         operation = record.operation
         request = Request(
-            readable(record.trace_id), operation.side, operation.name, record.status, record.at_us, record.took_us
+            readable(record.trace_id), operation.side, operation.name, record.status, record.at_us, root.took_us
         )
-        request.size_bytes = size_bytes(record)
+        request.keys = keys_of(record)
+        request.size_bytes = size_bytes(record, request.keys)
+        request.may_wait = root.rpc == "Get" and _may_wait(root, handlers)
         if root.kind is SpanKind.CALL:
             request.client = record.process.pod or None
         if handlers and not handlers[-1].fallback:
@@ -207,7 +278,7 @@ class _Trace:
         request.pid, request.thread = record.process.pid, record.thread
         request.params, request.source = record.params, record.source
         request.peers = self._peers
-        request.slow = record.took_us >= self._slow_us
+        request.slow = root.took_us >= self._slow.of(operation.name)
         return request
 
     def _tag(self, record: Access, root: Span, handlers: list[Span], found: dict[str, int]) -> None:
@@ -223,6 +294,13 @@ class _Trace:
                 found.setdefault(tags.SEVERAL_ATTEMPTS, 2)
         if self._truncated:
             found[tags.TRUNCATED] = 1
+
+
+def _may_wait(root: Span, handlers: list[Span]) -> bool:
+    """A hetero call's own record has no timeout, but its worker's has."""
+    if root.access is not None and not root.access.operation.copies_to_device:
+        return waits_for_key(root.access.params)
+    return any(handler.access is not None and waits_for_key(handler.access.params) for handler in handlers)
 
 
 def _is_sdk(process: ProcessSpans) -> bool:

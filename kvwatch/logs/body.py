@@ -5,35 +5,30 @@ from typing import Final
 from kvwatch.fast.memo import Memo
 from kvwatch.fast.pattern import Matcher, Pattern
 from kvwatch.fast.scan import Literal, Literals, decimal_number, whole_number
-from kvwatch.logs.event import FAILED, UNANSWERED, Access, Event, Message, RpcBreakdown
-from kvwatch.logs.message_type import MessageType, Role
-from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, SUBJECT_PREFIXES
+from kvwatch.logs import site_messages
+from kvwatch.logs.background_messages import BACKGROUND_LEADS
+from kvwatch.logs.drift import Drift, is_background, kind_of, looks_like_timing
+from kvwatch.logs.event import FAILED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
+from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
+from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, PULL_RECORD, SUBJECT_PREFIXES, UNREAD
 from kvwatch.logs.operations import SDK, UNANSWERED_CODE_TEXTS
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.prefix import LogThread
 from kvwatch.logs.records import MAX_MESSAGE_CHARS, operation_at
+from kvwatch.logs.rpcs import failed_call
 
 MAX_DURATION_US: Final = 10**15
 MAX_REPLY_CHARS: Final = 256
 ACCESS_FIELDS: Final = Pattern(r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15}) \| (-?\d{0,20}) \| ?")
 
 _MAX_CACHED: Final = 4096
-_INDEX_CHARS: Final = 7
 _GATE_PREFIXES: Final = Literals(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = Literals(SUBJECT_PREFIXES)
 _SUBJECT_END: Final = Literal("] ")
 _PARAMS_END: Final = Literal("} |")
 _OK: Final = Literal("OK")
-
-
-def _index_by_lead() -> dict[bytes, list[MessageType]]:
-    index: dict[bytes, list[MessageType]] = {}
-    for message_type in MESSAGES:
-        index.setdefault(message_type.lead.data[:_INDEX_CHARS], []).append(message_type)
-    return index
-
-
-_BY_LEAD: Final = _index_by_lead()
+_MIN_TELLING_LEAD_CHARS: Final = 12  # a shorter lead, such as `object(`, also starts unrelated messages
+_BACKGROUND: Final = [MessageType("background", Role.OTHER, lead) for lead in BACKGROUND_LEADS]
 
 
 class BodyParser:
@@ -42,9 +37,11 @@ class BodyParser:
     def __init__(self) -> None:
         self.text = ""  # the block, and the same as bytes
         self.data = b""
-        self.changed: MessageType | None = None  # set when a timing message no longer parses
+        self.drift: Final = Drift()
+        self.site_matches: Final[dict[str, int]] = {}  # lines by the name of the site's row that read them
+        self._rows: Final = _by_lead([*site_messages.installed_types(), *MESSAGES, *_BACKGROUND])
         self._matcher: Final = Matcher()
-        self._types: Final = Memo[list[MessageType]](_MAX_CACHED)
+        self._rows_by_lead: Final = Memo[list[MessageType]](_MAX_CACHED)
         self._strings: Final = Memo[str](_MAX_CACHED)
 
     def access(self, start: int, end: int, at_us: int, writer: LogThread) -> Event | None:
@@ -54,6 +51,12 @@ class BodyParser:
         known = operation_at(self.data, start, end)
         if known is None:
             return Event(OTHER, at_us, process, writer.thread)
+        if known.served:
+            served = Message(PULL_RECORD, at_us, process, writer.thread)
+            served.took_us, process.is_worker = self._whole(3), True
+            return served
+        if not known.known:
+            self.drift.add(known.logged, text[start:end])
         event = Access(known, at_us, process, writer.thread)
         event.status, event.took_us, event.size = self._signed(1), self._whole(3), self._signed(4)
         params_start = self._matcher.end
@@ -76,42 +79,63 @@ class BodyParser:
 
     def message(self, start: int, end: int, warning: bool, at_us: int, writer: LogThread) -> Event:
         data, process, thread = self.data, writer.process, writer.thread
+        if at_us < process.info_from_us or not process.info_from_us:
+            process.info_from_us = at_us
         end = min(end, start + MAX_MESSAGE_CHARS)
+        gated = _GATE_PREFIXES.size_at(data, start, end) > 0
         start = _skip_prefixes(data, start, end)
-        unparsed: MessageType | None = None
-        for message_type in self._candidates(start):
-            if not message_type.lead.is_at(data, start, len(data)):
+        unmatched: MessageType | None = None
+        for row in self._candidates(start):
+            if not row.lead.is_at(data, start, len(data)):
                 continue
-            if message_type.client:
+            if row.client:
                 process.is_client = True
-            if message_type.rest is None:
-                return Event(message_type, at_us, process, thread)
-            if not self._matcher.match(message_type.rest, self.text, data, start + message_type.lead.size, end):
-                if message_type.timed and unparsed is None:
-                    unparsed = message_type
-            elif message_type.role is Role.BREAKDOWN:
-                return self._breakdown(RpcBreakdown(message_type, at_us, process, thread))
-            else:
-                event = self._values(Message(message_type, at_us, process, thread))
-                if event.result == UNANSWERED and _is_relayed(message_type, self.text[start:end]):
-                    event.result = FAILED
-                return event
-        self.changed = unparsed
+            if gated and row.role is Role.CALLEE_RAN and unmatched is not None:
+                continue  # the slow-log prefix says that this is the timed form of the line
+            if row.rest is not None and not self._matcher.match(row.rest, self.text, data, start + row.lead.size, end):
+                if row.timed and unmatched is None:
+                    unmatched = row
+                continue
+            if row.from_site:
+                self.site_matches[row.name] = self.site_matches.get(row.name, 0) + 1
+            if row.role is Role.BREAKDOWN:
+                return self._breakdown(RpcBreakdown(row, at_us, process, thread))
+            if row.rest is None or row.role is Role.OTHER:
+                return Event(row, at_us, process, thread)
+            event = self._values(Message(row, at_us, process, thread))
+            if event.result != SUCCEEDED:
+                _read_failure(event, self.text[start:end])
+            return event
+        return Event(self._type_of_unknown(self.text[start:end], unmatched, gated, warning), at_us, process, thread)
+
+    def _type_of_unknown(self, message: str, unmatched: MessageType | None, gated: bool, warning: bool) -> MessageType:
+        """`unmatched` is a timed row that has the message's lead, and does not match the rest."""
         if warning:
-            for message_type in PHRASES:
-                if message_type.lead.find(data, start, end) >= 0:
-                    return Event(message_type, at_us, process, thread)
-        return Event(OTHER, at_us, process, thread)
+            for row in PHRASES:
+                if row.lead_text in message:
+                    return row
+        if unmatched is not None and unmatched.lead.size >= _MIN_TELLING_LEAD_CHARS:
+            if is_background(message):
+                return OTHER
+            self.drift.add(unmatched.name, message)
+        elif looks_like_timing(message) or (gated and not is_background(message)):
+            self.drift.add(kind_of(message), message)
+        else:
+            return OTHER
+        return UNREAD
 
     def _candidates(self, start: int) -> list[MessageType]:
-        end = start + _INDEX_CHARS
-        types = self._types.get(self.data, start, end)
-        if types is None:
-            return self._types.put(self.text[start:end], _BY_LEAD.get(self.data[start:end], []))
-        return types
+        end = start + LEAD_CHARS
+        rows = self._rows_by_lead.get(self.data, start, end)
+        if rows is None:
+            first = self.text[start:end]
+            return self._rows_by_lead.put(first, self._rows.get(first, []))
+        return rows
 
     def _values(self, event: Message) -> Message:
         message_type = event.type
+        if message_type.failed:
+            event.result = FAILED
         if message_type.us_group:
             event.took_us = self._whole(message_type.us_group)
         elif message_type.ms_group:
@@ -136,17 +160,20 @@ class BodyParser:
     def _breakdown(self, event: RpcBreakdown) -> RpcBreakdown:
         groups = event.type.groups
         event.took_us = self._whole(event.type.us_group)
-        event.send_us = self._whole(groups["send"])
-        event.queue_in_us = self._whole(groups["queue_in"])
-        event.handler_us = self._whole(groups["handler"])
-        event.network_us = self._whole(groups["network"])
+        event.send_us = self._whole_named(groups, "send")
+        event.receive_us = self._whole_named(groups, "receive")
+        event.queue_in_us = self._whole_named(groups, "queue_in")
+        event.handler_us = self._whole_named(groups, "handler")
+        event.queue_out_us = self._whole_named(groups, "queue_out")
+        event.network_us = self._whole_named(groups, "network")
         if "method" in groups:
             event.method = self._interned(groups["method"])
-            event.failed = self._whole(groups["failed"]) > 0
-        else:
-            event.receive_us = self._whole(groups["receive"])
-            event.queue_out_us = self._whole(groups["queue_out"])
+            event.failed = self._whole_named(groups, "failed") > 0
         return event
+
+    def _whole_named(self, groups: dict[str, int], name: str) -> int:
+        group = groups.get(name, 0)
+        return self._whole(group) if group else 0
 
     def _interned(self, group: int) -> str:
         """The text of a group, as one shared string: open traces hold the same few addresses many thousand times."""
@@ -169,8 +196,21 @@ class BodyParser:
         return value if value >= 0 else -max(0, whole_number(self.data, start + 1, end))
 
 
-def _is_relayed(message_type: MessageType, message: str) -> bool:
-    return any(phrase in message for phrase in message_type.relayed)
+def _by_lead(rows: list[MessageType]) -> dict[str, list[MessageType]]:
+    found: dict[str, list[MessageType]] = {}
+    for row in rows:
+        found.setdefault(row.lead_text[:LEAD_CHARS], []).append(row)
+    return found
+
+
+def _read_failure(event: Message, message: str) -> None:
+    """A timeout may be the callee's own, or one that the callee met further on and passed back."""
+    call = failed_call(message)
+    further_on = call is not None and bool(event.type.hop) and call.hop != event.type.hop
+    if further_on or any(phrase in message for phrase in event.type.relayed):
+        event.result = FAILED
+    elif call is not None and not event.peer:
+        event.peer = call.callee
 
 
 def _skip_prefixes(data: bytes, start: int, end: int) -> int:

@@ -15,14 +15,28 @@ UNANSWERED: Final = 2  # failed because no answer came
 
 
 def readable(text: str) -> str:
-    """Logs are parsed as Latin-1, one character a byte; people read them as UTF-8."""
-    return text if text.isascii() else text.encode("latin-1", "replace").decode("utf-8", "replace")
+    """Logs are parsed as Latin-1, one character a byte; people read them as UTF-8.
+
+    Other bytes are shown as escapes such as `\\xd6`, so that different keys stay different.
+    """
+    return text if text.isascii() else text.encode("latin-1", "replace").decode("utf-8", "backslashreplace")
 
 
 class Process:
     """A process that writes logs, with what its records have told about it so far."""
 
-    __slots__ = ("pod", "pid", "key", "name", "address", "is_client", "is_worker", "sampled", "unsampled")
+    __slots__ = (
+        "pod",
+        "pid",
+        "key",
+        "name",
+        "address",
+        "is_client",
+        "is_worker",
+        "sampled",
+        "unsampled",
+        "info_from_us",
+    )
 
     def __init__(self, pod: str, pid: int) -> None:
         self.pod: Final = pod
@@ -34,6 +48,7 @@ class Process:
         self.is_worker = False
         self.sampled = 0  # access records with `logSampled:true`
         self.unsampled = 0
+        self.info_from_us = 0  # the time of its earliest INFO record, or 0 if none was seen
 
     def is_sampling(self) -> bool:
         """Without sampling, either every access record has the mark or none has."""

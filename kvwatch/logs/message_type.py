@@ -12,11 +12,29 @@ META: Final = "meta"  # to the master of a key
 DATA: Final = "data"  # to the worker that holds a value
 NOTIFY: Final = "notify"  # from a master to the other holders of an overwritten key
 
+LEAD_CHARS: Final = 7  # rows are found by this many first characters, so no lead may be shorter
+
+# Pieces of patterns.
+_NUMBER: Final = r"\d{1,12}+(?:\.\d{1,20}+|)(?:e[-+]?\d{1,2}|)"
+HOST_PORT: Final = r"(?:[\w.-]{1,253}+|\[[0-9A-Fa-f:.%\w]{2,64}\]):\d{1,5}"
+US: Final = r"(?P<us>\d{1,15})"
+MS: Final = rf"(?P<ms>{_NUMBER})"
+WHOLE_MS: Final = r"(?P<whole_ms>\d{1,12})"
+CODE: Final = r"code: \[(?P<code>[^\]]*)\]"
+PEER: Final = rf"(?P<peer>{HOST_PORT})"
+OWN: Final = rf"(?P<own>{HOST_PORT})"
+LIST: Final = r"(?:exceed 3ms: \{(?P<cost_list>[^}]{0,4096})\}|)"
+LAST_LIST: Final = r"(?:.*exceed 3ms(?:: \{(?P<cost_list>[^}]{0,4096})\}|)|)"
+TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
+FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
+BREAKDOWN_GROUPS: Final = ("send", "receive", "queue_in", "handler", "queue_out", "network", "failed")
+
 
 class Role(Enum):
     """What a record adds to its trace."""
 
     OTHER = "other"  # nothing; it is only kept as evidence
+    UNREAD = "unread"  # it looks like a timing, and kvwatch cannot read it
     NOTE = "note"  # a tag or an address
     ACCESS = "access"  # an access record: a whole SDK call, or a whole handler
     HANDLER = "handler"  # the entry worker's handler, as its INFO log times it
@@ -41,13 +59,15 @@ class MessageType:
     - `us`, `ms` or `whole_ms`: the duration
     - `code`: the text of a status, such as `OK`
     - `peer`, `own`: the address of the other end, and that of the writer
-    - `cost_list`: the entries of an `exceed 3ms` list
+    - `cost_list`: the entries of an `exceed 3ms` list, or the steps of a direct read
+    - `method` and `BREAKDOWN_GROUPS`: the fields of a framework line
 
     The options say what the message means:
 
     - `hop`, `rpc`: the call that it belongs to. The hop decides the phases of a call.
     - `phase`: where the time of a step, a pool wait or a URMA write is spent
     - `tag`: a tag for its request
+    - `failed`: the line is only written when the work failed
     - `client`: only an SDK writes it
     - `fallback`: it counts only if no more exact line timed the same thing
     - `fans_out`: the call has branches on other threads
@@ -65,25 +85,31 @@ class MessageType:
         rpc: str = "",
         phase: str = "",
         tag: str = "",
+        failed: bool = False,
         client: bool = False,
         fallback: bool = False,
         fans_out: bool = False,
         relayed: tuple[str, ...] = (),
+        from_site: bool = False,
     ) -> None:
         if bool(phase) != (role in (Role.STEP, Role.POOL, Role.URMA)):
             raise ValueError(f"message {name}: a step, a pool wait and a URMA write name a phase, and no others do")
         self.name: Final = name
         self.role: Final = role
+        self.lead_text: Final = lead
         self.lead: Final = Literal(lead)
         self.rest: Final = Pattern(rest) if rest else None
         self.hop: Final = hop
         self.rpc: Final = rpc
         self.phase: Final = phase
         self.tag: Final = tag
+        self.failed: Final = failed
         self.client: Final = client
         self.fallback: Final = fallback
         self.fans_out: Final = fans_out
         self.relayed: Final = relayed
+        self.from_site: Final = from_site
+        self.meaning = name  # a site's row has the name of the built-in row that it rewords
         # The number of each named group, or 0 if the message has none.
         self.groups: Final = dict(self.rest.regex.groupindex) if self.rest is not None else {}
         self.us_group: Final = self.groups.get("us", 0)
@@ -92,4 +118,13 @@ class MessageType:
         self.peer_group: Final = self.groups.get("peer", 0)
         self.own_group: Final = self.groups.get("own", 0)
         self.cost_list_group: Final = self.groups.get("cost_list", 0)
-        self.timed: Final = self.us_group > 0 or self.ms_group > 0
+        self.timed: Final = self.us_group > 0 or self.ms_group > 0 or (role is Role.RPC and self.cost_list_group > 0)
+
+    def reworded(self, name: str, lead: str, rest: str) -> "MessageType":
+        """A site's row that means the same as this one."""
+        row = MessageType(
+            name, self.role, lead, rest, hop=self.hop, rpc=self.rpc, phase=self.phase, tag=self.tag, failed=self.failed,
+            client=self.client, fallback=self.fallback, fans_out=self.fans_out, relayed=self.relayed, from_site=True,
+        )  # fmt: skip
+        row.meaning = self.meaning
+        return row

@@ -1,31 +1,39 @@
 """Every INFO message that kvwatch understands, for all releases at once. A new message is one row.
 
 `MessageType` explains the columns. Rows with the same lead are tried in order. If a line has the lead of a timed row
-but no row matches it, it is counted as a changed message.
+but no row matches it, it is counted as drift. Each row has an example in tests/logs/message_examples.py.
 
 For speed, write an optional part as `(?:…|)` and not as `(?:…)?`, and avoid lookahead in frequent messages.
 """
 
 from typing import Final
 
-from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, MessageType, Role
+from kvwatch.logs.message_type import (
+    CODE,
+    DATA,
+    ENTRY,
+    FROM_PEER,
+    LAST_LIST,
+    LIST,
+    META,
+    MS,
+    NOTIFY,
+    OWN,
+    PEER,
+    TO_PEER,
+    US,
+    WHOLE_MS,
+    MessageType,
+    Role,
+)
 
-_NUMBER: Final = r"\d{1,12}+(?:\.\d{1,20}+|)(?:e[-+]?\d{1,2}|)"
-_HOST_PORT: Final = r"(?:[\w.-]{1,253}+|\[[0-9A-Fa-f:.%\w]{2,64}\]):\d{1,5}"
-US: Final = r"(?P<us>\d{1,15})"
-MS: Final = rf"(?P<ms>{_NUMBER})"
-WHOLE_MS: Final = r"(?P<whole_ms>\d{1,12})"
-CODE: Final = r"code: \[(?P<code>[^\]]*)\]"
-PEER: Final = rf"(?P<peer>{_HOST_PORT})"
-OWN: Final = rf"(?P<own>{_HOST_PORT})"
-LIST: Final = r"(?:exceed 3ms: \{(?P<cost_list>[^}]{0,4096})\}|)"
-LAST_LIST: Final = r"(?:.*exceed 3ms(?:: \{(?P<cost_list>[^}]{0,4096})\}|)|)"
-TO_PEER: Final = rf"(?:.*?, src={OWN}|)(?:.*?, dst={PEER}|)"
-FROM_PEER: Final = rf"(?:.*?, src={PEER}|)(?:.*?, dst={OWN}|)"
 _N: Final = r"\d{1,20}"  # an unrecorded span can come out as a whole timestamp
 
 OTHER: Final = MessageType("other", Role.OTHER)
+UNREAD: Final = MessageType("unread", Role.UNREAD, tag="unread_timing")
 ACCESS: Final = MessageType("access", Role.ACCESS)
+# A data worker's own access record of a pull. It is work for another node, and no request.
+PULL_RECORD: Final = MessageType("pull_record", Role.CALLEE, "", US, hop=DATA, rpc="Pull", fallback=True)
 
 # Both RPC frameworks split a call into the fields of `RpcBreakdown`.
 _CALLER: Final = (
@@ -40,26 +48,11 @@ _BREAKDOWNS: Final = (
     MessageType("brpc_wire", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
                 rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} {_CALLEE} {_NETWORK}"
                 r"(?:.* cntl_failed=(?P<failed>1))?"),
+    MessageType("brpc_wire_early", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
+                rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) framework_us=\d+ {_CALLER} "
+                rf"client_rsp_framework_us=(?P<receive>{_N}) {_CALLEE} "
+                rf"server_rsp_queue_us=(?P<queue_out>{_N}) {_NETWORK}"),
 )  # fmt: skip
-# A brpc line names its service, and so its hop.
-SERVICE_HOPS: Final = {
-    "WorkerOCService": ENTRY,
-    "WorkerService": ENTRY,
-    "ClientWorkerSCService": ENTRY,
-    "MasterOCService": META,
-    "MasterService": META,
-    "MasterSCService": META,
-    "WorkerWorkerOCService": DATA,
-    "WorkerWorkerTransportService": DATA,
-    "MasterWorkerOCService": NOTIFY,
-}
-# One RPC goes by several names across lines; these are brought to one.
-RPC_ALIASES: Final = {
-    "GetObjectRemote": "Pull",
-    "BatchGetObjectRemote": "Pull",
-    "Seal CreateMeta": "CreateMeta",
-    "Seal UpdateMeta": "UpdateMeta",
-}
 
 ZMQ_PHASE_LEAD: Final = "[ZMQ_RPC_FRAMEWORK_SLOW] phase="
 QUEUE_IN: Final = MessageType(
@@ -68,14 +61,10 @@ QUEUE_IN: Final = MessageType(
 QUEUE_OUT: Final = MessageType(
     "queue_out", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_SEND ", rf"[^ ]* server_rsp_queue_us={US}"
 )
-POOL_TIMEOUT: Final = MessageType(
-    "pool_timeout",
-    Role.POOL,
-    "RPC timeout. time elapsed ",
-    rf"{WHOLE_MS}, ",
-    phase="entry_pool_wait",
-    tag="pool_timeout",
+KEY_NOT_FOUND: Final = MessageType(
+    "not_found", Role.NOTE, "Can't find object ", r"[^, ]*, clientId", tag="object_not_found"
 )
+_READ_FAILED: Final = rf".*?(?:worker|meta owner): {PEER}.*?status: {CODE}"
 
 # fmt: off
 _FRAMEWORK: Final = (
@@ -85,10 +74,23 @@ _FRAMEWORK: Final = (
     MessageType("stub_slow", Role.NOTE, "[SLOW_RPC_STUB_GET] ", tag="new_connection"),
     MessageType("stub_create", Role.NOTE, "Start to create stub", tag="new_connection"),
     MessageType("connect_slow", Role.NOTE, "[SLOW_WAIT_FOR_CONNECT] ", tag="new_connection"),
-    MessageType("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] Worker-worker", tag="new_connection"),
+    MessageType("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] ", tag="new_connection"),
+    MessageType("urma_import", Role.NOTE, "[URMA_CONNECT] ", tag="new_connection"),
+    MessageType("stub_failed", Role.NOTE, "[RPC_STUB_GET_FAIL] ", tag="new_connection"),
+    MessageType("deadline_gone", Role.NOTE, "RPC deadline exceeded", tag="deadline_passed"),
+    MessageType("deadline_gate", Role.NOTE, "deadline gate: ", tag="deadline_passed"),
+    MessageType("lock_wait", Role.NOTE, "TryWLock ", tag="lock_wait"),
     MessageType("urma_write", Role.URMA, "[URMA_ELAPSED_TOTAL]: ",
                 rf".*?cost {MS}ms, (?:.*?src address:{OWN})?(?:.*?target address:{PEER})?.*?status: {CODE}",
                 phase="entry_urma"),
+    MessageType("urma_write_short", Role.URMA, "[URMA_ELAPSED_TOTAL] ",
+                rf".*?cost: {MS}ms, (?:.*?src addr:{OWN})?(?:.*?tgt addr:{PEER})?.*?status: {CODE}",
+                phase="entry_urma"),
+    MessageType("urma_timeout", Role.URMA, "[URMA_WAIT_TIMEOUT] ",
+                rf".*?elapsedMs={MS}(?:.*?srcAddress={OWN})?(?:.*?targetAddress={PEER})?",
+                phase="entry_urma", failed=True),
+    MessageType("pipeline_send", Role.URMA, "[PIPLN RH2D] ",
+                rf" ?sender wait done.*?costUs: {US}, status: {CODE}", phase="entry_urma"),
 )
 
 _SDK: Final = (
@@ -98,11 +100,19 @@ _SDK: Final = (
     *(MessageType(f"sdk_{rpc.lower()}_rpc", Role.RPC, f"[Client/WorkerRpc] {rpc} done, ",
                   rf"[^\[]*costUs: {US}, rc: {CODE}", hop=ENTRY, rpc=rpc, client=True, relayed=("to master",))
       for rpc in ("Create", "Publish", "Exist", "GetObjMetaInfo")),
-    *(MessageType(f"sdk_{rpc.lower()}_finished", Role.RPC, lead, rf".*?, cost: {MS}ms, rc: {CODE}",
+    *(MessageType(f"sdk_{rpc.lower()}_finished", Role.RPC, lead, rf".*?, cost: {MS}ms(?:, rc: {CODE}|)",
                   hop=ENTRY, rpc=rpc, client=True, fallback=True, relayed=("to master",))
       for rpc, lead in (("Create", "Finished creating object to worker, "),
                         ("Publish", "Finished publishing object to worker, "),
                         ("Exist", "Finished check exist from worker, "))),
+    MessageType("sdk_get_finished", Role.RPC, "Finished to get object key from worker, ",
+                rf".*?elapsed: {MS}ms(?:, dst={PEER}|)", hop=ENTRY, rpc="Get", client=True),
+    *(MessageType(name, Role.NOTE, lead, f"(?:.*, dst={PEER}|)", hop=ENTRY, client=True)
+      for name, lead in (("sdk_get_send", "Start to send rpc to get object"),
+                         ("sdk_get_start", "Start to get object key from worker"))),
+    *(MessageType(f"sdk_{verb}_begin_to", Role.NOTE, f"Begin to {verb} object, client id: ", f".*, dst={PEER}",
+                  hop=ENTRY, client=True)
+      for verb in ("get", "create", "publish")),
     MessageType("sdk_set_begin", Role.NOTE, "[Set] Begin, ", rf"(?:.*, worker: {PEER}|)", hop=ENTRY, client=True),
     *(MessageType(f"sdk_{verb}_begin", Role.NOTE, f"Begin to {verb} object, client id: ",
                   rf"(?:[^,]*, worker address: {PEER}|)", hop=ENTRY, client=True)
@@ -112,8 +122,20 @@ _SDK: Final = (
                 phase="client_process", client=True),
     MessageType("sdk_mset_copy", Role.STEP, "[MSet] phase=", rf"\w+ costUs={US}",
                 phase="client_process", client=True),
-    MessageType("sdk_direct_connect", Role.NOTE, "[TransportGet] Phase latency, ",
-                r".*?slowPhases=\[[^\]]*(?i:connect)", client=True, tag="new_connection"),
+    # The duration of a direct read is the sum of its steps.
+    MessageType("sdk_direct_connect", Role.RPC, "[TransportGet] Phase latency, ",
+                rf"endpoint={PEER}, slowPhases=\[[^\]]*?connect.*?phasesUs=\{{(?P<cost_list>[^}}]{{1,4096}})",
+                hop=DATA, rpc="Pull", client=True, tag="new_connection"),
+    MessageType("sdk_direct_read", Role.RPC, "[TransportGet] Phase latency, ",
+                rf"endpoint={PEER}, .*?phasesUs=\{{(?P<cost_list>[^}}]{{1,4096}})", hop=DATA, rpc="Pull", client=True),
+    MessageType("sdk_direct_not_found", Role.NOTE, "[TransportGet][Metadata] Object was not found",
+                client=True, tag="object_not_found"),
+    MessageType("sdk_direct_fallback", Role.NOTE, "[TransportGet][DataPlane] Fall back transport",
+                client=True, tag="tcp_fallback"),
+    MessageType("sdk_direct_query_failed", Role.END, "[TransportGet][Metadata] ", _READ_FAILED, hop=META, client=True),
+    *(MessageType(f"sdk_direct_{part.lower()}_failed", Role.END, f"[TransportGet][{part}] ", _READ_FAILED,
+                  hop=DATA, client=True)
+      for part in ("Data", "DataPlane", "Connection")),
     MessageType("sdk_routed_set", Role.RPC, "[TransportSet] worker=", rf"{PEER} .*?latency_us={US}",
                 hop=ENTRY, rpc="Publish", client=True, fallback=True),
     MessageType("sdk_pipeline_rpc", Role.RPC, "[PIPLN RH2D] client rpc done", rf".*?costUs: {US}, status: {CODE}",
@@ -126,8 +148,12 @@ _SDK: Final = (
 
 _ENTRY: Final = (
     MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
+    MessageType("worker_started", Role.NOTE, "Worker start success"),
+    MessageType("worker_stopping", Role.NOTE, "Worker process executing a shutdown."),
     MessageType("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
                 rpc="Get"),
+    MessageType("get_done_list", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: ?(?=exceed|\s*$){LIST}", rpc="Get"),
+    MessageType("queryandget_done", Role.HANDLER, "QueryAndGet done, ", rf".*?, total: {MS}ms", rpc="QueryAndGet"),
     *(MessageType(f"{rpc.lower()}_done", Role.HANDLER, f"{rpc} done, ", rf"cost: {MS}ms,? ?{LIST}", rpc=rpc)
       for rpc in ("Create", "Publish", "MultiPublish", "Exist")),
     # These print only a list; its total, if any, is the duration.
@@ -143,17 +169,24 @@ _ENTRY: Final = (
     MessageType("get_receive", Role.NOTE, "[Get] Receive, ", r".*(?:serverApiReadCost|remainingUs): "),
     MessageType("get_pool_old", Role.POOL, "Process Get from client: ", rf".*, elapsed ms: {WHOLE_MS}",
                 phase="entry_pool_wait"),
-    POOL_TIMEOUT,
+    MessageType("pool_timeout", Role.POOL, "RPC timeout. time elapsed ", rf"{WHOLE_MS}, subTimeout",
+                phase="entry_pool_wait", tag="pool_timeout", failed=True),
+    MessageType("master_pool_timeout", Role.NOTE, "RPC timeout. time elapsed ", r"\d+, (?:realT|t)imeout",
+                tag="deadline_passed"),
     MessageType("get_local", Role.NOTE, "[Get] Local processing done, ", rf".*?costUs: {US}"),
     MessageType("get_timeout", Role.TIMEOUT, "ReturnFromGetRequest timeout", tag="deadline_passed"),
-    MessageType("not_found", Role.NOTE, "Can't find object ", r"[^,]*, clientId", tag="object_not_found"),
+    KEY_NOT_FOUND,
     MessageType("l2_read", Role.STEP, "Query from L2 cache use ", rf"{MS} millisecond", phase="entry_l2"),
+    MessageType("l2_primary_read", Role.STEP, "object(", rf"[^ ]* get from l2 finish, size:\d+, use {MS} milli",
+                phase="entry_l2"),
     MessageType("publish_failed", Role.NOTE, "Publish failed", tag="publish_failed"),
 )
 
 _META: Final = (
     MessageType("query_begin", Role.BEGIN, "Query metadata from master: ", f"{PEER}|", hop=META, rpc="QueryMeta"),
     MessageType("query_done", Role.RPC, "[Get] Master query done, ", rf".*cost: {MS}ms",
+                hop=META, rpc="QueryMeta", fans_out=True),
+    MessageType("query_done_old", Role.RPC, "Query meta success: ", rf".*elapsed {MS} ms",
                 hop=META, rpc="QueryMeta", fans_out=True),
     MessageType("query_failed", Role.RPC, "Query metadata from master[", rf"{PEER}\]: {CODE}.*, elapsed {MS} ms",
                 hop=META, rpc="QueryMeta"),
@@ -162,6 +195,11 @@ _META: Final = (
                 hop=META, tag="master_request_failed"),
     MessageType("meta_gave_up", Role.END, "RequestingToMaster failed", f"(?:.*?{CODE})?",
                 hop=META, tag="master_request_failed"),
+    *(MessageType(name, Role.END, lead, f"(?:.*?{CODE})?", hop=META, tag="master_request_failed")
+      for name, lead in (("multi_meta_failed", "CreateMultiMeta attempt failed"),
+                         ("multi_meta_gave_up", "CreateMultiMeta retries exhausted"),
+                         ("multi_meta_failed_old", "Fail to create all the objects on master"))),
+    MessageType("meta_done_old", Role.END, "Request to master success", hop=META),
     *(MessageType(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
                   hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
     *(MessageType(f"{rpc.lower()}_rpc", Role.RPC, f"[Set] {rpc} RPC done, ",
@@ -182,14 +220,19 @@ _MASTER: Final = (
                         ("UpdateMeta", "UpdateMeta done, "), ("DeleteAllCopyMeta", "DeleteAllCopyMeta done, "),
                         ("CreateCopyMeta", "CreateCopyMeta done, "),
                         ("QueryAndGet", "[Master] QueryAndGet done, "))),
+    MessageType("queryandget_failed", Role.CALLEE, "[Master] QueryAndGet failed, ", rf".*?cost: {MS}ms",
+                hop=META, rpc="QueryAndGet"),
     MessageType("removemeta_served", Role.CALLEE, "RemoveMeta finished cost ", rf"{MS} ms",
                 hop=META, rpc="RemoveMeta"),
     *(MessageType(f"{rpc.lower()}_served_list", Role.CALLEE, lead, LAST_LIST, hop=META, rpc=rpc)
       for rpc, lead in (("CreateMultiMeta", "The operations of master CreateMultiMeta"),
                         ("CreateMeta", "The operations of master CreateMeta "),
                         ("UpdateMeta", "The operations of master UpdateMeta "),
+                        ("RemoveMeta", "The operations of master RemoveMeta"),
+                        ("DeleteAllCopyMeta", "The operations of master DeleteAllCopyMeta"),
                         ("QueryMeta", "QueryMeta on master "))),
-    *(MessageType(f"{rpc.lower()}_serving", Role.CALLEE_RAN, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)", hop=META)
+    *(MessageType(f"{rpc.lower()}_serving", Role.CALLEE_RAN, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)",
+                  hop=META, rpc=rpc)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
     MessageType("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
     MessageType("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
@@ -199,25 +242,41 @@ _MASTER: Final = (
 
 _DATA: Final = (
     MessageType("pull_begin_old", Role.BEGIN, "Remote get request:[", rf"[^\]]*\] --\({PEER}", hop=DATA, rpc="Pull"),
+    MessageType("pull_begin_arrow", Role.BEGIN, "Remote get request:[", rf"[^\]]*\] src\[{OWN}?\] --dst\({PEER}",
+                hop=DATA, rpc="Pull"),
+    MessageType("batch_pull_begin", Role.BEGIN, "[Get] Remote pull, ", TO_PEER, hop=DATA, rpc="Pull"),
     MessageType("pull_begin", Role.BEGIN, "Remote get request:[", TO_PEER, hop=DATA, rpc="Pull"),
     MessageType("pull_done", Role.RPC, "Remote get success, ", rf".*, cost: {MS}ms{TO_PEER}", hop=DATA, rpc="Pull"),
+    MessageType("pull_done_old", Role.RPC, "Remote get success, ", rf"elapsed {MS} ms", hop=DATA, rpc="Pull"),
+    MessageType("pull_end_old", Role.END, "Remote get success", r"\s*$", hop=DATA),
+    MessageType("pipeline_wait", Role.RPC, "[PIPLN RH2D] ", rf" ?worker wait done.*?costUs: {US}",
+                hop=DATA, rpc="Pipeline"),
+    MessageType("pipeline_step", Role.NOTE, "[PIPLN RH2D] ", r" ?worker [a-z ]*(?:local|receiver) done"),
     MessageType("batch_pull_done", Role.RPC, "[Get] Remote done, ", rf".*, cost: {MS}ms{TO_PEER}",
                 hop=DATA, rpc="Pull"),
     MessageType("fetch_done", Role.RPC, "object(", rf".*\) get from remote finish, size:\d+, use {MS} milli",
                 hop=DATA, rpc="Pull", fallback=True),
-    MessageType("object_note", Role.OTHER, "object(", r"(?!.* get from remote finish)"),
     MessageType("fetch_failed", Role.END, "Get from remote failed", f"(?:: {CODE})?",
                 hop=DATA, tag="remote_get_failed"),
     MessageType("fetch_not_found", Role.END, "Object not found in remote worker", hop=DATA, tag="remote_get_failed"),
     MessageType("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA, tag="remote_get_failed"),
     MessageType("batch_failed", Role.NOTE, "BatchGetObjectFromRemoteOnLock failed", tag="batch_get_failed"),
+    MessageType("pull_served_short", Role.CALLEE, "[GetObjRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
+                hop=DATA, rpc="Pull"),
     MessageType("pull_served", Role.CALLEE, "[GetObjectRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
                 hop=DATA, rpc="Pull"),
     MessageType("batch_pull_served", Role.CALLEE, "[Get/RemotePull] finish, ",
                 rf".*, cost: {MS}ms(?:, breakdown: {LIST})?{FROM_PEER}", hop=DATA, rpc="Pull"),
-    MessageType("object_served", Role.CALLEE, "Processing pull object[", rf".*, cost: {MS}ms{FROM_PEER}",
+    MessageType("object_served", Role.CALLEE, "Processing pull obj", rf".*, cost: {MS}ms{FROM_PEER}",
                 hop=DATA, rpc="Pull", fallback=True),
-    MessageType("pull_serving", Role.CALLEE_RAN, "Processing pull object[", f"(?:.*, dst={OWN}|)", hop=DATA),
+    MessageType("pull_serving_old", Role.CALLEE_RAN, "Processing pull object[", rf"[^\]]*\] src\[{OWN}",
+                hop=DATA, rpc="Pull"),
+    MessageType("pull_serving", Role.CALLEE_RAN, "Processing pull obj", f"(?:.*, dst={OWN}|)", hop=DATA, rpc="Pull"),
+    # These show that a handler was at work, without counting as one more.
+    *(MessageType(name, Role.NOTE, lead, f"(?:.*, dst={OWN}|)", hop=DATA, rpc="Pull")
+      for name, lead in (("batch_pull_serving", "[Get/RemotePull] Receive, "),
+                         ("batch_pull_serving_old", "BatchGetObjectRemote request "),
+                         ("pull_sent", "send data success"))),
 )
 # fmt: on
 

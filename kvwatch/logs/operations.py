@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from kvwatch.logs.rpcs import ALLOCATING_RPCS as ALLOCATING_RPCS  # SHIM
+
 SDK: Final = "sdk"
 WORKER: Final = "worker"
 SIDES: Final = (SDK, WORKER)
@@ -18,6 +20,7 @@ _FAMILIES: Final = {
 # The worker's RPC that completes an op, as INFO lines name it.
 _FINAL_RPCS: Final = {
     "Get": ("get", "object_get", "hetero_mgeth2d", "hetero_asyncmgeth2d"),
+    "QueryAndGet": ("query_and_get",),
     "Create": ("create", "object_create"),
     "MultiCreate": ("mcreate", "multi_create"),
     "Publish": ("set", "publish", "object_put", "object_publish"),
@@ -25,21 +28,29 @@ _FINAL_RPCS: Final = {
     "Exist": ("exist", "hetero_exist"),
     "DeleteAllCopy": ("delete", "delete_all_copy", "hetero_delete"),
 }
-ALLOCATING_RPCS: Final = frozenset({"Create", "MultiCreate"})
-WRITING_RPCS: Final = ALLOCATING_RPCS | {"Publish", "MultiPublish"}
+# A data worker's records of the pulls that it served.
+_SERVED: Final = frozenset({"remote_get", "remote_mget"})
+# Any other worker operation is unknown: it may be a new way to serve a request, so it counts as drift.
+_STREAM_OPS: Final = """create_producer close_producer subscribe close_consumer delete_stream query_producers_num
+    query_consumers_num"""
+_REFERENCE_OPS: Final = "gincreaseref gdecreaseref releasegrefs query_global_ref_num"
+_OTHER_WORKER_OPS: Final = frozenset(f"expire {_REFERENCE_OPS} {_STREAM_OPS}".split())
+_OTHER_HETERO_OPS: Final = """init shutdown generatekey devpublish devsubscribe devmget devmset devdelete
+    async_devdelete devlocaldelete getmetainfo preregisterdevicememory"""
+# Every op that a known release can log as a request.
+OP_NAMES: Final = frozenset({
+    *[name for names in _FINAL_RPCS.values() for name in names],
+    *_OTHER_WORKER_OPS,
+    *[f"object_{name}" for name in _REFERENCE_OPS.split()],
+    *[f"hetero_{name}" for name in _OTHER_HETERO_OPS.split()],
+    *[f"stream_{name}" for name in _STREAM_OPS.split()],
+})  # fmt: skip
+# The SDK copies their values between host and device, and logs nothing of that.
+DEVICE_COPY_OPS: Final = frozenset({"hetero_mgeth2d", "hetero_asyncmgeth2d", "hetero_msetd2h", "hetero_asyncmsetd2h"})
 
-# The calls that a handler makes to masters and data workers on behalf of its caller.
-ONWARD_RPCS: Final = {
-    "Get": frozenset({"QueryMeta", "Pull"}),
-    "Exist": frozenset({"QueryMeta"}),
-    "Publish": frozenset({"CreateMeta", "UpdateMeta"}),
-    "MultiPublish": frozenset({"CreateMultiMeta"}),
-    "DeleteAllCopy": frozenset({"DeleteAllCopyMeta"}),
-}
-
-# Their SIZE field is zero, a key's length or the size of the first object only.
+# Their SIZE field is zero, a count, a key's length or the size of the first object only.
 _SIZELESS: Final = {
-    SDK: frozenset({"delete", "exist", "expire", "hetero_delete", "hetero_exist"}),
+    SDK: frozenset({"delete", "exist", "expire", "hetero_delete", "hetero_exist", "mset"}),
     WORKER: frozenset({"multi_create", "multipublish", "exist", "expire"}),
 }
 
@@ -59,7 +70,7 @@ _STATUS_RUNS: Final = {
         SHUTTING_DOWN WORKER_ABNORMAL CLIENT_WORKER_DISCONNECT WORKER_TIMEOUT MASTER_TIMEOUT
         NOT_FOUND_IN_L2CACHE REPLICA_NOT_READY CLIENT_WORKER_VERSION_MISMATCH SERVER_FD_CLOSED
         RETRY_IF_LEAVING SCALE_DOWN SCALING CLIENT_DEADLOCK LRU_HARD_LIMIT LRU_SOFT_LIMIT NOT_SUPPORTED
-        NO_AVAILABLE_WORKER NOT_OWNER""",
+        NO_AVAILABLE_WORKER NOT_OWNER METADATA_OWNER_UNAVAILABLE""",
     1000: """RPC_CANCELLED RPC_DEADLINE_EXCEEDED RPC_UNAVAILABLE RPC_STREAM_END URMA_ERROR RDMA_ERROR
         URMA_NEED_CONNECT RDMA_NEED_CONNECT URMA_TRY_AGAIN URMA_CONNECT_FAILED URMA_WAIT_TIMEOUT
         RPC_PEER_DEAD RPC_NETWORK_BLIP""",
@@ -84,10 +95,8 @@ class Operation:
     """What an access record says was called.
 
     `logged` is its name in the log, and `name` is kvwatch's `op`. `rpc` is the RPC that completes it on the worker.
-    `sized` says whether its SIZE field is a number of bytes.
+    `sized` says whether its SIZE field is a number of bytes. A `served` record is work for another node.
     """
-
-    __slots__ = ("logged", "side", "name", "rpc", "sized")
 
     def __init__(self, logged: str, side: str, name: str) -> None:
         self.logged: Final = logged
@@ -95,6 +104,9 @@ class Operation:
         self.name: Final = name
         self.rpc: Final = next((rpc for rpc, names in _FINAL_RPCS.items() if name in names), "")
         self.sized: Final = name not in _SIZELESS[side]
+        self.served: Final = side == WORKER and name in _SERVED
+        self.copies_to_device: Final = name in DEVICE_COPY_OPS
+        self.known: Final = side == SDK or bool(self.rpc) or self.served or name in _OTHER_WORKER_OPS
 
 
 def operation(logged: str) -> Operation | None:

@@ -10,8 +10,9 @@ from typing import Final
 from kvwatch.base.stamps import STAMP_CHARS
 from kvwatch.fast.scan import whole_number
 from kvwatch.logs.body import BodyParser
-from kvwatch.logs.event import Event, Process, readable
+from kvwatch.logs.event import Event, Process
 from kvwatch.logs.message_type import Role
+from kvwatch.logs.messages import OTHER
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread, Prefixes
 from kvwatch.logs.records import (
     LEVEL_AT,
@@ -28,8 +29,6 @@ from kvwatch.logs.records import (
     tears_message,
 )
 
-MAX_SAMPLE_CHARS: Final = 400
-
 
 class Parser:
     """Parses blocks of text, counts what it could not use, and remembers the processes that it has met.
@@ -43,13 +42,15 @@ class Parser:
         self.malformed = 0  # started like a record, and was none
         self.torn = 0  # cut short by another process's write
         self.stray_lines = 0  # lines that belong to no record
-        self.changed: dict[str, int] = {}  # timing messages that no longer parse, by type
-        self.changed_samples: dict[str, str] = {}
         self.prefixes: Final = Prefixes()
         self.processes: Final = self.prefixes.processes
         # Records of resource.log as (process, timestamp, fields), for the caller to take away.
         self.resources: list[tuple[Process, int, str]] = []
         self._bodies: Final = BodyParser()
+        # Lines that look like timings and were not understood, and unknown operations: counts and samples by kind.
+        self.changed: Final = self._bodies.drift.counts
+        self.changed_samples: Final = self._bodies.drift.samples
+        self.site_matches: Final = self._bodies.site_matches
         self._trace_id = ""  # of the latest prefix
 
     def parse(self, text: str, source: int = 0, offset: int = 0, keep_text: bool = False) -> list[Event]:
@@ -114,8 +115,6 @@ class Parser:
             event = self._fields(text, data, start, body, line_end, at_us, writer)
         elif self._untorn or not tears_message(text, data, body, line_end):
             event = self._bodies.message(body + 1, end, data[start + LEVEL_AT] != ord("I"), at_us, writer)
-            if self._bodies.changed is not None:
-                self._note_change(text[body + 1 : min(line_end, body + MAX_SAMPLE_CHARS)])
             if not trace_id and event.type.role is not Role.OTHER:
                 trace_id = id_in_message(text, body + 1, line_end)
         if event is not None and trace_id != " ":
@@ -135,12 +134,5 @@ class Parser:
             return None
         if is_resource_record(data, start):
             self.resources.append((by.process, at_us, text[body : min(end, body + 4096)]))
+            return Event(OTHER, at_us, by.process, by.thread)
         return self._bodies.message(body, end, False, at_us, by)
-
-    def _note_change(self, sample: str) -> None:
-        message_type = self._bodies.changed
-        if message_type is not None:
-            self.changed[message_type.name] = self.changed.get(message_type.name, 0) + 1
-            sample = readable(sample)  # the least is kept, so that the order of reading does not matter
-            self.changed_samples[message_type.name] = min(sample, self.changed_samples.get(message_type.name, sample))
-            self._bodies.changed = None

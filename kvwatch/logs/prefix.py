@@ -7,7 +7,7 @@ from kvwatch.base.stamps import SECOND_US, parse_stamp
 from kvwatch.fast.memo import Memo
 from kvwatch.fast.scan import find_byte, same, whole_number
 from kvwatch.logs.event import Process, readable
-from kvwatch.logs.records import BAR, SOURCE_AT
+from kvwatch.logs.records import BAR, SOURCE_AT, SPACE
 
 MAX_WRITERS: Final = 20_000
 SECOND_CHARS: Final = 19
@@ -44,6 +44,7 @@ class Prefixes:
         self._writer: LogThread | None = None  # None if there is no latest prefix in this block
         self._start = 0
         self._pod_start = 0
+        self._last_bar = 0
         self._writers: Final = Memo[LogThread](MAX_WRITERS)
         self._minutes_us: Final = Memo[int](_MAX_MINUTES)  # offline, records come in no order of time
 
@@ -57,14 +58,19 @@ class Prefixes:
             return None
         self._start = start
         pod_start = _bar_from(data, start + SOURCE_AT, end) + 1
-        moved, size = pod_start - self._pod_start, self.body - 1 - self._pod_start
+        moved, size = pod_start - self._pod_start, self._last_bar + 1 - self._pod_start
         known = self._writer is not None and pod_start + size <= end
         self.repeated = known and same(data, pod_start, data, self._pod_start, size)
         self._pod_start = pod_start
         if self.repeated:
-            self.id_start, self.id_end, self.body = self.id_start + moved, self.id_end + moved, self.body + moved
+            self.id_start += moved
+            self.id_end += moved
+            self._last_bar += moved
         else:
             self._writer = self._walk(data, pod_start, end)
+        self.body = self._last_bar + 1
+        if self.body >= end or data[self.body] == SPACE:  # a pasted record may have lost this space
+            self.body += 1
         return self._writer
 
     def forget(self) -> None:
@@ -78,7 +84,7 @@ class Prefixes:
         after_cluster = _bar_from(data, after_id + 1, end)
         if after_cluster == end:
             return None
-        self.id_start, self.id_end, self.body = after_thread + 2, after_id - 1, after_cluster + 2
+        self.id_start, self.id_end, self._last_bar = after_thread + 2, after_id - 1, after_cluster
         return self._writers.get(data, start, after_thread) or self._new_writer(data[start:after_thread])
 
     def _read_second(self, data: bytes, start: int) -> bool:

@@ -19,6 +19,8 @@ _MAX_DIGITS: Final = 18
 
 
 class Pool(NamedTuple):
+    """One RPC thread pool of a worker."""
+
     threads: int
     waiting: int  # 0.8.1 logs the interval's peak, other releases the moment's count
     busy_ratio: float
@@ -33,6 +35,7 @@ class ResourceSample(NamedTuple):
     memory_limit_bytes: int | None
     pools: dict[str, Pool]
     gets: dict[str, int]  # keys by source, since the worker began
+    pid: int = 0
 
     @property
     def memory_ratio(self) -> float | None:
@@ -53,7 +56,7 @@ def resource_sample(process: Process, at_us: int, text: str) -> ResourceSample |
     gets = dict(zip(GET_SOURCES, hits, strict=True)) if len(hits) == len(GET_SOURCES) else {}
     if used_bytes is None and not pools and not gets:
         return None
-    return ResourceSample(process.name, at_us, used_bytes, limit_bytes, pools, gets)
+    return ResourceSample(process.name, at_us, used_bytes, limit_bytes, pools, gets, process.pid)
 
 
 def resource_samples(records: Iterable[tuple[Process, int, str]]) -> list[ResourceSample]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.parser import Parser
 from support.engine import requests_in
@@ -198,6 +199,6 @@ def test_work_for_other_nodes_is_measured_without_their_lines():
     master = "QueryMeta done, target num 1, success num 1, cost: 2.000ms, "
     lines = info(2000, "kvw-b", master) + info(9900, "kvw-b", write) + info(10_000, "kvw-b", pull)
 
-    diagnosis = diagnose(Parser().parse(lines), 5000)
+    diagnosis = diagnose(Parser().parse(lines), SlowLimits(5000))
 
     assert (diagnosis.requests, sorted(diagnosis.served)) == ([], [("master", 2000), ("pull", 7000), ("urma", 6500)])

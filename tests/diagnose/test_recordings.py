@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from kvwatch.diagnose.trace import diagnose
-from support.engine import requests_under, texts_under, traces_in
+from support.engine import ALL_SLOW, requests_under, texts_under, traces_in
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_totals, unpack
 
 REMAINDERS = {"request_delay", "response_delay", "entry_rpc", "entry_process", "meta_rpc", "data_rpc", "unobserved"}
@@ -71,9 +71,9 @@ def test_order_changes_nothing_and_dropped_or_repeated_lines_never_unbalance(roo
     checked = 0
 
     for events in chance.choices(traces, k=1500):
-        expected = [each.phases for each in diagnose(events, 0).requests]
-        assert [each.phases for each in diagnose(chance.sample(events, len(events)), 0).requests] == expected
-        for request in diagnose(chance.choices(events, k=chance.randint(1, 2 * len(events))), 0).requests:
+        expected = [each.phases for each in diagnose(events, ALL_SLOW).requests]
+        assert [each.phases for each in diagnose(chance.sample(events, len(events)), ALL_SLOW).requests] == expected
+        for request in diagnose(chance.choices(events, k=chance.randint(1, 2 * len(events))), ALL_SLOW).requests:
             assert sum(request.phases.values()) == request.total_us
             assert min(request.phases.values(), default=1) > 0
             checked += 1

@@ -5,7 +5,7 @@ import pytest
 from kvwatch.diagnose.blame import Directory, blame
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.parser import Parser
-from support.engine import texts_under, traces_in
+from support.engine import ALL_SLOW, texts_under, traces_in
 from support.lines import access, info, sdk, worker
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS
 
@@ -124,7 +124,7 @@ def test_damaged_records_never_crash_the_parser_or_unbalance_a_request():
     requests = 0
     for trace in traces:
         lines = [mutated(event.text, chance) if chance.random() < 0.3 else event.text for event in trace[:100]]
-        for request in diagnose(Parser().parse("\n".join(lines)), 0).requests:
+        for request in diagnose(Parser().parse("\n".join(lines)), ALL_SLOW).requests:
             blame(request, Directory())
             assert sum(request.phases.values()) == request.total_us, lines
             assert request.as_json()["end"]

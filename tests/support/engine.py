@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 
-from kvwatch.diagnose.blame import Directory, blame
-from kvwatch.diagnose.trace import diagnose
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs.parser import Parser
 from support.samples import log_files, read
+
+ALL_SLOW = SlowLimits(0)
 
 
 def traces_in(texts):
@@ -21,9 +24,9 @@ def traces_in(texts):
 
 def requests_in(texts, slow_us=3000):
     traces, directory = traces_in(texts)
-    requests = [request for events in traces.values() for request in diagnose(events, slow_us).requests]
-    for request in requests:
-        blame(request, directory)
+    diagnoser = Diagnoser(SlowLimits(slow_us), directory)
+    requests = [request for events in traces.values() for request in diagnoser.diagnose(events).requests]
+    assert diagnoser.internal_errors == 0
     return requests
 
 

@@ -1,0 +1,70 @@
+"""Decides whether time that no line explains may be blamed on the pod where it was spent.
+
+Not knowing is no evidence. Such time belongs to its pod only if all of these hold:
+
+- the pod's INFO log was being read, so a slow step inside would have been seen;
+- the pod left no call open that could have taken the time;
+- the pod wrote no timing line in this trace that kvwatch cannot read.
+"""
+
+from typing import Final
+
+from kvwatch.diagnose import phases
+from kvwatch.diagnose.open_calls import open_calls
+from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.spans import Span, SpanKind
+from kvwatch.logs.event import Access, Event
+from kvwatch.logs.message_type import ENTRY, Role
+from kvwatch.logs.rpcs import failed_call
+
+# A slow step inside these would be in the INFO log. Without that log, they are only what an access record leaves over.
+_NEED_INFO_LOG: Final = frozenset({phases.ENTRY_PROCESS, phases.CLIENT_DEVICE})
+
+
+class Certainty:
+    """Answers for the spans of one trace. `info_logs` says from when on each process's INFO log was read."""
+
+    def __init__(self, events: list[Event], processes: list[ProcessSpans], info_logs: dict[str, int]) -> None:
+        self._events: Final = events
+        self._processes: Final = processes
+        self._info_logs: Final = info_logs
+        self._unread: Final = {each.process.key for each in processes if each.unread}
+
+    def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
+        """None if the span's own time is surely its pod's. Otherwise the peers that may have taken it, if any."""
+        if span.fallback and span.kind is SpanKind.HANDLER:
+            return None  # a summary timed it, and lists the calls that it made
+        doubtful = span.process.key in self._unread or (span.phase in _NEED_INFO_LOG and not self.read_info_log(span))
+        peers: list[str] = []
+        if span.kind is SpanKind.CALL:
+            peers = [span.callee or span.peer, *[child.callee or child.peer for child in span.children]]
+        elif span.kind is SpanKind.HANDLER:
+            left_open = open_calls(span) if span.instants else []
+            peers = [call.begin.peer for call in left_open] + [each.peer for each in span.children if each.at_least]
+            could_take_us = sum([call.at_most_us for call in left_open])
+            doubtful = doubtful or 2 * could_take_us >= own_us or any(each.at_least for each in span.children)
+            call = failed_call(span.access.reply) if span.failed and span.access is not None else None
+            if call is not None and not any(child.hop == call.hop for child in span.children):
+                doubtful = True
+                peers.append(call.callee)
+        return [peer for peer in peers if peer] if doubtful else None
+
+    def waited_on(self, rpc: Span) -> list[str] | None:
+        """For an SDK's call that got no answer: the peers that its worker had called and was still waiting for."""
+        if rpc.hop != ENTRY and rpc.kind is not SpanKind.CALL:
+            return None
+        for process in self._processes:
+            waiting = [begin.peer for begin in process.still_waiting() if begin.peer != process.address]
+            if waiting and not process.records and not process.handler_lines and not process.calls:
+                return [peer for peer in waiting if peer]
+        return None
+
+    def read_info_log(self, span: Span) -> bool:
+        key = span.process.key
+        if 0 < self._info_logs.get(key, 0) <= span.end_us:
+            return True
+        return any(event.process.key == key and _is_info(event) for event in self._events)
+
+
+def _is_info(event: Event) -> bool:
+    return not isinstance(event, Access) and (event.type.role is not Role.OTHER or event.process.info_from_us > 0)

@@ -1,0 +1,81 @@
+"""Calls that a handler announced, and whose end no line shows.
+
+Most end lines are printed only for slow calls, and some releases print none. So the time after such an announcement
+may be the handler's own, or the callee's.
+"""
+
+from typing import Final, NamedTuple
+
+from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from
+from kvwatch.logs.event import Message
+from kvwatch.logs.message_type import DATA, META, Role
+
+_MAX_ANNOUNCEMENTS: Final = 64  # the last ones; a retry storm has thousands
+_NEARBY: Final = 16
+_TIMER_GAP_US: Final = 300
+
+
+class OpenCall(NamedTuple):
+    """`begin` is the announcement. The call was over within `at_most_us`, since its handler had moved on by then."""
+
+    begin: Span
+    at_most_us: int
+
+
+def open_calls(handler: Span) -> list[OpenCall]:
+    """The open calls to other pods."""
+    begins = [each for each in handler.instants[-_MAX_ANNOUNCEMENTS:] if each.rpc and each.hop in (META, DATA)]
+    found: list[OpenCall] = []
+    for at, begin in enumerate(begins):
+        is_local = bool(begin.peer) and begin.peer == handler.peer
+        if is_local or any(part.rpc == begin.rpc for part in handler.unplaced if part.kind is SpanKind.RPC):
+            continue
+        next_steps = [each.end_us for each in begins[at + 1 :] if each.rpc != begin.rpc]
+        over_us = min([handler.end_us, *next_steps])
+        first = first_ending_from(handler.children, begin.end_us)
+        later = handler.children[first : first + _NEARBY]
+        if not any(_ends(child, begin, over_us) for child in later):
+            over_us = min([over_us, *[child.start_us for child in later if child.hop != begin.hop]])
+            found.append(OpenCall(begin, max(0, over_us - begin.end_us)))
+    return found
+
+
+def _ends(child: Span, begin: Span, over_us: int) -> bool:
+    same_callee = not child.peer or not begin.peer or child.peer == begin.peer
+    return child.hop == begin.hop and same_callee and child.end_us <= over_us
+
+
+def time_by_callees(handler: Span, processes: list[ProcessSpans]) -> None:
+    """An open call lasted at least from its callee's first line to its last. Adds a span of that length."""
+    calls = open_calls(handler)
+    for call in calls:
+        begin = call.begin
+        peers = [each.begin.peer for each in calls if each.begin.hop == begin.hop]
+        timed = any(child.hop == begin.hop and child.peer == begin.peer for child in handler.children)
+        if timed or peers.count(begin.peer) > 1:
+            continue  # the callee's lines belong to several calls
+        callees = [each for each in processes if each.process.key != handler.process.key and _stretch_us(each, begin)]
+        named = [each for each in callees if each.address and each.address == begin.peer]
+        if not named and len(peers) == 1 and len(callees) == 1 and not callees[0].address:
+            named = callees
+        if not named:
+            continue
+        took_us = min(_stretch_us(named[0], begin), call.at_most_us)
+        if all(took_us > callee.took_us + _TIMER_GAP_US for callee in named[0].callees if callee.hop == begin.hop):
+            span = Span(SpanKind.RPC, "", handler.process, begin.thread, begin.end_us + took_us, took_us)
+            span.set_hop(begin.hop)
+            span.rpc, span.peer, span.at_least = begin.rpc, begin.peer, True
+            handler.children.insert(first_ending_from(handler.children, span.end_us), span)
+
+
+def _stretch_us(callee: ProcessSpans, begin: Span) -> int:
+    """For how long the process's lines show it serving this kind of call, on its own clock."""
+    first_us = last_us = 0
+    for event in callee.events:
+        role = event.type.role
+        serving = event.type.rpc == begin.rpc and role in (Role.CALLEE, Role.CALLEE_RAN, Role.NOTE)
+        if serving or (role is Role.URMA and begin.hop == DATA):
+            start_us = event.at_us - (event.took_us if isinstance(event, Message) else 0)
+            first_us, last_us = min(first_us or start_us, start_us), event.at_us
+    return last_us - first_us
