@@ -23,6 +23,8 @@ BACKGROUND_LEADS: Final = (
     "Wait worker ready cost(ms): ",
     "ForceUnlockMemViemForPages ",
     "The operations of master ReportResource",
+    "The operations of master CreateCopyMeta",
+    "The operations of master CreateMultiCopyMeta",
 )
 # Words that stand anywhere in a message, for those that start with a value.
 BACKGROUND_PHRASES: Final = (", ReserveGetAndLock elapsed ", ", Read object [")
