@@ -33,7 +33,7 @@ def build_command() -> click.Group:
     group = _Commands("kvwatch", _COMMANDS, help=purpose, epilog=_EPILOG, context_settings=_SETTINGS)
     for command in _COMMANDS:
         command.epilog = _EPILOG
-    config.bind_environment(group.commands)
+    config.bind(group.commands)
     return click.version_option(__version__, message="%(prog)s %(version)s", help="Print the version.")(group)
 
 
@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
     try:
         path, arguments = config.take_config_path(arguments)
         command = build_command()
-        defaults = config.defaults_from(path, command.commands) if path else None
+        defaults = config.defaults_from(path, config.read_document(path), command.commands) if path else None
         # Not `command.main`, which has its own answers to an interrupt and a closed pipe.
         with (
             suppress(click.exceptions.Exit),

@@ -10,6 +10,7 @@ from click import Option, command
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
+from kvwatch.cli.config import outranks
 from kvwatch.cli.filters import FILTERS, selection_from, split
 from kvwatch.cli.options import Given
 from kvwatch.query.bin_edges import MAX_BINS
@@ -100,6 +101,8 @@ def stats(every: str | None, sort: str | None, reverse: bool, limit: int | None,
 def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **given: Any) -> None:
     """The distribution of latency, or of one phase."""
     form, width_us = reading.form(given), _above_zero("--bin-width", bin_width, "width")
+    if not linear and outranks("linear", "bin_width"):
+        width_us = None
     with _grouped(given, _grouping(given)) as (groups, source):
         FrequencyTable(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.time_zones(given))
 

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from click import Argument, get_current_context
-from click.core import ParameterSource
+from click import Argument
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.text import printable
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
+from kvwatch.cli.config import outranks
 from kvwatch.cli.options import MIN_MEMORY_BYTES
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment, parse_zone
 from kvwatch.query.output import Form
@@ -59,11 +59,11 @@ def form(given: options.Given) -> Form:
 def store_to_read(given: options.Given) -> Path | None:
     """The one place that chooses between logs and a store: the state directory to read, or None for logs.
 
-    A daemon's paths in the environment or the configuration do not hide a --state-dir that was typed. With nothing
+    PATHs win over --state-dir, unless they come from a weaker source, such as a daemon's configuration. With nothing
     given and nothing piped in, a daemon's default directory will do.
     """
     state_dir: Path | None = given["state_dir"]
-    if given["paths"] and (_was_typed("paths") or not _was_typed("state_dir")):
+    if given["paths"] and not outranks("state_dir", "paths"):
         return None
     if state_dir is not None:
         return state_dir.expanduser()
@@ -72,10 +72,6 @@ def store_to_read(given: options.Given) -> Path | None:
     if not default_state_dir().exists():
         raise UsageError("give a PATH (a log file, directory, glob or archive), or a daemon's --state-dir")
     return default_state_dir()
-
-
-def _was_typed(name: str) -> bool:
-    return get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 @contextmanager
