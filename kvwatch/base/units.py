@@ -45,3 +45,9 @@ def size_text(size_bytes: float) -> str:
             break
         size_bytes /= 1024
     return f"{size_bytes:.1f}".removesuffix(".0") + unit
+
+
+def duration_text(value_us: int) -> str:
+    """Such as `500us` or `2.5ms`, which `duration_us` reads again exactly."""
+    unit = "s" if value_us >= 10**6 else "ms" if value_us >= 10**3 else "us"
+    return f"{value_us / _MICROSECONDS[unit]:.6f}".rstrip("0").removesuffix(".") + unit

@@ -1,7 +1,8 @@
 """Gives every option of every command two more sources: `KVWATCH_*`, and below that a TOML file.
 
 What is typed beats the environment, which beats the file. Keys at the top of the file apply to each command that has
-such an option; a table named after a command applies to that command alone.
+such an option; a table named after a command applies to that command alone. `[[message]]` tables teach every command
+new wordings of log messages.
 """
 
 import codecs
@@ -16,6 +17,7 @@ from click import Command, Context, Parameter, get_current_context
 from click.core import ParameterSource
 
 from kvwatch.base.errors import UsageError
+from kvwatch.logs import site_messages
 
 MAX_FILE_BYTES: Final = 1 << 20
 _MAX_DOTS_IN_A_LINE: Final = 500  # tomllib's memory grows with the square of the parts of a dotted key
@@ -95,7 +97,20 @@ def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
     return (Path(os.path.expanduser(path)) if path else None), rest
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def load(path: Path | None, commands: Mapping[str, Command]) -> dict[str, dict[str, Any]]:
+    """Installs the file's message rows, and returns its other values by command and parameter."""
+    document = _read(path) if path else {}
+    rows = document.pop("message", [])
+    if not isinstance(rows, list):
+        raise UsageError(f"{path}: write each message row as [[message]], with double brackets")
+    try:
+        site_messages.install(rows)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return _defaults(path, document, commands) if path else {}
+
+
+def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -117,8 +132,7 @@ def read_document(path: Path) -> dict[str, Any]:
         raise too_deep from None
 
 
-def defaults_from(path: Path, document: dict[str, Any], commands: Mapping[str, Command]) -> dict[str, dict[str, Any]]:
-    """The file's values by command and parameter."""
+def _defaults(path: Path, document: dict[str, Any], commands: Mapping[str, Command]) -> dict[str, dict[str, Any]]:
     parameters = {name: {option_key(each): each for each in command.params} for name, command in commands.items()}
     defaults: dict[str, dict[str, Any]] = {name: {} for name in commands}
     tables = {name: value for name, value in document.items() if isinstance(value, dict) and name in commands}

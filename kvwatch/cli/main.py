@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
     try:
         path, arguments = config.take_config_path(arguments)
         command = build_command()
-        defaults = config.defaults_from(path, config.read_document(path), command.commands) if path else None
+        defaults = config.load(path, command.commands)
         # Not `command.main`, which has its own answers to an interrupt and a closed pipe.
         with (
             suppress(click.exceptions.Exit),

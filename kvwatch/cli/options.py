@@ -10,8 +10,13 @@ from typing import Any, Final
 
 from click import Choice, Context, IntRange, Option, Parameter
 from click import Path as PathType
+from click.types import StringParamType
 
 from kvwatch.base.text import LANGUAGES
+from kvwatch.base.units import duration_us
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.stats.dimensions import op_name
+from kvwatch.stats.objectives import Objective, parse_objectives
 
 MIN_MEMORY_BYTES: Final = 128 << 20
 
@@ -24,6 +29,12 @@ class _Count(IntRange):
     def convert(self, value: Any, param: Parameter | None, ctx: Context | None) -> Any:
         value = re.sub(r"\.0+\s*$", "", str(value))
         return super().convert(value, param, ctx)
+
+
+class _CommaList(StringParamType):
+    """In the environment, its values are separated by commas, because a value may hold spaces."""
+
+    envvar_list_splitter = ","
 
 
 def text(flags: str, metavar: str, meaning: str, default: str | None = None) -> Option:
@@ -61,5 +72,32 @@ def switch(flags: str, meaning: str, default: bool = False) -> Option:
     return Option(flags.split(), is_flag=True, help=meaning, default=default, show_default=True)
 
 
-SLOW: Final = duration("--slow", "A request is slow from this latency upward.", "5ms")
+SLOW: Final = duration("--slow", "A request is slow from this latency upward.", "5ms")  # SHIM
+SLOW_LIMITS: Final = Option(
+    ["--slow"], type=_CommaList(), multiple=True, metavar="[OP=]DURATION",
+    help="A request is slow from this latency upward. Repeat it for single ops: --slow 5ms --slow msetnx=30ms. "
+    "Default: 5ms, but 20ms for batch calls and 200ms for device copies.",
+)  # fmt: skip
+SLO: Final = Option(
+    ["--slo"], type=_CommaList(), multiple=True, metavar="OBJECTIVE",
+    help="An objective, such as 'get:p99<2ms': 99 % of Gets succeed in under 2 ms. Repeatable.",
+)  # fmt: skip
 LANG: Final = choice("--lang", LANGUAGES, "The language of pages and verdicts.", "en")
+
+
+def slow_limits(given: Given) -> SlowLimits:
+    """From `SLOW_LIMITS`. Of two values for the same op, the later one holds."""
+    bare_us, by_op = None, {}
+    for typed in given["slow"]:
+        for part in re.split(r"\s*,\s*|\s+(?=[\d.]|\w+=)", re.sub(r"\s*=\s*", "=", typed.strip())):
+            op, equals, limit = part.rpartition("=")
+            if equals:
+                by_op[op_name("--slow", op)] = duration_us("--slow", limit)
+            else:
+                bare_us = duration_us("--slow", limit)
+    return SlowLimits(bare_us, by_op)
+
+
+def objectives(given: Given) -> tuple[Objective, ...]:
+    """From `SLO`."""
+    return parse_objectives(given["slo"])

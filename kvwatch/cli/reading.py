@@ -166,6 +166,3 @@ def warn(survey: "Survey") -> None:
 
 def tell(message: str) -> None:
     print(f"kvwatch: {printable(message)}", file=sys.stderr)
-
-
-clock, window, WINDOW = time_zones, time_range, TIME_RANGE  # SHIM

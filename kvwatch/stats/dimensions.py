@@ -15,7 +15,7 @@ from kvwatch.diagnose.phases import HOPS, PHASE_BY_NAME
 from kvwatch.diagnose.request import OUTCOMES, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
-from kvwatch.logs.operations import SIDES, STATUS_NAMES, operation
+from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, operation
 from kvwatch.stats.sums import time_in
 
 Value = str | int | None  # None stands for "not known" or "has none"
@@ -64,6 +64,12 @@ def _number(option: str, typed: str) -> int:
         return int(typed)
     except ValueError:
         raise UsageError(f"{option}: {typed!r} is not a number") from None
+
+
+def op_name(option: str, typed: str) -> str:
+    """An op that a known release has, or any op by its name in the log, such as DS_KV_CLIENT_GET."""
+    logged = operation(typed.upper())
+    return logged.name if logged else known_name(option, typed, sorted(OP_NAMES))
 
 
 def _op(option: str, typed: str) -> str:
