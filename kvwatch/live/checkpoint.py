@@ -29,6 +29,7 @@ class Header(msgspec.Struct):
     recent_ids: dict[str, int]
     clock_offsets_us: dict[str, int]  # by process
     attachments: dict[str, bytes]  # the state of other parts of the daemon, each in its own format
+    skipped_at_start: dict[int, int] = {}  # see `LiveReader.read_back`; empty after the first minutes
 
 
 class Lines(msgspec.Struct):
@@ -45,7 +46,8 @@ def save(reader: LiveReader, attachments: dict[str, bytes], with_text: bool) -> 
     """Yields the parts of a checkpoint. The reader must not scan, step or sweep until the last has been taken."""
     held = reader.window.held()
     offsets_us = {key: us for stream in reader.streams.values() for key, us in stream.clock_offsets_us().items()}
-    yield _pack(Header(reader.tailer.positions(), reader.window.closed_ids_to_save(), offsets_us, attachments))
+    closed_ids = reader.window.closed_ids_to_save()
+    yield _pack(Header(reader.tailer.positions(), closed_ids, offsets_us, attachments, reader.skipped_at_start()))
     saved_bytes = 0
     for events in in_parts(held, _TEXT_BYTES_PER_PART):
         wants_text = with_text or not reader.tailer.is_on_disk(events[0].source)
@@ -78,6 +80,7 @@ def restore(reader: LiveReader, header: Header, parts: list[bytes], now_s: float
         lost_bytes = sum(place[1] for place in places if not restorer.add(next(texts, ""), source, place))
         if lost_bytes:
             reader.tailer.note_gap(reader.tailer.stream_name(source), lost_bytes)
+    reader.read_back(header.skipped_at_start, now_s)
 
 
 class _Restorer:

@@ -15,6 +15,7 @@ from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import StreamProgress, Watermarks
 from kvwatch.join.window import JoinWindow
 from kvwatch.live.order import ReadingOrder, Source
+from kvwatch.live.read_back import LATE_FLUSH_S, ReadBack
 from kvwatch.live.rereading import fill_texts
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Event, Process
@@ -27,7 +28,6 @@ from kvwatch.tail.tailer import Tailer
 OLD_AFTER_S: Final = 90  # records that were on disk for so long before they were read are a backlog
 _MIN_EVENTS_PER_SWEEP: Final = 10_000
 _MAX_RESOURCE_RECORDS: Final = 2000  # that wait for `take_resources`; a worker writes one every 10 s
-_LATE_FLUSH_S: Final = 5  # the datasystem flushes an access log late while it compresses an older one
 _GZIP_AGE_S: Final = 60  # the least age assumed for records in a gzip, whose last timestamp is not known
 _PAUSE_S: Final = 15  # a longer time between two scans means that this process was paused
 
@@ -57,7 +57,9 @@ class LiveReader:
         self.records: Counter[str] = Counter()
         self.last_record_s: float | None = None
         self.last_old_s: float | None = None  # when a backlog was last read
-        self.on_read: Callable[[list[Event]], None] | None = None  # is given the events of each block
+        self.on_read: Callable[[list[Event]], None] = lambda events: None  # is given the events of each block
+        self._from_end = saved is None and not from_start
+        self._read_back: ReadBack | None = None
         self._zones: dict[str, int] = {}  # by directory
         self._pending: list[Source] = []
         self._order = ReadingOrder([])
@@ -81,6 +83,10 @@ class LiveReader:
                 stream.drained_s = now_s
             else:
                 self._pending.append(Source(log, stream))
+        if self._from_end and self._scanned_s is None:
+            self.read_back({each.source: each.offset for each in self.tailer.positions() if each.offset}, now_s)
+        elif self._read_back is not None and self._read_back.is_over(now_s):
+            self._read_back = None
         self._guess_zones([source for source in self._pending if not source.progress.has_writers()])
         self._order = ReadingOrder(self._pending)
         unread_bytes = sum(source.files.unread_bytes() for source in self._pending)
@@ -88,6 +94,17 @@ class LiveReader:
         if self._scanned_s is not None and not (was_reading and unread_bytes <= self._unread_bytes):
             self.window.tick_s += min(now_s - self._scanned_s, _PAUSE_S)
         self._scanned_s, self._unread_bytes = now_s, unread_bytes
+
+    def read_back(self, skipped: dict[int, int], now_s: float) -> None:
+        """Reads the last lines of what was passed over at the start. `skipped` gives each file's bytes, by source."""
+        if skipped:
+            self._read_back = ReadBack(self.tailer, self.window, skipped, now_s)
+            self._read_back.read(self.parser, self.on_read)
+            self._read_back.complete([event for trace in self.window.held() for event in trace.events], now_s)
+
+    def skipped_at_start(self) -> dict[int, int]:
+        """What the next process must give to `read_back`. It is empty once no request can need those lines."""
+        return {} if self._read_back is None else self._read_back.skipped
 
     def step(self, now_s: float) -> bool:
         """Reads one block. False once all that the last scan found has been read."""
@@ -106,7 +123,7 @@ class LiveReader:
         for log in self.tailer.streams.values():
             if log.kind in (kinds.SDK_ACCESS, kinds.WORKER_ACCESS):
                 still_s = min(now_s, self.streams[log.name].drained_s) - log.changed_s()
-                if log.has_unread() or still_s <= kinds.FLUSH_DELAY_S[log.kind] + _LATE_FLUSH_S:
+                if log.has_unread() or still_s <= kinds.FLUSH_DELAY_S[log.kind] + LATE_FLUSH_S:
                     return False
         return not any(trace.has_records() for trace in self.window.held())
 
@@ -165,8 +182,7 @@ class LiveReader:
         self.records[source.files.kind] += len(events)
         if not events:
             return
-        if self.on_read is not None:
-            self.on_read(events)
+        self.on_read(events)
         self.last_record_s = now_s
         self._unswept_events += len(events)
         written_s = _written_s(block, events[-1], block.last_us)
@@ -176,6 +192,8 @@ class LiveReader:
         if now_s - _written_s(block, events[0], last_us) > OLD_AFTER_S:
             self.last_old_s = now_s
         self.window.add(events, source.progress, now_s, written_s)
+        if self._read_back is not None:
+            self._read_back.complete(events, now_s)
 
     def _note_drained(self) -> None:
         """Notes which streams have been read as far as the last scan saw them."""
