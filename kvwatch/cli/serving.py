@@ -1,5 +1,6 @@
 """The options of the commands that serve, and their way into `Settings`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, Final
@@ -95,8 +96,13 @@ def _at_least(name: str, text: str, least: str, parse: Any) -> int:
 
 
 def _password(password: str | None, path: Path | None) -> str | None:
+    """An empty one is refused: it usually comes from a variable that was not set, and would leave the pages open."""
     if path is None:
-        return password or None
+        if password is None and os.environ.get("KVWATCH_PASSWORD") == "":  # click takes that for no value at all
+            raise UsageError("KVWATCH_PASSWORD is empty: give it a password, or unset it")
+        if password is not None and not password.strip():
+            raise UsageError("--password is empty: give a password, or leave the option out")
+        return password
     try:
         password = path.read_text(encoding="utf-8").strip()
     except (OSError, ValueError) as error:

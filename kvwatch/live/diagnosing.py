@@ -9,19 +9,43 @@ from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.join.open_trace import OpenTrace
-from kvwatch.logs.event import Process
+from kvwatch.logs.event import Event, Process
 
+GONE_AFTER_S: Final = 3600  # a process that has logged nothing for so long is left out of the metrics
+_MAX_PROCESSES: Final = 10_000
 _CLOCK_SAMPLES_PER_SWEEP: Final = 32
 
 
 class KnownPods:
-    """What has been learnt about the pods in the logs: the address of each worker, and how their clocks differ."""
+    """What the logs say about their pods: which are alive, their addresses, and how their clocks differ."""
 
     def __init__(self, directory: Directory, worker_addresses: list[str]) -> None:
         """`worker_addresses` are the values of `--worker-address`: `IP:PORT` or `POD=IP:PORT`."""
         self.directory: Final = directory
         self.offsets: Final = ClockOffsets()
         self._worker_addresses: Final = worker_addresses
+        self._heard_s: Final[dict[Process, float]] = {}  # when each last logged; the latest comes last
+
+    def hear(self, events: list[Event], now_s: float) -> None:
+        """Notes that the events' writers are alive."""
+        last: Process | None = None
+        for event in events:
+            if event.process is not last:
+                last = event.process
+                self.hear_from(last, now_s)
+
+    def hear_from(self, process: Process, now_s: float) -> None:
+        self._heard_s.pop(process, None)
+        self._heard_s[process] = now_s
+        if len(self._heard_s) > _MAX_PROCESSES:
+            del self._heard_s[next(iter(self._heard_s))]
+
+    def living_processes(self, now_s: float) -> list[Process]:
+        """The processes that have logged within `GONE_AFTER_S`, the latest first."""
+        return [process for process, heard_s in self._heard_s.items() if now_s - heard_s < GONE_AFTER_S][::-1]
+
+    def given_addresses(self) -> list[str]:
+        return [given.rpartition("=")[2] for given in self._worker_addresses]
 
     def learn(self, processes: list[Process], traces: list[OpenTrace]) -> None:
         """Call it before the traces are diagnosed. An address that a worker printed wins over one that was given."""

@@ -10,7 +10,7 @@ BUCKETS_MS: Final = (
 )  # fmt: skip
 OVERFLOW: Final = "other"  # stands for every label value past a cap
 MAX_OPS: Final = 64
-MAX_STATUSES: Final = 64
+MAX_STATUSES: Final = 64  # apart from those that the datasystem defines
 MAX_PEERS: Final = 256
 MAX_STREAMS: Final = 64
 MAX_PODS: Final = 256
@@ -45,7 +45,8 @@ DROP_REASONS: Final = {
     "files": "a log file was past the limit of files followed",
     "incident_late": "a request came too late to be part of incident detection",
     "incident_memory": "a request did not fit in the memory of incident detection",
-    "internal_error": "a trace met a bug in kvwatch; its access records still count",
+    "internal_error": "a trace or an output met a bug in kvwatch; access records still count",
+    "own_log": "a line of kvwatch's own log did not fit in its buffer, because nothing reads stderr",
 }
 CLOSE_REASONS: Final = {
     "passed": "every stream that could add to it had moved past it",

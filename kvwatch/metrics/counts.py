@@ -8,16 +8,21 @@ from kvwatch.diagnose.phases import MAIN_OPS, PHASE_BY_NAME, SERVED_WORK, phases
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.logs.operations import SIDES
+from kvwatch.logs.operations import SIDES, STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import MAX_OPS, MAX_PEERS, MAX_STATUSES, OVERFLOW, PEER_EXPIRY_S
 from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
 
-# `increase()` cannot see a series that is born with a value, so the main ops start with these at zero.
-_COMMON_RESULTS: Final = (
-    (OK, 0), (MISS, 0), (MISS, 3), (ERROR, 0), (ERROR, 5), (ERROR, 6), (ERROR, 1001), (ERROR, 1002),
-)  # fmt: skip
+_FIRST_STREAM_STATUS: Final = 3000  # from here on, statuses belong to streams and devices, and not to a get or a set
+# The main ops export these outcomes and statuses at zero from the start, so that even their first use shows as a rise.
+_USUAL_RESULTS: Final = (
+    (OK, STATUS_OK),
+    (MISS, STATUS_OK),
+    (MISS, STATUS_NOT_FOUND),
+    *[(ERROR, status) for status in STATUS_NAMES if status < _FIRST_STREAM_STATUS],
+)
+_PEER_IDLE_S: Final = 600  # when all labels are taken, a peer that was no suspect for so long gives up its own
 
 
 class PhaseCounts:
@@ -84,13 +89,13 @@ class Counts:
         self.served = {work: Histogram() for work in SERVED_WORK}
         self.served_tags = dict.fromkeys(TAGS, 0)
         self.peers_us: dict[str, int] = {}
-        self._peers_seen_s: dict[str, float] = {}
+        self._suspected_s: dict[str, float] = {}  # when each peer was last a suspect; the latest comes last
         self._now_s = 0.0
-        self._statuses = {status for _, status in _COMMON_RESULTS}
+        self._unknown_statuses: set[int] = set()
         self._directory = directory
         for side, op in MAIN_OPS:
             counts = self.of(side, op)
-            counts.results = {(outcome, str(status)): 0 for outcome, status in _COMMON_RESULTS}
+            counts.results = {(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS}
             counts.tags = dict.fromkeys(TAGS, 0)
             for phase in phases_of(side, op):
                 counts.add_phase(phase.name)
@@ -125,8 +130,8 @@ class Counts:
     def advance(self, now_s: float) -> None:
         """Peers that have not been suspects for a while are forgotten."""
         self._now_s = now_s
-        for peer in [peer for peer, seen_s in self._peers_seen_s.items() if now_s - seen_s > PEER_EXPIRY_S]:
-            del self._peers_seen_s[peer], self.peers_us[peer]
+        for peer in [peer for peer, seen_s in self._suspected_s.items() if now_s - seen_s > PEER_EXPIRY_S]:
+            del self._suspected_s[peer], self.peers_us[peer]
 
     def _add_request(self, request: Request) -> None:
         counts = self.of(request.side, request.op)
@@ -144,12 +149,20 @@ class Counts:
                 self._add_peer(self._directory.address(suspect), request.blamed_us)
 
     def _status_label(self, status: int) -> str:
-        if len(self._statuses) < MAX_STATUSES:
-            self._statuses.add(status)
-        return str(status) if status in self._statuses else OVERFLOW
+        """A status that the datasystem defines always has a label. Unknown ones cannot crowd it out."""
+        if status not in STATUS_NAMES and len(self._unknown_statuses) < MAX_STATUSES:
+            self._unknown_statuses.add(status)
+        return str(status) if status in STATUS_NAMES or status in self._unknown_statuses else OVERFLOW
 
     def _add_peer(self, address: str, slow_us: int) -> None:
-        if address:
-            peer = address if address in self.peers_us or len(self.peers_us) < MAX_PEERS else OVERFLOW
-            self.peers_us[peer] = self.peers_us.get(peer, 0) + slow_us
-            self._peers_seen_s[peer] = self._now_s
+        if not address:
+            return
+        if address not in self._suspected_s and len(self._suspected_s) >= MAX_PEERS:
+            idlest = next(iter(self._suspected_s))
+            if self._now_s - self._suspected_s[idlest] < _PEER_IDLE_S:
+                self.peers_us[OVERFLOW] = self.peers_us.get(OVERFLOW, 0) + slow_us
+                return
+            del self._suspected_s[idlest], self.peers_us[idlest]
+        self.peers_us[address] = self.peers_us.get(address, 0) + slow_us
+        self._suspected_s.pop(address, None)
+        self._suspected_s[address] = self._now_s

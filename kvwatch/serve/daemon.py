@@ -18,6 +18,7 @@ from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_trou
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import forget_texts, without_text
+from kvwatch.logs.event import Event
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
@@ -58,7 +59,7 @@ class Daemon(Service):
             saved=self._header.files if self._header else None,
             excluded=frozenset(os.path.realpath(path) for path in (settings.state_dir, settings.snapshot_dir)),
         )
-        self.reader.on_read = lambda events: self.sinks.call(lambda sink: sink.observe_events(events))
+        self.reader.on_read = self._take_events
         self.pods = KnownPods(self.context.directory, settings.worker_addresses)
         self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
         self._admission = Admission()
@@ -106,14 +107,19 @@ class Daemon(Service):
         return {"requests": self._requests, "open_traces": len(self.reader.window.traces)}
 
     def add_readings(self, readings: Readings) -> None:
-        add_pod_readings(readings, self.context)
+        add_pod_readings(readings, self.context, self.pods, self._started_s, time.monotonic())
         add_reader_readings(readings, self.reader, self._started_s)
         readings.add(catalogue.DROPPED, self._over_recorder_rate, "recorder_rate")
         readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
 
     def notes(self) -> list[Text]:
-        return notes_on(self.reader, self._over_recorder_rate + self.context.recorder.dropped.total())
+        not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
+        return notes_on(self.reader, self.pods.living_processes(time.monotonic()), not_kept)
+
+    def _take_events(self, events: list[Event]) -> None:
+        self.pods.hear(events, time.monotonic())
+        self.sinks.call(lambda sink: sink.observe_events(events))
 
     async def _take_sweep(self, traces: list[OpenTrace]) -> None:
         """Takes the traces that one sweep has closed. No file is read until this returns."""
@@ -169,6 +175,8 @@ class Daemon(Service):
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s
         resources = self.reader.take_resources()
+        for process, _, _ in resources:
+            self.pods.hear_from(process, now_s)
         self.sinks.call(lambda sink: sink.observe_resources(resources))
         self.context.clock_offsets_us = self.pods.offsets.by_pod()
         self.sinks.call(lambda sink: sink.advance(now_s))

@@ -6,6 +6,7 @@ import errno
 import hmac
 import ipaddress
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -24,6 +25,7 @@ PUBLIC_ROUTES: Final = frozenset({"/metrics", "/healthz", "/readyz"})
 MAX_CONNECTIONS: Final = 64
 CONNECTION_LIFE_S: Final = 30
 _CHUNK_BYTES: Final = 64 << 10
+_REFUSED: Final = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*(;|$)")
 _PAGES_CLOSED: Final = (
     "Pages show keys from the logs, so beyond loopback they need --password or --open-pages.\n"
     "/metrics, /healthz and /readyz are served.\n"
@@ -48,6 +50,12 @@ def language_of(call: web.Request, default: str) -> str:
     """The language that `?lang=` asks for, if kvwatch has it."""
     asked = call.query.get("lang", "")
     return asked if asked in LANGUAGES else default
+
+
+def accepted(call: web.Request, header: str) -> list[str]:
+    """The entries of a header such as Accept-Encoding, in lower case, without those that `q=0` refuses."""
+    entries = ",".join(call.headers.getall(header, [])).lower().split(",")
+    return [entry.strip() for entry in entries if not _REFUSED.search(entry)]
 
 
 def is_loopback(host: str) -> bool:

@@ -2,10 +2,10 @@
 
 import time
 from collections import Counter
-from heapq import nlargest
-from itertools import islice
+from heapq import nlargest, nsmallest
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.live.diagnosing import GONE_AFTER_S, KnownPods
 from kvwatch.live.reader import LiveReader
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.metrics import catalogue
@@ -14,12 +14,18 @@ from kvwatch.metrics.readings import Readings
 from kvwatch.serve.sink import Context
 
 
-def add_pod_readings(readings: Readings, context: Context) -> None:
-    """What the logs say about this node's pods: addresses, clocks, incidents and resources."""
-    for address, pod in islice(reversed(context.directory.pods.items()), MAX_PODS):
+def add_pod_readings(readings: Readings, context: Context, pods: KnownPods, started_s: float, now_s: float) -> None:
+    """What the logs say about this node's pods. Dead pods leave, and past the cap those that logged last stay."""
+    processes = pods.living_processes(now_s)
+    readings.add(catalogue.SAMPLING, any(process.is_sampling() for process in processes))
+    rank = {pod: index for index, pod in enumerate(dict.fromkeys(process.name for process in processes))}
+    # A worker from the checkpoint gets the same time to show itself as any other.
+    starting, given = now_s - started_s < GONE_AFTER_S, pods.given_addresses()
+    workers = [(at, pod) for at, pod in reversed(pods.directory.pods.items()) if starting or pod in rank or at in given]
+    for address, pod in nsmallest(MAX_PODS, workers, key=lambda worker: rank.get(worker[1], len(rank))):
         readings.add(catalogue.WORKER_INFO, 1, address, pod)
-    for pod, offset_us in islice(context.clock_offsets_us.items(), MAX_PODS):
-        readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)
+    for pod in [pod for pod in rank if pod in context.clock_offsets_us][:MAX_PODS]:
+        readings.add(catalogue.CLOCK_OFFSET, context.clock_offsets_us[pod] / SECOND_US, pod)
     for incident in context.incidents.gauged:
         readings.add(catalogue.INCIDENTS_OPEN, 1, incident.phase, incident.culprit or "")
     for sample in context.incidents.latest_resources[:MAX_PODS]:
@@ -28,7 +34,7 @@ def add_pod_readings(readings: Readings, context: Context) -> None:
 
 def add_reader_readings(readings: Readings, reader: LiveReader, started_s: float) -> None:
     """What has been read, what waits, and what was lost. `started_s` is when the daemon started."""
-    tailer, window, parser = reader.tailer, reader.window, reader.parser
+    tailer, window = reader.tailer, reader.window
     now_s = time.monotonic()
     for kind in catalogue.LOG_KINDS:
         readings.add(catalogue.READ_BYTES, reader.read_bytes[kind], kind)
@@ -36,7 +42,6 @@ def add_reader_readings(readings: Readings, reader: LiveReader, started_s: float
     readings.add_each(catalogue.NOT_UNDERSTOOD, _not_understood(reader))
     last_s = reader.last_record_s
     readings.add(catalogue.LAST_RECORD, 0 if last_s is None else round(time.time() - now_s + last_s, 3))
-    readings.add(catalogue.SAMPLING, any(process.is_sampling() for process in parser.processes.values()))
     _add_lag(readings, reader, now_s, started_s)
     readings.add_each(catalogue.FILES, tailer.file_counts())
     readings.add(catalogue.MISSING_PATHS, len(tailer.missing_paths))

@@ -5,6 +5,7 @@ from typing import Final
 from kvwatch.base.text import Text
 from kvwatch.live.reader import LiveReader
 from kvwatch.logs import kinds
+from kvwatch.logs.event import Process
 
 _MAX_PATHS: Final = 5
 
@@ -40,7 +41,7 @@ _NOT_KEPT: Final = Text(
 )
 
 
-def notes_on(reader: LiveReader, not_kept: int) -> list[Text]:
+def notes_on(reader: LiveReader, living: list[Process], not_kept: int) -> list[Text]:
     """`not_kept` counts the slow and failed requests that the recorder left out."""
     tailer, parser = reader.tailer, reader.parser
     notes = [_MISSING.filled(path=path) for path in tailer.missing_paths[:_MAX_PATHS]]
@@ -50,7 +51,7 @@ def notes_on(reader: LiveReader, not_kept: int) -> list[Text]:
     has_sdk, has_worker = kinds.SDK_ACCESS in present, bool(present & {kinds.WORKER_INFO, kinds.WORKER_ACCESS})
     if has_sdk != has_worker:
         notes.append(_NO_WORKER_LOG if has_sdk else _NO_SDK_LOG)
-    if any(process.is_sampling() for process in reader.processes()):
+    if any(process.is_sampling() for process in living):
         notes.append(_SAMPLED)
 
     counts = {

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import gzip
-import signal
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
+from math import inf
 from typing import Any, Final
 
 import structlog
@@ -15,7 +16,7 @@ from aiohttp import hdrs, web
 
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.own_log import configure_log, log_internal_error
+from kvwatch.base.own_log import configure_log, dropped_log_lines, flush_log, log_internal_error
 from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
@@ -24,16 +25,20 @@ from kvwatch.fast.build import COMPILED
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.metrics import catalogue, exposition
 from kvwatch.metrics.histogram import bucket_of
+from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.http import Routes, plain, serving
+from kvwatch.serve.http import Routes, accepted, plain, serving
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.signals import stop_on_signals
 from kvwatch.serve.sink import Context, SinkGroup
 from kvwatch.serve.sinks import SINKS
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.recorder import Recorder
 
+_SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it
 _INCIDENT_MARGIN_S: Final = 15  # a request may reach the detector this long after its trace's TTL
+_ACCEPT_WARNING_S: Final = 60
 _ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
 _YOUNG_COLLECTION_S: Final = 2
 _YOUNG_COLLECTIONS_PER_FULL: Final = 15
@@ -67,6 +72,7 @@ class Service(ABC):
         self.sinks.members += [make_sink(self.context) for make_sink in SINKS]
         self.stopping = asyncio.Event()
         self._ready = False
+        self._new_series = NewSeries(time.monotonic())
         self._tasks: list[asyncio.Task[None]] = []
         self._dead_tasks: list[str] = []
         # Apart from the pages' thread, so that a heavy page never delays a scrape.
@@ -117,6 +123,7 @@ class Service(ABC):
         self.add_readings(readings)
         self.sinks.call(lambda sink: sink.add_readings(readings))
         readings.add(catalogue.DROPPED, self.diagnoser.internal_errors + self.context.errors.total(), "internal_error")
+        readings.add(catalogue.DROPPED, dropped_log_lines(), "own_log")
         return readings
 
     async def serve(self) -> None:
@@ -152,12 +159,15 @@ class Service(ABC):
 
     async def _serve_metrics(self, call: web.Request) -> web.Response:
         readings = self.readings()
-        accept, encodings = call.headers.get(hdrs.ACCEPT, ""), call.headers.get(hdrs.ACCEPT_ENCODING, "")
+        if _SENT_BY_PROMETHEUS in call.headers:
+            scraper = call.remote, call.headers.get(hdrs.USER_AGENT), call.headers[_SENT_BY_PROMETHEUS]
+            self._new_series.show_at_zero(readings, scraper, time.monotonic())
+        accept, encodings = ",".join(accepted(call, hdrs.ACCEPT)), accepted(call, hdrs.ACCEPT_ENCODING)
 
         def render() -> web.Response:
             body, content_type = exposition.render(readings, accept)
             headers = {"Content-Type": content_type}
-            if "gzip" in encodings:
+            if any(encoding.partition(";")[0].strip() in ("gzip", "x-gzip") for encoding in encodings):
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
             return web.Response(body=body, headers=headers)
 
@@ -174,7 +184,7 @@ class Service(ABC):
 
 def run_service(settings: Settings, make_service: Callable[[], Service]) -> None:
     """Runs a service as the whole process, until a signal stops it."""
-    configure_log(settings.log_level)
+    configure_log(settings.log_level, never_wait=True)
     log.debug("settings", settings=repr(settings))
     gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -185,19 +195,27 @@ def run_service(settings: Settings, make_service: Callable[[], Service]) -> None
     except Exception as error:
         log_internal_error(error, effect="kvwatch stops; the next start resumes from the last checkpoint")
         raise
+    finally:
+        flush_log()
 
 
 async def _run(make_service: Callable[[], Service]) -> None:
     service, loop = make_service(), asyncio.get_running_loop()
+    warned_s = -inf
 
     def report(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
         """Gets what a callback raised, or a task that nobody waits for."""
-        service.context.errors.report(details.get("exception") or RuntimeError(), during=details["message"][:200])
+        nonlocal warned_s
+        error = details.get("exception") or RuntimeError()
+        if isinstance(error, OSError) and "socket" in details:  # asyncio tries to accept again in a second
+            if loop.time() - warned_s > _ACCEPT_WARNING_S:
+                warned_s = loop.time()
+                log.warning("accept_failed", error=error.strerror, advice="raise the limit of open files (ulimit -n)")
+        else:
+            service.context.errors.report(error, during=details["message"][:200])
 
     loop.set_exception_handler(report)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup asks to ignore SIGHUP
-            loop.add_signal_handler(number, service.stopping.set)
+    stop_on_signals(service.stopping)
     service.run_in_background("garbage collection", _collect_garbage())
     await service.serve()
 

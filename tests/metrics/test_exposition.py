@@ -3,6 +3,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.trace import Diagnosis
+from kvwatch.logs.operations import STATUS_NAMES
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.exposition import render
@@ -40,7 +41,8 @@ def test_the_main_ops_are_there_at_zero_before_any_request(counts):
     found = scrape(counts)
 
     for side, op in [("sdk", "get"), ("sdk", "set"), ("worker", "get"), ("worker", "publish")]:
-        assert found.select("kvwatch_requests_total", side=side, op=op, outcome="error", status="1001")
+        for status in ("5", "1001", "1004", "1010", "1011", "2004"):
+            assert found.select("kvwatch_requests_total", side=side, op=op, outcome="error", status=status)
         assert found.select("kvwatch_phase_duration_seconds_bucket", side=side, op=op, phase="meta_queue", le="0")
     assert {sample.value for sample in found.samples if sample.name.startswith("kvwatch")} == {0}
 
@@ -76,10 +78,27 @@ def test_label_values_from_logs_are_capped_and_no_count_is_lost(counts):
 
     found = scrape(counts)
 
-    for name, label, cap in [("requests", "op", 66), ("requests", "status", 65), ("peer_slow_seconds", "peer", 257)]:
+    for name, label, cap in [
+        ("requests", "op", 66),
+        ("requests", "status", 65 + len(STATUS_NAMES)),
+        ("peer_slow_seconds", "peer", 257),
+    ]:
         values = {each.labels[label] for each in found.select(f"kvwatch_{name}_total")}
         assert "other" in values and len(values) <= cap
     assert found.total("kvwatch_requests_total") == 400
+
+
+def test_junk_crowds_out_neither_a_real_status_nor_for_long_a_living_peer(counts):
+    junk = [sdk(0, 9000, trace=f"t{n}", status=10_000 + n) for n in range(400)]
+    count(counts, "".join(junk), suspects=[f"10.0.{n // 200}.{n % 200}:1" for n in range(400)])
+    counts.advance(601)
+    count(counts, sdk(0, 9000, status=5001), suspects=["10.9.9.9:1"])
+
+    found = scrape(counts)
+
+    assert found.total("kvwatch_requests_total", status="5001") == 1
+    assert found.total("kvwatch_peer_slow_seconds_total", peer="10.9.9.9:1") == 0.001
+    assert len(found.select("kvwatch_peer_slow_seconds_total")) == 257
 
 
 def test_each_peer_expires_by_itself(counts):

@@ -1,16 +1,20 @@
 """The real process, with something wrong around it."""
 
 import gzip
+import json
 import os
 import resource
+import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from support.lines import append, info, many_gets, plain_get, sdk
-from support.processes import Daemon, eventually, json_lines, kvwatch
+from support.processes import KVWATCH, Daemon, Scrape, eventually, fetch, free_port, json_lines, kvwatch
 from support.samples import DATA
 
 REQUESTS = "kvwatch_requests_total"
@@ -224,3 +228,62 @@ def test_absurd_values_reach_every_output_and_stop_nothing(tmp_path):
         2,
     )
     assert list(text_string_to_metric_families(exposition)) and "\0" not in exposition
+
+
+def test_a_log_that_nobody_reads_holds_up_neither_the_server_nor_the_stop(tmp_path, logs):
+    url = f"http://127.0.0.1:{free_port()}"
+    options = ["--listen", url.removeprefix("http://"), "--state-dir", tmp_path / "state", "--log-level", "debug"]
+    options += [f"missing-{number}" for number in range(3000)]  # each is a line in the log
+    with subprocess.Popen([*KVWATCH, "run", logs, *QUICK, *options], stderr=subprocess.PIPE, cwd=tmp_path) as process:
+        try:
+            next(line for line in process.stderr if b'"listening"' in line)
+            scrape = eventually(lambda: (found := Scrape(fetch(url + "/metrics"))).total(REQUESTS) == 10 and found)
+            assert fetch(url + "/healthz") == "ok\n"
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+    assert scrape.total("kvwatch_dropped_total", reason="own_log") > 0
+
+
+ENDLESS_SCAN = """
+import sys, time
+from kvwatch.cli.main import run
+from kvwatch.live.reader import LiveReader
+from kvwatch.serve import signals
+
+def endless_scan(*arguments):
+    print("scanning", flush=True)
+    time.sleep(1000)
+
+LiveReader.scan, signals.STUCK_AFTER_S = endless_scan, 0.1
+run(sys.argv[1:])
+"""
+
+
+def test_a_signal_ends_a_scan_that_never_would(tmp_path, logs):
+    arguments = "run", logs, "--listen", "127.0.0.1:0", "--state-dir", tmp_path / "state"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-P", "-c", ENDLESS_SCAN, *arguments], **pipes) as process:
+        try:
+            assert process.stdout.readline() == "scanning\n"
+            process.terminate()
+            last = json.loads(process.communicate(timeout=60)[1].splitlines()[-1])
+        finally:
+            process.kill()
+
+    assert (process.returncode, last["event"], last["stuck_in"]) == (1, "stop_forced", "endless_scan")
+
+
+def test_accepts_that_fail_are_one_warning_and_the_server_recovers(tmp_path, logs):
+    with Daemon(tmp_path, logs, *QUICK) as daemon:
+        daemon.wait_for("kvwatch_recorder_kept_total", 10)
+        limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        with socket.create_connection(("127.0.0.1", int(daemon.url.rpartition(":")[2]))):
+            eventually(lambda: daemon.events("accept_failed"))
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, limits)
+
+        assert daemon.scrape().total(REQUESTS) == 10
+        assert len(daemon.events("accept_failed")) == 1 and not daemon.events("internal_error")

@@ -1,8 +1,10 @@
 """The shell that the daemon and a joiner share: its sinks, and what it does about bugs."""
 
+import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
+from kvwatch.cli import main
 from kvwatch.cluster.agent.sink import Agent
 from kvwatch.cluster.joiner.service import Joiner
 from kvwatch.cluster.nats_settings import NatsSettings
@@ -136,3 +138,35 @@ def test_the_debug_log_tells_what_is_read_and_written_and_not_the_password(tmp_p
     assert sum(each["closed_traces"] for each in daemon.events("sweep")) == 4
     assert daemon.events("checkpoint") and daemon.events("http_request")[0]["path"] == "/metrics"
     assert "ttl_s=0.2" in daemon.events("settings")[0]["settings"] and "s3cret" not in daemon.output()
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [
+        ("gzip", "gzip"),
+        ("br, GZip;q=0.5", "gzip"),
+        ("gzip;q=0", None),
+        ("identity, gzip ; Q=0.000", None),
+        ("nogzip", None),
+    ],
+)
+async def test_metrics_are_compressed_only_for_a_client_that_accepts_it(settings, header, encoding):
+    daemon, refused = Daemon(settings), "application/openmetrics-text;version=1.0.0;q=0, text/plain"
+    async with (
+        running(daemon),
+        aiohttp.ClientSession(headers={"Accept-Encoding": header, "Accept": refused}) as session,
+    ):
+        response = await session.get(daemon.context.url + "/metrics")
+
+        assert (response.headers.get("Content-Encoding"), response.content_type) == (encoding, "text/plain")
+        assert "kvwatch_build_info" in await response.text()
+
+
+@pytest.mark.parametrize("command", [["run", "logs"], ["join"]])
+@pytest.mark.parametrize("given", [["--password", ""], ["--password", " "], []], ids=["empty", "blank", "environment"])
+def test_an_empty_password_is_refused(command, given, monkeypatch, capsys, tmp_path):
+    if not given:
+        monkeypatch.setenv("KVWATCH_PASSWORD", "")
+
+    assert main.run([*command, *given, "--state-dir", str(tmp_path), "--listen", "127.0.0.1:0"]) == 2
+    assert "is empty" in capsys.readouterr().err
