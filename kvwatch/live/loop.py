@@ -10,6 +10,7 @@ from typing import Final
 import structlog
 
 from kvwatch.join.open_trace import OpenTrace
+from kvwatch.live.drift_report import DriftReport
 from kvwatch.live.reader import LiveReader
 from kvwatch.tail.waker import Waker
 
@@ -35,6 +36,7 @@ class ReadLoop:
         self._stopping = stopping
         loop = asyncio.get_running_loop()
         self.waker = Waker(lambda: loop.call_soon_threadsafe(self._woken.set))
+        self.drift = DriftReport(reader.parser)
         self._watch = watch
         self._scanned_s = 0.0
         self._scan_cost_s = 0.0
@@ -82,6 +84,7 @@ class ReadLoop:
 
     def _sweep(self, now_s: float) -> list[OpenTrace]:
         traces = self._reader.sweep(now_s)
+        self.drift.log_new_kinds()
         if traces:
             log.debug("sweep", closed_traces=len(traces), open_traces=len(self._reader.window.traces))
         return traces

@@ -72,7 +72,6 @@ class Daemon(Service):
         self._checkpoint_due_s = 0.0
         self._progress_at_checkpoint: object = None
         self._counted_old_s: float | None = None  # when a request from old logs was last counted
-        self._logged_changes: set[str] = set()
         self.add_sink(CountsSink(self.context))
 
     def add_sink(self, sink: Sink) -> None:
@@ -115,7 +114,7 @@ class Daemon(Service):
 
     def notes(self) -> list[Text]:
         not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
-        return notes_on(self.reader, self.pods.living_processes(time.monotonic()), not_kept)
+        return notes_on(self.reader, self.pods.living_processes(time.monotonic()), not_kept) + self._loop.drift.notes()
 
     def _take_events(self, events: list[Event]) -> None:
         self.pods.hear(events, time.monotonic())
@@ -175,18 +174,12 @@ class Daemon(Service):
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s
         resources = self.reader.take_resources()
-        for process, _, _ in resources:
-            self.pods.hear_from(process, now_s)
         self.sinks.call(lambda sink: sink.observe_resources(resources))
         self.context.clock_offsets_us = self.pods.offsets.by_pod()
         self.sinks.call(lambda sink: sink.advance(now_s))
         if self._requests != self._requests_when_concluded and self.reader.has_stopped(now_s):
             self._requests_when_concluded = self._requests
             self.sinks.call(lambda sink: sink.conclude())
-        samples = self.reader.parser.changed_samples
-        for name in samples.keys() - self._logged_changes:
-            self._logged_changes.add(name)
-            log.warning("message_changed", shape=name, sample=samples[name], effect="timing unused")
 
     async def _checkpoint_if_due(self, now_s: float) -> None:
         recorder = self.context.recorder
