@@ -10,6 +10,7 @@ from click import Option
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.serve.settings import Settings, default_state_dir
 
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
@@ -68,7 +69,7 @@ def settings_from(given: options.Given) -> Settings:
         port=port,
         state_dir=state_dir,
         snapshot_dir=(given["snapshot_dir"] or state_dir / "snapshots").expanduser(),
-        slow_us=duration_us("--slow", given["slow"]),
+        slow=SlowLimits(duration_us("--slow", given["slow"])),
         ttl_s=seconds("ttl", "100ms"),
         from_start=given.get("from_start", False),
         watch=given.get("watch", False),

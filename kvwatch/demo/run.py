@@ -9,6 +9,7 @@ from typing import Final
 
 from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.demo.player import RECORDING, Player
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.serve.daemon import Daemon, run_daemon
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Context, Sink
@@ -44,7 +45,7 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettin
             snapshot_dir=root / "state" / "snapshots",
             host=host,
             port=port,
-            slow_us=_SLOW_US,
+            slow=SlowLimits(_SLOW_US),
             ttl_s=5,  # the player holds nothing back, so verdicts need not wait for a flush
             snapshot_interval_s=5,
             snapshot_keep_bytes=20 * 10**6,

@@ -3,6 +3,8 @@
 import socket
 from typing import Final
 
+import msgspec
+
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
@@ -14,6 +16,10 @@ from kvwatch.logs.event import Event, Process
 GONE_AFTER_S: Final = 3600  # a process that has logged nothing for so long is left out of the metrics
 _MAX_PROCESSES: Final = 10_000
 _CLOCK_SAMPLES_PER_SWEEP: Final = 32
+_MAX_SAVED_INFO_LOGS: Final = 4096
+# The keys of this module's attachments to a checkpoint.
+_WORKERS: Final = "workers"
+_INFO_LOGS: Final = "info_logs"
 
 
 class KnownPods:
@@ -46,6 +52,19 @@ class KnownPods:
 
     def given_addresses(self) -> list[str]:
         return [given.rpartition("=")[2] for given in self._worker_addresses]
+
+    def save(self) -> dict[str, bytes]:
+        """Attachments for a checkpoint. A healthy worker logs little, so learning it all again is slow."""
+        info_logs = dict(list(self.directory.info_logs.items())[-_MAX_SAVED_INFO_LOGS:])
+        return {_WORKERS: msgspec.msgpack.encode(self.directory.pods), _INFO_LOGS: msgspec.msgpack.encode(info_logs)}
+
+    def restore(self, attachments: dict[str, bytes]) -> None:
+        if _WORKERS in attachments:
+            for address, pod in msgspec.msgpack.decode(attachments[_WORKERS]).items():
+                self.directory.add(address, pod)
+        if _INFO_LOGS in attachments:
+            for process_key, from_us in msgspec.msgpack.decode(attachments[_INFO_LOGS]).items():
+                self.directory.add_info_log(process_key, from_us)
 
     def learn(self, processes: list[Process], traces: list[OpenTrace]) -> None:
         """Call it before the traces are diagnosed. An address that a worker printed wins over one that was given."""

@@ -7,6 +7,7 @@ from typing import Final
 from kvwatch.base.own_log import configure_log
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed
@@ -17,11 +18,13 @@ from kvwatch.live.rereading import without_text
 _WINDOW_BYTES: Final = 200 << 20
 
 
-async def follow(paths: list[str], slow_us: int, ttl_s: float, on_request: Callable[[Request], object]) -> None:
+async def follow(
+    paths: list[str], slow: SlowLimits | int, ttl_s: float, on_request: Callable[[Request], object]
+) -> None:
     """Calls back with every request that is logged from now on, until cancelled. Slow and failed ones have lines."""
     configure_log("warning")
     reader = LiveReader(paths, ttl_s=ttl_s, window_bytes=_WINDOW_BYTES, from_start=False)
-    diagnoser = Diagnoser(slow_us, Directory())
+    diagnoser = Diagnoser(slow, Directory())
     pods = KnownPods(diagnoser.directory, [])
 
     async def consume(traces: list[OpenTrace]) -> None:

@@ -112,11 +112,14 @@ class ReadBack:
         idle_s = reach_s = max(0.0, self._started_s - stream.changed_s())
         stretches: list[tuple[int, int, int]] = []
         last_us: int | None = None
+        # Even an idle INFO log shows whose it is, and a pod can be blamed only if its INFO log is known to be read.
+        must_look = stream.kind in (kinds.WORKER_INFO, kinds.SDK_INFO)
         for source, end in self._skipped_files(stream):
             start = end
             # A gzip can only be read from its start, so it is taken whole or not at all.
             step_bytes = _PROBE_BYTES if self._tailer.is_seekable(source) else end
-            while start and reach_s < REACH_S and step_bytes <= budget_bytes:
+            while start and (reach_s < REACH_S or must_look) and step_bytes <= budget_bytes:
+                must_look = False
                 if last_us is None:
                     last_us = min(self._stamps_us(source, end - _PROBE_BYTES, end), default=None)
                 start, budget_bytes = start - step_bytes, budget_bytes - step_bytes

@@ -9,7 +9,7 @@ BUCKETS_MS: Final = (
     1000, 5000, 30000,
 )  # fmt: skip
 OVERFLOW: Final = "other"  # stands for every label value past a cap
-MAX_OPS: Final = 64
+MAX_OPS: Final = 64  # past this, only ops that the datasystem defines get a label
 MAX_STATUSES: Final = 64  # apart from those that the datasystem defines
 MAX_PEERS: Final = 256
 MAX_STREAMS: Final = 64
@@ -59,7 +59,7 @@ NOT_UNDERSTOOD_REASONS: Final = {
     "malformed": "it starts like a record, but its prefix or its access fields do not parse",
     "torn": "another process's write cut it short",
     "stray": "a line belongs to no record, as when a rotation cuts a record in two",
-    "changed": "a timing message is recognised but no longer parses, as after an upgrade",
+    "changed": "a line with a timing, or a worker's operation, is not known to kvwatch, as after an upgrade",
 }
 LOG_KINDS: Final = tuple(FLUSH_DELAY_S)
 OUTPUTS: Final = ("recorder", "snapshots")
@@ -86,6 +86,9 @@ WORKER_INFO: Final = _metric(
     "worker_info", "gauge", "address pod", "This node's workers, to turn a peer into a name.")
 REQUEST_TAGS: Final = _metric(
     "request_tags_total", "counter", "side op tag", "Requests that carry a tag, whatever their status.")
+KEYS: Final = _metric(
+    "keys_total", "counter", "side op result",
+    "Keys that reads asked for, as `hit` or `miss`. A request counts only if its log lines tell both numbers.")
 SERVED_DURATION: Final = _metric(
     "served_duration_seconds", "histogram", "work",
     "Time spent as master, on pulls and on URMA writes for requests that began elsewhere. "

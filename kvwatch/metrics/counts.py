@@ -4,18 +4,19 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.phases import MAIN_OPS, PHASE_BY_NAME, SERVED_WORK, phases_of
+from kvwatch.diagnose.limits import MAIN_OPS, OPS, kind_of, phases_of
+from kvwatch.diagnose.phases import PHASE_BY_NAME, READ, SERVED_WORK
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.logs.operations import SIDES, STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import MAX_OPS, MAX_PEERS, MAX_STATUSES, OVERFLOW, PEER_EXPIRY_S
 from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
 
-_FIRST_STREAM_STATUS: Final = 3000  # from here on, statuses belong to streams and devices, and not to a get or a set
-# The main ops export these outcomes and statuses at zero from the start, so that even their first use shows as a rise.
+_FIRST_STREAM_STATUS: Final = 3000  # from here on, statuses belong to streams and devices, and are rare
+# An op with alerts exports these outcomes and statuses at zero, so that even their first use shows as a rise.
 _USUAL_RESULTS: Final = (
     (OK, STATUS_OK),
     (MISS, STATUS_OK),
@@ -45,6 +46,18 @@ class OpCounts:
         self.plain_ok = 0  # outcome `ok` with status 0: nearly every request, so it skips the look-up in `results`
         self.results: dict[tuple[str, str], int] = {}  # by outcome and status
         self.tags: dict[str, int] = {}
+        self.keys: dict[str, int] = {}  # by result
+        if (side, op) in OPS:  # it has panels and alerts, so all its series begin together
+            self.results = {(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS}
+            self.tags = dict.fromkeys(TAGS, 0)
+            for phase in phases_of(side, op):
+                self.add_phase(phase.name)
+            if kind_of(side, op) == READ:
+                self.add_keys(0, 0)
+
+    def add_keys(self, asked: int, missing: int) -> None:
+        self.keys["hit"] = self.keys.get("hit", 0) + max(0, asked - missing)
+        self.keys["miss"] = self.keys.get("miss", 0) + missing
 
     def add_phase(self, name: str) -> PhaseCounts:
         counts = self.phases[name] = PhaseCounts(PHASE_BY_NAME[name].hop)
@@ -72,6 +85,7 @@ class OpCounts:
         for (outcome, status), count in self.results.items():
             readings.add(catalogue.REQUESTS, count, side, op, outcome, status)
         readings.add_each(catalogue.REQUEST_TAGS, self.tags, side, op)
+        readings.add_each(catalogue.KEYS, self.keys, side, op)
         readings.add_histogram(catalogue.REQUEST_DURATION, self.total.sums(), side, op)
         for name, phase in self.phases.items():
             readings.add_histogram(catalogue.PHASE_DURATION, phase.seen.sums(requests), side, op, name)
@@ -94,19 +108,17 @@ class Counts:
         self._unknown_statuses: set[int] = set()
         self._directory = directory
         for side, op in MAIN_OPS:
-            counts = self.of(side, op)
-            counts.results = {(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS}
-            counts.tags = dict.fromkeys(TAGS, 0)
-            for phase in phases_of(side, op):
-                counts.add_phase(phase.name)
+            self.of(side, op)
 
     def of(self, side: str, op: str) -> OpCounts:
+        """An op that the datasystem defines always gets a label. Unknown ones cannot crowd it out."""
         ops = self.ops[side]
-        counts = ops.get(op)
-        if counts is None:
-            name = op if len(ops) < MAX_OPS else OVERFLOW
-            counts = ops.setdefault(name, OpCounts(side, name))
-        return counts
+        if op not in ops:
+            if op not in OP_NAMES and len(ops) >= MAX_OPS:
+                op = OVERFLOW
+            if op not in ops:
+                ops[op] = OpCounts(side, op)
+        return ops[op]
 
     def add(self, diagnoses: list[Diagnosis]) -> None:
         for diagnosis in diagnoses:
@@ -136,6 +148,8 @@ class Counts:
     def _add_request(self, request: Request) -> None:
         counts = self.of(request.side, request.op)
         counts.add_time(request)
+        if request.keys is not None and request.keys_missing is not None:
+            counts.add_keys(request.keys, request.keys_missing)
         if request.status == 0 and request.outcome == OK:
             counts.plain_ok += 1
         else:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Final
 
-import msgspec
 import structlog
 
 from kvwatch.base.text import Text
@@ -39,7 +38,6 @@ _TRACES_PER_TURN: Final = 96
 _BYTES_PER_TURN: Final = 512 << 10
 _BYTES_PER_KEPT_REQUEST: Final = 1000  # what keeping one costs apart from its lines, as if it were text
 _MAX_TROUBLED: Final = 5000  # slow and failed requests that are gathered before the recorder's share is chosen
-_WORKERS: Final = "workers"  # the checkpoint's attachment with the pod of each address
 
 log = structlog.get_logger()
 
@@ -85,9 +83,7 @@ class Daemon(Service):
         if self._header and self._saved:
             checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
             log.info("resumed", open_traces=len(self.reader.window.traces))
-        if _WORKERS in attachments:
-            for address, pod in msgspec.msgpack.decode(attachments[_WORKERS]).items():
-                self.context.directory.add(address, pod)
+        self.pods.restore(attachments)
         self.restore_sinks(attachments)
         self._header = self._saved = None
         self.pods.learn([], [])
@@ -196,7 +192,7 @@ class Daemon(Service):
         log.debug("checkpoint", size_bytes=sum(map(len, parts)), cpu_s=round(cost_s, 3), requests=self._requests)
 
     async def _checkpoint(self, with_text: bool) -> list[bytes]:
-        attachments = {_WORKERS: msgspec.msgpack.encode(self.context.directory.pods)} | self.sinks.save()
+        attachments = self.pods.save() | self.sinks.save()
         parts = []
         for part in checkpoint.save(self.reader, attachments, with_text):
             parts.append(part)

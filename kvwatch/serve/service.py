@@ -58,7 +58,7 @@ class Service(ABC):
         self.settings = settings
         self.database = Database(settings.state_dir, settings.keep_s, settings.keep_bytes)
         self.store = StoreReader(settings.state_dir)
-        self.diagnoser = Diagnoser(settings.slow_us, Directory())
+        self.diagnoser = Diagnoser(settings.slow, Directory())
         self.context = Context(
             settings,
             Recorder(self.database, bucket_of),
@@ -185,7 +185,7 @@ class Service(ABC):
 def run_service(settings: Settings, make_service: Callable[[], Service]) -> None:
     """Runs a service as the whole process, until a signal stops it."""
     configure_log(settings.log_level, never_wait=True)
-    log.debug("settings", settings=repr(settings))
+    log.debug("settings", settings=repr(settings), slow_us=settings.slow.bare_us, slow_us_by_op=settings.slow.by_op)
     gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from kvwatch.diagnose.limits import SlowLimits
+
 _FIXED_MEMORY_BYTES: Final = 100 << 20  # the interpreter, libraries, pages, and the recorder's batch
 _WINDOW_SHARE: Final = 0.65  # the rest is for closed ids, checkpoints, and what the allocator cannot reuse
 
@@ -22,7 +24,7 @@ class Settings:
     paths: list[str] = field(default_factory=list)
     host: str = "127.0.0.1"
     port: int = 9788
-    slow_us: int = 5000
+    slow: SlowLimits = field(default_factory=SlowLimits)
     ttl_s: float = 60
     from_start: bool = False
     watch: bool = True
@@ -38,6 +40,10 @@ class Settings:
     password: str | None = field(default=None, repr=False)
     open_pages: bool = False
     log_level: str = "info"
+
+    @property
+    def slow_us(self) -> int:  # SHIM
+        return self.slow.bare_us
 
     @property
     def window_bytes(self) -> int:

@@ -24,7 +24,7 @@ def test_restarts_change_no_request_while_files_rotate_and_are_compressed(tmp_pa
             driver.tailer.close()
             for _ in range(6):
                 next(writer, None)
-            driver = Driver(tmp_path, saved=saved, from_start=False, directory=driver.diagnoser.directory)
+            driver = Driver(tmp_path, saved=saved, from_start=False)
 
     assert answers(requests + driver.finish()) == offline_answers(RECORDINGS / "stall")
     assert driver.tailer.troubles["gaps"] == 0

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.live.follow import follow
 from support.driver import Driver, answers, offline_answers
 from support.lines import append, info, many_gets, plain_get, sdk
@@ -92,7 +93,7 @@ def test_a_request_that_began_before_what_was_read_back_is_truncated(tmp_path):
 async def test_following_from_a_terminal_reads_back_too(tmp_path):
     append(tmp_path, without(SLOW_GET, SDK_ACCESS))
     arrived = asyncio.Queue()
-    following = asyncio.create_task(follow([str(tmp_path)], 5000, 0.2, arrived.put_nowait))
+    following = asyncio.create_task(follow([str(tmp_path)], SlowLimits(), 0.2, arrived.put_nowait))
     await asyncio.sleep(0)
     append(tmp_path, only(SLOW_GET, SDK_ACCESS))
 

@@ -9,7 +9,7 @@ from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.exposition import render
 from kvwatch.metrics.readings import Readings
 from support.engine import requests_in
-from support.lines import many_gets, sdk
+from support.lines import access, many_gets, sdk
 from support.processes import Scrape
 
 BOUNDS_MS = [
@@ -45,6 +45,32 @@ def test_the_main_ops_are_there_at_zero_before_any_request(counts):
             assert found.select("kvwatch_requests_total", side=side, op=op, outcome="error", status=status)
         assert found.select("kvwatch_phase_duration_seconds_bucket", side=side, op=op, phase="meta_queue", le="0")
     assert {sample.value for sample in found.samples if sample.name.startswith("kvwatch")} == {0}
+
+
+def test_a_batch_op_gets_all_its_series_with_its_first_request_and_none_before(counts):
+    before = scrape(counts)
+    count(counts, access(0, "app", "DS_HETERO_CLIENT_MGETH2D", 40_000))
+
+    found, op = scrape(counts), {"side": "sdk", "op": "hetero_mgeth2d"}
+
+    assert {each.labels.get("op") for each in before.samples} == {None, "get", "set", "publish"}
+    for phase in ("client_device", "meta_queue", "data_urma"):
+        assert found.total("kvwatch_phase_duration_seconds_count", **op, phase=phase) == 1
+    assert found.total("kvwatch_hop_duration_seconds_count", **op) == 2
+    assert found.select("kvwatch_requests_total", **op, status="1010")
+    assert not found.select("kvwatch_phase_measured_total", op="get", phase="client_device")
+
+
+def test_keys_count_as_hits_and_misses_only_where_both_numbers_are_known(counts):
+    diagnosis = Diagnosis()
+    diagnosis.requests = requests_in([sdk(0, 900, trace=f"t{n}") for n in range(3)])
+    for request, known in zip(diagnosis.requests, [(16, 3), (1, 1), (8, None)], strict=True):
+        request.keys, request.keys_missing = known
+    counts.add([diagnosis])
+
+    found = scrape(counts).select("kvwatch_keys_total", side="sdk", op="get")
+
+    assert {each.labels["result"]: each.value for each in found} == {"hit": 13, "miss": 4}
 
 
 def test_each_bucket_counts_up_to_and_with_its_bound(counts):

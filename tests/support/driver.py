@@ -6,6 +6,7 @@ from collections import Counter
 
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.live import checkpoint
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed
 from kvwatch.live.reader import LiveReader
@@ -15,10 +16,7 @@ from support.offline import analysed
 class Driver:
     """Scans, reads and sweeps as the daemon does, and collects the requests in `requests`."""
 
-    def __init__(
-        self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000, directory=None
-    ):
-        """`saved` and `directory` are what a daemon takes over from the one before it."""
+    def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
         header = checkpoint.read_header(saved) if saved else None
         self.reader = LiveReader(
             list(map(str, paths)),
@@ -28,7 +26,7 @@ class Driver:
             saved=header.files if header else None,
         )
         self.window, self.tailer = self.reader.window, self.reader.tailer
-        self.diagnoser = Diagnoser(slow_us, directory or Directory())
+        self.diagnoser = Diagnoser(SlowLimits(slow_us), Directory())
         self.pods = KnownPods(self.diagnoser.directory, [])
         self.now_s = 1000.0
         self.requests = []
@@ -36,6 +34,7 @@ class Driver:
         self.reader.scan(self.now_s, time.time())
         if header:
             checkpoint.restore(self.reader, header, saved, self.now_s)
+            self.pods.restore(header.attachments)
 
     def poll(self, after_s=0.0, block_s=0.0):
         """Lets time pass, and then reads all that is there. Each block takes `block_s`."""
@@ -65,7 +64,7 @@ class Driver:
         return self.requests
 
     def save(self, with_text=True):
-        return list(checkpoint.save(self.reader, {}, with_text))
+        return list(checkpoint.save(self.reader, self.pods.save(), with_text))
 
     def _sweep(self):
         traces = self.reader.sweep(self.now_s)
