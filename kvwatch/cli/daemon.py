@@ -1,10 +1,14 @@
 """`kvwatch run` and `kvwatch demo`."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Final
 
 from click import Argument, command
 
 from kvwatch.cli import cluster, options, serving
+
+_DEMO_SLOW: Final = copy(options.SLOW_LIMITS)
+_DEMO_SLOW.help = "A request is slow from this latency upward. Repeat it for single ops, as in set=50ms. Default: 30ms."
 
 
 @command(
@@ -35,11 +39,11 @@ def run(**given: Any) -> None:
         run_daemon(left_for_daemon(settings), lambda daemon: Agent(daemon, settings, bus))
 
 
-@command(params=[serving.LISTEN, options.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
+@command(params=[serving.LISTEN, _DEMO_SLOW, options.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
 def demo(listen: str, lang: str, open_pages: bool, **given: Any) -> None:
     """Run the daemon on a bundled recording, written live into rotating files."""
     host, port = serving.host_and_port(listen)
     bus = cluster.nats_from(given)
     from kvwatch.demo.run import run_demo
 
-    run_demo(host, port, lang, open_pages, bus)
+    run_demo(host, port, options.slow_limits(given), lang, open_pages, bus)

@@ -10,7 +10,6 @@ from click import Option
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options
-from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.serve.settings import Settings, default_state_dir
 
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
@@ -20,7 +19,7 @@ TTL: Final = options.duration("--ttl", "The longest that a trace waits for more 
 OPEN_PAGES: Final = options.switch("--open-pages", "Serve pages beyond loopback with no password. They show keys.")
 # What `run` and `join` have in common.
 OPTIONS: Final = (
-    options.SLOW,
+    options.SLOW_LIMITS,
     options.size("--max-memory", "The budget of resident memory.", "400MiB"),
     options.path("--snapshot-dir", "DIR", "HTML snapshots. Default: snapshots in the state directory."),
     options.duration("--snapshot-interval", "How often a snapshot is written.", "60s"),
@@ -69,7 +68,7 @@ def settings_from(given: options.Given) -> Settings:
         port=port,
         state_dir=state_dir,
         snapshot_dir=(given["snapshot_dir"] or state_dir / "snapshots").expanduser(),
-        slow=SlowLimits(duration_us("--slow", given["slow"])),
+        slow=options.slow_limits(given),
         ttl_s=seconds("ttl", "100ms"),
         from_start=given.get("from_start", False),
         watch=given.get("watch", False),

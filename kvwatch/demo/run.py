@@ -36,7 +36,9 @@ class _PlayerSink(Sink):
             self._player.play_until(time.monotonic() - began_s)
 
 
-def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettings | None = None) -> None:
+def run_demo(
+    host: str, port: int, slow: SlowLimits, lang: str, open_pages: bool, nats: NatsSettings | None = None
+) -> None:
     with tempfile.TemporaryDirectory(prefix="kvwatch-demo-") as directory:
         root = Path(directory)
         settings = Settings(
@@ -45,7 +47,7 @@ def run_demo(host: str, port: int, lang: str, open_pages: bool, nats: NatsSettin
             snapshot_dir=root / "state" / "snapshots",
             host=host,
             port=port,
-            slow=SlowLimits(_SLOW_US),
+            slow=SlowLimits(_SLOW_US if slow.given_us is None else slow.given_us, slow.by_op),
             ttl_s=5,  # the player holds nothing back, so verdicts need not wait for a flush
             snapshot_interval_s=5,
             snapshot_keep_bytes=20 * 10**6,

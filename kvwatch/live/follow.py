@@ -19,21 +19,34 @@ _WINDOW_BYTES: Final = 200 << 20
 
 
 async def follow(
-    paths: list[str], slow: SlowLimits | int, ttl_s: float, on_request: Callable[[Request], object]
+    paths: list[str],
+    slow: SlowLimits | int,
+    ttl_s: float,
+    on_request: Callable[[Request], object],
+    *,
+    directory: Directory | None = None,
+    from_start: bool = False,
+    on_sweep: Callable[[LiveReader, KnownPods], object] | None = None,
 ) -> None:
-    """Calls back with every request that is logged from now on, until cancelled. Slow and failed ones have lines."""
+    """Calls `on_request` with every request that is logged from now on, until it is cancelled.
+
+    Slow and failed requests have their lines. `directory` is filled with the workers' names. `on_sweep` is called
+    about once a second, after that sweep's requests, and may take the reader's resource records.
+    """
     configure_log("warning")
-    reader = LiveReader(paths, ttl_s=ttl_s, window_bytes=_WINDOW_BYTES, from_start=False)
-    diagnoser = Diagnoser(slow, Directory())
+    reader = LiveReader(paths, ttl_s=ttl_s, window_bytes=_WINDOW_BYTES, from_start=from_start)
+    diagnoser = Diagnoser(slow, directory or Directory())
     pods = KnownPods(diagnoser.directory, [])
 
     async def consume(traces: list[OpenTrace]) -> None:
-        reader.take_resources()
         pods.learn(reader.processes(), traces)
         requests = [request for diagnosis in diagnose_closed(diagnoser, traces) for request in diagnosis.requests]
         for request in sorted(requests, key=lambda request: request.end_us):
             reader.fill_texts(without_text(request.events))
             on_request(request)
+        if on_sweep is not None:
+            on_sweep(reader, pods)
+        reader.take_resources()
 
     loop = ReadLoop(reader, watch=True, stopping=asyncio.Event())
     try:

@@ -443,6 +443,20 @@ groups:
       runbook_url: docs/runbooks.md#client_process
   - alert: KvwatchPhaseSlow
     expr: |-
+      kvwatch:phase_duration_seconds:p99_5m{phase="client_device"}
+      > on (op) group_left () kvwatch:threshold{name="client_device"}
+      and on (job, instance, side, op) kvwatch:judged
+    for: 5m
+    labels:
+      severity: critical
+      about: datasystem
+      phase: client_device
+    annotations:
+      summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_device is {{ $value | humanizeDuration }} (in a hetero call outside its RPCs: mostly the copy to or from the device). Look at: bytes in each call, the host-device link, device load.'
+      summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_device 的 P99 为 {{ $value | humanizeDuration }}（hetero 调用中 RPC 之外的部分：主要是主机与设备之间的拷贝）。请检查：调用的字节数、主机与设备间链路、设备负载。'
+      runbook_url: docs/runbooks.md#client_device
+  - alert: KvwatchPhaseSlow
+    expr: |-
       kvwatch:phase_duration_seconds:p99_5m{phase="client_queue"}
       > on (op) group_left () kvwatch:threshold{name="client_queue"}
       and on (job, instance, side, op) kvwatch:judged
