@@ -34,6 +34,7 @@ class ClosedTraces:
         elif not (trace.timed and trace.truncated):
             return
         if trace.truncated or not trace.is_complete():
+            self._incomplete.pop(trace.trace_id, 0)  # so that it counts as the newest
             if len(self._incomplete) >= _MAX_INCOMPLETE:
                 self._incomplete = dict(list(self._incomplete.items())[_MAX_INCOMPLETE // 2 :])
             self._incomplete[trace.trace_id] = flags

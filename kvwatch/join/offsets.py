@@ -9,6 +9,7 @@ from kvwatch.logs.message_type import Role
 MAX_PAIRS: Final = 4096
 SAMPLES_PER_PAIR: Final = 15
 MAX_EVENTS: Final = 64  # longer traces are retry storms or background threads
+IDLE_S: Final = 600
 _SAME_CLOCK_US: Final = 500_000
 
 
@@ -21,6 +22,7 @@ class ClockOffsets:
 
     def __init__(self) -> None:
         self.samples: dict[tuple[str, str], list[int]] = {}  # how far the second pod is ahead of the first
+        self._idle_since_s: dict[tuple[str, str], float] = {}
 
     def learn(self, events: list[Event]) -> None:
         """`events` are one trace's. A sample is right to within about the request's duration."""
@@ -40,9 +42,20 @@ class ClockOffsets:
         if len(self.samples) >= MAX_PAIRS:
             del self.samples[next(iter(self.samples))]
         self.samples[one, other] = (kept + samples_us)[-SAMPLES_PER_PAIR:]
+        self._idle_since_s.pop((one, other), 0.0)
+
+    def forget_idle(self, now_s: float) -> None:
+        """Forgets the pairs that have had no new sample for ten minutes, so that dead pods leave. Call it often."""
+        self._idle_since_s = {pair: self._idle_since_s.get(pair, now_s) for pair in self.samples}
+        for pair, since_s in self._idle_since_s.items():
+            if now_s - since_s >= IDLE_S:
+                del self.samples[pair]
 
     def by_pod(self) -> dict[str, int]:
-        """Microseconds that each pod is ahead of the clock that most of the pods it meets share."""
+        """Microseconds that each pod is ahead of the clock that most of the pods it meets share.
+
+        The pods that were seen last come first, so a caller with room for only some keeps the living.
+        """
         links: dict[str, list[tuple[int, str, int]]] = {}
         for (one, other), samples_us in self.samples.items():
             median_us = sorted(samples_us)[len(samples_us) // 2]
@@ -52,7 +65,7 @@ class ClockOffsets:
         for start in sorted(links):
             if start not in offsets:
                 offsets.update(_from_majority(_connected(start, links)))
-        return offsets
+        return {pod: offsets[pod] for pair in reversed(list(self.samples)) for pod in pair}
 
 
 def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict[str, int]:

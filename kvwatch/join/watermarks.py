@@ -84,11 +84,13 @@ class StreamProgress:
         return {process.key: writer.clock.corrected_us(0) for process, writer in self.writers.items()}
 
     def writer(self, process: Process, at_us: int) -> WriterProgress:
-        writer = self.writers.get(process)
+        """Past the limit, the process that has been silent for longest is forgotten."""
+        writer = self.writers.pop(process, None)
         if writer is None:
             if len(self.writers) >= _MAX_WRITERS:
                 del self.writers[next(iter(self.writers))]
-            writer = self.writers[process] = WriterProgress(WriterClock(self._offset_us), at_us)
+            writer = WriterProgress(WriterClock(self._offset_us), at_us)
+        self.writers[process] = writer
         return writer
 
     def retire_writers(self) -> None:

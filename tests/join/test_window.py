@@ -1,9 +1,8 @@
 import pytest
 
-from support.driver import Driver, results
-from support.engine import requests_under
+from support.driver import Driver, answers, offline_answers
 from support.lines import append, info, many_gets, plain_get, sdk, worker
-from support.samples import RECORDING_NAMES, RECORDINGS, shifted, unpack
+from support.samples import RECORDING_NAMES, RECORDINGS, log_files, shifted, unpack
 from support.writer import Writer
 
 SDK_ACCESS, SDK_INFO, WORKER_ACCESS, WORKER_INFO = plain_get(0, "")
@@ -127,7 +126,7 @@ def test_live_logs_with_real_buffering_give_the_offline_answer(tmp_path, name, p
     for _ in writer:
         driver.poll(1)
 
-    assert results(driver.finish()) == results(requests_under(RECORDINGS / name, pattern))
+    assert answers(driver.finish()) == offline_answers(*log_files(RECORDINGS / name, pattern))
 
 
 MIDWAY = "2026-12-25T05:58:05"
@@ -155,7 +154,7 @@ def test_no_clock_loses_a_join(tmp_path, clocks, backlog):
         if not backlog:
             driver.poll(1)
 
-    assert results(driver.poll(block_s=0.01).finish()) == results(requests_under(tmp_path))
+    assert answers(driver.poll(block_s=0.01).finish()) == offline_answers(tmp_path)
 
 
 def test_offsets_between_clocks_are_estimated(tmp_path):

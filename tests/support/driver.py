@@ -85,8 +85,3 @@ def offline_answers(*paths, slow_us=5000):
 def _answer(fields):
     names = "trace_id", "side", "op", "outcome", "total_us", "phases", "tags", "culprit", "suspects"
     return json.dumps({name: fields[name] for name in names}, sort_keys=True)
-
-
-def results(requests):  # SHIM
-    """What must agree between two ways of reading the same logs."""
-    return Counter((each.trace_id, each.side, each.op, each.outcome, *sorted(each.phases.items())) for each in requests)
