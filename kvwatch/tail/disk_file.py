@@ -5,12 +5,12 @@ import os
 import threading
 from typing import Final
 
-from kvwatch.tail import sniff
+from kvwatch.tail import open_files, sniff
 from kvwatch.tail.content import GZIP_MAGIC, Inflater, stated_size
 from kvwatch.tail.discovery import Inode
 from kvwatch.tail.names import kind_by_name, live_name
+from kvwatch.tail.wrappers import wrapper_of
 
-MAX_DESCRIPTORS: Final = 256
 UNSEEN: Final = (-1, -1)  # a size and mtime that make the next scan inspect the file
 _QUICKLY_FREED_BYTES: Final = 8 << 20  # the last close of a deleted file frees it, at about a millisecond for each MB
 _COMPARED_BYTES: Final = 4096
@@ -22,17 +22,22 @@ class DescriptorCache:
 
     def __init__(self) -> None:
         self.open: dict[DiskFile, int] = {}
+        self._limit = open_files.shares().tailer
+
+    def follow_limit(self) -> None:
+        """Closes files if the process's limit has been lowered."""
+        self._limit = open_files.shares().tailer
+        self._shrink_to(self._limit)
 
     def get(self, disk_file: "DiskFile") -> int:
         descriptor = self.open.pop(disk_file, None)
         if descriptor is None:
+            self._shrink_to(self._limit - 1)
             descriptor = os.open(disk_file.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             status = os.fstat(descriptor)
             if (status.st_dev, status.st_ino) != disk_file.inode:
                 os.close(descriptor)
                 raise FileNotFoundError(errno.ENOENT, "renamed since the last scan", disk_file.path)
-            if len(self.open) >= MAX_DESCRIPTORS:
-                self.close(next(iter(self.open)))
         self.open[disk_file] = descriptor
         return descriptor
 
@@ -44,6 +49,11 @@ class DescriptorCache:
             threading.Thread(target=os.close, args=(descriptor,), name="closing").start()
         else:
             os.close(descriptor)
+
+    def _shrink_to(self, count: int) -> None:
+        """Files that can be opened again go first."""
+        while len(self.open) > count:
+            self.close(next((each for each in self.open if each.missing_since_s is None), next(iter(self.open))))
 
 
 class DiskFile:
@@ -58,6 +68,7 @@ class DiskFile:
         self.content_bytes = 0  # decompressed
         self.key = b""  # a hash of its first line; empty until that is written
         self.kind: str | None = None  # None if it is not known to be a log
+        self.wrapper: str | None = None  # the form of its records, if they are in one that cannot be followed
         self.first_us = 0  # its first timestamp
         self.old_bytes = 0  # there before kvwatch began, and not to be read
         self.missing_since_s: float | None = None  # since when scans have not found it
@@ -98,6 +109,7 @@ class DiskFile:
         if key != self.key or self.kind is None:
             self.key, self.differs_from = key, set()
             self.kind, self.first_us = self._classify() if key else (None, 0)
+            self.wrapper = self._find_wrapper() if key and self.kind is None else None
         self.size_and_mtime = status.st_size, status.st_mtime_ns
 
     def head(self, size: int) -> bytes:
@@ -121,6 +133,15 @@ class DiskFile:
             return True
         end = min(self.content_bytes, other.content_bytes)
         return self.before(end, _COMPARED_BYTES) == other.before(end, _COMPARED_BYTES)
+
+    def _find_wrapper(self) -> str | None:
+        head = self.head(sniff.SAMPLE_BYTES)
+        if sniff.is_archive(head):
+            return None
+        wrapper = wrapper_of(head)
+        if wrapper is None and len(head) == sniff.SAMPLE_BYTES and not self.compressed:
+            return wrapper_of(self.before(self.content_bytes, sniff.SAMPLE_BYTES).partition(b"\n")[2])
+        return wrapper
 
     def _classify(self) -> tuple[str | None, int]:
         named = kind_by_name(os.path.basename(self.path))

@@ -42,6 +42,7 @@ class FilePosition(msgspec.Struct):
     size_bytes: int = 0
     inode: tuple[int, int] = (0, 0)
     live: bool = False  # it has not been rotated
+    gone_at_s: float | None = None  # the wall time at which a scan first missed it
 
 
 class RecordBlock(NamedTuple):
@@ -66,6 +67,7 @@ class LogFile:
         self.position = position
         self.disk_files: list[DiskFile] = []  # the best to read comes first
         self.held_since_s: float | None = None  # its last bytes wait for what may follow them
+        self.was_deleted = False  # its last file on disk was seen to be deleted, and not merely out of sight
         self._troubles = troubles
         self._inflater: Inflater | None = None
         self._hole_seen_s: float | None = None
@@ -94,6 +96,7 @@ class LogFile:
     def drop(self, disk_file: DiskFile) -> None:
         was_read = disk_file is self.current
         self.disk_files.remove(disk_file)
+        self.was_deleted = disk_file.deleted
         if was_read:
             self._inflater = self.held_since_s = None
         if was_read and self.disk_files:

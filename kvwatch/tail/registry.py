@@ -1,14 +1,18 @@
 """Decides which log file each inode holds, and remembers files for a while after they are gone."""
 
 import os
+from bisect import bisect_left
 from collections import Counter
 from contextlib import suppress
 from typing import Final
 
+from kvwatch.tail.discovery import MAX_FILES
 from kvwatch.tail.disk_file import DiskFile
 from kvwatch.tail.log_file import FilePosition, LogFile
 
-MAX_GONE: Final = 2000
+LATEST_GONE: Final = 2000
+_GONE_TOGETHER_S: Final = 3600
+_MAX_GONE: Final = MAX_FILES + LATEST_GONE
 _MAX_LOOKALIKES: Final = 16  # compared with a new file on disk, of the files that share its first line
 
 
@@ -26,7 +30,8 @@ class FileRegistry:
         self._troubles = troubles
         self._by_key: dict[bytes, list[LogFile]] = {}
         self.next_source = max((position.source for position in saved), default=0) + 1
-        self.just_gone += [self._add(position) for position in saved]
+        for position in saved:
+            self._add(position)
 
     def attach(self, disk_file: DiskFile) -> LogFile:
         """Finds the log file that `disk_file` holds, or begins a new one."""
@@ -40,6 +45,7 @@ class FileRegistry:
             file = self._add(FilePosition(self.next_source, disk_file.key, os.fsencode(disk_file.stream)))
             self.next_source += 1
         file.disk_files.append(disk_file)
+        file.position.gone_at_s = None
         self.owners[disk_file] = file
         self.refresh(disk_file)
         if fresh and disk_file.old_bytes:
@@ -62,9 +68,18 @@ class FileRegistry:
             if not file.disk_files:
                 self.just_gone.append(file)
 
-    def forget_oldest(self) -> None:
+    def forget_long_gone(self, wall_s: float) -> None:
+        """A forgotten file that comes back is read again. So the 2,000 that went last are remembered, and all that
+        went within an hour before those: a directory that is away takes all its files with it, however many.
+        """
         gone = [file for file in self.files.values() if not file.disk_files]
-        for file in gone[: max(0, len(gone) - MAX_GONE)]:
+        for file in gone:
+            file.position.gone_at_s = file.position.gone_at_s or wall_s
+        if len(gone) <= LATEST_GONE:
+            return
+        gone.sort(key=_gone_at_s)
+        long_gone = bisect_left(gone, _gone_at_s(gone[-LATEST_GONE]) - _GONE_TOGETHER_S, key=_gone_at_s)
+        for file in gone[: max(long_gone, len(gone) - _MAX_GONE)]:
             del self.files[file.position.source]
             self._by_key[file.position.key].remove(file)
             if not self._by_key[file.position.key]:
@@ -74,6 +89,10 @@ class FileRegistry:
         file = self.files[position.source] = LogFile(position, self._troubles)
         self._by_key.setdefault(position.key, []).append(file)
         return file
+
+
+def _gone_at_s(file: LogFile) -> float:
+    return file.position.gone_at_s or 0
 
 
 def _may_hold(disk_file: DiskFile, file: LogFile) -> bool:

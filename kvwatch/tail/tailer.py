@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
+from kvwatch.tail import open_files
 from kvwatch.tail.content import ContentReader
-from kvwatch.tail.discovery import FoundFiles, Inode, walk
+from kvwatch.tail.departures import Departure, Departures
+from kvwatch.tail.discovery import FoundFiles, Inode, find_logs
 from kvwatch.tail.disk_file import UNSEEN, DescriptorCache, DiskFile
-from kvwatch.tail.log_file import ContentReplaced, FilePosition, LogFile, RecordBlock
+from kvwatch.tail.log_file import ContentReplaced, FilePosition, RecordBlock
 from kvwatch.tail.names import is_ignored, kind_by_name
 from kvwatch.tail.registry import FileRegistry
 from kvwatch.tail.stream import LogStream
@@ -43,12 +45,13 @@ class Tailer:
         """A deleted file is kept open while `is_needed(source)`, up to the deadline. `before_losing(source)` is
         called when a file's records are about to become costly or impossible to read again.
         """
+        open_files.raise_limit()
         self.streams: dict[str, LogStream] = {}
-        self.spare_descriptors = 128  # how many readers from `open_content` the caller may hold
+        self.passed_over: dict[str, str] = {}  # the form of each file whose records are wrapped, by path
         self.unreadable: dict[str, OSError] = {}
         self.troubles: Counter[str] = Counter()  # gaps, gap_bytes, truncations, hole_bytes, oversize_record, files
-        self.gaps: list[tuple[str, int]] = []  # stream and bytes, until they are taken
         self.changes = 0  # grows when files come, go or are renamed
+        self._gaps: list[tuple[str, int]] = []
         self._found = FoundFiles()
         self._patterns = patterns
         self._hold_s = hold_s
@@ -58,7 +61,9 @@ class Tailer:
         self._skip_old = not from_start and saved is None
         self._descriptors = DescriptorCache()
         self._registry = FileRegistry(self.troubles, saved or [])
-        self._resuming = saved is not None
+        self._departures = Departures()
+        self._first_scan_wall_s: float | None = None
+        self._files_are_moving = False  # so the last scan may have missed one
         self._disk_files: dict[Inode, DiskFile] = {}
         self._regroup = True
 
@@ -70,7 +75,16 @@ class Tailer:
     @property
     def directories(self) -> list[str]:
         """The directories that the last scan looked into."""
-        return list(self._found.directories.values())
+        return self._found.directories
+
+    @property
+    def spare_descriptors(self) -> int:
+        """How many readers from `open_content` the caller may hold."""
+        return open_files.shares().held_files
+
+    def is_waiting_for_files(self) -> bool:
+        """Whether a file that was being written has just gone with its whole directory, which may yet come back."""
+        return self._departures.has_live_file_outside(self._directories_with_files())
 
     def scan(self, now_s: float, wall_s: float) -> None:
         """Looks at the disk.
@@ -138,11 +152,11 @@ class Tailer:
 
     def note_gap(self, stream: str, lost_bytes: int) -> None:
         self.troubles.update(gaps=1, gap_bytes=lost_bytes)
-        self.gaps.append((stream, lost_bytes))
+        self._gaps.append((stream, lost_bytes))
 
     def take_gaps(self) -> list[tuple[str, int]]:
         """The stream and the lost bytes of each gap since the last call."""
-        gaps, self.gaps = self.gaps, []
+        gaps, self._gaps = self._gaps, []
         return gaps
 
     def positions(self) -> list[FilePosition]:
@@ -150,29 +164,34 @@ class Tailer:
 
     def file_counts(self) -> dict[str, int]:
         followed = len(self._registry.owners)
-        unreadable = len(self.unreadable)
-        ignored = max(0, len(self._found.files) - followed - unreadable)
-        return {"followed": followed, "ignored": ignored, "unreadable": unreadable}
+        unreadable, unsupported = len(self.unreadable), len(self.passed_over)
+        ignored = max(0, len(self._found.files) - followed - unreadable - unsupported)
+        return {"followed": followed, "ignored": ignored, "unreadable": unreadable, "unsupported": unsupported}
 
     def close(self) -> None:
         for disk_file in list(self._descriptors.open):
             disk_file.close()
 
     def _scan_once(self, now_s: float, wall_s: float) -> None:
+        self._descriptors.follow_limit()
         over_limit = self._found.over_limit
-        self._found = walk(self._patterns, self._excluded)
+        self._found = find_logs(self._patterns, self._excluded)
         self.troubles["files"] += max(0, self._found.over_limit - over_limit)
         self.unreadable = dict(self._found.unreadable)
-        gone, self._registry.just_gone = self._registry.just_gone, []
+        self._files_are_moving = self._found.disturbed
         changed = [disk_file for disk_file in self._note_listed(now_s, wall_s) if self._inspect(disk_file)]
         for disk_file in [disk_file for inode, disk_file in self._disk_files.items() if inode not in self._found.files]:
             self._note_missing(disk_file, now_s)
         for disk_file in sorted(changed, key=lambda disk_file: (disk_file.compressed, -disk_file.content_bytes)):
             self._identify(disk_file)
-        self._skip_old = False
+        self._skip_old = self._skip_old and self._files_are_moving
         if self._regroup:
+            self._registry.forget_long_gone(wall_s)
             self._group_streams()
-        self._account_for(gone)
+        self._settle_departures(now_s)
+        if self._first_scan_wall_s is None:
+            self._first_scan_wall_s = wall_s
+            self._departures.add(list(self._registry.files.values()), now_s, while_stopped=True)
         self._tidy(now_s)
 
     def _note_listed(self, now_s: float, wall_s: float) -> list[DiskFile]:
@@ -188,21 +207,30 @@ class Tailer:
             else:
                 if disk_file is None:
                     disk_file = self._disk_files[inode] = DiskFile(inode, path, self._descriptors)
-                    disk_file.old_bytes = status.st_size if self._skip_old else 0
+                    disk_file.old_bytes = status.st_size if self._is_old(status) else 0
+                self._files_are_moving |= disk_file.path != path
                 disk_file.path, disk_file.missing_since_s = path, None
                 disk_file.changed_s = now_s - max(0.0, wall_s - status.st_mtime)
                 self._regroup = True
             changed.append(disk_file)
         return changed
 
+    def _is_old(self, status: os.stat_result) -> bool:
+        """Whether a file was there before kvwatch began, even if the first scan missed it as it was being renamed."""
+        return self._skip_old and (self._first_scan_wall_s is None or status.st_mtime < self._first_scan_wall_s)
+
     def _inspect(self, disk_file: DiskFile) -> bool:
+        wrapper = disk_file.wrapper
         try:
             disk_file.inspect()
         except OSError as error:
-            if not isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError):
+                self._files_are_moving = True
+            else:
                 self.unreadable[disk_file.path] = error
             disk_file.close()
             return False
+        self._regroup |= disk_file.wrapper != wrapper
         file = self._registry.owners.get(disk_file)
         if file is not None and file.position.key != disk_file.key:
             self._registry.detach(disk_file)
@@ -219,6 +247,7 @@ class Tailer:
             except OSError:  # it went away just now; if it is back, it is followed from its end
                 self._registry.detach(disk_file)
                 disk_file.size_and_mtime = UNSEEN
+                self._files_are_moving = True
 
     def _note_missing(self, disk_file: DiskFile, now_s: float) -> None:
         file = self._registry.owners.get(disk_file)
@@ -243,7 +272,6 @@ class Tailer:
     def _group_streams(self) -> None:
         self._regroup = False
         self.changes += 1
-        self._registry.forget_oldest()
         streams: dict[str, LogStream] = {}
         for file in [file for file in self._registry.files.values() if file.disk_files]:
             name = os.fsdecode(file.position.stream)
@@ -255,19 +283,31 @@ class Tailer:
             if kind is not None:
                 streams.setdefault(disk_file.stream, LogStream(disk_file.stream, kind))
         self.streams = streams
+        self.passed_over = {each.path: each.wrapper for each in self._disk_files.values() if each.wrapper}
 
-    def _account_for(self, gone: list[LogFile]) -> None:
-        """Counts gaps and truncations, one scan after a file went: one that is being renamed can be missed once."""
-        for position in {file.position.source: file.position for file in gone if not file.disk_files}.values():
-            name = os.fsdecode(position.stream)
-            successor = self._disk_files.get(position.inode)
-            if position.live and successor is not None and successor.path == name:
-                self.troubles["truncations"] += 1
-            rotated_unseen = self._resuming and position.live and name in self.streams
-            if (position.pending and position.size_bytes != position.offset) or rotated_unseen:
-                self.note_gap(name, max(0, position.size_bytes - position.offset))
-            position.pending = position.live = False
-        self._resuming = False
+    def _settle_departures(self, now_s: float) -> None:
+        """Judges the files that earlier scans missed. Those that this scan missed wait for the next."""
+        if self._departures:
+            in_view = set() if self._files_are_moving else self._directories_with_files()
+            for departure in self._departures.take_certain(now_s, in_view):
+                self._count_loss(departure)
+        self._departures.add(self._registry.just_gone, now_s, while_stopped=False)
+        self._registry.just_gone = []
+
+    def _directories_with_files(self) -> set[str]:
+        """An empty directory may be a mount point without its volume."""
+        with_files = {os.path.dirname(path) for path, _ in self._found.files.values()}
+        return with_files - {os.path.dirname(path) for path in self.unreadable}
+
+    def _count_loss(self, departure: Departure) -> None:
+        position = departure.file.position
+        successor = self._disk_files.get(position.inode)
+        if position.live and successor is not None and successor.path == departure.stream:
+            self.troubles["truncations"] += 1
+        rotated_unseen = departure.while_stopped and position.live and departure.stream in self.streams
+        if (position.pending and position.size_bytes != position.offset) or rotated_unseen:
+            self.note_gap(departure.stream, max(0, position.size_bytes - position.offset))
+        position.pending = position.live = False
 
     def _tidy(self, now_s: float) -> None:
         """Has held records looked at again, and closes the files that are unlikely to be read soon."""

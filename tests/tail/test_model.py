@@ -9,10 +9,12 @@ from collections import Counter
 from pathlib import Path
 
 import msgspec
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
+from kvwatch.tail import registry
 from kvwatch.tail.log_file import FilePosition
 from kvwatch.tail.tailer import Tailer
 from kvwatch.tail.waker import Waker
@@ -24,16 +26,22 @@ STATUS = "Thread ID 14 Key not found.\nLine of code : 1\nFile         : a.cpp\nt
 
 class Tailing(RuleBasedStateMachine):
     """A record may be lost only if its file was pruned or truncated before a checkpoint covered it. None may come
-    twice or out of order, once what a killed process did after its last checkpoint is taken back.
+    twice or out of order, once what a killed process did after its last checkpoint is taken back. A gap may be reported
+    only if something was removed.
     """
 
     def __init__(self):
         super().__init__()
-        self.root = Path(tempfile.mkdtemp())
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr(registry, "LATEST_GONE", 3)
+        self.root = Path(tempfile.mkdtemp()) / "logs"
+        self.root.mkdir()
+        self.passing_files = 0
         self.live = self.root / "access.log"
         self.live.touch()
         self.holds = {self.live: []}  # the records of each file
         self.written, self.may_be_lost, self.seen = [], set(), []
+        self.gaps, self.removed = [], False
         self.unwritten = b""
         self.half_compressed = None
         self.now_s = 0.0
@@ -50,9 +58,11 @@ class Tailing(RuleBasedStateMachine):
             assert set(self.written) - self.may_be_lost <= counts.keys() <= set(self.written)
             assert max(counts.values(), default=1) == 1
             assert self.seen == sorted(self.seen)
+            assert self.removed or not self.gaps
         finally:
             self.tailer.close()
-            shutil.rmtree(self.root)
+            shutil.rmtree(self.root.parent)
+            self.patch.undo()
 
     def new_record(self, several_lines):
         record = worker(len(self.written), 5, trace=f"r{len(self.written)}", reply=STATUS if several_lines else "")
@@ -123,7 +133,31 @@ class Tailing(RuleBasedStateMachine):
         self.lose(self.holds[self.live])
         self.holds[self.live] = []
 
+    @rule(count=st.sampled_from([1, 5]))
+    def short_lived_files_come_and_go(self, count):
+        """Their records are not followed here. They only fill the tailer's memory of files that are gone."""
+        numbers = range(self.passing_files, self.passing_files + count)
+        self.passing_files += count
+        for number in numbers:
+            (self.root / f"passing_{number}.log").write_text(worker(number, 5, trace=f"passing-{number}"))
+        self.poll(0)
+        for number in numbers:
+            (self.root / f"passing_{number}.log").unlink()
+        self.poll(7200)
+
+    @rule(restart=st.booleans(), mount_point_stays=st.booleans())
+    def directory_is_away(self, restart, mount_point_stays):
+        away = self.root.rename(self.root.with_name("away"))
+        if mount_point_stays:
+            self.root.mkdir()
+        if restart:
+            self.restart()
+        self.poll(1)
+        self.poll(3)
+        away.replace(self.root)
+
     def lose(self, records):
+        self.removed = True
         self.may_be_lost |= set(records) - set(self.seen[: self.saved_count])
 
     @rule(after_s=st.sampled_from([0, 1, 12]))
@@ -135,7 +169,8 @@ class Tailing(RuleBasedStateMachine):
     @rule(after_s=st.sampled_from([0, 1]))
     def scan(self, after_s):
         self.now_s += after_s
-        self.tailer.scan(self.now_s, time.time())
+        self.tailer.scan(self.now_s, time.time() + self.now_s)
+        self.gaps += [gap for gap in self.tailer.take_gaps() if "passing" not in gap[0]]
 
     @rule()
     def read(self):
@@ -145,7 +180,8 @@ class Tailing(RuleBasedStateMachine):
         for stream in self.tailer.streams.values():
             if stream.has_unread():
                 block = self.tailer.read(stream, self.now_s)
-                self.seen += ["2026-" + text for text in block.text.split("2026-")[1:]] if block else []
+                if block and "passing" not in stream.name:
+                    self.seen += ["2026-" + text for text in block.text.split("2026-")[1:]]
                 return True
         return False
 

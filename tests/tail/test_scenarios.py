@@ -3,16 +3,19 @@
 import calendar
 import gzip
 import io
+import json
 import os
 import shutil
 import tarfile
 import time
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvwatch.logs.parser import Parser
+from kvwatch.tail import registry
 from kvwatch.tail.tailer import Tailer
 from support.lines import append, info, worker
 
@@ -352,7 +355,7 @@ def test_a_log_is_known_by_its_content_and_other_files_are_ignored(tmp_path):
     follower = Follower(tmp_path)
 
     assert follower.ids() == ids(0, 2)
-    assert follower.tailer.file_counts() == {"followed": 1, "ignored": 5, "unreadable": 0}
+    assert follower.tailer.file_counts() == {"followed": 1, "ignored": 5, "unreadable": 0, "unsupported": 0}
 
 
 def test_a_glob_and_a_missing_path_are_waited_for(tmp_path):
@@ -394,3 +397,103 @@ def test_a_file_that_is_replaced_before_its_first_read_is_read_once(live):
 
     assert follower.tailer.read(follower.tailer.streams[str(live)], 0) is None
     assert follower.ids() == ids(20, 22)
+
+
+def sdk_files(first, last):
+    return {f"ds_client_access_{n}.log": records(n, n + 1) for n in range(first, last)}
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
+@pytest.mark.parametrize(("staying", "passing"), [(0, 2100), (2100, 0)])
+def test_a_directory_that_is_away_for_a_while_is_not_read_again(tmp_path, restart, staying, passing):
+    logs = tmp_path / "logs"
+    append(logs, {"access.log": records(9000, 9010)} | sdk_files(0, staying + passing))
+    follower = Follower(logs)
+    assert len(follower.ids()) == 10 + staying + passing
+    for name in sdk_files(0, passing):
+        (logs / name).unlink()
+    follower.ids(1)
+
+    logs.rename(tmp_path / "away")
+    follower = follower.restarted() if restart else follower
+    assert follower.ids(1) + follower.ids(3) == [] and follower.tailer.is_waiting_for_files()
+    (tmp_path / "away").rename(logs)
+
+    assert (follower.ids(1), follower.tailer.troubles["gaps"], follower.tailer.is_waiting_for_files()) == ([], 0, False)
+
+
+def test_files_are_forgotten_in_the_order_in_which_they_went(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "LATEST_GONE", 2)
+    append(tmp_path, sdk_files(0, 5))
+    tailer = Tailer([str(tmp_path)], from_start=True, hold_s=11)
+    tailer.scan(0, time.time())
+    tailer.close()
+    for turn, number in enumerate([4, 2, 3, 0], 1):
+        (tmp_path / f"ds_client_access_{number}.log").unlink()
+        tailer.scan(turn, time.time() + 7200 * turn)
+
+    assert sorted(os.fsdecode(each.stream)[-5] for each in tailer.positions()) == ["0", "1", "3"]
+
+
+@pytest.mark.parametrize("empty_mount_point", [False, True])
+@pytest.mark.parametrize(("away_s", "gaps"), [(20, 0), (70, 1)])
+def test_unread_bytes_are_a_gap_only_if_their_directory_stays_away(tmp_path, empty_mount_point, away_s, gaps):
+    append(tmp_path, {"logs/access.log": records(0, 10)})
+    follower = Follower(tmp_path / "logs")
+    follower.tailer.scan(0, time.time())
+    follower.tailer.close()
+    (tmp_path / "logs").rename(tmp_path / "away")
+    if empty_mount_point:
+        (tmp_path / "logs").mkdir()
+
+    assert follower.ids(1) + follower.ids(away_s) == []
+    assert follower.tailer.troubles["gaps"] == gaps
+
+
+@pytest.mark.parametrize("from_start", [True, False])
+def test_files_renamed_in_a_cascade_during_scans_are_no_gap_and_are_read_once(tmp_path, monkeypatch, from_start):
+    """As logrotate does: each number goes up by one. Here that happens between each listing and its use."""
+    append(tmp_path, {f"access.log.{n + 1}": records(n, n + 1) for n in range(300)})
+    follower, lowest, scandir = Follower(tmp_path, from_start=from_start), 1, os.scandir
+
+    def list_and_rotate(directory):
+        nonlocal lowest
+        with scandir(directory) as listing:
+            entries = list(listing)
+        for number in reversed(range(lowest, lowest + 300)):
+            os.rename(tmp_path / f"access.log.{number}", tmp_path / f"access.log.{number + 1}")
+        lowest += 1
+        return nullcontext(entries)
+
+    if from_start:
+        follower.tailer.scan(0, time.time())
+        follower.tailer.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", list_and_rotate)
+        for now_s in range(3):
+            follower.tailer.scan(now_s, time.time())
+
+    assert sorted(follower.ids(3)) == (sorted(ids(0, 300)) if from_start else [])
+    assert follower.tailer.troubles["gaps"] == 0
+
+
+WRAPPERS = {
+    "containerd": lambda line: f"2026-05-10T02:00:00.123456789Z stderr F {line}".encode(),
+    "docker-json": lambda line: json.dumps({"log": line, "stream": "stderr"}, separators=",:").encode() + b"\n",
+    "kubectl --timestamps": lambda line: f"2026-05-10T10:00:00.123456789+08:00 {line}".encode(),
+    "prefixed lines": lambda line: f"worker/access.log:{line}".encode(),
+    "UTF-16": lambda line: line.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("form", WRAPPERS)
+def test_a_file_of_wrapped_records_is_passed_over_by_name_of_its_form(live, follower, form):
+    wrapped = live.with_name("0.log")
+    wrapped.write_bytes(WRAPPERS[form]("starting\n"))
+    assert (follower.ids(), follower.tailer.passed_over) == ([], {})
+    append(live.parent, {"0.log": b"".join(map(WRAPPERS[form], records(20, 23).decode().splitlines(True)))})
+
+    assert (follower.ids(), follower.tailer.passed_over) == ([], {str(wrapped): form})
+    assert follower.tailer.file_counts() == {"followed": 1, "ignored": 0, "unreadable": 0, "unsupported": 1}
+    wrapped.unlink()
+    assert (follower.ids(), follower.tailer.passed_over) == ([], {})
