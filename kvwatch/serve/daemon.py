@@ -47,7 +47,7 @@ class Daemon(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._saved = self.database.start()
+        self._saved = self.database.start("run")
         self._header = self._read_header()
         self.reader = LiveReader(
             settings.paths,
@@ -171,6 +171,7 @@ class Daemon(Service):
         self._advanced_s = now_s
         resources = self.reader.take_resources()
         self.sinks.call(lambda sink: sink.observe_resources(resources))
+        self.pods.offsets.forget_idle(now_s)
         self.context.clock_offsets_us = self.pods.offsets.by_pod()
         self.sinks.call(lambda sink: sink.advance(now_s))
         if self._requests != self._requests_when_concluded and self.reader.has_stopped(now_s):
@@ -179,7 +180,7 @@ class Daemon(Service):
 
     async def _checkpoint_if_due(self, now_s: float) -> None:
         recorder = self.context.recorder
-        progress = self.reader.progress(), [sink.unsaved_changes for sink in self.sinks.members]
+        progress = self.reader.progress(), self.database.resets, [sink.unsaved_changes for sink in self.sinks.members]
         nothing_new = progress == self._progress_at_checkpoint and recorder.up
         if now_s < self._checkpoint_due_s or recorder.is_busy() or nothing_new:
             return
@@ -203,7 +204,7 @@ class Daemon(Service):
         try:
             return checkpoint.read_header(self._saved) if self._saved else None
         except ValueError as error:
-            self.database.set_aside(f"its checkpoint does not parse: {error}")
+            log.warning("checkpoint_unused", cause=str(error), effect="logs are followed as at a first start")
             return None
 
     def _is_catching_up(self) -> bool:

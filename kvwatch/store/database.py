@@ -1,16 +1,18 @@
-"""Writes the state directory. One daemon owns it, and uses it from one thread.
+"""Writes the state directory. One daemon owns it, and uses it from one thread at a time.
 
 A commit holds kept requests and, now and then, a checkpoint, all or nothing. So a checkpoint is never ahead
 of the requests, and a request that is read again after a crash meets its own identity and is kept once.
+
+Each SQL statement and each row that is fetched must win the GIL back from the tailer, which can take 5 ms.
+That is why rows are written and read many at a time.
 """
 
 import errno
-import fcntl
 import os
-import shutil
 import sqlite3
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -18,26 +20,19 @@ from typing import Final, NamedTuple
 import structlog
 
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.store.schema import DATABASE_NAME, MIGRATIONS, refuse_if_newer
+from kvwatch.logs.resources import ResourceSample
+from kvwatch.store import schema, search_index
+from kvwatch.store.directory import Command, StateDirectory, is_intact
+from kvwatch.store.pruning import STEP_ROWS, Pruner
+from kvwatch.store.schema import RequestRow
 
-DAMAGED_NAME: Final = "damaged"
 _FULLY_CHECKED_BYTES: Final = 128 << 20  # in a larger database, damage is found when it is met
 _MAX_LOG_BYTES: Final = 4 << 20
-_ROWS_PER_STATEMENT: Final = 150  # each statement must win the GIL back from the tailer
+_ROWS_PER_STATEMENT: Final = 150  # SQLite before 3.32 takes 999 values
+_STEPS_PER_COMMIT: Final = 6
 _MAY_PASS: Final = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS})
-_DAMAGE: Final = frozenset({sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR})
 
 log = structlog.get_logger()
-
-
-class RequestRow(NamedTuple):
-    """One kept request, as the table `requests` holds it."""
-
-    identity: bytes
-    trace_id: str
-    kept_at_s: int
-    request: bytes
-    evidence: bytes
 
 
 @dataclass
@@ -47,143 +42,174 @@ class PendingWrites:
     rows: list[RequestRow] = field(default_factory=list)
     withdrawn: list[bytes] = field(default_factory=list)  # identities; they go before `rows` come
     incidents: dict[str, bytes | None] = field(default_factory=dict)  # None removes one
+    resources: list[ResourceSample] = field(default_factory=list)
+    pod_facts: dict[str, bytes] = field(default_factory=dict)
     checkpoint: list[bytes] | None = None
-    watched_ids: list[str] = field(default_factory=list)
+
+    def can_wait(self) -> bool:
+        """Resource samples and facts about pods are not worth a commit of their own."""
+        return self.checkpoint is None and not (self.rows or self.withdrawn or self.incidents)
 
 
-class CommitResult(NamedTuple):
-    """What a commit did, and how the store stands after it."""
+class StoreStatus(NamedTuple):
+    """How the store stands after a change."""
 
-    new_rows: int
     size_bytes: int
-    kept_ids: set[str]  # those of the watched ids that are in the store
+    kept_ids: set[str]  # those of the trace ids asked about that are in the store
 
 
 class Database:
-    """The one writer of a state directory. It locks the directory, commits, prunes, and sets damage aside."""
+    """The one writer of a state directory. Call `start`, then `commit`, and `tidy` while it `is_untidy`."""
 
     def __init__(self, state_dir: Path, keep_s: float, keep_bytes: int) -> None:
-        self.resets = 0
-        self._directory = state_dir
-        self._path = state_dir / DATABASE_NAME
+        self.resets = 0  # times that the database was lost, and an empty one begun
         self.keep_s = keep_s
-        self._keep_bytes = keep_bytes
-        self._lock: int | None = None
+        self.is_untidy = False  # `tidy` may have work to do
+        self._directory = StateDirectory(state_dir)
+        self._log_bytes = min(_MAX_LOG_BYTES, keep_bytes // 10)
+        self._pruner = Pruner(keep_s, keep_bytes - 2 * self._log_bytes)
+        self._command: Command = "run"
         self._connection: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inode: int | None = None  # of the database that was last opened
 
-    def start(self) -> list[bytes] | None:
+    def start(self, command: Command = "run") -> list[bytes] | None:
         """Returns the checkpoint's parts. A full or read-only disk is no reason not to start."""
+        schema.refuse_old_sqlite()
+        self._command = command
         try:
-            return self._checkpoint(self._connect())
+            return self._read_checkpoint(self._connect())
         except OSError as error:
-            if error.errno in _MAY_PASS:
-                return self._checkpoint_if_readable()
-            cause = f"{error.strerror} (as uid {os.geteuid()})"
-            raise UsageError(f"--state-dir: cannot use {error.filename or self._directory}: {cause}") from None
+            if error.errno not in _MAY_PASS:
+                cause = f"{error.strerror} (as uid {os.geteuid()})"
+                raise UsageError(f"--state-dir: cannot use {error.filename or self._directory.path}: {cause}") from None
         except sqlite3.Error as error:
             self._recover_from(error)
-            return self._checkpoint_if_readable()
+        with suppress(sqlite3.Error), self._directory.untouched() as connection:
+            return self._read_checkpoint(connection)
+        return None
 
-    def commit(self, batch: PendingWrites, wall_s: float) -> CommitResult:
-        """Raises OSError if nothing was written. The next commit starts afresh."""
-        try:
-            connection = self._connect()
+    def commit(self, writes: PendingWrites, wall_s: float) -> int:
+        """Writes, and then tidies about as much as it wrote. Returns the number of new requests.
+
+        Raises OSError if nothing was written. The next commit starts afresh.
+        """
+        self.is_untidy = True
+        with self._using() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            new_rows = _write(connection, batch, int(wall_s))
-            pruned = self._prune(connection, wall_s)
+            new_rows = _write(connection, writes, int(wall_s))
             connection.execute("COMMIT")
-        except sqlite3.Error as error:
-            self._recover_from(error)
-            raise OSError(errno.EIO, str(error)) from None
-        except KvwatchError as error:
-            raise OSError(errno.EBUSY, str(error)) from None
+        if writes.incidents:
+            self._pruner.note_incidents_changed()
+        for _ in range(_STEPS_PER_COMMIT + 3 * new_rows // STEP_ROWS):
+            if self.is_untidy:
+                self.tidy(wall_s)
+        return new_rows
+
+    def tidy(self, wall_s: float) -> None:
+        """One short step of pruning, shrinking or indexing. On a disk that is nearly full, it tries smaller steps."""
+        while True:
+            try:
+                with self._using() as connection:
+                    self.is_untidy = self._tidy(connection, wall_s)
+            except OSError as error:
+                if error.errno != errno.ENOSPC or self._pruner.step_rows == 1:
+                    self.is_untidy = False  # until the next commit
+                    return
+                self._pruner.step_rows = max(1, self._pruner.step_rows // 4)
+            else:
+                self._pruner.step_rows = min(STEP_ROWS, self._pruner.step_rows + 1)
+                return
+
+    def status(self, trace_ids: list[str]) -> StoreStatus:
         kept_ids: set[str] = set()
         with suppress(sqlite3.Error):
-            kept_ids = _kept_among(connection, batch.watched_ids)
-            if pruned:
-                connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-        return CommitResult(new_rows, sum(path.stat().st_size for path in self._files()), kept_ids)
+            if self._connection is not None:
+                kept_ids = _kept_among(self._connection, trace_ids)
+        return StoreStatus(self._directory.size_bytes(), kept_ids)
 
     def close(self) -> None:
         self._disconnect()
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._directory.unlock()
+
+    def _tidy(self, connection: sqlite3.Connection, wall_s: float) -> bool:
+        """Space is given back before the index takes more."""
+        connection.execute("BEGIN IMMEDIATE")
+        removed = self._pruner.remove_some(connection, wall_s)
+        connection.execute("COMMIT")
+        if removed or self._pruner.shrink_file(connection):
+            connection.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
+            return True
+        connection.execute("BEGIN IMMEDIATE")
+        indexed = search_index.extend(connection)
+        connection.execute("COMMIT")
+        return indexed
+
+    @contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        """Every failure comes out as an OSError."""
+        try:
+            yield self._connect()
+        except sqlite3.Error as error:
+            self._recover_from(error)
+            may_be_full = _code_of(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # a quota gives the latter
+            raise OSError(errno.ENOSPC if may_be_full else errno.EIO, str(error)) from None
+        except KvwatchError as error:
+            raise OSError(errno.EBUSY, str(error)) from None
 
     def _connect(self) -> sqlite3.Connection:
+        directory = self._directory
+        if self._inode is not None and _inode_of(directory.database) != self._inode:
+            self.close()
+            self._note_reset()
+            effect = "kept requests and incidents are lost; a new store begins"
+            log.error("state_removed", path=str(directory.database), effect=effect)
         if self._connection is not None:
-            with suppress(OSError):
-                if self._path.stat().st_ino == self._inode:
-                    return self._connection
-            self.close()  # somebody removed it
-        self._take_lock()
-        refuse_if_newer(self._path)
-        if self._path.is_dir():
-            self.set_aside("it is a directory")
-        os.close(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its other files this mode
-        self._inode = self._path.stat().st_ino
-        connection = self._connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
-        version = connection.execute("PRAGMA user_version").fetchone()[0]
-        refuse_if_newer(self._path, version)
-        log_bytes = min(_MAX_LOG_BYTES, self._keep_bytes // 10)
-        connection.executescript(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            f"PRAGMA journal_size_limit = {log_bytes}; PRAGMA wal_autocheckpoint = {log_bytes // 4096};"
-            "PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 2000"
-        )
-        for step in range(max(version, 0), len(MIGRATIONS)):
-            connection.executescript(f"BEGIN; {MIGRATIONS[step]} PRAGMA user_version = {step + 1}; COMMIT")
-            connection.execute("PRAGMA wal_checkpoint")  # the version belongs in the file's header
-        return connection
+            return self._connection
+        directory.lock()
+        directory.refuse_unless_for(self._command)
+        if directory.database.is_dir():
+            self._set_aside("it is a directory")
+        os.close(os.open(directory.database, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its other files this mode
+        self._inode = _inode_of(directory.database)
+        self._connection = sqlite3.connect(directory.database, isolation_level=None, check_same_thread=False)
+        try:
+            directory.refuse_by_content(self._connection, self._command)  # a copy's log is seen only now
+        except KvwatchError:
+            self._disconnect()
+            raise
+        _prepare(self._connection, self._log_bytes)
+        return self._connection
 
-    def _take_lock(self) -> None:
-        if self._lock is None:
-            self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(lock)
-                raise KvwatchError(f"another kvwatch is using {self._directory}: give another --state-dir") from None
-            self._lock = lock
-
-    def _checkpoint(self, connection: sqlite3.Connection) -> list[bytes] | None:
-        small = self._path.stat().st_size <= _FULLY_CHECKED_BYTES
+    def _read_checkpoint(self, connection: sqlite3.Connection) -> list[bytes] | None:
+        is_writable = connection is self._connection
+        small = is_writable and self._directory.size_bytes() <= _FULLY_CHECKED_BYTES
         if small and connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            self.set_aside("it fails SQLite's check")
+            self._set_aside("it fails SQLite's check")
             return None
         parts = connection.execute("SELECT checksum, body FROM checkpoint ORDER BY part").fetchall()
-        if any(not isinstance(body, bytes) or zlib.crc32(body) != checksum for checksum, body in parts):
-            self.set_aside("its checkpoint fails its checksum")
-            return None
-        return [body for _, body in parts] or None
-
-    def _checkpoint_if_readable(self) -> list[bytes] | None:
-        with suppress(sqlite3.Error, OSError):
-            connection = sqlite3.connect(f"{self._path.absolute().as_uri()}?immutable=1", uri=True)
-            try:
-                return self._checkpoint(connection)
-            finally:
-                connection.close()
+        if all(is_intact(checksum, body) for checksum, body in parts):
+            return [body for _, body in parts] or None
+        if is_writable:
+            self._set_aside("its checkpoint fails its checksum")
         return None
 
     def _recover_from(self, error: sqlite3.Error) -> None:
+        """Only a corrupt file is set aside. A full disk, a lock or a statement that fails says nothing against it."""
         self._disconnect()
-        if (error.sqlite_errorcode or 0) & 0xFF in _DAMAGE:
+        bad_header = str(error) == "unsupported file format"  # it has no code of its own
+        if _code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or bad_header:
             with suppress(OSError):
-                self.set_aside(str(error))
+                self._set_aside(str(error))
 
-    def set_aside(self, cause: str) -> None:
-        """Only the latest damaged database is kept."""
+    def _set_aside(self, cause: str) -> None:
         self._disconnect()
-        aside = self._directory / DAMAGED_NAME
-        shutil.rmtree(aside, ignore_errors=True)
-        aside.mkdir(mode=0o700, exist_ok=True)
-        for path in self._files():
-            path.rename(aside / path.name)
+        if self._directory.set_aside(cause):
+            self._note_reset()
+
+    def _note_reset(self) -> None:
         self.resets += 1
-        log.error("state_set_aside", cause=cause, moved_to=str(aside))
+        self._inode = None
+        self._pruner.note_incidents_changed()
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -191,66 +217,77 @@ class Database:
                 self._connection.close()
             self._connection = None
 
-    def _files(self) -> list[Path]:
-        return list(self._directory.glob(f"{DATABASE_NAME}*"))
 
-    def _prune(self, connection: sqlite3.Connection, wall_s: float) -> bool:
-        """Rows are in the order of their age, so no query here looks at more than it removes."""
-        before = connection.total_changes
-        oldest_s = wall_s - self.keep_s
-        connection.execute("DELETE FROM incidents WHERE kept_at_s < ?", (oldest_s,))
-        connection.execute(
-            "DELETE FROM requests WHERE id < coalesce("
-            "(SELECT id FROM requests WHERE kept_at_s >= ? ORDER BY id LIMIT 1), (SELECT max(id) + 1 FROM requests))",
-            (oldest_s,),
-        )
-        room_bytes = self._keep_bytes - 2 * min(_MAX_LOG_BYTES, self._keep_bytes // 10)
-        while (used_bytes := _used_bytes(connection)) > room_bytes:
-            span = "SELECT min(id) FROM requests UNION ALL SELECT max(id) FROM requests"
-            (first,), (last,) = connection.execute(span).fetchall()
-            if first is None:
-                break
-            share = max(0.01, (1 - room_bytes / used_bytes) / 2)
-            connection.execute("DELETE FROM requests WHERE id <= ?", (first + int((last - first) * share),))
-        return connection.total_changes > before
+def _code_of(error: sqlite3.Error) -> int:
+    """SQLite's primary result code, or 0 for an error of Python's own."""
+    return (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
 
 
-def _write(connection: sqlite3.Connection, batch: PendingWrites, wall_s: int) -> int:
-    for identity in batch.withdrawn:
-        connection.execute("DELETE FROM requests WHERE identity = ?", (identity,))
-    before = connection.total_changes
-    for start in range(0, len(batch.rows), _ROWS_PER_STATEMENT):
-        rows = batch.rows[start : start + _ROWS_PER_STATEMENT]
-        places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
-        connection.execute(
-            f"INSERT OR IGNORE INTO requests ({', '.join(RequestRow._fields)}) VALUES {places}",
-            [value for row in rows for value in row],
-        )
-    new_rows = connection.total_changes - before
-    for key, incident in batch.incidents.items():
+def _inode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _prepare(connection: sqlite3.Connection, log_bytes: int) -> None:
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version <= 0:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    connection.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+        f"PRAGMA journal_size_limit = {log_bytes}; PRAGMA wal_autocheckpoint = {log_bytes // 4096};"
+        "PRAGMA busy_timeout = 2000;"
+        "PRAGMA secure_delete = OFF"  # some systems turn it on, and then every freed page is written once more
+    )
+    for step in range(max(version, 0), len(schema.MIGRATIONS)):
+        connection.executescript(f"BEGIN; {schema.MIGRATIONS[step]} PRAGMA user_version = {step + 1}; COMMIT")
+        connection.executescript("PRAGMA wal_checkpoint")  # the version belongs in the file's header
+    connection.executescript(f"BEGIN; {schema.ADDITIONS}\nCOMMIT")
+
+
+def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -> int:
+    if writes.withdrawn:
+        indexed_through = search_index.indexed_through(connection)
+        for table in ("requests", "example_requests"):
+            connection.executemany(f"DELETE FROM {table} WHERE identity = ?", [(each,) for each in writes.withdrawn])
+        search_index.set_indexed_through(connection, indexed_through)
+    new_rows = _insert_new(connection, "requests", RequestRow._fields, writes.rows)
+    samples = [(each.at_us, each.pod, wall_s, schema.encode_sample(each)) for each in writes.resources]
+    _insert_new(connection, "resources", ("at_us", "pod", "kept_at_s", "sample"), samples)
+    for key, incident in writes.incidents.items():
         if incident is None:
             connection.execute("DELETE FROM incidents WHERE key = ?", (key,))
         else:
             connection.execute(
-                "INSERT INTO incidents VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET kept_at_s = ?2, incident = ?3",
+                "INSERT INTO incidents VALUES (?, ?, ?) "
+                "ON CONFLICT (key) DO UPDATE SET kept_at_s = excluded.kept_at_s, incident = excluded.incident",
                 (key, wall_s, incident),
             )
-    if batch.checkpoint is not None:
+    connection.executemany("INSERT OR REPLACE INTO pod_facts VALUES (?, ?)", writes.pod_facts.items())
+    if writes.checkpoint is not None:
         connection.execute("DELETE FROM checkpoint")
-        parts = [(part, zlib.crc32(body), body) for part, body in enumerate(batch.checkpoint)]
+        parts = [(part, zlib.crc32(body), body) for part, body in enumerate(writes.checkpoint)]
         connection.executemany("INSERT INTO checkpoint VALUES (?, ?, ?)", parts)
     return new_rows
+
+
+def _insert_new(
+    connection: sqlite3.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
+) -> int:
+    """Returns how many of the rows were not there yet."""
+    inserted, places = 0, f"({', '.join('?' * len(columns))})"
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        inserted += connection.execute(
+            f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES {', '.join([places] * len(some))}",
+            [value for row in some for value in row],
+        ).rowcount
+    return inserted
 
 
 def _kept_among(connection: sqlite3.Connection, trace_ids: list[str]) -> set[str]:
     places = ", ".join("?" * len(trace_ids))
     query = f"SELECT group_concat(DISTINCT hex(trace_id)) FROM requests WHERE trace_id IN ({places})"
-    found = connection.execute(query, trace_ids).fetchone()[0]  # as one row: each must win the GIL back
+    found = connection.execute(query, trace_ids).fetchone()[0]
     return {bytes.fromhex(each).decode() for each in found.split(",")} if found else set()
-
-
-def _used_bytes(connection: sqlite3.Connection) -> int:
-    """Without the checkpoint, which must not push evidence out."""
-    pages = "(page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-    query = f"SELECT (SELECT {pages}) - (SELECT total(length(body)) FROM checkpoint)"
-    return int(connection.execute(query).fetchone()[0])

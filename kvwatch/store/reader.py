@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -11,35 +11,86 @@ from typing import Any, Final
 import msgspec
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import parse_stamp
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
-from kvwatch.store.schema import DATABASE_NAME, refuse_if_newer
+from kvwatch.logs.resources import ResourceSample
+from kvwatch.store import schema, search_index
+from kvwatch.store.schema import select_ids, select_requests
 
 _PAGE_ROWS: Final = 1000
 _MAX_DETAIL_BYTES: Final = 8 << 20  # of lines in one answer; further requests come without theirs
+_END_OF_TIME_US: Final = (1 << 63) - 1
+_LAST_CHARACTER: Final = "\U0010ffff"
+_STARTS_WITH: Final = "trace_id BETWEEN ? AND ?"
+_ENDS_WITHIN: Final = "identity >= ? AND identity < ?"
 
 
 class StoreReader:
-    """Looks up kept requests and incidents.
+    """Looks up kept requests, incidents and resource samples. Every method raises KvwatchError if it cannot read.
 
+    A time range includes `since_us` and excludes `until_us`. Requests are placed by their end, on their own clock.
     Every read is short, so that a slow consumer never keeps the daemon's write-ahead log from shrinking.
     """
 
     def __init__(self, state_dir: Path) -> None:
-        self._database = state_dir / DATABASE_NAME
+        self._database = state_dir / schema.DATABASE_NAME
 
-    def rows(self, after_id: int = 0) -> Iterator[tuple[int, Request]]:
+    def rows(
+        self,
+        after_id: int = 0,
+        since_us: int | None = None,
+        until_us: int | None = None,
+        trace_prefixes: Sequence[str] = (),
+    ) -> Iterator[tuple[int, Request]]:
         """Kept requests with their row ids, in the order in which they were kept, without bars or events."""
-        while True:
+        if since_us is None and until_us is None and not trace_prefixes:
+            yield from self._all_rows(after_id)
+            return
+        with self._connect() as connection:
+            if trace_prefixes:
+                row_ids = _ids_by_prefix(connection, trace_prefixes)
+            else:
+                row_ids = select_ids(connection, f"requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us))
+        for page in _pages(sorted(row_id for row_id in row_ids if row_id > after_id), _PAGE_ROWS):
             with self._connect() as connection:
-                page = connection.execute(
-                    "SELECT id, request FROM requests WHERE id > ? ORDER BY id LIMIT ?", (after_id, _PAGE_ROWS)
-                ).fetchall()
-                requests = [(row_id, _decode(body)) for row_id, body in page]
+                requests = _requests_among(connection, page, since_us, until_us)
             yield from requests
-            if len(page) < _PAGE_ROWS:
-                return
-            after_id = page[-1][0]
+
+    def find(
+        self,
+        *,
+        id_prefix: str | None = None,
+        key: str | None = None,
+        pod: str | None = None,
+        since_us: int | None = None,
+        until_us: int | None = None,
+        limit: int = 100,
+    ) -> list[Request]:
+        """The last `limit` kept requests that match all that is given, the newest first, without bars or events.
+
+        `id_prefix` matches in any case. `key` is a request's first key. `pod` is its client, its node or a suspect.
+        """
+        found: list[Request] = []
+        with self._connect() as connection:
+            for row_ids in _candidates(connection, id_prefix, key or pod, since_us, until_us):
+                for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
+                    requests = [request for _, request in _requests_among(connection, page, since_us, until_us)]
+                    found += [request for request in reversed(requests) if _matches(request, key, pod)]
+                    if len(found) >= limit:
+                        return _newest_first(found[:limit])
+        return _newest_first(found)
+
+    def span_us(self, since_us: int | None = None, until_us: int | None = None) -> tuple[int, int]:
+        """When the first and the last kept request in the range ended. (0, 0) if there is none."""
+        with self._connect() as connection:
+            first, last = (
+                connection.execute(
+                    f"SELECT {end}(identity) FROM requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us)
+                ).fetchone()[0]
+                for end in ("min", "max")
+            )
+        return (schema.end_us_of(first), schema.end_us_of(last)) if first and last else (0, 0)
 
     def last_id(self) -> int:
         with self._connect() as connection:
@@ -47,47 +98,86 @@ class StoreReader:
 
     def detailed(self, row_id: int) -> Request | None:
         """With bars and events. None if it has been pruned since."""
-        found = self._detailed("id = ?", row_id, 1)
+        with self._connect() as connection:
+            found = _with_detail(connection.execute("SELECT request, evidence FROM requests WHERE id = ?", (row_id,)))
         return found[0] if found else None
 
     def trace(self, trace_id: str, limit: int = 1000) -> list[Request]:
         """Every kept request with this id, with bars and events."""
-        return self._detailed("trace_id = ?", trace_id, limit)
+        with self._connect() as connection:
+            return _with_detail(_of_trace(connection, trace_id, limit))
 
     def stored(self, trace_id: str, limit: int = 1000) -> list[tuple[bytes, bytes]]:
         """The same requests unparsed: each as JSON, and its lines."""
         with self._connect() as connection:
-            query = "SELECT request, evidence FROM requests WHERE trace_id = ? ORDER BY id LIMIT ?"
-            return [(body, zlib.decompress(lines)) for body, lines in connection.execute(query, (trace_id, limit))]
+            return [(body, zlib.decompress(lines)) for body, lines in _of_trace(connection, trace_id, limit)]
 
-    def trace_ids(self, prefix: str, limit: int) -> list[str]:
+    def trace_ids(self, prefix: str, limit: int, any_case: bool = False) -> list[str]:
+        """The first `limit` ids that begin with `prefix`, sorted."""
+        found: set[str] = set()
         with self._connect() as connection:
+            for table in _request_tables(connection):
+                query = f"SELECT DISTINCT trace_id FROM {table} WHERE {_STARTS_WITH} ORDER BY trace_id LIMIT ?"
+                for spelling in _spellings(connection, table, prefix) if any_case else [prefix]:
+                    found.update(each for (each,) in connection.execute(query, (*_id_range(spelling), limit)))
+        return sorted(found)[:limit]
+
+    def incidents(self, since_us: int | None = None, until_us: int | None = None) -> list[dict[str, Any]]:
+        """The JSON fields of each incident that overlaps the range, in the order in which they opened."""
+        return list(self.incidents_by_key(since_us, until_us).values())
+
+    def incidents_by_key(self, since_us: int | None = None, until_us: int | None = None) -> dict[str, dict[str, Any]]:
+        with self._connect() as connection:
+            found = connection.execute("SELECT key, incident FROM incidents ORDER BY rowid")
+            return {
+                key: fields
+                for key, fields in ((key, msgspec.json.decode(body)) for key, body in found)
+                if (since_us is None or parse_stamp(fields["end"]) > since_us)
+                and (until_us is None or parse_stamp(fields["start"]) < until_us)
+            }
+
+    def incident(self, key: str) -> dict[str, Any] | None:
+        with self._connect() as connection:
+            found = connection.execute("SELECT incident FROM incidents WHERE key = ?", (_storable(key),)).fetchone()
+            return dict(msgspec.json.decode(found[0])) if found else None
+
+    def resources(self, since_us: int | None = None, until_us: int | None = None) -> list[ResourceSample]:
+        """The samples of resource.log in the range, in the order of their timestamps."""
+        with self._connect() as connection:
+            if not schema.has_table(connection, "resources"):
+                return []
             found = connection.execute(
-                "SELECT DISTINCT trace_id FROM requests WHERE trace_id >= ? AND trace_id <= ? LIMIT ?",
-                (prefix, prefix + "\U0010ffff", limit),
+                "SELECT pod, at_us, sample FROM resources WHERE at_us >= ? AND at_us < ? ORDER BY at_us, pod",
+                (since_us or 0, _END_OF_TIME_US if until_us is None else until_us),
             )
-            return [trace_id for (trace_id,) in found]
+            return [schema.decode_sample(*row) for row in found]
 
-    def incidents(self) -> list[dict[str, Any]]:
-        with self._connect() as connection:
-            found = connection.execute("SELECT incident FROM incidents ORDER BY rowid")
-            return [msgspec.json.decode(body) for (body,) in found]
+    def clock_offsets_us(self) -> dict[str, int]:
+        """How far each pod's clock was ahead, when the daemon last knew."""
+        return self._pod_facts(schema.CLOCK_OFFSETS)
 
-    def _detailed(self, condition: str, value: str | int, limit: int) -> list[Request]:
-        requests, room_bytes = [], _MAX_DETAIL_BYTES
+    def pods_by_address(self) -> dict[str, str]:
+        return self._pod_facts(schema.PODS_BY_ADDRESS)
+
+    def _pod_facts(self, name: str) -> dict[str, Any]:
         with self._connect() as connection:
-            query = f"SELECT request, evidence FROM requests WHERE {condition} ORDER BY id LIMIT ?"
-            for body, evidence in connection.execute(query, (value, limit)):
-                request = _decode(body)
-                if room_bytes > 0:
-                    lines = zlib.decompress(evidence)
-                    room_bytes -= len(lines)
-                    restore_detail(request, lines)
-                requests.append(request)
-        return requests
+            query = "SELECT value FROM pod_facts WHERE name = ?"
+            found = schema.has_table(connection, "pod_facts") and connection.execute(query, (name,)).fetchone()
+            return dict(msgspec.json.decode(found[0])) if found else {}
+
+    def _all_rows(self, after_id: int) -> Iterator[tuple[int, Request]]:
+        while True:
+            with self._connect() as connection:
+                page = select_requests(connection, "id > ? ORDER BY id LIMIT ?", (after_id, _PAGE_ROWS))
+                requests = [(row_id, _decode(body)) for row_id, body in page]
+            yield from requests
+            if len(page) < _PAGE_ROWS:
+                return
+            after_id = page[-1][0]
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
+        schema.refuse_old_sqlite()
         try:
             self._database.stat()
         except FileNotFoundError:
@@ -98,10 +188,10 @@ class StoreReader:
             raise KvwatchError(f"cannot read {self._database}: it is private to uid {self._database.stat().st_uid}")
         # Closing any descriptor of the file would drop the locks of a daemon in this process.
         if not Path(f"{self._database}-wal").exists():
-            refuse_if_newer(self._database)
+            schema.refuse_if_newer(self._database)
         try:
             with closing(self._open()) as connection:
-                refuse_if_newer(self._database, connection.execute("PRAGMA user_version").fetchone()[0])
+                schema.refuse_if_newer(self._database, connection.execute("PRAGMA user_version").fetchone()[0])
                 yield connection
         except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
             raise KvwatchError(f"cannot read {self._database}: {error}") from None
@@ -122,3 +212,100 @@ def _decode(body: bytes) -> Request:
     request = request_from_json(msgspec.json.decode(body))
     request.slow = request.outcome != "error"  # one of the two is why it was kept
     return request
+
+
+def _with_detail(rows: Iterable[tuple[bytes, bytes]]) -> list[Request]:
+    requests, room_bytes = [], _MAX_DETAIL_BYTES
+    for body, evidence in rows:
+        request = _decode(body)
+        if room_bytes > 0:
+            lines = zlib.decompress(evidence)
+            room_bytes -= len(lines)
+            restore_detail(request, lines)
+        requests.append(request)
+    return requests
+
+
+def _request_tables(connection: sqlite3.Connection) -> list[str]:
+    """The one with the older requests comes first."""
+    return ["example_requests", "requests"] if schema.has_table(connection, "example_requests") else ["requests"]
+
+
+def _of_trace(connection: sqlite3.Connection, trace_id: str, limit: int) -> Iterator[tuple[bytes, bytes]]:
+    seen: set[bytes] = set()
+    for table in _request_tables(connection):
+        query = f"SELECT identity, request, evidence FROM {table} WHERE trace_id = ? ORDER BY id LIMIT ?"
+        for identity, body, evidence in connection.execute(query, (_storable(trace_id), limit - len(seen))):
+            if identity not in seen:
+                seen.add(identity)
+                yield body, evidence
+
+
+def _candidates(
+    connection: sqlite3.Connection, id_prefix: str | None, name: str | None, since_us: int | None, until_us: int | None
+) -> Iterable[Iterable[int]]:
+    """Sets of row ids that may match, by the index that narrows them most. Later sets hold earlier rows."""
+    if id_prefix:
+        return [_ids_by_prefix(connection, _spellings(connection, "requests", id_prefix))]
+    source, identities = f"requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us)
+    if not name:
+        return [select_ids(connection, source, identities)]
+    if since_us is None and until_us is None:
+        first_id, last_id = schema.first_and_last(connection, "requests", "id")
+    else:
+        first_id, last_id = connection.execute(f"SELECT min(id), max(id) FROM {source}", identities).fetchone()
+    return search_index.candidates(connection, _storable(name), first_id, last_id) if first_id and last_id else []
+
+
+def _matches(request: Request, key: str | None, pod: str | None) -> bool:
+    return (not key or request.key == key) and (not pod or pod in (request.client, request.node, *request.suspects))
+
+
+def _newest_first(requests: list[Request]) -> list[Request]:
+    return sorted(requests, key=lambda request: -request.end_us)
+
+
+def _pages(row_ids: list[int], size: int) -> Iterator[list[int]]:
+    return (row_ids[start : start + size] for start in range(0, len(row_ids), size))
+
+
+def _requests_among(
+    connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
+) -> list[tuple[int, Request]]:
+    # A plus sign keeps SQLite from using the index on that column.
+    condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
+    found = select_requests(connection, condition, _identities(since_us, until_us))
+    return [(row_id, _decode(body)) for row_id, body in found]
+
+
+def _identities(since_us: int | None, until_us: int | None) -> tuple[bytes, bytes]:
+    until_us = _END_OF_TIME_US if until_us is None else until_us
+    return schema.identity_prefix(since_us or 0), schema.identity_prefix(until_us)
+
+
+def _ids_by_prefix(connection: sqlite3.Connection, prefixes: Iterable[str]) -> list[int]:
+    source = f"requests WHERE {_STARTS_WITH}"
+    return list({row_id for prefix in prefixes for row_id in select_ids(connection, source, _id_range(prefix))})
+
+
+def _spellings(connection: sqlite3.Connection, table: str, prefix: str) -> list[str]:
+    """The mixtures of upper and lower case in which `prefix` begins a kept id.
+
+    They are grown one character at a time, and each is looked up at once, so the ordinary index is enough.
+    """
+    query, spellings = f"SELECT 1 FROM {table} WHERE {_STARTS_WITH} LIMIT 1", [""]
+    for character in prefix:
+        cases = {character, character.lower(), character.upper()}
+        spellings = [start + case for start in spellings for case in cases]
+        if len(cases) > 1:
+            spellings = [each for each in spellings if connection.execute(query, _id_range(each)).fetchall()]
+    return spellings
+
+
+def _id_range(prefix: str) -> tuple[str, str]:
+    return _storable(prefix), _storable(prefix) + _LAST_CHARACTER
+
+
+def _storable(text: str) -> str:
+    """SQLite refuses the surrogates that stand for bytes that are not UTF-8, as a command line may hold."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

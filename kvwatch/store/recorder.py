@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final, NamedTuple
 
@@ -13,11 +13,15 @@ import structlog
 from isal import isal_zlib
 
 from kvwatch.diagnose.request import Request
-from kvwatch.store.database import CommitResult, Database, PendingWrites, RequestRow
+from kvwatch.logs.resources import ResourceSample
+from kvwatch.store import schema
+from kvwatch.store.database import Database, PendingWrites
+from kvwatch.store.schema import RequestRow
 
 MAX_PENDING_BYTES: Final = 8 << 20
 _MAX_PENDING_INCIDENTS: Final = 1000
-_MAX_EXEMPLARS: Final = 900
+_MAX_PENDING_SAMPLES: Final = 20_000
+_MAX_EXEMPLARS: Final = 450  # the kept ones and the new ones together are the values of one statement
 _ROW_OVERHEAD_BYTES: Final = 350
 _SLOW_DISK_WAIT_S: Final = 10
 _RETRY_S: Final = 2
@@ -57,6 +61,8 @@ class Recorder:
         self._pending_bytes = 0
         self._candidates: Exemplars = {}
         self._commit: asyncio.Task[None] | None = None
+        self._tidying: asyncio.Task[None] | None = None
+        self._pod_facts: dict[str, Mapping[str, object]] = {}
         self._committed_s: float | None = None
 
     def keep(self, request: Request, records: bytes) -> None:
@@ -67,9 +73,11 @@ class Recorder:
         body, evidence = msgspec.json.encode(request.as_json()), isal_zlib.compress(records, 1)
         self._batch.rows.append(RequestRow(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
-        if request.trace_id and request.trace_id.isprintable() and len(self._candidates) < _MAX_EXEMPLARS:
+        if request.trace_id and request.trace_id.isprintable():
             place = (request.side, request.op), self._bucket_of(request.total_us)
             self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
+            if len(self._candidates) > _MAX_EXEMPLARS:
+                del self._candidates[next(iter(self._candidates))]
 
     def withdraw(self, request: Request) -> None:
         """Removes a committed request that later lines have shown to be wrong."""
@@ -78,6 +86,14 @@ class Recorder:
     def keep_incident(self, key: str, fields: dict[str, Any] | None) -> None:
         if key in self._batch.incidents or len(self._batch.incidents) < _MAX_PENDING_INCIDENTS:
             self._batch.incidents[key] = None if fields is None else msgspec.json.encode(fields)
+
+    def keep_resources(self, samples: list[ResourceSample]) -> None:
+        self._batch.resources += samples
+        del self._batch.resources[:-_MAX_PENDING_SAMPLES]
+
+    def keep_pods(self, clock_offsets_us: dict[str, int], pods_by_address: dict[str, str]) -> None:
+        """For those who read the store without the daemon. An empty one leaves what the store holds."""
+        self._pod_facts = {schema.CLOCK_OFFSETS: clock_offsets_us, schema.PODS_BY_ADDRESS: pods_by_address}
 
     def is_busy(self) -> bool:
         return self._commit is not None and not self._commit.done()
@@ -94,12 +110,12 @@ class Recorder:
         """Starts a commit, unless one is under way or there is nothing to do."""
         now_s = time.monotonic()
         idle_s = _PRUNE_S if self._committed_s is None else now_s - self._committed_s
-        needed = checkpoint is not None or self._batch.rows or self._batch.withdrawn or self._batch.incidents
+        needed = checkpoint is not None or not self._batch.can_wait()
         if not self.is_busy() and (needed or idle_s >= (self._idle_limit_s() if self.up else _RETRY_S)):
             batch, candidates = self._batch, self._candidates
             self._batch, self._candidates, self._pending_bytes, self._committed_s = PendingWrites(), {}, 0, now_s
             batch.checkpoint = checkpoint
-            batch.watched_ids = [each.trace_id for each in (*self.exemplars.values(), *candidates.values())]
+            batch.pod_facts = {name: msgspec.json.encode(facts) for name, facts in self._pod_facts.items() if facts}
             self._commit = asyncio.create_task(self._run_commit(batch, candidates))
 
     async def settle(self) -> bool:
@@ -112,6 +128,8 @@ class Recorder:
         await self.settle()
         self.flush(checkpoint)
         await self.settle()
+        if self._tidying is not None:
+            self._tidying.cancel()  # the next process goes on with it
         self._thread.shutdown()
         self.database.close()
 
@@ -121,7 +139,7 @@ class Recorder:
     async def _run_commit(self, batch: PendingWrites, candidates: Exemplars) -> None:
         loop = asyncio.get_running_loop()
         try:
-            result = await loop.run_in_executor(self._thread, self.database.commit, batch, time.time())
+            self.kept += await loop.run_in_executor(self._thread, self.database.commit, batch, time.time())
         except OSError as error:
             if self.up:
                 log.error("recorder_down", error=error.strerror, effect="nothing is kept until the disk recovers")
@@ -129,20 +147,35 @@ class Recorder:
             self.dropped["recorder_down"] += len(batch.rows)
             self._batch.incidents = batch.incidents | self._batch.incidents
         else:
-            self._note(result, candidates)
+            if not self.up:
+                log.info("recorder_up")
+            self.up = True
+            await self._note_status(candidates)
+        # Also after a failure: pruning may be what frees the disk.
+        if self.database.is_untidy and (self._tidying is None or self._tidying.done()):
+            self._tidying = asyncio.create_task(self._tidy(), name="tidying")
 
-    def _note(self, result: CommitResult, candidates: Exemplars) -> None:
-        if not self.up:
-            log.info("recorder_up")
-        self.up = True
-        self.kept += result.new_rows
-        self.size_bytes = result.size_bytes
-        both = list((self.exemplars | candidates).items())[:_MAX_EXEMPLARS]
-        self.exemplars = {place: each for place, each in both if each.trace_id in result.kept_ids}
+    async def _tidy(self) -> None:
+        """Works off what commits leave, as after a limit was lowered. It rests for as long as each step took."""
+        while self.database.is_untidy:
+            began_s = time.monotonic()
+            await asyncio.get_running_loop().run_in_executor(self._thread, self.database.tidy, time.time())
+            await self._note_status({})
+            await asyncio.sleep(min(1, time.monotonic() - began_s))
+
+    async def _note_status(self, candidates: Exemplars) -> None:
+        """Past the limit, the exemplars that were kept longest ago go."""
+        asked = {each.trace_id for each in (*self.exemplars.values(), *candidates.values())}
+        status = await asyncio.get_running_loop().run_in_executor(self._thread, self.database.status, list(asked))
+        self.size_bytes = status.size_bytes
+        gone = asked - status.kept_ids
+        kept = [(place, each) for place, each in (self.exemplars | candidates).items() if each.trace_id not in gone]
+        self.exemplars = dict(sorted(kept, key=lambda pair: pair[1].kept_at_s)[-_MAX_EXEMPLARS:])
 
 
 def identity_of(request: Request) -> bytes:
     """What makes a request the same when it is read again. The time goes first, so the index grows at its end."""
     writer = request.clock, request.pid, request.thread
     fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
-    return request.end_us.to_bytes(8) + hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
+    digest = hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
+    return schema.identity_prefix(request.end_us) + digest

@@ -1,12 +1,23 @@
-"""The format of the state directory. A change raises FORMAT_VERSION, and adds a step to MIGRATIONS."""
+"""The format of the state directory's database, and the queries that its writer and its readers share.
 
+A change that an older kvwatch could misread raises FORMAT_VERSION and adds a step to MIGRATIONS. A table that an
+older kvwatch can safely ignore goes into ADDITIONS instead, so that a site can still roll back.
+"""
+
+import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
+
+import msgspec
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.logs.resources import Pool, ResourceSample
 
 FORMAT_VERSION: Final = 1
+OLDEST_SQLITE: Final = (3, 26, 0)
 DATABASE_NAME: Final = "kvwatch.db"
+JOINER_MARK: Final = b"joiner"  # the first part of a joiner's checkpoint
 
 # The step at index n brings format n to n + 1. Format 0 is an empty database.
 MIGRATIONS: Final = (
@@ -25,8 +36,117 @@ MIGRATIONS: Final = (
     """,
 )
 
+# A reader must work without these, since it never writes.
+ADDITIONS: Final = """
+    CREATE TABLE IF NOT EXISTS search_terms (  -- see search_index.py
+        block INTEGER, term INTEGER, request_id INTEGER, PRIMARY KEY (block, term, request_id)
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS search_progress (request_id INTEGER NOT NULL, identity BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS example_requests (  -- examples of incidents, which the size limit pushed out of requests
+        id INTEGER PRIMARY KEY,
+        identity BLOB NOT NULL UNIQUE,
+        trace_id TEXT NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        request BLOB NOT NULL,
+        evidence BLOB NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS example_requests_by_trace ON example_requests (trace_id);
+    CREATE TABLE IF NOT EXISTS resources (
+        id INTEGER PRIMARY KEY,
+        at_us INTEGER NOT NULL,
+        pod TEXT NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        sample BLOB NOT NULL,  -- JSON of a StoredSample
+        UNIQUE (at_us, pod)
+    );
+    CREATE TABLE IF NOT EXISTS pod_facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);  -- JSON, the latest only
+"""
+
+CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
+PODS_BY_ADDRESS: Final = "pods_by_address"
+
 _MAGIC: Final = b"SQLite format 3\0"
 _USER_VERSION_AT: Final = slice(60, 64)
+
+
+class RequestRow(NamedTuple):
+    """One kept request, as the table `requests` holds it."""
+
+    identity: bytes
+    trace_id: str
+    kept_at_s: int
+    request: bytes
+    evidence: bytes
+
+
+class StoredSample(msgspec.Struct):
+    """The figures of one record of resource.log. It is apart from `ResourceSample`, because it is a stored format."""
+
+    memory_used_bytes: int | None
+    memory_limit_bytes: int | None
+    pools: dict[str, tuple[int, int, float]]  # threads, waiting, busy ratio
+    gets: dict[str, int]
+
+
+def encode_sample(sample: ResourceSample) -> bytes:
+    pools = {name: (pool.threads, pool.waiting, pool.busy_ratio) for name, pool in sample.pools.items()}
+    return msgspec.json.encode(StoredSample(sample.memory_used_bytes, sample.memory_limit_bytes, pools, sample.gets))
+
+
+def decode_sample(pod: str, at_us: int, body: bytes) -> ResourceSample:
+    stored = msgspec.json.decode(body, type=StoredSample)
+    pools = {name: Pool(*figures) for name, figures in stored.pools.items()}
+    return ResourceSample(pod, at_us, stored.memory_used_bytes, stored.memory_limit_bytes, pools, stored.gets)
+
+
+def identity_prefix(end_us: int) -> bytes:
+    """How the identity of a request that ended then begins. So the index of identities is also the index of time."""
+    return min(max(end_us, 0), (1 << 63) - 1).to_bytes(8)
+
+
+def end_us_of(identity: bytes) -> int:
+    return int.from_bytes(identity[:8])
+
+
+def has_table(connection: sqlite3.Connection, name: str) -> bool:
+    return connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
+
+
+def first_and_last(connection: sqlite3.Connection, table: str, column: str) -> tuple[int | None, int | None]:
+    """The least and the greatest value. Asked for apart, each takes one seek; together they would take a scan."""
+    query = f"SELECT (SELECT min({column}) FROM {table}), (SELECT max({column}) FROM {table})"
+    first, last = connection.execute(query).fetchone()
+    return first, last
+
+
+def select_ids(connection: sqlite3.Connection, source: str, values: Sequence[object], column: str = "id") -> list[int]:
+    """The numbers in a column of `source`, which is a table and a condition, in no order.
+
+    They are fetched as one row, because each row must win the GIL back from a busy daemon, which can take 5 ms.
+    """
+    (found,) = connection.execute(f"SELECT group_concat({column}) FROM {source}", values).fetchone()
+    return msgspec.json.decode(f"[{found or ''}]", type=list[int])
+
+
+def select_requests(
+    connection: sqlite3.Connection, condition: str, values: Sequence[object]
+) -> list[tuple[int, bytes]]:
+    """The id and the JSON of the requests that meet a condition, by id. They too are fetched as one row."""
+    lines = "CAST(group_concat(id || ' ' || request, x'ff') AS BLOB)"  # UTF-8 has no such byte
+    (found,) = connection.execute(
+        f"SELECT {lines} FROM (SELECT id, request FROM requests WHERE {condition})", values
+    ).fetchone()
+    parts = [part.partition(b" ") for part in (found or b"").split(b"\xff")]
+    return sorted((int(number), body) for number, _, body in parts if number.isdigit())
+
+
+def refuse_old_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        found, needed = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, OLDEST_SQLITE))
+        raise KvwatchError(
+            f"this Python uses SQLite {found}, and a state directory needs {needed} or newer: "
+            "upgrade the system's SQLite library, or use a Python that comes with a newer one"
+        )
 
 
 def refuse_if_newer(database: Path, version: int | None = None) -> None:

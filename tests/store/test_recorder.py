@@ -1,62 +1,51 @@
-import os
-import subprocess
-import sys
+import asyncio
 import time
 
-import pytest
-
+from kvwatch.logs.resources import ResourceSample
 from kvwatch.store.admission import Admission
-from kvwatch.store.database import Database, PendingWrites, RequestRow
-from kvwatch.store.reader import StoreReader
+from kvwatch.store.database import PendingWrites
 from kvwatch.store.recorder import Recorder
 from support.engine import requests_in
 from support.lines import many_gets, sdk
-
-DAY_S = 86_400
-
-
-def rows(first, last, kept_at_s, size_bytes=10):
-    return [RequestRow(b"%d" % n, f"t{n}", kept_at_s, b"{}", os.urandom(size_bytes)) for n in range(first, last)]
+from support.stored import DAY_S, rows, size_of
 
 
-@pytest.fixture
-def database(tmp_path):
-    opened = Database(tmp_path, keep_s=7 * DAY_S, keep_bytes=1_000_000)
-    opened.start()
-    yield opened
-    opened.close()
+async def test_after_a_limit_is_lowered_commits_go_on_while_the_store_shrinks(open_database, reader, tmp_path):
+    open_database(keep_bytes=10**9).commit(PendingWrites(rows(0, 4000, int(time.time()), 1500)), time.time())
+    recorder = Recorder(open_database(keep_bytes=1_000_000), int.bit_length)
+    recorder.keep(requests_in(many_gets(1, query_us=9000).values())[0], b"its lines")
+
+    recorder.flush()
+    assert await recorder.settle() and recorder.size_bytes > 5_000_000 and reader.trace_ids("get", 9) == ["get-0"]
+    async with asyncio.timeout(90):
+        while recorder.size_bytes > 1_000_000:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    await recorder.close(None)
+
+    assert size_of(tmp_path) <= 1_000_000
 
 
-def test_a_request_that_comes_twice_is_kept_once(database):
-    assert database.commit(PendingWrites(rows(0, 400, 5)), 5).new_rows == 400
-    assert database.commit(PendingWrites(rows(300, 500, 5)), 5).new_rows == 100
+async def test_resources_and_facts_about_pods_are_kept_once(database, reader):
+    recorder, sample = Recorder(database, int.bit_length), ResourceSample("w", 7, None, None, {}, {"miss": 1})
+    recorder.keep_resources([sample, sample])
+    recorder.keep_pods({"w": -25}, {"10.0.0.1:1": "w"})
+
+    await recorder.close([b"checkpoint"])
+
+    assert (reader.resources(7, 8), reader.resources(8)) == ([sample], [])
+    assert (reader.clock_offsets_us(), reader.pods_by_address()) == ({"w": -25}, {"10.0.0.1:1": "w"})
 
 
-def test_old_requests_are_pruned(database, tmp_path):
-    database.commit(PendingWrites(rows(0, 2, 0) + rows(2, 4, 2 * DAY_S)), 2 * DAY_S)
+async def test_old_exemplars_do_not_crowd_out_new_ones(database):
+    recorder = Recorder(database, lambda total_us: total_us)
+    for turn in range(3):
+        for request in requests_in(["".join(sdk(n, 500 * turn + n, trace=f"t{turn}") for n in range(1, 500))]):
+            recorder.keep(request, b"")
+        recorder.flush()
+        await recorder.settle()
+    await recorder.close(None)
 
-    database.commit(PendingWrites(), 8 * DAY_S)
-    assert StoreReader(tmp_path).trace_ids("t", 9) == ["t2", "t3"]
-    database.commit(PendingWrites(), 10 * DAY_S)
-    assert StoreReader(tmp_path).trace_ids("t", 9) == []
-
-
-def test_the_directory_stays_within_its_bytes_and_keeps_the_newest(database, tmp_path):
-    for turn in range(30):
-        database.commit(PendingWrites(rows(100 * turn, 100 * turn + 100, 5, size_bytes=1500)), 5)
-        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1_000_000
-
-    kept = {int(name[1:]) for name in StoreReader(tmp_path).trace_ids("t", 9999)}
-    assert len(kept) > 250 and kept == set(range(min(kept), 3000))
-
-
-def test_a_database_that_is_removed_is_made_again(database, tmp_path):
-    for path in tmp_path.iterdir():
-        path.unlink()
-
-    database.commit(PendingWrites(rows(0, 1, 5)), 5)
-
-    assert StoreReader(tmp_path).trace_ids("t", 9) == ["t0"]
+    assert {each.trace_id for each in recorder.exemplars.values()} == {"t2"}
 
 
 async def test_exemplars_point_only_at_requests_that_are_in_the_store(database, monkeypatch):
@@ -87,16 +76,3 @@ def test_a_burst_is_kept_whole_and_a_flood_as_its_slowest_and_a_spread():
     assert {each for each in requests if each.status} <= set(chosen)
     assert {each.end_us % 6000 // 600 for each in chosen if each.total_us < 15_900} == set(range(10))
     assert (len(admission.choose(requests, 0)), len(admission.choose(requests, 2))) == (0, 100)
-
-
-def test_reading_inside_the_daemon_leaves_its_locks_in_place(database, tmp_path):
-    """Without them, any other program that opens and closes the database removes the log under the daemon."""
-    database.commit(PendingWrites(rows(0, 1, 5)), 5)
-    StoreReader(tmp_path).last_id()
-
-    visit = (
-        "import sqlite3; c = sqlite3.connect('kvwatch.db'); c.execute('SELECT * FROM requests').fetchall(); c.close()"
-    )
-    subprocess.run([sys.executable, "-c", visit], cwd=tmp_path, check=True)
-
-    assert (tmp_path / "kvwatch.db-wal").exists()

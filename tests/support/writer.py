@@ -70,3 +70,13 @@ class Writer:
             yield second
         for log in self._logs.values():
             log.flush()
+
+
+def write_between(recording, target, since, until):
+    """Appends the records with timestamps in that range. Calls with adjoining ranges make each file grow."""
+    for path in log_files(RECORDINGS / recording):
+        plain = target / path.relative_to(RECORDINGS / recording).with_suffix("")
+        plain.parent.mkdir(parents=True, exist_ok=True)
+        records = _RECORD_BREAK.split(read(path))[1:]
+        with plain.open("ab") as file:
+            file.writelines(record for record in records if since.encode() <= record[:26] < until.encode())

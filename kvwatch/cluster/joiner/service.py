@@ -11,7 +11,6 @@ import msgspec
 import structlog
 
 from kvwatch.base.envelope import seal, unseal
-from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
 from kvwatch.cluster import catalogue, protocol
@@ -36,9 +35,9 @@ from kvwatch.metrics.readings import Readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.store.database import Database
+from kvwatch.store.schema import JOINER_MARK
 
 STATE_VERSION: Final = 1
-_JOINER_TAG: Final = b"joiner"  # the first part of the checkpoint
 _OUTBOX_BYTES: Final = 16 << 20
 _CHECKPOINT_SHARE: Final = 0.05  # of a core
 _IDLE_CHECKPOINT_S: Final = 30
@@ -148,6 +147,7 @@ class Joiner(Service):
 
     def _advance(self, now_s: float) -> None:
         roster = self._view.roster
+        self._view.clocks.forget_idle(now_s)
         self.context.clock_offsets_us = self._view.clocks.by_pod()
         self.context.complete_us = self._view.take_complete_us(self.context.clock_offsets_us)
         self.sinks.call(lambda sink: sink.advance(now_s))
@@ -190,7 +190,7 @@ class Joiner(Service):
             [*self._outbox.waiting, *self._counts.sealed],
             self.sinks.save(),
         )
-        return [_JOINER_TAG, zlib.compress(seal(STATE_VERSION, saved), 1)]
+        return [JOINER_MARK, zlib.compress(seal(STATE_VERSION, saved), 1)]
 
     def _heartbeat(self) -> protocol.Heartbeat:
         return protocol.Heartbeat(
@@ -211,9 +211,7 @@ class Joiner(Service):
 
 
 def _load(database: Database, settings: Settings) -> _SavedJoiner:
-    parts = database.start()
-    if parts and parts[0] != _JOINER_TAG:
-        raise KvwatchError(f"{settings.state_dir} belongs to `kvwatch run`: give the joiner another --state-dir")
+    parts = database.start("join")
     saved = _SavedJoiner(SavedView(Roster(settings.ttl_s)))
     try:
         saved = unseal(STATE_VERSION, zlib.decompress(parts[-1]), _SavedJoiner) if parts else saved

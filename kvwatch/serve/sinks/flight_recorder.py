@@ -7,6 +7,8 @@ from aiohttp import web
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.evidence import Evidence, evidence_of
+from kvwatch.logs.event import Process
+from kvwatch.logs.resources import resource_samples
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report import trace_page
@@ -22,6 +24,12 @@ class RecorderSink(Sink):
 
     def keep(self, evidence: Evidence) -> None:
         self.context.recorder.keep(evidence.request, evidence.records())
+
+    def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        self.context.recorder.keep_resources(resource_samples(records))
+
+    def advance(self, now_s: float) -> None:
+        self.context.recorder.keep_pods(self.context.clock_offsets_us, self.context.directory.pods)
 
     def add_readings(self, readings: Readings) -> None:
         recorder = self.context.recorder
