@@ -86,17 +86,22 @@ class StoredSample(msgspec.Struct):
     memory_limit_bytes: int | None
     pools: dict[str, tuple[int, int, float]]  # threads, waiting, busy ratio
     gets: dict[str, int]
+    pid: int
 
 
 def encode_sample(sample: ResourceSample) -> bytes:
     pools = {name: (pool.threads, pool.waiting, pool.busy_ratio) for name, pool in sample.pools.items()}
-    return msgspec.json.encode(StoredSample(sample.memory_used_bytes, sample.memory_limit_bytes, pools, sample.gets))
+    return msgspec.json.encode(
+        StoredSample(sample.memory_used_bytes, sample.memory_limit_bytes, pools, sample.gets, sample.pid)
+    )
 
 
 def decode_sample(pod: str, at_us: int, body: bytes) -> ResourceSample:
     stored = msgspec.json.decode(body, type=StoredSample)
     pools = {name: Pool(*figures) for name, figures in stored.pools.items()}
-    return ResourceSample(pod, at_us, stored.memory_used_bytes, stored.memory_limit_bytes, pools, stored.gets)
+    return ResourceSample(
+        pod, at_us, stored.memory_used_bytes, stored.memory_limit_bytes, pools, stored.gets, stored.pid
+    )
 
 
 def identity_prefix(end_us: int) -> bytes:

@@ -26,7 +26,7 @@ async def test_after_a_limit_is_lowered_commits_go_on_while_the_store_shrinks(op
 
 
 async def test_resources_and_facts_about_pods_are_kept_once(database, reader):
-    recorder, sample = Recorder(database, int.bit_length), ResourceSample("w", 7, None, None, {}, {"miss": 1})
+    recorder, sample = Recorder(database, int.bit_length), ResourceSample("w", 7, None, None, {}, {"miss": 1}, 42)
     recorder.keep_resources([sample, sample])
     recorder.keep_pods({"w": -25}, {"10.0.0.1:1": "w"})
 
