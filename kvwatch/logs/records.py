@@ -36,9 +36,16 @@ _NEWLINE: Final = 10
 _PREFIX_FIELDS: Final = 7
 _RECORD_START: Final = re.compile(RECORD_START.encode())
 
-# A status of several lines begins with the first of these, and its last line with the second.
-_STATUS_BEGINS: Final = "Thread ID "
+# A status of several lines begins in a record's first line. Three more lines follow; the last repeats the trace id.
+STATUS_BEGINS: Final = "Thread ID "
+STATUS_CLOSES: Final = "traceId      : "
+STATUS_LINE: Final = f"Line of code : |File {{9}}: |{STATUS_CLOSES}"
 _STATUS_ENDS: Final = "\ntraceId "
+
+# A record's start after an editor or a mail program has changed its spaces.
+_MISSPACED_START: Final = re.compile(rb"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d\.\d+)[ \t]*\|[ \t]*[A-Z][ \t]*\|")
+_ACCESS_FIELDS: Final = 13
+_ACCESS_BODY: Final = re.compile(rb"\s*-?\d+\s*\|\s*DS_")
 
 _ID_LABEL: Final = " trace_id="
 _MAX_STATUS_FIELD_CHARS: Final = 12
@@ -110,7 +117,7 @@ def tears_fields(text: str, data: bytes, start: int, end: int) -> bool:
 
 def opens_status(text: str, start: int, line_end: int) -> bool:
     """Whether this line begins a status of several lines. If so, its message goes on to the end of the record."""
-    return text.find(_STATUS_BEGINS, start, line_end) >= 0
+    return text.find(STATUS_BEGINS, start, line_end) >= 0
 
 
 def may_go_on(record: str) -> bool:
@@ -118,9 +125,9 @@ def may_go_on(record: str) -> bool:
 
     Every miss writes an access record with a status, so those count as whole once their last line is there.
     """
-    if _STATUS_BEGINS in record and " | access_recorder." in record:
-        return record.count(_STATUS_BEGINS) > record.count(_STATUS_ENDS)
-    return _STATUS_BEGINS in record or record[LEVEL_AT] != "I" or "\n" in record
+    if STATUS_BEGINS in record and " | access_recorder." in record:
+        return record.count(STATUS_BEGINS) > record.count(_STATUS_ENDS)
+    return STATUS_BEGINS in record or record[LEVEL_AT] != "I" or "\n" in record
 
 
 def id_in_message(text: str, start: int, end: int) -> str:
@@ -164,6 +171,27 @@ def operation_of(record: bytes) -> Operation | None:
     """Like `operation_at`, for a record whose prefix has not been read."""
     fields = record.partition(b"\n")[0].split(b"|", _PREFIX_FIELDS)
     return operation_at(fields[-1], 1, len(fields[-1])) if len(fields) > _PREFIX_FIELDS else None
+
+
+def respaced(line: bytes) -> bytes | None:
+    """The record in `line`, with the spaces around its bars as the datasystem writes them. None if there is none."""
+    bar = line.find(b"|")
+    found = None if bar < 0 else _MISSPACED_START.search(line, max(0, bar - 2 * STAMP_CHARS))
+    if found is None:
+        return None
+    fields = line[found.start() :].split(b"|", _PREFIX_FIELDS)
+    fields[0] = found[1] + b"T" + found[2]
+    is_access = _ACCESS_BODY.match(fields[-1]) is not None
+    if is_access:
+        fields.extend(fields.pop().split(b"|", _ACCESS_FIELDS - _PREFIX_FIELDS - 1))
+    prefix = b" | ".join([field.strip() for field in fields[:-1]]) + b" | "
+    has_fields = is_access or is_access_log_record(prefix, 0) or is_resource_record(prefix, 0)
+    return prefix + (b"" if has_fields else b" ") + fields[-1].lstrip()
+
+
+def is_access_log_record(data: bytes, start: int) -> bool:
+    """Whether the record at `start` was written for an access log or request_out.log, whatever its fields hold."""
+    return data[start + SOURCE_AT : start + SOURCE_AT + 15] == b"access_recorder"
 
 
 def is_resource_record(data: bytes, start: int) -> bool:

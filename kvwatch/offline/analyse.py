@@ -16,7 +16,7 @@ from kvwatch.logs.event import Event, readable
 from kvwatch.offline import forks
 from kvwatch.offline.batches import batches
 from kvwatch.offline.buckets import bucket_of
-from kvwatch.offline.examiner import Examiner
+from kvwatch.offline.examiner import Examiner, Hooks
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.scratch import Scratch
@@ -33,7 +33,7 @@ Progress = Callable[[str, int, int], None]  # stage, done, total; a pipe has tot
 class Reducer(Protocol):
     """Sums up requests. Each child has its own, which sees requests in no order and is then pickled and merged.
 
-    It may also have `wants_detail(request) -> bool`, to get a request's bars and text whether it is slow or not.
+    It may also have any of the methods that `Hooks` describes.
     """
 
     def observe(self, request: Request) -> None: ...
@@ -153,7 +153,7 @@ class Logs:
     def trace(self, trace_id: str) -> tuple[list[Event], bool]:
         """A trace's distinct events with their text, and whether they are only a part of a flood."""
         raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
-        examiner = Examiner(self.survey.directory, 0, lambda request: None, keep_text=True)
+        examiner = Examiner(self.survey.directory, 0, Hooks(None), keep_text=True)
         for batch in batches(self._read.spill, self._read.spill.bucket(bucket_of(raw)), self.scratch):
             if events := examiner.traces(batch.text).get(raw):
                 return examiner.distinct(events, batch.text), batch.truncated
@@ -167,8 +167,7 @@ class Logs:
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> tuple[AnyReducer, SecondPassNotes]:
             reducer = make_reducer()
-            wants_detail = getattr(reducer, "wants_detail", None)
-            examiner = Examiner(survey.directory, slow_us, reducer.observe, wants_detail, keep_text, self._sourced)
+            examiner = Examiner(survey.directory, slow_us, Hooks(reducer), keep_text, self._sourced)
             examiner.select(survey.since_us, survey.until_us)
             second_pass = SecondPass(self._read.spill, self.scratch, examiner)
             for number in numbers:

@@ -20,6 +20,7 @@ from kvwatch.offline.chunks import (
     MAX_INDEX_BYTES,
     BoundedReads,
     ForwardFile,
+    OverLimit,
     Unreadable,
     decompressed,
     failing,
@@ -38,10 +39,6 @@ _ZIP: Final = (b"PK\x03\x04", b"PK\x05\x06")
 _UNSUPPORTED: Final = {b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z", b"Rar!\x1a": "rar", b"\x04\x22\x4d\x18": "lz4"}
 # kvwatch's own pages and database quote log lines, and often lie beside the logs.
 _NEVER_LOGS: Final = (b"\x7fELF", b"\x89PNG", b"%PDF", b"SQLite format 3", b"<!doctype html", b"<!DOCTYPE html")
-
-
-class OverLimit(Exception):
-    """An input passed a limit, so all the rest of it is given up. The message says which limit."""
 
 
 class InnerFile(NamedTuple):

@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Final
 
 from kvwatch.logs.records import MAX_RECORD_BYTES, RECORD_START
-from kvwatch.offline.archives import OverLimit
-from kvwatch.offline.chunks import Unreadable
+from kvwatch.offline.chunks import OverLimit, Unreadable
+from kvwatch.offline.exports import log_text
 
 BLOCK_BYTES: Final = 256 << 10
 _MAX_LEAD_IN_BYTES: Final = 4096  # what grep or a container runtime may put before a record on its line
@@ -18,6 +18,14 @@ _LEVEL: Final = re.compile(rb"\| [A-Z] \| ")
 _GREP_COLOUR: Final = re.compile(rb"\x1b\[[0-9;]*m\x1b\[K")
 _LINE_END: Final = re.compile(rb"\r+\n?")
 _NO_BREAK_SPACE: Final = "\xa0".encode()  # in lines that were pasted from mail or chat
+_LINE: Final = re.compile(rb"[^\n]+")
+_CLEAN_PREFIX: Final = re.compile(RECORD_START.encode() + rb"(?:[^|\xa0]*\|){5} (?!\xc2\xa0)")
+_KEYS_OR_ANY_SPACE: Final = re.compile(rb"(Object_key:[^|]*)(?<=\})|\xc2\xa0")
+_KEYS_OR_SEPARATOR: Final = re.compile(rb"(Object_key:[^|]*)(?<=\})|(?<=[,:|])\xc2\xa0|\xc2\xa0(?=\|)")
+# containerd splits a long line into parts marked P, and a last one marked F.
+_RUNTIME_LINE: Final = re.compile(rb"\S+ std(?:out|err) [PF] ")
+_RUNTIME_PARTS: Final = re.compile(rb"(?m)^(?:\S+ std(?:out|err) P .*\n)+\S+ std(?:out|err) F ")
+_RUNTIME_BREAK: Final = re.compile(rb"\n" + _RUNTIME_LINE.pattern)
 _MARKS: Final = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -30,7 +38,7 @@ def blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """If the input is damaged, this yields the whole lines before the damage and then raises."""
     held = b""
     try:
-        for chunk in _as_utf8(chunks):
+        for chunk in log_text(_as_utf8(chunks)):
             held += chunk.replace(b"\0", b"")  # a crash leaves holes
             if len(held) >= BLOCK_BYTES and (cut := _cut(held)):
                 yield _cleaned(held[:cut])
@@ -45,7 +53,7 @@ def _cut(held: bytes) -> int:
     """Where to end a block: before the last record, as more lines may belong to that. 0 means: read on first."""
     found = _LAST_RECORD.match(held) if _LEVEL.search(held) else None
     if found is None and len(held) > 2 * _MAX_LEAD_IN_BYTES:
-        return len(held) - _MAX_LEAD_IN_BYTES
+        return held.rfind(b"\n", -_MAX_LEAD_IN_BYTES) + 1 or len(held) - _MAX_LEAD_IN_BYTES
     record = found.start(1) if found else 0
     if len(held) - record > MAX_RECORD_BYTES:
         return len(held) - _MAX_LEAD_IN_BYTES
@@ -60,9 +68,19 @@ def _cleaned(data: bytes) -> bytes:
             data = _LINE_END.sub(b"\n", data)
     if b"\x1b" in data:
         data = _GREP_COLOUR.sub(b"", data)
-    if _NO_BREAK_SPACE[:1] in data:
-        data = data.replace(_NO_BREAK_SPACE, b" ")
+    if _NO_BREAK_SPACE[:1] in data and _NO_BREAK_SPACE in data:
+        data = _LINE.sub(lambda line: _with_plain_spaces(line[0]), data)
+    if _RUNTIME_LINE.match(data):
+        data = _RUNTIME_PARTS.sub(lambda parts: _RUNTIME_BREAK.sub(b"", parts[0]).replace(b" P ", b" F ", 1), data)
     return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _with_plain_spaces(line: bytes) -> bytes:
+    """Undoes the no-break spaces that pasting puts in. Those in a key belong to the key, and stay."""
+    if _NO_BREAK_SPACE not in line:
+        return line
+    pattern = _KEYS_OR_SEPARATOR if _CLEAN_PREFIX.search(line) else _KEYS_OR_ANY_SPACE
+    return pattern.sub(lambda found: found[1] or b" ", line)
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -31,6 +31,10 @@ class Unreadable(Exception):
     """The rest of a file cannot be read. The message says why, and follows the file's name: "is cut short"."""
 
 
+class OverLimit(Exception):
+    """An input passed a limit, so all the rest of it is given up. The message says which limit."""
+
+
 def read_chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
     return guarded(iter(lambda: read(CHUNK_BYTES), b""))
 
@@ -48,18 +52,18 @@ def guarded(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def failing(error: Exception) -> Iterator[bytes]:
     """No chunks: reading them raises Unreadable."""
     yield from ()
-    if isinstance(error, Unreadable):
+    if isinstance(error, Unreadable | OverLimit):
         raise error
     raise Unreadable(f"is damaged or cut short ({getattr(error, 'strerror', None) or error})")
 
 
-def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def peek(chunks: Iterator[bytes], size_bytes: int = HEAD_BYTES) -> tuple[bytes, Iterator[bytes]]:
     """The first bytes, and all the chunks again. Damage after the first bytes is raised only when it is reached."""
     first = b""
     try:
-        while len(first) < HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+        while len(first) < size_bytes and (chunk := next(chunks, None)) is not None:
             first += chunk
-    except Unreadable as error:
+    except (Unreadable, OverLimit) as error:
         if not first:
             raise
         chunks = failing(error)
@@ -68,7 +72,7 @@ def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
         yield first
         yield from chunks
 
-    return first[:HEAD_BYTES], again()
+    return first[:size_bytes], again()
 
 
 def decompressed(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -19,21 +19,34 @@ _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are c
 _REMAINDERS: Final = frozenset(phase.name for phase in PHASES if phase.remainder)
 
 
-class Examiner:
-    """Shows each request to `observe`, and keeps totals for the survey.
+class Hooks:
+    """The methods of a reducer that the engine calls. A reducer needs only the first.
 
-    Only slow and failed requests have bars and events. `wants_detail` can ask for them, with their text, for any.
+    - `observe(request)` sees each request that ends in the chosen time range.
+    - `observe_outside(request)` sees the other requests.
+    - `wants_detail(request)` can ask for a request's bars and events, with their text, before it is observed.
+      Otherwise only slow and failed requests have bars and events.
+    - `observe_trace(events, requests)` sees every trace with its text, whatever its time, even if it has no request.
+      A record without an id is a trace of its own. The records of resource.log come this way too.
+    """
+
+    def __init__(self, reducer: object) -> None:
+        self.observe: Callable[[Request], None] | None = getattr(reducer, "observe", None)
+        self.observe_outside: Callable[[Request], None] | None = getattr(reducer, "observe_outside", None)
+        self.wants_detail: Callable[[Request], bool] | None = getattr(reducer, "wants_detail", None)
+        self.observe_trace: Callable[[list[Event], list[Request]], None] | None = getattr(
+            reducer, "observe_trace", None
+        )
+
+
+class Examiner:
+    """Shows traces and requests to `hooks`, and keeps totals for the survey.
+
     With `keep_text`, every event has its text. With `sourced`, a request's `source` is the number of its file.
     """
 
     def __init__(
-        self,
-        directory: Directory,
-        slow_us: int,
-        observe: Callable[[Request], None],
-        wants_detail: Callable[[Request], bool] | None = None,
-        keep_text: bool = False,
-        sourced: bool = False,
+        self, directory: Directory, slow_us: int, hooks: Hooks, keep_text: bool = False, sourced: bool = False
     ) -> None:
         self.parser = Parser(untorn=True)
         self.diagnoser = Diagnoser(slow_us, directory)
@@ -47,9 +60,8 @@ class Examiner:
         self.remainder_us = 0
         self.peers: set[str] = set()
         self._detail_diagnoser = Diagnoser(0, directory)  # to it every request is slow, so each gets its bars
-        self._observe = observe
-        self._wants_detail = wants_detail
-        self._keep_text = keep_text
+        self._hooks = hooks
+        self._keep_text = keep_text or hooks.observe_trace is not None
         self._sourced = sourced
         self._since_us = 0
         self._until_us = _FOREVER_US
@@ -107,14 +119,19 @@ class Examiner:
             if role is not Role.OTHER:
                 self.recognised += 1
                 has_request = has_request or role is Role.ACCESS
-        if not has_request:
-            return
-        for request in self.diagnoser.diagnose(events, self._truncated, self._claimed).requests:
+        hooks = self._hooks
+        requests = self.diagnoser.diagnose(events, self._truncated, self._claimed).requests if has_request else []
+        for request in requests:
             self._count(request)
-            if self._since_us <= request.end_us < self._until_us:
-                if self._wants_detail is not None and self._wants_detail(request):
+            if not self._since_us <= request.end_us < self._until_us:
+                if hooks.observe_outside is not None:
+                    hooks.observe_outside(request)
+            elif hooks.observe is not None:
+                if hooks.wants_detail is not None and hooks.wants_detail(request):
                     self._add_detail(request, events)
-                self._observe(request)
+                hooks.observe(request)
+        if hooks.observe_trace is not None:
+            hooks.observe_trace(events, requests)
         if self._detailed:
             self._detailed = {}
 
@@ -160,12 +177,17 @@ def _take_source(event: Event, text: str) -> None:
 
 
 def _without_repeats(events: list[Event], text: str) -> list[Event]:
-    """Keeps the fullest copy of each record. Copies differ where grep kept one line, or a file was cut short."""
+    """Keeps the fullest copy of each record.
+
+    Copies differ where grep kept one line, a file was cut short, spaces were changed, or an export added fields.
+    """
     kept: list[Event] = []
     first_lines: dict[tuple[int, int, str], list[str]] = {}
     exact: set[str] = set()
-    for event in sorted(events, key=_fullest_first):
-        line = _text_of(event, text).partition("\n")[0].rstrip()
+    for event in sorted(events, key=lambda event: _fullest_first(event, text)):
+        line = _text_of(event, text).partition("\n")[0].replace(" ", "").rstrip()
+        if isinstance(event, Access) and "}|" in line:
+            line = line[: line.index("}|") + 2]  # up to the reply, which adds nothing that tells two calls apart
         rivals = first_lines.setdefault((event.at_us, event.thread, event.process.key), [])
         if line not in exact and not any(rival.startswith(line) for rival in rivals):
             kept.append(event)
@@ -175,5 +197,5 @@ def _without_repeats(events: list[Event], text: str) -> list[Event]:
     return kept
 
 
-def _fullest_first(event: Event) -> tuple[int, int]:
-    return -event.length, event.source
+def _fullest_first(event: Event, text: str) -> tuple[int, int, int]:
+    return -text.count("\n", event.offset, event.offset + event.length), -event.length, event.source

@@ -16,6 +16,11 @@ NOTABLE_OFFSET_US: Final = 500_000
 _LEAST_JOIN_RATE: Final = 0.98
 _MOST_REMAINDER: Final = 0.5
 _MAX_NAMES: Final = 4
+_MAX_FILE_WARNINGS: Final = 5
+# These findings mean that a result may be smaller or other than the logs' truth, so every command prints them.
+_WARNED: Final = frozenset(
+    {"misdated_records", "changed_messages", "broken_records", "unplaced_lines", "internal_errors"}
+)
 
 
 class InputFinding(NamedTuple):
@@ -36,6 +41,11 @@ class Gap(NamedTuple):
 
 
 _AND_MORE: Final = Text("{listed} and {more:,} more", "{listed} 等 {total:,} 项")
+_MORE_FILES: Final = Text(
+    "{count:,} more files were not read in full; see kvwatch check",
+    "另有 {count:,} 个文件未能完整读取，详见 kvwatch check",
+)
+_BOTH: Final = Text("{first} {second}", "{first}{second}")
 _MONITOR: Final = Text(
     "Access logs need log_monitor=true (worker) and DATASYSTEM_LOG_MONITOR_ENABLE=true (SDK).",
     "access 日志需要 worker 的 log_monitor=true 和 SDK 的 DATASYSTEM_LOG_MONITOR_ENABLE=true。",
@@ -81,6 +91,12 @@ WORDING: Final = {
         Text("Logs fall silent: {names}.", "日志存在空白时段：{names}。"),
         Text("Unless the process was idle or stopped, files are missing; max_log_file_num keeps more.",
              "若进程当时并非空闲或已停止，则缺少文件；可调大 max_log_file_num。")),
+    "misdated_records": (
+        Text("Records dated far from all the others: {count:,}, in {names}.",
+             "日期远离其余日志的记录：{count:,} 条，位于 {names}。"),
+        Text("They are counted, but rates, charts and times such as +60s or 02:00 go by the others. Check that "
+             "node's clock.",
+             "这些记录仍会计数，但速率、图表以及 +60s、02:00 这类时间以其余日志为准。请检查该节点的时钟。")),
     "clock_offsets": (
         Text("Clocks differ from the majority: {names}.", "以下节点的时钟与多数节点不一致：{names}。"),
         Text("Durations and joins are unaffected. Times, and filters on them, follow each log's own clock.",
@@ -98,8 +114,15 @@ WORDING: Final = {
              "相应耗时会留在未细分阶段；datasystem 版本可能比 kvwatch 更新。")),
     "broken_records": (
         Text("Records that are malformed or torn: {count:,}.", "格式错误或被截断的记录：{count:,} 条。"),
-        Text("Processes that share a file tear lines; DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false gives each its own.",
-             "多个进程共用一个文件会写坏日志行；设置 DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false 可各写各的文件。")),
+        Text("They are left out. Editing or pasting can break a record, and so can processes that share a log file; "
+             "DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false gives each process its own.",
+             "这些记录已被跳过。编辑、粘贴或多个进程共用一个日志文件都会写坏记录；"
+             "设置 DATASYSTEM_CLIENT_LOG_WITHOUT_PID=false 可各写各的文件。")),
+    "unplaced_lines": (
+        Text("Lines of error statuses that are too far out of order to find their records: {count:,}, in {names}.",
+             "因顺序混乱而找不到所属记录的错误状态行：{count:,} 行，位于 {names}。"),
+        Text("Some failed requests may lack their culprit. Export the lines in order of time, or use the log files.",
+             "部分失败请求可能缺少责任节点。请按时间顺序导出，或直接使用日志文件。")),
     "truncated_traces": (
         Text("Traces too long to be held whole: {count:,}.", "过长而无法完整处理的 trace：{count:,} 个。"),
         Text("Their requests are all counted, with coarser phases and the tag truncated.",
@@ -130,13 +153,25 @@ def findings(survey: Survey) -> list[InputFinding]:
     return [*_of_files(survey), *_of_sides(survey), *_of_time(survey), *_of_lines(survey)]
 
 
+def warnings(survey: Survey) -> list[Text]:
+    """What every command prints beside its result. Some are known only once the logs have been reduced."""
+    damaged = [f"{file.name} {file.problem}" for file in survey.files if file.problem]
+    texts = [Text(each, each) for each in damaged[:_MAX_FILE_WARNINGS]]
+    if len(damaged) > _MAX_FILE_WARNINGS:
+        texts.append(_MORE_FILES.filled(count=len(damaged) - _MAX_FILE_WARNINGS))
+    found = [finding for finding in findings(survey) if finding.code in _WARNED]
+    return texts + [_BOTH.filled(first=finding.text, second=finding.advice) for finding in found]
+
+
 def gaps(survey: Survey) -> list[Gap]:
     """Silences within an access log, and stretches of it that the same pod's INFO log does not reach."""
     found = []
     for (pod, role), coverage in sorted(survey.coverage.items()):
         if role not in (SDK_ACCESS, WORKER_ACCESS):
             continue
-        active = coverage.stretches()
+        active = [stretch for stretch in coverage.stretches() if _is_in_span(stretch, survey)]
+        if not active:
+            continue
         found += [_gap(pod, role, earlier[1], later[0]) for earlier, later in pairwise(active)]
         if (info := survey.coverage.get((pod, INFO))) is not None:
             edges = [0, *(second for stretch in info.stretches() for second in stretch), active[-1][1]]
@@ -154,6 +189,10 @@ def offset_text(offset_us: int) -> str:
     return f"{zone}{rest_us / SECOND_US:+z.3f}s"
 
 
+def _is_in_span(stretch_s: tuple[int, int], survey: Survey) -> bool:
+    return stretch_s[0] * SECOND_US <= survey.last_us and stretch_s[1] * SECOND_US >= survey.first_us
+
+
 def _gap(pod: str, role: str, first_s: int, last_s: int) -> Gap:
     return Gap(pod, role, first_s * SECOND_US, last_s * SECOND_US)
 
@@ -169,6 +208,9 @@ def _finding(code: str, names: Sequence[str] = (), **values: Any) -> InputFindin
 def _of_files(survey: Survey) -> Iterator[InputFinding]:
     if damaged := [f"{file.name} ({file.problem})" for file in survey.files if file.problem]:
         yield _finding("damaged_files", damaged)
+    if disordered := [file for file in survey.files if file.unplaced_lines]:
+        count = sum(file.unplaced_lines for file in disordered)
+        yield _finding("unplaced_lines", [file.name for file in disordered], count=count)
 
 
 def _of_sides(survey: Survey) -> Iterator[InputFinding]:
@@ -202,6 +244,14 @@ def _without_info(survey: Survey, role: str) -> list[str]:
 
 
 def _of_time(survey: Survey) -> Iterator[InputFinding]:
+    if survey.misdated:
+        places = [
+            f"{file.name} ({format_stamp(at_us)[:10]})"
+            for file in survey.files
+            for at_us in (file.first_us, file.last_us)
+            if at_us is not None and not survey.first_us <= at_us <= survey.last_us
+        ]
+        yield _finding("misdated_records", list(dict.fromkeys(places)), count=survey.misdated)
     longest_first = sorted(gaps(survey), key=lambda gap: gap.first_us - gap.last_us)
     if silences := [
         f"{gap.pod} {gap.role} {format_stamp(gap.first_us)[:19]} +{(gap.last_us - gap.first_us) // SECOND_US}s"

@@ -6,9 +6,9 @@ from typing import IO, Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.prefix import MAX_WRITERS
-from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, OverLimit, Unwrapper
+from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, Unwrapper
 from kvwatch.offline.blocks import blocks
-from kvwatch.offline.chunks import Unreadable
+from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.forks import Advance
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords
@@ -16,7 +16,8 @@ from kvwatch.offline.releases import likely_release
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.spill import Spill
 from kvwatch.offline.splitter import Splitter
-from kvwatch.offline.survey import MAX_LOGS, Coverage, FileFacts, Survey
+from kvwatch.offline.statuses import StatusMender
+from kvwatch.offline.survey import MAX_LOGS, Coverage, Days, FileFacts, Survey
 
 MAX_HELD_BYTES: Final = 12 << 20  # in buckets, before they are written out
 _SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
@@ -32,6 +33,7 @@ class FirstPassNotes:
     files: dict[int, FileFacts] = field(default_factory=dict)  # by source
     spill: Spill = field(default_factory=Spill)
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
+    days: Days = field(default_factory=Days)
     resources: ResourceRecords = field(default_factory=ResourceRecords)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     malformed: int = 0
@@ -41,6 +43,7 @@ class FirstPassNotes:
     def merge(self, other: "FirstPassNotes") -> None:
         self.files |= other.files
         self.spill.merge(other.spill)
+        self.days.merge(other.days)
         for log, coverage in other.coverage.items():
             self.coverage_of(log).merge(coverage)
         self.resources.merge(other.resources)
@@ -61,10 +64,12 @@ class FirstPassNotes:
         for _, facts in sorted(self.files.items()):
             if files.setdefault(facts.name, facts) is not facts:
                 files[facts.name].extend(facts)
+        span = self.days.main_span()
         return Survey(
             files=list(files.values()),
-            first_us=min((file.first_us for file in files.values() if file.first_us is not None), default=0),
-            last_us=max((file.last_us for file in files.values() if file.last_us is not None), default=0),
+            first_us=span.first_us,
+            last_us=span.last_us,
+            misdated=sum(file.records for file in files.values()) - span.count,
             coverage=self.coverage,
             directory=self.workers.directory(),
             resources=self.resources.in_order(),
@@ -124,8 +129,9 @@ class FirstPass:
     def _read_file(self, source: int, file: InnerFile) -> None:
         facts = self._notes.files[source] = FileFacts(_displayable(file.name))
         self._splitter.stray_lines = 0
+        mender = StatusMender()
         try:
-            for block in blocks(file.chunks):
+            for block in mender.mended(blocks(file.chunks)):
                 self._splitter.split(block, source if self._sourced else -1)
                 if self._splitter.seen and not facts.release:
                     facts.release = likely_release(block, facts.size_bytes)
@@ -135,6 +141,7 @@ class FirstPass:
                     self._store()
         except Unreadable as error:
             facts.problem = str(error)
+        facts.unplaced_lines = mender.unplaced
         if facts.roles:  # a file that is no log has no stray lines
             self._notes.stray_lines += self._splitter.stray_lines
 
@@ -143,6 +150,7 @@ class FirstPass:
         for (pod, role, second), records in seen.items():
             facts.note(pod, role, records)
             facts.cover(second * SECOND_US, (second + 1) * SECOND_US - 1)
+            self._notes.days.add(second, second, records)
             self._notes.coverage_of((pod, role)).add(second, second)
         seen.clear()
         for process, at_us, fields in parser.resources:

@@ -2,21 +2,20 @@
 
 import glob
 import os
-import re
 import stat
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.logs.records import RECORD_START
 from kvwatch.offline.archives import is_plain_text
 from kvwatch.offline.chunks import HEAD_BYTES
+from kvwatch.offline.exports import SAMPLE_BYTES, is_export
+from kvwatch.offline.statuses import calm_place
 
 STANDARD_INPUT: Final = "-"
 MAX_FILES: Final = 100_000
 RANGE_BYTES: Final = 16 << 20
 _CUT_SEARCH_BYTES: Final = 64 << 10
-_LINE_WITH_RECORD: Final = re.compile(rb"\n[^\n]{0,1024}?" + RECORD_START.encode())
 
 
 class Input(NamedTuple):
@@ -99,11 +98,12 @@ def _ranges(path: str, size_bytes: int) -> list[Input]:
     cuts = [0]
     if size_bytes > RANGE_BYTES:
         with open(path, "rb") as file:
-            plain = is_plain_text(file.read(HEAD_BYTES))
+            head = file.read(SAMPLE_BYTES)
+            plain = is_plain_text(head[:HEAD_BYTES]) and not is_export(head)
             for near in range(RANGE_BYTES, size_bytes if plain else 0, RANGE_BYTES):
                 file.seek(near)
-                found = _LINE_WITH_RECORD.search(file.read(min(_CUT_SEARCH_BYTES, RANGE_BYTES)))
-                if found:
-                    cuts.append(near + found.start() + 1)
+                place = calm_place(file.read(min(_CUT_SEARCH_BYTES, RANGE_BYTES)))
+                if place >= 0:
+                    cuts.append(near + place)
     ends: list[int | None] = [*cuts[1:], None]
     return [Input(path, (end or size_bytes) - start, start, end) for start, end in zip(cuts, ends, strict=True)]

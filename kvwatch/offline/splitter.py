@@ -1,7 +1,8 @@
 """Deals the records of a block into buckets by trace id. It reads little more than their prefixes.
 
 Whatever stands before a record on its line is cut off: grep's `path:line:`, a container runtime's timestamp, or the
-remains of a torn record. So every record that leaves here starts a line.
+remains of a torn record. So every record that leaves here starts a line. A record whose spaces were changed by
+pasting, as in `|0 |`, is put right and taken after the rest of its block.
 """
 
 import re
@@ -14,11 +15,14 @@ from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import LogThread
 from kvwatch.logs.records import (
     MAX_MESSAGE_CHARS,
+    SOURCE_AT,
     SPACE,
-    end_of_record,
+    end_of_line,
     find_record,
+    is_access_log_record,
     is_resource_record,
     operation_at,
+    respaced,
     starts_record,
     tears_fields,
     tears_record,
@@ -34,7 +38,6 @@ INFO: Final = "info"
 OTHER: Final = "other"
 
 _MAX_LEAD_IN_CHARS: Final = 512
-_NO_BUCKET: Final = -1
 # In search of a worker's address, the first lines of each thread are parsed, and after them every so many.
 _EAGER_PROBES: Final = 64
 _PROBE_EVERY: Final = 8
@@ -59,8 +62,10 @@ class Splitter:
         # Reads resource records, and a worker's lines until one gives its address, which blame will need.
         self.parser: Final = Parser()
         self._text = ""  # the current block, as Latin-1
+        self._misspaced: list[bytes] = []  # records of the current block, with their spaces put right
+        self._may_respace = True
         self._mark = b""
-        self._bucket = _NO_BUCKET  # of the latest record
+        self._bucket = 0  # of the latest record
         self._piece_start = 0
         self._piece_end = 0
         self._piece_records = 0
@@ -72,6 +77,14 @@ class Splitter:
     def split(self, data: bytes, source: int = -1) -> None:
         """`data` is a block of whole records. With a `source`, access records are marked with that number."""
         self._mark = f"{SOURCE_MARK[1:]}{source}".encode() if source >= 0 else b""
+        self._may_respace = True
+        self._split(data)
+        if self._misspaced:
+            misspaced, self._misspaced = self._misspaced, []
+            self._may_respace = False
+            self._split(b"\n".join(misspaced))
+
+    def _split(self, data: bytes) -> None:
         self.parser.prefixes.begin_block()
         text = self._text = data.decode("latin-1")
         size = len(data)
@@ -81,26 +94,33 @@ class Splitter:
             if end < 0:
                 end = size
             first = start if starts_record(data, start, end) else find_record(data, start, end)
-            if first < 0:
+            refused = first if first < 0 else self._line(data, first, end)
+            if first >= 0 and refused < 0:
+                if end + 1 < size and not starts_record(data, end + 1, size):
+                    end = self._continue(data, end, data[start:first])
+            elif self._may_respace and (record := respaced(data[max(start, refused) : end])) is not None:
+                lines, end = self._further_lines(data, end, data[start : max(start, first)])
+                self._misspaced += [record, *lines]
+            elif first >= 0 or respaced(data[start:end]) is not None:
+                self.malformed += 1
+            else:
                 self.stray_lines += end > start
-            elif self._line(data, first, end) and end + 1 < size and not starts_record(data, end + 1, size):
-                end = self._continue(data, end, data[start:first])
             start = end + 1
         self._end_piece(data)
         self._end_run()
 
-    def _line(self, data: bytes, start: int, end: int) -> bool:
-        """Takes the record that ends this line, past any torn ones. False if there is none."""
+    def _line(self, data: bytes, start: int, end: int) -> int:
+        """Takes the record that ends this line, past any torn ones. Returns -1, or its start if it is not valid."""
         while not self._record(data, start, end):
-            start = find_record(data, start + 1, end)
-            if start < 0:
-                self.malformed += 1
-                return False
+            following = find_record(data, start + 1, end)
+            if following < 0:
+                return start
             self.torn += 1
-        return True
+            start = following
+        return -1
 
     def _record(self, data: bytes, start: int, end: int) -> bool:
-        """Takes the first line of a record. False if it is torn or has no valid prefix."""
+        """Takes the first line of a record. False if it is torn, or not in the form that the datasystem writes."""
         prefix = self.parser.prefixes
         writer = prefix.read(data, start, end)
         if writer is None:
@@ -109,6 +129,8 @@ class Splitter:
         id_end: int = prefix.id_end
         body: int = prefix.body
         same_id = prefix.repeated and self._piece_records > 0 and start == self._piece_end + 1
+        if data[id_start - 1] != SPACE or data[id_end] != SPACE or (body <= end and data[body - 1] != SPACE):
+            return False
         has_fields = body < end and data[body] != SPACE
         operation = operation_at(data, body, end) if has_fields else None
         if operation is not None:
@@ -120,16 +142,15 @@ class Splitter:
                 writer.process.is_worker = True
         elif tears_record(self._text, data, start, body, end):
             return False
-        elif not has_fields:
+        elif not has_fields and (data[start + SOURCE_AT] != ord("a") or not is_access_log_record(data, start)):
             self._count(writer.process.pod, INFO, prefix.second_us)
             if _wants_probe(writer):
                 self._parse(start, end)
         elif is_resource_record(data, start):
             self._count(writer.process.pod, RESOURCE, prefix.second_us)
             self._parse(start, end)
-            self._end_piece(data)
-            self._bucket = _NO_BUCKET
-            return True
+        elif self._may_respace and respaced(data[start:end]) != data[start:end]:
+            return False
         else:
             self._count(writer.process.pod, OTHER, prefix.second_us)
         bucket = self._bucket
@@ -161,11 +182,22 @@ class Splitter:
             self._piece_records = 0
 
     def _continue(self, data: bytes, line_end: int, lead_in: bytes) -> int:
-        """Takes the further lines of the latest record, and returns their end. `lead_in` stood before its first."""
-        end = end_of_record(data, line_end)
+        """Adds its further lines to the latest record, and returns where they end."""
+        lines, end = self._further_lines(data, line_end, lead_in)
+        further = b"\n".join(lines).rstrip(b"\n")
+        if further:
+            self._end_piece(data)
+            self.buckets.add(self._bucket, further, 0)
+        return end
+
+    def _further_lines(self, data: bytes, line_end: int, lead_in: bytes) -> tuple[list[bytes], int]:
+        """The lines after a record's first, and where they end. `lead_in` is what stood before the record."""
         lines: list[bytes] = []
-        room = MAX_MESSAGE_CHARS
-        for found in data[line_end + 1 : end].split(b"\n"):
+        end, room = line_end, MAX_MESSAGE_CHARS
+        while end + 1 < len(data):
+            found = data[end + 1 : end_of_line(data, end + 1)]
+            if starts_record(found, 0, len(found)) or respaced(found) is not None:
+                break
             line = _without_lead_in(found, lead_in) if len(found) < room else None
             if line is None:
                 self.stray_lines += len(found) > 0
@@ -173,11 +205,8 @@ class Splitter:
             else:
                 lines.append(line)
                 room -= len(line) + 1
-        further = b"\n".join(lines).rstrip(b"\n")
-        if further and self._bucket != _NO_BUCKET:
-            self._end_piece(data)
-            self.buckets.add(self._bucket, further, 0)
-        return end
+            end += len(found) + 1
+        return lines, end
 
     def _count(self, pod: str, role: str, second_us: int) -> None:
         if role != self._role or second_us != self._second_us or pod != self._pod:

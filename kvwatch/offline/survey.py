@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Final
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.logs.event import Process
 from kvwatch.offline.releases import summed_up
+from kvwatch.stats.main_span import MainSpan, main_span
 
 MAX_PODS_PER_FILE: Final = 16
 MAX_LOGS: Final = 8192  # pairs of pod and role: four for each of 2,000 pods
+MAX_DAYS: Final = 50_000
+_DAY_S: Final = 86_400
 MIN_SILENCE_S: Final = 30
 MAX_STRETCHES: Final = 32  # beyond this, the shortest silences are forgotten
 
@@ -53,6 +57,27 @@ def _joined(stretches: list[tuple[int, int]], across_s: int) -> list[tuple[int, 
     return joined
 
 
+class Days:
+    """For each day with records: its first and last second with one, and their number."""
+
+    def __init__(self) -> None:
+        self._days: dict[int, tuple[int, int, int]] = {}
+
+    def add(self, first_s: int, last_s: int, records: int) -> None:
+        day = first_s // _DAY_S
+        if day in self._days or len(self._days) < MAX_DAYS:
+            known_first_s, known_last_s, known = self._days.get(day, (first_s, last_s, 0))
+            self._days[day] = min(first_s, known_first_s), max(last_s, known_last_s), known + records
+
+    def merge(self, other: "Days") -> None:
+        for day in other._days.values():
+            self.add(*day)
+
+    def main_span(self) -> MainSpan:
+        firsts = [(first_s * SECOND_US, records) for first_s, _, records in self._days.values()]
+        return main_span([*firsts, *(((last_s + 1) * SECOND_US - 1, 0) for _, last_s, _ in self._days.values())])
+
+
 @dataclass(slots=True)
 class FileFacts:
     """What one file, or one member of an archive, held. Times cover whole seconds; the size is uncompressed."""
@@ -65,6 +90,7 @@ class FileFacts:
     last_us: int | None = None
     release: str = ""
     problem: str = ""  # why it was not read in full
+    unplaced_lines: int = 0  # lines of error statuses that were so out of order that their records are not known
 
     @property
     def records(self) -> int:
@@ -85,6 +111,7 @@ class FileFacts:
     def extend(self, later: "FileFacts") -> None:
         """Adds another range of the same file."""
         self.size_bytes += later.size_bytes
+        self.unplaced_lines += later.unplaced_lines
         self.roles = dict(Counter(self.roles) + Counter(later.roles))
         for pod in later.pods:
             self.add_pod(pod)
@@ -99,8 +126,9 @@ class Survey:
     """What is known about all the logs. The first pass fills the first group of fields, and the second the rest."""
 
     files: list[FileFacts] = field(default_factory=list)
-    first_us: int = 0
+    first_us: int = 0  # the span of the logs, without records whose dates are far off
     last_us: int = 0
+    misdated: int = 0  # those records
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     directory: Directory = field(default_factory=Directory)
     resources: list[tuple[Process, int, str]] = field(default_factory=list)

@@ -9,7 +9,7 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.blame import Directory
 from kvwatch.offline import buckets, first_pass, forks, known_workers, scratch, splitter
 from kvwatch.offline.analyse import analyse
-from kvwatch.offline.findings import findings
+from kvwatch.offline.findings import findings, gaps, warnings
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from support.engine import requests_under
 from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
@@ -75,6 +75,20 @@ def test_a_time_range_selects_by_the_end_and_cuts_no_lines_off():
 
     assert selected == [request for request in analysed(root)[0] if since <= request["end"] < until]
     assert [request["end"] for request in selected if request["side"] == "sdk"] == ends[500:520]
+
+
+@pytest.mark.parametrize("date", ["1970-01-01", "2099-05-10", "2026-06-20"])
+@pytest.mark.parametrize(("since", "until"), [("+60s", "+70s"), ("02:01:00", "02:01:10")])
+def test_a_record_with_a_stray_date_is_counted_but_moves_no_window(date, since, until, tmp_path):
+    calls = [sdk_get(at_s, f"t{at_s}") for at_s in range(200)]
+    (tmp_path / "log").write_text("".join(calls) + sdk_get(5, "stray").replace("2026-05-10", date))
+    window = TimeRange(parse_moment("", since, TimeZones()), parse_moment("", until, TimeZones()))
+
+    selected, survey = analysed(tmp_path, window=window)
+
+    assert [request["trace_id"] for request in selected] == [f"t{at_s}" for at_s in range(60, 70)]
+    assert (survey.requests["sdk"], survey.last_us + 1 - survey.first_us, gaps(survey)) == (201, 200 * 10**6, [])
+    assert f"far from all the others: 1, in {tmp_path}/log ({date})" in warnings(survey)[0].en
 
 
 def test_records_without_an_id_are_requests_of_their_own(tmp_path):
@@ -156,6 +170,29 @@ def test_a_reducer_can_ask_for_the_detail_of_a_healthy_request(tmp_path):
     seen, _ = analyse([str(tmp_path)], Detailed, slow_us=5000)
 
     assert sorted(seen) == [("other", False, False, []), ("wanted", False, True, [sdk_get(0, "wanted")[:-1]])]
+
+
+class Everything(Collected):
+    def observe(self, request):
+        self.append(("inside", request.trace_id))
+
+    def observe_outside(self, request):
+        self.append(("outside", request.trace_id))
+
+    def observe_trace(self, events, requests):
+        self += [(len(requests), event.text + "\n") for event in events]
+
+
+def test_a_reducer_can_see_every_record_once_and_the_requests_outside_the_range(tmp_path, forked):
+    resource = "2026-05-10T02:00:00.000000 | I | res_metric_collector.cpp:1 | kvw | 5:7 | id |  | 1/2/3 | 4 |\n"
+    calls, others = [sdk_get(0, "early"), sdk_get(9, "late")], [info(1, "", "a"), info(2, "thread", "b"), resource]
+    (tmp_path / "log").write_text("".join(calls + others) * 2)
+    window = TimeRange(parse_moment("", "+5s", TimeZones()))
+
+    seen, _ = analyse([str(tmp_path)], Everything, slow_us=5000, window=window)
+
+    records = [(1, line) for line in calls] + [(0, line) for line in others]
+    assert Counter(seen) == Counter([("outside", "early"), ("inside", "late"), *records])
 
 
 def test_resource_records_come_once_and_are_thinned_evenly(tmp_path, monkeypatch):

@@ -13,32 +13,9 @@ import zipfile
 import pytest
 
 from kvwatch.offline import archives, blocks, chunks, inputs
-from support.engine import requests_in
-from support.offline import analysed, in_order
+from kvwatch.offline.findings import warnings
+from support.offline import RECORD, analysed, in_order, info, sdk_get
 from support.processes import json_lines
-from support.samples import RECORDINGS, log_files, read
-
-RECORD = re.compile(rb"(?m)^(?=\d{4}-\d\d-\d\dT)")
-
-
-@pytest.fixture(scope="module")
-def clean():
-    """A second of `stall` in which a worker is paused, so that it has errors and records of several lines."""
-    files = {}
-    for path in log_files(RECORDINGS / "stall"):
-        records = RECORD.split(read(path))
-        name = str(path.relative_to(RECORDINGS / "stall").with_suffix(""))
-        files[name] = b"".join(each for each in records if b"05:58:14.5" <= each[11:21] < b"05:58:15.9")
-    return files
-
-
-@pytest.fixture(scope="module")
-def expected(clean):
-    requests = in_order(each.as_json() for each in requests_in(data.decode("latin-1") for data in clean.values()))
-    assert len(requests) > 40
-    assert {"ok", "error"} <= {each["outcome"] for each in requests}
-    assert any(b"\nLine of code" in data for data in clean.values())
-    return requests
 
 
 def tar(files, mode="w", **options):
@@ -124,6 +101,12 @@ FORMS = {
     "UTF-16BE without a mark": each_file(lambda data: data.decode().encode("utf-16-be")),
     "UTF-16 in a zip": lambda files: {"z": zipped(each_file(lambda data: data.decode().encode("utf-16"))(files))},
     "pasted from mail": each_file(lambda data: data.replace(b"  ", " \xa0".encode())),
+    "every space a no-break space": each_file(lambda data: data.replace(b" ", "\xa0".encode())),
+    "no space before a status": each_file(lambda data: re.sub(rb"\| (\d+ \| DS_)", rb"|\1", data)),
+    "no spaces around bars": each_file(lambda data: re.sub(rb" *\| *", b"|", data)),
+    "runs of spaces made one": each_file(lambda data: re.sub(rb"\|  +", b"| ", data)),
+    "pasted beside the original": lambda files: files | {"pasted": re.sub(rb"\| +", b"|", merged(files))},
+    "a space for the T": each_file(lambda data: data.replace(b"-25T", b"-25 ")),
     "no last newline": each_file(lambda data: data.removesuffix(b"\n")),
     "trailing spaces trimmed": each_file(lambda data: data.replace(b" \n", b"\n")),
     "holes of NULs": each_file(lambda data: b"\0" * 700 + data.replace(b"\n2026", b"\n\0\0\0" + b"2026", 9)),
@@ -228,3 +211,21 @@ def test_links_loops_and_pipes_in_a_directory_do_no_harm(clean, expected, tmp_pa
     assert requests == expected
     assert survey.duplicates == 0
     assert all(file.name.encode() for file in survey.files)
+
+
+@pytest.mark.parametrize("key", ["a\xa0b", "a:\xa0b", "\xa0"])
+@pytest.mark.parametrize("space", [" ", "\xa0"])
+def test_a_no_break_space_in_a_key_is_part_of_the_key(key, space, tmp_path):
+    (tmp_path / "log").write_text(sdk_get(0, "t", key=key).replace(" ", space))
+
+    assert [request["key"] for request in analysed(tmp_path)[0]] == [key]
+
+
+@pytest.mark.parametrize(("old", "new"), [(".000000 |", ".000 |"), ("| 1000 |", "| 1,000 |"), ("| 0 |", "| OK |")])
+def test_an_access_record_that_cannot_be_put_right_is_warned_of(old, new, tmp_path):
+    (tmp_path / "log").write_text(info(0, "a", "hello") + sdk_get(1, "b").replace(old, new) + sdk_get(2, "c"))
+
+    requests, survey = analysed(tmp_path)
+
+    assert [request["trace_id"] for request in requests] == ["c"]
+    assert [warning.en.partition(".")[0] for warning in warnings(survey)] == ["Records that are malformed or torn: 1"]

@@ -1,11 +1,13 @@
 """The offline engine and the query commands, driven in this process; and log records made to order."""
 
 import json
+import re
 from datetime import datetime, timedelta
 
 from kvwatch.cli.main import run
 from kvwatch.offline import analyse, forks
 
+RECORD = re.compile(rb"(?m)^(?=\d{4}-\d\d-\d\dT)")
 START = datetime(2026, 5, 10, 2, 0, 0)
 
 
