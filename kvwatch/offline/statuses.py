@@ -110,6 +110,10 @@ class StatusMender:
                     owners = [latest]
                 if len(owners) == 1:
                     _close(owners[0], [*middle, line])
+                elif owners:
+                    self.unplaced += 1
+                    for owner in owners:
+                        owner.lacking = 0  # given up, or every later status of the trace would be in doubt too
                 else:
                     loose.append((closing[1], [*middle, line]))
                 middle = []

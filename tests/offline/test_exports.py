@@ -22,7 +22,9 @@ def merged(clean):
 
 
 def interleaved(clean):
-    return [line for row in zip_longest(*by_file(clean).values()) for line in row if line is not None]
+    """One line of each file in turn. Each file is later than the one before, as if it was flushed later."""
+    files = [[None] * 40 * at + lines for at, lines in enumerate(by_file(clean).values())]
+    return [line for row in zip_longest(*files) for line in row if line is not None]
 
 
 def whole_records(clean):
