@@ -8,14 +8,16 @@ from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.offline.releases import OLDEST_RELEASE
+from kvwatch.offline.releases import NEWEST, OLDEST, UNKNOWN_RELEASE, Release, summed_up
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import MIN_SILENCE_S, Survey
 
 NOTABLE_OFFSET_US: Final = 500_000
 _LEAST_JOIN_RATE: Final = 0.98
+_LEAST_BREAKDOWNS: Final = 0.5  # for each request; with enable_perf_trace_log there is at least one
 _MOST_REMAINDER: Final = 0.5
 _MAX_NAMES: Final = 4
+_MAX_SAMPLE_CHARS: Final = 160
 _MAX_FILE_WARNINGS: Final = 5
 # These findings mean that a result may be smaller or other than the logs' truth, so every command prints them.
 _WARNED: Final = frozenset(
@@ -104,14 +106,19 @@ WORDING: Final = {
     "sampling": (
         Text("Log sampling is on: {share:.0%} of the access records of {names} belong to traces that were kept.",
              "已开启日志采样：{names} 的 access 记录中有 {share:.0%} 属于被保留的 trace。"),
-        Text("The others lack INFO lines, and from 0.9 on counts are too low. For everything, set log_rate_limit=0 "
-             "(0.8) or request_sample_rate=1 and access_sample_rate=1 (0.9).",
-             "其余请求缺少 INFO 日志，0.9 起计数也会偏低。如需全量，请设置 log_rate_limit=0（0.8）或 "
-             "request_sample_rate=1、access_sample_rate=1（0.9）。")),
+        Text("The others lack INFO lines. {settings}", "其余请求缺少 INFO 日志。{settings}")),
     "changed_messages": (
-        Text("Timing messages that no longer parse: {names}.", "无法解析的耗时日志：{names}。"),
-        Text("Their time stays in remainder phases. This release may be newer than kvwatch.",
-             "相应耗时会留在未细分阶段；datasystem 版本可能比 kvwatch 更新。")),
+        Text("Timing lines or operations that kvwatch does not understand: {names}. For example: “{sample}”.",
+             "kvwatch 无法理解的耗时日志或操作：{names}。例如：“{sample}”。"),
+        Text("Their time stays in remainder phases, and names no culprit. kvwatch check shows a sample of each kind. "
+             "Upgrade kvwatch, or add a [[message]] row to its configuration.",
+             "相应耗时会留在未细分阶段，且不据此判定责任节点。kvwatch check 会列出每一类的样例。"
+             "请升级 kvwatch，或在配置中添加 [[message]] 规则。")),
+    "unused_site_messages": (
+        Text("Message rows in the configuration that match no line: {names}.",
+             "配置中没有匹配到任何日志的消息规则：{names}。"),
+        Text("If these logs should have such lines, compare the row with one of them.",
+             "如果这些日志中应有此类消息，请对照原文检查该规则。")),
     "broken_records": (
         Text("Records that are malformed or torn: {count:,}.", "格式错误或被截断的记录：{count:,} 条。"),
         Text("They are left out. Editing or pasting can break a record, and so can processes that share a log file; "
@@ -140,10 +147,14 @@ WORDING: Final = {
     "coarse_phases": (
         Text("{share:.0%} of the time is in remainder phases, which the lines do not split.",
              "{share:.0%} 的耗时落在日志无法细分的阶段。"),
-        Text("Most timings are printed only when slow. Lower DATASYSTEM_WORKER_SLOW_US and DATASYSTEM_CLIENT_SLOW_US "
-             "(0.8.1) or slow_log_process_slower_than and slow_log_rpc_slower_than (0.9), or use -v=1 briefly.",
-             "多数耗时日志仅在慢时打印。可调低 DATASYSTEM_WORKER_SLOW_US、DATASYSTEM_CLIENT_SLOW_US（0.8.1）或 "
-             "slow_log_process_slower_than、slow_log_rpc_slower_than（0.9），或短时开启 -v=1。")),
+        Text("Most timings are printed only when slow. {settings}", "多数耗时日志仅在慢时打印。{settings}")),
+    "no_rpc_breakdowns": (
+        Text("This release seldom prints the RPC framework's line, so network and queue time stay in the *_rpc phases.",
+             "该版本很少打印 RPC 框架耗时日志，网络与排队耗时会留在 *_rpc 阶段。"),
+        Text("While you look for such a problem, set enable_perf_trace_log=true on the workers and "
+             "DATASYSTEM_PERF_TRACE_LOG=true in the SDK. Each RPC then logs about 390 bytes more.",
+             "排查此类问题期间，请在 worker 上设置 enable_perf_trace_log=true，在 SDK 中设置 "
+             "DATASYSTEM_PERF_TRACE_LOG=true。每次 RPC 会多写约 390 字节日志。")),
 }
 # fmt: on
 
@@ -202,7 +213,7 @@ def _finding(code: str, names: Sequence[str] = (), **values: Any) -> InputFindin
     listed = ", ".join(names[:_MAX_NAMES])
     more = len(names) - _MAX_NAMES
     shown = _AND_MORE.filled(listed=listed, more=more, total=len(names)) if more > 0 else listed
-    return InputFinding(code, text.filled(names=shown, **values), advice)
+    return InputFinding(code, text.filled(names=shown, **values), advice.filled(names=shown, **values))
 
 
 def _of_files(survey: Survey) -> Iterator[InputFinding]:
@@ -215,14 +226,15 @@ def _of_files(survey: Survey) -> Iterator[InputFinding]:
 
 def _of_sides(survey: Survey) -> Iterator[InputFinding]:
     from_sdk = survey.requests.get(SDK, 0)
+    expected = from_sdk - survey.unserved
     if not any(survey.requests.values()):
         yield _finding("no_requests")
     elif not from_sdk:
         yield _finding("no_sdk_logs")
-    elif not survey.joined:
+    elif expected and not survey.joined:
         yield _finding("no_worker_logs")
-    elif survey.joined < from_sdk * _LEAST_JOIN_RATE:
-        yield _finding("low_join_rate", count=from_sdk - survey.joined, total=from_sdk)
+    elif survey.joined < expected * _LEAST_JOIN_RATE:
+        yield _finding("low_join_rate", count=expected - survey.joined, total=expected)
     for code, role in (("no_sdk_info", SDK_ACCESS), ("no_worker_info", WORKER_ACCESS)):
         if pods := _without_info(survey, role):
             yield _finding(code, pods)
@@ -266,9 +278,13 @@ def _of_time(survey: Survey) -> Iterator[InputFinding]:
 def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.sampling:
         sampled, total = map(sum, zip(*survey.sampling.values(), strict=True))
-        yield _finding("sampling", list(survey.sampling), share=sampled / total)
+        yield _finding("sampling", list(survey.sampling), share=sampled / total, settings=_release(survey).no_sampling)
     if survey.changed:
-        yield _finding("changed_messages", [f"{name} ×{count:,}" for name, count in sorted(survey.changed.items())])
+        kinds = sorted(survey.changed, key=lambda kind: (-survey.changed[kind], kind))
+        sample = survey.changed_samples.get(kinds[0], kinds[0])[:_MAX_SAMPLE_CHARS]
+        yield _finding("changed_messages", [f"{kind} ×{survey.changed[kind]:,}" for kind in kinds], sample=sample)
+    if unused := [name for name, lines in survey.site_matches.items() if not lines]:
+        yield _finding("unused_site_messages", unused)
     if survey.malformed + survey.torn:
         yield _finding("broken_records", count=survey.malformed + survey.torn)
     if survey.truncated_traces:
@@ -276,5 +292,13 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.internal_errors:
         yield _finding("internal_errors", count=survey.internal_errors)
     if survey.remainder_us > survey.total_us * _MOST_REMAINDER:
-        code = "old_release" if survey.releases == [OLDEST_RELEASE] else "coarse_phases"
-        yield _finding(code, share=survey.remainder_us / survey.total_us)
+        code = "old_release" if survey.releases == [OLDEST] else "coarse_phases"
+        yield _finding(code, share=survey.remainder_us / survey.total_us, settings=_release(survey).more_timings)
+    if NEWEST in survey.releases and survey.breakdowns < sum(survey.requests.values()) * _LEAST_BREAKDOWNS:
+        yield _finding("no_rpc_breakdowns")
+
+
+def _release(survey: Survey) -> Release:
+    """The release whose settings to advise. If the logs are of releases with different settings, advice names both."""
+    seen = summed_up({file.release for file in survey.files})
+    return seen[0] if len({release.more_timings for release in seen}) == 1 else UNKNOWN_RELEASE

@@ -12,7 +12,7 @@ from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.forks import Advance
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords
-from kvwatch.offline.releases import likely_release
+from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.spill import Spill
 from kvwatch.offline.splitter import Splitter
@@ -133,8 +133,8 @@ class FirstPass:
         try:
             for block in mender.mended(blocks(file.chunks)):
                 self._splitter.split(block, source if self._sourced else -1)
-                if self._splitter.seen and not facts.release:
-                    facts.release = likely_release(block, facts.size_bytes)
+                if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES:
+                    facts.release = better_guess(facts.release, likely_release(block))
                 facts.size_bytes += len(block)
                 self._take_notes(facts)
                 if self._splitter.buckets.held_bytes > MAX_HELD_BYTES:

@@ -8,7 +8,7 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.logs.event import Process
-from kvwatch.offline.releases import summed_up
+from kvwatch.offline.releases import better_guess, summed_up
 from kvwatch.stats.main_span import MainSpan, main_span
 
 MAX_PODS_PER_FILE: Final = 16
@@ -117,7 +117,7 @@ class FileFacts:
             self.add_pod(pod)
         if later.first_us is not None and later.last_us is not None:
             self.cover(later.first_us, later.last_us)
-        self.release = self.release or later.release
+        self.release = better_guess(self.release, later.release)
         self.problem = self.problem or later.problem
 
 
@@ -142,6 +142,8 @@ class Survey:
     offsets: dict[str, int] = field(default_factory=dict)  # microseconds that each pod's clock is ahead
     requests: dict[str, int] = field(default_factory=dict)  # by side, whatever the time range
     joined: int = 0  # SDK requests with their entry worker's lines
+    unserved: int = 0  # SDK requests without them that no entry worker has to log, such as direct reads
+    breakdowns: int = 0  # lines of the RPC framework, which split a call into queues, network and handler
     total_us: int = 0  # of all those requests
     remainder_us: int = 0  # the part of it that lies in remainder phases
     peers: list[str] = field(default_factory=list)  # addresses that they called
@@ -149,6 +151,7 @@ class Survey:
     recognised: int = 0  # distinct records that give a request, a timing or a tag
     changed: dict[str, int] = field(default_factory=dict)
     changed_samples: dict[str, str] = field(default_factory=dict)
+    site_matches: dict[str, int] = field(default_factory=dict)  # lines, by the name of a site's own message row
     sampling: dict[str, tuple[int, int]] = field(default_factory=dict)  # pods that sample: records kept, of all
     truncated_traces: int = 0
     internal_errors: int = 0  # traces that met a bug in kvwatch, and so have no phases
@@ -163,4 +166,4 @@ class Survey:
 
     @property
     def releases(self) -> list[str]:
-        return summed_up({file.release for file in self.files})
+        return [release.name for release in summed_up({file.release for file in self.files})]
