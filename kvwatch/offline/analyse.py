@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from typing import Final, Protocol, Self, TypeVar
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Event, readable
 from kvwatch.offline import forks
@@ -48,7 +49,7 @@ def analyse(
     paths: Sequence[str],
     make_reducer: Callable[[], AnyReducer],
     *,
-    slow_us: int,
+    slow: SlowLimits,
     keep_text: bool = False,
     window: TimeRange | None = None,
     max_memory_bytes: int | None = None,
@@ -56,7 +57,7 @@ def analyse(
 ) -> tuple[AnyReducer, Survey]:
     """Both passes in one call. See `Logs.reduce` for the arguments."""
     with open_logs(paths, max_memory_bytes=max_memory_bytes, progress=progress) as logs:
-        return logs.reduce(make_reducer, slow_us=slow_us, keep_text=keep_text, window=window), logs.survey
+        return logs.reduce(make_reducer, slow=slow, keep_text=keep_text, window=window), logs.survey
 
 
 @contextmanager
@@ -109,7 +110,8 @@ class Logs:
         self,
         make_reducer: Callable[[], AnyReducer],
         *,
-        slow_us: int,
+        slow: SlowLimits | None = None,  # SHIM
+        slow_us: SlowLimits | int = 0,  # SHIM
         keep_text: bool = False,
         window: TimeRange | None = None,
     ) -> AnyReducer:
@@ -117,16 +119,18 @@ class Logs:
 
         This also completes the survey. With `keep_text`, the events of slow and failed requests have their text.
         """
+        slow = slow or (SlowLimits(slow_us) if isinstance(slow_us, int) else slow_us)  # SHIM
         survey = self.survey
         survey.since_us, survey.until_us = (window or TimeRange()).resolve(survey.first_us, survey.last_us)
-        reducer, notes = self._reduce(make_reducer, slow_us, keep_text)
-        # The first pass reads only a sample of lines for addresses. If it missed one, blame was incomplete.
+        reducer, notes = self._reduce(make_reducer, slow, keep_text)
+        # The first pass reads only a sample of lines for addresses, and matches no calls. If the second has found
+        # another address, some requests were blamed without it.
         self._read.workers.merge(notes.workers)
         directory = self._read.workers.directory()
         if directory.pods != survey.directory.pods:
             survey.directory = directory
             del reducer
-            reducer, notes = self._reduce(make_reducer, slow_us, keep_text)
+            reducer, notes = self._reduce(make_reducer, slow, keep_text)
         notes.complete(survey)
         survey.malformed = self._read.malformed + notes.counts["malformed"]
         return reducer
@@ -153,21 +157,21 @@ class Logs:
     def trace(self, trace_id: str) -> tuple[list[Event], bool]:
         """A trace's distinct events with their text, and whether they are only a part of a flood."""
         raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
-        examiner = Examiner(self.survey.directory, 0, Hooks(None), keep_text=True)
+        examiner = Examiner(self.survey.directory, SlowLimits(0), Hooks(None), keep_text=True)
         for batch in batches(self._read.spill, self._read.spill.bucket(bucket_of(raw)), self.scratch):
             if events := examiner.traces(batch.text).get(raw):
                 return examiner.distinct(events, batch.text), batch.truncated
         return [], False
 
     def _reduce(
-        self, make_reducer: Callable[[], AnyReducer], slow_us: int, keep_text: bool
+        self, make_reducer: Callable[[], AnyReducer], slow: SlowLimits, keep_text: bool
     ) -> tuple[AnyReducer, SecondPassNotes]:
         survey = self.survey
         ranges = self._read.spill.ranges()
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> tuple[AnyReducer, SecondPassNotes]:
             reducer = make_reducer()
-            examiner = Examiner(survey.directory, slow_us, Hooks(reducer), keep_text, self._sourced)
+            examiner = Examiner(self._read.workers.directory(), slow, Hooks(reducer), keep_text, self._sourced)
             examiner.select(survey.since_us, survey.until_us)
             second_pass = SecondPass(self._read.spill, self.scratch, examiner)
             for number in numbers:

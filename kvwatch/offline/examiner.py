@@ -3,19 +3,26 @@
 from collections.abc import Callable
 from typing import Final
 
-from kvwatch.diagnose.blame import MAX_WORKERS, Directory
+from kvwatch.diagnose.blame import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
-from kvwatch.diagnose.phases import PHASES
+from kvwatch.diagnose.limits import SlowLimits, kind_of
+from kvwatch.diagnose.phases import PHASES, READ
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
+from kvwatch.logs.rpcs import DIRECT_READ
 from kvwatch.offline.clock_traces import ClockTraces
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _FOREVER_US: Final = 1 << 61
 _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
+_MAX_SEARCHED_EVENTS: Final = 64
+# These calls end inside the SDK, so no worker logs them.
+_LOCAL_OPS: Final = frozenset(
+    {"hetero_init", "hetero_shutdown", "hetero_generatekey", "hetero_preregisterdevicememory"}
+)
 _REMAINDERS: Final = frozenset(phase.name for phase in PHASES if phase.remainder)
 
 
@@ -46,20 +53,25 @@ class Examiner:
     """
 
     def __init__(
-        self, directory: Directory, slow_us: int, hooks: Hooks, keep_text: bool = False, sourced: bool = False
+        self, directory: Directory, slow: SlowLimits, hooks: Hooks, keep_text: bool = False, sourced: bool = False
     ) -> None:
         self.parser = Parser(untorn=True)
-        self.diagnoser = Diagnoser(slow_us, directory)
+        self.diagnoser = Diagnoser(slow, directory)
         self.clock_traces = ClockTraces()
         self.duplicates = 0
         self.recognised = 0
         self.sdk_requests = 0
         self.worker_requests = 0
         self.joined = 0
+        self.local_requests = 0
+        self.unjoined_reads: dict[str, int] = {}  # by the SDK's pod
+        self.direct_readers: set[str] = set()  # pods whose SDK reads without an entry worker
+        self.matched: set[tuple[str, str]] = set()  # an address, and the pod that served a call to it
+        self.breakdowns = 0
         self.total_us = 0
         self.remainder_us = 0
         self.peers: set[str] = set()
-        self._detail_diagnoser = Diagnoser(0, directory)  # to it every request is slow, so each gets its bars
+        self._detail_diagnoser = Diagnoser(SlowLimits(0), directory)  # all are slow to it, so all get their bars
         self._hooks = hooks
         self._keep_text = keep_text or hooks.observe_trace is not None
         self._sourced = sourced
@@ -116,13 +128,14 @@ class Examiner:
         has_request = False
         for event in events:
             role = event.type.role
-            if role is not Role.OTHER:
+            if role is not Role.OTHER and role is not Role.UNREAD:
                 self.recognised += 1
+                self.breakdowns += role is Role.BREAKDOWN
                 has_request = has_request or role is Role.ACCESS
         hooks = self._hooks
-        requests = self.diagnoser.diagnose(events, self._truncated, self._claimed).requests if has_request else []
+        requests = self._diagnose(events) if has_request else []
         for request in requests:
-            self._count(request)
+            self._count(request, events)
             if not self._since_us <= request.end_us < self._until_us:
                 if hooks.observe_outside is not None:
                     hooks.observe_outside(request)
@@ -135,10 +148,19 @@ class Examiner:
         if self._detailed:
             self._detailed = {}
 
-    def _count(self, request: Request) -> None:
+    def _diagnose(self, events: list[Event]) -> list[Request]:
+        diagnosis = self.diagnoser.diagnose(events, self._truncated, self._claimed)
+        if diagnosis.addresses and len(self.matched) < 4 * MAX_WORKERS:
+            self.matched.update(diagnosis.addresses)
+        return diagnosis.requests
+
+    def _count(self, request: Request, events: list[Event]) -> None:
         if request.side == SDK:
             self.sdk_requests += 1
-            self.joined += request.node is not None
+            if request.node is not None:
+                self.joined += 1
+            else:
+                self._count_unjoined(request, events)
         else:
             self.worker_requests += 1
         self.total_us += request.total_us
@@ -149,6 +171,15 @@ class Examiner:
             if peer not in self.peers and len(self.peers) < MAX_WORKERS:
                 self.peers.add(peer)
 
+    def _count_unjoined(self, request: Request, events: list[Event]) -> None:
+        pod = request.client or ""
+        if request.op in _LOCAL_OPS:
+            self.local_requests += 1
+        elif kind_of(SDK, request.op) == READ and len(self.unjoined_reads) < MAX_PROCESSES:
+            self.unjoined_reads[pod] = self.unjoined_reads.get(pod, 0) + 1
+            if pod not in self.direct_readers and _is_direct_read(request, events):
+                self.direct_readers.add(pod)
+
     def _add_detail(self, request: Request, events: list[Event]) -> None:
         if not request.troubled:
             if not self._detailed:
@@ -158,6 +189,15 @@ class Examiner:
             request.bars, request.events = twin.bars, twin.events
         for event in request.events:
             event.text = event.text or _text_of(event, self._text)
+
+
+def _is_direct_read(request: Request, events: list[Event]) -> bool:
+    if "client.rpc.direct_" in request.params:
+        return True
+    for event in events[:_MAX_SEARCHED_EVENTS]:
+        if event.type.name.startswith("sdk_direct_") or event.type.rpc == DIRECT_READ:
+            return True
+    return False
 
 
 def _text_of(event: Event, text: str) -> str:

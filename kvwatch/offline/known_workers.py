@@ -1,9 +1,9 @@
-"""What the logs say about the datasystem's workers: their addresses, and their records in resource.log."""
+"""What the logs say about the datasystem's processes: addresses, INFO logs, and the records of resource.log."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Final
 
-from kvwatch.diagnose.blame import MAX_WORKERS, Directory
+from kvwatch.diagnose.blame import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.logs.event import Process
 
 MAX_RESOURCE_CHARS: Final = 16 << 20  # 40,000 records or so: 64 nodes for 100 minutes at full resolution
@@ -12,35 +12,64 @@ _FIRST_SLOT_US: Final = 1 << 20
 
 
 class KnownWorkers:
-    """The workers that any parser has met, gathered to make one `Directory` of addresses and pods."""
+    """Gathers what many parsers have learnt into one `Directory`, which is the same in any order of reading."""
 
     def __init__(self) -> None:
-        self._workers: set[tuple[str, int, str]] = set()  # pod, pid, and the address if a line gave it
+        self._workers: set[tuple[str, int, str]] = set()  # pod, pid, and the address if one of its lines gave it
+        self._matched: set[tuple[str, str]] = set()  # an address, and a pod that served calls to it
+        self._info_from_us: dict[str, int] = {}  # by process, SDKs too: the time of its earliest INFO record
 
-    def learn(self, processes: Iterable[Process]) -> None:
+    def learn(self, processes: Collection[Process]) -> None:
         self._add({(each.pod, each.pid, each.address) for each in processes if each.address or each.is_worker})
+        self._add_info_logs({each.key: each.info_from_us for each in processes if each.info_from_us})
+
+    def add_matched(self, matched: set[tuple[str, str]]) -> None:
+        if len(self._matched) < 4 * MAX_WORKERS:
+            self._matched |= matched
 
     def merge(self, other: "KnownWorkers") -> None:
         self._add(other._workers)
+        self.add_matched(other._matched)
+        self._add_info_logs(other._info_from_us)
 
     def directory(self) -> Directory:
-        """An address that several pods have held stays an address: naming the wrong pod is worse."""
-        addressed = {(pod, pid) for pod, pid, address in self._workers if address}
-        holders: dict[str, set[str]] = {}
-        processes = []
-        for pod, pid, address in sorted(self._workers):
-            if address or (pod, pid) not in addressed:
-                process = Process(pod, pid)
-                process.address, process.is_worker = address, True
-                holders.setdefault(address, set()).add(process.name)
-                processes.append(process)
+        """What workers state goes before what matched calls suggest.
+
+        An address that several pods have held is its own name, because naming the wrong pod is worse.
+        """
         directory = Directory()
-        directory.learn([each for each in processes if not each.address or len(holders[each.address]) == 1])
+        addressed = {(pod, pid) for pod, pid, address in self._workers if address}
+        stated = []
+        for pod, pid, address in sorted(self._workers):
+            process = Process(pod, pid)
+            process.is_worker = True
+            if address:
+                stated.append((address, process.name))
+            elif (pod, pid) not in addressed:
+                directory.learn([process])
+        _name(stated, directory)
+        matched = sorted(self._matched)
+        _name([each for each in matched if each[0] not in directory.pods and not directory.address(each[1])], directory)
+        for key, from_us in self._info_from_us.items():
+            directory.add_info_log(key, from_us)
         return directory
 
     def _add(self, workers: set[tuple[str, int, str]]) -> None:
         if len(self._workers) < 4 * MAX_WORKERS:
             self._workers |= workers
+
+    def _add_info_logs(self, info_from_us: dict[str, int]) -> None:
+        for key, from_us in info_from_us.items():
+            if key in self._info_from_us or len(self._info_from_us) < MAX_PROCESSES:
+                self._info_from_us[key] = min(from_us, self._info_from_us.get(key, from_us))
+
+
+def _name(addresses_and_pods: list[tuple[str, str]], directory: Directory) -> None:
+    holders: dict[str, set[str]] = {}
+    for address, pod in addresses_and_pods:
+        holders.setdefault(address, set()).add(pod)
+    for address, pod in addresses_and_pods:
+        directory.add(address, pod if len(holders[address]) == 1 else address)
 
 
 class ResourceRecords:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from kvwatch.join.offsets import MAX_PAIRS, SAMPLES_PER_PAIR, ClockOffsets
+from kvwatch.logs import site_messages
 from kvwatch.logs.event import Process
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.batches import batches
@@ -23,6 +24,9 @@ class SecondPassNotes:
     changed_samples: dict[str, str] = field(default_factory=dict)
     sampled: Counter[tuple[str, int]] = field(default_factory=Counter)  # by pod and pid
     unsampled: Counter[tuple[str, int]] = field(default_factory=Counter)
+    site_matches: Counter[str] = field(default_factory=Counter)
+    unjoined_reads: Counter[str] = field(default_factory=Counter)  # by the SDK's pod
+    direct_readers: set[str] = field(default_factory=set)
     peers: set[str] = field(default_factory=set)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     # By pair of pods: (number of the bucket range, sample). Those of the lowest ranges are kept.
@@ -34,6 +38,9 @@ class SecondPassNotes:
         self.add_changed_samples(other.changed_samples)
         self.sampled += other.sampled
         self.unsampled += other.unsampled
+        self.site_matches += other.site_matches
+        self.unjoined_reads += other.unjoined_reads
+        self.direct_readers |= other.direct_readers
         self.peers |= other.peers
         self.workers.merge(other.workers)
         for pair, samples in other.clock_samples.items():
@@ -56,6 +63,10 @@ class SecondPassNotes:
         survey.offsets = clocks.by_pod()
         survey.requests = {side: self.counts[side] for side in (SDK, WORKER)}
         survey.joined = self.counts["joined"]
+        # A fast direct read leaves no sign, so one sign stands for all of its pod's reads.
+        survey.unserved = self.counts["local"] + sum(self.unjoined_reads[pod] for pod in self.direct_readers)
+        survey.breakdowns = self.counts["breakdowns"]
+        survey.site_matches = {name: self.site_matches[name] for name in site_messages.installed()}
         survey.total_us, survey.remainder_us = self.counts["total_us"], self.counts["remainder_us"]
         survey.peers = sorted(self.peers)
         survey.duplicates = self.counts["duplicates"]
@@ -100,6 +111,8 @@ class SecondPass:
         notes.counts.update(
             {SDK: examiner.sdk_requests, WORKER: examiner.worker_requests},
             joined=examiner.joined,
+            local=examiner.local_requests,
+            breakdowns=examiner.breakdowns,
             duplicates=examiner.duplicates,
             recognised=examiner.recognised,
             malformed=parser.malformed,
@@ -107,6 +120,10 @@ class SecondPass:
             remainder_us=examiner.remainder_us,
             internal_errors=examiner.diagnoser.internal_errors,
         )
+        notes.site_matches.update(parser.site_matches)
+        notes.unjoined_reads.update(examiner.unjoined_reads)
+        notes.direct_readers |= examiner.direct_readers
+        notes.workers.add_matched(examiner.matched)
         notes.peers |= examiner.peers
         notes.changed.update(parser.changed)
         notes.add_changed_samples(parser.changed_samples)

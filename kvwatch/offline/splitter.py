@@ -9,10 +9,12 @@ import re
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
+from kvwatch.fast.scan import whole_number
+from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
-from kvwatch.logs.prefix import LogThread
+from kvwatch.logs.prefix import SECOND_CHARS, LogThread
 from kvwatch.logs.records import (
     MAX_MESSAGE_CHARS,
     SOURCE_AT,
@@ -144,6 +146,7 @@ class Splitter:
             return False
         elif not has_fields and (data[start + SOURCE_AT] != ord("a") or not is_access_log_record(data, start)):
             self._count(writer.process.pod, INFO, prefix.second_us)
+            _note_info(writer.process, prefix.second_us, data, start)
             if _wants_probe(writer):
                 self._parse(start, end)
         elif is_resource_record(data, start):
@@ -219,6 +222,13 @@ class Splitter:
             key = self._pod, self._role, self._second_us // SECOND_US
             self.seen[key] = self.seen.get(key, 0) + self._run
             self._run = 0
+
+
+def _note_info(process: Process, second_us: int, data: bytes, start: int) -> None:
+    """Keeps the time of a process's earliest INFO record, as the parser does."""
+    if second_us < process.info_from_us or not process.info_from_us:
+        at_us = second_us + max(0, whole_number(data, start + SECOND_CHARS + 1, start + STAMP_CHARS))
+        process.info_from_us = min(at_us, process.info_from_us or at_us)
 
 
 def _wants_probe(writer: LogThread) -> bool:

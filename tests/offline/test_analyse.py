@@ -7,6 +7,7 @@ import pytest
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline import buckets, first_pass, forks, known_workers, scratch, splitter
 from kvwatch.offline.analyse import analyse
 from kvwatch.offline.findings import findings, gaps, warnings
@@ -167,7 +168,7 @@ class Detailed(Collected):
 def test_a_reducer_can_ask_for_the_detail_of_a_healthy_request(tmp_path):
     (tmp_path / "log").write_text(sdk_get(0, "wanted") + sdk_get(1, "other"))
 
-    seen, _ = analyse([str(tmp_path)], Detailed, slow_us=5000)
+    seen, _ = analyse([str(tmp_path)], Detailed, slow=SlowLimits())
 
     assert sorted(seen) == [("other", False, False, []), ("wanted", False, True, [sdk_get(0, "wanted")[:-1]])]
 
@@ -189,7 +190,7 @@ def test_a_reducer_can_see_every_record_once_and_the_requests_outside_the_range(
     (tmp_path / "log").write_text("".join(calls + others) * 2)
     window = TimeRange(parse_moment("", "+5s", TimeZones()))
 
-    seen, _ = analyse([str(tmp_path)], Everything, slow_us=5000, window=window)
+    seen, _ = analyse([str(tmp_path)], Everything, slow=SlowLimits(), window=window)
 
     records = [(1, line) for line in calls] + [(0, line) for line in others]
     assert Counter(seen) == Counter([("outside", "early"), ("inside", "late"), *records])
@@ -226,7 +227,7 @@ class Dying(Collected):
 
 def test_a_child_that_is_killed_fails_the_run_rather_than_shortening_it(forked):
     with pytest.raises(KvwatchError, match="child process died"):
-        analyse([str(RECORDINGS / "release-0.8.0")], Dying, slow_us=0)
+        analyse([str(RECORDINGS / "release-0.8.0")], Dying, slow=SlowLimits(0))
 
 
 def test_a_disk_that_fills_up_is_named_and_nothing_is_left_on_it(tmp_path, forked, monkeypatch):

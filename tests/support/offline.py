@@ -5,6 +5,7 @@ import re
 from datetime import datetime, timedelta
 
 from kvwatch.cli.main import run
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline import analyse, forks
 
 RECORD = re.compile(rb"(?m)^(?=\d{4}-\d\d-\d\dT)")
@@ -31,7 +32,7 @@ def in_order(requests):
 
 def analysed(*paths, slow_us=3000, **options):
     """The requests as JSON objects, and the survey."""
-    collected, survey = analyse.analyse([str(path) for path in paths], Collected, slow_us=slow_us, **options)
+    collected, survey = analyse.analyse([str(path) for path in paths], Collected, slow=SlowLimits(slow_us), **options)
     return in_order(collected), survey
 
 
