@@ -11,6 +11,7 @@ from kvwatch.offline.archives import is_plain_text
 from kvwatch.offline.chunks import HEAD_BYTES
 from kvwatch.offline.exports import SAMPLE_BYTES, is_export
 from kvwatch.offline.statuses import calm_place
+from kvwatch.tail.discovery import Inode, Walk
 
 STANDARD_INPUT: Final = "-"
 MAX_FILES: Final = 100_000
@@ -35,53 +36,56 @@ class Input(NamedTuple):
 def find_inputs(paths: Sequence[str]) -> list[Input]:
     """A file that is reached by two names is read once."""
     inputs: list[Input] = []
-    seen: set[tuple[int, int]] = set()
+    walk = Walk(max_directories=MAX_FILES)
+    seen: set[Inode] = set()
     for given in dict.fromkeys(map(os.fspath, paths)):
         if given == STANDARD_INPUT:
             inputs.append(Input(given, is_pipe=True))
             continue
-        for path in _matches(given):
-            for found in _walk(path, seen):
-                inputs.append(found)
-                if len(inputs) > MAX_FILES:
-                    raise KvwatchError(f"{given}: more than {MAX_FILES:,} files; name the log directories")
-    return inputs
+        for path, status in _files(given, walk):
+            if (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                inputs += _inputs_of(path, status)
+            if len(seen) > MAX_FILES:
+                break
+        if len(seen) > MAX_FILES or walk.over_limit:
+            raise KvwatchError(f"{given}: more than {MAX_FILES:,} files or directories; name the log directories")
+    problems = sorted((walk.unreadable | walk.vanished).items())
+    return inputs + [Input(path, problem=unreadable(path, error)) for path, error in problems]
 
 
-def _matches(given: str) -> list[str]:
-    if os.path.lexists(given):
-        return [given]
-    pattern = os.path.expanduser(given)
-    matches = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if matches:
-        return matches
-    try:
-        os.lstat(pattern)
-    except PermissionError:
-        return [pattern]
-    except OSError:
-        pass
-    reason = "no file matches" if glob.has_magic(pattern) else "no such file or directory"
-    raise KvwatchError(f"{given}: {reason}")
-
-
-def _walk(root: str, seen: set[tuple[int, int]]) -> Iterator[Input]:
-    pending = [root]
-    while pending:
-        path = pending.pop()
+def _files(given: str, walk: Walk) -> Iterator[tuple[str, os.stat_result]]:
+    """A pipe is read only if it is named: one that merely lies in a directory would block for ever."""
+    for path in _matches(given, walk):
         try:
             status = os.stat(path)
-            if (status.st_dev, status.st_ino) in seen:
-                continue
-            seen.add((status.st_dev, status.st_ino))
-            if stat.S_ISDIR(status.st_mode):
-                pending += [os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True)]
-            elif stat.S_ISREG(status.st_mode):
-                yield from _ranges(path, status.st_size)
-            elif path == root and stat.S_ISFIFO(status.st_mode):  # one that merely lies in a directory would block
-                yield Input(path, is_pipe=True)
         except OSError as error:
-            yield Input(path, problem=unreadable(path, error))
+            walk.unreadable[path] = error
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            yield from walk.files(path)
+        elif stat.S_ISREG(status.st_mode) or (stat.S_ISFIFO(status.st_mode) and not glob.has_magic(given)):
+            yield path, status
+
+
+def _matches(given: str, walk: Walk) -> list[str]:
+    pattern = os.path.expanduser(given)
+    for path in (given, pattern):
+        if os.path.lexists(path):
+            return [path]
+    denied = len(walk.unreadable)
+    matches = walk.expand(pattern) if pattern else []
+    if not matches and len(walk.unreadable) == denied and not walk.over_limit:
+        reason = "no file matches" if glob.has_magic(pattern) else "no such file or directory"
+        raise KvwatchError(f"{given}: {reason}")
+    return matches
+
+
+def _inputs_of(path: str, status: os.stat_result) -> list[Input]:
+    try:
+        return [Input(path, is_pipe=True)] if stat.S_ISFIFO(status.st_mode) else _ranges(path, status.st_size)
+    except OSError as error:
+        return [Input(path, problem=unreadable(path, error))]
 
 
 def unreadable(path: str, error: OSError) -> str:

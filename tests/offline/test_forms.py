@@ -202,11 +202,13 @@ def test_member_names_never_reach_the_file_system(clean, expected, tmp_path):
 def test_links_loops_and_pipes_in_a_directory_do_no_harm(clean, expected, tmp_path):
     write(tmp_path, clean)
     (tmp_path / "loop").symlink_to(tmp_path)
+    (tmp_path / "node-0" / "up").symlink_to("..")  # with two such links, a naive ** doubles its work at each level
+    (tmp_path / "node-0" / "up-again").symlink_to("..")
     (tmp_path / "dangling").symlink_to(tmp_path / "gone")
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / os.fsdecode(b"\xd6\xd0\xce\xc4")).write_text("a name that is not UTF-8")
 
-    requests, survey = analysed(tmp_path, tmp_path / "node-*" / "**" / "*.log")
+    requests, survey = analysed(tmp_path, tmp_path / "node-*" / "**" / "*.log", tmp_path / "**" / "*")
 
     assert requests == expected
     assert survey.duplicates == 0
