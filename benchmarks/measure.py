@@ -78,17 +78,17 @@ class Daemon:
             found[labels["side"], labels["op"], labels["status"]] += int(value)
         return +found
 
-    def wait_for_requests(self, expected, timeout_s=300):
+    def wait_for_requests(self, expected, timeout_s=300, every_s=1):
         """Exits unless the counts on the expected side come out exactly."""
         sides = {side for side, _, _ in expected}
         deadline_s = time.monotonic() + timeout_s
         while True:
+            time.sleep(every_s)
             found = Counter({key: count for key, count in self.requests().items() if key[0] in sides})
             if found == expected:
                 return
             if found.total() >= expected.total() or time.monotonic() > deadline_s:
                 sys.exit(f"wrong counts: {found - expected} too many, {expected - found} too few")
-            time.sleep(1)
 
     def cpu_s(self):
         fields = self._proc("stat").rpartition(")")[2].split()

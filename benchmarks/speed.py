@@ -13,6 +13,7 @@ from measure import KVWATCH, Daemon, run
 
 LOADS = {"steady": 30, "stall": 20}
 SLOW = {"run --slow 30ms": "30ms", "run --slow 5ms": "5ms"}  # the second is the default
+SCRAPE_INTERVAL_S = 5
 PROGRAM = Path(__file__).parent / "one_pattern.mtail"
 
 
@@ -35,7 +36,7 @@ def daemon(logs, expected, slow, build):
         tempfile.TemporaryDirectory() as scratch,
         Daemon(Path(scratch) / "home", logs, "--from-start", "--slow", slow, build=build) as running,
     ):
-        running.wait_for_requests(expected)
+        running.wait_for_requests(expected, every_s=SCRAPE_INTERVAL_S)
         # A backlog with a quarter of its requests slow is over the recorder's write rate.
         dropped = [each for each in running.samples("kvwatch_dropped_total") if each[1]]
         if any(labels["reason"] != "recorder_rate" for labels, _ in dropped):
