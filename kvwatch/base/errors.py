@@ -11,3 +11,9 @@ class UsageError(KvwatchError):
     """An option or the configuration is wrong."""
 
     exit_status = 2
+
+
+class GateError(KvwatchError):
+    """A gate that was asked for, such as `--fail-if-worse`, did not hold or had no data."""
+
+    exit_status = 3

@@ -49,7 +49,7 @@ _BREAKDOWNS: Final = (
                 rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} {_CALLEE} {_NETWORK}"
                 r"(?:.* cntl_failed=(?P<failed>1))?"),
     MessageType("brpc_wire_early", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
-                rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) framework_us=\d+ {_CALLER} "
+                rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} "
                 rf"client_rsp_framework_us=(?P<receive>{_N}) {_CALLEE} "
                 rf"server_rsp_queue_us=(?P<queue_out>{_N}) {_NETWORK}"),
 )  # fmt: skip
@@ -89,8 +89,11 @@ _FRAMEWORK: Final = (
     MessageType("urma_timeout", Role.URMA, "[URMA_WAIT_TIMEOUT] ",
                 rf".*?elapsedMs={MS}(?:.*?srcAddress={OWN})?(?:.*?targetAddress={PEER})?",
                 phase="entry_urma", failed=True),
-    MessageType("pipeline_send", Role.URMA, "[PIPLN RH2D] ",
-                rf" ?sender wait done.*?costUs: {US}, status: {CODE}", phase="entry_urma"),
+    MessageType("urma_timeout_old", Role.NOTE, "[URMA_WAIT_TIMEOUT] timedout waiting for request: ",
+                tag="urma_failure"),
+    *(MessageType(name, Role.URMA, f"[PIPLN RH2D] {gap}sender wait done", rf".*?costUs: {US}, status: {CODE}",
+                  phase="entry_urma")
+      for name, gap in (("pipeline_send", " "), ("pipeline_send_old", ""))),
 )
 
 _SDK: Final = (
@@ -249,7 +252,7 @@ _DATA: Final = (
     MessageType("pull_done", Role.RPC, "Remote get success, ", rf".*, cost: {MS}ms{TO_PEER}", hop=DATA, rpc="Pull"),
     MessageType("pull_done_old", Role.RPC, "Remote get success, ", rf"elapsed {MS} ms", hop=DATA, rpc="Pull"),
     MessageType("pull_end_old", Role.END, "Remote get success", r"\s*$", hop=DATA),
-    MessageType("pipeline_wait", Role.RPC, "[PIPLN RH2D] ", rf" ?worker wait done.*?costUs: {US}",
+    MessageType("pipeline_wait", Role.RPC, "[PIPLN RH2D] worker wait done", rf".*?costUs: {US}",
                 hop=DATA, rpc="Pipeline"),
     MessageType("pipeline_step", Role.NOTE, "[PIPLN RH2D] ", r" ?worker [a-z ]*(?:local|receiver) done"),
     MessageType("batch_pull_done", Role.RPC, "[Get] Remote done, ", rf".*, cost: {MS}ms{TO_PEER}",
