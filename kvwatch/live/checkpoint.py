@@ -64,13 +64,18 @@ def read_header(parts: list[bytes]) -> Header:
         raise ValueError(str(error)) from None
 
 
+def needs_files(parts: list[bytes]) -> bool:
+    """Whether some lines were saved without their text, so that `restore` must find them on disk."""
+    return not all(_unpack_lines(part).texts for part in parts[1:])
+
+
 def restore(reader: LiveReader, header: Header, parts: list[bytes], now_s: float) -> None:
     """Opens the saved traces again. Call it after the first scan. A line that cannot be found counts as a gap."""
     reader.window.restore_closed_ids(header.recent_ids)
     restorer = _Restorer(reader, header.clock_offsets_us, now_s)
     unsaved: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for part in parts[1:]:
-        lines = msgspec.msgpack.decode(zlib.decompress(part), type=Lines)
+        lines = _unpack_lines(part)
         for at, place in enumerate(zip(lines.offsets, lines.lengths, lines.stamps_us, strict=True)):
             if not (lines.texts and restorer.add(lines.texts[at], lines.source, place)):
                 unsaved[lines.source].append(place)
@@ -115,6 +120,10 @@ def _lines(events: list[Event], reader: LiveReader, with_text: bool) -> Lines:
         texts = [event.text for event in events]
         forget_texts(textless)
     return Lines(events[0].source, *places_of(events), texts)
+
+
+def _unpack_lines(part: bytes) -> Lines:
+    return msgspec.msgpack.decode(zlib.decompress(part), type=Lines)
 
 
 def _pack(part: Header | Lines) -> bytes:

@@ -22,6 +22,9 @@ _SWEEP_S: Final = 0.9
 _IDLE_SCAN_SHARE: Final = 0.004
 _BUSY_SCAN_SHARE: Final = 0.02
 _MAX_WARNINGS_PER_SCAN: Final = 100
+_UNSUPPORTED_ADVICE: Final = (
+    "this form is not followed: give the datasystem's own log directory, or read the file with `kvwatch report`"
+)
 
 log = structlog.get_logger()
 
@@ -44,6 +47,7 @@ class ReadLoop:
         self._streams: set[str] = set()
         self._missing: set[str] = set()
         self._unreadable: set[str] = set()
+        self._unsupported: set[str] = set()
 
     def scan(self) -> None:
         began_s = time.thread_time()
@@ -114,7 +118,7 @@ class ReadLoop:
         self._streams = set(streams)
 
     def _log_troubles(self) -> None:
-        """Logs each missing or unreadable path once, when its trouble begins, and each gap."""
+        """Logs each missing, unreadable or unsupported path once, when its trouble begins, and each gap."""
         tailer = self._reader.tailer
         missing = set(tailer.missing_paths)
         for path in sorted(missing - self._missing):
@@ -125,6 +129,9 @@ class ReadLoop:
             error = tailer.unreadable[path]
             advice = _access_advice(path) if isinstance(error, PermissionError) else "retrying"
             log.warning("path_unreadable", path=path, error=error.strerror, advice=advice)
+        for path in sorted(tailer.passed_over.keys() - self._unsupported)[:_MAX_WARNINGS_PER_SCAN]:
+            log.warning("file_unsupported", path=path, form=tailer.passed_over[path], advice=_UNSUPPORTED_ADVICE)
+        self._unsupported = set(tailer.passed_over)
         for stream, lost_bytes in tailer.take_gaps()[:_MAX_WARNINGS_PER_SCAN]:
             log.warning("gap", stream=stream, at_least_bytes=lost_bytes, cause="removed before it was read")
         self._missing, self._unreadable = missing, set(tailer.unreadable)

@@ -126,7 +126,9 @@ CATCHING_UP: Final = _metric(
     "catching_up", "gauge", "", "1 while old logs are being counted, so that rates are not those of the present.")
 LAST_RECORD: Final = _metric(
     "last_record_timestamp_seconds", "gauge", "", "When a record was last read; 0 before the first.")
-FILES: Final = _metric("files", "gauge", "state", "Files that are followed, ignored or unreadable.")
+FILES: Final = _metric(
+    "files", "gauge", "state",
+    "Files that are followed, ignored, unreadable, or unsupported: logs in a form that only offline commands read.")
 MISSING_PATHS: Final = _metric("missing_paths", "gauge", "", "PATH arguments that match nothing yet.")
 GAPS: Final = _metric("gaps_total", "counter", "", "Files that were removed before they were read to their end.")
 GAP_BYTES: Final = _metric("gap_bytes_total", "counter", "", "The bytes known to have been lost in gaps.")

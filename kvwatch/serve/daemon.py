@@ -31,6 +31,8 @@ from kvwatch.store.admission import Admission
 CHECKPOINT_S: Final = 5
 MAX_CHECKPOINT_S: Final = 60
 _CHECKPOINT_SHARE: Final = 0.01  # of a core: a checkpoint of many open traces comes less often
+_LATE_VOLUME_S: Final = 10
+_LATE_VOLUME_SCAN_S: Final = 0.5
 _ADVANCE_S: Final = 0.9
 _FLUSH_S: Final = 0.7  # a backlog is swept far more often, and each commit writes the same index pages again
 # A turn is the work between two chances for the event loop to answer a scrape.
@@ -81,6 +83,7 @@ class Daemon(Service):
         self._loop.scan()
         attachments = self._header.attachments if self._header else {}
         if self._header and self._saved:
+            await self._wait_for_files(self._saved)
             checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
             log.info("resumed", open_traces=len(self.reader.window.traces))
         self.pods.restore(attachments)
@@ -111,6 +114,14 @@ class Daemon(Service):
     def notes(self) -> list[Text]:
         not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
         return notes_on(self.reader, self.pods.living_processes(time.monotonic()), not_kept) + self._loop.drift.notes()
+
+    async def _wait_for_files(self, saved: list[bytes]) -> None:
+        """A volume may be mounted a moment after the start, and the lines of open traces may be nowhere else."""
+        tailer, deadline_s = self.reader.tailer, time.monotonic() + _LATE_VOLUME_S
+        if tailer.is_waiting_for_files() and checkpoint.needs_files(saved):
+            while tailer.is_waiting_for_files() and time.monotonic() < deadline_s:
+                await asyncio.sleep(_LATE_VOLUME_SCAN_S)
+                self._loop.scan()
 
     def _take_events(self, events: list[Event]) -> None:
         self.pods.hear(events, time.monotonic())

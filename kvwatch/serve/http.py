@@ -20,9 +20,9 @@ from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.base.own_log import log_internal_error
 from kvwatch.base.text import LANGUAGES
 from kvwatch.serve.settings import Settings
+from kvwatch.tail import open_files
 
 PUBLIC_ROUTES: Final = frozenset({"/metrics", "/healthz", "/readyz"})
-MAX_CONNECTIONS: Final = 64
 CONNECTION_LIFE_S: Final = 30
 _CHUNK_BYTES: Final = 64 << 10
 _REFUSED: Final = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*(;|$)")
@@ -118,7 +118,7 @@ class _Gate:
 class _Connection(web.RequestHandler):
     """One client's connection, with two limits that aiohttp lacks, so that clients that hang cannot keep a scrape out.
 
-    It is cut off after `CONNECTION_LIFE_S`, or sooner if it is the oldest of more than `MAX_CONNECTIONS`.
+    It is cut off after `CONNECTION_LIFE_S`, or sooner if it is the oldest when there are too many (64 at most).
     """
 
     def __init__(self, handlers: web.Server, connections: list["_Connection"]) -> None:
@@ -132,7 +132,7 @@ class _Connection(web.RequestHandler):
         self._abort = transport.abort
         self._deadline = asyncio.get_running_loop().call_later(CONNECTION_LIFE_S, self.cut_off)
         self._all.append(self)
-        if len(self._all) > MAX_CONNECTIONS:
+        if len(self._all) > open_files.shares().connections:
             self._all[0].cut_off()
 
     def data_received(self, data: bytes) -> None:

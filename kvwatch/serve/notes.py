@@ -11,6 +11,11 @@ _MAX_PATHS: Final = 5
 
 _MISSING: Final = Text("Waiting for {path}.", "正在等待 {path}。")
 _UNREADABLE: Final = Text("Cannot read {path}.", "无法读取 {path}。")
+_UNSUPPORTED: Final = Text(
+    "{path} is not followed, because of its form ({form}). Give kvwatch the datasystem's own log directory, "
+    "or read the file with kvwatch report.",
+    "{path} 的格式（{form}）不支持实时跟踪。请改为指定 datasystem 自己的日志目录，或用 kvwatch report 读取该文件。",
+)
 _NO_SDK_LOG: Final = Text(
     "No SDK access log is mounted, so time outside the worker is not seen.",
     "未挂载 SDK access 日志，看不到 worker 之外的耗时。",
@@ -46,6 +51,7 @@ def notes_on(reader: LiveReader, living: list[Process], not_kept: int) -> list[T
     tailer, parser = reader.tailer, reader.parser
     notes = [_MISSING.filled(path=path) for path in tailer.missing_paths[:_MAX_PATHS]]
     notes += [_UNREADABLE.filled(path=path) for path in list(tailer.unreadable)[:_MAX_PATHS]]
+    notes += [_UNSUPPORTED.filled(path=path, form=form) for path, form in list(tailer.passed_over.items())[:_MAX_PATHS]]
 
     present = {stream.kind for stream in reader.streams.values()}
     has_sdk, has_worker = kinds.SDK_ACCESS in present, bool(present & {kinds.WORKER_INFO, kinds.WORKER_ACCESS})

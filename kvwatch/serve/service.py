@@ -35,6 +35,7 @@ from kvwatch.serve.sinks import SINKS
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.recorder import Recorder
+from kvwatch.tail import open_files
 
 _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it
 _INCIDENT_MARGIN_S: Final = 15  # a request may reach the detector this long after its trace's TTL
@@ -186,6 +187,7 @@ def run_service(settings: Settings, make_service: Callable[[], Service]) -> None
     """Runs a service as the whole process, until a signal stops it."""
     configure_log(settings.log_level, never_wait=True)
     log.debug("settings", settings=repr(settings), slow_us=settings.slow.bare_us, slow_us_by_op=settings.slow.by_op)
+    open_files.raise_limit()
     gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:

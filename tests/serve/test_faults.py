@@ -8,7 +8,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -287,3 +287,37 @@ def test_accepts_that_fail_are_one_warning_and_the_server_recovers(tmp_path, log
 
         assert daemon.scrape().total(REQUESTS) == 10
         assert len(daemon.events("accept_failed")) == 1 and not daemon.events("internal_error")
+
+
+def test_with_few_descriptors_and_many_logs_all_are_counted_and_scrapes_get_through(tmp_path):
+    append(tmp_path / "logs", {f"ds_client_access_{n}.log": sdk(n, 900, trace=f"t{n}", pid=n) for n in range(600)})
+
+    with (
+        Daemon(tmp_path, tmp_path / "logs", *QUICK, prefix=["prlimit", "--nofile=128:128"]) as daemon,
+        ExitStack() as idle,
+    ):
+        daemon.wait_until_ready()
+        for _ in range(60):
+            idle.enter_context(socket.create_connection(("127.0.0.1", int(daemon.url.rpartition(":")[2]))))
+        scrape = daemon.wait_for(REQUESTS, 600)
+
+    assert (scrape.total(REQUESTS), scrape.total("kvwatch_files", state="followed")) == (600, 600)
+
+
+def test_open_traces_survive_a_crash_after_which_the_log_volume_comes_late(tmp_path, logs):
+    with Daemon(tmp_path, logs, "--from-start").wait_until_ready() as first:
+        eventually(lambda: checkpoint_parts(first.state_dir) > 1)
+    logs.rename(tmp_path / "away")
+
+    with Daemon(tmp_path, logs, "--ttl", "1s") as second:
+        eventually(lambda: second.events("path_missing"), every_s=0.05)
+        (tmp_path / "away").rename(logs)
+        second.wait_until_ready()
+
+        assert second.events("resumed")[0]["open_traces"] == 10
+        assert second.wait_for(REQUESTS, 10).total("kvwatch_gaps_total") == 0
+
+
+def checkpoint_parts(state_dir):
+    with closing(sqlite3.connect(state_dir / "kvwatch.db")) as connection:
+        return connection.execute("SELECT count(*) FROM checkpoint").fetchone()[0]

@@ -170,3 +170,16 @@ def test_an_empty_password_is_refused(command, given, monkeypatch, capsys, tmp_p
 
     assert main.run([*command, *given, "--state-dir", str(tmp_path), "--listen", "127.0.0.1:0"]) == 2
     assert "is empty" in capsys.readouterr().err
+
+
+async def test_a_container_log_is_named_in_the_log_the_metrics_and_the_page(tmp_path, log):
+    record = SLOW_GET["worker/access.log"]
+    append(tmp_path / "logs", {"0.log": f"2026-05-10T02:00:01.000000000Z stdout F {record}" * 3})
+
+    async with running(Daemon(quick_settings(tmp_path, snapshot_interval_s=0.1))) as client:
+        await client.wait_for("kvwatch_files", 1, state="unsupported")
+        await client.wait_for_page("0.log is not followed")
+
+    assert [(entry["path"], entry["form"]) for entry in log("file_unsupported")] == [
+        (str(tmp_path / "logs" / "0.log"), "containerd")
+    ]

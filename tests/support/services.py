@@ -44,6 +44,15 @@ class Client:
 
         return await until(reached)
 
+    async def wait_for_page(self, text):
+        """The first version of `/` that has the text."""
+
+        async def shown():
+            page = (await self.get("/"))[1]
+            return text in page and page
+
+        return await until(shown)
+
 
 @asynccontextmanager
 async def running(service):
