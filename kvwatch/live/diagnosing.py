@@ -16,10 +16,7 @@ from kvwatch.logs.event import Event, Process
 GONE_AFTER_S: Final = 3600  # a process that has logged nothing for so long is left out of the metrics
 _MAX_PROCESSES: Final = 10_000
 _CLOCK_SAMPLES_PER_SWEEP: Final = 32
-_MAX_SAVED_INFO_LOGS: Final = 4096
-# The keys of this module's attachments to a checkpoint.
-_WORKERS: Final = "workers"
-_INFO_LOGS: Final = "info_logs"
+_ATTACHMENT: Final = "workers"
 
 
 class KnownPods:
@@ -32,15 +29,8 @@ class KnownPods:
         self._worker_addresses: Final = worker_addresses
         self._heard_s: Final[dict[Process, float]] = {}  # when each last logged; the latest comes last
 
-    def hear(self, events: list[Event], now_s: float) -> None:
-        """Notes that the events' writers are alive."""
-        last: Process | None = None
-        for event in events:
-            if event.process is not last:
-                last = event.process
-                self.hear_from(last, now_s)
-
     def hear_from(self, process: Process, now_s: float) -> None:
+        """Notes that a process is alive."""
         self._heard_s.pop(process, None)
         self._heard_s[process] = now_s
         if len(self._heard_s) > _MAX_PROCESSES:
@@ -54,17 +44,13 @@ class KnownPods:
         return [given.rpartition("=")[2] for given in self._worker_addresses]
 
     def save(self) -> dict[str, bytes]:
-        """Attachments for a checkpoint. A healthy worker logs little, so learning it all again is slow."""
-        info_logs = dict(list(self.directory.info_logs.items())[-_MAX_SAVED_INFO_LOGS:])
-        return {_WORKERS: msgspec.msgpack.encode(self.directory.pods), _INFO_LOGS: msgspec.msgpack.encode(info_logs)}
+        """An attachment for a checkpoint."""
+        return {_ATTACHMENT: msgspec.msgpack.encode(self.directory.pods)}
 
     def restore(self, attachments: dict[str, bytes]) -> None:
-        if _WORKERS in attachments:
-            for address, pod in msgspec.msgpack.decode(attachments[_WORKERS]).items():
+        if _ATTACHMENT in attachments:
+            for address, pod in msgspec.msgpack.decode(attachments[_ATTACHMENT]).items():
                 self.directory.add(address, pod)
-        if _INFO_LOGS in attachments:
-            for process_key, from_us in msgspec.msgpack.decode(attachments[_INFO_LOGS]).items():
-                self.directory.add_info_log(process_key, from_us)
 
     def learn(self, processes: list[Process], traces: list[OpenTrace]) -> None:
         """Call it before the traces are diagnosed. An address that a worker printed wins over one that was given."""
@@ -77,6 +63,16 @@ class KnownPods:
         self.directory.learn(processes)
         for trace in traces[:: len(traces) // _CLOCK_SAMPLES_PER_SWEEP + 1]:
             self.offsets.learn(trace.events)
+
+
+def writers_of(events: list[Event]) -> list[Process]:
+    writers: dict[Process, None] = {}
+    last: Process | None = None
+    for event in events:
+        if event.process is not last:
+            last = event.process
+            writers[last] = None
+    return list(writers)
 
 
 def diagnose_closed(diagnoser: Diagnoser, traces: list[OpenTrace]) -> list[Diagnosis]:

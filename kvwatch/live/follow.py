@@ -1,6 +1,7 @@
 """Follows logs for a terminal: the daemon's engine, with no state and no server."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Final
 
@@ -10,7 +11,8 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import OpenTrace
-from kvwatch.live.diagnosing import KnownPods, diagnose_closed
+from kvwatch.live.diagnosing import KnownPods, diagnose_closed, writers_of
+from kvwatch.live.info_logs import InfoLogs
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import without_text
@@ -37,6 +39,8 @@ async def follow(
     reader = LiveReader(paths, ttl_s=ttl_s, window_bytes=_WINDOW_BYTES, from_start=from_start)
     diagnoser = Diagnoser(slow, directory or Directory())
     pods = KnownPods(diagnoser.directory, [])
+    info_logs = InfoLogs(reader, diagnoser.directory, ttl_s)
+    reader.on_read = lambda events: info_logs.note_block(events[0].source, writers_of(events))
 
     async def consume(traces: list[OpenTrace]) -> None:
         pods.learn(reader.processes(), traces)
@@ -47,6 +51,8 @@ async def follow(
         if on_sweep is not None:
             on_sweep(reader, pods)
         reader.take_resources()
+        info_logs.forget_lost(time.monotonic())
+        pods.offsets.forget_idle(time.monotonic())
 
     loop = ReadLoop(reader, watch=True, stopping=asyncio.Event())
     try:

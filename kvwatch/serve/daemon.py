@@ -13,7 +13,8 @@ from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live import checkpoint
-from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled
+from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled, writers_of
+from kvwatch.live.info_logs import InfoLogs
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import forget_texts, without_text
@@ -61,6 +62,7 @@ class Daemon(Service):
         )
         self.reader.on_read = self._take_events
         self.pods = KnownPods(self.context.directory, settings.worker_addresses)
+        self._info_logs = InfoLogs(self.reader, self.context.directory, settings.ttl_s)
         self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
         self._admission = Admission()
         self._over_recorder_rate = 0
@@ -87,6 +89,7 @@ class Daemon(Service):
             checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
             log.info("resumed", open_traces=len(self.reader.window.traces))
         self.pods.restore(attachments)
+        self._info_logs.restore(attachments)
         self.restore_sinks(attachments)
         self._header = self._saved = None
         self.pods.learn([], [])
@@ -124,7 +127,10 @@ class Daemon(Service):
                 self._loop.scan()
 
     def _take_events(self, events: list[Event]) -> None:
-        self.pods.hear(events, time.monotonic())
+        writers = writers_of(events)
+        for process in writers:
+            self.pods.hear_from(process, time.monotonic())
+        self._info_logs.note_block(events[0].source, writers)
         self.sinks.call(lambda sink: sink.observe_events(events))
 
     async def _take_sweep(self, traces: list[OpenTrace]) -> None:
@@ -182,6 +188,7 @@ class Daemon(Service):
         self._advanced_s = now_s
         resources = self.reader.take_resources()
         self.sinks.call(lambda sink: sink.observe_resources(resources))
+        self._info_logs.forget_lost(now_s)
         self.pods.offsets.forget_idle(now_s)
         self.context.clock_offsets_us = self.pods.offsets.by_pod()
         self.sinks.call(lambda sink: sink.advance(now_s))
@@ -204,7 +211,7 @@ class Daemon(Service):
         log.debug("checkpoint", size_bytes=sum(map(len, parts)), cpu_s=round(cost_s, 3), requests=self._requests)
 
     async def _checkpoint(self, with_text: bool) -> list[bytes]:
-        attachments = self.pods.save() | self.sinks.save()
+        attachments = self.pods.save() | self._info_logs.save() | self.sinks.save()
         parts = []
         for part in checkpoint.save(self.reader, attachments, with_text):
             parts.append(part)

@@ -8,7 +8,8 @@ from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.live import checkpoint
-from kvwatch.live.diagnosing import KnownPods, diagnose_closed
+from kvwatch.live.diagnosing import KnownPods, diagnose_closed, writers_of
+from kvwatch.live.info_logs import InfoLogs
 from kvwatch.live.reader import LiveReader
 from support.offline import analysed
 
@@ -28,6 +29,8 @@ class Driver:
         self.window, self.tailer = self.reader.window, self.reader.tailer
         self.diagnoser = Diagnoser(SlowLimits(slow_us), Directory())
         self.pods = KnownPods(self.diagnoser.directory, [])
+        self.info_logs = InfoLogs(self.reader, self.diagnoser.directory, ttl_s)
+        self.reader.on_read = lambda events: self.info_logs.note_block(events[0].source, writers_of(events))
         self.now_s = 1000.0
         self.requests = []
         self.peak_bytes = 0
@@ -35,6 +38,7 @@ class Driver:
         if header:
             checkpoint.restore(self.reader, header, saved, self.now_s)
             self.pods.restore(header.attachments)
+            self.info_logs.restore(header.attachments)
 
     def poll(self, after_s=0.0, block_s=0.0):
         """Lets time pass, and then reads all that is there. Each block takes `block_s`."""
@@ -64,12 +68,13 @@ class Driver:
         return self.requests
 
     def save(self, with_text=True):
-        return list(checkpoint.save(self.reader, self.pods.save(), with_text))
+        return list(checkpoint.save(self.reader, self.pods.save() | self.info_logs.save(), with_text))
 
     def _sweep(self):
         traces = self.reader.sweep(self.now_s)
         self.pods.learn(self.reader.processes(), traces)
         self.requests += [request for each in diagnose_closed(self.diagnoser, traces) for request in each.requests]
+        self.info_logs.forget_lost(self.now_s)
 
 
 def answers(requests):
