@@ -17,6 +17,7 @@ _DEMO_SLOW.help = "A request is slow from this latency upward. Repeat it for sin
         serving.LISTEN,
         serving.state_dir_option("kvwatch"),
         serving.TTL,
+        options.SLO,
         options.switch("--from-start", "Without a checkpoint, read existing files from their start."),
         options.several(
             "--worker-address", "[POD=]IP:PORT", "A worker of this node, where its logs do not say. Repeatable."
@@ -39,11 +40,11 @@ def run(**given: Any) -> None:
         run_daemon(left_for_daemon(settings), lambda daemon: Agent(daemon, settings, bus))
 
 
-@command(params=[serving.LISTEN, _DEMO_SLOW, options.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
+@command(params=[serving.LISTEN, _DEMO_SLOW, options.SLO, options.LANG, serving.OPEN_PAGES, *cluster.OPTIONS])
 def demo(listen: str, lang: str, open_pages: bool, **given: Any) -> None:
     """Run the daemon on a bundled recording, written live into rotating files."""
     host, port = serving.host_and_port(listen)
     bus = cluster.nats_from(given)
     from kvwatch.demo.run import run_demo
 
-    run_demo(host, port, options.slow_limits(given), lang, open_pages, bus)
+    run_demo(host, port, options.slow_limits(given), options.objectives(given), lang, open_pages, bus)

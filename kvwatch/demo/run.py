@@ -13,6 +13,7 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.serve.daemon import Daemon, run_daemon
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Context, Sink
+from kvwatch.stats.objectives import Objective
 
 _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
@@ -37,7 +38,13 @@ class _PlayerSink(Sink):
 
 
 def run_demo(
-    host: str, port: int, slow: SlowLimits, lang: str, open_pages: bool, nats: NatsSettings | None = None
+    host: str,
+    port: int,
+    slow: SlowLimits,
+    objectives: tuple[Objective, ...],
+    lang: str,
+    open_pages: bool,
+    nats: NatsSettings | None = None,
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="kvwatch-demo-") as directory:
         root = Path(directory)
@@ -48,6 +55,7 @@ def run_demo(
             host=host,
             port=port,
             slow=SlowLimits(_SLOW_US if slow.given_us is None else slow.given_us, slow.by_op),
+            objectives=objectives,
             ttl_s=5,  # the player holds nothing back, so verdicts need not wait for a flush
             snapshot_interval_s=5,
             snapshot_keep_bytes=20 * 10**6,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.stats.objectives import Objective
 
 _FIXED_MEMORY_BYTES: Final = 100 << 20  # the interpreter, libraries, pages, and the recorder's batch
 _WINDOW_SHARE: Final = 0.65  # the rest is for closed ids, checkpoints, and what the allocator cannot reuse
@@ -25,6 +26,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 9788
     slow: SlowLimits = field(default_factory=SlowLimits)
+    objectives: tuple[Objective, ...] = ()
     ttl_s: float = 60
     from_start: bool = False
     watch: bool = True
