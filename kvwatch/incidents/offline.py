@@ -12,6 +12,7 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.seconds import seconds_of
+from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.logs.resources import ResourceSample
 
 TOO_MUCH: Final = Text(
@@ -21,7 +22,10 @@ TOO_MUCH: Final = Text(
 
 
 def find_incidents(
-    counts: SecondCounts, offsets_us: Mapping[str, int], directory: Directory, samples: Iterable[ResourceSample] = ()
+    counts: SecondCounts | SpillingCounts,
+    offsets_us: Mapping[str, int],
+    directory: Directory,
+    samples: Iterable[ResourceSample] = (),
 ) -> list[Incident]:
     """In the order of their starts. None at all if `counts` has dropped anything."""
     resources = ResourceHistory(sys.maxsize, sys.maxsize)
@@ -29,7 +33,8 @@ def find_incidents(
     lookup = partial(resources.changes, offsets_us=offsets_us)
     detector = Detector()
     incidents = []
-    for second in seconds_of(counts.cells, offsets_us, directory):
+    groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
+    for second in (second for cells in groups for second in seconds_of(cells, offsets_us, directory)):
         incidents += [change.incident for change in detector.feed([second], lookup) if change.kind == "closed"]
     incidents += [change.incident for change in detector.finish(lookup) if change.kind == "closed"]
     return sorted(incidents, key=lambda incident: (incident.start_us, incident.suspects))
