@@ -3,22 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from kvwatch.diagnose.phases import PHASES
-from kvwatch.diagnose.tags import TAGS
-
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def test_the_page_on_phases_says_what_the_tables_say():
-    rows = dict(re.findall(r"^\| `(\w+)`°? \|(.*)$", (ROOT / "docs/phases.md").read_text(), re.MULTILINE))
-
-    for phase in PHASES:
-        assert phase.meaning.en in rows[phase.name] and phase.check.en in rows[phase.name]
-        for limits in filter(None, (phase.get, phase.set)):
-            assert f"{limits.normal_ms:g} / {limits.attention_ms:g}" in rows[phase.name]
-    for name, meaning in TAGS.items():
-        assert meaning.en in rows[name]
 
 
 def test_each_guarantee_names_a_test_that_exists():

@@ -110,8 +110,11 @@ def blame(request: Request, directory: Directory) -> None:
     totals_us = {owner: sum(by_phase.values()) for owner, by_phase in by_owner.items()}
     largest = _largest(totals_us)
     request.blamed_us, request.blamed_phase = totals_us.get(largest, 0), _largest(by_owner.get(largest, {}))
-    request.uncertain = largest.endswith(_UNCERTAIN)
-    request.culprit = largest if largest and _LINK not in largest else None
+    is_one_pod = bool(largest) and _LINK not in largest
+    # An unread line might give all the other time to one owner. Only a majority is safe from that.
+    may_be_overtaken = tags.UNREAD_TIMING in request.tags and 2 * request.blamed_us < request.total_us
+    request.uncertain = largest.endswith(_UNCERTAIN) or (is_one_pod and may_be_overtaken)
+    request.culprit = largest if is_one_pod and not may_be_overtaken else None
     request.suspects = [name for name in largest.split(_LINK) if name]
 
 

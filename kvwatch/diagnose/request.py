@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.base.stamps import format_stamp, parse_stamp
+from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -14,7 +14,7 @@ OK: Final = "ok"
 MISS: Final = "miss"
 ERROR: Final = "error"
 OUTCOMES: Final = (OK, MISS, ERROR)
-_NOT_IN_JSON: Final = ("params", "source", "may_wait", "slow", "bars", "uncertain", "blamed_us", "blamed_phase")
+_NOT_IN_JSON: Final = ("params", "source", "may_wait", "slow", "bars", "blamed_us", "blamed_phase")
 
 
 @mypyc_attr(acyclic=True, serializable=True)
@@ -86,6 +86,13 @@ class Request:
         return readable(first_key(self.params)) or None
 
     @property
+    def bytes_per_s(self) -> int | None:
+        """The throughput of a request that moved data."""
+        if self.outcome != OK or not self.size_bytes or not self.total_us:
+            return None
+        return round(self.size_bytes * SECOND_US / self.total_us)
+
+    @property
     def clock(self) -> str:
         """The pod whose clock `end_us` is on."""
         return (self.client if self.side == "sdk" else self.node) or ""
@@ -106,6 +113,7 @@ class Request:
             "end": format_stamp(self.end_us),
             "total_us": self.total_us,
             "size_bytes": self.size_bytes,
+            "bytes_per_s": self.bytes_per_s,
             "key": self.key,
             "keys": self.keys,
             "keys_missing": self.keys_missing,
@@ -118,6 +126,7 @@ class Request:
             "tags": self.tags,
             "culprit": self.culprit,
             "suspects": self.suspects,
+            "uncertain": self.uncertain,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -135,6 +144,7 @@ def _unpickle(fields: dict[str, Any], hidden: dict[str, Any], text: str) -> Requ
 
 
 def request_from_json(fields: dict[str, Any]) -> Request:
+    """The way back from `as_json`. Fields that an earlier release did not store get their defaults."""
     request = Request(
         fields["trace_id"], fields["side"], fields["op"], fields["status"], parse_stamp(fields["end"]),
         fields["total_us"],
@@ -143,7 +153,7 @@ def request_from_json(fields: dict[str, Any]) -> Request:
     request.size_bytes = fields["size_bytes"]
     if fields["key"]:
         request.params = "Object_key:" + fields["key"].encode().decode("latin-1")
-    request.keys, request.keys_missing = fields.get("keys"), fields.get("keys_missing")  # not in early stores
+    request.keys, request.keys_missing = fields.get("keys"), fields.get("keys_missing")
     request.client = fields["client"]
     request.pid = fields["pid"]
     request.thread = fields["thread"]
@@ -153,4 +163,5 @@ def request_from_json(fields: dict[str, Any]) -> Request:
     request.tags = fields["tags"]
     request.culprit = fields["culprit"]
     request.suspects = fields["suspects"]
+    request.uncertain = fields.get("uncertain", False)
     return request

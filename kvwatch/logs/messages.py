@@ -1,7 +1,7 @@
 """Every INFO message that kvwatch understands, for all releases at once. A new message is one row.
 
 `MessageType` explains the columns. Rows with the same lead are tried in order. If a line has the lead of a timed row
-but no row matches it, it is counted as drift. Each row has an example in tests/logs/message_examples.py.
+but no row matches it, it is counted as drift. Each row has an example in tests/support/message_examples.py.
 
 For speed, write an optional part as `(?:…|)` and not as `(?:…)?`, and avoid lookahead in frequent messages.
 """

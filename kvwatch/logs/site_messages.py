@@ -78,7 +78,7 @@ def _message_type(row: object, earlier: list[MessageType]) -> MessageType:
         return MessageType(name, Role.OTHER, lead, rest, from_site=True)
     model = next((each for each in MESSAGES if each.name == like), None)
     if model is None:
-        raise ValueError(f"like: no known message is called {like!r}; docs/messages.md lists them")
+        raise ValueError(f"like: no known message is called {like!r}; docs/messages.md has the usual ones")
     made = model.reworded(name, lead, rest)
     if model.timed and not made.timed:
         raise ValueError(f"{like} has a duration, so text needs {{ms}} or {{us}}")

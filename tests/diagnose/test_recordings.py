@@ -1,4 +1,5 @@
 import random
+import re
 from collections import Counter
 from functools import cache
 
@@ -6,7 +7,7 @@ import pytest
 
 from kvwatch.diagnose.trace import diagnose
 from support.engine import ALL_SLOW, requests_under, texts_under, traces_in
-from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_totals, unpack
+from support.samples import DATA, FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_totals, unpack
 
 REMAINDERS = {"request_delay", "response_delay", "entry_rpc", "entry_process", "meta_rpc", "data_rpc", "unobserved"}
 
@@ -79,3 +80,11 @@ def test_order_changes_nothing_and_dropped_or_repeated_lines_never_unbalance(roo
             checked += 1
 
     assert checked > 500
+
+
+def test_the_trace_in_the_architecture_page_has_the_phases_worked_out_there():
+    page = (DATA.parent.parent / "docs/architecture.md").read_text()
+    (request,) = [each for each in requests_of("stall") if f"kvwatch show {each.trace_id} " in page]
+
+    assert request.phases == {name: int(us) for name, us in re.findall(r"^\| `(\w+)` \| (\d+) \|", page, re.MULTILINE)}
+    assert (request.culprit, request.blamed_us) == ("ds-worker-0", 4007)

@@ -5,7 +5,7 @@ import pytest
 from kvwatch.diagnose.blame import Directory, blame
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.parser import Parser
-from support.engine import ALL_SLOW, texts_under, traces_in
+from support.engine import ALL_SLOW, requests_in, texts_under, traces_in
 from support.lines import access, info, sdk, worker
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS
 
@@ -130,3 +130,17 @@ def test_damaged_records_never_crash_the_parser_or_unbalance_a_request():
             assert request.as_json()["end"]
             requests += 1
     assert requests > 2000
+
+
+def test_an_access_record_that_lost_a_space_in_pasting_still_counts():
+    pasted = sdk(1, 111).replace("| 0 | DS_", "|0 | DS_")
+
+    assert [event.took_us for event in Parser().parse(sdk(0, 5) + pasted + pasted + sdk(2, 7))] == [5, 111, 111, 7]
+
+
+def test_keys_that_are_not_utf_8_stay_different():
+    keys = [word.encode("gbk").decode("latin-1") for word in ("中文", "英文")]
+
+    requests = requests_in([sdk(1, 1, trace=key, params=f"Object_key:{key}") for key in keys])
+
+    assert [request.key for request in requests] == ["\\xd6\\xd0\\xce\\xc4", "Ӣ\\xce\\xc4"]
