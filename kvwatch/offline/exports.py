@@ -78,12 +78,14 @@ def _is_json(head: bytes) -> bool:
 
 def _first_quoted_line(data: bytes) -> int:
     """Where the first line begins whose record stands inside quotes, or -1."""
-    at = data.find(b'"')
-    while at >= 0 and (found := _QUOTED_RECORD.search(data, at)):
-        start = data.rfind(b"\n", 0, found.start()) + 1
-        if not _RECORD.search(data, start, found.start()):  # or else the quote is part of a torn record
+    quote = data.find(b'"')
+    while quote >= 0:
+        start = data.rfind(b"\n", 0, quote) + 1
+        end = data.find(b"\n", quote) + 1 or len(data)
+        # The datasystem's own JSON messages have quotes too, but after the start of their record.
+        if not _RECORD.search(data, start, quote) and _QUOTED_RECORD.search(data, quote, end):
             return start
-        at = data.find(b"\n", found.end())
+        quote = data.find(b'"', end)
     return -1
 
 
