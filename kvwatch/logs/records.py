@@ -44,8 +44,9 @@ _STATUS_ENDS: Final = "\ntraceId "
 
 # A record's start after an editor or a mail program has changed its spaces.
 _MISSPACED_START: Final = re.compile(rb"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d\.\d+)[ \t]*\|[ \t]*[A-Z][ \t]*\|")
+_ACCESS_SOURCE_INITIAL: Final = 97  # the "a" of access_recorder.cpp: one byte rules out nearly every message
 _ACCESS_FIELDS: Final = 13
-_ACCESS_BODY: Final = re.compile(rb"\s*-?\d+\s*\|\s*DS_")
+_ACCESS_BODY: Final = re.compile(rb"[^|]{0,16}\|\s*DS_")
 
 _ID_LABEL: Final = " trace_id="
 _MAX_STATUS_FIELD_CHARS: Final = 12
@@ -185,13 +186,12 @@ def respaced(line: bytes) -> bytes | None:
     if is_access:
         fields.extend(fields.pop().split(b"|", _ACCESS_FIELDS - _PREFIX_FIELDS - 1))
     prefix = b" | ".join([field.strip() for field in fields[:-1]]) + b" | "
-    has_fields = is_access or is_access_log_record(prefix, 0) or is_resource_record(prefix, 0)
-    return prefix + (b"" if has_fields else b" ") + fields[-1].lstrip()
+    return prefix + (b"" if is_access or is_resource_record(prefix, 0) else b" ") + fields[-1].lstrip()
 
 
-def is_access_log_record(data: bytes, start: int) -> bool:
-    """Whether the record at `start` was written for an access log or request_out.log, whatever its fields hold."""
-    return data[start + SOURCE_AT : start + SOURCE_AT + 15] == b"access_recorder"
+def is_misspaced_access(data: bytes, start: int, body: int, end: int) -> bool:
+    """Whether a body that starts with a space, as a message does, is really the fields of an access record."""
+    return data[start + SOURCE_AT] == _ACCESS_SOURCE_INITIAL and _ACCESS_BODY.match(data, body, end) is not None
 
 
 def is_resource_record(data: bytes, start: int) -> bool:

@@ -17,11 +17,10 @@ from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread
 from kvwatch.logs.records import (
     MAX_MESSAGE_CHARS,
-    SOURCE_AT,
     SPACE,
     end_of_line,
     find_record,
-    is_access_log_record,
+    is_misspaced_access,
     is_resource_record,
     operation_at,
     respaced,
@@ -96,20 +95,29 @@ class Splitter:
             if end < 0:
                 end = size
             first = start if starts_record(data, start, end) else find_record(data, start, end)
-            refused = first if first < 0 else self._line(data, first, end)
-            if first >= 0 and refused < 0:
-                if end + 1 < size and not starts_record(data, end + 1, size):
-                    end = self._continue(data, end, data[start:first])
-            elif self._may_respace and (record := respaced(data[max(start, refused) : end])) is not None:
-                lines, end = self._further_lines(data, end, data[start : max(start, first)])
-                self._misspaced += [record, *lines]
-            elif first >= 0 or respaced(data[start:end]) is not None:
-                self.malformed += 1
-            else:
-                self.stray_lines += end > start
+            invalid = start if first < 0 else self._line(data, first, end)
+            if invalid >= 0:
+                end = self._set_aside(data, start, first, invalid, end)
+            elif end + 1 < size and not starts_record(data, end + 1, size):
+                end = self._continue(data, end, data[start:first])
             start = end + 1
         self._end_piece(data)
         self._end_run()
+
+    def _set_aside(self, data: bytes, start: int, first: int, invalid: int, end: int) -> int:
+        """Deals with a line that has no valid record from `invalid` on, and returns where to go on from.
+
+        `first` is where something on the line started like a record, or -1.
+        """
+        record = respaced(data[invalid:end])
+        if record is not None and self._may_respace:
+            lines, end = self._further_lines(data, end, data[start : max(start, first)])
+            self._misspaced += [record, *lines]
+        elif record is not None or first >= 0:
+            self.malformed += 1
+        elif end > start:
+            self.stray_lines += 1
+        return end
 
     def _line(self, data: bytes, start: int, end: int) -> int:
         """Takes the record that ends this line, past any torn ones. Returns -1, or its start if it is not valid."""
@@ -144,7 +152,7 @@ class Splitter:
                 writer.process.is_worker = True
         elif tears_record(self._text, data, start, body, end):
             return False
-        elif not has_fields and (data[start + SOURCE_AT] != ord("a") or not is_access_log_record(data, start)):
+        elif not has_fields and not is_misspaced_access(data, start, body, end):
             self._count(writer.process.pod, INFO, prefix.second_us)
             _note_info(writer.process, prefix.second_us, data, start)
             if _wants_probe(writer):

@@ -103,6 +103,7 @@ FORMS = {
     "pasted from mail": each_file(lambda data: data.replace(b"  ", " \xa0".encode())),
     "every space a no-break space": each_file(lambda data: data.replace(b" ", "\xa0".encode())),
     "no space before a status": each_file(lambda data: re.sub(rb"\| (\d+ \| DS_)", rb"|\1", data)),
+    "two spaces before a status": each_file(lambda data: re.sub(rb"\| (\d+ \| DS_)", rb"|  \1", data)),
     "no spaces around bars": each_file(lambda data: re.sub(rb" *\| *", b"|", data)),
     "runs of spaces made one": each_file(lambda data: re.sub(rb"\|  +", b"| ", data)),
     "pasted beside the original": lambda files: files | {"pasted": re.sub(rb"\| +", b"|", merged(files))},
@@ -231,3 +232,11 @@ def test_an_access_record_that_cannot_be_put_right_is_warned_of(old, new, tmp_pa
 
     assert [request["trace_id"] for request in requests] == ["c"]
     assert [warning.en.partition(".")[0] for warning in warnings(survey)] == ["Records that are malformed or torn: 1"]
+
+
+def test_a_message_of_the_access_recorder_is_no_access_record(tmp_path):
+    (tmp_path / "log").write_text(info(0, "a", "Flushed").replace("worker.cpp", "access_recorder.cpp"))
+
+    _, survey = analysed(tmp_path)
+
+    assert (survey.files[0].roles, survey.malformed) == ({"info": 1}, 0)
