@@ -19,9 +19,10 @@ from kvwatch.offline.splitter import SOURCE_MARK
 _FOREVER_US: Final = 1 << 61
 _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
 _MAX_SEARCHED_EVENTS: Final = 64
-# These calls end inside the SDK, so no worker logs them.
+# These calls can end inside the SDK, with no record on a worker. A buffer that is not in shared memory is made there.
 _LOCAL_OPS: Final = frozenset(
-    {"hetero_init", "hetero_shutdown", "hetero_generatekey", "hetero_preregisterdevicememory"}
+    {"create", "mcreate", "object_create"}
+    | {"hetero_init", "hetero_shutdown", "hetero_generatekey", "hetero_preregisterdevicememory"}
 )
 _REMAINDERS: Final = frozenset(phase.name for phase in PHASES if phase.remainder)
 

@@ -117,6 +117,13 @@ def test_direct_reads_are_not_asked_for_an_entry_workers_logs(case):
     assert not {"no_worker_logs", "low_join_rate"} & set(by_code(analysed(FIELD_CASES / case)[1]))
 
 
+def test_buffers_that_the_sdk_made_by_itself_do_not_lower_the_join_rate():
+    _, survey = analysed(RECORDINGS / "batches")
+
+    assert survey.unserved > 0.02 * survey.requests["sdk"]
+    assert "low_join_rate" not in by_code(survey)
+
+
 def test_only_the_pod_that_reads_directly_is_excused(tmp_path):
     summary = ",latencySummary:{client.rpc.direct_query_and_get:800}"
     lines = [sdk_get(0, "direct", params=summary), sdk_get(1, "fast"), sdk_get(2, "lost", pod="other")]
