@@ -50,7 +50,7 @@ def test_counts_and_sums_equal_the_access_logs_and_the_rest_the_offline_answer(t
         tagged.update((request["op"], tag) for tag in request["tags"])
     writer = Writer("stall", tmp_path / "logs", pattern)
 
-    with Daemon(tmp_path, tmp_path / "logs", "--ttl", "8s", watch).wait_until_ready() as daemon:
+    with Daemon(tmp_path, tmp_path / "logs", "--slow", "5ms", "--ttl", "8s", watch).wait_until_ready() as daemon:
         for _ in writer:
             time.sleep(0.02)
         scrape = settled(daemon, counts.total(), side)
