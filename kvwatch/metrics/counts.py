@@ -4,8 +4,8 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
-from kvwatch.diagnose.limits import MAIN_OPS, OPS, kind_of, phases_of
-from kvwatch.diagnose.phases import PHASE_BY_NAME, READ, SERVED_WORK
+from kvwatch.diagnose.limits import MAIN_OPS, kind_of, phases_of
+from kvwatch.diagnose.phases import OTHER, PHASE_BY_NAME, READ, SERVED_WORK
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
@@ -16,7 +16,7 @@ from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
 
 _FIRST_STREAM_STATUS: Final = 3000  # from here on, statuses belong to streams and devices, and are rare
-# An op with alerts exports these outcomes and statuses at zero, so that even their first use shows as a rise.
+# A read or a write exports these outcomes and statuses at zero, so that even their first use shows as a rise.
 _USUAL_RESULTS: Final = (
     (OK, STATUS_OK),
     (MISS, STATUS_OK),
@@ -47,7 +47,8 @@ class OpCounts:
         self.results: dict[tuple[str, str], int] = {}  # by outcome and status
         self.tags: dict[str, int] = {}
         self.keys: dict[str, int] = {}  # by result
-        if (side, op) in OPS:  # it has panels and alerts, so all its series begin together
+        # All series of a read or a write begin together. Other ops use few of them, and get each when it is needed.
+        if kind_of(side, op) != OTHER:
             self.results = {(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS}
             self.tags = dict.fromkeys(TAGS, 0)
             for phase in phases_of(side, op):

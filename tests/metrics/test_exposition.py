@@ -61,6 +61,14 @@ def test_a_batch_op_gets_all_its_series_with_its_first_request_and_none_before(c
     assert not found.select("kvwatch_phase_measured_total", op="get", phase="client_device")
 
 
+def test_an_op_that_neither_reads_nor_writes_gets_only_the_series_that_it_uses(counts):
+    count(counts, sdk(0, 900, "EXIST"))
+
+    phases = scrape(counts).select("kvwatch_phase_measured_total", op="exist")
+
+    assert [each.labels["phase"] for each in phases] == ["unobserved"]
+
+
 def test_keys_count_as_hits_and_misses_only_where_both_numbers_are_known(counts):
     diagnosis = Diagnosis()
     diagnosis.requests = requests_in([sdk(0, 900, trace=f"t{n}") for n in range(3)])
