@@ -9,12 +9,13 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import Final, NamedTuple
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from kvwatch.cluster import protocol
 from kvwatch.cluster.nats_settings import NatsSettings
@@ -34,11 +35,13 @@ class StoredMessage(NamedTuple):
 
 
 class StreamExtent(NamedTuple):
-    """The sequence numbers of the first and the last message in the stream."""
+    """When the stream was made, and its first and last message. The times are the server's, and 0 if it is empty."""
 
-    created: str  # tells a stream from an earlier one of the same name
+    created: str
     first: int
     last: int
+    first_stored_s: float
+    last_stored_s: float
 
 
 class SubjectReader:
@@ -113,8 +116,14 @@ class Connection:
             )
 
     async def extent(self) -> StreamExtent:
-        info = await self._jetstream.stream_info(self._stream)
-        return StreamExtent(str(info.created), info.state.first_seq, info.state.last_seq)
+        """The client's own `stream_info` leaves out when the messages were stored."""
+        subject = f"{api.DEFAULT_PREFIX}.STREAM.INFO.{self._stream}"
+        info = json.loads((await self._client.request(subject, timeout=TIMEOUT_S)).data)
+        if "error" in info:
+            APIError.from_error(info["error"])
+        state = info["state"]
+        stored_s = [_moment(state[end]).timestamp() if state["messages"] else 0 for end in ("first_ts", "last_ts")]
+        return StreamExtent(str(_moment(info["created"])), state["first_seq"], state["last_seq"], *stored_s)
 
     async def publish(self, batch: list[tuple[str, bytes]]) -> None:
         """In order, without waiting for one acknowledgement before the next is sent. Returns once all are stored."""
@@ -162,6 +171,10 @@ class Connection:
 
     def _full(self, subject: str) -> str:
         return f"{self._stream}.{subject}"
+
+
+def _moment(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC)
 
 
 async def converse(settings: NatsSettings, talk: Callable[[Connection], Awaitable[None]]) -> None:

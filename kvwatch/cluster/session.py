@@ -26,10 +26,21 @@ log = structlog.get_logger()
 
 
 class StreamPosition(msgspec.Struct):
-    """How far a stream has been read."""
+    """How far a stream has been read, and what tells that stream from a later one of the same name."""
 
     created: str = ""
     sequence: int = 0
+    last_stored_s: float = 0  # when the newest message that the stream was seen to hold had been stored
+
+    def is_in(self, extent: StreamExtent) -> bool:
+        """Whether the sequence number still means the same message.
+
+        `created` alone does not tell: a server changes it when a stream is edited between two restarts. A stream
+        that still holds a message from the time when it was last seen is the same one. A server that lost power
+        may have lost the end of the stream, and will use those numbers again.
+        """
+        same = extent.created == self.created or 0 < extent.first_stored_s <= self.last_stored_s
+        return same and extent.last >= self.sequence
 
 
 class NatsSession:
@@ -58,11 +69,12 @@ class NatsSession:
 
         async def talk(connection: Connection) -> None:
             extent = await connection.extent()
-            if self._is_another(extent):
+            if not self.position.is_in(extent):
                 if self.position.created:
                     log.warning("nats_stream_replaced", effect="what was in the old one and not read is lost")
                     forget_stream()
-                self.position = StreamPosition(extent.created)
+                self.position = StreamPosition()
+            self.position.created = extent.created
             await self._publish_next(connection, heartbeat)  # a server that refuses it must not be left with consumers
             log.info("nats_connected", servers=self._settings.servers, stream=self._settings.stream)
             self.connection, self._last_error = connection, None
@@ -94,12 +106,13 @@ class NatsSession:
     async def extent(self, connection: Connection) -> StreamExtent:
         """Also counts what the stream dropped before it was read."""
         extent = await connection.extent()
-        if self._is_another(extent):
+        if not self.position.is_in(extent):
             raise ConnectionError("the stream was replaced")
         if 0 < self.position.sequence < extent.first - 1:
             self.skipped["expired"] += extent.first - 1 - self.position.sequence
             self.position.sequence = extent.first - 1
         self._last_sequence = extent.last
+        self.position.last_stored_s = extent.last_stored_s or self.position.last_stored_s
         return extent
 
     def decode(self, data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message | None:
@@ -121,10 +134,6 @@ class NatsSession:
         readings.add(catalogue.BACKLOG, max(0, self._last_sequence - self.position.sequence))
         readings.add_each(catalogue.DROPPED, {why: self._outbox.dropped[why] for why in catalogue.DROP_REASONS})
         readings.add_each(catalogue.SKIPPED, {why: self.skipped[why] for why in catalogue.SKIP_REASONS})
-
-    def _is_another(self, extent: StreamExtent) -> bool:
-        """A server that lost power may also have lost the end of the stream, and will use those numbers again."""
-        return extent.created != self.position.created or extent.last < self.position.sequence
 
     async def _publish_next(self, connection: Connection, heartbeat: Callable[[], protocol.Heartbeat]) -> None:
         outbox = self._outbox

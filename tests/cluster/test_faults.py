@@ -146,3 +146,26 @@ def test_a_real_retry_storm_in_rotated_files_and_requests_without_an_id_arrive_w
     texts = {joiner.get(f"/trace/{storm}?format=log") for joiner in joiners}
     assert len(texts) == 1 and texts.pop().count(storm) > 5000
     assert [each["trace_id"] for each in expected].count("") == 2
+
+
+def test_a_stream_that_is_edited_between_two_restarts_is_still_the_same(cluster, logs):
+    """nats-server then reports another time of creation."""
+    agent, joiner = cluster.agent("agent", logs.root), cluster.joiner("joiner", "0/1", *PATIENT)
+    write_slow_gets(logs, 2)
+    assert_becomes(lambda: len(kept(joiner)), 2)
+
+    async def edit(jetstream):
+        await jetstream.update_stream((await jetstream.stream_info("kvwatch")).config, max_age=7200)
+
+    def created():
+        return cluster.server.call(lambda jetstream: jetstream.stream_info("kvwatch")).created
+
+    first_created = created()
+    cluster.server.restart()
+    cluster.server.call(edit)
+    cluster.server.restart()
+    write_slow_gets(logs, 2)
+
+    assert_becomes(lambda: kept(joiner), troubled_offline(logs.root))
+    assert created() != first_created, "this server no longer shows the fault"
+    assert agent.events("nats_stream_replaced") == joiner.events("nats_stream_replaced") == []

@@ -49,6 +49,10 @@ class NatsServer:
             self.process.kill()
             self.process.wait()
 
+    def restart(self):
+        self.kill()
+        self.start()
+
     def call(self, action):
         """Gives `action` a JetStream client, and returns what it awaits."""
 

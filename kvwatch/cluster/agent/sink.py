@@ -119,7 +119,7 @@ class Agent(Sink):
         self._batcher.flush()
         self._counts.seal(self._counted())
         position = self._session.position
-        answered = StreamPosition(position.created, self._announcements.answered(position.sequence))
+        answered = msgspec.structs.replace(position, sequence=self._announcements.answered(position.sequence))
         unsent = [*self._outbox.waiting, *self._counts.sealed]
         return {
             _ATTACHMENT: seal(STATE_VERSION, _SavedAgent(self._batcher.sender, answered, unsent, self._lines.spans()))

@@ -1,0 +1,89 @@
+"""The two limits that keep a failure storm from taking the memory: the agent's rate, and the joiner's budget."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from kvwatch.cluster.agent import sink
+from kvwatch.cluster.joiner.service import Joiner
+from kvwatch.cluster.nats_settings import NatsSettings
+from kvwatch.serve.daemon import Daemon
+from kvwatch.serve.settings import Settings
+from kvwatch.store.admission import Admission
+from kvwatch.store.reader import StoreReader
+from support.bus import NatsServer
+from support.synthetic import Cluster, steady_clock
+
+SLOW_GETS = 60
+
+
+class TightSettings(Settings):
+    window_bytes = 40_000  # about ten of these traces
+
+
+@pytest.fixture
+def nats(tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        yield NatsSettings([server.url], "test", "kvwatch", 3600, 10**8)
+
+
+def settings_in(home, kind=Settings, **more):
+    return kind(home, home / "snapshots", port=0, ttl_s=1, **more)
+
+
+def agent_on_slow_gets(tmp_path, nats):
+    """Also the trace ids, the slowest last."""
+    logs = Cluster(tmp_path / "logs", clock=steady_clock(10))
+    trace_ids = [logs.get(0, master=2, holder=1, data_urma=40_000 + number) for number in range(SLOW_GETS)]
+    logs.flush()
+    settings = settings_in(tmp_path / "agent", paths=[str(logs.root)], from_start=True, watch=False)
+    daemon = Daemon(settings)
+    daemon.add_sink(sink.Agent(daemon, settings, nats))
+    return daemon, trace_ids
+
+
+async def serve_until(done, *services):
+    async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
+        for service in services:
+            tasks.create_task(service.serve())
+        while not done():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        for service in services:
+            service.stopping.set()
+
+
+def reading(service, name, *labels):
+    (values,) = [values for metric, values in service.readings().values.items() if metric.name == name]
+    return values[labels]
+
+
+def kept_by(joiner):
+    return [request for _, request in StoreReader(joiner.settings.state_dir).rows()]
+
+
+async def test_over_its_rate_an_agent_ships_the_slowest_and_the_rest_still_count(tmp_path, nats, monkeypatch):
+    monkeypatch.setattr(sink, "Admission", lambda: Admission(burst=10, per_s=0))
+    daemon, trace_ids = agent_on_slow_gets(tmp_path, nats)
+    joiner = Joiner(settings_in(tmp_path / "joiner"), nats, (0, 1))
+
+    await serve_until(lambda: joiner.context.incidents.recent, daemon, joiner)
+
+    shipped = {request.trace_id for request in kept_by(joiner)}
+    assert len(shipped) == 10 and shipped >= set(trace_ids[-5:])
+    assert reading(daemon, "kvwatch_nats_dropped_total", "rate") == SLOW_GETS - 10
+    assert sum(incident.slow_requests for incident in joiner.context.incidents.recent) == SLOW_GETS
+
+
+async def test_a_joiner_over_its_budget_closes_traces_early_and_blames_nobody_for_them(tmp_path, nats):
+    daemon, trace_ids = agent_on_slow_gets(tmp_path, nats)
+    joiner = Joiner(replace(settings_in(tmp_path / "joiner", TightSettings), ttl_s=4), nats, (0, 1))
+
+    await serve_until(lambda: joiner.context.recorder.kept >= SLOW_GETS, daemon, joiner)
+
+    requests = kept_by(joiner)
+    early = [request for request in requests if "truncated" in request.tags]
+    assert sorted(request.trace_id for request in requests) == sorted(trace_ids)
+    assert SLOW_GETS / 2 < len(early) <= reading(joiner, "kvwatch_cluster_traces_closed_total", "memory")
+    assert {request.culprit for request in early} == {None}
+    assert {request.culprit for request in requests if request not in early} == {"kvw-1"}
