@@ -1,11 +1,15 @@
-"""Scores `kvwatch incidents` on recordings whose faults are known.
+"""Scores `kvwatch incidents` on recordings whose faults are known, by kind of fault.
 
     python benchmarks/scoreboard.py record OUT --python-0.8.1 PYTHON --python-0.8.0 PYTHON
     python benchmarks/scoreboard.py score OUT/*
 
-A fault is *named* if an incident during it has the paused worker as its culprit. An incident is *wrong* if it
-names a node or a link, and no worker that was paused at the time is among its suspects. `score` fails if any
-is wrong, or if under 90 % of the faults are named from all the logs with --slow 30ms.
+A recording's faults.json lists its faults. Each is scored only if it *hurt*: while it lasted, a request took a
+second, or at least five failed or took 50 ms, at three times the rate of the time without faults. It is *named* if
+an incident during it has exactly its victims as suspects, and has the right *cause* if that incident says so. It
+counts as *link* if an incident names a link that ends at the victim. Any other incident with a suspect is *wrong*.
+
+`score` fails if any incident is wrong. It also fails if, from all logs or from the workers' logs together, under
+90 % of the faults are named, or under 80 % have the right cause.
 """
 
 import argparse
@@ -31,11 +35,34 @@ SUITE = {
     "contended": ("0.8.1", "--workers 3 --timeout-ms 70 --contend 15:25"),
 }
 SUITE_SECONDS = 52
-THRESHOLDS = ("30ms", "5ms")
-ALL_LOGS, ONE_WORKER = "all logs", "one worker's logs"
-COLUMNS = ("faults", "named", "link", "noticed", "missed", "wrong")
-TARGET = 0.9
+CAUSES = {
+    "stall": "stalled", "freeze": "stalled", "starve": "stalled", "client": "stalled", "crash": "gone",
+    "loss": "network", "link": "network", "narrow": "network", "etcd": None,
+}  # fmt: skip
+ALL_LOGS, WORKERS, ONE_WORKER = "all logs", "workers together", "each worker alone"
+COLUMNS = ("faults", "hurt", "named", "cause", "link", "noticed", "missed", "wrong")
+NAMED_TARGET, CAUSE_TARGET = 0.9, 0.8
 SLACK = timedelta(seconds=2)
+
+
+class Fault:
+    """One entry of faults.json. A killed worker stays dead, so that fault lasts to the end of the recording."""
+
+    def __init__(self, entry: dict) -> None:
+        self.kind = entry["fault"]
+        self.start = datetime.fromisoformat(entry["from"])
+        self.end = datetime.max - 2 * SLACK if self.kind == "crash" else datetime.fromisoformat(entry["to"])
+        nodes = [entry[field] for field in ("node", "other") if field in entry and self.kind != "etcd"]
+        self.victims = {f"app-{node}-0" if self.kind == "client" else f"ds-worker-{node}" for node in nodes}
+
+    def overlaps(self, start: datetime, end: datetime) -> bool:
+        return start < self.end + SLACK and end > self.start - SLACK
+
+    def during(self, incident: dict) -> bool:
+        return self.overlaps(datetime.fromisoformat(incident["start"]), datetime.fromisoformat(incident["end"]))
+
+    def explains(self, incident: dict) -> bool:
+        return self.during(incident) and bool(self.victims) and self.victims <= set(incident["suspects"])
 
 
 def record(out: Path, pythons: dict[str, str], seed: int) -> None:
@@ -59,56 +86,78 @@ def pods_by_address(recording: Path) -> dict[str, str]:
     return pods
 
 
-def incidents_in(logs: Path, slow: str) -> list[dict]:
-    command = [sys.executable, "-m", "kvwatch", "incidents", logs, "--slow", slow, "--json"]
-    return [
-        json.loads(line) for line in subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    ]
+def kvwatch(*arguments: object) -> list[dict]:
+    command = [sys.executable, "-m", "kvwatch", *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def during(incident: dict, fault: dict) -> bool:
-    start, end, began, ended = map(
-        datetime.fromisoformat, (incident["start"], incident["end"], fault["from"], fault["to"])
+def hurtful(recording: Path, faults: list[Fault]) -> list[bool]:
+    """For each fault, whether it hurt. This goes by the SDKs' access records alone."""
+    requests = []
+    for request in kvwatch("traces", *recording.glob("node-*/sdk/*access*")):
+        end = datetime.fromisoformat(request["end"])
+        bad = request["outcome"] == "error" or request["total_us"] >= 50_000
+        requests.append((end - timedelta(microseconds=request["total_us"]), end, bad))
+    calm = [bad for start, end, bad in requests if not any(fault.overlaps(start, end) for fault in faults)]
+
+    def hurt(fault: Fault) -> bool:
+        during = [(end - start, bad) for start, end, bad in requests if start < fault.end and end > fault.start]
+        enough = max(5, 3 * len(during) * sum(calm) / max(1, len(calm)))
+        return sum(bad for _, bad in during) >= enough or any(took >= timedelta(seconds=1) for took, _ in during)
+
+    return [hurt(fault) for fault in faults]
+
+
+def results_of(fault: Fault, incidents: list[dict]) -> list[str]:
+    """The columns that the fault counts in."""
+    explained = [incident for incident in incidents if fault.explains(incident)]
+    named = [incident for incident in explained if set(incident["suspects"]) == fault.victims]
+    if named:
+        largest = max(named, key=lambda incident: incident["suspected_requests"])
+        return ["named", "cause"] if largest["cause"] == CAUSES[fault.kind] else ["named"]
+    if explained:
+        return ["link"]
+    return ["noticed"] if any(map(fault.during, incidents)) else ["missed"]
+
+
+def score_recording(recording: Path, views: list[str], options: list[str], totals: dict) -> None:
+    faults = [Fault(entry) for entry in json.loads((recording / "faults.json").read_text())]
+    hurt, pods, workers = (
+        hurtful(recording, faults),
+        pods_by_address(recording),
+        sorted(recording.glob("node-*/worker")),
     )
-    return start < ended + SLACK and end > began - SLACK
+    paths = {ALL_LOGS: [[recording]], WORKERS: [workers], ONE_WORKER: [[each] for each in workers]}
+    for view, logs in [(each, logs) for each in views for logs in paths[each]]:
+        incidents = kvwatch("incidents", *logs, *options)
+        for incident in incidents:
+            incident["suspects"] = [pods.get(suspect, suspect) for suspect in incident["suspects"]]
+        for fault, did_hurt in zip(faults, hurt, strict=True):
+            results = ["hurt", *results_of(fault, incidents)] if did_hurt else []
+            totals[view][fault.kind].update(["faults", *results])
+            if view != ONE_WORKER:
+                print(f"{recording.name:20} {fault.kind:7} {view:17} {' '.join(results) or 'harmless'}", flush=True)
+        for incident in incidents:
+            if incident["suspects"] and not any(fault.explains(incident) for fault in faults):
+                kind = next((fault.kind for fault in faults if fault.during(incident)), "none")
+                totals[view][kind]["wrong"] += 1
+                print(f"WRONG in {' '.join(map(str, logs))}: {incident['summary']}")
 
 
-def judge(incidents: list[dict], faults: list[dict], pods: dict[str, str]) -> tuple[list[str], list[dict]]:
-    """What became of each fault, and the incidents that are wrong."""
-
-    def suspects(incident: dict) -> list[str]:
-        return [pods.get(suspect, suspect) for suspect in incident["suspects"]]
-
-    def accuses(incident: dict, fault: dict) -> bool:
-        return during(incident, fault) and f"ds-worker-{fault['node']}" in suspects(incident)
-
-    def result(fault: dict) -> str:
-        accusing = [incident for incident in incidents if accuses(incident, fault)]
-        if accusing:
-            return "named" if any(incident["culprit"] for incident in accusing) else "link"
-        return "noticed" if any(during(incident, fault) for incident in incidents) else "missed"
-
-    wrong = [each for each in incidents if each["suspects"] and not any(accuses(each, fault) for fault in faults)]
-    return [result(fault) for fault in faults], wrong
-
-
-def score(recordings: list[Path]) -> bool:
-    totals = {(view, slow): Counter() for view in (ALL_LOGS, ONE_WORKER) for slow in THRESHOLDS}
+def score(recordings: list[Path], views: list[str], options: list[str]) -> bool:
+    totals = {view: {kind: Counter() for kind in (*CAUSES, "none")} for view in views}
     for recording in recordings:
-        faults, pods = json.loads((recording / "faults.json").read_text()), pods_by_address(recording)
-        for (view, slow), total in totals.items():
-            for logs in [recording] if view == ALL_LOGS else sorted(recording.glob("node-*/worker")):
-                results, wrong = judge(incidents_in(logs, slow), faults, pods)
-                total.update(results, faults=len(faults), wrong=len(wrong))
-                if view == ALL_LOGS:
-                    print(f"{recording.name:16} --slow {slow:4} {' '.join(results) or 'no fault'}", flush=True)
-                for incident in wrong:
-                    print(f"WRONG in {logs} with --slow {slow}: {incident['summary']}")
-    print(f"\n{'':18}{'--slow':>7}", *(f"{column:>7}" for column in COLUMNS))
-    for (view, slow), total in totals.items():
-        print(f"{view:18}{slow:>7}", *(f"{total[column]:7}" for column in COLUMNS))
-    headline = totals[ALL_LOGS, THRESHOLDS[0]]
-    return headline["named"] >= TARGET * headline["faults"] and not any(total["wrong"] for total in totals.values())
+        score_recording(recording, views, options, totals)
+    passed = True
+    for view, by_kind in totals.items():
+        total = sum(by_kind.values(), Counter())
+        print(f"\n{view:17}", *(f"{column:>7}" for column in COLUMNS))
+        for kind, counts in (by_kind | {"all": total}).items():
+            print(f"{kind:17}", *(f"{counts[column]:7}" for column in COLUMNS))
+        on_target = total["named"] >= NAMED_TARGET * total["hurt"] and total["cause"] >= CAUSE_TARGET * total["hurt"]
+        passed = passed and not total["wrong"] and (on_target or view == ONE_WORKER)
+    return passed
 
 
 def main() -> None:
@@ -119,7 +168,10 @@ def main() -> None:
     recording.add_argument("--seed", type=int, default=0)
     for release in sorted({release for release, _ in SUITE.values()}):
         recording.add_argument(f"--python-{release}", dest=release, required=True, metavar="PYTHON")
-    commands.add_parser("score").add_argument("recordings", type=Path, nargs="+")
+    scoring = commands.add_parser("score")
+    scoring.add_argument("recordings", type=Path, nargs="+")
+    scoring.add_argument("--slow", help="give kvwatch this in place of its default")
+    scoring.add_argument("--each-worker", action="store_true", help="also score each worker's logs alone")
     options = parser.parse_args()
     if options.command == "record":
         record(options.out, vars(options), options.seed)
@@ -127,7 +179,8 @@ def main() -> None:
     for path in options.recordings:
         if not (path / "faults.json").is_file():
             parser.error(f"{path} is not a finished recording: it has no faults.json")
-    sys.exit(not score(options.recordings))
+    views = [ALL_LOGS, WORKERS, ONE_WORKER] if options.each_worker else [ALL_LOGS, WORKERS]
+    sys.exit(not score(options.recordings, views, ["--slow", options.slow] if options.slow else []))
 
 
 if __name__ == "__main__":

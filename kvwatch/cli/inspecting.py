@@ -52,7 +52,7 @@ def incidents(lang: str, **given: Any) -> None:
     zones, requests = reading.time_zones(given), None
     with reading.open_source(given, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
-            found, requests = incident_list.found_in(source, reading.memory_bytes(given))
+            found, requests = incident_list.found_in(source, lang)
         else:
             found = incident_list.kept_in(source)
     if reading.form(given) is Form.JSON:

@@ -14,6 +14,7 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 
 from kvwatch.base.stamps import parse_stamp
+from kvwatch.diagnose.limits import OPS, SlowLimits
 
 VERSION: Final = 1
 SLOTS: Final = 32  # agents sort lines into these, so they never need to know how many joiners there are
@@ -88,6 +89,9 @@ class Heartbeat(msgspec.Struct, tag="Status"):
     partition: tuple[_Count, _Count] | None = None  # I and N, from a joiner
     workers: Annotated[list[tuple[_Name, _Name]], msgspec.Meta(max_length=MAX_WORKERS)] = []  # address (or none), pod
     clocks: list[ClockSamples] = []
+    slow_by_op_us: dict[_Name, _Count] = {}  # the ops whose limit is not `slow_us`
+    # The processes whose INFO log the agent reads, and since when. Blame needs that (see `Directory.info_logs`).
+    info_logs: Annotated[list[tuple[str, _Stamp]], msgspec.Meta(max_length=MAX_WORKERS)] = []
 
     def __post_init__(self) -> None:
         if self.partition is not None and not self.partition[0] < self.partition[1] <= SLOTS:
@@ -134,6 +138,12 @@ def fingerprint(trace_id: str) -> int:
 
 def slot_of(trace_fingerprint: int) -> int:
     return (trace_fingerprint >> 32) % SLOTS
+
+
+def slow_by_op_us(slow: SlowLimits) -> dict[str, int]:
+    """For a heartbeat."""
+    ops = sorted({op for _, op in OPS} | slow.by_op.keys())
+    return {op: slow.of(op) for op in ops if slow.of(op) != slow.bare_us}
 
 
 def slots_of(index: int, count: int) -> range:

@@ -8,8 +8,9 @@ Requests pass through these modules in this order:
 | `second_counts` | Counts requests and symptoms for each pod and second; `counts_format` ships and stores that |
 | `seconds` | Merges the pods' counts on one clock |
 | `detector` | Slides a window over those seconds, and opens, updates and closes incidents |
-| `episodes` | Finds the stretches of trouble in one window, with `baseline` and `significance` |
-| `verdict`, `failed_transfers` | Decide whom an episode names |
+| `search` | Finds the `episodes` of trouble in one window, with `baseline` and `significance` |
+| `verdict`, `failed_transfers`, `few_requests` | Decide whom an episode names |
+| `causes` | Says what kind of fault it is. `liveness` tells from resource.log when a worker was not running |
 | `totals`, `resource_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
 
 `live` and `offline` feed the detector: the first from a stream, the second from logs that were read to their end.

@@ -6,16 +6,16 @@ from math import sqrt
 from statistics import median_low
 from typing import Final, NamedTuple
 
-from kvwatch.diagnose.phases import ERROR_RATIO_ATTENTION, REQUEST_LIMITS
+from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.symptoms import FAILED, LEVELS_MS
+from kvwatch.incidents.symptoms import ATTENTION_US, FAILED, LEVELS_MS, TOLERABLE
 
 BLOCK_S: Final = 10
 MAX_BLOCKS: Final = 60
-_MIN_BLOCKS: Final = 3
+MIN_BLOCKS: Final = 3
 _STANDARD_ERRORS: Final = 3
 P99_SHARE: Final = 0.01
-_NEVER_NORMAL_FROM: Final = LEVELS_MS.index(int(REQUEST_LIMITS["p99"]["get"].attention_ms))
+_NEVER_NORMAL_FROM: Final = LEVELS_MS.index(ATTENTION_US // 1000)
 
 
 class CalmBlock(NamedTuple):
@@ -70,8 +70,15 @@ class Baseline:
     """
 
     def __init__(self, history: Sequence[CalmBlock], window: Sequence[Second]) -> None:
-        self.cold = len(history) < _MIN_BLOCKS
+        self._history = history
+        self._window = window
+        self.cold = len(history) < MIN_BLOCKS
         self._blocks = [*history, *blocks_of(window)] if self.cold else history
+
+    def history_totals(self, level: int) -> tuple[float, int]:
+        """The requests of the history that reached the level, and all its requests."""
+        slow = sum(block.shares[level] * block.requests - 0.5 for block in self._history)
+        return max(0.0, slow), sum(block.requests for block in self._history)
 
     def usual(self, level: int) -> UsualRate:
         share = median_low([block.shares[level] for block in self._blocks] or [P99_SHARE])
@@ -80,5 +87,16 @@ class Baseline:
         if level == FAILED:
             share = min(share, ERROR_RATIO_ATTENTION)
         if self.cold:
-            return UsualRate(min(share, P99_SHARE) if level >= _NEVER_NORMAL_FROM else share, 1.0)
+            most = P99_SHARE + self._tolerable_share(level) if level >= _NEVER_NORMAL_FROM else 1
+            return UsualRate(min(share, most), 1.0)
         return UsualRate(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))
+
+    def _tolerable_share(self, level: int) -> float:
+        """The share of the window's requests that reach the level only because they are batch or device calls."""
+        tolerable = sum(
+            count
+            for second in self._window
+            for symptom, count in second.symptoms.items()
+            if symptom.level >= level and TOLERABLE in symptom.findings
+        )
+        return tolerable / max(1, sum(second.requests for second in self._window))

@@ -7,35 +7,53 @@ import msgspec
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US, parse_stamp
 from kvwatch.incidents.second_counts import MOMENT_BITS, ExampleTrace, SecondCounts
-from kvwatch.incidents.symptoms import FAILED, Symptom
+from kvwatch.incidents.symptoms import FAILED, MAX_SUSPECTS, Symptom
 
 COUNTS_VERSION: Final = 1
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 _Second = Annotated[int, msgspec.Meta(ge=0, le=parse_stamp("8999-12-31") // SECOND_US)]
+_Key = tuple[str, _Second]
 _Parties = dict[str, _Positive]
 _Hits = tuple[_Positive, Annotated[int, msgspec.Meta(ge=1, lt=1 << MOMENT_BITS)]]
-_SymptomRow = tuple[_Positive, _Count, _Parties, _Parties, dict[Symptom, _Hits], dict[tuple[str, ...], ExampleTrace]]
+_Row = tuple[_Positive, _Count, _Parties, _Parties, dict[Symptom, _Hits], dict[tuple[str, ...], ExampleTrace]]
 
 
 class _Shipped(msgspec.Struct, array_like=True):
-    """`SecondCounts.rows()`, with the bounds that bytes from another process must keep."""
+    """`SecondCounts.rows()`, with the bounds that bytes from another process must keep.
 
-    rows: list[tuple[tuple[str, _Second], _SymptomRow]]
+    The first release refuses a symptom with over two suspects in `rows`, and ignores `wide`. So those travel there.
+    """
+
+    rows: list[tuple[_Key, _Row]]
     dropped: _Count
+    wide: list[tuple[_Key, Symptom, _Hits]] = []
 
 
 def encode_counts(counts: SecondCounts) -> bytes:
-    return seal(COUNTS_VERSION, _Shipped(counts.rows(), counts.dropped))
+    shipped = _Shipped([], counts.dropped)
+    for key, (requests, sdk_requests, entries, calls, symptoms, examples) in counts.rows():
+        narrow = {symptom: hits for symptom, hits in symptoms.items() if len(symptom.suspects) <= 2}
+        shipped.rows.append((key, (requests, sdk_requests, entries, calls, narrow, examples)))
+        shipped.wide += [(key, symptom, hits) for symptom, hits in symptoms.items() if symptom not in narrow]
+    return seal(COUNTS_VERSION, shipped)
 
 
 def decode_counts(data: bytes) -> SecondCounts:
     """Raises ValueError if `data` is malformed, or of another version."""
     shipped = unseal(COUNTS_VERSION, data, _Shipped)
+    symptoms_by_key = {key: symptoms for key, (_, _, _, _, symptoms, _) in shipped.rows}
+    for key, symptom, hits in shipped.wide:
+        if key in symptoms_by_key:
+            symptoms_by_key[key][symptom] = hits
     for _, (_, _, _, _, symptoms, _) in shipped.rows:
-        for symptom in symptoms:
-            if not 0 <= symptom.level <= FAILED or len(symptom.suspects) > 2 or len(symptom.broken_path) not in (0, 2):
+        for each in symptoms:
+            if (
+                not 0 <= each.level <= FAILED
+                or len(each.suspects) > MAX_SUSPECTS
+                or len(each.broken_path) not in (0, 2)
+            ):
                 raise ValueError("a symptom is out of range")
     counts = SecondCounts()
     counts.add_rows(shipped.rows, shipped.dropped)

@@ -7,25 +7,30 @@ incidents that cover it, or else into the baseline. Only the window, the baselin
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
-from kvwatch.incidents.episodes import Episode, find_episodes
-from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.causes import Sign, explain
+from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.incident import CauseEvidence, Incident
+from kvwatch.incidents.resource_changes import ResourceHistory
+from kvwatch.incidents.search import MAX_LEAD_IN_S, find_episodes
 from kvwatch.incidents.seconds import Second
+from kvwatch.incidents.significance import MIN_COUNT
 from kvwatch.incidents.totals import IncidentTotals, widest_level
 from kvwatch.incidents.verdict import Basis
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
+CLOSE_GONE_AFTER_S: Final = 130  # without a deadline, each call to a dead worker takes a minute or two to fail
+LEAP_S: Final = 86_400  # seconds that lie further apart have nothing to do with each other
+MIN_CALM_S: Final = 20  # before an incident, for its baseline to count as measured
 NEW_NORMAL_AFTER_S: Final = 1800  # from here on, slowness that has no culprit counts towards the baseline
-
-ResourceLookup = Callable[[Sequence[str], int, int], list[ResourceChange]]  # takes pods, a start and an end
 
 
 class IncidentChange(NamedTuple):
@@ -47,6 +52,15 @@ class _Tracked(msgspec.Struct):
     incident: Incident
     earlier: IncidentTotals | None = None  # of its seconds that have left the window
 
+    def is_over(self, now_s: int) -> bool:
+        calm_s = CLOSE_GONE_AFTER_S if self.awaits_more() else CLOSE_AFTER_S
+        return self.episode.last_s < now_s - calm_s
+
+    def awaits_more(self) -> bool:
+        """Whether its culprit is still gone, so that more calls to it may yet fail."""
+        evidence = self.incident.cause_evidence
+        return evidence is not None and evidence.kind is Sign.LOG_ENDED
+
     def stands_without(self, episodes: list[Episode]) -> bool:
         """Whether it ends where it was last seen, rather than being withdrawn, now that no episode continues it.
 
@@ -62,54 +76,64 @@ class Detector(msgspec.Struct):
     window: list[Second] = []
     history: list[CalmBlock] = []
     tracked: list[_Tracked] = []
+    start_up_end_s: int = 0  # of the last start-up that was closed; a cluster starts only once
+    past: list[Second] = []  # those just before the window, without their parties: an incident can reach back to them
 
     @property
     def open(self) -> list[Incident]:
         return [each.incident for each in self.tracked]
 
-    def feed(self, seconds: Iterable[Second], lookup: ResourceLookup) -> list[IncidentChange]:
+    def feed(self, seconds: Iterable[Second], resources: ResourceHistory) -> list[IncidentChange]:
         """`seconds` are whole, in order, and from `complete_s` on."""
         changes = []
         for second in seconds:
-            changes += self.advance(second.at_s, lookup)
+            changes += self.advance(second.at_s, resources)
             self.window.append(second)
-            changes += self.advance(second.at_s + 1, lookup)
+            changes += self.advance(second.at_s + 1, resources)
         return changes
 
-    def advance(self, complete_s: int, lookup: ResourceLookup) -> list[IncidentChange]:
+    def advance(self, complete_s: int, resources: ResourceHistory) -> list[IncidentChange]:
         changes = []
+        if complete_s - self.complete_s > LEAP_S and (self.window or self.tracked):
+            changes += self.finish(resources)
+            self.window, self.past = [], []  # a lone record dated 1970 must not count towards the baseline
         for now_s in range(self.complete_s - self.complete_s % BLOCK_S + BLOCK_S, complete_s + 1, BLOCK_S):
             if not self.window and not self.tracked:
                 break
-            changes += self._review(now_s, now_s - CLOSE_AFTER_S, lookup)
+            changes += self._review(now_s, resources, final=False)
             self._retire(now_s + BLOCK_S - WINDOW_S)
         self.complete_s = max(self.complete_s, complete_s)
         return changes
 
-    def finish(self, lookup: ResourceLookup) -> list[IncidentChange]:
+    def finish(self, resources: ResourceHistory) -> list[IncidentChange]:
         """Judges the window as it is, and closes everything."""
-        return self._review(self.complete_s, self.complete_s, lookup)
+        return self._review(self.complete_s, resources, final=True)
 
     def rewind(self) -> None:
         """After `finish`, accepts earlier seconds again. The baseline stays."""
-        self._retire(self.complete_s)
-        self.complete_s = 0
+        if sum(second.requests for second in self.window) >= MIN_COUNT:
+            self._retire(self.complete_s)
+        self.complete_s, self.window, self.past = 0, [], []
 
-    def _review(self, now_s: int, calm_since_s: int, lookup: ResourceLookup) -> list[IncidentChange]:
+    def _review(self, now_s: int, resources: ResourceHistory, final: bool) -> list[IncidentChange]:
         changes: list[IncidentChange] = []
         while True:
             baseline = Baseline(self.history, self.window)
-            episodes = find_episodes(self.window, baseline, [each.episode for each in self.tracked])
+            episodes = find_episodes(
+                self.window, baseline, [each.episode for each in self.tracked], resources.liveness, now_s
+            )
             episodes = [episode for episode in episodes if not self._is_fragment(episode)]
             pairs, lost = self._match(episodes)
+            waiting = [each for each in lost if each.awaits_more()]
+            lost = [each for each in lost if each not in waiting]
             ended = [each for each in lost if each.stands_without(episodes)]
             if not ended:
                 break
             changes += self._close(ended)
-        changes += [IncidentChange("withdrawn", msgspec.structs.replace(each.incident, open=False)) for each in lost]
-        self.tracked = []
+        changes += [IncidentChange("withdrawn", replace(each.incident, open=False)) for each in lost]
+        self.tracked = waiting
         for episode, known in pairs:
-            current = self._follow(episode, known, episodes, baseline, now_s, lookup)
+            current = self._follow(episode, known, episodes, baseline, now_s, resources)
             self.tracked.append(current)
             if known is None:
                 changes.append(IncidentChange("opened", current.incident))
@@ -117,10 +141,12 @@ class Detector(msgspec.Struct):
                 changes.append(
                     IncidentChange("updated" if known.episode.party == episode.party else "named", current.incident)
                 )
-        return changes + self._close([each for each in self.tracked if each.episode.last_s < calm_since_s])
+        return changes + self._close([each for each in self.tracked if final or each.is_over(now_s)])
 
     def _is_fragment(self, episode: Episode) -> bool:
         """The window's edge can cut a few requests off a long incident, too few to be recognised as its own."""
+        if episode.basis is Basis.START_UP:
+            return abs(episode.first_s - self.start_up_end_s) < WINDOW_S
         lasting = [each.episode for each in self.tracked if each.episode.party and each.earlier is not None]
         return episode.basis is Basis.THIN and any(
             each.covers(episode.first_s) and each.covers(episode.last_s) for each in lasting
@@ -133,8 +159,9 @@ class Detector(msgspec.Struct):
         for same_party in (True, False):
             for episode in episodes:
                 for each in lost:
-                    fits = each.episode.party == episode.party if same_party else each.earlier is None
-                    if fits and episode not in known and each.episode.near(episode):
+                    fits = each.episode.is_like(episode) if same_party else each.earlier is None
+                    near = each.episode.near(episode) or (same_party and each.awaits_more())
+                    if fits and near and episode not in known:
                         known[episode] = each
                         lost.remove(each)
                         break
@@ -147,28 +174,50 @@ class Detector(msgspec.Struct):
         episodes: list[Episode],
         baseline: Baseline,
         now_s: int,
-        lookup: ResourceLookup,
+        resources: ResourceHistory,
     ) -> _Tracked:
+        """Counts the episode afresh over the window, on top of what its incident has from earlier seconds."""
         others = [other for other in episodes if other is not episode]
-        earlier = known.earlier if known else None
-        if known is not None and earlier is not None:
-            start_s, totals = known.incident.start_us // SECOND_US, copy.deepcopy(earlier)
-            episode = episode._replace(first_s=start_s, last_s=max(episode.last_s, known.episode.last_s))
+        earlier, uncounted_from_s = None, episode.first_s
+        if known is not None and known.earlier is not None:
+            earlier, uncounted_from_s = known.earlier, known.episode.last_s + 1
+            last_s = max(episode.last_s, known.episode.last_s)
+            episode = episode._replace(level=earlier.level, first_s=known.episode.first_s, last_s=last_s)
         else:
-            totals = IncidentTotals(widest_level(self.window, episode, others))
-        episode = episode._replace(level=totals.level)
-        totals.count(self.window, episode, others, baseline.usual(episode.level).share)
-        key = (
-            known.incident.key
-            if known
-            else hashlib.sha256(repr((now_s, episode.first_s, episode.party)).encode()).hexdigest()[:16]
-        )
-        resources = lookup(episode.party, episode.first_s * SECOND_US, (episode.last_s + 1) * SECOND_US)
-        return _Tracked(episode, totals.incident(key, episode, resources), earlier)
+            if known is not None and known.awaits_more() and known.episode.is_like(episode):
+                episode = episode._replace(first_s=min(episode.first_s, known.episode.first_s))
+            episode = episode._replace(level=widest_level(self.window, episode, others))
+        usual_share = baseline.usual(episode.level).share
+        if uncounted := [second for second in self.past if uncounted_from_s <= second.at_s <= episode.last_s]:
+            earlier = earlier or IncidentTotals(episode.level)
+            earlier.count(uncounted, episode, others, usual_share)
+        totals = copy.deepcopy(earlier) or IncidentTotals(episode.level)
+        totals.count(self.window, episode, others, usual_share)
+
+        key = hashlib.sha256(repr((now_s, episode.first_s, episode.party)).encode()).hexdigest()[:16]
+        changes = resources.changes(episode.party, episode.first_s * SECOND_US, (episode.last_s + 1) * SECOND_US)
+        incident = totals.incident(known.incident.key if known else key, episode, changes)
+        incident = replace(incident, has_baseline=self._has_baseline(episode, known))
+        if found := explain(episode, totals.waits(), resources.liveness, now_s):
+            evidence = CauseEvidence(found.sign, found.requests or None, found.late_us or None)
+            incident = replace(incident, cause=found.cause, cause_evidence=evidence)
+        elif known is not None and known.earlier is not None:
+            # The records of resource.log that showed the cause may have been forgotten since.
+            incident = replace(incident, cause=known.incident.cause, cause_evidence=known.incident.cause_evidence)
+        return _Tracked(episode, incident, earlier)
+
+    def _has_baseline(self, episode: Episode, known: _Tracked | None) -> bool:
+        if known is not None and known.earlier is not None:
+            return known.incident.has_baseline
+        before = [second for second in self.window if second.at_s < episode.first_s and not second.in_incident]
+        return len(self.history) * BLOCK_S + len(before) >= MIN_CALM_S
 
     def _close(self, ended: list[_Tracked]) -> list[IncidentChange]:
         """Takes their requests out of the window, so that nothing is found twice."""
         self.tracked = [each for each in self.tracked if each not in ended]
+        for each in ended:
+            if each.episode.basis is Basis.START_UP:
+                self.start_up_end_s = each.episode.last_s
         for second in self.window:
             closed = [each.episode for each in ended if each.episode.covers(second.at_s)]
             if closed:
@@ -181,7 +230,7 @@ class Detector(msgspec.Struct):
                     if any(episode.touches(symptom) for episode in going_on)
                     and not any(episode.party and episode.touches(symptom) for episode in closed)
                 }
-        return [IncidentChange("closed", msgspec.structs.replace(each.incident, open=False)) for each in ended]
+        return [IncidentChange("closed", replace(each.incident, open=False)) for each in ended]
 
     def _retire(self, before_s: int) -> None:
         leaving = [second for second in self.window if second.at_s < before_s]
@@ -196,4 +245,6 @@ class Detector(msgspec.Struct):
                 lasting = not episode.party and second.at_s - episode.first_s > NEW_NORMAL_AFTER_S
                 second.in_incident |= episode.covers(second.at_s) and not lasting
         self.history = (self.history + blocks_of(leaving))[-MAX_BLOCKS:]
+        self.past += [replace(second, workers={}, clients={}, examples=[]) for second in leaving]
+        self.past = [second for second in self.past if second.at_s >= before_s - MAX_LEAD_IN_S]
         del self.window[: len(leaving)]

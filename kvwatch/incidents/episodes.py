@@ -1,28 +1,16 @@
-"""Finds the episodes in a window of seconds: each rise of slow requests, and the party behind it if there is one.
+"""An episode: a stretch of trouble, as one window of seconds shows it."""
 
-Once a party is named, the requests that touched it are set aside and the rest is searched again. So two faults
-at once give two episodes.
-"""
-
-from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.baseline import P99_SHARE, Baseline
-from kvwatch.incidents.failed_transfers import unreachable
-from kvwatch.incidents.seconds import Second, add, ranked
-from kvwatch.incidents.significance import CALM_S, MIN_COUNT, MIN_FACTOR, MIN_SCORE, Rise, densest, likeliest, rises
-from kvwatch.incidents.symptoms import FAILED, Symptom
-from kvwatch.incidents.verdict import Basis, Party, StretchCounts, parties_at_fault, waited_on, why_nobody
+from kvwatch.incidents.significance import CALM_S
+from kvwatch.incidents.symptoms import Symptom
+from kvwatch.incidents.verdict import Basis, Party, waited_on
 
-MAX_ROUNDS: Final = 8
-_NODES_FOLLOWED: Final = 3  # the most suspected at each level, whose own rises are looked for
 _AFTERMATH_S: Final = 2
-_TAINTED_SHARE: Final = 0.3  # a node that is a culprit for more of a stretch than this is no witness in it
 
 
 class Episode(NamedTuple):
-    """A stretch of trouble, as one window shows it. The detector follows it from window to window as an incident.
+    """The detector follows an episode from window to window, and makes an incident of it.
 
     `party` is empty if nobody is named. Requests count from `level` up. Both `first_s` and `last_s` are included.
     """
@@ -36,6 +24,10 @@ class Episode(NamedTuple):
     def near(self, other: "Episode") -> bool:
         return self.first_s - other.last_s <= CALM_S and other.first_s - self.last_s <= CALM_S
 
+    def is_like(self, other: "Episode") -> bool:
+        """Whether the two are one incident if they are near each other."""
+        return self.party == other.party and (self.basis is Basis.START_UP) == (other.basis is Basis.START_UP)
+
     def covers(self, at_s: int) -> bool:
         return self.first_s - _AFTERMATH_S <= at_s <= self.last_s + _AFTERMATH_S
 
@@ -44,196 +36,10 @@ class Episode(NamedTuple):
         return not self.party or waited_on(self.party, symptom.suspects) or self.party == (symptom.entry,)
 
 
-class _SymptomRow(NamedTuple):
+class SymptomRow(NamedTuple):
     """The requests of one second that have the same symptom."""
 
     at: int  # an index into the window
     symptom: Symptom
     requests: int
     moments: int
-
-
-class _Candidate(NamedTuple):
-    """A rise for which a party may be named."""
-
-    rise: Rise
-    level: int
-    usual_share: float
-    node: str = ""  # whose own rise it is; empty for a rise of all requests
-    assumed: bool = False  # a rise only over what is assumed for want of a history
-
-
-def find_episodes(seconds: Sequence[Second], baseline: Baseline, known: Sequence[Episode]) -> list[Episode]:
-    """`seconds` are in order, and span a minute or so. `known` is what was found the last time."""
-    if not any(second.symptoms for second in seconds):
-        return []
-    search = _Search(seconds, baseline)
-    for failures in unreachable(seconds):
-        level = min(failure.level for failure in failures)
-        search.accept(Episode((failures[0].target,), Basis.TRANSPORT, level, failures[0].at_s, failures[-1].at_s))
-    for _ in range(MAX_ROUNDS):
-        if not search.name_next(known):
-            break
-    for _ in range(MAX_ROUNDS):
-        if not search.take_unnamed():
-            break
-    return sorted(search.episodes, key=lambda episode: (episode.first_s, episode.party))
-
-
-class _Search:
-    """One window's search. Each episode that it accepts takes the rows that it explains out of the search."""
-
-    def __init__(self, seconds: Sequence[Second], baseline: Baseline) -> None:
-        self.episodes: list[Episode] = []
-        self._seconds = seconds
-        self._baseline = baseline
-        self._start_s = seconds[0].at_s
-        self._requests = [0] * (seconds[-1].at_s - self._start_s + 1)
-        self._visits: dict[str, int] = {}
-        self._rows: list[_SymptomRow] = []
-        self._set_aside: list[_SymptomRow] = []
-        for second in seconds:
-            at = second.at_s - self._start_s
-            self._requests[at] = second.requests
-            self._rows += [
-                _SymptomRow(at, symptom, count, second.moments.get(symptom, 1))
-                for symptom, count in second.symptoms.items()
-            ]
-            for node, count in (second.clients | second.workers).items():
-                add(self._visits, node, count)
-        self._rows.sort(key=lambda row: -row.symptom.level)
-
-    def accept(self, episode: Episode) -> None:
-        self._remove(episode)
-        for known in [each for each in self.episodes if each.party == episode.party and each.near(episode)]:
-            self.episodes.remove(known)
-            episode = known._replace(
-                first_s=min(known.first_s, episode.first_s), last_s=max(known.last_s, episode.last_s)
-            )
-        self.episodes.append(episode)
-
-    def name_next(self, known: Sequence[Episode]) -> bool:
-        """Takes the strongest rise that somebody can be named for. False if there is none."""
-        candidates = sorted(self._candidates(), key=lambda each: (each.assumed, bool(each.node), -each.rise.score))
-        for rise, level, share, node, assumed in candidates:
-            stretch = self._stretch(rise, level, share, node)
-            near = self._unnamed(rise, level).near
-            picked = bool(node) or assumed
-            standing = [] if picked else [episode.party for episode in filter(near, [*self.episodes, *known])]
-            parties = parties_at_fault(stretch, picked or any(map(near, self.episodes)), standing)
-            for episode in [self._trimmed(party, parties, rise, level, share) for party in parties]:
-                self.accept(episode)
-            if parties:
-                return True
-        return False
-
-    def take_unnamed(self) -> bool:
-        """Takes the strongest rise that is left, and that nobody can be named for."""
-        found = []
-        for level, _, totals in self._levels():
-            share, dispersion = self._baseline.usual(level)
-            found += [(rise, level) for rise in rises(totals, self._expected(share), dispersion)]
-        found = [(rise, level) for rise, level in found if level == FAILED or self._is_more_than_hiccups(rise, level)]
-        if not found:
-            return False
-        rise, level = max(found)
-        episode = self._unnamed(rise, level)
-        if self._is_side_effect(rise, level):
-            self._remove(episode)
-        else:
-            self.accept(episode._replace(basis=why_nobody(self._stretch(rise, level, 0, ""))))
-        return True
-
-    def _remove(self, episode: Episode) -> None:
-        kept: list[_SymptomRow] = []
-        for row in self._rows:
-            if not episode.covers(self._start_s + row.at) or not episode.touches(row.symptom):
-                kept.append(row)
-            elif episode.party:
-                self._set_aside.append(row)
-        self._rows = kept
-
-    def _levels(self) -> Iterator[tuple[int, list[_SymptomRow], list[int]]]:
-        """From the top: each level in use, its own rows, and the counts per second at it and above."""
-        totals = [0] * len(self._requests)
-        for level, group in groupby(self._rows, key=lambda row: row.symptom.level):
-            rows = list(group)
-            for row in rows:
-                totals[row.at] += row.requests
-            yield level, rows, totals
-
-    def _candidates(self) -> Iterator[_Candidate]:
-        """A node's own rise can hide in a large cluster's usual tail, or inside a longer, general rise."""
-        series: dict[str, list[int]] = {}
-        for level, rows, totals in self._levels():
-            for row in rows:
-                for node in row.symptom.suspects:
-                    if node not in series:
-                        series[node] = [0] * len(totals)
-                    series[node][row.at] += row.requests
-            share, dispersion = self._baseline.usual(level)
-            usual = self._expected(share)
-            yield from (_Candidate(rise, level, share) for rise in rises(totals, usual, dispersion))
-            if self._baseline.cold and share > P99_SHARE:  # a node can have been slower than its peers all along
-                found = rises(totals, self._expected(P99_SHARE), dispersion)
-                yield from (_Candidate(rise, level, P99_SHARE, assumed=True) for rise in found)
-            for node, _ in ranked({node: sum(counts) for node, counts in series.items()})[:_NODES_FOLLOWED]:
-                found = rises(series[node], self._fair((node,), series[node], totals, share), dispersion)
-                yield from (_Candidate(rise, level, share, node) for rise in found)
-
-    def _fair(self, party: Party, own: list[int], totals: list[int], share: float) -> list[float]:
-        """How many slow requests a party would be in by chance, given the baseline and how the others fare."""
-        seen = min(self._visits.get(node, 0) for node in party) / sum(self._requests)
-        part = min(0.5, max(seen, 1 / max(1, len(self._visits))))  # quick calls may leave no line, hence the floor
-        usual = self._expected(share)
-        return [part * max(usual[at], (totals[at] - own[at]) / (1 - part)) for at in range(len(own))]
-
-    def _expected(self, share: float) -> list[float]:
-        return [share * requests for requests in self._requests]
-
-    def _within(self, rows: list[_SymptomRow], rise: Rise, level: int) -> list[_SymptomRow]:
-        return [row for row in rows if row.symptom.level >= level and rise.first <= row.at <= rise.last]
-
-    def _stretch(self, rise: Rise, level: int, share: float, node: str) -> StretchCounts:
-        requests = sum(self._requests[rise.first : rise.last + 1])
-        rows = self._within(self._rows, rise, level)
-        troubled = {row.at for row in rows if not node or node in row.symptom.suspects}
-        stretch = StretchCounts(requests, share * requests, len(troubled))
-        for row in rows:
-            stretch.count(row.symptom, row.requests, row.moments)
-        seconds = [second for second in self._seconds if rise.first <= second.at_s - self._start_s <= rise.last]
-        named_s: dict[str, int] = {}
-        for second in seconds:
-            for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
-                for party, count in more.items():
-                    add(visits, party, count)
-            for party in set(second.named).union(*(each.party for each in self.episodes if each.covers(second.at_s))):
-                add(named_s, party, 1)
-        stretch.named.update(party for party, count in named_s.items() if count > _TAINTED_SHARE * len(seconds))
-        return stretch
-
-    def _trimmed(self, party: Party, group: list[Party], rise: Rise, level: int, share: float) -> Episode:
-        """Of the rise, the part in which this party stood out."""
-        own, totals = [0] * len(self._requests), [0] * len(self._requests)
-        for at, symptom, count, _ in self._within(self._rows, rise, level):
-            if not any(waited_on(other, symptom.suspects) for other in group if other != party):
-                totals[at] += count
-                own[at] += count * waited_on(party, symptom.suspects)
-        span = densest(own, self._fair(party, own, own, share), rise.first, rise.last) or rise  # against the baseline
-        span = likeliest(own, self._fair(party, own, totals, share), span.first, span.last, MIN_FACTOR) or span
-        return self._unnamed(span, level)._replace(party=party, basis=Basis.NODE if len(party) == 1 else Basis.LINK)
-
-    def _unnamed(self, rise: Rise, level: int) -> Episode:
-        return Episode((), Basis.THIN, level, self._start_s + rise.first, self._start_s + rise.last)
-
-    def _is_more_than_hiccups(self, rise: Rise, level: int) -> bool:
-        moments = sum(row.moments for row in self._within(self._rows, rise, level))
-        return moments >= MIN_COUNT and rise.score * moments / rise.observed >= MIN_SCORE
-
-    def _is_side_effect(self, rise: Rise, level: int) -> bool:
-        """A smaller rise that keeps to the time of a named one: requests that queued behind those."""
-        rows = self._within(self._rows, rise, level)
-        named = [episode for episode in self.episodes if episode.party]
-        during = sum(row.requests for row in rows if any(episode.covers(self._start_s + row.at) for episode in named))
-        explained = sum(row.requests for row in self._set_aside if row.symptom.level >= level)
-        return during * 2 > rise.observed and rise.observed < explained

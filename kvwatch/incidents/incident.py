@@ -6,6 +6,7 @@ import msgspec
 
 from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.incidents import sentences
+from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.verdict import Basis
 
@@ -17,6 +18,14 @@ class IncidentFinding(msgspec.Struct, frozen=True, omit_defaults=True):
     requests: int
     deadline_us: int | None = None
     status: int | None = None
+
+
+class CauseEvidence(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What shows an incident's cause: how many of its requests do, or by how much resource.log was late."""
+
+    kind: Sign
+    requests: int | None = None
+    late_us: int | None = None
 
 
 class Incident(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +55,9 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     examples: list[str]
     findings: list[IncidentFinding]
     resources: list[ResourceChange]
+    cause: Cause | None = None
+    cause_evidence: CauseEvidence | None = None
+    has_baseline: bool = True  # False if the logs hold too little calm time before it; `usual_requests` is then assumed
 
     def summary(self, lang: str = "en") -> str:
         return sentences.summary(self, lang)

@@ -6,8 +6,8 @@ that node. Requests that come after that are counted as `late` and left out. Tim
 
 from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Final
+from math import inf
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -15,24 +15,40 @@ from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
-from kvwatch.incidents.detector import CLOSE_AFTER_S, Detector, IncidentChange, ResourceLookup
+from kvwatch.incidents.detector import CLOSE_AFTER_S, LEAP_S, Detector, IncidentChange
 from kvwatch.incidents.incident import Incident
+from kvwatch.incidents.liveness import Liveness
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
+from kvwatch.incidents.symptoms import FAILED
 from kvwatch.logs.event import Process
 from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.stats.main_span import main_span
 
 STATE_VERSION: Final = 1
 MAX_WAITING_BYTES: Final = 128 << 20
 MAX_RECENT: Final = 100
 MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
+MAX_WATCHED_PODS: Final = 4096  # for signs of life, which take far less room than whole samples
+MAX_BEATS_PER_POD: Final = 60
+TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
+_MAX_STRAYS: Final = 10  # with more requests than this at a far-off date, the clocks have moved there
 _ROOMY_SHARE: Final = 0.25
 _SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
+
+
+class SecondTotals(NamedTuple):
+    """The requests that ended in one second on the shared clock. One that failed is not counted as slow too."""
+
+    at_s: int
+    requests: int
+    slow: int
+    failed: int
 
 
 class _SavedIncidents(msgspec.Struct):
@@ -49,12 +65,13 @@ class LiveIncidents:
     def __init__(self, wait_s: float = 75, max_bytes: int = MAX_WAITING_BYTES) -> None:
         """`wait_s` is how far out of order requests may come."""
         self.dropped = {"late": 0, "memory": 0}
+        self.traffic: deque[SecondTotals] = deque(maxlen=TRAFFIC_S)  # the latest seconds that were judged
         self._wait_s = wait_s
         self.waiting = SecondCounts(max_bytes)  # the caller shows it each request
         self._first_seen_s: dict[CellKey, float] = {}
         self._detector = Detector()
         self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
-        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD)
+        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, Liveness(MAX_WATCHED_PODS, MAX_BEATS_PER_POD))
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
@@ -79,7 +96,7 @@ class LiveIncidents:
 
     @property
     def resources(self) -> list[ResourceSample]:
-        return [sample for samples in self._resources.by_pod.values() for sample in samples]
+        return [sample for pod in self._resources.by_pod for sample in self._resources.samples_of(pod)]
 
     @property
     def latest_resources(self) -> list[ResourceSample]:
@@ -104,30 +121,34 @@ class LiveIncidents:
     ) -> list[IncidentChange]:
         """`complete_us`, if known, is a time on the shared clock before which every request has been given."""
         self._tidy(now_s)
-        lookup = partial(self._resources.changes, offsets_us=offsets_us)
+        self._resources.set_clocks(offsets_us)
         idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
-        times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
+        times = self._without_strays(offsets_us, now_s - self._wait_s)
         changes = []
-        if idle_s >= self._wait_s and any(at_s < self._detector.complete_s - SET_BACK_S for at_s in times.values()):
-            changes += self._detector.finish(lookup)
+        behind_s = self._detector.complete_s - min(times.values(), default=self._detector.complete_s)
+        leapt_back = bool(times) and self._detector.complete_s - max(times.values()) > LEAP_S
+        if leapt_back or (idle_s >= self._wait_s and behind_s > SET_BACK_S):
+            changes += self._detector.finish(self._resources)
             self._detector.rewind()
         times = self._without_late(times)
         complete_s = self._ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
+        if complete_s > (latest_s := max(times.values(), default=self._detector.complete_s - 1)) + LEAP_S:
+            complete_s = latest_s + 1  # the promise came from a stray
         ripe = [key for key, at_s in times.items() if at_s < complete_s]
-        changes += self._feed(ripe, offsets_us, directory, lookup)
+        changes += self._feed(ripe, offsets_us, directory)
         if ripe or self._fed_at_s is None:
             self._fed_at_s, self._idle = now_s, False
         elif not times and not self._idle and idle_s >= CLOSE_AFTER_S + (0 if complete_us is None else self._wait_s):
             self._idle = True  # the logs have stopped, and log time with them
-            changes += self._detector.finish(lookup)
-        changes += self._detector.advance(complete_s, lookup)
+            changes += self._detector.finish(self._resources)
+        changes += self._detector.advance(complete_s, self._resources)
         return self._noted(changes)
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
         """Judges all that waits, and closes every incident."""
-        lookup = partial(self._resources.changes, offsets_us=offsets_us)
-        times = self._without_late({key: corrected_s(key, offsets_us) for key in self.waiting.cells})
-        return self._noted(self._feed(times, offsets_us, directory, lookup) + self._detector.finish(lookup))
+        self._resources.set_clocks(offsets_us)
+        times = self._without_late(self._without_strays(offsets_us, inf))
+        return self._noted(self._feed(times, offsets_us, directory) + self._detector.finish(self._resources))
 
     def dump(self) -> bytes:
         """All but the samples of resource.log."""
@@ -152,6 +173,24 @@ class LiveIncidents:
             for pod, (sample, seen_s) in self._latest.items()
             if seen_s is None or now_s - seen_s < SAMPLE_EXPIRY_S
         }
+
+    def _without_strays(self, offsets_us: Mapping[str, int], drop_before_s: float) -> dict[CellKey, int]:
+        """The second of each waiting cell, without the few that are dated far off, such as 1970 or 2099.
+
+        Those that arrived before `drop_before_s` are dropped as late. The others may yet prove to be the first of many.
+        """
+        times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
+        counts = [(at_s * SECOND_US, self.waiting.cells[key].requests) for key, at_s in times.items()]
+        if self._detector.complete_s:
+            counts.append((self._detector.complete_s * SECOND_US, _MAX_STRAYS))
+        if not counts or max(counts)[0] - min(counts)[0] <= LEAP_S * SECOND_US:
+            return times
+        span = main_span(counts)
+        for key in [key for key, at_s in times.items() if not span.holds(at_s * SECOND_US)]:
+            del times[key]
+            if self._first_seen_s.get(key, self._now_s) <= drop_before_s:
+                self.dropped["late"] += self.waiting.take(key).requests
+        return times
 
     def _without_late(self, times: dict[CellKey, int]) -> dict[CellKey, int]:
         for key, at_s in times.items():
@@ -179,10 +218,16 @@ class LiveIncidents:
         return complete_s
 
     def _feed(
-        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory, lookup: ResourceLookup
+        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory
     ) -> list[IncidentChange]:
         cells = {key: self.waiting.take(key) for key in keys}
-        return self._detector.feed(seconds_of(cells, offsets_us, directory), lookup)
+        seconds = list(seconds_of(cells, offsets_us, directory))
+        for second in seconds:
+            failed = sum(count for symptom, count in second.symptoms.items() if symptom.level == FAILED)
+            self.traffic.append(
+                SecondTotals(second.at_s, second.requests, sum(second.symptoms.values()) - failed, failed)
+            )
+        return self._detector.feed(seconds, self._resources)
 
     def _noted(self, changes: list[IncidentChange]) -> list[IncidentChange]:
         self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}

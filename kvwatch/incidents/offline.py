@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Final
 
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.baseline import MIN_BLOCKS, CalmBlock
 from kvwatch.incidents.detector import Detector
 from kvwatch.incidents.incident import Incident
+from kvwatch.incidents.liveness import Liveness
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.seconds import seconds_of
@@ -21,20 +24,62 @@ TOO_MUCH: Final = Text(
 )
 
 
+_AROUND_US: Final = 15 * 60 * SECOND_US
+
+
+class SurroundingCounts:
+    """Counts the requests of the quarter of an hour on either side of a time range, for that range's baseline."""
+
+    def __init__(self, since_us: int | None, until_us: int | None) -> None:
+        self._since_us, self._until_us = since_us, until_us
+        self._before, self._after = SecondCounts(), SecondCounts()
+
+    def observe(self, request: Request) -> None:
+        if self._since_us is not None and 0 < self._since_us - request.end_us <= _AROUND_US:
+            self._before.observe(request)
+        elif self._until_us is not None and 0 <= request.end_us - self._until_us < _AROUND_US:
+            self._after.observe(request)
+
+    def merge(self, other: "SurroundingCounts") -> None:
+        self._before.merge(other._before)
+        self._after.merge(other._after)
+
+    def calm_blocks(self, offsets_us: Mapping[str, int], directory: Directory) -> list[CalmBlock]:
+        """The time without incidents before the range. If that is too little, also the time after it."""
+        blocks: list[CalmBlock] = []
+        for counts in (self._before, self._after):
+            if len(blocks) < MIN_BLOCKS:
+                detector, resources = Detector(), _history_of([], offsets_us)
+                detector.feed(seconds_of(counts.cells, offsets_us, directory), resources)
+                detector.finish(resources)
+                detector.rewind()
+                blocks += detector.history
+        return blocks
+
+
 def find_incidents(
     counts: SecondCounts | SpillingCounts,
     offsets_us: Mapping[str, int],
     directory: Directory,
     samples: Iterable[ResourceSample] = (),
+    calm_blocks: Iterable[CalmBlock] = (),
 ) -> list[Incident]:
-    """In the order of their starts. None at all if `counts` has dropped anything."""
-    resources = ResourceHistory(sys.maxsize, sys.maxsize)
-    resources.add(samples)
-    lookup = partial(resources.changes, offsets_us=offsets_us)
-    detector = Detector()
+    """In the order of their starts. None at all if `counts` has dropped anything.
+
+    `calm_blocks` are a baseline to start from: see `SurroundingCounts`.
+    """
+    resources = _history_of(samples, offsets_us)
+    detector = Detector(history=list(calm_blocks))
     incidents = []
     groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
     for second in (second for cells in groups for second in seconds_of(cells, offsets_us, directory)):
-        incidents += [change.incident for change in detector.feed([second], lookup) if change.kind == "closed"]
-    incidents += [change.incident for change in detector.finish(lookup) if change.kind == "closed"]
+        incidents += [change.incident for change in detector.feed([second], resources) if change.kind == "closed"]
+    incidents += [change.incident for change in detector.finish(resources) if change.kind == "closed"]
     return sorted(incidents, key=lambda incident: (incident.start_us, incident.suspects))
+
+
+def _history_of(samples: Iterable[ResourceSample], offsets_us: Mapping[str, int]) -> ResourceHistory:
+    resources = ResourceHistory(sys.maxsize, sys.maxsize, Liveness(sys.maxsize, sys.maxsize))
+    resources.add(list(samples))
+    resources.set_clocks(offsets_us)
+    return resources

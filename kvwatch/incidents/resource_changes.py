@@ -1,7 +1,7 @@
 """Keeps samples of resource.log, and finds the figures that rose with an incident."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from statistics import median_low
@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.incidents.liveness import Liveness
 from kvwatch.logs.resources import ResourceSample
 
 MEMORY: Final = "memory_ratio"
@@ -51,33 +52,47 @@ _NOTABLE: Final = {
 
 
 class ResourceHistory:
-    """Each pod's samples in time order. Past a limit, the oldest sample or the longest silent pod goes."""
+    """Each pod's latest samples, and the `liveness` that their times show.
 
-    def __init__(self, max_pods: int, max_samples: int) -> None:
-        self.by_pod: dict[str, list[ResourceSample]] = {}
+    Past a limit, the sample that arrived first goes, or the pod that has been silent the longest.
+    """
+
+    def __init__(self, max_pods: int, max_samples: int, liveness: Liveness) -> None:
+        self.by_pod: dict[str, dict[int, ResourceSample]] = {}  # by their time, in the order of arrival
+        self.liveness = liveness
+        self._in_order: dict[str, list[ResourceSample]] = {}  # until the pod's next sample
         self._max_pods = max_pods
         self._max_samples = max_samples
 
-    def add(self, samples: Iterable[ResourceSample]) -> None:
+    def add(self, samples: Sequence[ResourceSample]) -> None:
+        self.liveness.add(samples)
         for sample in samples:
-            kept = self.by_pod[sample.pod] = self.by_pod.pop(sample.pod, [])
-            at = bisect_right(kept, sample.at_us, key=_AT)
-            if at == 0 and len(kept) == self._max_samples:  # the clock was set back
-                kept.clear()
-            if at == 0 or kept[at - 1].at_us != sample.at_us:
-                kept.insert(at, sample)
-            del kept[: -self._max_samples]
+            kept = self.by_pod[sample.pod] = self.by_pod.pop(sample.pod, {})
+            kept.setdefault(sample.at_us, sample)
+            if len(kept) > self._max_samples:
+                del kept[next(iter(kept))]
+            self._in_order.pop(sample.pod, None)
             if len(self.by_pod) > self._max_pods:
-                del self.by_pod[next(iter(self.by_pod))]
+                longest_silent = next(iter(self.by_pod))
+                del self.by_pod[longest_silent]
+                self._in_order.pop(longest_silent, None)
 
-    def changes(
-        self, pods: Sequence[str], start_us: int, end_us: int, offsets_us: Mapping[str, int]
-    ) -> list[ResourceChange]:
+    def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
+        """Says how far each pod's clock is ahead of the one that most nodes share."""
+        self.liveness.offsets_us = offsets_us
+
+    def samples_of(self, pod: str) -> list[ResourceSample]:
+        """In time order."""
+        if pod in self.by_pod and pod not in self._in_order:
+            self._in_order[pod] = sorted(self.by_pod[pod].values(), key=_AT)
+        return self._in_order.get(pod, [])
+
+    def changes(self, pods: Sequence[str], start_us: int, end_us: int) -> list[ResourceChange]:
         """Those of `pods`, or of all pods if none is given."""
         found: list[ResourceChange] = []
         for pod in pods or sorted(self.by_pod):
-            ahead_us = offsets_us.get(pod, 0)
-            found += _changes_of(self.by_pod.get(pod, []), start_us + ahead_us, end_us + ahead_us)
+            ahead_us = self.liveness.offsets_us.get(pod, 0)
+            found += _changes_of(self.samples_of(pod), start_us + ahead_us, end_us + ahead_us)
         found.sort(key=lambda change: ((change.before or 0) - change.during) / _NOTABLE[change.figure].step)
         return found[:MAX_CHANGES]
 

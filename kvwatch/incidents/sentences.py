@@ -6,6 +6,7 @@ from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.incidents import resource_changes, symptoms
+from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.verdict import Basis
 from kvwatch.logs.operations import status_name
@@ -15,38 +16,52 @@ if TYPE_CHECKING:
 
 SMALL_SAMPLE: Final = 10
 
-_NOBODY: Final = Text(
-    "{requests}, most often in {phase}; nobody is named, as ", "{requests}，最常见的阶段是 {phase}；不指认任何节点："
+_SLOW: Final = Text("{count} slow requests", "{count} 个慢请求")
+_OVER: Final = Text("{count} slow requests (over {over_ms} ms)", "{count} 个慢请求（超过 {over_ms} ms）")
+_FAILED: Final = Text("{count} failed requests", "{count} 个失败请求")
+_SLOW_OR_FAILED: Final = Text("{count} slow or failed requests", "{count} 个慢请求或失败请求")
+_OVER_OR_FAILED: Final = Text(
+    "{count} requests that failed or took over {over_ms} ms", "{count} 个失败或超过 {over_ms} ms 的请求"
 )
-_VERDICTS: Final = {
-    Basis.NODE: Text(
-        "{share} % of {requests} waited on {culprit}{role}", "{requests}中有 {share}% 在等待 {culprit}{role}"
-    ),
-    Basis.LINK: Text(
-        "{share} % of {requests} waited between {one} and {other}; either end or the link may be at fault",
-        "{requests}中有 {share}% 耗在 {one} 与 {other} 之间，问题可能在任一端或链路",
-    ),
-    Basis.TRANSPORT: Text(
-        "transfers to {culprit} failed from {senders} senders, and {suspected} of {requests} waited on it",
-        "{senders} 个发送方到 {culprit} 的传输失败，{requests}中有 {suspected} 个在等待它",
-    ),
+
+_NODE: Final = Text(
+    "{culprit}{did} held up {suspected} of {requests}{role}",
+    "{culprit} {did}拖慢了 {requests}中的 {suspected} 个{role}",
+)
+_NODE_DID: Final = {
+    Cause.GONE: Text(" went down and", "已退出，"),
+    Cause.STALLED: Text(" stalled and", "发生停顿，"),
+    Cause.NETWORK: Text(" had network trouble and", "网络异常，"),
+    Cause.OVERLOADED: Text(" was overloaded and", "过载，"),
+    None: Text("", ""),
 }
+_RESTARTED: Final = Text(" restarted and", "发生重启，")
+_UNREACHABLE: Final = Text(" could not be reached from {senders} senders and", "无法被 {senders} 个发送方访问，")
+_LINK: Final = Text(
+    "the network between {one} and {other} held up {suspected} of {requests}",
+    "{one} 与 {other} 之间的网络拖慢了 {requests}中的 {suspected} 个",
+)
+_LINK_OR_ENDS: Final = Text(
+    "calls between {one} and {other} held up {suspected} of {requests}; either end or the link may be at fault",
+    "{one} 与 {other} 之间的调用拖慢了 {requests}中的 {suspected} 个，问题可能在任一端或链路",
+)
+_START_UP: Final = Text(
+    "start-up: {requests} in the cluster's first seconds, most often in {phase}; nobody is named",
+    "启动阶段：集群刚启动的几秒内有 {requests}，最常见的阶段是 {phase}；不指认任何节点",
+)
+_NOBODY: Final = Text(
+    "{requests}, most often in {phase}; nobody is named, because {reason}",
+    "出现 {requests}，最常见的阶段是 {phase}；不指认任何节点，因为{reason}",
+)
 _WHY_NOBODY: Final = {
-    Basis.ALIKE: Text("no node stands out from the others", "各节点表现相近，没有哪个突出"),
-    Basis.THIN: Text("the evidence is too thin to tell the nodes apart", "样本太少，无法区分各节点"),
+    Basis.ALIKE: Text("no node stands out from the others", "各节点表现相近"),
+    Basis.THIN: Text("there are too few to tell the nodes apart", "样本太少，无法区分各节点"),
     Basis.NO_WITNESS: Text(
         "these logs show too little healthy traffic elsewhere to compare with",
         "这些日志中其他节点的正常流量太少，无从对比",
     ),
     Basis.UNATTRIBUTED: Text("their lines point at no node", "日志没有指向任何节点"),
 }
-_SLOW: Final = Text("{count} slow requests", "{count} 个慢请求")
-_OVER: Final = Text("{count} requests over {over_ms} ms", "{count} 个超过 {over_ms} ms 的请求")
-_FAILED: Final = Text("{count} failed requests", "{count} 个失败请求")
-_SLOW_OR_FAILED: Final = Text("{count} slow or failed requests", "{count} 个慢或失败的请求")
-_OVER_OR_FAILED: Final = Text(
-    "{count} requests failed or over {over_ms} ms", "{count} 个失败或超过 {over_ms} ms 的请求"
-)
 _ROLES: Final = {
     "client": Text(", mostly as client", "（主要作为客户端）"),
     "entry": Text(", mostly as entry worker", "（主要作为入口 worker）"),
@@ -58,20 +73,92 @@ _SMALL: Final = Text(" (a small sample)", "（样本很小）")
 _CLIENTS: Final = Text("; {count} client{s} affected", "；影响 {count} 个客户端")
 _TIMES: Final = Text("{start}-{end}: ", "{start}-{end}：")
 
+_SIGNS: Final = {
+    Sign.LOG_ENDED: Text(
+        "{party} stopped writing its resource.log, and has not begun again.",
+        "{party} 停止写入 resource.log，且至今没有恢复。",
+    ),
+    Sign.RESTARTED: Text(
+        "The resource.log of {party} breaks off, and goes on from a new process.",
+        "{party} 的 resource.log 中断，之后由一个新进程继续写入。",
+    ),
+    Sign.LOG_LATE: Text(
+        "{party} did not run for at least {late_s} s: its resource.log, written at a fixed interval, was that late.",
+        "{party} 至少有 {late_s} 秒没有运行：它按固定间隔写入的 resource.log 晚了这么久。",
+    ),
+    Sign.PEER_DEAD: Text(
+        "For {count} requests, the transport said that {party} is dead.",
+        "有 {count} 个请求的传输层报告 {party} 已不存在。",
+    ),
+    Sign.SLOW_EVERYWHERE: Text(
+        "{party} was slow in many unrelated phases at once, as a process is when it gets too little CPU.",
+        "{party} 在多个互不相关的阶段同时变慢，这是进程得不到足够 CPU 的表现。",
+    ),
+    Sign.FAILED_TRANSFERS: Text(
+        "For {count} requests, the transport itself reported that a transfer had failed.",
+        "有 {count} 个请求的传输层明确报告传输失败。",
+    ),
+    Sign.RESENT: Text(
+        "{count} waited on the network for about 200 ms or a multiple of it, which is how long TCP takes to send a "
+        "lost packet again.",
+        "{count} 个请求在网络上等待了约 200 ms 或其整数倍，这正是 TCP 重传丢失报文所需的时间。",
+    ),
+    Sign.ON_THE_WIRE: Text(
+        "{count} waited between two workers, while resource.log shows that {party} kept running.",
+        "{count} 个请求耗在两个 worker 之间，而 resource.log 显示 {party} 一直在运行。",
+    ),
+    Sign.QUEUED: Text(
+        "{count} waited in RPC queues or for a thread pool.", "{count} 个请求耗在 RPC 队列或线程池的排队上。"
+    ),
+}
+_ADVICE: Final = {
+    Cause.GONE: Text(
+        "Look at: why the process ended (its exit status, the OOM killer, a core dump, an eviction), and the last "
+        "lines of its log.",
+        "排查方向：进程退出的原因（退出码、OOM killer、core dump、驱逐），以及它日志的最后几行。",
+    ),
+    Cause.STALLED: Text(
+        "Look at: CPU limits and throttling, other load on its host, swapping, and whatever can pause a process, "
+        "such as a debugger or a VM migration.",
+        "排查方向：CPU 限额与限流、同一主机上的其他负载、内存换出，以及调试器、虚拟机迁移等会暂停进程的操作。",
+    ),
+    Cause.NETWORK: Text(
+        "Look at: dropped and resent packets, bandwidth limits, and the network cards, cables and switch ports on "
+        "that path.",
+        "排查方向：丢包与重传、带宽限制，以及该路径上的网卡、线缆和交换机端口。",
+    ),
+    Cause.OVERLOADED: Text(
+        "Look at: the request rate, hot keys, and the number of RPC threads (rpc_thread_num).",
+        "排查方向：请求速率、热点 key，以及 RPC 线程数（rpc_thread_num）。",
+    ),
+}
+_START_UP_ADVICE: Final = Text(
+    "The workers had just started. The first requests set up connections and touch fresh memory, so this usually "
+    "needs no action.",
+    "worker 刚刚启动。最初的请求需要建立连接并首次访问内存，通常无需处理。",
+)
 _COUNTS: Final = Text(
-    "{slow} of {requests} requests, where the baseline gives {usual}.",
-    "{requests} 个请求中有 {slow} 个，按基线应为 {usual} 个。",
+    "That is {slow} of the {requests} requests in this time.",
+    "这段时间共有 {requests} 个请求，其中 {slow} 个属于上述情况。",
+)
+_USUAL: Final = Text(" Normally it would be about {usual}.", "正常情况下约为 {usual} 个。")
+_NO_BASELINE: Final = Text(
+    " The baseline is missing: these logs hold too little calm time before it to say what is normal.",
+    "缺少基线：这些日志中此前的平稳时段太短，无法得知正常水平。",
 )
 _LEAD: Final = Text(
-    " {suspected} suspect {party}; of the other {rest}, at most {runner_up} suspect any one node.",
+    " Of these, {suspected} point at {party}. Of the other {rest}, at most {runner_up} point at any one node.",
     "其中 {suspected} 个指向 {party}；其余 {rest} 个中，指向同一节点的最多 {runner_up} 个。",
 )
-_ALL: Final = Text(" All suspect {party}.", "全部指向 {party}。")
-_SPREAD: Final = Text(" At most {runner_up} suspect any one node.", "指向同一节点的最多 {runner_up} 个。")
-_PHASE: Final = Text(
-    "The most common phase is {phase}: {meaning}. Look at: {check}.",
-    "最常见的阶段是 {phase}：{meaning}。排查方向：{check}。",
+_ALL: Final = Text(" All of them point at {party}.", "它们全部指向 {party}。")
+_SPREAD: Final = Text(" At most {runner_up} of them point at any one node.", "其中指向同一节点的最多 {runner_up} 个。")
+_THRESHOLD: Final = Text(
+    "Only slow requests over {over_ms} ms are counted here. That is higher than --slow, because the trouble stands "
+    "out most clearly among them.",
+    "这里只统计超过 {over_ms} ms 的慢请求。该阈值高于 --slow，因为问题在这些请求中最为明显。",
 )
+_LOOK_AT: Final = Text(" Look at: {check}.", "排查方向：{check}。")
+_PHASE: Final = Text("The most common phase is {phase}: {meaning}.", "最常见的阶段是 {phase}：{meaning}。")
 _MORE_LOGS: Final = Text(
     "One node cannot tell its own trouble from its peers': the other nodes' logs of this time may settle it.",
     "单个节点无法区分是自身还是对端的问题：加入其他节点同一时段的日志或可得出结论。",
@@ -83,6 +170,7 @@ _FINDINGS: Final = {
     "deadline": Text(
         "{count} piled up at a deadline of {deadline_ms} ms.", "{count} 个请求堆积在 {deadline_ms} ms 的截止时间处。"
     ),
+    symptoms.BLOCKED: Text("{count} took a second or more.", "{count} 个请求耗时 1 秒以上。"),
     symptoms.RESCUED_BY_RETRY: Text("{count} got an answer only after a retry.", "{count} 个请求经重试才得到应答。"),
     symptoms.RESCUED_BY_TCP: Text(
         "{count} succeeded only by falling back to TCP.", "{count} 个请求回退到 TCP 后才成功。"
@@ -109,39 +197,57 @@ _BEFORE: Final = Text(", from {before}", "，此前为 {before}")
 
 
 def summary(incident: "Incident", lang: str) -> str:
-    requests = _kind(incident).say(lang, count=f"{incident.slow_requests:,}", over_ms=(incident.over_us or 0) // 1000)
-    if incident.basis in _WHY_NOBODY:
-        verdict = _NOBODY.say(lang, requests=requests, phase=incident.phase) + _WHY_NOBODY[incident.basis].say(lang)
-    else:
-        verdict = _VERDICTS[incident.basis].say(
-            lang,
-            requests=requests,
-            share=100 * incident.suspected_requests // max(1, incident.slow_requests),
-            suspected=f"{incident.suspected_requests:,}",
-            culprit=incident.culprit,
-            one=incident.suspects[0],
-            other=incident.suspects[-1],
-            role=_ROLES.get(incident.role, _ROLES[None]).say(lang),
-            senders=incident.senders,
-        )
-        if incident.suspected_requests < SMALL_SAMPLE:
-            verdict += _SMALL.say(lang)
-    clients = (
-        _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s") if incident.clients else ""
-    )
     start, end = (format_stamp(at_us)[11:19] for at_us in (incident.start_us, incident.end_us))
-    return _TIMES.say(lang, start=start, end=end) + verdict + clients
+    said = _TIMES.say(lang, start=start, end=end) + _verdict(incident).say(lang)
+    if incident.suspects and incident.suspected_requests < SMALL_SAMPLE:
+        said += _SMALL.say(lang)
+    if incident.clients:
+        said += _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s")
+    return said
 
 
 def details(incident: "Incident", lang: str) -> list[str]:
     said = [_counts(incident, lang)]
-    phase = PHASE_BY_NAME.get(incident.phase)
-    if phase is not None:
-        said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning.say(lang), check=phase.check.say(lang)))
+    if incident.over_us:
+        said.append(_THRESHOLD.say(lang, over_ms=incident.over_us // 1000))
+    # The advice for a phase would mislead where the cause is known: a paused worker shows as network time.
+    advice = _START_UP_ADVICE if incident.basis is Basis.START_UP else incident.cause and _ADVICE[incident.cause]
+    if phase := PHASE_BY_NAME.get(incident.phase):
+        look_at = "" if advice else _LOOK_AT.say(lang, check=phase.check)
+        said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning) + look_at)
+    if evidence := incident.cause_evidence:
+        values = {"count": f"{evidence.requests or 0:,}", "late_s": f"{(evidence.late_us or 0) // 100_000 / 10:g}"}
+        said.append(_SIGNS[evidence.kind].say(lang, party=_party(incident), **values))
+    if advice:
+        said.append(advice.say(lang))
     if incident.basis is Basis.NO_WITNESS:
         said.append(_MORE_LOGS.say(lang))
     said += [_finding(finding, lang) for finding in incident.findings if finding.kind in _FINDINGS]
     return said + [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
+
+
+def _verdict(incident: "Incident") -> Text:
+    requests = _kind(incident).filled(count=f"{incident.slow_requests:,}", over_ms=(incident.over_us or 0) // 1000)
+    if incident.slow_requests == 1:
+        requests = Text(requests.en.replace("requests", "request"), requests.zh)
+    if incident.basis is Basis.START_UP:
+        return _START_UP.filled(requests=requests, phase=incident.phase)
+    if incident.basis in _WHY_NOBODY:
+        return _NOBODY.filled(requests=requests, phase=incident.phase, reason=_WHY_NOBODY[incident.basis])
+    counts = {"suspected": f"{incident.suspected_requests:,}", "requests": requests}
+    if len(incident.suspects) == 2:
+        link = _LINK if incident.cause is Cause.NETWORK else _LINK_OR_ENDS
+        return link.filled(one=incident.suspects[0], other=incident.suspects[1], **counts)
+    did = _NODE_DID[incident.cause]
+    if incident.cause_evidence and incident.cause_evidence.kind is Sign.RESTARTED:
+        did = _RESTARTED
+    elif incident.basis is Basis.TRANSPORT and incident.cause in (None, Cause.NETWORK):
+        did = _UNREACHABLE.filled(senders=incident.senders)
+    return _NODE.filled(culprit=incident.culprit, did=did, role=_ROLES.get(incident.role, _ROLES[None]), **counts)
+
+
+def _party(incident: "Incident") -> Text:
+    return Text(" and ".join(incident.suspects), " 和 ".join(incident.suspects))
 
 
 def _kind(incident: "Incident") -> Text:
@@ -162,9 +268,11 @@ def _counts(incident: "Incident", lang: str) -> str:
         "rest": rest,
         "runner_up": incident.runner_up_requests,
     }
-    values = {name: f"{count:,}" for name, count in counts.items()} | {"party": " / ".join(incident.suspects)}
+    values = {name: f"{count:,}" for name, count in counts.items()}
     comparison = _SPREAD if not incident.suspects else _LEAD if rest else _ALL
-    return _COUNTS.say(lang, **values) + comparison.say(lang, **values)
+    usual = _USUAL if incident.has_baseline else _NO_BASELINE
+    parts = [_COUNTS] if incident.basis is Basis.START_UP else [_COUNTS, usual, comparison]
+    return "".join(part.say(lang, party=_party(incident), **values) for part in parts)
 
 
 def _finding(finding: "IncidentFinding", lang: str) -> str:

@@ -1,12 +1,13 @@
 """Reduces a slow or failed request to a symptom: the few facts that incidents need."""
 
 from bisect import bisect_right
+from enum import StrEnum
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose import phases, tags
+from kvwatch.diagnose.limits import OPS, request_limits
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import STATUS_NAMES, UNANSWERED_STATUSES
-from kvwatch.logs.params import waits_for_key
 
 # A level is a class of durations. Each is watched, since a fault that hides among the many requests just over
 # --slow stands out among the few that are far over it.
@@ -19,14 +20,44 @@ FALLBACK_REFUSED: Final = "fallback_refused"
 NEW_CONNECTIONS: Final = "new_connections"
 RETRY_STORM: Final = "retry_storm"
 TIMED_OUT: Final = "timed_out"
+BLOCKED: Final = "blocked"
+RESENT: Final = "resent"
+UNCERTAIN: Final = "uncertain"  # the lines leave open which of the suspects had the time
+TOLERABLE: Final = "tolerable"  # a large call that is slow, but under the P99 from which such calls need attention
 STORM_ATTEMPTS: Final = 20
+MAX_SUSPECTS: Final = 8  # a request with more says nothing of any of them
 
+# By op, the P99 from which requests need attention.
+_ATTENTION_BY_OP_US: Final = {
+    op: int(limits.attention_ms * 1000) for side, op in OPS if (limits := request_limits("p99", side, op)) is not None
+}
+ATTENTION_US: Final = _ATTENTION_BY_OP_US["get"]
+_MANY_KEYS: Final = 8  # from which a Get counts as a batch
+_BLOCKED_US: Final = 1_000_000
+# Linux sends a lost packet again after 200 ms and a little more, and after twice that if it is lost again.
+_RESENT_US: Final = ((200_000, 240_000), (400_000, 480_000), (600_000, 700_000))
+_QUEUES: Final = frozenset(
+    {phases.CLIENT_QUEUE, phases.ENTRY_QUEUE, phases.ENTRY_POOL_WAIT, phases.META_QUEUE, phases.DATA_QUEUE}
+)
+_CALLS: Final = frozenset(
+    {
+        phases.ENTRY_RPC,
+        phases.REQUEST_DELAY,
+        phases.RESPONSE_DELAY,
+        phases.META_RPC,
+        phases.META_NOTIFY,
+        phases.DATA_RPC,
+    }
+)
 _LEVELS_US: Final = [level_ms * 1000 for level_ms in LEVELS_MS]
 _ROUND_US: Final = sorted(step * 10**power for step in (10, 15, 20, 25, 30, 40, 50, 60, 80) for power in range(2, 7))
 _RETRY_TAGS: Final = (
     tags.SEVERAL_ATTEMPTS, "rpc_retry", "master_request_failed", "remote_get_failed", "batch_get_failed",
     "publish_failed",
 )  # fmt: skip
+_CLIENT_LINKS: Final = frozenset(
+    {phases.ENTRY_NETWORK, phases.ENTRY_RPC, phases.REQUEST_DELAY, phases.RESPONSE_DELAY, phases.ENTRY_URMA}
+)
 _URMA_PHASES: Final = frozenset({phases.DATA_URMA, phases.ENTRY_URMA})
 
 
@@ -37,6 +68,17 @@ def _statuses(names: str) -> frozenset[int]:
 # A timeout is not among them: a paused sender times out on healthy peers.
 _BROKEN_TRANSPORT: Final = _statuses("RPC_PEER_DEAD RPC_NETWORK_BLIP URMA_CONNECT_FAILED")
 _WORKER_EXHAUSTED: Final = _statuses("OUT_OF_MEMORY NO_SPACE FILE_LIMIT_REACHED")
+
+
+class Place(StrEnum):
+    """Where a slow request waited the longest, as seen from its suspects."""
+
+    QUEUE = "queue"  # in a queue or a pool of the suspect
+    INSIDE = "inside"  # elsewhere inside it
+    UNANSWERED = "unanswered"  # for an answer from it that never came
+    WIRE = "wire"  # between two workers
+    CLIENT_LINK = "client_link"  # between a client and its worker
+    UNKNOWN = "unknown"
 
 
 class Symptom(NamedTuple):
@@ -60,7 +102,15 @@ class Symptom(NamedTuple):
     def first_hand(self) -> bool:
         """Whether the time was measured inside the suspect, and not inferred from its silence or left over."""
         phase = phases.PHASE_BY_NAME.get(self.phase)
-        return len(self.suspects) == 1 and phase is not None and not phase.remainder
+        return len(self.suspects) == 1 and UNCERTAIN not in self.findings and phase is not None and not phase.remainder
+
+    @property
+    def place(self) -> Place:
+        if not self.suspects or UNCERTAIN in self.findings:
+            return Place.UNKNOWN
+        if len(self.suspects) > 1:
+            return Place.CLIENT_LINK if self.phase in _CLIENT_LINKS else Place.WIRE
+        return Place.QUEUE if self.phase in _QUEUES else Place.UNANSWERED if self.phase in _CALLS else Place.INSIDE
 
 
 def symptom_of(request: Request) -> Symptom | None:
@@ -70,7 +120,7 @@ def symptom_of(request: Request) -> Symptom | None:
         return None
     timed_out = failed and tags.DEADLINE_PASSED in request.tags
     path, explicit = _failed_path(request)
-    suspects = tuple(request.suspects)
+    suspects = tuple(request.suspects) if len(request.suspects) <= MAX_SUSPECTS else ()
     if not request.slow and not timed_out:  # where a quick failure spent its time says nothing of its cause
         if path:
             suspects = tuple(filter(None, path if explicit else path[1:]))
@@ -87,12 +137,12 @@ def symptom_of(request: Request) -> Symptom | None:
         path if explicit and all(path) else (),
         request.status if failed else 0,
         _deadline_us(request.total_us) if timed_out else 0,
-        _findings(request.tags, failed, timed_out) if request.tags else (),
+        _findings(request, failed, timed_out),
     )
 
 
 def _parked(request: Request) -> bool:
-    return request.phases.get(phases.ENTRY_KEY_WAIT, 0) > 0 or waits_for_key(request.params)
+    return request.phases.get(phases.ENTRY_KEY_WAIT, 0) > 0 or request.may_wait
 
 
 def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:
@@ -112,7 +162,21 @@ def _deadline_us(total_us: int) -> int:
     return round_us if total_us - round_us <= 500 + round_us // 40 else 0
 
 
-def _findings(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str, ...]:
+def _is_tolerable(request: Request) -> bool:
+    if request.total_us < ATTENTION_US:
+        return False
+    many_keys = request.keys is not None and request.keys >= _MANY_KEYS
+    return request.total_us < max(
+        _ATTENTION_BY_OP_US.get(request.op, 0), _ATTENTION_BY_OP_US["mset"] if many_keys else 0
+    )
+
+
+def _findings(request: Request, failed: bool, timed_out: bool) -> tuple[str, ...]:
+    found = request.tags
+    tolerable = not failed and _is_tolerable(request)
+    if not (found or tolerable or request.uncertain) and request.total_us < _RESENT_US[0][0]:
+        return ()
+    between_two = len(request.suspects) == 2 and not timed_out and not request.uncertain
     attempts = max([found.get(tag, 0) for tag in _RETRY_TAGS])
     conditions = (
         (RESCUED_BY_RETRY, attempts > 0 and not failed),
@@ -121,5 +185,9 @@ def _findings(found: dict[str, int], failed: bool, timed_out: bool) -> tuple[str
         (NEW_CONNECTIONS, "new_connection" in found),
         (RETRY_STORM, attempts >= STORM_ATTEMPTS),
         (TIMED_OUT, timed_out),
+        (UNCERTAIN, request.uncertain),
+        (TOLERABLE, tolerable),
+        (BLOCKED, request.total_us >= _BLOCKED_US),
+        (RESENT, between_two and any(low <= request.blamed_us < high for low, high in _RESENT_US)),
     )
     return tuple([kind for kind, holds in conditions if holds])

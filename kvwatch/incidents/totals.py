@@ -7,16 +7,24 @@ import msgspec
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
+from kvwatch.incidents.causes import Waits
 from kvwatch.incidents.episodes import Episode
 from kvwatch.incidents.incident import Incident, IncidentFinding
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
 from kvwatch.incidents.seconds import Second, add, ranked
-from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, TIMED_OUT, Symptom
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, RESENT, TIMED_OUT, TOLERABLE, UNCERTAIN, Symptom
 from kvwatch.incidents.verdict import waited_on
 
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
+_SEVERE_LEVEL: Final = LEVELS_MS.index(50)
+_UNTOLD: Final = (
+    TIMED_OUT,
+    RESENT,
+    UNCERTAIN,
+    TOLERABLE,
+)  # kinds that serve the verdict and the cause, and are no findings
 _CLEAR_SHARE: Final = 0.8
 _MIN_PILE: Final = 3
 _PILE_SHARE: Final = 0.25
@@ -47,6 +55,9 @@ class IncidentTotals(msgspec.Struct):
     clients: set[str] = set()
     senders: set[str] = set()
     examples: list[ExampleTrace] = []
+    places: dict[str, int] = {}
+    severe: int = 0
+    broken: int = 0
 
     def count(self, seconds: Sequence[Second], episode: Episode, others: Sequence[Episode], usual_share: float) -> None:
         for second in seconds:
@@ -83,6 +94,9 @@ class IncidentTotals(msgspec.Struct):
             if episode.party:
                 return
         add(self.phases, symptom.phase, count)
+        add(self.places, symptom.place.value, count)
+        self.broken += count * bool(symptom.broken_path)
+        self.severe += count * (symptom.level >= _SEVERE_LEVEL)
         for kind in symptom.findings:
             add(self.findings, kind, count)
         if symptom.deadline_us:
@@ -91,6 +105,14 @@ class IncidentTotals(msgspec.Struct):
             self.clients.add(symptom.client)
         if episode.party and symptom.broken_path[1:] == episode.party and len(self.senders) < MAX_PARTIES:
             self.senders.add(symptom.broken_path[0])
+
+    def waits(self) -> Waits:
+        requests = sum(self.places.values())
+        failed = min(self.failed, requests)
+        role = _main_role(self.roles)
+        return Waits(
+            requests, failed, self.severe, self.broken, self.places, self.phases, self.findings, self.statuses, role
+        )
 
     def incident(self, key: str, episode: Episode, resources: list[ResourceChange]) -> Incident:
         culprit = episode.party[0] if len(episode.party) == 1 else None
@@ -126,7 +148,7 @@ class IncidentTotals(msgspec.Struct):
         piles = [deadline_us for deadline_us, count in self.deadlines_us.items() if count >= enough]
         if piles:
             found.append(IncidentFinding("deadline", self.deadlines_us[max(piles)], deadline_us=max(piles)))
-        return found + [IncidentFinding(kind, count) for kind, count in ranked(self.findings) if kind != TIMED_OUT]
+        return found + [IncidentFinding(kind, count) for kind, count in ranked(self.findings) if kind not in _UNTOLD]
 
 
 def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[Episode]) -> int:

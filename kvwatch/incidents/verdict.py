@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose.phases import ENTRY_POOL_WAIT
 from kvwatch.incidents.seconds import add, ranked
 from kvwatch.incidents.significance import MIN_COUNT, MIN_FACTOR, chance_of_at_least
-from kvwatch.incidents.symptoms import Symptom
+from kvwatch.incidents.symptoms import UNCERTAIN, Place, Symptom
 
 MAX_AT_ONCE: Final = 4
 MIN_COVER: Final = 0.7
@@ -24,7 +24,7 @@ MAX_CHANCE: Final = 1e-3
 MAX_CHANCE_IF_PICKED: Final = 1e-5  # for a stretch or a group that was picked because it looks bad
 MAX_CHANCE_TO_STAND: Final = 1e-2  # once a node is named, it stays named while p is at most this
 
-_EVERYWHERE: Final = 0.95  # a party in this share of all requests is the one whose logs these are, and no witness
+EVERYWHERE: Final = 0.95  # a party in this share of all requests is the one whose logs these are, and no witness
 _FEW_WITNESSES: Final = 0.1
 _PLAIN: Final = 0.8  # the share of slow requests that needs no witness
 _PER_SECOND_IF_PICKED: Final = 4  # requests: on a crowded host, nodes take turns at having a bad second
@@ -40,6 +40,9 @@ class Basis(StrEnum):
     NODE = "node"  # it passed the three tests
     LINK = "link"
     TRANSPORT = "transport"  # transfers to it failed
+    SILENCE = "silence"  # its own resource.log shows that it was not running
+    BLOCKED = "blocked"  # several workers waited for it for seconds
+    START_UP = "start_up"  # the cluster had just started
     ALIKE = "alike"  # no node stands out
     THIN = "thin"  # there are too few requests to compare
     NO_WITNESS = "no_witness"  # there is too little traffic that avoids the suspect
@@ -58,7 +61,9 @@ class StretchCounts:
     votes: Votes = field(default_factory=dict)
     moments: Votes = field(default_factory=dict)  # the same, counting requests that one hiccup delayed as one
     votes_by_entry: dict[tuple[str, tuple[str, ...]], int] = field(default_factory=dict)
+    uncertain: Votes = field(default_factory=dict)  # those whose time the lines do not pin on anybody
     first_hand: dict[str, int] = field(default_factory=dict)
+    inside: dict[str, int] = field(default_factory=dict)  # as `first_hand`, with the rest of its own handlers
     pool_waits: dict[str, int] = field(default_factory=dict)
     # Earlier culprits: with their slow requests set aside, they would pass for healthy witnesses.
     named: set[str] = field(default_factory=set)
@@ -67,6 +72,10 @@ class StretchCounts:
         add(self.votes, symptom.suspects, requests)
         add(self.moments, symptom.suspects, moments)
         add(self.votes_by_entry, (symptom.entry, symptom.suspects), requests)
+        if UNCERTAIN in symptom.findings:
+            add(self.uncertain, symptom.suspects, requests)
+        if symptom.place in (Place.INSIDE, Place.QUEUE):
+            add(self.inside, symptom.suspects[0], requests)
         if symptom.first_hand:
             add(self.first_hand, symptom.suspects[0], requests)
             if symptom.phase == ENTRY_POOL_WAIT:
@@ -173,8 +182,16 @@ class _Comparison:
             self._leads(party, _without(votes, [other for other in group if other != party]))
             and any(self._has_witness(node, party, group) for node in party)
             and not self._is_held_up(party)
+            and not self._rests_on_ignorance(party)
             for party in group
         )
+
+    def _rests_on_ignorance(self, party: Party) -> bool:
+        """Whether it is suspected mostly because the lines do not show where else the time went.
+
+        Uncertain requests still name a node that they have in common while their other suspects differ.
+        """
+        return self._stretch.uncertain.get(party, 0) * 2 > _held(party, self._stretch.votes)
 
     def _is_held_up(self, party: Party) -> bool:
         """A pool fills up when its threads wait for a peer, and the few that do so cause the many that queue."""
@@ -201,7 +218,7 @@ class _Comparison:
         slow = _held(party, votes)
         visits = min(stretch.requests, max(slow, kind.get(node, 0)))
         accused = stretch.named.union(*group)
-        everywhere = _EVERYWHERE * stretch.requests
+        everywhere = EVERYWHERE * stretch.requests
         witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
         their_slow = sum(
             count
@@ -217,7 +234,9 @@ class _Comparison:
         if not rates.differ:
             return False
         alone = rates.their_visits < _FEW_WITNESSES * rates.visits and len(party) == 1 and not self._picked
-        if alone and stretch.first_hand.get(node, 0) >= _PLAIN * sum(stretch.votes.values()):
+        # Quick direct reads name no worker. If most requests are such, these are not just the logs of this node.
+        measured = stretch.inside if 2 * rates.visits < stretch.requests else stretch.first_hand
+        if alone and measured.get(node, 0) >= _PLAIN * sum(stretch.votes.values()):
             return True  # little to compare with, but the time was measured inside it
         fair_share = rates.visits / (rates.visits + rates.their_visits)
         return self._beyond_chance(party, rates.slow, rates.their_slow, fair_share)

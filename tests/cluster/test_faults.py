@@ -169,3 +169,18 @@ def test_a_stream_that_is_edited_between_two_restarts_is_still_the_same(cluster,
     assert_becomes(lambda: kept(joiner), troubled_offline(logs.root))
     assert created() != first_created, "this server no longer shows the fault"
     assert agent.events("nats_stream_replaced") == joiner.events("nats_stream_replaced") == []
+
+
+def test_a_limit_for_one_op_holds_in_agents_and_joiners_and_one_that_differs_is_logged(cluster, logs):
+    slow = "--slow", "set=20ms"
+    write_slow_gets(logs, 2)
+    sets = [logs.set(0, meta_queue=took_us) for took_us in (9000, 30_000)]
+    logs.flush()
+    cluster.agent("agent", logs.root, *slow)
+    joiner = cluster.joiner("joiner", "0/1", *PATIENT, *slow)
+
+    assert_becomes(lambda: sorted(each["op"] for each in kept(joiner)), ["get", "get", "set"])
+    assert sets[1] in {each["trace_id"] for each in kept(joiner)} and not joiner.events("slow_differs")
+
+    joiner = cluster.joiner("joiner", "0/1", *PATIENT)
+    assert eventually(lambda: joiner.events("slow_differs"))[0]["theirs_by_op_us"]["set"] == 20_000

@@ -32,10 +32,12 @@ def settings_in(home, kind=Settings, **more):
     return kind(home, home / "snapshots", port=0, ttl_s=1, **more)
 
 
-def agent_on_slow_gets(tmp_path, nats):
+def agent_on_slow_gets(tmp_path, nats, calm_gets=0):
     """Also the trace ids, the slowest last."""
     logs = Cluster(tmp_path / "logs", clock=steady_clock(10))
     trace_ids = [logs.get(0, master=2, holder=1, data_urma=40_000 + number) for number in range(SLOW_GETS)]
+    for _ in range(calm_gets):
+        logs.get(0)
     logs.flush()
     settings = settings_in(tmp_path / "agent", paths=[str(logs.root)], from_start=True, watch=False)
     daemon = Daemon(settings)
@@ -64,7 +66,7 @@ def kept_by(joiner):
 
 async def test_over_its_rate_an_agent_ships_the_slowest_and_the_rest_still_count(tmp_path, nats, monkeypatch):
     monkeypatch.setattr(sink, "Admission", lambda: Admission(burst=10, per_s=0))
-    daemon, trace_ids = agent_on_slow_gets(tmp_path, nats)
+    daemon, trace_ids = agent_on_slow_gets(tmp_path, nats, calm_gets=350)  # log time passes, and the incident closes
     joiner = Joiner(settings_in(tmp_path / "joiner"), nats, (0, 1))
 
     await serve_until(lambda: joiner.context.incidents.recent, daemon, joiner)

@@ -195,9 +195,6 @@ class Counted:
     def merge(self, counts):
         self.requests += sum(cell.requests for cell in counts.cells.values())
 
-    def add_resources(self, records):
-        pass
-
 
 def counts_of(*requests):
     outbox = Outbox(1 << 30)
@@ -212,7 +209,7 @@ def counts_of(*requests):
 
 def test_counts_that_are_sent_again_are_counted_once():
     counted = Counted()
-    view = ClusterView(SavedView(Roster(60)), Directory(), counted)
+    view = ClusterView(SavedView(Roster(60)), Directory(), counted, list)
     parts = counts_of(*(request(at_s=at_s) for at_s in range(2000)))
     assert len(parts) > 1
 
@@ -224,7 +221,7 @@ def test_counts_that_are_sent_again_are_counted_once():
 
 @pytest.mark.parametrize("wild_s", [-8 * 3600, 8 * 3600])
 def test_a_pod_with_an_unknown_offset_neither_hurries_nor_halts_incidents(wild_s):
-    view = ClusterView(SavedView(Roster(60)), Directory(), Counted())
+    view = ClusterView(SavedView(Roster(60)), Directory(), Counted(), list)
     for sequence, at_s in enumerate(range(100_000, 100_010), start=1):
         view.count(*counts_of(request("a", at_s), request("b", at_s), request("wild", at_s + wild_s)), sequence)
 
@@ -235,7 +232,7 @@ def test_a_pod_with_an_unknown_offset_neither_hurries_nor_halts_incidents(wild_s
 
 def test_an_address_that_passed_to_another_pod_stays_with_it():
     directory = Directory()
-    view = ClusterView(SavedView(Roster(60)), directory, Counted())
+    view = ClusterView(SavedView(Roster(60)), directory, Counted(), list)
     old, new = heartbeat("a", workers=[("10.0.0.1:1", "old")]), heartbeat("b", workers=[("10.0.0.1:1", "new")])
 
     for each in (old, new, old):
@@ -260,3 +257,28 @@ def test_series_named_after_pods_are_capped_without_losing_time_and_expire():
         assert len(readings.values[metric]) <= catalogue.MAX_BLAME_SERIES + 1
         assert sum(readings.values[metric].values()) == pytest.approx((catalogue.MAX_BLAME_SERIES + 500) * 0.009)
         assert not any("pod-" in label for labels in later.values[metric] for label in labels)
+
+
+def test_pods_that_are_blamed_no_more_make_room_for_those_that_are():
+    metrics, readings = BlameMetrics(), Readings()
+    for number, now_s in [*((number, 0) for number in range(catalogue.MAX_BLAME_SERIES)), ("living", 601)]:
+        slow = request()
+        slow.slow, slow.phases, slow.blamed_us = True, {"meta_queue": 9000}, 9000
+        slow.culprit, slow.suspects = f"pod-{number}", [f"pod-{number}"]
+        if now_s:
+            metrics.advance(now_s)
+        metrics.add(slow)
+
+    metrics.add_readings(readings)
+
+    for metric in (catalogue.SLOW_SECONDS, catalogue.PEER_SLOW_SECONDS):
+        assert any("pod-living" in labels for labels in readings.values[metric])
+
+
+def test_a_joiner_learns_whose_info_log_is_read_and_still_knows_after_a_restart():
+    view, restarted = ClusterView(SavedView(Roster(60)), Directory(), Counted(), list), Directory()
+    view.hear(heartbeat("a", info_logs=[("kvw-a:9", 123)]), 1, 0)
+
+    ClusterView(msgspec.msgpack.decode(msgspec.msgpack.encode(view.saved), type=SavedView), restarted, Counted(), list)
+
+    assert restarted.info_logs == {"kvw-a:9": 123}

@@ -21,6 +21,7 @@ def named(*arguments):
 def assert_are_the_faults(incidents):
     assert [incident["culprit"] for incident in incidents] == [f"ds-worker-{fault['node']}" for fault in FAULTS]
     for incident, fault in zip(incidents, FAULTS, strict=True):
+        assert incident["cause"] == "stalled"
         for ours, theirs in (("start", "from"), ("end", "to")):
             error = datetime.fromisoformat(incident[ours]) - datetime.fromisoformat(fault[theirs])
             assert abs(error) < timedelta(seconds=2)
@@ -45,6 +46,21 @@ def test_the_counts_and_the_examples_are_those_of_the_access_logs(stall):
 
 def test_the_deadline_that_the_clients_were_given_is_found(stall):
     assert [each["deadline_us"] for each in stall[1]["findings"] if each["kind"] == "deadline"] == [60_000]
+
+
+def test_a_range_that_holds_only_the_fault_takes_its_baseline_from_outside():
+    (incident,) = named(STALL, "--since", FAULTS[1]["from"], "--until", FAULTS[1]["to"])
+    assert (incident["culprit"], incident["cause"], incident["has_baseline"]) == ("ds-worker-2", "stalled", True)
+
+
+def test_a_range_without_calm_around_it_says_that_the_baseline_is_missing():
+    done = kvwatch("incidents", URMA, "--since", "2026-01-01")
+    assert "the baseline is missing" in done.stderr and "The baseline is missing" in done.stdout
+
+
+def test_the_first_seconds_of_a_real_cluster_are_called_start_up():
+    (incident,) = json_lines("incidents", RECORDINGS / "steady")
+    assert (incident["basis"], incident["culprit"], incident["cause"]) == ("start_up", None, None)
 
 
 def test_the_default_threshold_finds_the_same_faults():
@@ -78,7 +94,7 @@ def test_the_target_of_two_failed_urma_writes_is_named_with_its_small_sample():
 
 def test_the_listing_speaks_chinese_and_shows_utc():
     lines = kvwatch("incidents", URMA, "--lang", "zh", "--utc", "--log-timezone", "+08:00").stdout.splitlines()
-    assert lines[0].startswith("2026-03-05 UTC 03:02:48-03:02:50：2 个发送方到 kvw-a 的传输失败")
+    assert lines[0].startswith("2026-03-05 UTC 03:02:48-03:02:50：kvw-a 无法被 2 个发送方访问")
     assert lines[-1].strip() == "424a1d26-6f10-4cee-ac0e-958dcd2f45f3"
 
 

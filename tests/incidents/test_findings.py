@@ -8,7 +8,8 @@ from math import comb
 import pytest
 from msgspec.structs import replace
 
-from kvwatch.incidents.incident import incident_from_json
+from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.incident import CauseEvidence, incident_from_json
 from kvwatch.incidents.live import MAX_PODS, MAX_SAMPLES_PER_POD, LiveIncidents
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.significance import chance_of_at_least
@@ -101,6 +102,25 @@ def test_live_samples_are_bounded_and_expire():
     assert (len(live.latest_resources), live.latest_resources[-1]) == (MAX_PODS, sample("kvw-0", 999))
     live.advance(600, {}, directory_of([]))
     assert live.latest_resources == []
+
+
+@pytest.mark.parametrize("sign", Sign)
+@pytest.mark.parametrize("cause", Cause)
+def test_every_cause_has_evidence_and_advice_in_both_languages_and_survives_json(cause, sign):
+    (found,) = incidents_in(burst(20, 40, {}))
+    plain = replace(found, cause=None, cause_evidence=None)
+    incident = replace(found, cause=cause, cause_evidence=CauseEvidence(sign, 3, 1_500_000))
+    assert incident.summary("en") != plain.summary("en") and incident.summary("zh") != plain.summary("zh")
+    assert len(incident.details()) == len(plain.details()) + 2
+    assert all(re.search("[一-鿿]", each) for each in incident.details("zh"))
+    assert incident_from_json(json.loads(json.dumps(incident.as_json()))) == incident
+
+
+def test_a_sample_dated_1970_does_not_push_out_a_pods_history():
+    live = LiveIncidents()
+    live.add_samples([sample("kvw-0", at_s) for at_s in range(MAX_SAMPLES_PER_POD)])
+    live.add_samples([sample("kvw-0", 0)._replace(at_us=0)])
+    assert len(live.resources) == MAX_SAMPLES_PER_POD
 
 
 @pytest.mark.parametrize("basis", Basis)

@@ -3,16 +3,29 @@
 import pickle
 import random
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvwatch.base.envelope import seal
+from kvwatch.base.stamps import parse_stamp
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts
-from support.traffic import START_US, Fault, counts_of, directory_of, healthy, incidents_in, span_s, traffic
+from support.traffic import (
+    START_US,
+    Fault,
+    counts_of,
+    directory_of,
+    failed,
+    healthy,
+    incidents_in,
+    slowed,
+    span_s,
+    traffic,
+)
 
 DIRECTORY = directory_of(range(3))
 FAULTS = [Fault((1,), 100, 115), Fault((), 150, 165), Fault((2,), 200, 290, 0.15)]
@@ -136,12 +149,59 @@ def test_a_skewed_clock_changes_nothing(ahead_s):
     assert live.recent == OFFLINE
 
 
-def test_one_timestamp_in_the_far_future_and_one_straggler_cost_only_the_straggler():
+def test_one_timestamp_in_the_far_future_and_one_straggler_are_only_counted_as_late():
     turns, live = arrivals(REQUESTS), LiveIncidents()
     turns[20].append(healthy(50 * 365 * 86400))
     turns[300].append(healthy(5))
     play(live, turns)
+    assert (live.recent, live.dropped["late"]) == (OFFLINE, 2)
+
+
+@pytest.mark.parametrize("year", [1970, 2099])
+@pytest.mark.parametrize("arrives_s", [0, 130, 235])
+def test_one_record_dated_far_off_changes_no_incident_even_if_the_logs_pause_after_it(year, arrives_s):
+    stray = failed(slowed(healthy(0), 60, "meta_rpc", "kvw-0"), 1002)
+    stray.end_us = parse_stamp(f"{year}-01-01T00:00:05")
+    turns = {at_s + 100 * (at_s >= 140): requests for at_s, requests in arrivals(REQUESTS, late_s=0).items()}
+    turns.setdefault(arrives_s, []).append(stray)
+    live = LiveIncidents()
+
+    play(live, turns)
+
+    assert incidents_in([stray, *REQUESTS]) == OFFLINE
+    assert [(each.suspects, span_s(each), each.slow_requests) for each in live.recent] == [
+        (each.suspects, span_s(each), each.slow_requests) for each in OFFLINE
+    ]
+    assert live.dropped == {"late": 1, "memory": 0}
+
+
+def test_a_promise_of_completeness_that_comes_from_a_stray_record_makes_nothing_late():
+    live, far_s = LiveIncidents(), 73 * 365 * 86400
+    for request in [*REQUESTS[: 90 * 30], healthy(far_s)]:
+        live.waiting.observe(request)
+    live.advance(0, {}, DIRECTORY, START_US + (far_s + 1) * 10**6)
+    for request in REQUESTS[90 * 30 :]:
+        live.waiting.observe(request)
+
+    live.finish({}, DIRECTORY)
+
     assert (live.recent, live.dropped["late"]) == (OFFLINE, 1)
+
+
+def test_the_judged_seconds_add_up_to_the_traffic():
+    live = LiveIncidents()
+    play(live, arrivals(REQUESTS))
+    assert sum(second.requests for second in live.traffic) == len(REQUESTS)
+    assert sum(second.slow for second in live.traffic) == sum(request.slow for request in REQUESTS)
+
+
+def test_a_symptom_with_many_suspects_is_shipped_where_the_first_release_does_not_look():
+    counts = counts_of([slowed(healthy(1), 40, "entry_process", "a", "b", "c")])
+    shipped = encode_counts(counts)
+    _, (rows, _, _) = msgspec.msgpack.decode(shipped)
+
+    assert decode_counts(shipped).rows() == counts.rows()
+    assert rows[0][1][4] == {}
 
 
 def test_detection_resumes_after_all_clocks_are_set_back_an_hour():

@@ -1,5 +1,7 @@
 """Who is named, and who is not, in invented traffic whose faults are known."""
 
+import re
+
 import pytest
 
 from kvwatch.incidents.verdict import Basis
@@ -22,7 +24,8 @@ def test_a_paused_worker_is_named_at_any_rate(rate, chance):
 def test_a_fault_stands_out_of_noise_that_is_slow_too():
     (incident,) = incidents_in(traffic(200, noise=0.3, faults=[Fault((2,), 120, 135, 0.2)]))
     assert (incident.culprit, span_s(incident), incident.over_us) == ("kvw-2", about(120, 135), 30_000)
-    assert "requests over 30 ms waited on kvw-2" in incident.summary()
+    assert re.search(r"kvw-2 .*held up \d+ of \d+ slow requests \(over 30 ms\)", incident.summary())
+    assert any("higher than --slow" in sentence for sentence in incident.details())
 
 
 @pytest.mark.parametrize("noise", [0, 0.003, 0.3])

@@ -8,6 +8,7 @@ from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts
+from kvwatch.logs.resources import ResourceSample
 
 START_US = parse_stamp("2026-05-10T02:00:00")
 
@@ -49,7 +50,7 @@ def healthy(at_s, entry=0, master=None, side="sdk"):
 def slowed(request, took_ms, phase, *suspects, tags=None):
     request.total_us, request.slow = round(took_ms * 1000), took_ms >= 5
     request.phases, request.blamed_phase, request.tags = {phase: request.total_us}, phase, tags or {}
-    request.suspects = sorted(set(suspects))
+    request.suspects, request.blamed_us = sorted(set(suspects)), request.total_us
     return request
 
 
@@ -104,6 +105,17 @@ def _hit(request, fault, entry, master, dice):
         slowed(request, took_ms, "meta_network", worker(entry), address(master))
     else:
         slowed(request, took_ms, "meta_rpc" if node != entry else "entry_process", address(node))
+
+
+def heartbeats(node, from_s, to_s, pauses=None, pid=1, fresh=False):
+    """A worker's resource.log. `pauses` gives the length of each by its time. A fresh worker starts empty."""
+    samples, at_s = [], from_s
+    while at_s < to_s:
+        keys = 100 * (len(samples) + (not fresh))
+        at_us = START_US + round(at_s * 1e6)
+        samples.append(ResourceSample(worker(node), at_us, keys << 16, 1 << 40, {}, {"memory": keys}, pid))
+        at_s += 10.02 + sum(length for began, length in (pauses or {}).items() if at_s <= began < at_s + 10.02)
+    return samples
 
 
 def counts_of(requests):

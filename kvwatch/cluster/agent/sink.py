@@ -255,11 +255,13 @@ class Agent(Sink):
         return protocol.Heartbeat(
             self._batcher.sender,
             self._name,
-            self._settings.slow_us,
+            self._settings.slow.bare_us,
             self._announcements.answered(self._session.position.sequence),
             self._counts.counted,
             workers=[*unaddressed, *self.context.directory.pods.items()][-protocol.MAX_WORKERS :],
             clocks=[(one, other, [median_low(samples_us)]) for (one, other), samples_us in pairs],
+            slow_by_op_us=protocol.slow_by_op_us(self._settings.slow),
+            info_logs=list(self.context.directory.info_logs.items())[-protocol.MAX_WORKERS :],
         )
 
     def _forget_stream(self) -> None:

@@ -1,14 +1,17 @@
 """Adds up a joiner's slow and failed requests by whom they blame."""
 
 from collections import Counter
+from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.cluster import catalogue
 from kvwatch.cluster.catalogue import MAX_BLAME_SERIES
-from kvwatch.diagnose.phases import MAIN_OPS, phases_of
+from kvwatch.diagnose.limits import MAIN_OPS, phases_of
 from kvwatch.diagnose.request import OUTCOMES, Request
 from kvwatch.metrics.catalogue import MAX_OPS, OVERFLOW, PEER_EXPIRY_S
 from kvwatch.metrics.readings import Labels, Readings
+
+_REPLACEABLE_S: Final = 600  # when all series are taken, one that has not grown for so long makes room
 
 
 class _CappedSums:
@@ -18,13 +21,18 @@ class _CappedSums:
         self.sums_us = dict.fromkeys(permanent, 0)
         self._named = named
         self._permanent = frozenset(permanent)
-        self._added_s: dict[Labels, float] = {}
+        self._added_s: dict[Labels, float] = {}  # the longest idle first
 
     def add(self, labels: Labels, took_us: int, now_s: float) -> None:
         if labels not in self.sums_us and len(self.sums_us) >= MAX_BLAME_SERIES:
-            labels = labels[: -self._named] + (OVERFLOW,) * self._named
+            idlest, added_s = next(iter(self._added_s.items()), (labels, now_s))
+            if now_s - added_s >= _REPLACEABLE_S:
+                del self._added_s[idlest], self.sums_us[idlest]
+            else:
+                labels = labels[: -self._named] + (OVERFLOW,) * self._named
         self.sums_us[labels] = self.sums_us.get(labels, 0) + took_us
         if labels not in self._permanent:
+            self._added_s.pop(labels, None)
             self._added_s[labels] = now_s
 
     def expire(self, now_s: float) -> None:

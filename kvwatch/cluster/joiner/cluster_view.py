@@ -1,5 +1,6 @@
 """What every joiner knows of the whole cluster: members, names, clocks, and the counts behind incidents. Pure."""
 
+from collections.abc import Callable
 from math import inf
 from statistics import median_low
 from typing import Final
@@ -29,22 +30,31 @@ class SavedView(msgspec.Struct):
     first_counted_in: dict[CellKey, int] = {}  # for each cell that is not judged yet, the first message that had it
     clock_samples: dict[tuple[str, str], list[int]] = {}
     pods: dict[str, str] = {}
+    info_logs: dict[str, int] = {}
 
 
 class ClusterView:
     """Takes in heartbeats and counts. Each joiner reads all of them, so all joiners find the same incidents."""
 
-    def __init__(self, saved: SavedView, directory: Directory, incidents: LiveIncidents) -> None:
+    def __init__(
+        self,
+        saved: SavedView,
+        directory: Directory,
+        incidents: LiveIncidents,
+        observe_resources: Callable[[list[tuple[Process, int, str]]], None],
+    ) -> None:
         self.saved = saved
         self.roster = saved.roster
         self.clocks = ClockOffsets()
         self.clocks.samples = saved.clock_samples
         self._directory = directory
         self._incidents = incidents
+        self._observe_resources = observe_resources
         for agent in self.roster.agents.values():
             self._learn_workers([(address, pod) for address, pod in agent.workers if not address])
         self._learn_workers(list(saved.pods.items()))
-        saved.pods = directory.pods
+        directory.info_logs.update(saved.info_logs)
+        saved.pods, saved.info_logs = directory.pods, directory.info_logs
 
     def hear(self, heartbeat: Heartbeat, sequence: int, stored_s: float) -> None:
         member = self.roster.hear(heartbeat, sequence, stored_s)
@@ -52,6 +62,8 @@ class ClusterView:
             # Only news counts: an agent goes on naming a worker of the past, whose address may be another's by now.
             self._learn_workers([worker for worker in heartbeat.workers if worker not in member.workers])
             member.workers = heartbeat.workers
+        for process_key, from_us in heartbeat.info_logs:
+            self._directory.add_info_log(process_key, from_us)
         for one, other, samples_us in heartbeat.clocks:
             self.clocks.add(one, other, samples_us)
 
@@ -71,7 +83,7 @@ class ClusterView:
         for key in counts.cells:
             first_counted_in.setdefault(key, sequence)
         self._incidents.merge(counts)
-        self._incidents.add_resources((Process(pod, pid), at_us, text) for pod, pid, at_us, text in message.resources)
+        self._observe_resources([(Process(pod, pid), at_us, text) for pod, pid, at_us, text in message.resources])
 
     def take_complete_us(self, offsets_us: dict[str, int]) -> int:
         """A time on the shared clock before which every request has been counted, or 0 if there is no new one.

@@ -10,6 +10,7 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
+from kvwatch.live.drift_report import DriftReport
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
@@ -38,6 +39,7 @@ class TraceFinisher:
         self._store = store
         self._keep = keep
         self._parser = Parser()
+        self.drift = DriftReport(self._parser)  # a joiner may lack message rows that its agents have
         self._clocks = ClockOffsets()
         self._clock_samples = 0
 

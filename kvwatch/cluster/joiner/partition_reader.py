@@ -64,6 +64,7 @@ class PartitionReader:
         # Pairs of a message and the agents' watermark `counted` at it. The joiner takes that watermark for its own
         # once it has closed every trace up to the message.
         self._counted_by_message: deque[tuple[int, int]] = deque(maxlen=_MAX_WATERMARKS)
+        self._slow = settings.slow.bare_us, protocol.slow_by_op_us(settings.slow)
         self._warned_of_threshold = False
 
     async def read(self, connection: Connection) -> None:
@@ -114,10 +115,16 @@ class PartitionReader:
                 self._session.skip("malformed")
         elif message is not None:
             self._view.hear(message, stored.sequence, stored.stored_s)
-            if message.slow_us != self._settings.slow_us and not self._warned_of_threshold:
-                self._warned_of_threshold = True
-                slow = {"theirs_us": message.slow_us, "own_us": self._settings.slow_us}
-                log.warning("slow_differs", name=message.name, **slow, advice="give all the same --slow")
+            self._compare_slow(message)
+
+    def _compare_slow(self, heartbeat: protocol.Heartbeat) -> None:
+        """Warns once. A request that only one of the two takes for slow is kept by no joiner."""
+        theirs = heartbeat.slow_us, heartbeat.slow_by_op_us
+        if theirs != self._slow and not self._warned_of_threshold:
+            self._warned_of_threshold = True
+            slow = {"theirs_us": theirs[0], "own_us": self._slow[0]}
+            by_op = {"theirs_by_op_us": theirs[1], "own_by_op_us": self._slow[1]}
+            log.warning("slow_differs", name=heartbeat.name, **slow, **by_op, advice="give all the same --slow")
 
     async def _gather(self, slot: int, reader: SubjectReader, extent: StreamExtent) -> None:
         through = self._session.position.sequence

@@ -31,6 +31,7 @@ from kvwatch.cluster.session import NatsSession, StreamPosition
 from kvwatch.diagnose.blame import MAX_WORKERS
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
+from kvwatch.logs.event import Process
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
@@ -77,7 +78,7 @@ class Joiner(Service):
         # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
         self._counts = CountsPublisher(self._outbox, f"{subject}-counts")
         self._blame_metrics = BlameMetrics()
-        self._view = ClusterView(saved.view, self.context.directory, self.context.incidents)
+        self._view = ClusterView(saved.view, self.context.directory, self.context.incidents, self._observe_resources)
         self._open_traces = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
         self._finisher = TraceFinisher(self.diagnoser, recorder, store, self._keep)
         self._finisher.kept = dict.fromkeys(protocol.unpack_fingerprints(saved.kept))
@@ -111,7 +112,10 @@ class Joiner(Service):
         return {}
 
     def notes(self) -> list[Text]:
-        return notes_on(self._partition, self._view.roster, self._session.connection is not None)
+        return (
+            notes_on(self._partition, self._view.roster, self._session.connection is not None)
+            + self._finisher.drift.notes()
+        )
 
     def find_trace(self, trace_id: str) -> list[Request]:
         return self._lookup.find(trace_id)
@@ -145,6 +149,9 @@ class Joiner(Service):
         self._blame_metrics.add(request)
         self._counts.pending.observe(request)
 
+    def _observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        self.sinks.call(lambda sink: sink.observe_resources(records))
+
     def _advance(self, now_s: float) -> None:
         roster = self._view.roster
         self._view.clocks.forget_idle(now_s)
@@ -152,6 +159,7 @@ class Joiner(Service):
         self.context.complete_us = self._view.take_complete_us(self.context.clock_offsets_us)
         self.sinks.call(lambda sink: sink.advance(now_s))
         self._blame_metrics.advance(now_s)
+        self._finisher.drift.log_new_kinds()
         roster.forget_departed()
         silent = roster.silent_agents()
         for sender in silent.keys() - self._silent:
@@ -196,11 +204,12 @@ class Joiner(Service):
         return protocol.Heartbeat(
             "{}/{}".format(*self._partition),
             self._name,
-            self.settings.slow_us,
+            self.settings.slow.bare_us,
             max(0, self._kept_through),
             self._counts.counted,
             self._partition,
             clocks=self._finisher.take_clock_samples(),
+            slow_by_op_us=protocol.slow_by_op_us(self.settings.slow),
         )
 
     def _forget_stream(self) -> None:
