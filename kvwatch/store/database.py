@@ -70,6 +70,7 @@ class Database:
         self._pruner = Pruner(keep_s, keep_bytes - 2 * self._log_bytes)
         self._command: Command = "run"
         self._connection: sqlite3.Connection | None = None
+        self._tidying_error: str | None = None  # the one that was logged last
         self._inode: int | None = None  # of the database that was last opened
 
     def start(self, command: Command = "run") -> list[bytes] | None:
@@ -114,6 +115,9 @@ class Database:
             except OSError as error:
                 if error.errno != errno.ENOSPC or self._pruner.step_rows == 1:
                     self.is_untidy = False  # until the next commit
+                    if error.strerror != self._tidying_error:
+                        self._tidying_error = error.strerror
+                        log.warning("pruning_failed", error=error.strerror, effect="the store may outgrow its limits")
                     return
                 self._pruner.step_rows = max(1, self._pruner.step_rows // 4)
             else:
