@@ -9,7 +9,8 @@ from kvwatch.join.clocks import WriterClock
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import NOTIFY, Role
-from kvwatch.logs.operations import ALLOCATING_RPCS, SDK, STATUS_NOT_FOUND
+from kvwatch.logs.operations import SDK, STATUS_NOT_FOUND
+from kvwatch.logs.rpcs import ALLOCATING_RPCS
 
 _ROOM_FOR_A_RETRY_US: Final = 20_000
 

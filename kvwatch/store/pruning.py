@@ -14,7 +14,7 @@ from kvwatch.store import search_index
 
 STEP_ROWS: Final = 256  # deleting a row changes about one page of an index
 _STEP_BYTES: Final = 32 << 20  # of deleted rows; their own pages are freed without being copied
-_RESOURCE_ROW_BYTES: Final = 300
+_RESOURCE_ROW_BYTES: Final = 400  # about, with its index entry
 _SIDE_TABLE_SHARE: Final = 0.1  # of the room, for each of incidents, their examples, and resource samples
 
 # The tables that are pruned, each with the size of a row. Rows are in the order in which they were kept.

@@ -141,8 +141,7 @@ CLOCKS = {
 
 
 @pytest.mark.parametrize("clocks", CLOCKS)
-@pytest.mark.parametrize("backlog", [False, True], ids=["live", "backlog"])
-def test_no_clock_loses_a_join(tmp_path, clocks, backlog):
+def test_no_clock_loses_a_join_live_or_in_a_backlog(tmp_path, clocks):
     def change(name, record):
         for pattern, seconds, since in CLOCKS[clocks]:
             record = shifted(record, seconds, since) if name.match(pattern) else record
@@ -151,10 +150,11 @@ def test_no_clock_loses_a_join(tmp_path, clocks, backlog):
     writer = Writer("stall", tmp_path, change=change)
     driver = Driver(tmp_path)
     for _ in writer:
-        if not backlog:
-            driver.poll(1)
+        driver.poll(1)
+    expected = offline_answers(tmp_path)
 
-    assert answers(driver.poll(block_s=0.01).finish()) == offline_answers(tmp_path)
+    assert answers(driver.poll(block_s=0.01).finish()) == expected
+    assert answers(Driver(tmp_path).poll(block_s=0.01).finish()) == expected
 
 
 def test_offsets_between_clocks_are_estimated(tmp_path):
