@@ -83,15 +83,22 @@ class Pruner:
         excess_bytes = _page_bytes(connection)[0] - int(checkpoint_bytes) - self._room_bytes
         if excess_bytes <= 0:  # the checkpoint comes on top, so that it never pushes evidence out
             return False
-        share_bytes = self._room_bytes * _SIDE_TABLE_SHARE
-        table = next(each for each in _ROW_BYTES if each == "requests" or _size_bytes(connection, each) > share_bytes)
-        last_id = self._end_of_step(connection, table, min(_STEP_BYTES, excess_bytes + self._room_bytes // 100))
+        table, size_bytes = self._table_over_its_share(connection) or ("requests", excess_bytes)
+        last_id = self._end_of_step(connection, table, min(_STEP_BYTES, size_bytes + self._room_bytes // 100))
         if not last_id:
             return False
         if table == "requests":
             self._save_examples(connection, last_id)
         connection.execute(f"DELETE FROM {table} WHERE rowid <= ?", (last_id,))
         return True
+
+    def _table_over_its_share(self, connection: sqlite3.Connection) -> tuple[str, int] | None:
+        """A table other than `requests` that takes more than its tenth, and by how many bytes."""
+        for table in ("incidents", "example_requests", "resources"):
+            over_bytes = int(_size_bytes(connection, table) - self._room_bytes * _SIDE_TABLE_SHARE)
+            if over_bytes > 0:
+                return table, over_bytes
+        return None
 
     def _end_of_step(self, connection: sqlite3.Connection, table: str, size_bytes: int) -> int:
         """The id up to which the table's first rows take `size_bytes` or fill a step. 0 if it has none."""

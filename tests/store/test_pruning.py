@@ -93,6 +93,7 @@ def test_incidents_and_resources_cannot_push_the_requests_out(database, reader, 
         incidents = {f"{turn}-{n}": b'{"summary":"%s"}' % (b"x" * 3000) for n in range(20)}
         writes = rows(20 * turn, 20 * turn + 20, size_bytes=1200), [], incidents, samples(300 * turn, 300 * turn + 300)
         database.commit(PendingWrites(*writes), 5)
+        assert reader.incident(f"{turn}-0") and len(reader.resources()) >= 150  # each keeps about its tenth
 
     assert size_of(tmp_path) <= 1_000_000 and len(numbers_in(reader)) > 150
     assert reader.incident("19-19") and reader.resources()[-1].at_us == 5999
