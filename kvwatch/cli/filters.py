@@ -1,44 +1,54 @@
-"""The options that select requests, and their way into a `Selection`."""
+"""The options that select requests, and running a query with them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Final
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Final
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading
+from kvwatch.diagnose.blame import Directory
+from kvwatch.logs.operations import OP_NAMES, operation
 from kvwatch.offline.times import parse_moment
-from kvwatch.query.selection import Bounds, Selection
+from kvwatch.query.selection import Bounds, OccurringValues, Predicate, Selection
+from kvwatch.query.terminal import tell
 from kvwatch.stats import dimensions
 
-FILTERS: Final = (
-    *reading.TIME_RANGE,
-    options.text("--at", "TIME", "Requests in flight at this moment."),
+if TYPE_CHECKING:
+    from kvwatch.offline.analyse import AnyReducer
+    from kvwatch.query.sources import Source
+
+PROPERTY_FILTERS: Final = (
     *(options.several(each.flags, each.metavar, each.help) for each in dimensions.FILTERS.values()),
     options.duration("--min-duration", "Requests that took at least this long."),
     options.duration("--max-duration", "Requests that took at most this long."),
     options.size("--min-size", "Requests of at least this size."),
     options.size("--max-size", "Requests of at most this size."),
 )
+FILTERS: Final = (
+    *reading.TIME_RANGE,
+    options.text("--at", "TIME", "Requests in flight at this moment."),
+    *PROPERTY_FILTERS,
+)
 
 
 def selection_from(given: options.Given) -> Selection:
     """All filters but --since and --until, which the source applies itself."""
     wanted = {
-        name: [each.parse(f"--{name}", typed) for typed in split(given[name])]
+        name: [each.parse(each.flag, typed) for typed in split(given[name])]
         for name, each in dimensions.FILTERS.items()
     }
     return Selection(
         {name: values for name, values in wanted.items() if values},
         _bounds("duration", given, duration_us),
         _bounds("size", given, size_bytes),
-        parse_moment("--at", given["at"], reading.time_zones(given)) if given["at"] else None,
+        parse_moment("--at", given["at"], reading.time_zones(given)) if given.get("at") else None,
     )
 
 
 def split(typed: Sequence[str]) -> list[str]:
     """The values of a repeatable option, each of which may be a list with commas."""
-    return [part.strip() for each in typed for part in each.split(",") if part.strip()]
+    return [part.strip(" ") for each in typed for part in each.split(",") if part.strip(" ")]
 
 
 def _bounds(name: str, given: options.Given, parse: Callable[[str, str], int]) -> Bounds | None:
@@ -49,3 +59,50 @@ def _bounds(name: str, given: options.Given, parse: Callable[[str, str], int]) -
     if low > high:
         raise UsageError(f"--min-{name} {least} is above --max-{name} {most}")
     return low, high
+
+
+def select(
+    given: options.Given,
+    selection: Selection,
+    source: "Source",
+    make_reducer: Callable[[Predicate], "AnyReducer"],
+    series: bool = False,
+) -> "AnyReducer":
+    """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
+    from kvwatch.offline.findings import NOTABLE_OFFSET_US
+
+    reducer = source.reduce(lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes)
+    unknown_ops = _unknown_ops(given)
+    # A large store is not read whole just to say that it has no such id.
+    is_costly = source.kept_only and selection.trace_prefixes
+    occurring = OccurringValues(selection, Directory())
+    if unknown_ops or (not reducer and selection.wanted and not is_costly):
+        occurring = source.reduce(lambda: OccurringValues(selection, source.directory))
+    refuse_unknown_ops(given, occurring.counts.get("op", ()))
+    if not reducer:
+        (first_us, last_us), zones = source.span_us, reading.time_zones(given)
+        span = f"; the records run from {zones.show_second(first_us)} to {zones.show_second(last_us)}"
+        tell("no requests match" + span * bool(last_us))
+        for hint in occurring.hints():
+            tell(hint)
+    uses_times = series or given["since"] or given["until"] or given["at"]
+    if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
+        tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
+    return reducer
+
+
+def predicate(selection: Selection, source: "Source") -> Predicate:
+    needs_names = any(dimensions.FILTERS[name].of_pods for name in selection.wanted)
+    return selection.predicate(source.directory if needs_names else Directory(), lambda: source.span_us)
+
+
+def refuse_unknown_ops(given: options.Given, occurring: Collection[dimensions.Value] = ()) -> None:
+    """`--op gett` is a slip, unless the input has such an op."""
+    for typed in _unknown_ops(given):
+        if typed not in occurring:
+            dimensions.op_name("--op", typed)
+
+
+def _unknown_ops(given: options.Given) -> list[str]:
+    plain = [typed.lower() for typed in split(given["op"]) if not any(sign in typed for sign in "*?[")]
+    return [typed for typed in plain if typed not in OP_NAMES and operation(typed.upper()) is None]

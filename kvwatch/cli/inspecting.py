@@ -1,44 +1,84 @@
-"""`kvwatch show`, `check` and `incidents`: the commands that take no filters."""
+"""`kvwatch show`, `worker`, `check` and `incidents`: a close look at one trace, one pod, or the logs as a whole."""
 
 from typing import Any, Final
 
 from click import Argument, command
 
 from kvwatch.base.errors import UsageError
+from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading
-from kvwatch.offline.times import TimeRange
+from kvwatch.cli.filters import PROPERTY_FILTERS, refuse_unknown_ops, selection_from
+from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.output import Form
+from kvwatch.query.terminal import tell
 
+_MAX_AROUND_US: Final = 600 * 10**6
 _EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of long lists.")
 
 
 @command(
     params=[
         Argument(["trace_id"], metavar="TRACE_ID", help="A trace id, or a start that only one id has."),
+        options.choice("--export", ("perfetto", "otlp"), "Print JSON for Perfetto, or for Tempo and Jaeger.", None),
         _EVERYTHING, options.LANG, *reading.FORMS, reading.RAW, *reading.INPUT,
     ]
 )  # fmt: skip
-def show(trace_id: str, everything: bool, lang: str, **given: Any) -> None:
+def show(trace_id: str, export: str | None, everything: bool, lang: str, **given: Any) -> None:
     """One request: its waterfall, its lines, and what else was in flight."""
-    from kvwatch.query.show import write_story
+    from kvwatch.query.show import write_export, write_story
     from kvwatch.query.story import find_story
 
     form, zones = reading.form(given), reading.time_zones(given)
+    if export and form not in (Form.TABLE, Form.JSON):
+        raise UsageError(f"give only one of --export and --{form.value}")
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
+    with reading.open_source(given | {"lang": lang}, TimeRange()) as source:
+        story = find_story(source, trace_id.strip().removesuffix("…"))  # as copied from a narrow table
+    if export:
+        write_export(story, export, zones)
+    else:
+        write_story(story, form, zones, everything, lang)
+
+
+@command(
+    params=[
+        Argument(["pod"], metavar="POD", help="The worker's pod, or its address."),
+        options.text("--at", "TIME", "The moment, on that worker's clock, such as 02:00:30.250. Required."),
+        options.duration("--around", "How far before and after it silences and warnings are looked for.", "5s"),
+        _EVERYTHING, *reading.FORMS, *reading.INPUT, *PROPERTY_FILTERS,
+    ]
+)  # fmt: skip
+def worker(pod: str, at: str | None, around: str, everything: bool, **given: Any) -> None:
+    """What one worker was doing at one moment."""
+    from kvwatch.query.worker_moment import find_moment
+    from kvwatch.query.worker_view import MomentPrinter
+
+    form, zones, around_us = reading.form(given), reading.time_zones(given), duration_us("--around", around)
+    if not at:
+        raise UsageError("give the moment with --at, such as --at 02:00:30.250")
+    if around_us > _MAX_AROUND_US:
+        raise UsageError(f"--around: {around} is too long; the most is 10m")
+    refuse_unknown_ops(given)
+    when, selection = parse_moment("--at", at, zones), selection_from(given)
     with reading.open_source(given, TimeRange()) as source:
-        story = find_story(source, trace_id.strip())
-    write_story(story, form, zones, everything, lang)
+        moment = find_moment(source, pod, when, around_us, selection)
+        first_us, last_us = source.span_us
+    if not first_us <= moment.at_us <= last_us:
+        tell(f"warning: the records only run from {zones.show_second(first_us)} to {zones.show_second(last_us)}")
+    MomentPrinter(moment, zones).write(form, everything)
 
 
 @command(params=[reading.PATHS, _EVERYTHING, options.LANG, *reading.OPTIONS, *reading.FORMS])
 def check(everything: bool, lang: str, **given: Any) -> None:
     """What was found, understood and missing in these logs."""
     from kvwatch.query.check import SurveyPrinter
-    from kvwatch.query.sources import NEVER_SLOW_US, NoReducer
+    from kvwatch.query.sources import NONE_IS_SLOW, NoReducer
 
     form, zones = reading.form(given), reading.time_zones(given)
-    with reading.open_log_source(reading.paths(given["paths"]), given, NEVER_SLOW_US, TimeRange()) as source:
+    with reading.open_log_source(
+        reading.paths(given["paths"]), given | {"lang": lang}, NONE_IS_SLOW, TimeRange()
+    ) as source:
         source.reduce(NoReducer)
     SurveyPrinter(source.logs.survey, zones, lang).write(form, everything)
 
@@ -50,7 +90,7 @@ def incidents(lang: str, **given: Any) -> None:
     from kvwatch.query.sources import LogSource
 
     zones, requests = reading.time_zones(given), None
-    with reading.open_source(given, reading.time_range(given, zones)) as source:
+    with reading.open_source(given | {"lang": lang}, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
             found, requests = incident_list.found_in(source, lang)
         else:

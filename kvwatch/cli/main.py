@@ -1,6 +1,5 @@
 """The entry point: assembles the commands, and turns every failure into one line and an exit status."""
 
-import os
 import sys
 import traceback
 from contextlib import suppress
@@ -10,14 +9,15 @@ import click
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import printable
-from kvwatch.cli import config, daemon, inspecting, join, queries, report
+from kvwatch.cli import comparing, config, daemon, inspecting, join, queries, reading, report, watching
 
 _MAX_FRAMES = 3
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = (
-    daemon.run, daemon.demo, report.report, queries.traces, queries.top, queries.stats, queries.freq, inspecting.show,
-    inspecting.check, inspecting.incidents, join.join,
+    daemon.run, daemon.demo, watching.watch, report.report, inspecting.check, inspecting.incidents, queries.stats,
+    queries.freq, queries.top, queries.traces, comparing.explain, comparing.compare, inspecting.show,
+    inspecting.worker, join.join,
 )  # fmt: skip
 
 
@@ -56,7 +56,7 @@ def run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        reading.discard_output()
         return 0
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)

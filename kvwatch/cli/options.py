@@ -5,6 +5,7 @@ Each option is made once, and listed by every command that takes it.
 
 import re
 from collections.abc import Sequence
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,9 +13,11 @@ from click import Choice, Context, IntRange, Option, Parameter
 from click import Path as PathType
 from click.types import StringParamType
 
+from kvwatch.base.errors import UsageError
 from kvwatch.base.text import LANGUAGES
 from kvwatch.base.units import duration_us
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.offline.times import parse_zone
 from kvwatch.stats.dimensions import op_name
 from kvwatch.stats.objectives import Objective, parse_objectives
 
@@ -28,6 +31,15 @@ class _Count(IntRange):
 
     def convert(self, value: Any, param: Parameter | None, ctx: Context | None) -> Any:
         value = re.sub(r"\.0+\s*$", "", str(value))
+        return super().convert(value, param, ctx)
+
+
+class _Path(PathType):
+    """An empty one is refused: it usually comes from a variable that was not set, and would mean this directory."""
+
+    def convert(self, value: Any, param: Parameter | None, ctx: Context | None) -> Any:
+        if value == "":
+            self.fail("it is empty", param, ctx)
         return super().convert(value, param, ctx)
 
 
@@ -45,6 +57,11 @@ def several(flags: str, metavar: str, meaning: str) -> Option:
     return Option(flags.split(), metavar=metavar, help=meaning, multiple=True)
 
 
+def comma_list(flags: str, metavar: str, meaning: str) -> Option:
+    """Like `several`, for values that may hold spaces."""
+    return Option(flags.split(), type=_CommaList(), metavar=metavar, help=meaning, multiple=True)
+
+
 def duration(flags: str, meaning: str, default: str | None = None) -> Option:
     return text(flags, "DURATION", meaning, default)
 
@@ -58,12 +75,16 @@ def number(flags: str, meaning: str, default: int | None, least: int, most: int 
     return Option(flags.split(), type=within, metavar="N", help=meaning, default=default, show_default=True)
 
 
+def limit(default: int | None = None) -> Option:
+    return number("--limit -n", "Print no more than this many.", default, 1)
+
+
 def path(flags: str, metavar: str, meaning: str, default: str | None = None) -> Option:
-    kind = PathType(path_type=Path)
+    kind = _Path(path_type=Path)
     return Option(flags.split(), type=kind, metavar=metavar, help=meaning, default=default, show_default=True)
 
 
-def choice(flags: str, choices: Sequence[str], meaning: str, default: str) -> Option:
+def choice(flags: str, choices: Sequence[str], meaning: str, default: str | None) -> Option:
     return Option(flags.split(), type=Choice(choices), help=meaning, default=default, show_default=True)
 
 
@@ -72,16 +93,18 @@ def switch(flags: str, meaning: str, default: bool = False) -> Option:
     return Option(flags.split(), is_flag=True, help=meaning, default=default, show_default=True)
 
 
-SLOW: Final = duration("--slow", "A request is slow from this latency upward.", "5ms")  # SHIM
-SLOW_LIMITS: Final = Option(
-    ["--slow"], type=_CommaList(), multiple=True, metavar="[OP=]DURATION",
-    help="A request is slow from this latency upward. Repeat it for single ops: --slow 5ms --slow msetnx=30ms. "
+SLOW_LIMITS: Final = comma_list(
+    "--slow",
+    "[OP=]DURATION",
+    "A request is slow from this latency upward. Repeat it for single ops: --slow 5ms --slow msetnx=30ms. "
     "Default: 5ms, but 20ms for batch calls and 200ms for device copies.",
-)  # fmt: skip
-SLO: Final = Option(
-    ["--slo"], type=_CommaList(), multiple=True, metavar="OBJECTIVE",
-    help="An objective, such as 'get:p99<2ms': 99 % of Gets succeed in under 2 ms. Repeatable.",
-)  # fmt: skip
+)
+SLO: Final = comma_list(
+    "--slo", "OBJECTIVE", "An objective, such as 'get:p99<2ms': 99 % of Gets succeed in under 2 ms. Repeatable."
+)
+LOG_TIMEZONE: Final = text(
+    "--log-timezone", "ZONE", "The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local."
+)
 LANG: Final = choice("--lang", LANGUAGES, "The language of pages and verdicts.", "en")
 
 
@@ -90,12 +113,23 @@ def slow_limits(given: Given) -> SlowLimits:
     bare_us, by_op = None, {}
     for typed in given["slow"]:
         for part in re.split(r"\s*,\s*|\s+(?=[\d.]|\w+=)", re.sub(r"\s*=\s*", "=", typed.strip())):
-            op, equals, limit = part.rpartition("=")
+            op, equals, least = part.rpartition("=")
             if equals:
-                by_op[op_name("--slow", op)] = duration_us("--slow", limit)
+                by_op[op_name("--slow", op)] = duration_us("--slow", least)
             else:
-                bare_us = duration_us("--slow", limit)
+                bare_us = duration_us("--slow", least)
     return SlowLimits(bare_us, by_op)
+
+
+def log_zone(given: Given) -> tzinfo | None:
+    """From `LOG_TIMEZONE`. None stands for the local zone."""
+    typed = given["log_timezone"]
+    try:
+        return parse_zone(typed) if typed else None
+    except ValueError:
+        raise UsageError(
+            f"--log-timezone: {typed!r} is not a zone; write it like +08:00, UTC or Asia/Shanghai"
+        ) from None
 
 
 def objectives(given: Given) -> tuple[Objective, ...]:

@@ -1,28 +1,31 @@
 """`kvwatch traces`, `top`, `stats` and `freq`: the commands that list or sum up the requests which filters select."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
-from click import Option, command
+from click import command
 
-from kvwatch.base.errors import UsageError
+from kvwatch.base.errors import GateError, UsageError
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
 from kvwatch.cli.config import outranks
-from kvwatch.cli.filters import FILTERS, selection_from, split
+from kvwatch.cli.filters import FILTERS, refuse_unknown_ops, select, selection_from, split
 from kvwatch.cli.options import Given
+from kvwatch.diagnose.blame import Directory
 from kvwatch.query.bin_edges import MAX_BINS
-from kvwatch.query.figures import FigureTable, sort_column
+from kvwatch.query.figures import FigureTable, attainment_text, sort_column
 from kvwatch.query.freq import FrequencyTable
 from kvwatch.query.groups import PHASE, Grouping, Groups
 from kvwatch.query.output import Form
-from kvwatch.query.selection import Predicate
-from kvwatch.stats.dimensions import GROUPINGS, PHASES_AND_HOPS, known_name
+from kvwatch.query.selection import Predicate, Selection
+from kvwatch.query.terminal import tell
+from kvwatch.stats.dimensions import GROUPINGS, OF_FILES, PHASES_AND_HOPS, known_name
+from kvwatch.stats.objectives import Objective
 
 if TYPE_CHECKING:
-    from kvwatch.offline.analyse import AnyReducer
     from kvwatch.query.listing import Listing, Rank
     from kvwatch.query.sources import Source
 
@@ -32,13 +35,9 @@ _PHASE: Final = options.text("--phase", "NAME", "Measure this phase, or the hop 
 _SHARED: Final = (*reading.INPUT, *FILTERS)
 
 
-def _limit(default: int | None = None) -> Option:
-    return options.number("--limit -n", "Print no more than this many.", default, 1)
-
-
 @command(
     params=[
-        _limit(),
+        options.limit(),
         options.switch("--follow -f", "Print slow and failed requests as they happen."),
         serving.TTL,
         *reading.FORMS, reading.RAW, *_SHARED,
@@ -57,7 +56,7 @@ def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
             write_requests(listing.texts(), form, zones)
 
 
-@command(params=[_limit(10), _PHASE, *reading.FORMS, reading.RAW, *_SHARED])
+@command(params=[options.limit(10), _PHASE, *reading.FORMS, reading.RAW, *_SHARED])
 def top(limit: int, **given: Any) -> None:
     """List the slowest requests."""
     from kvwatch.query.listing import slowest_first, write_requests, write_top
@@ -76,17 +75,25 @@ def top(limit: int, **given: Any) -> None:
         options.duration("--every", "Print a series, with a row for each interval of this length."),
         options.text("--sort", "COLUMN", "Sort by a column, such as p99, count or node. Figures come largest first."),
         options.switch("--reverse", "Reverse the order of the rows."),
-        _limit(), *reading.FORMS, *_SHARED,
+        options.SLO, options.limit(), *reading.FORMS, *_SHARED,
     ]
 )  # fmt: skip
 def stats(every: str | None, sort: str | None, reverse: bool, limit: int | None, **given: Any) -> None:
-    """Count, mean, percentiles and throughput, by group."""
+    """Count, mean, percentiles and throughput, by group.
+
+    With --slo, the exit status is 3 if an objective does not hold, or has no requests.
+    """
     form, grouping = reading.form(given), _grouping(given, _above_zero("--every", every, "interval") or 0)
     column = sort_column(sort, grouping.names) if sort else None
-    with _grouped(given, grouping) as (groups, source):
-        FigureTable(groups, source.offsets, source.kept_only, reading.time_zones(given)).write(
-            form, column, reverse, limit
-        )
+    with _grouped(given, grouping, options.objectives(given)) as (groups, source):
+        attainments = groups.objectives.attainments()
+        missed = [attainment_text(each) for each in attainments if not each.holds]
+        with reading.gate(GateError("; ".join(missed)) if missed else None):
+            FigureTable(groups, source, reading.time_zones(given)).write(form, column, reverse, limit)
+            sys.stdout.flush()
+            for attainment in attainments:
+                if attainment.holds:
+                    tell(attainment_text(attainment))
 
 
 @command(
@@ -95,7 +102,7 @@ def stats(every: str | None, sort: str | None, reverse: bool, limit: int | None,
         options.number("--bins --resolution", "Use at most this many bins.", 20, 1, MAX_BINS),
         options.switch("--linear/--log", "Bins of equal width, or each wider than the last by the same factor."),
         options.duration("--bin-width", "Use linear bins of this width."),
-        _limit(), *reading.FORMS, *_SHARED,
+        options.limit(), *reading.FORMS, *_SHARED,
     ]
 )  # fmt: skip
 def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **given: Any) -> None:
@@ -104,7 +111,7 @@ def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **gi
     if not linear and outranks("linear", "bin_width"):
         width_us = None
     with _grouped(given, _grouping(given)) as (groups, source):
-        FrequencyTable(groups, bins, linear, width_us, source.kept_only).write(form, limit, reading.time_zones(given))
+        FrequencyTable(groups, bins, linear, width_us, source).write(form, limit, reading.time_zones(given))
 
 
 def _above_zero(option: str, typed: str | None, what: str) -> int | None:
@@ -127,64 +134,57 @@ def _grouping(given: Given, every_us: int = 0) -> Grouping:
 
 
 @contextmanager
-def _query(
-    given: Given,
-    make_reducer: Callable[["Source", Predicate], "AnyReducer"],
-    sourced: bool = False,
-    series: bool = False,
-) -> Iterator[tuple["AnyReducer", "Source"]]:
-    """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
-    from kvwatch.offline.findings import NOTABLE_OFFSET_US
-
-    zones, selection = reading.time_zones(given), selection_from(given)
-    with reading.open_source(given, reading.time_range(given, zones), sourced) as source:
-        reducer = source.reduce(lambda: make_reducer(source, selection.predicate(lambda: source.span_us)))
-        if not reducer:
-            first_us, last_us = source.span_us
-            span = f"; the records run from {zones.show_second(first_us)} to {zones.show_second(last_us)}"
-            reading.tell("no requests match" + span * bool(last_us))
-        uses_times = series or given["since"] or given["until"] or given["at"]
-        if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
-            reading.tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
-        yield reducer, source
-
-
-@contextmanager
 def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterator["Listing"]:
     from kvwatch.query.listing import Listing
 
-    def make_listing(source: "Source", selects: Predicate) -> Listing:
-        return Listing(source.scratch, selects, rank, limit, form, reading.time_zones(given))
-
-    with _query(given, make_listing) as (listing, _):
+    zones, selection = reading.time_zones(given), selection_from(given)
+    with reading.open_source(given, reading.time_range(given, zones)) as source:
+        listing = select(
+            given, selection, source, lambda selects: Listing(source.scratch, selects, rank, limit, form, zones)
+        )
+        if form is Form.RAW and listing and (source.kept_only or limit or selection != Selection()):
+            tell("these lines are only a part of the traffic, too little to name an incident's culprit or to compare "
+                 "clocks; kvwatch bundle exports enough")  # fmt: skip
         yield listing
 
 
 @contextmanager
-def _grouped(given: Given, grouping: Grouping) -> Iterator[tuple[Groups, "Source"]]:
-    def make_groups(source: "Source", selects: Predicate) -> Groups:
-        return Groups(grouping, selects, source.dimensions())
+def _grouped(
+    given: Given, grouping: Grouping, objectives: Sequence[Objective] = ()
+) -> Iterator[tuple[Groups, "Source"]]:
+    selection, time_range = selection_from(given), reading.time_range(given, reading.time_zones(given))
+    with reading.open_source(given, time_range, sourced=not OF_FILES.isdisjoint(grouping.by)) as source:
+        if source.kept_only and objectives:
+            raise GateError("--slo has no data: a daemon keeps only slow and failed requests, so give PATHs of logs")
+        dimensions = source.dimensions(grouping.by)
 
-    with _query(given, make_groups, sourced="source" in grouping.by, series=grouping.every_us > 0) as (groups, source):
+        def make_groups(selects: Predicate) -> Groups:
+            return Groups(grouping, selects, dimensions, objectives)
+
+        groups = select(given, selection, source, make_groups, series=grouping.every_us > 0)
         if source.kept_only:
-            reading.tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
+            tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
         yield groups, source
 
 
 def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
     from kvwatch.query import arrivals
     from kvwatch.query.listing import text_of, write_requests
+    from kvwatch.query.sources import directory_of
+    from kvwatch.store.reader import StoreReader
 
     if given["since"] or given["until"] or given["at"]:
         raise UsageError("--follow starts from now, and takes no --since, --until or --at")
-    selects, zones = selection_from(given).predicate(lambda: (0, 0)), reading.time_zones(given)
-    state_dir = reading.store_to_read(given)
+    selection, zones, state_dir = selection_from(given), reading.time_zones(given), reading.store_to_read(given)
+    refuse_unknown_ops(given)
+    directory = Directory()
     if state_dir is not None:
+        directory = directory_of(StoreReader(state_dir))
         requests = arrivals.from_store(state_dir, detailed=form is Form.RAW)
     elif not given["paths"] or "-" in given["paths"]:
         raise UsageError("--follow needs files, or a --state-dir")
     else:
-        requests = arrivals.from_logs(list(given["paths"]), duration_us("--slow", given["slow"]), ttl_s)
+        requests = arrivals.from_logs(list(given["paths"]), options.slow_limits(given), ttl_s, directory)
     with closing(requests):
-        texts = (text_of(request, form, zones) for request in islice(filter(selects, requests), limit))
-        write_requests(texts, form, zones, arrivals.WIDTHS)
+        selected = islice(filter(selection.predicate(directory), requests), limit)
+        write_requests((text_of(request, form, zones) for request in selected), form, zones, streamed=True)

@@ -4,29 +4,28 @@ import os
 import stat
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from click import Argument
 
-from kvwatch.base.errors import UsageError
-from kvwatch.base.text import printable
-from kvwatch.base.units import duration_us, size_bytes
+from kvwatch.base.errors import GateError, KvwatchError, UsageError
+from kvwatch.base.units import size_bytes
 from kvwatch.cli import options
 from kvwatch.cli.config import outranks
 from kvwatch.cli.options import MIN_MEMORY_BYTES
-from kvwatch.offline.times import TimeRange, TimeZones, parse_moment, parse_zone
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from kvwatch.query.output import Form
 from kvwatch.query.progress import progress_bar
+from kvwatch.query.terminal import tell as tell
 from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
-    from kvwatch.offline.analyse import Progress
     from kvwatch.offline.survey import Survey
     from kvwatch.query.sources import LogSource, Source
 
-_MAX_WARNINGS: Final = 5
 
 PATHS: Final = Argument(
     ["paths"], nargs=-1, metavar="[PATH]...", help="Log files, directories, globs or archives; - for standard input."
@@ -36,16 +35,19 @@ TIME_RANGE: Final = (
     options.text("--since", "TIME", "Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
     options.text("--until", "TIME", "Requests that end before this time."),
 )
-OPTIONS: Final = (
+ZONE_OPTIONS: Final = (
     options.switch("--utc", "Show times in UTC, and read typed times as UTC."),
-    options.text("--log-timezone", "ZONE", "The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local."),
+    options.LOG_TIMEZONE,
+)
+OPTIONS: Final = (
+    *ZONE_OPTIONS,
     options.size("--max-memory", "The budget of all processes together. Default: 100MiB a core, and 100MiB more."),
 )
 JSON: Final = options.switch("--json as_json", "Print one JSON object a line.")
 CSV: Final = options.switch("--csv as_csv", "Print CSV.")
 RAW: Final = options.switch("--raw", "Print the log lines, which kvwatch and grep can read again.")
 FORMS: Final = (JSON, CSV)
-INPUT: Final = (PATHS, STATE_DIR, options.SLOW, *OPTIONS)  # what `open_source` needs
+INPUT: Final = (PATHS, STATE_DIR, options.SLOW_LIMITS, *OPTIONS)  # what `open_source` needs
 
 
 def form(given: options.Given) -> Form:
@@ -80,31 +82,60 @@ def open_source(given: options.Given, time_range: TimeRange, sourced: bool = Fal
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
 
-    slow_us, _ = duration_us("--slow", given["slow"]), memory_bytes(given)
+    slow, _ = options.slow_limits(given), memory_bytes(given)
     state_dir = store_to_read(given)
     if state_dir is not None:
         with closing(Scratch()) as scratch:
-            yield StoreSource(state_dir, scratch, time_range)
+            yield StoreSource(state_dir, scratch, time_range, slow)
         return
-    with open_log_source(paths(given["paths"]), given, slow_us, time_range, sourced) as source:
-        warn(source.logs.survey)
+    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced) as source:
         yield source
 
 
 @contextmanager
 def open_log_source(
-    inputs: Sequence[str], given: options.Given, slow_us: int, time_range: TimeRange, sourced: bool = False
+    inputs: Sequence[str], given: options.Given, slow: SlowLimits, time_range: TimeRange, sourced: bool = False
 ) -> Iterator["LogSource"]:
+    """What is wrong with the logs is printed on standard error, before any result."""
     from kvwatch.base.own_log import configure_log
     from kvwatch.offline.analyse import open_logs
+    from kvwatch.offline.findings import warnings
     from kvwatch.query.sources import LogSource
+
+    def warn(survey: "Survey") -> None:
+        for warning in warnings(survey):
+            tell(f"warning: {warning.say(given.get('lang', 'en'))}")
 
     configure_log("warning")  # so that a bug in diagnosis is reported on stderr, and not among the results
     with (
-        progress() as report_progress,
+        progress_bar() as report_progress,
         open_logs(inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced) as logs,
     ):
-        yield LogSource(logs, slow_us, time_range)
+        source = LogSource(logs, inputs, slow, time_range, warn)
+        try:
+            yield source
+        except KvwatchError:
+            source.warn()  # a damaged file may be why nothing was found
+            raise
+
+
+@contextmanager
+def gate(failure: GateError | None) -> Iterator[None]:
+    """Raises `failure` once the block has printed its result, even if a reader such as `head` closed the pipe."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        if failure is None:
+            raise
+        discard_output()
+    if failure is not None:
+        raise failure
+
+
+def discard_output() -> None:
+    """After a closed pipe, so that the flush at the exit does not fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def is_piped() -> bool:
@@ -123,13 +154,7 @@ def paths(given: Sequence[str]) -> list[str]:
 
 
 def time_zones(given: options.Given) -> TimeZones:
-    log_timezone = given["log_timezone"]
-    try:
-        return TimeZones(parse_zone(log_timezone) if log_timezone else None, given["utc"])
-    except ValueError:
-        raise UsageError(
-            f"--log-timezone: {log_timezone!r} is not a zone; write it like +08:00, UTC or Asia/Shanghai"
-        ) from None
+    return TimeZones(options.log_zone(given), given["utc"])
 
 
 def time_range(given: options.Given, zones: TimeZones) -> TimeRange:
@@ -149,20 +174,3 @@ def memory_bytes(given: options.Given) -> int | None:
     if budget is not None and budget < MIN_MEMORY_BYTES:
         raise UsageError(f"--max-memory: {text} is too small; the least is {MIN_MEMORY_BYTES >> 20}MiB")
     return budget
-
-
-def progress() -> AbstractContextManager["Progress | None"]:
-    return progress_bar()
-
-
-def warn(survey: "Survey") -> None:
-    """Results that rest on a part of the input must say so."""
-    problems = [file for file in survey.files if file.problem]
-    for file in problems[:_MAX_WARNINGS]:
-        tell(f"warning: {file.name} {file.problem}")
-    if len(problems) > _MAX_WARNINGS:
-        tell(f"warning: {len(problems) - _MAX_WARNINGS:,} more files were not read in full; see kvwatch check")
-
-
-def tell(message: str) -> None:
-    print(f"kvwatch: {printable(message)}", file=sys.stderr)

@@ -10,7 +10,6 @@ from click import command
 
 from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.base.text import printable
-from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading
 from kvwatch.logs.records import RECORD_START
 
@@ -26,28 +25,27 @@ _SNIFF_BYTES: Final = 4096
         options.number("--top-n", "How many of the slowest requests are listed.", 50, 0),
         options.switch("--open open_it", "Open the report in a browser."),
         options.LANG,
-        options.SLOW,
+        options.SLOW_LIMITS,
         *reading.OPTIONS,
     ]
 )
-def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, slow: str, **given: Any) -> None:
+def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
-    inputs, slow_us = reading.paths(paths), duration_us("--slow", slow)
+    inputs, slow = reading.paths(paths), options.slow_limits(given)
     clock = reading.time_zones(given)
     window = reading.time_range(given, clock)
     output = output.expanduser()
-    _check_output(output, inputs)
+    check_output(output, inputs)
     from kvwatch.report import browser, formats, from_logs, page
 
-    with reading.open_log_source(inputs, given, slow_us, window) as source:
+    with reading.open_log_source(inputs, given, slow, window) as source:
         reducer, survey = source.reduce(lambda: from_logs.ReportReducer(top_n)), source.logs.survey
-    reading.warn(survey)
-    content = from_logs.content_of(reducer, survey, slow_us, clock)
+    content = from_logs.content_of(reducer, survey, slow.bare_us, clock)
     html = page.render(content, lang, page.PageForm.ALONE)
     if output == _STDOUT:
         sys.stdout.buffer.write(html)
         return
-    _write(output, html)
+    write_output(output, html)
     counts = [f"{side.count:,} {side.name}" for side in reducer.stats.sides]
     print(printable(f"Report: {output} ({formats.size(len(html))}; requests: {', '.join(counts) or 'none'})"))
     if not counts and any(survey.requests.values()):
@@ -57,7 +55,7 @@ def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang
         reading.tell(f"found no browser to start; open {output.absolute()} yourself")
 
 
-def _check_output(output: Path, inputs: list[str]) -> None:
+def check_output(output: Path, inputs: list[str]) -> None:
     """Before the work, so that a slip costs neither minutes nor a log."""
     if output == _STDOUT:
         return
@@ -76,7 +74,7 @@ def _check_output(output: Path, inputs: list[str]) -> None:
         raise KvwatchError(f"cannot write {output}: no permission to write to {nearest}")
 
 
-def _write(output: Path, html: bytes) -> None:
+def write_output(output: Path, html: bytes) -> None:
     from kvwatch.report.page_files import replacing
 
     try:

@@ -9,7 +9,7 @@ from click import Option
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
-from kvwatch.cli import options
+from kvwatch.cli import options, otlp_options
 from kvwatch.serve.settings import Settings, default_state_dir
 
 _HOST_PORT: Final = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<host>[^:\s]*)):(?P<port>\d{1,5})", re.ASCII)
@@ -33,6 +33,7 @@ OPTIONS: Final = (
     ),
     options.path("--password-file", "FILE", "Read that password from a file."),
     OPEN_PAGES,
+    *otlp_options.OPTIONS,
     options.LANG,
     options.choice("--log-level", ("debug", "info", "warning", "error"), "Of kvwatch's own log.", "info"),
 )
@@ -85,6 +86,7 @@ def settings_from(given: options.Given) -> Settings:
         password=_password(given["password"], given["password_file"]),
         open_pages=given["open_pages"],
         log_level=given["log_level"],
+        otlp=otlp_options.target_from(given),
     )
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from kvwatch.base.own_log import configure_log
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.limits import SlowLimits
@@ -22,7 +21,7 @@ _WINDOW_BYTES: Final = 200 << 20
 
 async def follow(
     paths: list[str],
-    slow: SlowLimits | int,
+    slow: SlowLimits,
     ttl_s: float,
     on_request: Callable[[Request], object],
     *,
@@ -35,7 +34,6 @@ async def follow(
     Slow and failed requests have their lines. `directory` is filled with the workers' names. `on_sweep` is called
     about once a second, after that sweep's requests, and may take the reader's resource records.
     """
-    configure_log("warning")
     reader = LiveReader(paths, ttl_s=ttl_s, window_bytes=_WINDOW_BYTES, from_start=from_start)
     diagnoser = Diagnoser(slow, directory or Directory())
     pods = KnownPods(diagnoser.directory, [])

@@ -62,7 +62,7 @@ NOT_UNDERSTOOD_REASONS: Final = {
     "changed": "a line with a timing, or a worker's operation, is not known to kvwatch, as after an upgrade",
 }
 LOG_KINDS: Final = tuple(FLUSH_DELAY_S)
-OUTPUTS: Final = ("recorder", "snapshots")
+OUTPUTS: Final = ("recorder", "snapshots", "otlp")
 
 # fmt: off
 REQUESTS: Final = _metric(
@@ -144,6 +144,9 @@ DROPPED: Final = _metric("dropped_total", "counter", "reason", "Detail given up 
 RECORDER_KEPT: Final = _metric("recorder_kept_total", "counter", "", "Requests written to the flight recorder.")
 RECORDER_BYTES: Final = _metric("recorder_bytes", "gauge", "", "The size of the flight recorder's database.")
 OUTPUT_UP: Final = _metric("output_up", "gauge", "output", "0 while an output cannot be written.")
+OTLP_REQUESTS: Final = _metric(
+    "otlp_requests_total", "counter", "result",
+    "Kept requests for `--otlp`: `sent`, or dropped as `queue_full` or because the receiver `rejected` them.")
 STATE_RESETS: Final = _metric("state_resets_total", "counter", "", "Damaged databases that were set aside.")
 BUILD_INFO: Final = _metric("build_info", "gauge", "version build", "The version, and `compiled` or `python`.")
 # fmt: on

@@ -9,11 +9,13 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.trace_ids import otlp_trace_id
 from kvwatch.metrics.catalogue import REQUEST_DURATION, Metric
 from kvwatch.metrics.histogram import BOUNDS_US, HistogramSums
 from kvwatch.metrics.readings import Labels, Readings
 
 _BOUND_LABELS: Final = ["0", *(f"{bound_us / SECOND_US:g}" for bound_us in BOUNDS_US[1:]), "+Inf"]
+_OTLP_LABEL: Final = "otlp_trace_id"
 _MAX_EXEMPLAR_CHARS: Final = 128 - len("trace_id")  # the limit of OpenMetrics
 
 _Bucket = tuple[str, float] | tuple[str, float, samples.Exemplar]
@@ -55,7 +57,12 @@ class _ReadingsCollector(Collector):
                 yield bound, count
             else:
                 total_s = kept.total_us / SECOND_US
-                yield bound, count, samples.Exemplar({"trace_id": kept.trace_id}, total_s, kept.kept_at_s)
+                yield bound, count, samples.Exemplar(self._ids(kept.trace_id), total_s, kept.kept_at_s)
+
+    def _ids(self, trace_id: str) -> dict[str, str]:
+        otlp_id = otlp_trace_id(trace_id)
+        fits = len(trace_id) + len(_OTLP_LABEL) + len(otlp_id) <= _MAX_EXEMPLAR_CHARS
+        return {"trace_id": trace_id} | ({_OTLP_LABEL: otlp_id} if self._readings.with_otlp_ids and fits else {})
 
 
 def _printable(labels: Labels) -> list[str]:

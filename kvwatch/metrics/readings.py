@@ -17,6 +17,7 @@ class Readings:
         self.values: defaultdict[Metric, dict[Labels, float]] = defaultdict(dict)
         self.histograms: defaultdict[Metric, dict[Labels, HistogramSums]] = defaultdict(dict)
         self.exemplars: dict[tuple[Labels, int], Exemplar] = {}  # of request durations, by labels and bucket
+        self.with_otlp_ids = False  # whether exemplars also carry the id that `--otlp` gives their trace
 
     def add(self, metric: Metric, value: float, *labels: str) -> None:
         """Values with the same labels add up, so several callers can contribute to one series."""

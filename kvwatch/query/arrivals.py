@@ -4,37 +4,55 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Final
 
+from kvwatch.base.own_log import configure_log
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.store.reader import StoreReader
 
-WIDTHS: Final = (26, 36, 10, 6, 9, 7, 14, 20, 14, 0)
 _POLL_S: Final = 0.25
 
 Arrivals = Generator[Request, None, None]
 
 
+class NewRows:
+    """Each pass over it gives the rows that a daemon has kept since the pass before."""
+
+    def __init__(self, reader: StoreReader) -> None:
+        self._reader = reader
+        self.last_id = reader.last_id()
+
+    def __iter__(self) -> Iterator[tuple[int, Request]]:
+        # Row ids start again when the store is emptied, and step back by one when a joiner rewrites its last row.
+        if (last_id := self._reader.last_id()) < self.last_id:
+            self.last_id = max(last_id - 1, 0) if last_id == self.last_id - 1 else 0
+        for row in self._reader.rows(self.last_id):
+            self.last_id = row[0]
+            yield row
+
+
 def from_store(state_dir: Path, detailed: bool) -> Arrivals:
     reader = StoreReader(state_dir)
-    return _polled(reader, reader.last_id(), detailed)
+    return _polled(reader, NewRows(reader), detailed)
 
 
-def _polled(reader: StoreReader, last_id: int, detailed: bool) -> Arrivals:
+def _polled(reader: StoreReader, new_rows: NewRows, detailed: bool) -> Arrivals:
     while True:
         sys.stdout.flush()
         time.sleep(_POLL_S)
-        for row_id, request in reader.rows(last_id):
-            last_id = row_id
+        for row_id, request in new_rows:
             yield (reader.detailed(row_id) if detailed else None) or request
 
 
-def from_logs(paths: list[str], slow_us: int, ttl_s: float) -> Arrivals:
+def from_logs(paths: list[str], slow: SlowLimits, ttl_s: float, directory: Directory) -> Arrivals:
     """The tailer runs only while the consumer waits, so a slow terminal holds it back instead of filling memory."""
     from kvwatch.live.follow import follow
 
+    configure_log("warning")
     waiting: deque[Request] = deque()
     arrived = asyncio.Event()
 
@@ -48,7 +66,7 @@ def from_logs(paths: list[str], slow_us: int, ttl_s: float) -> Arrivals:
         arrived.clear()
 
     with asyncio.Runner() as runner:
-        tailing = runner.get_loop().create_task(follow(paths, slow_us, ttl_s, on_request))
+        tailing = runner.get_loop().create_task(follow(paths, slow, ttl_s, on_request, directory=directory))
         tailing.add_done_callback(lambda task: arrived.set())
         while not tailing.done():
             sys.stdout.flush()

@@ -1,19 +1,33 @@
 """`check`: what was found, understood and missing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
+from kvwatch.logs import site_messages
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeZones
-from kvwatch.query import output
-from kvwatch.query.output import Form, styled, write_line
+from kvwatch.query import columns, output
+from kvwatch.query.columns import Column
+from kvwatch.query.output import Form
+from kvwatch.query.terminal import Styled, size_text, write_text
 
 _ALL_THERE: Final = Text("Nothing seems to be missing.", "未发现缺失。")
 _MAX_ROWS: Final = 40
+_FILE_COLUMNS: Final = (
+    Column("FILE", least=24, keep_end=True), Column("ROLE", least=13), columns.number("RECORDS"),
+    columns.number("SIZE", spare=2), columns.moment("FIRST", spare=1), columns.moment("LAST", spare=1),
+    Column("", least=20),
+)  # fmt: skip
+_POD_COLUMNS: Final = (
+    columns.name("POD"), Column("ADDRESS"), Column("LOGS", spare=1, least=18), columns.moment("FIRST", spare=2),
+    columns.moment("LAST", spare=2), columns.number("CLOCK"), Column("", least=8),
+)  # fmt: skip
+_SITE_COLUMNS: Final = (Column("CONFIGURED MESSAGE", least=18), columns.number("RECORDS"), Column(""))
+_GAP_COLUMNS: Final = (columns.name("SILENT POD"), Column("LOG"), columns.moment("FROM"), columns.moment("TO"))
 
 
 class SurveyPrinter:
@@ -31,12 +45,12 @@ class SurveyPrinter:
                 "file": map(self._file, self._survey.files),
                 "pod": self._pods(),
                 "gap": self._gaps(),
+                "message": self._site_rows(),
                 "finding": self._findings(),
             }
             output.write_json({"kind": kind} | each for kind, objects in sections.items() for each in objects)
         elif form is Form.CSV:
-            columns = list(self._file(FileFacts("")))
-            output.write_csv(columns, (list(self._file(file).values()) for file in self._survey.files))
+            output.write_rows(form, list(self._file(FileFacts(""))), map(self._file, self._survey.files))
         else:
             self._write_page(None if everything else _MAX_ROWS)
 
@@ -46,6 +60,7 @@ class SurveyPrinter:
     def _summary(self) -> dict[str, Any]:
         survey = self._survey
         from_sdk = survey.requests[SDK]
+        to_join = from_sdk - survey.unserved
         not_understood = survey.malformed + survey.torn + sum(survey.changed.values())
         return {
             "files": len(survey.files),
@@ -61,10 +76,11 @@ class SurveyPrinter:
             "torn": survey.torn,
             "stray_lines": survey.stray_lines,
             "changed_messages": survey.changed,
+            "changed_samples": survey.changed_samples,
             "understood": round(1 - not_understood / (survey.records + survey.unframed), 6),
             "sdk_requests": from_sdk,
             "worker_requests": survey.requests[WORKER],
-            "join_rate": round(survey.joined / from_sdk, 6) if from_sdk else None,
+            "join_rate": round(survey.joined / to_join, 6) if to_join else None,
             "remainder_share": round(survey.remainder_us / survey.total_us, 6) if survey.total_us else None,
             "sampling": bool(survey.sampling),
         }
@@ -104,6 +120,10 @@ class SurveyPrinter:
             times = {"first": self._time(gap.first_us), "last": self._time(gap.last_us)}
             yield {"pod": gap.pod or None, "role": gap.role, **times}
 
+    def _site_rows(self) -> Iterator[dict[str, Any]]:
+        for name in site_messages.installed():
+            yield {"name": name, "records": self._survey.site_matches.get(name, 0)}
+
     def _findings(self) -> Iterator[dict[str, Any]]:
         for code, text, advice in findings(self._survey):
             yield {"code": code, "text": text.say(self._lang), "advice": advice.say(self._lang)}
@@ -112,12 +132,12 @@ class SurveyPrinter:
         files = sorted(self._survey.files, key=lambda file: (not file.problem, not file.roles))
         file_rows = [
             [
-                *(file["path"], "+".join(file["roles"]) or None, file["records"], output.size_text(file["size_bytes"])),
-                *(file["first"], file["last"], styled(file["problem"] or "", "red")),
+                *(file["path"], "+".join(file["roles"]) or None, file["records"], size_text(file["size_bytes"])),
+                *(file["first"], file["last"], Styled(file["problem"] or "", "red")),
             ]
             for file in map(self._file, files)
         ]
-        _write_section(["FILE", "ROLE", "RECORDS", "SIZE", "FIRST", "LAST", ""], file_rows, most, (2, 3))
+        _write_section(_FILE_COLUMNS, file_rows, most)
         pod_rows = [
             [
                 *(pod["pod"], pod["address"], "+".join(pod["roles"]), pod["first"], pod["last"]),
@@ -126,19 +146,24 @@ class SurveyPrinter:
             ]
             for pod in self._pods()
         ]
-        _write_section(["POD", "ADDRESS", "LOGS", "FIRST", "LAST", "CLOCK", ""], pod_rows, most, (5,))
-        _write_section(["SILENT POD", "LOG", "FROM", "TO"], [list(gap.values()) for gap in self._gaps()], most, ())
-        self._write_summary()
+        _write_section(_POD_COLUMNS, pod_rows, most)
+        _write_section(_GAP_COLUMNS, [list(gap.values()) for gap in self._gaps()], most)
+        site_rows = [
+            [row["name"], row["records"], "" if row["records"] else Styled("matches nothing here", "yellow")]
+            for row in self._site_rows()
+        ]
+        _write_section(_SITE_COLUMNS, site_rows, None)
+        self._write_summary(most)
         found = list(self._findings())
         for finding in found:
-            write_line(styled("! ", "yellow"), finding["text"])
-            write_line("  ", finding["advice"])
+            write_text(finding["text"], lead=Styled("! ", "yellow"))
+            write_text(finding["advice"], lead="  ")
         if not found:
-            write_line(styled(_ALL_THERE.say(self._lang), "green"))
+            write_text(_ALL_THERE.say(self._lang), "green")
 
-    def _write_summary(self) -> None:
+    def _write_summary(self, most: int | None) -> None:
         summary = self._summary()
-        joined, size = summary["join_rate"], output.size_text(summary["size_bytes"])
+        joined, size = summary["join_rate"], size_text(summary["size_bytes"])
         facts = {
             "Logs": f"{summary['log_files']:,} of {summary['files']:,} files, {size}",
             "Time": f"{summary['first']} to {summary['last']}",
@@ -151,10 +176,12 @@ class SurveyPrinter:
         }
         for name, text in facts.items():
             if text:
-                write_line(styled(f"{name:12}", "bold"), text)
-        for name, sample in sorted(self._survey.changed_samples.items()):
-            write_line(styled(f"{'Not parsed':12}", "bold"), f"{name}: {sample}")
-        write_line()
+                write_text(text, lead=Styled(f"{name:12}", "bold"))
+        changed = self._survey.changed
+        for name in sorted(changed, key=lambda name: -changed[name])[:most]:
+            sample = self._survey.changed_samples.get(name, name)
+            write_text(f"{changed[name]:,} like this: {sample}", lead=Styled(f"{'Not read':12}", "bold"))
+        write_text()
 
 
 def _percent(share: float) -> str:
@@ -162,15 +189,15 @@ def _percent(share: float) -> str:
     return "100%" if share == 1 else f"{min(share, 0.9999):.2%}"
 
 
-def _offset_cell(offset_us: int | None) -> str | None:
+def _offset_cell(offset_us: int | None) -> Styled | None:
     if offset_us is None:
         return None
-    return styled(offset_text(offset_us), "yellow" if abs(offset_us) >= NOTABLE_OFFSET_US else "")
+    return Styled(offset_text(offset_us), "yellow" if abs(offset_us) >= NOTABLE_OFFSET_US else "")
 
 
-def _write_section(headings: list[str], rows: list[list[Any]], most: int | None, right: tuple[int, ...]) -> None:
+def _write_section(table: Sequence[Column], rows: list[list[Any]], most: int | None) -> None:
     if rows:
-        output.write_table(headings, rows[:most], right)
+        columns.write_table(table, rows[:most])
         if most is not None and len(rows) > most:
-            write_line(styled(f"... {len(rows) - most:,} more; --all lists them", "dim"))
-        write_line()
+            write_text(f"... {len(rows) - most:,} more; --all lists them", "dim")
+        write_text()

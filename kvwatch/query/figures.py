@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any, Final
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Final
 
 from kvwatch.base.errors import UsageError
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.units import duration_text
 from kvwatch.offline.times import TimeZones
-from kvwatch.query import output
+from kvwatch.query import columns
 from kvwatch.query.groups import START, Group, Groups
-from kvwatch.query.output import Form
+from kvwatch.query.output import Form, write_rows
+from kvwatch.query.terminal import Styled, bar, milliseconds, percent, size_text, write_text
 from kvwatch.stats.distribution import EXACT
+from kvwatch.stats.objectives import Attainment
+
+if TYPE_CHECKING:
+    from kvwatch.query.sources import Source
 
 PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.9", "p99.99")}
 # What `--sort` calls each figure, and its field.
@@ -22,14 +29,18 @@ FIGURES: Final = {
     "rate": "requests_per_s",
     "throughput": "bytes_per_s",
 }
+_SLOW_FIGURES: Final = {"slow": "slow", "slow_share": "slow_share"}  # they come last in CSV
+_FIELDS: Final = FIGURES | _SLOW_FIGURES
+# The order in which columns give way on a narrow terminal, from the first.
+_SPARE: Final = ("stdev", "p99.99", "min", "total", "", "p99.9", "bytes/s", "mean", "p90", "req/s", "max", "slow")
 _BAR_CELLS: Final = 10
 _FEW: Final = "*"
 
 
 def sort_column(given: str, labels: list[str]) -> str:
     """A column may be named by its heading or by its JSON field."""
-    headings = {"req/s": "rate", "bytes/s": "throughput", "avg": "mean"}
-    names = {name: name for name in (*labels, *FIGURES)}
+    headings = {"req/s": "rate", "bytes/s": "throughput", "avg": "mean", "slow%": "slow_share"}
+    names = {name: name for name in (*labels, *_FIELDS)}
     column = (names | headings | {field: name for name, field in FIGURES.items()}).get(given.lower())
     if column is None:
         raise UsageError(f"--sort: {given!r} is not a column; choose from {', '.join(names)}")
@@ -37,28 +48,22 @@ def sort_column(given: str, labels: list[str]) -> str:
 
 
 class FigureTable:
-    """Prints the count, mean, percentiles and rates of each group. `offsets` are the pods' clock offsets."""
+    """Prints the count, mean, percentiles and rates of each group."""
 
-    def __init__(self, groups: Groups, offsets: dict[str, int], kept_only: bool, zones: TimeZones) -> None:
+    def __init__(self, groups: Groups, source: "Source", zones: TimeZones) -> None:
         self._groups = groups
-        self._every_us = every_us = groups.grouping.every_us
-        self._kept_only = kept_only
+        self._every_us = groups.grouping.every_us
+        self._source = source
         self._zones = zones
-        # Intervals are cut on the logs' own clocks; one rate for the whole period needs them corrected.
-        shifts = {} if every_us else offsets
-        spans = [[end - shifts.get(pod, 0) for end in span] for pod, span in groups.spans_us.items()]
-        self._first_us = min((first_us for first_us, _ in spans), default=0)
-        self._last_us = max((last_us for _, last_us in spans), default=0)
 
     def write(self, form: Form, sort: str | None, reverse: bool, limit: int | None) -> None:
         groups = self._ordered(sort, reverse)[:limit]
-        rows = map(self._row, groups)
-        if form is Form.JSON:
-            output.write_json(rows)
-        elif form is Form.CSV:
-            columns = [*self._groups.grouping.columns(self._zones), *FIGURES.values(), "percentile_digits", "kept_only"]
-            output.write_csv(columns, (list(map(row.get, columns)) for row in rows))
-        elif self._groups:
+        if form is not Form.TABLE:
+            labels = self._groups.grouping.columns(self._zones)
+            names = [*labels, *FIGURES.values(), "percentile_digits", "kept_only", *_SLOW_FIGURES]
+            names += self._groups.grouping.last_columns
+            write_rows(form, names, map(self._row, groups))
+        elif groups:
             self._write_table(groups)
 
     def _ordered(self, sort: str | None, reverse: bool) -> list[Group]:
@@ -66,10 +71,10 @@ class FigureTable:
         groups = list(self._groups)
         if sort is None:
             return groups[::-1] if reverse else groups
-        field = FIGURES.get(sort, sort)
+        field = _FIELDS.get(sort, sort)
         keyed = [(self._row(group)[field], group) for group in groups]
         known = [pair for pair in keyed if pair[0] is not None]
-        known.sort(key=lambda pair: pair[0], reverse=(sort in FIGURES) != reverse)
+        known.sort(key=lambda pair: pair[0], reverse=(sort in _FIELDS) != reverse)
         return [group for _, group in known] + [group for value, group in keyed if value is None]
 
     def _row(self, group: Group) -> dict[str, Any]:
@@ -90,23 +95,38 @@ class FigureTable:
             round(requests.size_bytes / period_s) if period_s > 0 else None,
         ]
         return {
-            **group.fields(self._zones),
+            **group.fields(self._zones, self._source.directory),
             **dict(zip(FIGURES.values(), figures, strict=True)),
             "percentile_digits": None if self._groups.digits == EXACT else self._groups.digits,
-            "kept_only": self._kept_only,
+            "kept_only": self._source.kept_only,
+            "slow": requests.slow,
+            "slow_share": round(requests.slow / requests.count, 6),
         }
 
     def _period_us(self, group: Group) -> int:
+        """The time that the group's rates are taken over. One request alone has no rate."""
         if not self._every_us:
-            return self._last_us - self._first_us
-        start_us: int = group.labels[START]
-        return min(self._last_us, start_us + self._every_us) - max(self._first_us, start_us)
+            first_us, last_us = group.spans.bounds_us(self._source.offsets)
+            return last_us - first_us if group.requests.count > 1 else 0
+        (first_us, last_us), start_us = self._series_bounds_us, int(group.labels[START])
+        return min(last_us, start_us + self._every_us) - max(first_us, start_us)
+
+    @cached_property
+    def _series_bounds_us(self) -> tuple[int, int]:
+        """Intervals are cut on the logs' own clocks, so these are not corrected."""
+        return next(iter(self._groups)).spans.bounds_us({})
 
     def _write_table(self, groups: Iterable[Group]) -> None:
         names, of_phases = self._groups.grouping.names, self._groups.grouping.of_phases
         durations = [name for name, field in FIGURES.items() if field.endswith("_us") and name != "total"]
-        headings = [*names, "count", "seen" if of_phases else "errors", *durations, "total s"]
-        headings += [] if of_phases else ["req/s", "bytes/s"]
+        figures = ["count", "seen" if of_phases else "errors", *durations, "total"]
+        figures += [] if of_phases else ["req/s", "bytes/s", "slow"]
+        spare = {name: len(_SPARE) - place for place, name in enumerate(_SPARE)}
+        table = [
+            *(columns.moment("START") if name == START else columns.name(name.upper()) for name in names),
+            *(columns.number(name.replace("total", "total s").upper(), spare.get(name, 0)) for name in figures),
+            columns.Column("", spare=spare[""]),
+        ]
         largest_us = max(group.measured.sum_us for group in self._groups) or 1
         any_few = False
 
@@ -118,23 +138,34 @@ class FigureTable:
                 any_few = any_few or any(few.values())
                 rate = None if row["requests_per_s"] is None else f"{row['requests_per_s']:.1f}"
                 yield [
-                    *(group.label_text(name, self._zones) for name in names),
+                    *(group.label_text(name, self._zones, self._source.directory) for name in names),
                     row["count"],
                     row["seen" if of_phases else "errors"],
                     *(_duration_cell(row[FIGURES[name]], few.get(name, False)) for name in durations),
                     f"{row['total_us'] / SECOND_US:.3f}",
-                    *([] if of_phases else [rate, output.size_text(row["bytes_per_s"])]),
-                    output.bar(row["total_us"] / largest_us, _BAR_CELLS),
+                    *([] if of_phases else [rate, size_text(row["bytes_per_s"]), percent(row["slow_share"])]),
+                    bar(row["total_us"] / largest_us, _BAR_CELLS),
                 ]
 
-        output.write_table([*map(str.upper, headings), ""], cells(), range(len(names), len(headings)))
+        columns.write_table(table, cells())
         notes = ["Durations in ms; bars show total time."]
         notes += [f"{_FEW} Too few requests for this percentile: it is the maximum."] * any_few
         notes += ["A phase counts as 0 where it was not seen."] * of_phases
         if self._groups.digits != EXACT:
             notes.append(f"Percentiles are rounded down to {self._groups.digits} digits.")
-        output.write_line(output.styled(" ".join(notes), "dim"))
+        write_text(" ".join(notes), "dim")
 
 
-def _duration_cell(duration_us: float | None, few: bool) -> str:
-    return output.styled(_FEW + output.milliseconds(duration_us), "dim") if few else output.milliseconds(duration_us)
+def _duration_cell(duration_us: float | None, few: bool) -> Styled:
+    return Styled(_FEW + milliseconds(duration_us), "dim") if few else Styled(milliseconds(duration_us))
+
+
+def attainment_text(each: Attainment) -> str:
+    objective = each.objective
+    if not each.requests:
+        return f"{objective.name} has no data: no {objective.op} request was selected"
+    return (
+        f"{objective.name} {'holds' if each.holds else 'does not hold'}: {each.missed:,} of {each.requests:,} "
+        f"{each.side} requests failed or took {duration_text(objective.limit_us)} or more, "
+        f"and {int(objective.budget * each.requests):,} may"
+    )

@@ -1,16 +1,21 @@
 """`freq`: how many requests fall in each range of duration, with the same ranges for every group."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import islice, pairwise
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from kvwatch.offline.times import TimeZones
-from kvwatch.query import output
+from kvwatch.query import columns
 from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.query.groups import Group, Groups
-from kvwatch.query.output import Form
+from kvwatch.query.output import Form, write_rows
+from kvwatch.query.terminal import bar, columns_of, milliseconds, write_text
 from kvwatch.stats.distribution import EXACT
+
+if TYPE_CHECKING:
+    from kvwatch.query.sources import Source
 
 _COLUMNS: Final = ("from_us", "to_us", "count", "share", "cumulative", "kept_only")
 _BAR_CELLS: Final = 50
@@ -19,9 +24,9 @@ _BAR_CELLS: Final = 50
 class FrequencyTable:
     """Prints each group's distribution, in at most `bins` bins of equal ratio or, if `linear`, of equal width."""
 
-    def __init__(self, groups: Groups, bins: int, linear: bool, width_us: int | None, kept_only: bool) -> None:
+    def __init__(self, groups: Groups, bins: int, linear: bool, width_us: int | None, source: "Source") -> None:
         self._groups = groups
-        self._kept_only = kept_only
+        self._source = source
         seen = [group.measured for group in groups if group.measured.count]
         least_us = min((each.min_us for each in seen), default=0)
         most_us = max((each.max_us for each in seen), default=0)
@@ -37,15 +42,11 @@ class FrequencyTable:
         if form is Form.TABLE:
             for number, group in enumerate(groups):
                 if number:
-                    output.write_line()
+                    write_text()
                 self._write_chart(group, zones)
             return
-        rows = (group.fields(zones) | row for group in groups for row in self._rows(group))
-        if form is Form.JSON:
-            output.write_json(rows)
-        else:
-            columns = [*self._groups.grouping.columns(zones), *_COLUMNS]
-            output.write_csv(columns, (list(map(row.get, columns)) for row in rows))
+        rows = (group.fields(zones, self._source.directory) | row for group in groups for row in self._rows(group))
+        write_rows(form, [*self._groups.grouping.columns(zones), *_COLUMNS, *self._groups.grouping.last_columns], rows)
 
     def _rows(self, group: Group) -> Iterator[dict[str, Any]]:
         """For a phase, the first row has no range: it counts the requests in which the phase was not seen."""
@@ -57,24 +58,27 @@ class FrequencyTable:
         for (from_us, to_us), times in [*ranges, *zip(pairwise(self._edges), counts, strict=True)]:
             below += times
             shares = (round(each / group.requests.count, 6) for each in (times, below))
-            yield dict(zip(_COLUMNS, (from_us, to_us, times, *shares, self._kept_only), strict=True))
+            yield dict(zip(_COLUMNS, (from_us, to_us, times, *shares, self._source.kept_only), strict=True))
 
     def _write_chart(self, group: Group, zones: TimeZones) -> None:
-        labels = [f"{name}={group.label_text(name, zones)}" for name in self._groups.grouping.names]
+        labels = [
+            f"{name}={group.label_text(name, zones, self._source.directory)}" for name in self._groups.grouping.names
+        ]
         rounded = "" if self._groups.digits == EXACT else f", rounded down to {self._groups.digits} digits"
-        output.write_line(output.styled(" ".join(labels), "bold"), f"  ({group.requests.count:,} requests{rounded})")
+        write_text(f"{' '.join(labels)}  ({group.requests.count:,} requests{rounded})", "bold")
         rows = list(self._rows(group))
         tallest = max([1, *(row["count"] for row in rows if row["from_us"] is not None)])
-        cells = max(min(_BAR_CELLS, output.terminal_columns() - 52), 10)
+        cells = max(min(_BAR_CELLS, (columns_of(sys.stdout) or 120) - 52), 10)
         table = (
             [
-                "not seen" if row["from_us"] is None else output.milliseconds(row["from_us"]),
-                "" if row["to_us"] is None else output.milliseconds(row["to_us"]),
+                "not seen" if row["from_us"] is None else milliseconds(row["from_us"]),
+                "" if row["to_us"] is None else milliseconds(row["to_us"]),
                 row["count"],
                 f"{row['share']:.1%}",
                 f"{row['cumulative']:.2%}",
-                "" if row["from_us"] is None else output.bar(row["count"] / tallest, cells),
+                "" if row["from_us"] is None else bar(row["count"] / tallest, cells),
             ]
             for row in rows
         )
-        output.write_table(["FROM MS", "BELOW MS", "COUNT", "SHARE", "SO FAR", ""], table, range(5))
+        headings = map(columns.number, ["FROM MS", "BELOW MS", "COUNT", "SHARE", "SO FAR"])
+        columns.write_table([*headings, columns.Column("", spare=1)], table)

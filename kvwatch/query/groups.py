@@ -6,16 +6,19 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import format_stamp
+from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.selection import Predicate
-from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values
+from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values, pod_at
 from kvwatch.stats.distribution import EXACT, Distribution
+from kvwatch.stats.objectives import Objective, ObjectiveCounts
+from kvwatch.stats.spans import Spans
 from kvwatch.stats.sums import PhaseSums, RequestSums, time_in
 
 MAX_GROUPS: Final = 50_000
 MAX_CELLS: Final = 400_000  # distinct durations, in all groups together
-MAX_CLOCKS: Final = 10_000
+MAX_SPANS: Final = 400_000  # pods and days, in all groups together
 _FEWER_DIGITS: Final = {EXACT: 4, 4: 3, 3: 2}
 
 PHASE: Final = "phase"
@@ -44,6 +47,10 @@ class Grouping(NamedTuple):
     def columns(self, zones: TimeZones) -> list[str]:
         return self.names + ["start_utc"] * bool(zones.utc and self.every_us)
 
+    @property
+    def last_columns(self) -> list[str]:
+        return ["peer_pod"] * ("peer" in self.by)
+
 
 class Group(NamedTuple):
     """The requests that share `labels`. `measured` holds their totals, or a phase's time where it was seen."""
@@ -51,26 +58,39 @@ class Group(NamedTuple):
     labels: dict[str, Any]
     requests: RequestSums
     measured: Distribution
+    spans: Spans  # in a series, those of all groups together
 
     @property
     def unseen(self) -> int:
         """The requests in which the phase was not seen."""
         return self.requests.count - self.measured.count
 
-    def fields(self, zones: TimeZones) -> dict[str, Any]:
+    def fields(self, zones: TimeZones, directory: Directory) -> dict[str, Any]:
         """The labels as JSON and CSV give them."""
         fields = dict(self.labels)
         if START in fields:
             fields[START] = format_stamp(self.labels[START])
             if zones.utc:
                 fields["start_utc"] = zones.show(self.labels[START])
+        if "peer" in fields:
+            fields["peer_pod"] = pod_at(fields["peer"], directory)
         return fields
 
-    def label_text(self, name: str, zones: TimeZones) -> str:
+    def label_text(self, name: str, zones: TimeZones, directory: Directory) -> str:
         value = self.labels[name]
         if name == START:
             return zones.show(value).replace(".000000", "")
+        if name == "peer" and value is not None:
+            return directory.name(value)
         return "-" if value is None else DIMENSIONS[name].show(value) if name in DIMENSIONS else str(value)
+
+
+class _Sums(NamedTuple):
+    """All that is added up for one set of labels."""
+
+    requests: RequestSums
+    phases: PhaseSums
+    spans: Spans
 
 
 class Groups:
@@ -79,10 +99,18 @@ class Groups:
     Percentiles are exact up to MAX_CELLS. Past that, all groups keep fewer `digits` of each duration.
     """
 
-    def __init__(self, grouping: Grouping, selects: Predicate, dimensions: Mapping[str, Dimension]) -> None:
+    def __init__(
+        self,
+        grouping: Grouping,
+        selects: Predicate,
+        dimensions: Mapping[str, Dimension],
+        objectives: Sequence[Objective] = (),
+    ) -> None:
+        self.objectives = ObjectiveCounts(objectives)
         self.grouping = grouping
         self.digits = EXACT
-        self.spans_us: dict[str, tuple[int, int]] = {}  # by clock: the first start and the last end
+        self._series_spans = Spans()
+        self._span_parts = 0
         self._names = [name for name in grouping.names if name != PHASE]
         self._values: list[Values] = [
             self._interval if name == START else dimensions[name].values for name in self._names
@@ -90,15 +118,21 @@ class Groups:
         self._selects = selects
         self._of_phases = grouping.of_phases
         self._cells = 0
-        self._sums: dict[Labels, tuple[RequestSums, PhaseSums]] = {}
+        self._sums: dict[Labels, _Sums] = {}
         self._phase_rows = 0
 
     def observe(self, request: Request) -> None:
         if not self._selects(request):
             return
-        self._cover(request.clock, request.end_us - request.total_us, request.end_us)
+        self.objectives.observe(request)
+        if self.grouping.every_us:
+            self._series_spans.add(request)
         for labels in product(*[values(request) for values in self._values]):
-            requests, phases = self._sums_of(labels)
+            requests, phases, spans = self._sums_of(labels)
+            if not self.grouping.every_us:
+                self._span_parts -= len(spans)
+                spans.add(request)
+                self._span_parts += len(spans)
             new_cells = requests.add(request)
             self._cells += self._add_phases(phases, request) if self._of_phases else new_cells
         self._keep_within_bounds()
@@ -106,11 +140,14 @@ class Groups:
     def merge(self, other: "Groups") -> None:
         if other.digits < self.digits:
             self._round_to(other.digits)
-        for clock, (first_us, last_us) in other.spans_us.items():
-            self._cover(clock, first_us, last_us)
+        self.objectives.merge(other.objectives)
+        self._series_spans.merge(other._series_spans)
         while other._sums:
-            labels, (their_requests, their_phases) = other._sums.popitem()
-            requests, phases = self._sums_of(labels)
+            labels, (their_requests, their_phases, their_spans) = other._sums.popitem()
+            requests, phases, spans = self._sums_of(labels)
+            self._span_parts -= len(spans)
+            spans.merge(their_spans)
+            self._span_parts += len(spans)
             self._cells -= self._cells_in(requests, phases)
             self._phase_rows += len(their_phases.seen.keys() - phases.seen.keys())
             requests.merge(their_requests)
@@ -121,29 +158,31 @@ class Groups:
     def __iter__(self) -> Iterator[Group]:
         """By labels, unknown values last. The phases of one group come by their total time, largest first."""
         for labels in sorted(self._sums, key=lambda labels: [(label is None, label) for label in labels]):
-            requests, phases = self._sums[labels]
+            requests, phases, own_spans = self._sums[labels]
+            spans = self._series_spans if self.grouping.every_us else own_spans
             named = dict(zip(self._names, labels, strict=True))
             if not self._of_phases:
-                yield Group(named, requests, requests.durations)
+                yield Group(named, requests, requests.durations, spans)
                 continue
             asked = {self.grouping.phase: Distribution()} if self.grouping.phase else {}
             for phase, measured in sorted((asked | phases.seen).items(), key=lambda item: (-item[1].sum_us, item[0])):
-                yield Group(named | {PHASE: phase}, requests, measured)
+                yield Group(named | {PHASE: phase}, requests, measured, spans)
 
     def __bool__(self) -> bool:
         return bool(self._sums)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"digits": self.digits, "spans_us": self.spans_us, "_sums": self._sums}
+        return {name: getattr(self, name) for name in ("digits", "objectives", "_series_spans", "_sums")}
 
     def _interval(self, request: Request) -> tuple[int]:
         return (request.end_us - request.end_us % self.grouping.every_us,)
 
-    def _sums_of(self, labels: Labels) -> tuple[RequestSums, PhaseSums]:
+    def _sums_of(self, labels: Labels) -> _Sums:
         sums = self._sums.get(labels)
         if sums is None:
             # Where phases are measured, nobody reads the percentiles of the totals, so those get few cells.
-            sums = self._sums[labels] = RequestSums(1 if self._of_phases else self.digits), PhaseSums(self.digits)
+            requests = RequestSums(1 if self._of_phases else self.digits)
+            sums = self._sums[labels] = _Sums(requests, PhaseSums(self.digits), Spans())
         return sums
 
     def _add_phases(self, phases: PhaseSums, request: Request) -> int:
@@ -156,17 +195,11 @@ class Groups:
         self._phase_rows += len(phases.seen) - rows_before
         return new_cells
 
-    def _cover(self, clock: str, first_us: int, last_us: int) -> None:
-        known = self.spans_us.get(clock)
-        if known is None:
-            if len(self.spans_us) < MAX_CLOCKS:
-                self.spans_us[clock] = first_us, last_us
-        elif first_us < known[0] or last_us > known[1]:
-            self.spans_us[clock] = min(first_us, known[0]), max(last_us, known[1])
-
     def _keep_within_bounds(self) -> None:
         if len(self._sums) + self._phase_rows > MAX_GROUPS:
             raise _too_many(f"more than {MAX_GROUPS:,} groups")
+        if self._span_parts > MAX_SPANS:
+            raise _too_many("too many groups across this many pods")
         while self._cells > MAX_CELLS:
             if self.digits not in _FEWER_DIGITS:
                 raise _too_many("too many groups of this size")
@@ -174,10 +207,10 @@ class Groups:
 
     def _round_to(self, digits: int) -> None:
         self.digits = digits
-        for requests, phases in self._sums.values():
+        for requests, phases, _ in self._sums.values():
             requests.durations.round_to(digits)
             phases.round_to(digits)
-        self._cells = sum(self._cells_in(*sums) for sums in self._sums.values())
+        self._cells = sum(self._cells_in(sums.requests, sums.phases) for sums in self._sums.values())
 
     def _cells_in(self, requests: RequestSums, phases: PhaseSums) -> int:
         measured = phases.seen.values() if self._of_phases else [requests.durations]

@@ -16,8 +16,9 @@ from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.analyse import Logs
 from kvwatch.offline.times import TimeZones
-from kvwatch.query.output import styled, write_json, write_line
+from kvwatch.query.output import write_json
 from kvwatch.query.sources import LogSource, StoreSource
+from kvwatch.query.terminal import write_text
 
 _NONE_FOUND: Final = Text("No incidents in {requests:,} requests.", "{requests:,} 个请求中没有发现事件。")
 _NO_REQUESTS: Final = Text(
@@ -92,19 +93,19 @@ def write_as_text(incidents: Sequence[Incident], requests: int | None, zones: Ti
     """`requests` is how many were judged, if that is known."""
     if not incidents:
         nothing = _NONE_KEPT if requests is None else _NONE_FOUND if requests else _NO_REQUESTS
-        write_line(nothing.say(lang, requests=requests))
+        write_text(nothing.say(lang, requests=requests))
     for number, incident in enumerate(incidents):
         if number:
-            write_line()
+            write_text()
         day = zones.show(incident.start_us)[:10] + " UTC" * zones.utc
         headline = f"{day} {_shown(incident, zones).summary(lang)}"
-        write_line(styled(headline, "bold"), styled(_OPEN.say(lang) * incident.open, "red"))
+        write_text(headline + _OPEN.say(lang) * incident.open, "red" if incident.open else "bold")
         for sentence in incident.details(lang):
-            write_line(_INDENT, sentence)
+            write_text(sentence, lead=_INDENT)
         if incident.examples:
-            write_line(_INDENT, _EXAMPLES.say(lang))
+            write_text(_EXAMPLES.say(lang), lead=_INDENT)
         for trace_id in incident.examples:
-            write_line(_INDENT * 2, trace_id)
+            write_text(trace_id, lead=_INDENT * 2)
 
 
 def _shown(incident: Incident, zones: TimeZones) -> Incident:

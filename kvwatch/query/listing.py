@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Final
 
@@ -15,14 +15,30 @@ from kvwatch.logs.operations import SDK, status_name
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 from kvwatch.offline.times import TimeZones
-from kvwatch.query import output
+from kvwatch.query import columns, output
+from kvwatch.query.columns import Column
 from kvwatch.query.output import Form
 from kvwatch.query.selection import Predicate
+from kvwatch.query.terminal import Styled, bar, milliseconds, size_text
+from kvwatch.stats.dimensions import known_size
 from kvwatch.stats.sums import time_in
 
 Rank = Callable[[Request], int | None]  # the lowest comes first; None is left out
-HEADINGS: Final = ("END", "TRACE ID", "OP", "RESULT", "MS", "SIZE", "NODE", "MOSTLY IN", "BLAME", "TAGS")
-_RIGHT: Final = (4, 5)
+COLUMNS: Final = (
+    columns.moment("END", spare=1, expected=26),
+    Column("TRACE ID", least=9, expected=36),
+    Column("OP", least=10, keep_end=True, expected=10),
+    Column("RESULT", spare=2, brief=lambda text: text.partition(" ")[0], expected=6),
+    columns.number("MS", expected=9),
+    columns.number("SIZE", spare=5, expected=7),
+    columns.number("BYTES/S", spare=7, expected=8),
+    columns.name("NODE", spare=4, expected=14),
+    Column("MOSTLY IN", brief=lambda text: text.partition(" ")[0], expected=20),
+    columns.name("BLAME", expected=14),
+    Column("TAGS", spare=6, least=12, expected=20),
+)
+# Scripts may pick CSV columns by their number, so these stand after all the others.
+_LAST_COLUMNS: Final = frozenset({"keys", "keys_missing", "uncertain", "bytes_per_s", "client_device_us"})
 _BAR_CELLS: Final = 12
 _MAX_TRACKED_LIMIT: Final = 10_000
 _RECENT_EVIDENCE: Final = 64
@@ -109,8 +125,8 @@ def text_of(request: Request, form: Form, zones: TimeZones) -> str:
     return output.json_line(public_fields(request, zones))
 
 
-def write_requests(texts: Iterable[str], form: Form, zones: TimeZones, widths: Sequence[int] = ()) -> None:
-    """With `widths`, a table's rows are written as they come."""
+def write_requests(texts: Iterable[str], form: Form, zones: TimeZones, streamed: bool = False) -> None:
+    """With `streamed`, a table's rows are written as they come."""
     if form is Form.JSON:
         sys.stdout.writelines(text + "\n" for text in texts)
     elif form is Form.RAW:
@@ -118,7 +134,7 @@ def write_requests(texts: Iterable[str], form: Form, zones: TimeZones, widths: S
     elif form is Form.CSV:
         _write_csv(texts, zones)
     else:
-        output.write_table(HEADINGS, (row_of(request, zones) for request in _decoded(texts)), _RIGHT, widths)
+        columns.write_table(COLUMNS, (row_of(request, zones) for request in _decoded(texts)), streamed)
 
 
 def write_top(texts: Iterable[str], zones: TimeZones, phase: str | None) -> None:
@@ -127,12 +143,11 @@ def write_top(texts: Iterable[str], zones: TimeZones, phase: str | None) -> None
         for request in _decoded(texts):
             took_us = (time_in(request, phase) or 0) if phase else request.total_us
             longest_us = max(longest_us, took_us, 1)
-            ranked_by = [output.milliseconds(took_us)] if phase else []
-            yield [output.bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, zones)]
+            ranked_by = [milliseconds(took_us)] if phase else []
+            yield [bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, zones)]
 
-    leading = ["", f"{phase.upper()} MS"] if phase else [""]
-    right = {*range(1, len(leading)), *(len(leading) + column for column in _RIGHT)}
-    output.write_table([*leading, *HEADINGS], rows(), right)
+    ranked_by = [columns.number(f"{phase.upper()} MS")] if phase else []
+    columns.write_table([Column("", spare=8), *ranked_by, *COLUMNS], rows())
 
 
 def row_of(request: Request, zones: TimeZones) -> list[Any]:
@@ -141,10 +156,11 @@ def row_of(request: Request, zones: TimeZones) -> list[Any]:
     return [
         zones.show(request.end_us),
         request.trace_id or None,
-        op_text(request),
+        op_text(request.side, request.op),
         result_text(request),
-        output.milliseconds(request.total_us),
-        output.size_text(request.size_bytes),
+        milliseconds(request.total_us),
+        size_text(known_size(request)),
+        size_text(request.bytes_per_s),
         request.node,
         share,
         blame_text(request),
@@ -152,20 +168,22 @@ def row_of(request: Request, zones: TimeZones) -> list[Any]:
     ]
 
 
-def op_text(request: Request) -> str:
-    return request.op if request.side == SDK else f"{request.side}:{request.op}"
+def op_text(side: str, op: str) -> str:
+    return op if side == SDK else f"{side}:{op}"
 
 
-def result_text(request: Request) -> str:
+def result_text(request: Request) -> Styled:
     if request.outcome != ERROR:
-        return request.outcome
-    return output.styled(f"{request.status} {status_name(request.status)}" if request.status else ERROR, "red")
+        return Styled(request.outcome)
+    return Styled(f"{request.status} {status_name(request.status)}" if request.status else ERROR, "red")
 
 
 def blame_text(request: Request) -> str | None:
-    """A link is shown by its ends."""
+    """`a<->b` is the link between two pods. `a?,b?` means that the lines cannot tell whether those are to blame."""
     if request.culprit or not request.suspects:
         return request.culprit
+    if request.uncertain:
+        return ",".join(f"{suspect}?" for suspect in request.suspects)
     return "<->".join([*request.suspects, "?"][:2])
 
 
@@ -174,12 +192,13 @@ def _decoded(texts: Iterable[str]) -> Iterator[Request]:
 
 
 def _write_csv(texts: Iterable[str], zones: TimeZones) -> None:
-    columns = [name for name in public_fields(Request("", SDK, "", 0, 0, 0), zones) if name != "phases"]
+    names = [name for name in public_fields(Request("", SDK, "", 0, 0, 0), zones) if name != "phases"]
+    names = sorted([*names, *(f"{phase}_us" for phase in PHASE_BY_NAME)], key=_LAST_COLUMNS.__contains__)
     rows = (
-        [*map(fields.get, columns), *map(fields["phases"].get, PHASE_BY_NAME)]
+        fields | {f"{phase}_us": took_us for phase, took_us in fields["phases"].items()}
         for fields in map(msgspec.json.decode, texts)
     )
-    output.write_csv([*columns, *(f"{phase}_us" for phase in PHASE_BY_NAME)], rows)
+    output.write_rows(Form.CSV, names, rows)
 
 
 def _write_evidence(texts: Iterable[str]) -> None:

@@ -1,27 +1,47 @@
 """`show`: a trace as a waterfall, a timeline of its lines, and what else its worker was doing."""
 
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, TypeVar
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
+from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
 from kvwatch.offline.findings import offset_text
 from kvwatch.offline.times import TimeZones
-from kvwatch.query import output
+from kvwatch.query import columns, output
+from kvwatch.query.columns import Column
 from kvwatch.query.listing import op_text, public_fields, result_text
-from kvwatch.query.output import Form, milliseconds, styled, write_line
+from kvwatch.query.output import Form
 from kvwatch.query.story import Story, TimedLine
+from kvwatch.query.terminal import Styled, columns_of, draws_blocks, milliseconds, size_text, write_text
+from kvwatch.report.exports import ExportedLine, otlp_resource_spans, perfetto_trace
+from kvwatch.stats.dimensions import known_size
 
 _MAX_REQUESTS: Final = 10
 _MAX_BARS: Final = 60
 _MAX_LINES: Final = 200
 _MAX_NEIGHBOURS: Final = 20
 _WATERFALL_CELLS: Final = 40
+_WATERFALL_TEXT_CELLS: Final = 100  # what the other columns of a waterfall usually take
+_LEAST_WATERFALL_CELLS: Final = 10
+_PREFIX: Final = re.compile(r"\S+ \| (\w) \|[^|]*\|([^|]*)\|(?:[^|]*\|){3} *")
+_WATERFALL_COLUMNS: Final = (
+    Column("SPAN", least=18), columns.number("AT MS", spare=2), columns.number("TOOK"), columns.number("OWN", spare=1),
+    Column(""), Column("OWN TIME IS"), columns.name("OWNER"),
+)  # fmt: skip
+_PHASE_COLUMNS: Final = (Column("PHASE"), columns.number("MS"), columns.number("SHARE"), Column("", least=20))
+_NEIGHBOUR_COLUMNS: Final = (
+    columns.number("AT MS"), columns.number("TOOK"), Column("HANDLER"), Column("RESULT"), Column("TRACE ID", least=9),
+    columns.name("CLIENT"),
+)  # fmt: skip
 _COLOURS: Final = {"client": "magenta", "entry": "blue", "meta": "yellow", "data": "green"}
-_WITH_ADVICE: Final = Text("{meaning}; look at: {check}", "{meaning}；排查：{check}")
+_ADVICE: Final = Text("For {phase}, look at: {check}", "{phase} 排查方向：{check}")
 _LINE_COLUMNS: Final = ("time", "pod", "text")
 
 Row = TypeVar("Row")
@@ -38,6 +58,22 @@ def write_story(story: Story, form: Form, zones: TimeZones, everything: bool, la
         _StoryPrinter(story, zones, everything, lang).write()
 
 
+def write_export(story: Story, export: str, zones: TimeZones) -> None:
+    """`export` is `otlp` or `perfetto`."""
+    lines = [ExportedLine(line.at_us, line.event.process.name, readable(line.event.text)) for line in story.lines]
+    if export == "perfetto":
+        output.write_json([perfetto_trace(story.requests, story.directory, zones, lines)])
+        return
+    if not story.requests:
+        raise KvwatchError(f"no access record has the id {story.trace_id}, so it has no spans to export")
+    spans = [
+        entry
+        for number, request in enumerate(story.requests)
+        for entry in otlp_resource_spans(request, story.directory, zones, [] if number else lines)
+    ]
+    output.write_json([{"resourceSpans": spans}])
+
+
 def _objects(story: Story, zones: TimeZones) -> Iterator[dict[str, Any]]:
     """Lines and neighbours belong to the trace, so they stand in the first object only."""
     shared = {
@@ -51,7 +87,7 @@ def _objects(story: Story, zones: TimeZones) -> Iterator[dict[str, Any]]:
     for number, request in enumerate(story.requests):
         yield (
             public_fields(request, zones)
-            | {"spans": list(map(_span_fields, request.bars))}
+            | {"spans": [_span_fields(bar, story.directory) for bar in request.bars]}
             | ({} if number else shared)
         )
 
@@ -61,7 +97,7 @@ def _line_fields(line: TimedLine, zones: TimeZones) -> dict[str, Any]:
     return dict(zip(_LINE_COLUMNS, values, strict=True))
 
 
-def _span_fields(bar: Bar) -> dict[str, Any]:
+def _span_fields(bar: Bar, directory: Directory) -> dict[str, Any]:
     return {
         "depth": bar.depth,
         "label": bar.label,
@@ -69,7 +105,7 @@ def _span_fields(bar: Bar) -> dict[str, Any]:
         "start_us": bar.start_us,
         "took_us": bar.took_us,
         "own_us": bar.own_us,
-        "owners": [owner or None for owner in bar.owners],
+        "owners": [directory.name(owner) or None for owner in bar.owners],
     }
 
 
@@ -85,20 +121,20 @@ class _StoryPrinter:
 
     def write(self) -> None:
         story = self._story
-        write_line(styled(f"Trace {story.trace_id}", "bold"))
+        write_text(f"Trace {story.trace_id}", "bold")
         if not story.requests:
-            write_line("No access record has this id: it is background work, or a part of a request made elsewhere.")
+            write_text("No access record has this id: it is background work, or a part of a request made elsewhere.")
         for request in self._ends(story.requests, _MAX_REQUESTS):
             if request is None:
-                write_line(f"... {len(story.requests) - _MAX_REQUESTS:,} more requests with this id")
+                write_text(f"... {len(story.requests) - _MAX_REQUESTS:,} more requests with this id")
             else:
                 self._write_summary(request)
                 self._write_waterfall(request)
                 self._write_phases(request)
-        self._write_lines()
+        self._write_texts()
         self._write_neighbours()
         if self._left_out:
-            write_line(styled("--all shows what was left out.", "dim"))
+            write_text("--all shows what was left out.", "dim")
 
     def _ends(self, rows: Sequence[Row], most: int) -> Sequence[Row | None]:
         """None stands for the middle that was left out."""
@@ -108,25 +144,28 @@ class _StoryPrinter:
         return [*rows[: most // 2], None, *rows[-most // 2 :]]
 
     def _write_summary(self, request: Request) -> None:
-        write_line()
-        took = f"  {milliseconds(request.total_us)} ms  "
-        write_line(styled(op_text(request), "bold"), took, result_text(request))
-        size = None if request.size_bytes is None else output.size_text(request.size_bytes)
+        write_text()
+        write_text(
+            *result_text(request),
+            lead=Styled(f"{op_text(request.side, request.op)}  {milliseconds(request.total_us)} ms  ", "bold"),
+        )
+        size_bytes, directory = known_size(request), self._story.directory
         facts = {
             "ended": self._zones.show(request.end_us),
             "key": request.key,
-            "size": size,
+            "keys": _keys_text(request),
+            "size": None if size_bytes is None else size_text(size_bytes),
             "client": request.client and f"{request.client} (pid {request.pid}, thread {request.thread})",
             "node": request.node or "not seen",
-            "peers": ", ".join(request.peers),
+            "peers": ", ".join(map(directory.name, request.peers)),
             "blame": _verdict(request),
         }
         for name, value in facts.items():
             if value:
-                write_line(f"  {name:8}{value}")
+                write_text(value, lead=f"  {name:8}")
         for tag, times in request.tags.items():
             meaning = f": {TAGS[tag].say(self._lang)}" if tag in TAGS else ""
-            write_line(f"  {'tag':8}{tag}{f' x{times}' * (times > 1)}{meaning}")
+            write_text(f"{tag}{f' x{times}' * (times > 1)}{meaning}", lead=f"  {'tag':8}")
 
     def _write_waterfall(self, request: Request) -> None:
         def row(bar: Bar | None) -> list[Any]:
@@ -139,50 +178,42 @@ class _StoryPrinter:
                 milliseconds(bar.own_us) if bar.own_us else "",
                 _drawn(bar, request.total_us),
                 bar.phase if bar.own_us else "",
-                "<->".join(owner or "?" for owner in bar.owners) if bar.own_us else "",
+                owners_text(bar, self._story.directory) if bar.own_us else "",
             ]
 
         if request.bars:
-            write_line()
-            headings = ["SPAN", "AT MS", "TOOK", "OWN", "", "OWN TIME IS", "OWNER"]
-            output.write_table(headings, map(row, self._ends(request.bars, _MAX_BARS)), (1, 2, 3))
+            write_text()
+            columns.write_table(_WATERFALL_COLUMNS, map(row, self._ends(request.bars, _MAX_BARS)))
 
     def _write_phases(self, request: Request) -> None:
         largest_first = sorted(request.phases.items(), key=lambda item: -item[1])
+        if not largest_first:
+            return
+        meanings = {name: phase.meaning.say(self._lang) for name, phase in PHASE_BY_NAME.items()}
         rows = [
-            [phase, milliseconds(took_us), f"{took_us / request.total_us:.0%}", self._meaning(phase, rank == 0)]
-            for rank, (phase, took_us) in enumerate(largest_first)
+            [phase, milliseconds(took_us), f"{took_us / request.total_us:.0%}", meanings.get(phase, "")]
+            for phase, took_us in largest_first
         ]
-        if rows:
-            write_line()
-            output.write_table(["PHASE", "MS", "SHARE", ""], rows, (1, 2))
+        write_text()
+        columns.write_table(_PHASE_COLUMNS, rows)
+        if (largest := PHASE_BY_NAME.get(largest_first[0][0])) is not None:
+            write_text(_ADVICE.say(self._lang, phase=largest.name, check=largest.check))
 
-    def _meaning(self, name: str, with_advice: bool) -> str:
-        phase = PHASE_BY_NAME.get(name)
-        if phase is None:
-            return ""
-        text = _WITH_ADVICE.filled(meaning=phase.meaning, check=phase.check) if with_advice else phase.meaning
-        return text.say(self._lang)
-
-    def _write_lines(self) -> None:
+    def _write_texts(self) -> None:
         story = self._story
         if not story.lines:
             return
         first = story.requests[0] if story.requests else None
         zero_us = first.end_us - first.total_us if first else story.lines[0].at_us
-        write_line()
-        write_line(styled(f"Lines: {len(story.lines):,}, in ms from {self._zones.show(zero_us)}", "bold"))
+        write_text()
+        write_text(f"Lines: {len(story.lines):,}, in ms from {self._zones.show(zero_us)}", "bold")
         for pod, correction_us in story.corrections_us.items():
-            write_line(styled(f"The clock of {pod} is estimated at {offset_text(correction_us)}; corrected.", "dim"))
+            write_text(f"The clock of {pod} is estimated at {offset_text(correction_us)}; corrected.", "dim")
         for line in self._ends(story.lines, _MAX_LINES):
             if line is None:
-                write_line(f"{'...':>9}  {len(story.lines) - _MAX_LINES:,} more")
+                write_text(f"{'...':>9}  {len(story.lines) - _MAX_LINES:,} more")
                 continue
-            head, *rest = readable(line.event.text).split("\n")
-            style = "" if " | I | " in head[:40] else "yellow"
-            write_line(f"{milliseconds(line.at_us - zero_us):>9}  ", styled(head.rstrip(), style))
-            for further in rest:
-                write_line(" " * 11, further)
+            write_record(line.event.text, f"{milliseconds(line.at_us - zero_us):>9}  ")
 
     def _write_neighbours(self) -> None:
         visit, neighbours = self._story.visit, self._story.neighbours
@@ -191,30 +222,55 @@ class _StoryPrinter:
         shown = neighbours.found if self._everything else neighbours.found[:_MAX_NEIGHBOURS]
         among = " among the kept requests" * self._story.kept_only
         longest = f"; the longest {len(shown)}" * (len(shown) < neighbours.count)
-        write_line()
-        write_line(styled(f"Also in flight on {visit.node}{among}: {neighbours.count or 'nothing'}{longest}", "bold"))
+        write_text()
+        write_text(f"Also in flight on {visit.node}{among}: {neighbours.count or 'nothing'}{longest}", "bold")
         rows = [
             [milliseconds(each.start_us), milliseconds(each.took_us), each.op, each.outcome, each.trace_id, each.client]
             for each in sorted(shown)
         ]
         if rows:
-            output.write_table(["AT MS", "TOOK", "HANDLER", "RESULT", "TRACE ID", "CLIENT"], rows, (0, 1))
-            write_line(styled("Counted from when this trace reached the worker.", "dim"))
+            columns.write_table(_NEIGHBOUR_COLUMNS, rows)
+            write_text("Counted from when this trace reached the worker.", "dim")
+
+
+def write_record(text: str, lead: str) -> None:
+    """A log record. On a terminal, only the pod and the level are left of its long prefix."""
+    head, *rest = readable(text).split("\n")
+    prefix = _PREFIX.match(head)
+    if prefix is not None and sys.stdout.isatty():
+        head = f"{prefix[2].strip()} {prefix[1]} {head[prefix.end() :]}"
+    write_text(head.rstrip(), "yellow" if prefix and prefix[1] != "I" else "", lead)
+    for further in rest:
+        write_text(further, lead=" " * len(lead))
+
+
+def owners_text(bar: Bar, directory: Directory) -> str:
+    return "<->".join(dict.fromkeys(directory.name(owner) or "?" for owner in bar.owners))
+
+
+def _keys_text(request: Request) -> str | None:
+    if not request.keys or (request.keys == 1 and not request.keys_missing):
+        return None
+    return f"{request.keys:,}" + (f", of which {request.keys_missing:,} not found" if request.keys_missing else "")
 
 
 def _verdict(request: Request) -> str | None:
     if request.culprit:
         return request.culprit
+    if request.suspects and request.uncertain:
+        return f"no culprit: the lines do not show where the time went. Suspects: {', '.join(request.suspects)}"
     if request.suspects:
         return "the link between " + " and ".join([*request.suspects, "an unknown peer"][:2])
     return "unknown" if request.troubled else None
 
 
-def _drawn(bar: Bar, total_us: int) -> str:
+def _drawn(bar: Bar, total_us: int) -> Styled:
     """Solid where the span's time is mostly its own, shaded where deeper spans explain it."""
-    scale = _WATERFALL_CELLS / max(total_us, 1)
-    first = min(int(bar.start_us * scale), _WATERFALL_CELLS - 1)
-    cells = min(max(round(bar.took_us * scale), 1), _WATERFALL_CELLS - first)
-    solid, shaded = "█░" if output.draws_blocks() else "#-"
+    room = (columns_of(sys.stdout) or sys.maxsize) - _WATERFALL_TEXT_CELLS
+    width = max(min(room, _WATERFALL_CELLS), _LEAST_WATERFALL_CELLS)
+    scale = width / max(total_us, 1)
+    first = min(int(bar.start_us * scale), width - 1)
+    cells = min(max(round(bar.took_us * scale), 1), width - first)
+    solid, shaded = "█░" if draws_blocks() else "#-"
     drawn = " " * first + (solid if 2 * bar.own_us > bar.took_us else shaded) * cells
-    return styled(drawn, _COLOURS.get(bar.phase.partition("_")[0], "cyan"))
+    return Styled(drawn, _COLOURS.get(bar.phase.partition("_")[0], "cyan"))

@@ -2,22 +2,26 @@
 
 import heapq
 from dataclasses import dataclass
+from itertools import islice
 from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.stamps import without_zone
+from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import WORKER
-from kvwatch.query.sources import LogSource, Source, StoreSource
+from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource
 
 MAX_NEIGHBOURS: Final = 200
-_ESTIMATE_NOISE_US: Final = 20_000
+ESTIMATE_NOISE_US: Final = 20_000  # an estimated clock offset can be this wrong
 _MAX_CANDIDATES: Final = 6
 _MAX_KEPT_LOOKED_AT: Final = 500
+_KEPT_READ_FOR_CLOCKS: Final = 50
+_MAX_KEPT_NEARBY: Final = 3000
+_REACHES_US: Final = (50_000, 500_000, 5 * SECOND_US, 60 * SECOND_US)
 
 
 class TimedLine(NamedTuple):
@@ -85,6 +89,7 @@ class Story:
     visit: Visit | None
     neighbours: Neighbours
     kept_only: bool
+    directory: Directory
 
 
 def find_story(source: Source, prefix: str) -> Story:
@@ -96,19 +101,21 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
     events, truncated = logs.trace(trace_id)
     visit = _visit(_with_detail(events, truncated, logs.survey.directory))
-    neighbours = logs.reduce(lambda: Neighbours(visit), slow_us=0)
+    neighbours = source.reduce(lambda: Neighbours(visit), slow=ALL_ARE_SLOW)
     # Only now, after a pass over all lines, does the directory know every worker's name.
     requests = _with_detail(events, truncated, logs.survey.directory)
     for request in requests:
-        request.slow = request.total_us >= source.slow_us
+        request.slow = request.total_us >= source.slow.of(request.op)
         if not request.troubled:
             request.culprit, request.suspects = None, []
-    return Story(trace_id, requests, *_timeline(requests, events, source.offsets), visit, neighbours, False)
+    return Story(
+        trace_id, requests, *_timeline(requests, events, source.offsets), visit, neighbours, False, source.directory
+    )
 
 
 def _with_detail(events: list[Event], truncated: bool, directory: Directory) -> list[Request]:
     """Only slow requests get a waterfall, so here all count as slow."""
-    return sorted(Diagnoser(0, directory).diagnose(events, truncated).requests, key=_start)
+    return sorted(Diagnoser(ALL_ARE_SLOW, directory).diagnose(events, truncated).requests, key=_start)
 
 
 def _from_store(source: StoreSource, prefix: str) -> Story:
@@ -120,16 +127,51 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
         raise KvwatchError(f"trace {trace_id} has just been pruned")
     events = list({event.text: event for request in requests for event in request.events}.values())
     visit = _visit(requests)
-    neighbours, clocks = Neighbours(visit), ClockOffsets()
-    nearness = (
-        (request.node != requests[0].node, abs(without_zone(request.end_us - requests[0].end_us)), row_id)
-        for row_id, request in reader.rows()
-    )
-    for *_, row_id in reversed(heapq.nsmallest(_MAX_KEPT_LOOKED_AT, nearness)):  # the latest samples count
-        if (other := reader.detailed(row_id)) is not None:
-            neighbours.observe(other)
+    neighbours = Neighbours(visit)
+    offsets = source.offsets or _offsets_near(source, requests[0], events)
+    if visit is not None:
+        for row_id in _kept_during(source, visit, offsets):
+            if (other := reader.detailed(row_id)) is not None:
+                neighbours.observe(other)
+    source.directory.learn([event.process for event in events])
+    return Story(trace_id, requests, *_timeline(requests, events, offsets), visit, neighbours, True, source.directory)
+
+
+def _offsets_near(source: StoreSource, request: Request, events: list[Event]) -> dict[str, int]:
+    """For a store that does not say how its pods' clocks differ: what the requests around this one show."""
+    clocks = ClockOffsets()
+    nearby = _kept_near(source, request.end_us, request.end_us, {0})
+    nearest = sorted(nearby, key=lambda row_id: abs(nearby[row_id].end_us - request.end_us))[:_KEPT_READ_FOR_CLOCKS]
+    for row_id in reversed(nearest):  # the latest samples count most
+        if (other := source.reader.detailed(row_id)) is not None and other.trace_id != request.trace_id:
             clocks.learn(other.events)
-    return Story(trace_id, requests, *_timeline(requests, events, clocks.by_pod()), visit, neighbours, True)
+    clocks.learn(events)
+    return clocks.by_pod()
+
+
+def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> list[int]:
+    """The row ids of the requests that may have been on the worker during the visit, the longest first."""
+    shifts_us = {pod: offset_us - offsets.get(visit.node, 0) for pod, offset_us in offsets.items()}
+    whole_seconds = {round(shift_us / SECOND_US) * SECOND_US for shift_us in (0, *shifts_us.values())}
+    found = {}
+    for row_id, other in _kept_near(source, visit.first_us, visit.last_us, whole_seconds).items():
+        end_us = other.end_us - shifts_us.get(other.clock, 0)
+        overlaps = end_us - other.total_us - SECOND_US <= visit.last_us and end_us + SECOND_US >= visit.first_us
+        if other.node == visit.node and (overlaps or other.clock not in shifts_us):
+            found[row_id] = max(end_us - other.total_us - visit.last_us, visit.first_us - end_us, 0), -other.total_us
+    return sorted(found, key=found.__getitem__)[:_MAX_KEPT_LOOKED_AT]
+
+
+def _kept_near(source: StoreSource, first_us: int, last_us: int, shifts_us: set[int]) -> dict[int, Request]:
+    """By row id, the requests that end near a stretch of time, on any of some clocks. If few do, it looks further."""
+    found: dict[int, Request] = {}
+    for reach_us in _REACHES_US:
+        for shift_us in sorted(shifts_us, key=abs):
+            rows = source.reader.rows(0, max(first_us + shift_us - reach_us, 0), last_us + shift_us + reach_us)
+            found.update(islice(rows, _MAX_KEPT_NEARBY))
+            if len(found) >= _MAX_KEPT_NEARBY:
+                return found
+    return found
 
 
 def _only(trace_ids: list[str], prefix: str, where: str) -> str:
@@ -174,7 +216,7 @@ def _timeline(
     for pod, first_us in sorted(firsts_us.items()):
         offset_us = offsets.get(pod, own_us) - own_us
         zone_us = offset_us - without_zone(offset_us)
-        may_be_noise = abs(offset_us - zone_us) < _ESTIMATE_NOISE_US  # then a late start is late work
+        may_be_noise = abs(offset_us - zone_us) < ESTIMATE_NOISE_US  # then a late start is late work
         fits = any(
             request.end_us - request.total_us <= first_us - zone_us
             and (may_be_noise or first_us - zone_us <= request.end_us)

@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.offline.times import TimeZones
 from kvwatch.stats.objectives import Objective
 
 _FIXED_MEMORY_BYTES: Final = 100 << 20  # the interpreter, libraries, pages, and the recorder's batch
@@ -14,6 +15,14 @@ _WINDOW_SHARE: Final = 0.65  # the rest is for closed ids, checkpoints, and what
 
 def default_state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "kvwatch"
+
+
+class OtlpTarget(NamedTuple):
+    """Where `--otlp` sends kept traces. `zones` turns the logs' times into UTC."""
+
+    url: str
+    headers: dict[str, str]
+    zones: TimeZones
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Settings:
     password: str | None = field(default=None, repr=False)
     open_pages: bool = False
     log_level: str = "info"
+    otlp: OtlpTarget | None = field(default=None, repr=False)
 
     @property
     def slow_us(self) -> int:  # SHIM

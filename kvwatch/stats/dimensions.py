@@ -1,9 +1,12 @@
 """The dimensions: the properties by which requests are grouped and filtered.
 
-`--by`, the filter options and their help texts all come from `DIMENSIONS`. A new dimension is one row there.
+`--by`, the filter options, their help texts and `kvwatch explain` all come from `DIMENSIONS`.
+A new dimension is one row there.
 """
 
 import difflib
+import fnmatch
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Final, NamedTuple
@@ -11,11 +14,13 @@ from typing import Final, NamedTuple
 from kvwatch.base.errors import UsageError
 from kvwatch.base.text import Text
 from kvwatch.base.units import size_text
+from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.phases import HOPS, PHASE_BY_NAME
-from kvwatch.diagnose.request import OUTCOMES, Request
+from kvwatch.diagnose.request import OK, OUTCOMES, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
 from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, operation
+from kvwatch.logs.params import listed_keys, named_params
 from kvwatch.stats.sums import time_in
 
 Value = str | int | None  # None stands for "not known" or "has none"
@@ -23,7 +28,15 @@ Values = Callable[[Request], Sequence[Value]]
 
 PHASES_AND_HOPS: Final = (*PHASE_BY_NAME, *HOPS)
 _SMALLEST_SIZE_CLASS_BYTES: Final = 1024
-_KEY_LIST: Final = "Object_key:["
+_TRANSPORT: Final = "transportType"
+_MAX_PREFIXES: Final = 4
+_PREFIX_END: Final = re.compile(r"[\W_]+(?=[^\W_])|^[^\W\d_]{3,}(?=\d)")  # separators, or the letters of `key123`
+_UUID_END: Final = re.compile(r"[\da-f]{8}-[\da-f]{4}-[\da-f-]{0,22}$", re.IGNORECASE)
+
+
+def _as_logged(option: str, typed: str) -> str:
+    """Typed bytes that are not UTF-8 get the same escapes as in text from logs."""
+    return readable(typed.encode(errors="surrogateescape").decode("latin-1"))
 
 
 class Filter(NamedTuple):
@@ -32,9 +45,13 @@ class Filter(NamedTuple):
     flags: str
     metavar: str
     help: str
-    parse: Callable[[str, str], Value] = lambda option, typed: typed  # raises UsageError for an impossible value
-    values: Values | None = None  # what the filter looks at, if that is more than the dimension's own values
+    parse: Callable[[str, str], Value] = _as_logged  # raises UsageError for an impossible value
     by_start: bool = False  # whether the start of a value is enough
+    of_pods: bool = False  # whether a pod's name and its address stand for each other
+
+    @property
+    def flag(self) -> str:
+        return self.flags.split()[0]
 
 
 class Dimension(NamedTuple):
@@ -44,15 +61,28 @@ class Dimension(NamedTuple):
     title: Text
     values: Values
     filter: Filter | None = None
+    candidates: Values | None = None  # what filters and `explain` look at, if that is more than `values`
     within: tuple[str, ...] = ()  # the dimensions without which a value means nothing: a pid needs its pod
     groups: bool = True  # whether `--by` takes it
+    explains: bool = True  # false for what follows from being slow or failing, such as the culprit
+    logged_when_slow: bool = False  # whether quick requests often do not log it
     show: Callable[[Value], str] = str  # for people; never called with None
+
+
+def known_size(request: Request) -> int | None:
+    """A request that failed or missed logs a size of 0, which says nothing of the value that it was for."""
+    return request.size_bytes or (0 if request.size_bytes == 0 and request.outcome == OK else None)
+
+
+def pod_at(address: Value, directory: Directory) -> str | None:
+    name = directory.name(str(address))
+    return None if address is None or name == address else name
 
 
 def known_name(option: str, typed: str, known: Collection[str], patterns: bool = False) -> str:
     """One of `known`, or with `patterns` a name with a `*`. A misspelt name must not pass for an empty result."""
     name = typed.lower().replace("-", "_")
-    if name in known or (patterns and "*" in name):
+    if name in known or (patterns and "*" in name and fnmatch.filter(known, name)):
         return name
     close = difflib.get_close_matches(name, known, 1)
     hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
@@ -72,7 +102,8 @@ def op_name(option: str, typed: str) -> str:
     return logged.name if logged else known_name(option, typed, sorted(OP_NAMES))
 
 
-def _op(option: str, typed: str) -> str:
+def _any_op(option: str, typed: str) -> str:
+    """A later release may have more ops, so a name is refused only once the logs have been seen to lack it."""
     logged = operation(typed.upper())
     return logged.name if logged else typed.lower()
 
@@ -86,7 +117,7 @@ def _status(option: str, typed: str) -> int:
 
 def _size_class(request: Request) -> Sequence[Value]:
     """The upper bound of the class: 0, 1 KiB, 4 KiB, 16 KiB and so on."""
-    size_bytes = request.size_bytes
+    size_bytes = known_size(request)
     if not size_bytes:
         return (size_bytes,)
     bound_bytes = _SMALLEST_SIZE_CLASS_BYTES
@@ -113,10 +144,50 @@ def _dominant_phase_and_hop(request: Request) -> Sequence[Value]:
 
 def _listed_keys(request: Request) -> Sequence[Value]:
     """All that the access record lists, which for a long list is only the first."""
-    if not request.params.startswith(_KEY_LIST):
-        return [request.key]
-    listed = request.params[len(_KEY_LIST) : request.params.rfind("]")].split(",")
-    return [readable(each.strip("[]")) for each in listed if not each.startswith(("total:", " off:", " size:", "***"))]
+    return [readable(key) for key in listed_keys(request.params)]
+
+
+def _prefixes(text: str) -> list[str]:
+    """`tenant-b/blk_12` has `tenant-`, `tenant-b/` and `tenant-b/blk_`."""
+    return [text[: found.end()] for found in _PREFIX_END.finditer(text)][:_MAX_PREFIXES]
+
+
+def _key_prefixes(request: Request) -> Sequence[Value]:
+    return _prefixes(request.key or "")
+
+
+def _key_prefix(request: Request) -> Sequence[Value]:
+    """The longest prefix that takes in no further number, since numbers are what makes keys differ."""
+    prefixes = _prefixes(request.key or "")
+    plain = [each for each in prefixes if not any(map(str.isdigit, each[len(prefixes[0]) :]))]
+    return (plain[-1] if plain else None,)
+
+
+def _trace_prefix(request: Request) -> Sequence[Value]:
+    """What the application chose. The SDK logs it before a `;`; other programs put it before a UUID or a number."""
+    chosen, semicolon, _ = request.trace_id.rpartition(";")
+    if semicolon:
+        return (chosen or None,)
+    without_uuid = _UUID_END.sub("", request.trace_id)
+    return (without_uuid or None,) if without_uuid != request.trace_id else _prefixes(without_uuid)[:1] or (None,)
+
+
+def _transport(request: Request) -> Sequence[Value]:
+    return (readable(named_params(request.params).get(_TRANSPORT, "")).upper() or None,)
+
+
+def _parameters(request: Request) -> Sequence[Value]:
+    """Those that no other dimension covers, each as `name=value` in lower case."""
+    others = [
+        (name, value) for name, value in named_params(request.params).items() if name not in (_TRANSPORT, "count")
+    ]
+    return [readable(f"{name}={value}").lower() for name, value in others] or (None,)
+
+
+def _parameter(option: str, typed: str) -> str:
+    if "=" not in typed:
+        raise UsageError(f"{option}: {typed!r} is not NAME=VALUE, such as write_mode=1")
+    return typed.lower()
 
 
 def _unknown(request: Request) -> Sequence[Value]:
@@ -124,48 +195,65 @@ def _unknown(request: Request) -> Sequence[Value]:
     return (None,)
 
 
+# Where two dimensions explain the slow requests equally well, `kvwatch explain` puts the earlier row first.
 # fmt: off
 _ROWS: Final = (
     Dimension("side", Text("side", "视角"), lambda request: (request.side,),
               Filter("--side", "SIDE", "sdk or worker. Repeat a filter, or list values with commas.",
-                     partial(known_name, known=SIDES))),
+                     partial(known_name, known=SIDES)), explains=False),
     Dimension("op", Text("operation", "操作"), lambda request: (request.op,),
-              Filter("--op", "NAME", "The operation, such as get or set. Names may be patterns: 'mset*'.", _op)),
+              Filter("--op", "NAME", "The operation, such as get or set. Names may be patterns: 'mset*'.", _any_op)),
     Dimension("outcome", Text("outcome", "结果"), lambda request: (request.outcome,),
-              Filter("--outcome", "NAME", "ok, miss or error.", partial(known_name, known=OUTCOMES))),
+              Filter("--outcome", "NAME", "ok, miss or error.", partial(known_name, known=OUTCOMES)), explains=False),
     Dimension("status", Text("status", "状态码"), lambda request: (request.status,),
-              Filter("--status", "CODE", "A status code or its name, such as 1002 or RPC_UNAVAILABLE.", _status)),
-    Dimension("node", Text("entry worker", "入口 worker"), lambda request: (request.node,),
-              Filter("--node", "POD", "The entry worker: the worker that the SDK called.")),
+              Filter("--status", "CODE", "A status code or its name, such as 1002 or RPC_UNAVAILABLE.", _status),
+              explains=False),
     Dimension("client", Text("client", "客户端"), lambda request: (request.client,),
               Filter("--client", "POD", "The caller's pod.")),
-    Dimension("pod", Text("pod", "pod"), lambda request: (request.clock or None,), groups=False),
+    Dimension("node", Text("entry worker", "入口 worker"), lambda request: (request.node,),
+              Filter("--node", "POD", "The worker that the SDK called, by its pod or its address.", of_pods=True)),
+    Dimension("peer", Text("peer", "对端"), lambda request: request.peers or (None,),
+              Filter("--peer", "POD", "A master or data worker that was called for the request.", of_pods=True),
+              logged_when_slow=True),
+    Dimension("pod", Text("pod", "pod"), lambda request: (request.clock or None,), groups=False, explains=False),
     Dimension("pid", Text("process", "进程"), lambda request: (request.pid,),
               Filter("--pid", "N", "The process that wrote the access record.", _number), within=("pod",)),
     Dimension("thread", Text("thread", "线程"), lambda request: (request.thread,),
               Filter("--thread --tid", "N", "The thread that wrote the access record.", _number),
               within=("pod", "pid")),
+    Dimension("size", Text("size", "大小"), _size_class, show=_show_size_class),
+    Dimension("keys", Text("number of keys", "key 数量"), lambda request: (request.keys,),
+              Filter("--keys", "N", "The number of keys in the call.", _number)),
+    Dimension("key_prefix", Text("key prefix", "key 前缀"), _key_prefix, candidates=_key_prefixes),
     Dimension("key", Text("key", "key"), lambda request: (request.key,),
-              Filter("--key", "NAME", "Any one of the request's keys.", values=_listed_keys)),
+              Filter("--key", "NAME", "Any one of the request's keys. For a prefix, write 'blk_*'."), _listed_keys),
+    Dimension("trace_prefix", Text("trace prefix", "trace 前缀"), _trace_prefix),
     Dimension("trace", Text("trace id", "trace id"), lambda request: (request.trace_id,),
-              Filter("--trace", "PREFIX", "The start of the trace id.", by_start=True), groups=False),
+              Filter("--trace", "PREFIX", "The start of the trace id.", by_start=True), groups=False, explains=False),
+    Dimension("transport", Text("transport", "传输方式"), _transport,
+              Filter("--transport", "NAME", "How the value travelled, such as SHM, TCP or UB.",
+                     lambda option, typed: typed.upper())),
+    Dimension("param", Text("parameter", "参数"), _parameters,
+              Filter("--param", "NAME=VALUE", "Another parameter of the call, such as write_mode=1.", _parameter)),
     Dimension("tag", Text("tag", "标签"), lambda request: list(request.tags) or (None,),
               Filter("--tag", "NAME", "Trouble that the request met, such as rpc_retry or new_connection.",
                      partial(known_name, known=TAGS, patterns=True))),
     Dimension("culprit", Text("culprit", "责任节点"), lambda request: (request.culprit,),
-              Filter("--culprit", "POD", "The pod that is to blame for a slow or failed request.")),
+              Filter("--culprit", "POD", "The pod that is to blame for a slow or failed request.", of_pods=True),
+              explains=False),
     Dimension("suspect", Text("suspect", "可疑节点"), lambda request: request.suspects or (None,),
-              Filter("--suspect", "POD", "The culprit, or either end of the link that is to blame."), groups=False),
-    Dimension("peer", Text("peer", "对端"), lambda request: request.peers or (None,),
-              Filter("--peer", "IP:PORT", "A master or data worker that was called for the request.")),
+              Filter("--suspect", "POD", "The culprit, or a pod that may be to blame, such as an end of a slow link.",
+                     of_pods=True), explains=False),
     Dimension("dominant", Text("largest phase", "最大阶段"), lambda request: (request.dominant_phase,),
               Filter("--dominant --dominant-phase", "NAME", "The request's largest phase, or the hop of that phase.",
-                     partial(known_name, known=PHASES_AND_HOPS, patterns=True), _dominant_phase_and_hop)),
-    Dimension("size", Text("size", "大小"), _size_class, show=_show_size_class),
-    Dimension("path", Text("path", "路径"), _path),
-    Dimension("source", Text("log file", "日志文件"), _unknown),
+                     partial(known_name, known=PHASES_AND_HOPS, patterns=True)),
+              _dominant_phase_and_hop, explains=False),
+    Dimension("path", Text("path", "路径"), _path, explains=False),
+    Dimension("source", Text("log file", "日志文件"), _unknown, explains=False),
+    Dimension("input", Text("PATH", "输入路径"), _unknown, explains=False),
 )
 # fmt: on
 DIMENSIONS: Final = {dimension.name: dimension for dimension in _ROWS}
 FILTERS: Final = {dimension.name: dimension.filter for dimension in _ROWS if dimension.filter}
 GROUPINGS: Final = tuple(dimension.name for dimension in _ROWS if dimension.groups)
+OF_FILES: Final = frozenset(dimension.name for dimension in _ROWS if dimension.values is _unknown)

@@ -211,3 +211,52 @@ def test_log_bins_grow_by_a_like_factor():
     ratios = [other / one for one, other in pairwise(log_edges(100, 999_999, 4, EXACT))]
 
     assert all(math.isclose(ratio, 10) for ratio in ratios)
+
+
+@pytest.mark.parametrize("stray", ["1970-01-01", "2099-01-01"])
+def test_one_stray_date_does_not_dilute_a_rate(cli, log, stray):
+    path = log(*(sdk_get(at, f"t{at}") for at in range(1, 101)), sdk_get(50, "stray").replace("2026-05-10", stray))
+
+    assert cli.json("stats", path)[0]["requests_per_s"] == pytest.approx(1, rel=0.03)
+
+
+def test_each_path_can_be_a_group_with_a_rate_over_its_own_span(cli, log, tmp_path):
+    (tmp_path / "run-2").mkdir()
+    first = log(*(sdk_get(at / 10, f"a{at}") for at in range(101)))
+    log(*(sdk_get(3600 + at, f"b{at}") for at in range(101)), name="run-2/log")
+
+    rows = cli.json("stats", first, tmp_path / "run-2", "--by", "input")
+
+    assert [(row["input"], round(row["requests_per_s"])) for row in rows] == [
+        (str(first), 10),
+        (str(tmp_path / "run-2"), 1),
+    ]
+
+
+def test_a_failed_get_has_no_size_and_no_throughput(cli, log):
+    path = log(sdk_get(1, "ok", 2000, size=4096), sdk_get(2, "failed", status=1002, size=0))
+
+    assert [row["size"] for row in cli.json("stats", path, "--by", "size")] == [4096, None]
+    assert [each["bytes_per_s"] for each in cli.json("traces", path)] == [2_048_000, None]
+    assert cli.json("traces", path, "--max-size", "1KiB") == []
+
+
+@pytest.mark.parametrize(
+    ("by", "call", "value"),
+    [
+        ("key_prefix", {"key": "model-b/blk_12"}, "model-b/blk_"),
+        ("key_prefix", {"key": "user_42_profile"}, "user_"),
+        ("key_prefix", {"key": "key123"}, "key"),
+        ("key_prefix", {"key": "9f8e7d"}, None),
+        ("trace_prefix", {"trace_id": "a;b;0123456789ab"}, "a;b"),
+        ("trace_prefix", {"trace_id": "9066fa25-129d-44f5-85d7-33845f4b91f2"}, None),
+        ("keys", {"key": "[a,b,c]"}, 3),
+        ("transport", {"params": ",transportType:UB"}, "UB"),
+        ("transport", {"key": "transportType:UB"}, None),
+        ("param", {}, "timeout=0"),
+    ],
+)
+def test_what_a_dimension_makes_of_a_call(cli, log, by, call, value):
+    path = log(sdk_get(1, **{"trace_id": "t", **call}))
+
+    assert [row[by] for row in cli.json("stats", path, "--by", by)] == [value]

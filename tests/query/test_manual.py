@@ -6,8 +6,8 @@ import pytest
 from kvwatch.stats.dimensions import GROUPINGS
 from support.samples import FIELD_CASES
 
-MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
-NAMED = set(re.findall(r"`([\w.-]+)", MANUAL.read_text()))
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("commands.md", "comparing.md")]
+NAMED = {name for page in PAGES for name in re.findall(r"`([\w.-]+)", page.read_text())}
 
 
 def field_names(value):
@@ -18,12 +18,26 @@ def field_names(value):
     return set(value) | field_names([each for each in value.values() if isinstance(each, list)])
 
 
-@pytest.mark.parametrize("command", ["traces", "stats --every 1s --by thread", "freq", "check", "show 9dff"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "traces",
+        "stats --every 1s --by thread,peer",
+        "freq",
+        "check",
+        "show 9dff",
+        "worker 10.77.1.20 --at +1s",
+        "compare --split +1s",
+    ],
+)
 def test_every_json_field_is_in_the_manual(cli, command):
     objects = cli.json(*command.split(), FIELD_CASES / "clock-skew", "--utc")
 
     assert objects
-    assert field_names(objects) - NAMED == set()
+    assert {
+        re.sub(r"^(errors|p\d\d|typical|mean)_(?=before|after|low|high|change)", "F_", name)
+        for name in field_names(objects)
+    } - NAMED == set()
 
 
 def test_every_grouping_is_in_the_manual():

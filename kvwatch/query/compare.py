@@ -1,0 +1,274 @@
+"""`compare`: two runs side by side as rows and tables, the warnings about them, and the gate for CI."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.text import Text
+from kvwatch.query import columns
+from kvwatch.query.columns import Column
+from kvwatch.query.output import Form, write_rows
+from kvwatch.query.terminal import Styled, milliseconds, write_text
+from kvwatch.stats.comparison import (
+    BETTER,
+    CONFIDENCE,
+    FIGURE_NAMES,
+    LEAST_REQUESTS,
+    SAME,
+    WORSE,
+    Change,
+    Figures,
+    OpComparison,
+    PodChange,
+    compare_runs,
+    main_measure,
+    mix_differs,
+    verdict_of,
+)
+from kvwatch.stats.dimensions import DIMENSIONS, Value
+from kvwatch.stats.runs import MAX_OPS, OpRun, Run
+
+RUN_NAMES: Final = ("before", "after")
+_MAX_PHASES_SHOWN: Final = 6
+_MAX_CLASSES_NAMED: Final = 5
+_WIDE_RANGE: Final = 0.3
+_LARGE_FACTOR: Final = 2
+_STYLES: Final = {WORSE: "red", BETTER: "green", SAME: ""}
+_FIGURE_COLUMNS: Final = (
+    Column(""), columns.number("BEFORE"), columns.number("AFTER"), columns.number("CHANGE"),
+    columns.number("COULD BE FROM"), columns.number("TO"), Column(""),
+)  # fmt: skip
+
+_OPS_DIFFER: Final = Text(
+    "The mix of ops differs on the {side} side, so the runs may not be comparable. Before: {before}. After: {after}.",
+    "{side} 侧的操作比例不同，两次运行可能不可比。之前：{before}。之后：{after}。",
+)
+_SIZES_DIFFER: Final = Text(
+    "The mix of sizes of {name} differs, which alone can change latency. Before: {before}. After: {after}.",
+    "{name} 的数据大小分布不同，仅此即可改变时延。之前：{before}。之后：{after}。",
+)
+_TOO_FEW: Final = Text(
+    "{name} is not judged: it has {before:,} requests before and {after:,} after, and needs {least}, spread over time.",
+    "未评判 {name}：之前 {before:,} 个请求，之后 {after:,} 个；每次至少需要 {least} 个且分布在不同时刻。",
+)
+_UNSURE: Final = Text(
+    "The {figure} of {name} changed more than twofold, but in too short a part of a run to be told from noise. "
+    "Run longer, or look at kvwatch incidents.",
+    "{name} 的 {figure} 变化超过一倍，但只出现在很短的时段内，无法与噪声区分。请延长运行，或查看 kvwatch incidents。",
+)
+_UNEVEN: Final = Text(
+    "{name} varies so much within the runs that a change of {share:.0%} could pass as the same. "
+    "Leave out the warm-up, as with --since +10s, or run longer.",
+    "{name} 在运行期间波动很大，即使变化 {share:.0%} 也可能被判为持平。请排除预热阶段（如 --since +10s）或延长运行。",
+)
+_TOO_MANY_OPS: Final = Text("Only the first {most} ops are compared.", "只比较前 {most} 种操作。")
+
+
+@dataclass
+class NamedRun:
+    """One of the two runs. `offsets_us` says how far each pod's clock is ahead."""
+
+    label: str
+    run: Run
+    offsets_us: Mapping[str, int]
+
+    def rate(self, op: OpRun) -> float | None:
+        """Requests a second, over the op's own span."""
+        first_us, last_us = op.spans.bounds_us(self.offsets_us)
+        return op.sums.count * SECOND_US / (last_us - first_us) if op.sums.count > 1 and last_us > first_us else None
+
+
+class Comparison:
+    """Two runs, compared for each side and op."""
+
+    def __init__(self, before: NamedRun, after: NamedRun) -> None:
+        self.before = before
+        self.after = after
+        self.ops = compare_runs(before.run, after.run)
+
+    def rates(self, op: OpComparison) -> tuple[float | None, float | None]:
+        return self.before.rate(op.before), self.after.rate(op.after)
+
+    def warnings(self) -> Iterator[Text]:
+        for side in sorted({op.side for op in self.ops}):
+            of_side = [op for op in self.ops if op.side == side]
+            before: Counter[Value] = Counter({op.op: op.before.sums.count for op in of_side})
+            after: Counter[Value] = Counter({op.op: op.after.sums.count for op in of_side})
+            if mix_differs(before, after):
+                yield _OPS_DIFFER.filled(side=side, before=_mix_text(before, "op"), after=_mix_text(after, "op"))
+        for op in self.ops:
+            if not op.is_judged:
+                counts = {"before": op.before.sums.count, "after": op.after.sums.count}
+                yield _TOO_FEW.filled(name=op.name, least=LEAST_REQUESTS, **counts)
+                continue
+            if mix_differs(op.before.sizes, op.after.sizes):
+                mixes = {"before": _mix_text(op.before.sizes, "size"), "after": _mix_text(op.after.sizes, "size")}
+                yield _SIZES_DIFFER.filled(name=op.name, **mixes)
+            large = [name for name, change in op.figures.items() if name != "errors" and _is_large(change)]
+            if large and op.verdict == SAME:
+                yield _UNSURE.filled(name=op.name, figure=large[0])
+            typical = op.figures["typical"]
+            unseen = (typical.high - typical.difference) / max(typical.before.value, 1)
+            if unseen > _WIDE_RANGE and op.verdict == SAME:
+                yield _UNEVEN.filled(name=op.name, share=unseen)
+        if self.before.run.left_out or self.after.run.left_out:
+            yield _TOO_MANY_OPS.filled(most=MAX_OPS)
+
+    def gate_failures(self, tolerated: float) -> Iterator[str]:
+        """Why `--fail-if-worse` does not hold. `tolerated` is the share by which a figure may be worse."""
+        if not any(op.is_judged for op in self.ops):
+            yield "there is no data: no op has enough requests in both runs"
+            return
+        for op in self.ops:
+            # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
+            is_main = op.before.sums.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
+            if not op.is_judged and is_main and op.after.sums.count < min(LEAST_REQUESTS, op.before.sums.count / 2):
+                yield f"{op.name} has no data after: {op.after.sums.count} requests, against {op.before.sums.count:,}"
+            worse = [
+                f"{name} {figure_text(name, change.before.value)} -> {figure_text(name, change.after.value)}"
+                for name, change in op.figures.items()
+                if change.verdict == WORSE and change.relative > tolerated
+            ]
+            if worse:
+                yield f"{op.name} is worse by over {tolerated * 100:g}%: {', '.join(worse)}"
+
+    def write(self, form: Form) -> None:
+        if form is not Form.TABLE:
+            blank = OpComparison("", "", OpRun(), OpRun(), {}, {}, False)
+            write_rows(form, list(self._row(blank, None)), self._rows())
+            return
+        write_text(self.before.label, lead=Styled("Before  ", "bold"))
+        write_text(self.after.label, lead=Styled("After   ", "bold"))
+        for op in self.ops:
+            if op.is_judged:
+                self._write_op(op)
+        write_text()
+        write_text(
+            f"Durations in ms. The true change lies in the range with {CONFIDENCE:.1%} confidence. "
+            "Typical is the mean with every request cut off at the P90.",
+            "dim",
+        )
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        return (self._row(op, phase) for op in self.ops for phase in (None, *op.phases))
+
+    def _row(self, op: OpComparison, phase: str | None) -> dict[str, Any]:
+        figures = op.figures if phase is None else op.phases[phase]
+        row: dict[str, Any] = {
+            "side": op.side,
+            "op": op.op,
+            "phase": phase,
+            "change": verdict_of(figures),
+            "judged": op.is_judged,
+        }
+        for name, run, rate in zip(RUN_NAMES, (op.before, op.after), self.rates(op), strict=True):
+            row |= {f"count_{name}": run.sums.count, f"requests_per_s_{name}": _rounded(rate, 3)}
+        for name in FIGURE_NAMES:
+            row |= _figure_fields(name, figures.get(name))
+        is_whole = phase is None and op.is_judged
+        return row | {
+            "share_of_change": None if phase is None else _rounded(op.share_of_change(phase), 4),
+            "nodes": [_pod_fields(each) for each in op.nodes()] if is_whole else [],
+            "suspects": [_pod_fields(each) for each in op.suspects()] if is_whole else [],
+        }
+
+    def _write_op(self, op: OpComparison) -> None:
+        write_text()
+        write_text(op.verdict, _STYLES[op.verdict], Styled(f"{op.name}: ", "bold"))
+        before_rate, after_rate = self.rates(op)
+        rate_change = f"{after_rate / before_rate - 1:+z.1%}" if before_rate and after_rate else None
+        rows: list[list[Any]] = [
+            ["requests", op.before.sums.count, op.after.sums.count, "", "", "", ""],
+            ["req/s", _rounded(before_rate, 1), _rounded(after_rate, 1), rate_change, "", "", ""],
+            *([name, *figure_cells(name, each), _verdict_cell(each.verdict)] for name, each in op.figures.items()),
+        ]
+        columns.write_table(_FIGURE_COLUMNS, rows)
+        if phases := telling_phases(op):
+            self._write_phases(op, phases)
+        if op.verdict != SAME:
+            for title, changes in (("Entry workers", op.nodes()), ("Blamed", op.suspects())):
+                listed = ", ".join(f"{'<->'.join(each.pods)} {each.adds_us / 1000:+z.3f}" for each in changes)
+                if listed:
+                    write_text(f"{title}, by what they add to the mean: {listed}")
+
+    def _write_phases(self, op: OpComparison, phases: dict[str, Figures]) -> None:
+        measure = main_measure(op.figures)
+        rows = [
+            [
+                phase,
+                *(milliseconds(each.value) for each in figures[measure][:2]),
+                f"{figures[measure].difference / 1000:+z.3f}",
+                None if (share := op.share_of_change(phase)) is None else f"{share:z.0%}",
+                _verdict_cell(verdict_of(figures)),
+            ]
+            for phase, figures in phases.items()
+        ]
+        write_text()
+        figure_columns = map(columns.number, ["BEFORE", "AFTER", "CHANGE", "OF ALL"])
+        columns.write_table([Column(f"PHASE ({measure})"), *figure_columns, Column("")], rows)
+
+
+def telling_phases(op: OpComparison) -> dict[str, Figures]:
+    """Those that changed. If the op did, also those that may account for a tenth of that."""
+    telling = [
+        (phase, figures)
+        for phase, figures in op.phases.items()
+        if verdict_of(figures) != SAME or abs(op.share_of_change(phase) or 0) >= 0.1
+    ]
+    return dict(telling[:_MAX_PHASES_SHOWN])
+
+
+def figure_text(name: str, value: float) -> str:
+    return f"{value:.2%}" if name == "errors" else f"{milliseconds(value)} ms"
+
+
+def figure_cells(name: str, change: Change) -> list[str]:
+    """Before, after, the change, and the two ends of its range. Errors change by percentage points."""
+    is_errors = name == "errors"
+    base = 1 if is_errors else change.before.value
+    moves = [
+        "?"
+        if math.isinf(move) or not base
+        else f"{move * 100:+z.2f}pt"
+        if is_errors
+        else f"{max(move / base, -1):+z.1%}"
+        for move in (change.difference, change.low, change.high)
+    ]
+    return [*(figure_text(name, each.value).removesuffix(" ms") for each in change[:2]), *moves]
+
+
+def _verdict_cell(verdict: str) -> Styled:
+    return Styled(verdict, _STYLES[verdict] or "dim")
+
+
+def _figure_fields(name: str, change: Change | None) -> dict[str, Any]:
+    unit, digits = ("", 6) if name == "errors" else ("_us", 1)
+    values = [None] * 4 if change is None else [change.before.value, change.after.value, change.low, change.high]
+    parts = zip((*RUN_NAMES, "low", "high"), values, strict=True)
+    fields = {f"{name}_{part}{unit}": _rounded(value, digits) for part, value in parts}
+    return {**fields, f"{name}_change": None if change is None else change.verdict}
+
+
+def _pod_fields(change: PodChange) -> dict[str, Any]:
+    figures = {name: _rounded(getattr(change, name), 1) for name in ("before_us", "after_us", "adds_us")}
+    return {"name": "<->".join(change.pods), **figures}
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None or math.isinf(value) else round(value, digits)
+
+
+def _is_large(change: Change) -> bool:
+    smaller, larger = sorted((change.before.value, change.after.value))
+    return larger > _LARGE_FACTOR * smaller
+
+
+def _mix_text(counts: Counter[Value], dimension: str) -> str:
+    return ", ".join(
+        f"{DIMENSIONS[dimension].show(value)} {count / counts.total():.0%}"
+        for value, count in sorted(counts.items(), key=lambda item: (-item[1], str(item[0])))[:_MAX_CLASSES_NAMED]
+        if count
+    )

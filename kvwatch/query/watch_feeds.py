@@ -1,0 +1,165 @@
+"""Where `kvwatch watch` gets its figures: from logs that it follows itself, from a daemon, or from a daemon's store."""
+
+import errno
+import os
+import time
+from base64 import b64encode
+from http import HTTPStatus
+from pathlib import Path
+from typing import Final, Protocol
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from kvwatch.base.errors import KvwatchError, UsageError
+from kvwatch.base.text import Text
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.incident import incident_from_json
+from kvwatch.incidents.live import LiveIncidents
+from kvwatch.live.diagnosing import KnownPods
+from kvwatch.live.follow import follow
+from kvwatch.live.reader import LiveReader
+from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
+from kvwatch.query.arrivals import NewRows
+from kvwatch.query.selection import Selection
+from kvwatch.query.sources import directory_of
+from kvwatch.serve.notes import notes_on
+from kvwatch.stats.activity import MAX_LATEST, Activity
+from kvwatch.store.reader import StoreReader
+
+_INCIDENT_MARGIN_S: Final = 15
+_ANSWER_TIMEOUT_S: Final = 10
+_MAX_ANSWER_BYTES: Final = 4 << 20
+
+
+class Feed(Protocol):
+    """Gives a screen on demand. Both methods raise KvwatchError if they cannot."""
+
+    title: str
+
+    async def run(self) -> None:
+        """Work in the background, if the feed has any."""
+
+    async def screen(self) -> Screen: ...
+
+
+class LogFeed:
+    """Follows log files with the daemon's engine. Filters apply to the figures, and not to incidents."""
+
+    def __init__(
+        self, paths: list[str], slow: SlowLimits, ttl_s: float, from_start: bool, selection: Selection, lang: str
+    ) -> None:
+        self.title = " ".join(paths)
+        self._paths = paths
+        self._slow = slow
+        self._ttl_s = ttl_s
+        self._from_start = from_start
+        self._lang = lang
+        self._directory = Directory()
+        self._selects = selection.predicate(self._directory)
+        self._activity = Activity()
+        self._incidents = LiveIncidents(ttl_s + _INCIDENT_MARGIN_S)
+        self._offsets_us: dict[str, int] = {}
+        self._reader: LiveReader | None = None
+
+    async def run(self) -> None:
+        await follow(
+            self._paths, self._slow, self._ttl_s, self._observe,
+            directory=self._directory, from_start=self._from_start, on_sweep=self._advance,
+        )  # fmt: skip
+
+    async def screen(self) -> Screen:
+        notes: list[Text] = [] if self._reader is None else notes_on(self._reader, self._reader.processes(), 0)
+        return screen_of(self._activity, self._offsets_us, self._incidents.gauged, notes, self._lang)
+
+    def _observe(self, request: Request) -> None:
+        self._incidents.waiting.observe(request)
+        if self._selects(request):
+            self._activity.observe(request)
+
+    def _advance(self, reader: LiveReader, pods: KnownPods) -> None:
+        self._reader, self._offsets_us = reader, pods.offsets.by_pod()
+        self._incidents.add_resources(reader.take_resources())
+        self._incidents.advance(time.monotonic(), self._offsets_us, self._directory)
+        self._activity.advance(time.monotonic())
+
+
+class DaemonFeed:
+    """Asks a running daemon or joiner."""
+
+    def __init__(self, url: str, password: str | None, lang: str) -> None:
+        try:
+            base = URL(url if "://" in url else f"http://{url}")
+            is_valid = base.scheme in ("http", "https") and bool(base.host)
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise UsageError("--url: write it like http://127.0.0.1:9788")
+        password, base = password or base.password, base.with_user(None)
+        self.title = str(base)
+        self._url = (base / ROUTE.lstrip("/")).with_query(lang=lang)
+        self._headers = (
+            {"Authorization": f"Basic {b64encode(b':' + os.fsencode(password)).decode()}"} if password else {}
+        )
+
+    async def run(self) -> None:
+        pass
+
+    async def screen(self) -> Screen:
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_TIMEOUT_S)) as session,
+                session.get(self._url, headers=self._headers, allow_redirects=False) as answer,
+            ):
+                if answer.status != HTTPStatus.OK:
+                    raise KvwatchError(f"{self.title} {_refusal(answer.status)}")
+                if (answer.content_length or _MAX_ANSWER_BYTES) >= _MAX_ANSWER_BYTES:
+                    raise KvwatchError(f"{self.title} does not answer as kvwatch does")
+                screen = msgspec.json.decode(await answer.read(), type=Screen)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = "the connection was refused" if getattr(error, "errno", 0) == errno.ECONNREFUSED else str(error)
+            raise KvwatchError(
+                f"no daemon answers at {self.title}: {cause or 'timed out'}. Give --url, or PATHs"
+            ) from None
+        except msgspec.DecodeError:
+            raise KvwatchError(f"{self.title} does not answer as kvwatch does") from None
+        if screen.version != SCREEN_VERSION:
+            raise KvwatchError(f"{self.title} runs a newer kvwatch; use that version to watch it")
+        return screen
+
+
+def _refusal(status: int) -> str:
+    return {
+        401: "asks for its password; give it in KVWATCH_PASSWORD",
+        403: "serves no pages beyond loopback; start it with --password or --open-pages",
+        404: "is no kvwatch, or one too old to be watched; give its --state-dir or its PATHs instead",
+    }.get(status, f"answers with status {status}")
+
+
+class StoreFeed:
+    """Polls a daemon's state directory, which has only the slow and failed requests."""
+
+    def __init__(self, state_dir: Path, selection: Selection, lang: str) -> None:
+        self.title = str(state_dir)
+        self._reader = StoreReader(state_dir)
+        self._lang = lang
+        self._selects = selection.predicate(directory_of(self._reader))
+        self._activity = Activity()
+        self._new_rows = NewRows(self._reader)
+        last_id = self._new_rows.last_id
+        earlier = self._reader.rows(max(last_id - MAX_LATEST, 0))
+        self._activity.latest += (each.as_json() for at, each in earlier if at <= last_id and self._selects(each))
+
+    async def run(self) -> None:
+        pass
+
+    async def screen(self) -> Screen:
+        self._activity.advance(time.monotonic())
+        for _, request in self._new_rows:
+            if self._selects(request):
+                self._activity.observe(request)
+        incidents = [incident_from_json(fields) for fields in self._reader.incidents() if fields.get("open")]
+        return screen_of(self._activity, self._reader.clock_offsets_us(), incidents, [], self._lang, kept_only=True)

@@ -1,0 +1,266 @@
+"""What one worker was doing at one moment: its requests in flight, its silences, its resources and its warnings."""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Final, NamedTuple
+
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import SECOND_US, without_zone
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.phases import PHASE_BY_NAME
+from kvwatch.diagnose.request import Bar, Request
+from kvwatch.logs.event import Event, Message
+from kvwatch.logs.message_type import Role
+from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.offline.times import Moment
+from kvwatch.query.selection import Selection, names_of
+from kvwatch.query.sources import LogSource, NoReducer, Source
+from kvwatch.query.story import ESTIMATE_NOISE_US
+
+MAX_IN_FLIGHT: Final = 1000
+MAX_WARNING_KINDS: Final = 200
+LEAST_SILENCE_US: Final = 250_000
+_MAX_SILENCES: Final = 5
+_MAX_PROCESSES: Final = 1000
+_MAX_PODS_NAMED: Final = 8
+_FLUSH_US: Final = 10 * SECOND_US  # logs that were copied at the same moment can end this far apart
+_TICK_US: Final = 10_000
+_ROLES: Final = {"meta": "master", "data": "data"}
+
+
+class InFlight(NamedTuple):
+    """A piece of work that spans the moment. `start_us` counts from the moment, so it is negative.
+
+    `role` is what the pod was to it: `entry`, `master`, `data` or `client`. `phase` is where it was at that moment,
+    and `owners` who that time belongs to. `took_us` is None if the logs show no end.
+    """
+
+    start_us: int
+    took_us: int | None
+    trace_id: str
+    role: str
+    op: str
+    outcome: str | None
+    phase: str | None
+    owners: list[str]
+    client: str | None
+
+
+class Silence(NamedTuple):
+    """A stretch without any record of the pod. `last_us` is None if it never wrote again."""
+
+    first_us: int
+    last_us: int | None
+
+
+@dataclass
+class WarningKind:
+    """The warnings or errors that one line of the datasystem's source wrote. `sample` is the nearest to the moment."""
+
+    count: int
+    at_us: int
+    sample: str
+
+
+@dataclass
+class ProcessLife:
+    """When one process of the pod wrote its first and last record, and whether it logged its start and its stop."""
+
+    first_us: int
+    last_us: int
+    started: bool = False
+    stopped: bool = False
+
+
+@dataclass
+class WorkerMoment:
+    """A reducer that gathers it all. Times are on the pod's own clock, and `around_us` reaches to both sides."""
+
+    pod: str
+    at_us: int
+    around_us: int
+    directory: Directory
+    offsets_us: Mapping[str, int]
+    selection: Selection
+    kept_only: bool = False
+    end_of_logs_us: int = 0  # tells a worker that fell silent from logs that simply end
+    in_flight: list[InFlight] = field(default_factory=list)
+    in_flight_count: int = 0
+    warnings: dict[str, WarningKind] = field(default_factory=dict)  # by level and source line
+    processes: dict[int, ProcessLife] = field(default_factory=dict)  # by pid
+    resources: list[ResourceSample] = field(default_factory=list)  # the last before the moment, and the first after
+    ticks_us: dict[int, tuple[int, int]] = field(default_factory=dict)  # the first and last record in each tick
+
+    def __post_init__(self) -> None:
+        self._selects = self.selection.predicate(self.directory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("in_flight", "in_flight_count", "warnings", "processes", "ticks_us")
+        }
+
+    def wants_detail(self, request: Request) -> bool:
+        return 0 <= self._age_us(request) <= request.total_us and self._selects(request)
+
+    def observe(self, request: Request) -> None:
+        if not self.wants_detail(request):
+            return
+        age_us = self._age_us(request)
+        spanning = [bar for bar in request.bars if bar.start_us <= age_us <= bar.start_us + bar.took_us]
+        if role := self._role(request, spanning):
+            innermost = max(spanning, key=lambda bar: bar.depth, default=None)
+            phase, owners = (None, []) if innermost is None else (innermost.phase, self._owners(innermost))
+            names = request.trace_id, role, request.op, request.outcome
+            self._add(1, [InFlight(-age_us, request.total_us, *names, phase, owners, request.client)])
+
+    def observe_trace(self, events: list[Event], requests: list[Request]) -> None:
+        own = [event for event in events if event.process.name == self.pod]
+        for event in own:
+            self._note_record(event)
+        if own and not requests and self.selection == Selection() and (work := self._work_for_others(own)):
+            self._add(1, [work])
+
+    def merge(self, other: "WorkerMoment") -> None:
+        self._add(other.in_flight_count, other.in_flight)
+        for place, kind in other.warnings.items():
+            self._note_warning(place, kind)
+        for pid, life in other.processes.items():
+            self._note_life(pid, life)
+        for tick, (first_us, last_us) in other.ticks_us.items():
+            self._note_tick(tick, first_us, last_us)
+
+    def silences(self) -> list[Silence]:
+        """The longest few that reach into the time around the moment, in order."""
+        ticks = [self.ticks_us[tick] for tick in sorted(self.ticks_us)]
+        gaps = [(earlier[1], later[0]) for earlier, later in pairwise(ticks)]
+        gaps = [gap for gap in gaps if gap[1] - gap[0] >= LEAST_SILENCE_US]
+        longest = heapq.nlargest(_MAX_SILENCES, gaps, key=lambda gap: (gap[0] <= self.at_us <= gap[1], gap[1] - gap[0]))
+        found = [Silence(*gap) for gap in sorted(longest)]
+        if ticks and ticks[-1][1] <= min(self.at_us + self.around_us, self.end_of_logs_us - _FLUSH_US):
+            found.append(Silence(ticks[-1][1], None))
+        return found
+
+    def lives(self) -> Iterator[tuple[int, ProcessLife]]:
+        """The processes that had begun by the moment, the latest first."""
+        begun = [(pid, life) for pid, life in self.processes.items() if life.first_us <= self.at_us]
+        return iter(sorted(begun, key=lambda each: -each[1].first_us))
+
+    def _age_us(self, request: Request) -> int:
+        """How long the request had run at the moment. An offset too small to be trusted is left out."""
+        offset_us = self.offsets_us.get(request.clock, 0) - self.offsets_us.get(self.pod, 0)
+        noise_us = without_zone(offset_us) if abs(without_zone(offset_us)) < ESTIMATE_NOISE_US else 0
+        return self.at_us - (request.end_us - request.total_us - offset_us + noise_us)
+
+    def _owners(self, bar: Bar) -> list[str]:
+        return list(dict.fromkeys(self.directory.name(owner) or "?" for owner in bar.owners))
+
+    def _role(self, request: Request, spanning: list[Bar]) -> str | None:
+        if self.pod in (request.node, request.client):
+            return "entry" if request.node == self.pod else "client"
+        for bar in reversed(spanning):
+            if self.pod in self._owners(bar):
+                return _ROLES.get(PHASE_BY_NAME[bar.phase].hop, "entry")
+        return None
+
+    def _work_for_others(self, events: list[Event]) -> InFlight | None:
+        """For a trace with no access record here: a timed line that spans the moment, or a call that never ended."""
+        messages = sorted((each for each in events if isinstance(each, Message)), key=lambda each: each.at_us)
+        for each in messages:
+            if each.took_us and each.at_us - each.took_us <= self.at_us <= each.at_us:
+                is_served = each.type.role in (Role.CALLEE, Role.URMA)
+                role = _ROLES.get(each.type.hop, "data") if is_served else "entry"
+                phase = each.type.phase or f"{each.type.hop}_{'process' if is_served else 'rpc'}"
+                owners = [self.pod] + [self.directory.name(each.peer)] * bool(each.peer and not is_served)
+                start_us = each.at_us - each.took_us - self.at_us
+                names = each.trace_id, role, each.type.rpc or each.type.name, None
+                return InFlight(start_us, each.took_us, *names, phase if phase in PHASE_BY_NAME else None, owners, None)
+        last = max(events, key=lambda each: each.at_us)
+        if (
+            isinstance(last, Message)
+            and last.type.role is Role.BEGIN
+            and 0 <= self.at_us - last.at_us <= self.around_us
+        ):
+            owners = [self.pod, self.directory.name(last.peer) or "?"]
+            return InFlight(
+                last.at_us - self.at_us, None, last.trace_id, "entry", last.type.rpc, None, None, owners, None
+            )
+        return None
+
+    def _add(self, count: int, found: list[InFlight]) -> None:
+        self.in_flight_count += count
+        self.in_flight += found
+        if len(self.in_flight) > 2 * MAX_IN_FLIGHT:
+            self.in_flight = self.oldest_in_flight()
+
+    def oldest_in_flight(self) -> list[InFlight]:
+        return sorted(self.in_flight, key=lambda each: (each.start_us, each.trace_id))[:MAX_IN_FLIGHT]
+
+    def _note_record(self, event: Event) -> None:
+        at_us, name = event.at_us, event.type.name
+        self._note_life(
+            event.process.pid, ProcessLife(at_us, at_us, name == "worker_started", name == "worker_stopping")
+        )
+        # Of the records further off, only the nearest matter: they end the silences that reach in.
+        reach = self.around_us // _TICK_US + 1
+        self._note_tick(min(max((at_us - self.at_us) // _TICK_US, -reach - 1), reach), at_us, at_us)
+        if abs(at_us - self.at_us) <= self.around_us:
+            _, level, place, *_ = (part.strip() for part in event.text.split("|", 3))
+            if level != "I":
+                self._note_warning(f"{level} {place}", WarningKind(1, at_us, event.text))
+
+    def _note_tick(self, tick: int, first_us: int, last_us: int) -> None:
+        known_first_us, known_last_us = self.ticks_us.get(tick, (first_us, last_us))
+        self.ticks_us[tick] = min(known_first_us, first_us), max(known_last_us, last_us)
+
+    def _note_life(self, pid: int, life: ProcessLife) -> None:
+        if pid in self.processes or len(self.processes) < _MAX_PROCESSES:
+            known = self.processes.setdefault(pid, life)
+            known.first_us, known.last_us = min(known.first_us, life.first_us), max(known.last_us, life.last_us)
+            known.started, known.stopped = known.started or life.started, known.stopped or life.stopped
+
+    def _note_warning(self, place: str, kind: WarningKind) -> None:
+        known = self.warnings.get(place)
+        if known is not None:
+            nearest = min(known, kind, key=lambda each: (abs(each.at_us - self.at_us), each.sample))
+            self.warnings[place] = WarningKind(known.count + kind.count, nearest.at_us, nearest.sample)
+        elif len(self.warnings) < MAX_WARNING_KINDS:
+            self.warnings[place] = kind
+
+
+def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, selection: Selection) -> WorkerMoment:
+    if isinstance(source, LogSource):
+        source.reduce(NoReducer)  # for the clock offsets and the workers' names
+        samples = resource_samples(source.logs.survey.resources)
+        pods = {pod for pod, _ in source.logs.survey.coverage} | set(source.logs.survey.peers)
+    else:
+        samples = source.reader.resources()
+        pods = {sample.pod for sample in samples} | {typed_pod for _ in source.reader.find(pod=typed_pod, limit=1)}
+    directory, offsets_us, at_us = source.directory, dict(source.offsets), at.resolve(*source.span_us)
+    pod = _pod_called(typed_pod, {directory.name(each) for each in pods | set(directory.pods) if each}, directory)
+    moment = source.reduce(
+        lambda: WorkerMoment(pod, at_us, around_us, directory, offsets_us, selection, source.kept_only)
+    )
+    if isinstance(source, LogSource):
+        ends_us = [
+            min(coverage.stretches()[-1][1] * SECOND_US, source.span_us[1]) - offsets_us.get(writer, 0)
+            for (writer, _), coverage in source.logs.survey.coverage.items()
+        ]
+        moment.end_of_logs_us = max(ends_us, default=0) + offsets_us.get(pod, 0)
+    own = [sample for sample in samples if sample.pod == pod]
+    moment.resources = [each for each in own if each.at_us <= at_us][-1:] + [
+        each for each in own if each.at_us > at_us
+    ][:1]
+    return moment
+
+
+def _pod_called(typed: str, pods: set[str], directory: Directory) -> str:
+    matching = [typed] if typed in pods else sorted(pod for pod in pods if typed in names_of(pod, directory))
+    if len(matching) == 1:
+        return matching[0]
+    listed = matching or sorted(pods, key=lambda pod: (not directory.address(pod), pod))
+    names = ", ".join(listed[:_MAX_PODS_NAMED]) + " and more" * (len(listed) > _MAX_PODS_NAMED)
+    raise KvwatchError(
+        f"{typed} fits several pods: {names}" if matching else f"no pod is called {typed}; there are {names}"
+    )

@@ -1,0 +1,149 @@
+"""What `kvwatch compare` remembers of one run: each op's requests, added up in consecutive stretches of time."""
+
+import math
+from collections import Counter
+from typing import Final
+
+from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.stats.dimensions import DIMENSIONS, Value
+from kvwatch.stats.spans import Spans
+from kvwatch.stats.sums import RequestSums
+
+BLOCKS: Final = 16
+TOTAL: Final = ""  # stands for the whole request where a phase's name is expected
+MAX_OPS: Final = 200
+_MAX_SLOTS: Final = 2 * BLOCKS
+_MAX_CELLS: Final = 20_000
+_MAX_PODS: Final = 5000
+_BANDS_PER_E: Final = 32  # a band of latency is 3 % wide
+
+
+class Block:
+    """The requests of one stretch of time. They are counted in narrow bands of latency, each with its phases' sums."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.errors = 0
+        self._counts: Counter[int] = Counter()  # by band
+        self._sums_us: dict[int, Counter[str]] = {}  # by band, then by phase or TOTAL
+
+    def add(self, request: Request) -> None:
+        band = int(_position(request.total_us))
+        self.count += 1
+        self.errors += request.outcome == ERROR
+        self._counts[band] += 1
+        sums_us = self._sums_us.get(band) or self._sums_us.setdefault(band, Counter())
+        sums_us[TOTAL] += request.total_us
+        for phase, took_us in request.phases.items():
+            sums_us[phase] += took_us
+
+    def merge(self, other: "Block") -> None:
+        self.count += other.count
+        self.errors += other.errors
+        self._counts.update(other._counts)
+        for band, sums_us in other._sums_us.items():
+            self._sums_us.setdefault(band, Counter()).update(sums_us)
+
+    def count_up_to(self, limit_us: int) -> float:
+        """Within the band that holds the limit, requests are taken to be evenly spread."""
+        position = _position(limit_us)
+        return sum(count * min(max(position - band, 0), 1) for band, count in self._counts.items())
+
+    def sums_us(self, cap_us: float = math.inf) -> dict[str, float]:
+        """By phase or TOTAL. A request that took longer than `cap_us` is shrunk to that length, phases and all."""
+        found: dict[str, float] = {}
+        for band, sums_us in sorted(self._sums_us.items()):
+            scale = min(cap_us * self._counts[band] / max(sums_us[TOTAL], 1), 1)
+            for phase, sum_us in sums_us.items():
+                found[phase] = found.get(phase, 0) + sum_us * scale
+        return found
+
+
+def _position(took_us: int) -> float:
+    return math.log1p(took_us) * _BANDS_PER_E
+
+
+class OpRun:
+    """The requests of one side and op in one run."""
+
+    def __init__(self) -> None:
+        self.sums = RequestSums(max_cells=_MAX_CELLS)
+        self.spans = Spans()
+        self.sizes: Counter[Value] = Counter()  # requests by size class, where it is known
+        self.node_counts: Counter[str] = Counter()  # by entry worker
+        self.node_sums_us: Counter[str] = Counter()
+        self.blamed_us: Counter[tuple[str, ...]] = Counter()  # the time of troubled requests, by their suspects
+        self._slots: dict[int, Block] = {}  # by the end time, divided by 2 to the power of `_shift`
+        self._shift = 0
+
+    def add(self, request: Request) -> None:
+        self.sums.add(request)
+        self.spans.add(request)
+        if (size_class := DIMENSIONS["size"].values(request)[0]) is not None:
+            self.sizes[size_class] += 1
+        if request.node and (request.node in self.node_counts or len(self.node_counts) < _MAX_PODS):
+            self.node_counts[request.node] += 1
+            self.node_sums_us[request.node] += request.total_us
+        if request.suspects and (tuple(request.suspects) in self.blamed_us or len(self.blamed_us) < _MAX_PODS):
+            self.blamed_us[tuple(request.suspects)] += request.blamed_us
+        self._slot(request.end_us >> self._shift).add(request)
+        if len(self._slots) > _MAX_SLOTS:
+            self._widen(self._shift)
+
+    def merge(self, other: "OpRun") -> None:
+        self.sums.merge(other.sums)
+        self.spans.merge(other.spans)
+        self.sizes.update(other.sizes)
+        self.node_counts.update(other.node_counts)
+        self.node_sums_us.update(other.node_sums_us)
+        self.blamed_us.update(other.blamed_us)
+        self._widen(max(self._shift, other._shift))
+        for number, slot in other._slots.items():
+            self._slot(number >> (self._shift - other._shift)).merge(slot)
+        self._widen(self._shift)
+
+    def blocks(self) -> list[Block]:
+        """At most BLOCKS stretches of about the same length, in order. Time without requests is left out."""
+        blocks = [Block() for _ in range(min(BLOCKS, len(self._slots)))]
+        for place, number in enumerate(sorted(self._slots)):
+            blocks[place * len(blocks) // len(self._slots)].merge(self._slots[number])
+        return blocks
+
+    def _slot(self, number: int) -> Block:
+        return self._slots.get(number) or self._slots.setdefault(number, Block())
+
+    def _widen(self, shift: int) -> None:
+        """Joins neighbouring slots, up to at least `shift` and until they are few enough."""
+        while len({number >> (shift - self._shift) for number in self._slots}) > _MAX_SLOTS:
+            shift += 1
+        if shift > self._shift:
+            slots, self._slots = self._slots, {}
+            for number, slot in slots.items():
+                self._slot(number >> (shift - self._shift)).merge(slot)
+            self._shift = shift
+
+
+class Run:
+    """A reducer: one run's requests by side and op. Ops past MAX_OPS are counted in `left_out`."""
+
+    def __init__(self) -> None:
+        self.ops: dict[tuple[str, str], OpRun] = {}
+        self.left_out = 0
+
+    @property
+    def count(self) -> int:
+        return sum(op.sums.count for op in self.ops.values())
+
+    def observe(self, request: Request) -> None:
+        op = self.ops.get((request.side, request.op))
+        if op is None:
+            if len(self.ops) >= MAX_OPS:
+                self.left_out += 1
+                return
+            op = self.ops[request.side, request.op] = OpRun()
+        op.add(request)
+
+    def merge(self, other: "Run") -> None:
+        self.left_out += other.left_out
+        for key, op in other.ops.items():
+            self.ops.setdefault(key, OpRun()).merge(op)
