@@ -110,8 +110,7 @@ class Logs:
         self,
         make_reducer: Callable[[], AnyReducer],
         *,
-        slow: SlowLimits | None = None,  # SHIM
-        slow_us: SlowLimits | int = 0,  # SHIM
+        slow: SlowLimits,
         keep_text: bool = False,
         window: TimeRange | None = None,
     ) -> AnyReducer:
@@ -119,7 +118,6 @@ class Logs:
 
         This also completes the survey. With `keep_text`, the events of slow and failed requests have their text.
         """
-        slow = slow or (SlowLimits(slow_us) if isinstance(slow_us, int) else slow_us)  # SHIM
         survey = self.survey
         survey.since_us, survey.until_us = (window or TimeRange()).resolve(survey.first_us, survey.last_us)
         reducer, notes = self._reduce(make_reducer, slow, keep_text)
