@@ -78,7 +78,7 @@ class ProcessSpans:
         elif isinstance(event, Message):
             self._message(event)
         elif event.type.role is Role.UNREAD:
-            self.unread = True
+            self._unread(event)
         elif event.type.role is not Role.NOTE:
             self._message(Message(event.type, event.at_us, event.process, event.thread))
 
@@ -118,6 +118,18 @@ class ProcessSpans:
             self.orphans.append(span_of(SpanKind.STEP, event.type.phase, event, event.took_us))
         else:
             raise ValueError(f"message {event.type.name} has the role {role.value}, which makes no span")
+
+    def _unread(self, event: Event) -> None:
+        """It may be the end of a call, and the framework line before it that call's. Nothing says whom it went to."""
+        self.unread = True
+        last = self.orphans[-1] if self.orphans else None
+        if (
+            last is not None
+            and last.thread == event.thread
+            and last.breakdown is not None
+            and not last.breakdown.method
+        ):
+            last.peer = ""
 
     def _begin(self, event: Message) -> None:
         earlier = self._begun.get(event.thread)

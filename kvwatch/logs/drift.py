@@ -25,7 +25,7 @@ _TIMING: Final = re.compile(
 )
 # What may look like a timing and is none: a quoted status, a key, and a time limit such as `remainingTime: 19ms`.
 _NO_TIMING: Final = re.compile(
-    r"(?s:(?:code: \[|msg: |Thread ID |Detail: ).*)"
+    r"(?s:(?:detail: )?code: \[.*\](?=, elapsed |, cost)|(?:code: \[|msg: |Thread ID |detail: ).*)"
     r"|(?:(?:key|\bobject|\bobj|\bid)s?(?:: ?|=|[\[(])|\bobject )[^ ]*(?:, [^ ,]+(?=,))*"
     r"|(?:remain|time ?out|deadline|interval|backoff|decay|ttl|threshold|limit)[^,;\d]{0,24}-?[\d.]+ ?[a-z]*",
     re.ASCII | re.IGNORECASE,

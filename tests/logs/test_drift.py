@@ -22,6 +22,7 @@ def drift_in(*lines):
         ("Fetch over, tookUs=1200", "Fetch over"),
         ("Fetch over, time: 12 ms", "Fetch over"),
         ("[GRPC_RPC_FRAMEWORK_SLOW] e2e_us=1200", "GRPC_RPC_FRAMEWORK_SLOW"),
+        ("Lookup failed: code: [RPC unavailable], msg: [late [x]], elapsed 9.6 ms", "Lookup failed"),
         ("[Get] Master query done, targets: 1, took five parsecs", "query_done"),
         ("[SLOW LOG] Processing pull object[k] offset[0], spent: 3.1ms", "object_served"),
     ],
