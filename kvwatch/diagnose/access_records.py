@@ -36,7 +36,7 @@ def size_bytes(record: Access, keys: int | None) -> int | None:
 def keys_of(record: Access) -> int | None:
     """How many keys the call was for, or None if the record does not say."""
     operation = record.operation
-    if operation.rpc == "MultiPublish" and "[" not in record.params[:12] and not parameter(record.params, "count"):
+    if operation.rpc == "MultiPublish" and "[" not in record.params[:12] and not parameter(record.params, ",count:"):
         # Only the first key is named. The SDK's buffer MSet logs the number of keys as its size.
         return record.size if operation.side == SDK and operation.name == "mset" else None
     return key_count(record.params)

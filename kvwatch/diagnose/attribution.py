@@ -15,6 +15,7 @@ from kvwatch.logs.event import RpcBreakdown
 from kvwatch.logs.message_type import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
+_CONNECTING_US: Final = 10_000  # a failed call that took longer to send was waiting for its callee to connect
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})
 _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 
@@ -98,7 +99,8 @@ class Attribution:
         hop = HOP_PHASES[span.hop]
         own_queue = phases.CLIENT_QUEUE if span.hop == ENTRY or span.process.is_client else phases.ENTRY_QUEUE
         caller = span.process.name
-        spent_us = self._add_leaf("send", own_queue, min(breakdown.send_us, budget_us), at_us, caller, None)
+        send_us = 0 if span.unanswered and breakdown.send_us > _CONNECTING_US else breakdown.send_us
+        spent_us = self._add_leaf("send", own_queue, min(send_us, budget_us), at_us, caller, None)
         receive_us = min(breakdown.receive_us, budget_us - spent_us)
         budget_us -= receive_us
         if span.unanswered or not breakdown.handler_us:  # the server's fields are unknown, not zero

@@ -14,9 +14,11 @@ _CALLEE_ROLES: Final = (Role.CALLEE, Role.CALLEE_RAN, Role.URMA, Role.QUEUE, Rol
 
 def spans_by_process(events: list[Event]) -> list[ProcessSpans]:
     """In the order of the processes' names, since the order of their clocks means nothing."""
-    known = [event for event in events if event.type.role is not Role.OTHER]
-    processes = _group(known)
-    if len(processes) < 2 or len(known) > _MAX_EVENTS_FOR_ALIASES:
+    processes = _group(events)
+    if len(processes) < 2 or all(spans.understood for spans in processes):
+        return processes
+    known = [event for spans in processes for event in spans.events]
+    if len(known) > _MAX_EVENTS_FOR_ALIASES:
         return processes
     aliases: dict[str, Process] = {}
     for spans in processes:
@@ -31,22 +33,32 @@ def spans_by_process(events: list[Event]) -> list[ProcessSpans]:
 
 def _group(events: list[Event]) -> list[ProcessSpans]:
     by_process: dict[str, list[Event]] = {}
-    key = ""
-    own: list[Event] = []
+    process: Process | None = None
+    own = events
     for event in events:
-        if event.process.key != key:
-            key = event.process.key
-            own = by_process.setdefault(key, [])
-        own.append(event)
+        if event.type.role is not Role.OTHER:
+            if event.process is not process:
+                process = event.process
+                own = by_process.setdefault(process.key, [])
+            own.append(event)
     return [_spans_of(by_process[key]) for key in sorted(by_process)]
 
 
 def _spans_of(events: list[Event]) -> ProcessSpans:
-    for at in range(1, len(events)):
-        if events[at - 1].at_us >= events[at].at_us:
+    if not _is_in_order(events):
+        events.sort(key=_at_us)
+        if not _is_in_order(events):
             events.sort(key=_order)
-            break
     return ProcessSpans(events)
+
+
+def _is_in_order(events: list[Event]) -> bool:
+    """False also if two have the same time."""
+    return all(events[at - 1].at_us < events[at].at_us for at in range(1, len(events)))
+
+
+def _at_us(event: Event) -> int:
+    return event.at_us
 
 
 def _order(event: Event) -> tuple[int, str, int, bool, str]:

@@ -193,6 +193,10 @@ def _free_breakdown(attempt: Span, handler: Span) -> Span | None:
     for span in attempt.children:
         if _is_free(span) and (best is None or misfit_us(span, handler) < misfit_us(best, handler)):
             best = span
+    if best is not None and handler.took_us > 2 * best.took_us:
+        untimed_us = attempt.took_us - sum([span.took_us for span in attempt.children])
+        if handler.took_us <= untimed_us:
+            return None  # it served a retry that printed no framework line
     return best
 
 

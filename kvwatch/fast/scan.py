@@ -4,6 +4,7 @@ Plain Python leaves each of these to a method of `bytes`. Compiled, calling that
 work on a field of twenty bytes, so the bytes are read eight at a time, as one word.
 """
 
+import re
 from typing import Final
 from zlib import adler32
 
@@ -180,14 +181,36 @@ def _mask(size: i64) -> u64:
 
 
 class Literals:
-    """Several literals, of which one may stand at a place."""
+    """Several literals of two bytes or more, of which none starts another. There may be up to 255."""
 
     def __init__(self, texts: tuple[str, ...]) -> None:
-        self._literals: Final = vec[Literal]([Literal(text) for text in texts])
+        in_order = sorted(texts)
+        self._literals: Final = vec[Literal]([Literal(text) for text in in_order])
+        self._regex: Final = re.compile("|".join([re.escape(text) for text in texts]).encode("latin-1"))
+        first = bytearray(1 << 16)
+        for number in range(len(in_order), 0, -1):
+            first[int.from_bytes(in_order[number - 1][:2].encode("latin-1"), "little")] = number
+        self._first: Final = bytes(first)  # by two bytes: the number of the first literal that starts so, from 1
 
     def size_at(self, data: bytes, at: i64, end: i64) -> i64:
-        """The length of the first one that stands at `at`, or 0."""
-        for literal in self._literals:
-            if literal.is_at(data, at, end):
-                return literal.size
+        """The length of the one that stands at `at`, or 0."""
+        if not COMPILED:
+            found = self._regex.match(data, at, end)
+            return 0 if found is None else found.end() - at
+        pair = _word(data, at) & 0xFFFF
+        number = i64(self._first[i64(pair)])
+        while 0 < number <= len(self._literals) and self._literals[number - 1].head & 0xFFFF == pair:
+            if self._literals[number - 1].is_at(data, at, end):
+                return self._literals[number - 1].size
+            number += 1
         return 0
+
+    def any_in(self, data: bytes, start: i64, end: i64) -> bool:
+        """Like `any(text in data[start:end] for text in texts)`, in one pass."""
+        if not COMPILED:
+            return self._regex.search(data, start, end) is not None
+        first = self._first
+        for at in range(start, end - 1):  # noqa: SIM110  # compiled, `any` would box each number
+            if first[i64(data[at + 1]) << 8 | i64(data[at])] and self.size_at(data, at, end):
+                return True
+        return False

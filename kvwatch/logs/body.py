@@ -7,7 +7,7 @@ from kvwatch.fast.pattern import Matcher, Pattern
 from kvwatch.fast.scan import Literal, Literals, decimal_number, whole_number
 from kvwatch.logs import site_messages
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
-from kvwatch.logs.drift import Drift, is_background, kind_of, looks_like_timing
+from kvwatch.logs.drift import TIMING_HINTS, Drift, is_background, kind_of, looks_like_timing
 from kvwatch.logs.event import FAILED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, PULL_RECORD, SUBJECT_PREFIXES, UNREAD
@@ -82,8 +82,9 @@ class BodyParser:
         if at_us < process.info_from_us or not process.info_from_us:
             process.info_from_us = at_us
         end = min(end, start + MAX_MESSAGE_CHARS)
-        gated = _GATE_PREFIXES.size_at(data, start, end) > 0
-        start = _skip_prefixes(data, start, end)
+        gate_chars = _GATE_PREFIXES.size_at(data, start, end)
+        gated = gate_chars > 0
+        start = _skip_prefixes(data, start + gate_chars, end)
         unmatched: MessageType | None = None
         for row in self._candidates(start):
             if not row.lead.is_at(data, start, len(data)):
@@ -106,22 +107,23 @@ class BodyParser:
             if event.result != SUCCEEDED:
                 _read_failure(event, self.text[start:end])
             return event
-        return Event(self._type_of_unknown(self.text[start:end], unmatched, gated, warning), at_us, process, thread)
+        return Event(self._type_of_unknown(start, end, unmatched, gated, warning), at_us, process, thread)
 
-    def _type_of_unknown(self, message: str, unmatched: MessageType | None, gated: bool, warning: bool) -> MessageType:
+    def _type_of_unknown(
+        self, start: int, end: int, unmatched: MessageType | None, gated: bool, warning: bool
+    ) -> MessageType:
         """`unmatched` is a timed row that has the message's lead, and does not match the rest."""
         if warning:
             for row in PHRASES:
-                if row.lead_text in message:
+                if row.lead.find(self.data, start, end) >= 0:
                     return row
-        if unmatched is not None and unmatched.lead.size >= _MIN_TELLING_LEAD_CHARS:
-            if is_background(message):
-                return OTHER
-            self.drift.add(unmatched.name, message)
-        elif looks_like_timing(message) or (gated and not is_background(message)):
-            self.drift.add(kind_of(message), message)
-        else:
+        changed = unmatched if unmatched is not None and unmatched.lead.size >= _MIN_TELLING_LEAD_CHARS else None
+        if changed is None and not gated and not TIMING_HINTS.any_in(self.data, start, end):
             return OTHER
+        message = self.text[start:end]
+        if is_background(message) or (changed is None and not gated and not looks_like_timing(message)):
+            return OTHER
+        self.drift.add(kind_of(message) if changed is None else changed.name, message)
         return UNREAD
 
     def _candidates(self, start: int) -> list[MessageType]:
@@ -166,9 +168,11 @@ class BodyParser:
         event.handler_us = self._whole_named(groups, "handler")
         event.queue_out_us = self._whole_named(groups, "queue_out")
         event.network_us = self._whole_named(groups, "network")
+        if event.receive_us > event.took_us:  # no reply came, and ZMQ prints a timestamp in its place
+            event.receive_us, event.failed = 0, True
         if "method" in groups:
             event.method = self._interned(groups["method"])
-            event.failed = self._whole_named(groups, "failed") > 0
+            event.failed = event.failed or self._whole_named(groups, "failed") > 0
         return event
 
     def _whole_named(self, groups: dict[str, int], name: str) -> int:

@@ -7,6 +7,7 @@ counted, and its trace blames nobody on the strength of that remainder.
 import re
 from typing import Final
 
+from kvwatch.fast.scan import Literals
 from kvwatch.logs.background_messages import BACKGROUND_PHRASES
 from kvwatch.logs.event import readable
 
@@ -17,7 +18,10 @@ MAX_SAMPLE_CHARS: Final = 400
 _MAX_SEARCHED_CHARS: Final = 2048
 _KIND_WORDS: Final = 4
 # Every line that `_TIMING` matches has one of these. Most lines have none, and looking for them is far quicker.
-_HINTS: Final = ("ms", "us", "Ms", "Us", "ost", "lapse", "atency", "ook", "akes", "uration", "pent", "econd", "SLOW")
+TIMING_HINTS: Final = Literals((
+    "cost", "Cost", "lapse", "atency", "took", "Took", "takes", "uration", "spent", "Spent", "SLOW", "_ms", "_us", "Ms",
+    "Us", "millis", "micros", *[f"{digit}{unit}" for digit in range(10) for unit in ("ms", "us", " ms", " us")],
+))  # fmt: skip
 _TIMING: Final = re.compile(
     r"(?:[cC]ost|[eE]lapse|[lL]atency|[tT]ook|\btakes|[dD]uration|[sS]pent)\w{0,12}\W{0,3}(?:[a-z]{1,6}\W{1,3})?\d"
     r"|(?:_[mu]s|[a-z][MU]s)[:=] ?\d|\d ?(?:[mu]s|milliseconds?|microseconds?)\b|_SLOW\b|\[SLOW",
@@ -35,10 +39,7 @@ _WORD: Final = re.compile(r"(?<![\w-])[A-Za-z_]{2,40}(?![\w-])", re.ASCII)
 
 def looks_like_timing(message: str) -> bool:
     """Whether a message that no row knows reports how long something took."""
-    for hint in _HINTS:
-        if hint in message:
-            return _TIMING.search(_own_words(message)) is not None and not is_background(message)
-    return False
+    return _TIMING.search(_own_words(message)) is not None
 
 
 def is_background(message: str) -> bool:

@@ -47,7 +47,7 @@ def key_count(params: str) -> int | None:
     if not params.startswith(_LIST):
         if not params.startswith(_KEYS):
             return None
-        count = parameter(params, "count")
+        count = parameter(params, ",count:")
         if count.isdecimal() and len(count) < 10:
             return int(count)
         return 0 if params.startswith(_NO_KEYS) else 1
@@ -60,9 +60,8 @@ def key_count(params: str) -> int | None:
     return 0 if end == len(_LIST) else params.count(",", 0, end) + 1
 
 
-def parameter(params: str, name: str) -> str:
-    """The value of a parameter that is no list, or nothing."""
-    label = f",{name}:"
+def parameter(params: str, label: str) -> str:
+    """The value after a label such as `,count:`, or nothing. It must not be a list."""
     at = params.rfind(label)
     if at < 0 or params.find("]", at) >= 0 > params.find("[", at):  # it is a key inside a list
         return ""
@@ -77,11 +76,13 @@ def named_params(params: str) -> dict[str, str]:
 
 def waits_for_key(params: str) -> bool:
     """Whether the caller agreed to wait for a key that is not there yet."""
-    return (parameter(params, "sub_timeout") or parameter(params, "timeout")) not in ("", "0")
+    if params.endswith("timeout:0"):  # as in nearly every Get
+        return False
+    return (parameter(params, ",sub_timeout:") or parameter(params, ",timeout:")) not in ("", "0")
 
 
 def is_retry(params: str) -> bool:
-    return parameter(params, "is_retry") == "1"
+    return parameter(params, ",is_retry:") == "1"
 
 
 def summary_values(params: str) -> dict[str, int] | None:

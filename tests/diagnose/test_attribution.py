@@ -202,3 +202,21 @@ def test_work_for_other_nodes_is_measured_without_their_lines():
     diagnosis = diagnose(Parser().parse(lines), SlowLimits(5000))
 
     assert (diagnosis.requests, sorted(diagnosis.served)) == ([], [("master", 2000), ("pull", 7000), ("urma", 6500)])
+
+
+def test_a_call_to_a_dead_master_is_not_the_caller_s_queue():
+    no_reply = framework(9_000_100, "kvw-a", 9_000_000, send=6_000_000, receive=0, queue=0, handler=0, network=0)
+    no_reply = no_reply.replace("client_rsp_framework_us=0", "client_rsp_framework_us=1798277271606681")
+    gave_up = f"[Set] UpdateMeta RPC done, objectKey: k, costUs: 9000100, rc: {TIMEOUT}, src={A}, dst={B}"
+
+    request = only(no_reply, info(9_000_150, "kvw-a", gave_up), worker(9_000_200, 9_000_200, "PUBLISH", status=1002))
+
+    assert (request.phases, request.culprit) == ({"meta_rpc": 9_000_100, "entry_process": 100}, B)
+
+
+def test_a_retry_without_a_framework_line_does_not_take_that_of_another():
+    done = info(51_000, "app", f"[Client/WorkerRpc] Publish done, count: 1, path: TCP, costUs: 51000, rc: {OK}")
+    last_try = framework(50_990, "app", 900, send=0, receive=0, queue=0, handler=600, network=300)
+    handlers = worker(50_000, 49_900, "PUBLISH", status=19), worker(50_800, 590, "PUBLISH")
+
+    assert only(sdk(51_000, 51_000, "SET"), done, last_try, *handlers).phases["entry_process"] == 50_500

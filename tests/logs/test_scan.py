@@ -86,3 +86,13 @@ def test_a_full_memo_starts_anew():
         assert memo.get(key.encode(), 0, 1) == key
 
     assert [memo.get(b"abc", at, at + 1) for at in range(3)] == [None, None, "c"]
+
+
+@given(st.text("abc m", max_size=30), st.integers(0, 8), st.integers(0, 30))
+def test_literals_are_found_where_bytes_finds_them(text, start, length):
+    wanted, data = ("ab", "ac m", "acb", "m m m m m "), text.encode()
+    end = min(len(data), start + length)
+    start = min(start, end)
+
+    assert Literals(wanted).any_in(data, start, end) == any(each in text[start:end] for each in wanted)
+    assert Literals(wanted).size_at(data, start, end) == sum(len(e) for e in wanted if text.startswith(e, start, end))
