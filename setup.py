@@ -35,6 +35,8 @@ HOT_MODULES = [
 FLAG_MODULE = "kvwatch/fast/build.py"
 # Without these two, calls between the compiled functions go through the dynamic linker.
 COMPILER_FLAGS = ["-fno-semantic-interposition", "-fno-plt"]
+# The error paths that mypyc adds make even an addition look too large for gcc to inline. Other compilers ignore these.
+COMPILER_FLAGS += ["--param=early-inlining-insns=40", "--param=max-inline-insns-auto=90"]
 
 
 def can_compile(*flags: str) -> bool:

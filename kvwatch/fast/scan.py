@@ -210,7 +210,7 @@ class Literals:
         if not COMPILED:
             return self._regex.search(data, start, end) is not None
         first = self._first
-        for at in range(start, end - 1):  # noqa: SIM110  # compiled, `any` would box each number
+        for at in range(start, end - 1):  # compiled, `any` would box each number
             if first[i64(data[at + 1]) << 8 | i64(data[at])] and self.size_at(data, at, end):
                 return True
         return False

@@ -4,6 +4,8 @@ import random
 import zlib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kvwatch.fast import scan
 from kvwatch.fast.memo import Memo
@@ -94,5 +96,7 @@ def test_literals_are_found_where_bytes_finds_them(text, start, length):
     end = min(len(data), start + length)
     start = min(start, end)
 
-    assert Literals(wanted).any_in(data, start, end) == any(each in text[start:end] for each in wanted)
-    assert Literals(wanted).size_at(data, start, end) == sum(len(e) for e in wanted if text.startswith(e, start, end))
+    assert scan.Literals(wanted).any_in(data, start, end) == any(each in text[start:end] for each in wanted)
+    assert scan.Literals(wanted).size_at(data, start, end) == sum(
+        len(e) for e in wanted if text.startswith(e, start, end)
+    )
