@@ -61,8 +61,8 @@ class StateDirectory:
     def untouched(self) -> Iterator[sqlite3.Connection]:
         """A connection that writes nothing, and makes no file. It sees what a killed process left in the log."""
         _, write_ahead_log, shared_memory = self._files()
-        options = "mode=ro&readonly_shm=1" if write_ahead_log.exists() and shared_memory.exists() else "immutable=1"
-        with closing(sqlite3.connect(f"{self.database.absolute().as_uri()}?{options}", uri=True)) as connection:
+        options = "readonly_shm=1" if write_ahead_log.exists() and shared_memory.exists() else "immutable=1"
+        with closing(sqlite3.connect(f"{self.database.absolute().as_uri()}?mode=ro&{options}", uri=True)) as connection:
             yield connection
 
     def refuse_unless_for(self, command: Command) -> None:

@@ -204,7 +204,7 @@ class StoreReader:
         except sqlite3.OperationalError:
             # A copy on a read-only disk, where SQLite cannot make its shared-memory file.
             connection.close()
-            return sqlite3.connect(f"{uri}?immutable=1", uri=True)
+            return sqlite3.connect(f"{uri}?mode=ro&immutable=1", uri=True)
         return connection
 
 

@@ -112,3 +112,9 @@ def test_reading_inside_the_daemon_leaves_its_locks_in_place(database, reader, t
     subprocess.run([sys.executable, "-c", visit], cwd=tmp_path, check=True)
 
     assert (tmp_path / "kvwatch.db-wal").exists()
+
+
+def test_a_new_store_is_private(database, tmp_path):
+    database.commit(PendingWrites(rows(0, 1)), 5)
+
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
