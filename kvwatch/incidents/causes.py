@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.incidents.episodes import Episode
 from kvwatch.incidents.liveness import DEFAULT_INTERVAL_S, Liveness, SilenceKind
+from kvwatch.incidents.significance import MIN_COUNT
 from kvwatch.incidents.symptoms import RESENT, Place
 from kvwatch.incidents.verdict import Basis
 
@@ -35,6 +36,7 @@ class Sign(StrEnum):
     FAILED_TRANSFERS = "failed_transfers"
     RESENT = "resent"
     ON_THE_WIRE = "on_the_wire"
+    NO_ANSWERS = "no_answers"
     QUEUED = "queued"
 
 
@@ -44,12 +46,19 @@ class Waits(NamedTuple):
     requests: int
     failed: int
     severe: int  # failed, or took 50 ms or more
+    severe_on_wire: int
     broken: int  # with an explicit transport failure
+    unanswered_own: int  # further requests: the culprit's own calls that got no answer
     places: Mapping[str, int]
     phases: Mapping[str, int]
     findings: Mapping[str, int]
     statuses: Mapping[int, int]
     role: str | None
+
+    @property
+    def worst_are_on_wire(self) -> bool:
+        """The usual, milder slowness can outnumber what a fault of the network does."""
+        return self.severe_on_wire >= max(MIN_COUNT, _MOST * self.severe)
 
     def share(self, *places: Place) -> float:
         return sum(self.places.get(place, 0) for place in places) / max(1, self.requests)
@@ -73,7 +82,7 @@ def explain(episode: Episode, waits: Waits, liveness: Liveness, now_s: int) -> E
         return found
     if waits.share(Place.QUEUE) >= _MOST and waits.role != "client":
         return Explanation(Cause.OVERLOADED, Sign.QUEUED, waits.places[Place.QUEUE])
-    if len(episode.party) == 1 and _is_slow_everywhere(waits):
+    if len(episode.party) == 1 and not waits.worst_are_on_wire and _is_slow_everywhere(waits):
         return Explanation(Cause.STALLED, Sign.SLOW_EVERYWHERE, waits.requests)
     return None
 
@@ -98,15 +107,26 @@ def _network(episode: Episode, waits: Waits, liveness: Liveness) -> Explanation 
     """A paused worker also shows as network time, so the workers must be known to have run, or the delays typical."""
     if waits.broken and (episode.basis is Basis.TRANSPORT or waits.broken >= _HALF * waits.requests):
         return Explanation(Cause.NETWORK, Sign.FAILED_TRANSFERS, waits.broken)
-    if waits.share(Place.WIRE) < _HALF or waits.share(Place.INSIDE, Place.QUEUE) > 1 - _MOST:
-        return None
-    resent = waits.findings.get(RESENT, 0)
-    if resent >= _HALF * waits.places[Place.WIRE]:
-        return Explanation(Cause.NETWORK, Sign.RESENT, resent)
     ran = all(liveness.ran_throughout(node, episode.first_s, episode.last_s + 1) for node in episode.party)
-    # Pauses under 50 ms hardly make resource.log late.
-    if ran and waits.severe >= _HALF * waits.requests:
-        return Explanation(Cause.NETWORK, Sign.ON_THE_WIRE, waits.places[Place.WIRE])
+    on_wire, resent = waits.places.get(Place.WIRE, 0), waits.findings.get(RESENT, 0)
+    if waits.worst_are_on_wire and resent >= _HALF * waits.severe_on_wire:
+        return Explanation(Cause.NETWORK, Sign.RESENT, resent)
+    if waits.worst_are_on_wire and ran:
+        return Explanation(Cause.NETWORK, Sign.ON_THE_WIRE, on_wire)
+    if waits.share(Place.INSIDE, Place.QUEUE) > 1 - _MOST:
+        return None
+    if not ran or waits.severe < _HALF * waits.requests:  # pauses under 50 ms hardly make resource.log late
+        return None
+    if on_wire >= _HALF * waits.requests:
+        return Explanation(Cause.NETWORK, Sign.ON_THE_WIRE, on_wire)
+    # With a deadline, calls give up before the network delivers. A hung handler would leave its own calls healthy.
+    if (
+        waits.share(Place.WIRE, Place.UNANSWERED) >= _MOST
+        and on_wire + waits.unanswered_own >= 2 * _SOME * waits.requests
+    ):
+        return Explanation(
+            Cause.NETWORK, Sign.NO_ANSWERS, on_wire + waits.places[Place.UNANSWERED] + waits.unanswered_own
+        )
     return None
 
 

@@ -22,6 +22,7 @@ from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.search import MAX_LEAD_IN_S, find_episodes
 from kvwatch.incidents.seconds import Second
 from kvwatch.incidents.significance import MIN_COUNT
+from kvwatch.incidents.symptoms import LEVELS_MS
 from kvwatch.incidents.totals import IncidentTotals, widest_level
 from kvwatch.incidents.verdict import Basis
 
@@ -29,6 +30,7 @@ WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
 CLOSE_GONE_AFTER_S: Final = 130  # without a deadline, each call to a dead worker takes a minute or two to fail
 LEAP_S: Final = 86_400  # seconds that lie further apart have nothing to do with each other
+_PAST_LEVEL: Final = LEVELS_MS.index(1000)  # milder symptoms are forgotten when they leave the window
 MIN_CALM_S: Final = 20  # before an incident, for its baseline to count as measured
 NEW_NORMAL_AFTER_S: Final = 1800  # from here on, slowness that has no culprit counts towards the baseline
 
@@ -77,7 +79,7 @@ class Detector(msgspec.Struct):
     history: list[CalmBlock] = []
     tracked: list[_Tracked] = []
     start_up_end_s: int = 0  # of the last start-up that was closed; a cluster starts only once
-    past: list[Second] = []  # those just before the window, without their parties: an incident can reach back to them
+    past: list[Second] = []  # the seconds just before the window, since an incident can reach back to them
 
     @property
     def open(self) -> list[Incident]:
@@ -186,7 +188,9 @@ class Detector(msgspec.Struct):
         else:
             if known is not None and known.awaits_more() and known.episode.is_like(episode):
                 episode = episode._replace(first_s=min(episode.first_s, known.episode.first_s))
-            episode = episode._replace(level=widest_level(self.window, episode, others))
+            level = widest_level(self.window, episode, others)
+            reaches_back = bool(self.past) and episode.first_s <= self.past[-1].at_s
+            episode = episode._replace(level=max(level, _PAST_LEVEL) if reaches_back else level)
         usual_share = baseline.usual(episode.level).share
         if uncounted := [second for second in self.past if uncounted_from_s <= second.at_s <= episode.last_s]:
             earlier = earlier or IncidentTotals(episode.level)
@@ -245,6 +249,11 @@ class Detector(msgspec.Struct):
                 lasting = not episode.party and second.at_s - episode.first_s > NEW_NORMAL_AFTER_S
                 second.in_incident |= episode.covers(second.at_s) and not lasting
         self.history = (self.history + blocks_of(leaving))[-MAX_BLOCKS:]
-        self.past += [replace(second, workers={}, clients={}, examples=[]) for second in leaving]
+        self.past += [_for_the_past(second) for second in leaving]
         self.past = [second for second in self.past if second.at_s >= before_s - MAX_LEAD_IN_S]
         del self.window[: len(leaving)]
+
+
+def _for_the_past(second: Second) -> Second:
+    symptoms = {symptom: count for symptom, count in second.symptoms.items() if symptom.level >= _PAST_LEVEL}
+    return Second(second.at_s, second.requests, symptoms=symptoms)

@@ -4,6 +4,7 @@ A worker writes one record every 10 s, and flushes it at once. It waits for the 
 which the process did not run makes the next record late by about as much. When the process ends, the records end.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from itertools import pairwise
@@ -100,8 +101,7 @@ class Liveness:
         if lost_s < MIN_LATE_S:
             return None
         start_s, end_s = late[0].start_s, late[-1].end_s
-        others = [other for other in self._beats if other != pod and self._has_records(other, start_s, end_s)]
-        if others and _LATE_FACTOR * median_low([self.lost_s(other, start_s, end_s) for other in others]) > lost_s:
+        if _LATE_FACTOR * self._lost_by_others_s(pod, start_s, end_s) > lost_s:
             return None
         return Silence(SilenceKind.LATE, start_s, end_s, lost_s)
 
@@ -114,7 +114,7 @@ class Liveness:
         if not self._has_records(pod, start_s, end_s):
             return False
         lost_s = self.lost_s(pod, start_s, end_s)
-        return not lost_s or (lost_s < 2 * MIN_LATE_S and self.silence(pod, start_s, end_s, end_s) is None)
+        return lost_s <= min(2 * MIN_LATE_S, MIN_LATE_S / 2 + self._lost_by_others_s(pod, start_s, end_s))
 
     def start_up(self, start_s: float, end_s: float) -> tuple[float, float] | None:
         """The first seconds of the cluster, if they overlap that time. Most workers must have been empty then."""
@@ -131,12 +131,18 @@ class Liveness:
     def _silences(self, pod: str, start_s: float, end_s: float) -> list[Silence]:
         if pod not in self._beats:
             return []
-        ahead_s = self._ahead_s(pod)
+        ahead_s, silences = self._ahead_s(pod), self._life(pod).silences
+        first = bisect_left(silences, start_s + ahead_s - _LONGEST_SILENCE_S, key=_start)
         return [
             each._replace(start_s=each.start_s - ahead_s, end_s=each.end_s - ahead_s)
-            for each in self._life(pod).silences
-            if each.start_s - ahead_s < end_s and each.end_s - ahead_s > start_s
+            for each in silences[first : bisect_left(silences, end_s + ahead_s, key=_start)]
+            if each.end_s - ahead_s > start_s
         ]
+
+    def _lost_by_others_s(self, pod: str, start_s: float, end_s: float) -> float:
+        """The median."""
+        others = [other for other in self._beats if other != pod and self._has_records(other, start_s, end_s)]
+        return median_low([self.lost_s(other, start_s, end_s) for other in others] or [0.0])
 
     def _is_over(self, pod: str, ended: Silence, now_s: float) -> bool:
         """Whether two records are missing, and not only that the logs stop here."""
@@ -161,9 +167,8 @@ class Liveness:
 
 
 def _life_of(beats: list[_Beat]) -> _Life:
-    runs = sorted(_runs(beats))
-    # A lone record far from all others has a wrong date.
-    runs = [run for run in runs if len(run) > 1 or any(_is_near(run, other) for other in runs)] or runs
+    runs = sorted(_runs(_without_strays(beats)))
+    starts_s = [run[0].at_s for run in runs]
     interval_s = _interval_s([later.at_s - earlier.at_s for run in runs for earlier, later in pairwise(run)])
     silences: list[Silence] = []
     last_empty_s: list[float] = []
@@ -172,8 +177,10 @@ def _life_of(beats: list[_Beat]) -> _Life:
             if (lost_s := later.at_s - earlier.at_s - interval_s) > ON_TIME_S:
                 silences.append(Silence(SilenceKind.LATE, earlier.at_s, later.at_s, lost_s))
         last_s = run[-1].at_s
-        again_s = min((other[0].at_s for other in runs if 0 < other[0].at_s - last_s < _LONGEST_SILENCE_S), default=0)
-        kind, end_s = (SilenceKind.RESTARTED, again_s) if again_s else (SilenceKind.ENDED, last_s + _LONGEST_SILENCE_S)
+        later_run = bisect_right(starts_s, last_s)
+        kind, end_s = SilenceKind.ENDED, last_s + _LONGEST_SILENCE_S
+        if later_run < len(runs) and starts_s[later_run] < end_s:
+            kind, end_s = SilenceKind.RESTARTED, starts_s[later_run]
         silences.append(Silence(kind, last_s, end_s, end_s - last_s))
         last_empty_s += [beat.at_s for beat in run if beat.empty][-1:]
     return _Life(
@@ -194,8 +201,10 @@ def _runs(beats: list[_Beat]) -> Iterator[list[_Beat]]:
     yield run
 
 
-def _is_near(run: list[_Beat], other: list[_Beat]) -> bool:
-    return other is not run and other[0].at_s - _LONGEST_SILENCE_S < run[0].at_s < other[-1].at_s + _LONGEST_SILENCE_S
+def _without_strays(beats: list[_Beat]) -> list[_Beat]:
+    """A record that lies an hour from all others has a wrong date."""
+    close = [pair for pair in pairwise(sorted(beats)) if pair[1].at_s - pair[0].at_s <= _LONGEST_SILENCE_S]
+    return list({beat for pair in close for beat in pair}) or beats
 
 
 def _interval_s(gaps_s: list[float]) -> float:

@@ -17,7 +17,7 @@ from kvwatch.incidents.few_requests import FewRequests
 from kvwatch.incidents.liveness import Liveness, SilenceKind
 from kvwatch.incidents.seconds import Second, add, ranked
 from kvwatch.incidents.significance import MIN_COUNT, MIN_FACTOR, MIN_SCORE, Rise, densest, likeliest, rises
-from kvwatch.incidents.symptoms import FAILED
+from kvwatch.incidents.symptoms import FAILED, Place
 from kvwatch.incidents.verdict import Basis, Party, StretchCounts, parties_at_fault, waited_on, why_nobody
 
 MAX_ROUNDS: Final = 8
@@ -250,6 +250,7 @@ class _Search:
         seconds = [second for second in self._seconds if rise.first <= second.at_s - self._start_s <= rise.last]
         named_s: dict[str, int] = {}
         for second in seconds:
+            stretch.entries |= second.entries
             for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
                 for party, count in more.items():
                     add(visits, party, count)
@@ -264,7 +265,8 @@ class _Search:
         for at, symptom, count, _ in self._within(self._rows, rise, level):
             if not any(waited_on(other, symptom.suspects) for other in group if other != party):
                 totals[at] += count
-                own[at] += count * waited_on(party, symptom.suspects)
+                cut_off = party == (symptom.entry,) and symptom.place is Place.UNANSWERED
+                own[at] += count * (cut_off or waited_on(party, symptom.suspects))
         span = densest(own, self._fair(party, own, own, share), rise.first, rise.last) or rise  # against the baseline
         span = likeliest(own, self._fair(party, own, totals, share), span.first, span.last, MIN_FACTOR) or span
         return self._unnamed(span, level)._replace(party=party, basis=Basis.NODE if len(party) == 1 else Basis.LINK)

@@ -26,6 +26,7 @@ class Second(msgspec.Struct):
     moments: dict[Symptom, int] = {}  # as `symptoms`, but requests that one hiccup delayed count as one
     examples: list[tuple[ExampleTrace, tuple[str, ...]]] = []  # with their suspects
     in_incident: bool = msgspec.field(default=False, name="spent")  # so it says nothing of what is usual
+    entries: set[str] = set()  # the workers at which requests entered: those whose node's logs are there
     named: list[str] = []  # by closed incidents, whose symptoms were taken out
 
 
@@ -66,6 +67,7 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
             second.requests += cell.requests
             if cell.sdk_requests:
                 add(second.clients, key[0], cell.sdk_requests)
+            second.entries.update(cell.entries)
             visits = dict(cell.entries)
             for address, count in cell.calls.items():
                 if len(cell.entries) != 1 or name(address) not in cell.entries:  # not its own master

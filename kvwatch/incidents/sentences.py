@@ -107,6 +107,10 @@ _SIGNS: Final = {
         "{count} waited between two workers, while resource.log shows that {party} kept running.",
         "{count} 个请求耗在两个 worker 之间，而 resource.log 显示 {party} 一直在运行。",
     ),
+    Sign.NO_ANSWERS: Text(
+        "{count} calls to and from {party} got a late answer or none, while resource.log shows that it kept running.",
+        "进出 {party} 的 {count} 次调用应答迟到或没有应答，而 resource.log 显示它一直在运行。",
+    ),
     Sign.QUEUED: Text(
         "{count} waited in RPC queues or for a thread pool.", "{count} 个请求耗在 RPC 队列或线程池的排队上。"
     ),

@@ -128,6 +128,9 @@ def symptom_of(request: Request) -> Symptom | None:
             suspects = (request.node,) if request.node else ()
         elif request.status not in UNANSWERED_STATUSES:
             suspects = ()
+    uncertain = request.uncertain
+    if _hung_on_peer(request, path):
+        suspects, uncertain = tuple(sorted({*suspects, path[1]}))[:MAX_SUSPECTS], True
     return Symptom(
         FAILED if failed else max(0, bisect_right(_LEVELS_US, request.total_us) - 1),
         suspects,
@@ -137,7 +140,7 @@ def symptom_of(request: Request) -> Symptom | None:
         path if explicit and all(path) else (),
         request.status if failed else 0,
         _deadline_us(request.total_us) if timed_out else 0,
-        _findings(request, failed, timed_out),
+        _findings(request, failed, timed_out, uncertain),
     )
 
 
@@ -156,6 +159,16 @@ def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:
     return path, request.status in _BROKEN_TRANSPORT
 
 
+def _hung_on_peer(request: Request, path: tuple[str, ...]) -> bool:
+    """Whether it hung at its entry worker, whose call to a peer then failed.
+
+    A call to a dead peer waits for a connection, and is sent again. The lines show much of that as the caller's time.
+    """
+    if request.total_us < _BLOCKED_US or not path or path[0] != request.node or not path[1]:
+        return False
+    return request.blamed_phase.startswith("entry_") or request.blamed_phase in _CLIENT_LINKS
+
+
 def _deadline_us(total_us: int) -> int:
     at = bisect_right(_ROUND_US, total_us)
     round_us = _ROUND_US[at - 1] if at else 0
@@ -171,12 +184,12 @@ def _is_tolerable(request: Request) -> bool:
     )
 
 
-def _findings(request: Request, failed: bool, timed_out: bool) -> tuple[str, ...]:
+def _findings(request: Request, failed: bool, timed_out: bool, uncertain: bool) -> tuple[str, ...]:
     found = request.tags
     tolerable = not failed and _is_tolerable(request)
-    if not (found or tolerable or request.uncertain) and request.total_us < _RESENT_US[0][0]:
+    if not (found or tolerable or uncertain) and request.total_us < _RESENT_US[0][0]:
         return ()
-    between_two = len(request.suspects) == 2 and not timed_out and not request.uncertain
+    between_two = len(request.suspects) == 2 and not timed_out and not uncertain
     attempts = max([found.get(tag, 0) for tag in _RETRY_TAGS])
     conditions = (
         (RESCUED_BY_RETRY, attempts > 0 and not failed),
@@ -185,7 +198,7 @@ def _findings(request: Request, failed: bool, timed_out: bool) -> tuple[str, ...
         (NEW_CONNECTIONS, "new_connection" in found),
         (RETRY_STORM, attempts >= STORM_ATTEMPTS),
         (TIMED_OUT, timed_out),
-        (UNCERTAIN, request.uncertain),
+        (UNCERTAIN, uncertain),
         (TOLERABLE, tolerable),
         (BLOCKED, request.total_us >= _BLOCKED_US),
         (RESENT, between_two and any(low <= request.blamed_us < high for low, high in _RESENT_US)),

@@ -13,7 +13,7 @@ from kvwatch.incidents.incident import Incident, IncidentFinding
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
 from kvwatch.incidents.seconds import Second, add, ranked
-from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, RESENT, TIMED_OUT, TOLERABLE, UNCERTAIN, Symptom
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, RESENT, TIMED_OUT, TOLERABLE, UNCERTAIN, Place, Symptom
 from kvwatch.incidents.verdict import waited_on
 
 MAX_EXAMPLES: Final = 5
@@ -57,7 +57,9 @@ class IncidentTotals(msgspec.Struct):
     examples: list[ExampleTrace] = []
     places: dict[str, int] = {}
     severe: int = 0
+    severe_on_wire: int = 0
     broken: int = 0
+    unanswered_own: int = 0  # not among those that waited on the culprit: its own calls that got no answer
 
     def count(self, seconds: Sequence[Second], episode: Episode, others: Sequence[Episode], usual_share: float) -> None:
         for second in seconds:
@@ -92,11 +94,14 @@ class IncidentTotals(msgspec.Struct):
                 if rival in self.rivals or len(self.rivals) < MAX_PARTIES:
                     add(self.rivals, rival, count)
             if episode.party:
+                self.unanswered_own += count * (episode.party == (symptom.entry,) and symptom.place is Place.UNANSWERED)
                 return
         add(self.phases, symptom.phase, count)
         add(self.places, symptom.place.value, count)
         self.broken += count * bool(symptom.broken_path)
-        self.severe += count * (symptom.level >= _SEVERE_LEVEL)
+        if symptom.level >= _SEVERE_LEVEL:
+            self.severe += count
+            self.severe_on_wire += count * (symptom.place is Place.WIRE)
         for kind in symptom.findings:
             add(self.findings, kind, count)
         if symptom.deadline_us:
@@ -111,7 +116,17 @@ class IncidentTotals(msgspec.Struct):
         failed = min(self.failed, requests)
         role = _main_role(self.roles)
         return Waits(
-            requests, failed, self.severe, self.broken, self.places, self.phases, self.findings, self.statuses, role
+            requests,
+            failed,
+            self.severe,
+            self.severe_on_wire,
+            self.broken,
+            self.unanswered_own,
+            self.places,
+            self.phases,
+            self.findings,
+            self.statuses,
+            role,
         )
 
     def incident(self, key: str, episode: Episode, resources: list[ResourceChange]) -> Incident:

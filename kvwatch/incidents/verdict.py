@@ -58,10 +58,12 @@ class StretchCounts:
     troubled_seconds: int
     workers: dict[str, int] = field(default_factory=dict)  # all requests that each had a part in
     clients: dict[str, int] = field(default_factory=dict)
+    entries: set[str] = field(default_factory=set)  # the workers at which requests entered
     votes: Votes = field(default_factory=dict)
     moments: Votes = field(default_factory=dict)  # the same, counting requests that one hiccup delayed as one
     votes_by_entry: dict[tuple[str, tuple[str, ...]], int] = field(default_factory=dict)
     uncertain: Votes = field(default_factory=dict)  # those whose time the lines do not pin on anybody
+    unanswered: dict[str, dict[str, int]] = field(default_factory=dict)  # by entry worker and by the silent peer
     first_hand: dict[str, int] = field(default_factory=dict)
     inside: dict[str, int] = field(default_factory=dict)  # as `first_hand`, with the rest of its own handlers
     pool_waits: dict[str, int] = field(default_factory=dict)
@@ -76,6 +78,8 @@ class StretchCounts:
             add(self.uncertain, symptom.suspects, requests)
         if symptom.place in (Place.INSIDE, Place.QUEUE):
             add(self.inside, symptom.suspects[0], requests)
+        if symptom.place is Place.UNANSWERED and symptom.suspects != (symptom.entry,):
+            add(self.unanswered.setdefault(symptom.entry, {}), symptom.suspects[0], requests)
         if symptom.first_hand:
             add(self.first_hand, symptom.suspects[0], requests)
             if symptom.phase == ENTRY_POOL_WAIT:
@@ -176,7 +180,8 @@ class _Comparison:
     def is_at_fault(self, group: list[Party]) -> bool:
         votes = self._stretch.votes
         total = sum(votes.values())
-        if total - sum(_without(votes, group).values()) < MIN_COVER * (total - self._stretch.usual):
+        covered = total - sum(_without(votes, group).values()) + self._cut_off(group)
+        if covered < MIN_COVER * (total - self._stretch.usual):
             return False
         return all(
             self._leads(party, _without(votes, [other for other in group if other != party]))
@@ -185,6 +190,16 @@ class _Comparison:
             and not self._rests_on_ignorance(party)
             for party in group
         )
+
+    def _cut_off(self, group: list[Party]) -> int:
+        """The requests of these nodes that got no answer from others. A node that accuses everybody is cut off."""
+        count = 0
+        for party in group:
+            by_peer = self._stretch.unanswered.get(party[0], {}) if len(party) == 1 else {}
+            counts = [each for peer, each in by_peer.items() if (peer,) not in group]
+            if counts and max(counts) <= MIN_COVER * sum(counts):
+                count += sum(counts)
+        return count
 
     def _rests_on_ignorance(self, party: Party) -> bool:
         """Whether it is suspected mostly because the lines do not show where else the time went.
@@ -220,6 +235,9 @@ class _Comparison:
         accused = stretch.named.union(*group)
         everywhere = EVERYWHERE * stretch.requests
         witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
+        if node in stretch.entries and kind is stretch.workers:
+            # A worker whose node's logs are missing is seen only as a peer, and would look healthy beside any other.
+            witnesses &= stretch.entries
         their_slow = sum(
             count
             for (entry, suspects), count in stretch.votes_by_entry.items()

@@ -240,3 +240,25 @@ def test_batch_calls_may_take_longer_than_single_ones_before_there_is_a_baseline
         request.op, request.keys = op, keys
 
     assert len(incidents_in(requests)) == incidents
+
+
+def test_a_node_whose_calls_time_out_in_both_directions_while_it_runs_has_network_trouble():
+    requests = calm(160, entries=[0, 1, 2, 3], noise=0)
+    for request in requests[4000:4600:2]:
+        if (request.node == "kvw-2") != (request.peers == [address(2)]):
+            failed(slowed(request, 170, "meta_rpc", *request.peers, tags={"deadline_passed": 1}), 1002)
+
+    (incident,) = incidents_in(requests, samples=all_alive(160))
+
+    assert (incident.culprit, incident.cause, incident.cause_evidence.kind) == ("kvw-2", "network", "no_answers")
+    assert span_s(incident) == pytest.approx((100, 115), abs=1)
+
+
+def test_calls_that_hang_in_their_own_queue_for_a_dead_peer_name_that_peer():
+    """The datasystem's RPC layer logs the wait for a connection as the caller's queue."""
+    hung = [slowed(healthy(129, entry, 2, "worker"), 29_000, "entry_queue", worker(entry)) for entry in (0, 1, 3)]
+    requests = calm(101) + [failed(request, 1002, (request.node, address(2))) for request in hung]
+
+    assert told(incidents_in(requests, samples=all_alive(200, but=[2]) + heartbeats(2, 0, 100))) == [
+        (["kvw-2"], "gone")
+    ]
