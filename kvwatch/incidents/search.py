@@ -251,6 +251,7 @@ class _Search:
         named_s: dict[str, int] = {}
         for second in seconds:
             stretch.entries |= second.entries
+            stretch.sdk_entries |= second.sdk_entries
             for visits, more in ((stretch.workers, second.workers), (stretch.clients, second.clients)):
                 for party, count in more.items():
                     add(visits, party, count)

@@ -27,6 +27,7 @@ class Second(msgspec.Struct):
     examples: list[tuple[ExampleTrace, tuple[str, ...]]] = []  # with their suspects
     in_incident: bool = msgspec.field(default=False, name="spent")  # so it says nothing of what is usual
     entries: set[str] = set()  # the workers at which requests entered: those whose node's logs are there
+    sdk_entries: set[str] = set()  # those of them whose clients' logs are there too
     named: list[str] = []  # by closed incidents, whose symptoms were taken out
 
 
@@ -67,6 +68,7 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
             second.requests += cell.requests
             if cell.sdk_requests:
                 add(second.clients, key[0], cell.sdk_requests)
+                second.sdk_entries.update(cell.entries)
             second.entries.update(cell.entries)
             visits = dict(cell.entries)
             for address, count in cell.calls.items():

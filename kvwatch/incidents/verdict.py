@@ -59,6 +59,7 @@ class StretchCounts:
     workers: dict[str, int] = field(default_factory=dict)  # all requests that each had a part in
     clients: dict[str, int] = field(default_factory=dict)
     entries: set[str] = field(default_factory=set)  # the workers at which requests entered
+    sdk_entries: set[str] = field(default_factory=set)  # those of them whose clients' logs are there too
     votes: Votes = field(default_factory=dict)
     moments: Votes = field(default_factory=dict)  # the same, counting requests that one hiccup delayed as one
     votes_by_entry: dict[tuple[str, tuple[str, ...]], int] = field(default_factory=dict)
@@ -236,8 +237,8 @@ class _Comparison:
         everywhere = EVERYWHERE * stretch.requests
         witnesses = {other for other, seen in kind.items() if other not in accused and seen < everywhere}
         if node in stretch.entries and kind is stretch.workers:
-            # A worker whose node's logs are missing is seen only as a peer, and would look healthy beside any other.
-            witnesses &= stretch.entries
+            # The fewer of a node's logs are there, the healthier it looks.
+            witnesses &= stretch.sdk_entries if node in stretch.sdk_entries else stretch.entries
         their_slow = sum(
             count
             for (entry, suspects), count in stretch.votes_by_entry.items()

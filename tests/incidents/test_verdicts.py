@@ -161,6 +161,16 @@ def test_a_node_whose_logs_are_missing_does_not_make_the_others_look_slow():
     assert [suspects for suspects, _ in verdicts(requests) if suspects] == []
 
 
+def test_a_node_whose_sdk_logs_are_missing_does_not_make_the_others_look_slow():
+    requests = list(traffic(70, 100, 3, noise=0))
+    for number, request in enumerate(requests):
+        if request.node == "kvw-0":
+            request.side, request.client = "worker", None
+        elif number % 4 == 0:
+            slowed(request, 8, "entry_network", request.client, request.node)
+    assert [suspects for suspects, _ in verdicts(requests) if suspects] == []
+
+
 def test_a_paused_worker_does_not_convict_the_peers_that_it_timed_out_on(nodes):
     requests = list(traffic(70, 100, nodes, noise=0, entries=[0]))
     for request in requests[4000:5500:3]:
