@@ -3,8 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from click import command
 
@@ -12,6 +13,12 @@ from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.base.text import printable
 from kvwatch.cli import options, reading
 from kvwatch.logs.records import RECORD_START
+from kvwatch.offline.times import TimeZones
+from kvwatch.stats.objectives import Objective
+
+if TYPE_CHECKING:
+    from kvwatch.query.sources import Source
+    from kvwatch.report.content import Content
 
 _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096
@@ -19,43 +26,57 @@ _SNIFF_BYTES: Final = 4096
 
 @command(
     params=[
-        reading.PATHS,
+        *reading.INPUT,
         options.path("--output -o", "FILE", "The file to write; - for standard output.", "trace_latency_report.html"),
         *reading.TIME_RANGE,
         options.number("--top-n", "How many of the slowest requests are listed.", 50, 0),
         options.switch("--open open_it", "Open the report in a browser."),
         options.LANG,
-        options.SLOW_LIMITS,
-        *reading.OPTIONS,
+        options.SLO,
     ]
 )
-def report(paths: tuple[str, ...], output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> None:
+def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
-    inputs, slow = reading.paths(paths), options.slow_limits(given)
-    clock = reading.time_zones(given)
-    window = reading.time_range(given, clock)
+    zones, objectives = reading.time_zones(given), options.objectives(given)
+    time_range = reading.time_range(given, zones)
     output = output.expanduser()
-    check_output(output, inputs)
-    from kvwatch.report import browser, formats, from_logs, page
+    check_output(output, given["paths"])
+    from kvwatch.report import browser, formats, page
 
-    with reading.open_log_source(inputs, given, slow, window) as source:
-        reducer, survey = source.reduce(lambda: from_logs.ReportReducer(top_n)), source.logs.survey
-    content = from_logs.content_of(reducer, survey, slow.bare_us, clock)
+    with reading.open_source(given, time_range) as source:
+        content = report_content(source, zones, top_n, objectives)
+        first_us, last_us = source.span_us
     html = page.render(content, lang, page.PageForm.ALONE)
-    if output == _STDOUT:
-        sys.stdout.buffer.write(html)
-        return
     write_output(output, html)
-    counts = [f"{side.count:,} {side.name}" for side in reducer.stats.sides]
-    print(printable(f"Report: {output} ({formats.size(len(html))}; requests: {', '.join(counts) or 'none'})"))
-    if not counts and any(survey.requests.values()):
-        covered = f"{clock.show_second(survey.first_us)} to {clock.show_second(survey.last_us)}"
-        reading.tell(f"warning: no request ends in that time range; the logs cover {covered}")
+    if output == _STDOUT:
+        return
+    counts = [f"{side.count:,} {side.name}" for side in content.periods[0].stats.sides]
+    kind = "kept requests" if source.kept_only else "requests"
+    print(printable(f"Report: {output} ({formats.size(len(html))}; {kind}: {', '.join(counts) or 'none'})"))
+    if not counts and last_us and (given["since"] or given["until"]):
+        covered = f"{zones.show_second(first_us)} to {zones.show_second(last_us)}"
+        what = "the kept requests" if source.kept_only else "the logs"
+        reading.tell(f"warning: no request ends in that time range; {what} cover {covered}")
     if open_it and not browser.open_in_browser(output):
         reading.tell(f"found no browser to start; open {output.absolute()} yourself")
 
 
-def check_output(output: Path, inputs: list[str]) -> None:
+def report_content(source: "Source", zones: TimeZones, top_n: int, objectives: Sequence[Objective] = ()) -> "Content":
+    """What a report says about the source's time range. Give it to `report.page.render`."""
+    from kvwatch.query.sources import LogSource
+    from kvwatch.report import one_file
+
+    if isinstance(source, LogSource):
+        reduced = source.reduce(lambda: one_file.LogReducer(top_n, objectives, source.logs))
+        return one_file.content_of_logs(reduced, source.logs, source.slow, zones)
+    if objectives:
+        reading.tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
+    kept = source.reduce(lambda: one_file.StoreReducer(top_n))
+    time_range_us = source.time_range.resolve(*source.span_us)
+    return one_file.content_of_store(kept, source.reader, source.directory, time_range_us, zones)
+
+
+def check_output(output: Path, inputs: Sequence[str]) -> None:
     """Before the work, so that a slip costs neither minutes nor a log."""
     if output == _STDOUT:
         return
@@ -74,16 +95,20 @@ def check_output(output: Path, inputs: list[str]) -> None:
         raise KvwatchError(f"cannot write {output}: no permission to write to {nearest}")
 
 
-def write_output(output: Path, html: bytes) -> None:
+def write_output(output: Path, data: bytes) -> None:
+    """To standard output for `-`. A file appears whole or not at all, where its directory allows that."""
     from kvwatch.report.page_files import replacing
 
+    if output == _STDOUT:
+        sys.stdout.buffer.write(data)
+        return
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         target = output.resolve()
         # A device or a pipe is written to, not replaced; so is a file in a directory that is not ours.
         in_place = output.exists() and not (target.is_file() and os.access(target.parent, os.W_OK))
         with output.open("wb") if in_place else replacing(target, 0o666) as file:
-            file.write(html)
+            file.write(data)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -27,6 +27,7 @@ ANNOUNCEMENTS: Final = "announcements"
 LINES: Final = "lines"  # then the slot
 STATUS: Final = "status"  # then `agent`, or a joiner's `I-N`
 LOOKUPS: Final = "lookups"  # not stored
+SEARCHES: Final = "searches"  # not stored
 
 _MAGIC: Final = b"KVW"
 _MAX_INFLATED_BYTES: Final = 32 << 20
@@ -109,6 +110,23 @@ class LookupAnswer(msgspec.Struct, tag="Kept"):
 
     partition: tuple[_Count, _Count]
     requests: list[tuple[bytes, bytes]]
+
+
+_Query = Annotated[str, msgspec.Meta(max_length=1024)] | None
+_SearchRow = tuple[_Query, _Query, _Query, _Count | None, _Count | None, Annotated[int, msgspec.Meta(ge=1, le=10_000)]]
+
+
+class SearchQuestion(msgspec.Struct, tag=True):
+    """Asks all joiners for kept requests. A search is an id's start, a key, a pod, since, until, and a limit."""
+
+    searches: Annotated[list[_SearchRow], msgspec.Meta(max_length=16)]
+
+
+class SearchAnswer(msgspec.Struct, tag=True):
+    """A joiner's answer: for each search, its requests as JSON, the newest first."""
+
+    partition: tuple[_Count, _Count]
+    requests: list[list[bytes]]
 
 
 def encode(message: msgspec.Struct) -> bytes:

@@ -16,14 +16,16 @@ from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.seconds import seconds_of
 from kvwatch.incidents.spilling_counts import SpillingCounts
-from kvwatch.logs.resources import ResourceSample
+from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.offline.analyse import Logs
+from kvwatch.offline.survey import Survey
 
-TOO_MUCH: Final = Text(
-    "these logs are too much to search for incidents at once: narrow them with --since and --until, or raise --slow",
-    "日志量过大，无法一次性查找事件：请用 --since 和 --until 缩小范围，或调高 --slow",
+NO_BASELINE: Final = Text(
+    "the baseline is missing: these logs hold under 30 s of calm outside --since and --until. "
+    "The range is compared with itself, so slowness that fills it can go unnoticed.",
+    "缺少基线：这些日志在 --since 和 --until 之外的平稳时段不足 30 秒。"
+    "只能用该时段自身作对比，贯穿整个时段的变慢可能无法发现。",
 )
-
-
 _AROUND_US: Final = 15 * 60 * SECOND_US
 
 
@@ -55,6 +57,31 @@ class SurroundingCounts:
                 detector.rewind()
                 blocks += detector.history
         return blocks
+
+
+class RangeCounts:
+    """A reducer for the offline engine: the counts of the chosen time range, and those around it for its baseline."""
+
+    def __init__(self, logs: Logs) -> None:
+        self.within = SpillingCounts(logs.scratch)
+        self.around = SurroundingCounts(logs.survey.since_us, logs.survey.until_us)
+
+    def observe(self, request: Request) -> None:
+        self.within.observe(request)
+
+    def observe_outside(self, request: Request) -> None:
+        self.around.observe(request)
+
+    def merge(self, other: "RangeCounts") -> None:
+        self.within.merge(other.within)
+        self.around.merge(other.around)
+
+    def incidents(self, survey: Survey) -> tuple[list[Incident], bool]:
+        """Also whether a time range was chosen that has too little calm time around it to compare with."""
+        calm = self.around.calm_blocks(survey.offsets, survey.directory)
+        found = find_incidents(self.within, survey.offsets, survey.directory, resource_samples(survey.resources), calm)
+        is_range = (survey.since_us, survey.until_us) != (None, None)
+        return found, is_range and self.within.requests > 0 and len(calm) < MIN_BLOCKS
 
 
 def find_incidents(

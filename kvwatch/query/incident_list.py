@@ -8,13 +8,8 @@ from msgspec.structs import replace
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
-from kvwatch.diagnose.request import Request
-from kvwatch.incidents.baseline import MIN_BLOCKS
 from kvwatch.incidents.incident import Incident, incident_from_json
-from kvwatch.incidents.offline import SurroundingCounts, find_incidents
-from kvwatch.incidents.spilling_counts import SpillingCounts
-from kvwatch.logs.resources import resource_samples
-from kvwatch.offline.analyse import Logs
+from kvwatch.incidents.offline import NO_BASELINE, RangeCounts
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.output import write_json
 from kvwatch.query.sources import LogSource, StoreSource
@@ -25,43 +20,18 @@ _NO_REQUESTS: Final = Text(
     "No requests to judge: check --since and --until, or run kvwatch check.",
     "没有可供判断的请求：请检查 --since 和 --until，或运行 kvwatch check。",
 )
-_NO_BASELINE: Final = Text(
-    "the baseline is missing: these logs hold under 30 s of calm outside --since and --until. "
-    "The range is compared with itself, so slowness that fills it can go unnoticed.",
-    "缺少基线：这些日志在 --since 和 --until 之外的平稳时段不足 30 秒。"
-    "只能用该时段自身作对比，贯穿整个时段的变慢可能无法发现。",
-)
 _NONE_KEPT: Final = Text("No incidents were kept.", "没有已保存的事件。")
 _OPEN: Final = Text(" [still open]", "［仍在持续］")
 _EXAMPLES: Final = Text("Traces, for kvwatch show:", "相关 trace（可用 kvwatch show 查看）：")
 _INDENT: Final = "  "
 
 
-class _RangeCounts:
-    """A reducer: the counts of the chosen time range, and those around it for the baseline."""
-
-    def __init__(self, logs: Logs) -> None:
-        self.within = SpillingCounts(logs.scratch)
-        self.around = SurroundingCounts(logs.survey.since_us, logs.survey.until_us)
-
-    def observe(self, request: Request) -> None:
-        self.within.observe(request)
-
-    def observe_outside(self, request: Request) -> None:
-        self.around.observe(request)
-
-    def merge(self, other: "_RangeCounts") -> None:
-        self.within.merge(other.within)
-        self.around.merge(other.around)
-
-
 def found_in(source: LogSource, lang: str) -> tuple[list[Incident], int]:
     """The incidents in logs, and the number of requests that were looked at."""
-    counts, survey = source.reduce(lambda: _RangeCounts(source.logs)), source.logs.survey
-    calm = counts.around.calm_blocks(survey.offsets, survey.directory)
-    found = find_incidents(counts.within, survey.offsets, survey.directory, resource_samples(survey.resources), calm)
-    if counts.within.requests and len(calm) < MIN_BLOCKS and (survey.since_us, survey.until_us) != (None, None):
-        print(f"kvwatch: warning: {_NO_BASELINE.say(lang)}", file=sys.stderr)
+    counts = source.reduce(lambda: RangeCounts(source.logs))
+    found, lacks_baseline = counts.incidents(source.logs.survey)
+    if lacks_baseline:
+        print(f"kvwatch: warning: {NO_BASELINE.say(lang)}", file=sys.stderr)
     return found, counts.within.requests
 
 

@@ -13,7 +13,6 @@ import msgspec
 from yarl import URL
 
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
@@ -26,7 +25,7 @@ from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
 from kvwatch.query.arrivals import NewRows
 from kvwatch.query.selection import Selection
 from kvwatch.query.sources import directory_of
-from kvwatch.serve.notes import notes_on
+from kvwatch.serve.coverage import LogCoverage
 from kvwatch.stats.activity import MAX_LATEST, Activity
 from kvwatch.store.reader import StoreReader
 
@@ -72,7 +71,8 @@ class LogFeed:
         )  # fmt: skip
 
     async def screen(self) -> Screen:
-        notes: list[Text] = [] if self._reader is None else notes_on(self._reader, self._reader.processes(), 0)
+        reader = self._reader
+        notes = LogCoverage(reader, self._paths).caveats(reader.processes(), 0).sentences() if reader else []
         return screen_of(self._activity, self._offsets_us, self._incidents.gauged, notes, self._lang)
 
     def _observe(self, request: Request) -> None:

@@ -1,25 +1,13 @@
-"""The data behind one op's charts, as templates/charts.js reads it. Times are microseconds after `base_ms`."""
+"""The heat map and the percentile lines of one op, as templates/charts.js reads them. They count every request."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import accumulate, chain, pairwise, zip_longest
+from itertools import accumulate, pairwise
 from operator import add, sub
 from typing import Any, Final
 
-import msgspec
-
-from kvwatch.logs.operations import status_name
 from kvwatch.report.content import Content
-from kvwatch.report.timeline import (
-    BUCKETS,
-    SHARED_CLOCK,
-    Dot,
-    Slot,
-    Slots,
-    Timeline,
-    bucket_floor_us,
-    merge_slots,
-)
+from kvwatch.report.timeline import BUCKETS, Slot, Timeline, bucket_floor_us, merge_slots
+from kvwatch.stats.main_span import MainSpan
 
 WINDOW_REQUESTS: Final = 200  # a moving window reaches back until it holds this many
 LINE_ERROR: Final = 1 / 16  # of the percentile lines: half a bucket
@@ -33,24 +21,20 @@ _MAX_GAPS: Final = 8
 _DENSE_REQUESTS: Final = 1000
 
 
-def op_chart(timeline: Timeline, requests: int, content: Content, dot_bytes: int, max_columns: int) -> dict[str, Any]:
-    slots = timeline.slots_by_clock[SHARED_CLOCK]
+def op_chart(timeline: Timeline, span: MainSpan, content: Content, base_us: int, max_columns: int) -> dict[str, Any]:
+    """Times are microseconds after `base_us`. Empty if the op has no request within `span`."""
+    slots = {at: slot for at, slot in timeline.slots.items() if span.holds(slot.first_us)}
+    if not slots:
+        return {}
+    requests = sum(slot.count for slot in slots.values())
     factor = _column_factor(sorted(slots), requests, min(max_columns, max(_MIN_COLUMNS, requests // _PER_COLUMN)))
     width_us = timeline.slot_us * factor
-    columns = dict(sorted(merge_slots(slots, {}, factor).items()))
-    starts_us = [content.time_us(at * width_us) for at in columns]
-    base_us = starts_us[0] // 1000 * 1000
-    points, failed = _encoded_points(timeline, content, base_us, dot_bytes)
+    columns = dict(sorted(merge_slots(slots, {}, width_us).items()))
     return {
-        "base_ms": base_us // 1000,
         "width_us": width_us,
-        "starts_us": [start_us - base_us for start_us in starts_us],
-        "failures": [column.failures for column in columns.values()],
-        **_heat(columns),
+        "starts_us": [content.time_us(at * width_us) - base_us for at in columns],
+        **_heat(list(columns.values())),
         **_running(list(columns.values())),
-        "points": points,
-        "failed_points": len(failed),
-        "statuses": {status: status_name(status) for status in sorted(set(failed))},
     }
 
 
@@ -68,8 +52,8 @@ def _every_bucket(slot: Slot) -> list[int]:
     return [slot.counts.get(bucket, 0) for bucket in range(BUCKETS)]
 
 
-def _heat(columns: Slots) -> dict[str, Any]:
-    by_bucket = (_every_bucket(column) for column in columns.values())
+def _heat(columns: list[Slot]) -> dict[str, Any]:
+    by_bucket = (_every_bucket(column) for column in columns)
     rows = [[sum(counts[low:high]) for low, high in pairwise(_ROW_EDGES)] for counts in by_bucket]
     used = [at for at, counts in enumerate(zip(*rows, strict=True)) if any(counts)]
     first, last = used[0], used[-1] + 1
@@ -102,39 +86,3 @@ def _p50_p99(below: list[int], peak_us: int) -> tuple[int | None, int | None]:
         return peak_us if bucket == BUCKETS - 1 else min(peak_us, middle_us)
 
     return at_percent(50) if below[-1] >= _P50_NEEDS else None, at_percent(99) if below[-1] >= _P99_NEEDS else None
-
-
-def _by_worth(timeline: Timeline) -> Iterator[Dot]:
-    """The slowest and the failed in turn, then each range of latency in turn. None comes twice."""
-    slowest = timeline.slowest.kept()
-    taken = {point[1:4] for point in slowest}
-
-    def rest(points: list[Dot]) -> Iterator[Dot]:
-        return (point for point in points if point[1:4] not in taken)
-
-    failed = list(rest(timeline.failed.kept()))
-    half = len(failed) // 2
-    ranges = [rest(dots) for sample in reversed(timeline.by_latency) if (dots := sample.kept())]
-    # A storm of failures leaves some room for the requests that succeeded.
-    later = [iter(failed[half:])] * max(1, len(ranges))
-    turns = chain(zip_longest(slowest, failed[:half]), zip_longest(*later, *ranges))
-    return (point for turn in turns for point in turn if point is not None)
-
-
-def _encoded_points(
-    timeline: Timeline, content: Content, base_us: int, room_bytes: int
-) -> tuple[list[msgspec.Raw], list[int]]:
-    """As many as fit, in order of time, and the statuses of the failed ones among them."""
-    encode = msgspec.json.encode
-    points: list[tuple[int, bytes]] = []
-    statuses: list[int] = []
-    for _, end_us, total_us, trace_id, failed, status, clock, node, parts in _by_worth(timeline):
-        at_us = content.time_us(end_us, clock) - base_us
-        encoded = encode((at_us, total_us, status if failed else None, trace_id, node, parts))
-        room_bytes -= len(encoded) + 1
-        if room_bytes < 0 and points:
-            break
-        points.append((at_us, encoded))
-        if failed:
-            statuses.append(status)
-    return [msgspec.Raw(encoded) for _, encoded in sorted(points)], statuses

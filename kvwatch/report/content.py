@@ -1,25 +1,38 @@
 """What goes on a page, whether the report or the daemon made it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from kvwatch.base.text import Text
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
+from kvwatch.offline import findings
+from kvwatch.offline.survey import Survey
+from kvwatch.report.examples import Example
 from kvwatch.report.limits import PageLimits
 from kvwatch.report.report_stats import ReportStats
+from kvwatch.stats.contrast import Contrast
+from kvwatch.stats.objectives import Objective
 
 NO_TEXT: Final = Text("", "")
 _SAME_CLOCK_US: Final = 500_000  # a smaller offset is within the error of its estimate
 
 
 class Period(NamedTuple):
-    """A stretch of time that has its own sections on a page. `name` is "report", "interval" or "hour"."""
+    """A stretch of time that has its own sections on a page. `name` is "report", "interval", "hour" or "kept"."""
 
     name: str
     stats: ReportStats  # aligned to the shared clock
     limits: PageLimits
+    # Only slow and failed requests were seen, so percentiles and shares of all requests are unknown.
+    troubled_only: bool = False
+    # Requests that belong here and are not counted yet, because their traces are still open.
+    waiting: int = 0
+    # Requests counted here that belong to an earlier period, beyond those that this one passes on to the next.
+    late: int = 0
 
 
 class Note(NamedTuple):
@@ -29,19 +42,67 @@ class Note(NamedTuple):
     advice: Text = NO_TEXT
 
 
+class UnreadLines(NamedTuple):
+    """Timing lines of one kind that kvwatch does not understand."""
+
+    kind: str
+    lines: int
+    sample: str
+
+
+class WatchedPath(NamedTuple):
+    """A PATH that the daemon was given, and what it has found there."""
+
+    path: str
+    found: Text
+
+
+class Caveats(NamedTuple):
+    """What a daemon or a joiner says about its input. The fields go to those of `Content` with the same names."""
+
+    warnings: list[Text]
+    notes: list[Note]
+    watched: Sequence[WatchedPath] = ()
+    survey: Survey | None = None
+    partitioned: bool = False
+
+    def sentences(self) -> list[Text]:
+        """All of it in brief, for a terminal."""
+        found = [each.text for each in findings.findings(self.survey)] if self.survey else []
+        return self.warnings + [each.text for each in self.notes] + found
+
+
+class ClusterTotals(NamedTuple):
+    """The requests of all nodes, as their agents counted them."""
+
+    first_us: int
+    last_us: int
+    requests: int
+    slow: int
+    failed: int
+
+
 @dataclass
 class Content:
-    """Everything that a page is made from, in no particular language."""
+    """Everything that a page is made from, in no particular language. Times are on the shared clock."""
 
     periods: list[Period]
-    slow_us: int
+    slow: SlowLimits | None  # None where the requests were judged earlier, by a daemon
+    objectives: Sequence[Objective] = ()
     incidents: list[Incident] = field(default_factory=list)
-    incidents_sought: bool = True
+    incident_examples: list[Example] = field(default_factory=list)
+    subject: Incident | None = None  # if the page is about one incident
+    subject_contrast: Contrast | None = None  # of its requests with those kept before it
     resources: list[ResourceSample] = field(default_factory=list)  # each pod's in order of time
+    warnings: list[Text] = field(default_factory=list)  # they stand at the top, since they change what figures mean
     notes: list[Note] = field(default_factory=list)
+    unread: Sequence[UnreadLines] = ()
+    watched: Sequence[WatchedPath] = ()
+    partitioned: bool = False  # other joiners have the rest of the cluster's requests
     facts: list[tuple[str, str]] = field(default_factory=list)  # a key of words.toml, and its value
+    cluster: ClusterTotals | None = None
     offsets_us: dict[str, int] = field(default_factory=dict)
-    pods: dict[str, str] = field(default_factory=dict)  # by address
+    directory: Directory = field(default_factory=Directory)
     shown_us: Callable[[int], int] = int  # from the logs' zone to the reader's
     zone: str = ""
     taken: str = ""  # when a snapshot was taken; empty before the first, and in a report
@@ -50,6 +111,42 @@ class Content:
     def time_us(self, at_us: int, pod: str = "") -> int:
         """As the reader is shown it. Without a pod, `at_us` is on the shared clock."""
         return self.shown_us(max(0, at_us - self.offsets_us.get(pod, 0)))
+
+    def name(self, party: str) -> str:
+        """The one name of a worker that the lines may call by its pod or by its address."""
+        return self.directory.name(party)
+
+    def names(self, parties: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(self.name, parties)))
+
+    def slow_limits_of(self, ops: Iterable[str]) -> list[tuple[int, list[str]]]:
+        """Each slow limit of these ops, with the ops that it holds for. The limit of the most ops comes first."""
+        if self.slow is None:
+            return []
+        by_limit: dict[int, list[str]] = {}
+        for op in ops:
+            by_limit.setdefault(self.slow.of(op), []).append(op)
+        return sorted(by_limit.items(), key=lambda item: -len(item[1]))
+
+    def overruling_culprit(self, end_us: int, clock: str, suspects: Sequence[str]) -> str:
+        """The node that an incident names for the time of a request, if the request alone points at others."""
+        at_us, names = end_us - self.offsets_us.get(clock, 0), {self.name(each) for each in suspects}
+        during = [each for each in self.incidents if each.start_us <= at_us < each.end_us] if names else []
+        if any(names.intersection(each.suspects) for each in during):
+            return ""
+        return next((each.culprit for each in during if each.culprit), "")
+
+
+def with_findings(content: Content, survey: Survey) -> Content:
+    """With what `kvwatch check` would say of the same logs."""
+    notes = [Note(each.text, each.advice) for each in findings.findings(survey)]
+    unread = [UnreadLines(kind, lines, survey.changed_samples.get(kind, "")) for kind, lines in survey.changed.items()]
+    return replace(
+        content,
+        warnings=content.warnings + findings.warnings(survey),
+        notes=content.notes + notes,
+        unread=sorted(unread, key=lambda each: (-each.lines, each.kind)),
+    )
 
 
 def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:

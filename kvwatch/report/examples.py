@@ -8,9 +8,9 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.request import ERROR, Bar, Request
 from kvwatch.logs.event import Event
+from kvwatch.report.dots import Dot, dot_of
 from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS, MemoryLimits
 
-_MAX_PEERS: Final = 8
 _AT: Final = attrgetter("at_us")
 _RANK: Final = attrgetter("rank")
 _NEVER_US: Final = 1 << 60
@@ -37,24 +37,17 @@ class Example(NamedTuple):
     """A copy of a `Request` of bounded size. `all_bars` and `all_lines` say how many the request had."""
 
     rank: tuple[int, int, str]  # the slowest sorts first
+    dot: Dot
     trace_id: str
     side: str
     op: str
     outcome: str
-    status: int
-    end_us: int
-    total_us: int
-    recorded: bool  # its lines came with their text, which in a daemon says that the recorder has it
     size_bytes: int | None
     key: str
-    clock: str
-    client: str
-    node: str
-    peers: list[str]
+    key_count: int | None
+    keys_missing: int | None
     phases: dict[str, int]
     tags: dict[str, int]
-    culprit: str
-    suspects: list[str]
     all_bars: int
     all_lines: int
     bars: list[ExampleBar]
@@ -113,7 +106,7 @@ class Examples:
         for at in range(plain_from, min(plain_to, len(self.slowest))):
             self.slowest[at] = without_detail(self.slowest[at])
         if self.slowest and len(self.slowest) == self.size:
-            self.floor_us = self.slowest[-1].total_us
+            self.floor_us = self.slowest[-1].dot.total_us
 
 
 def _failure_kind(request: Request) -> FailureKind:
@@ -128,11 +121,9 @@ def example_of(request: Request, max_bars: int, max_lines: int, line_bytes: int)
     events = _ends([event for event in request.events if event.text], max_lines)
     longest = _fair_cap([len(event.text) for event in events], line_bytes)
     return Example(
-        _rank_of(request), _cut(request.trace_id, MAX_ID_CHARS), request.side, _name(request.op), request.outcome,
-        request.status, request.end_us, request.total_us, bool(events), request.size_bytes,
-        _cut(request.key or "", MAX_ID_CHARS), _name(request.clock), _name(request.client), _name(request.node),
-        [_name(peer) for peer in request.peers[:_MAX_PEERS]], request.phases, request.tags, _name(request.culprit),
-        [_name(each) for each in request.suspects], len(request.bars), len(request.events),
+        _rank_of(request), dot_of(request), _cut(request.trace_id, MAX_ID_CHARS), request.side, _name(request.op),
+        request.outcome, request.size_bytes, _cut(request.key or "", MAX_ID_CHARS), request.keys, request.keys_missing,
+        request.phases, request.tags, len(request.bars), len(request.events),
         [_copy(bar) for bar in _longest(request.bars, max_bars)],
         [(event.at_us, event.process.name, _cut(event.text, longest)) for event in events],
     )  # fmt: skip

@@ -1,5 +1,6 @@
 """Templates and words into one safe document."""
 
+import colorsys
 import hashlib
 import re
 import tomllib
@@ -40,6 +41,20 @@ def words(lang: str) -> dict[str, str]:
     return {key: text.say(lang) for key, text in texts().items()}
 
 
+@cache
+def script_words(lang: str) -> dict[str, str]:
+    """The words that the scripts use, which they name as `words.KEY`."""
+    used = {key for path in TEMPLATES.glob("*.js") for key in re.findall(r"\bwords\.(\w+)", static(path.name))}
+    return {key: text for key, text in words(lang).items() if key in used}
+
+
+def on_dark(colour: str) -> str:
+    """The same hue, light enough to be seen on a dark page."""
+    hue, lightness, saturation = colorsys.rgb_to_hls(*[each / 255 for each in bytes.fromhex(colour[1:])])
+    lighter = colorsys.hls_to_rgb(hue, 0.22 + 0.7 * lightness, 0.8 * saturation)
+    return "#" + bytes(round(255 * each) for each in lighter).hex()
+
+
 def fill(text: str, n: int | None = None, **values: object) -> str:
     """Fills a sentence's fields. A count `n` also gives `{s}`, the English plural."""
     return text.format(n=formats.count(n or 0), s="" if n == 1 else "s", **values)
@@ -47,7 +62,8 @@ def fill(text: str, n: int | None = None, **values: object) -> str:
 
 @cache
 def static(name: str) -> Markup:
-    return Markup((TEMPLATES / name).read_text(encoding="utf-8"))
+    """A script or a style sheet, without the indentation and the comment lines that every snapshot would repeat."""
+    return Markup(re.sub(r"(?m)^\s*(//.*\n)?", "", (TEMPLATES / name).read_text(encoding="utf-8")))
 
 
 def script_hash(script: bytes) -> str:
@@ -65,13 +81,15 @@ def render(template: str, lang: str, **values: Any) -> str:
         return said.get(f"step_{label}") or name + space + said.get(f"step_{last}", last)
 
     said = words(lang)
-    values |= {"lang": lang, "w": SimpleNamespace(**said), "say": say, "step": step}
+    values = (
+        {"served": False, "root": ""} | values | {"lang": lang, "w": SimpleNamespace(**said), "say": say, "step": step}
+    )
     page = _environment().get_template(template).render(values)
     return _UNPRINTABLE.sub("\ufffd", page)
 
 
 class PackedMarkup:
-    """Markup that travels compressed, for page.js to unpack when a row is opened. It shrinks about tenfold."""
+    """Markup that travels compressed, for rows.js to unpack when a row is opened. It shrinks about tenfold."""
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
@@ -90,9 +108,11 @@ class PackedMarkup:
 
 def _phase_styles() -> Markup:
     """A class for the colour of each phase and hop. Remainders are hatched too."""
-    fills = {phase.name: "var(--hatch) " * phase.remainder + phase.colour for phase in PHASES} | HOP_COLOURS
-    rules = [f".p-{name}{{background:{fill}}}" for name, fill in fills.items()]
-    return Markup("\n".join(rules))
+    colours = {phase.name: phase.colour for phase in PHASES} | HOP_COLOURS
+    light = "".join(f".p-{name}{{background-color:{colour}}}" for name, colour in colours.items())
+    dark = "".join(f".p-{name}{{background-color:{on_dark(colour)}}}" for name, colour in colours.items())
+    hatched = ",".join(f".p-{phase.name}" for phase in PHASES if phase.remainder) + "{background-image:var(--hatch)}"
+    return Markup(f"{light}\n{hatched}\n@media screen and (prefers-color-scheme:dark){{{dark}}}")
 
 
 @cache
@@ -113,17 +133,29 @@ def _environment() -> Environment:
         formats.at_most,
         formats.size,
         formats.time_of_day,
+        formats.moment,
     )
     environment.filters.update({each.__name__: each for each in shown})
     environment.filters.update(
-        number=formats.count, fill=fill, stamp=format_stamp, status_name=status_name, in_url=_in_url
+        number=formats.count,
+        fill=fill,
+        stamp=format_stamp,
+        status_name=status_name,
+        in_url=_in_url,
+        log_name=log_file_name,
     )
     environment.globals.update(
-        version=__version__, static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
+        version=__version__, script_hash=script_hash,
+        static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
         PHASES=PHASE_BY_NAME, TAGS=TAGS,
         OTHER=report_stats.OTHER, OTHER_STATUS=report_stats.OTHER_STATUS, VIA_CLIENT=report_stats.VIA_CLIENT,
     )  # fmt: skip
     return environment
+
+
+def log_file_name(trace_id: str) -> str:
+    """What a trace's lines are saved as."""
+    return (re.sub(r"[^\w-]", "_", trace_id, flags=re.ASCII)[:128] or "trace") + ".log"
 
 
 def _in_url(text: str) -> str:

@@ -8,14 +8,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import copyfileobj
-from typing import BinaryIO, Final
+from tempfile import TemporaryFile
+from typing import BinaryIO, Final, NamedTuple
 
 from kvwatch.report import assets
 
 LATEST: Final = "latest.html"
 _NAME_FORMAT: Final = "snapshot-%Y%m%dT%H%M%SZ.html"
 _NAME: Final = re.compile(r"snapshot-([1-9]\d{3})(0[1-9]|1[0-2])(\d\d)T(\d\d)(\d\d)(\d\d)Z\.html", re.ASCII)
+_SCRIPT: Final = re.compile(r"kvwatch-[0-9a-f]{8}\.js")
 _UNFINISHED: Final = re.compile(r"\.kvwatch-\d+\.tmp")
+
+
+class SnapshotFile(NamedTuple):
+    """One dated snapshot in the directory."""
+
+    name: str
+    taken_s: int
+    size_bytes: int
 
 
 @contextmanager
@@ -43,15 +53,37 @@ class SnapshotDirectory:
         self._keep_s = keep_s
         self._keep_bytes = keep_bytes
 
-    def put(self, page: bytes, now_s: float) -> Path:
+    def probe(self) -> None:
+        """Raises OSError if nothing can be written there."""
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        TemporaryFile(dir=self._directory).close()
+
+    def listing(self) -> list[SnapshotFile]:
+        """The newest first."""
+        files = []
+        for path in self._directory.glob("snapshot-*.html"):
+            if named := _NAME.fullmatch(path.name):
+                with suppress(OSError):
+                    files.append(SnapshotFile(path.name, _taken_s(named), path.stat().st_size))
+        return sorted(files, reverse=True)
+
+    def read(self, name: str) -> bytes | None:
+        """A snapshot or a script. None for any other name, and for a symbolic link, which kvwatch never makes."""
+        if name == LATEST or _NAME.fullmatch(name) or _SCRIPT.fullmatch(name):
+            with suppress(OSError), open(os.open(self._directory / name, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+                return file.read()
+        return None
+
+    def put(self, page: bytes, latest: bytes, now_s: float) -> Path:
+        """Writes `page` under its date, and `latest` as latest.html."""
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self._directory / time.strftime(_NAME_FORMAT, time.gmtime(now_s))
         # First, so that a full disk gets its room back.
-        self._prune(now_s, self._keep_bytes - 2 * len(page))
+        self._prune(now_s, self._keep_bytes - len(page) - len(latest))
         self._put_script()
-        for target in (path, self._directory / LATEST):
+        for target, html in ((path, page), (self._directory / LATEST, latest)):
             with replacing(target, 0o600) as file:
-                file.write(page)
+                file.write(html)
         return path
 
     def _put_script(self) -> None:
@@ -69,7 +101,7 @@ class SnapshotDirectory:
                 if named := _NAME.fullmatch(entry.name):
                     facts = entry.stat()
                     room_bytes -= facts.st_size
-                    if room_bytes < 0 or now_s - timegm(tuple(map(int, named.groups()))) > self._keep_s:
+                    if room_bytes < 0 or now_s - _taken_s(named) > self._keep_s:
                         os.unlink(entry)
                     else:
                         oldest_written_s = min(oldest_written_s, facts.st_mtime)
@@ -84,3 +116,7 @@ class SnapshotDirectory:
         if scripts and current is not None and current.stat().st_mtime <= oldest_written_s:
             for path in scripts.values():
                 path.unlink(missing_ok=True)
+
+
+def _taken_s(name: re.Match[str]) -> int:
+    return timegm(tuple(map(int, name.groups())))

@@ -4,17 +4,23 @@ The statistics of two sets of requests merge, in any order. The SDK side and the
 Once there are too many different names (ops, nodes, peers), further ones are counted under `OTHER`.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.phases import MAIN_OPS
+from kvwatch.diagnose.limits import OPS
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import SDK, WORKER
+from kvwatch.report.dots import DotSample
 from kvwatch.report.examples import Examples
 from kvwatch.report.limits import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, MemoryLimits
-from kvwatch.report.timeline import SHARED_CLOCK, Timeline
+from kvwatch.report.pairs import Pairs
+from kvwatch.report.timeline import SHARED_CLOCK, Timeline, bucket_of
+from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.distribution import EXACT
+from kvwatch.stats.main_span import MainSpan, main_span
+from kvwatch.stats.objectives import Objective, ObjectiveCounts
 from kvwatch.stats.sums import PhaseSums, RequestSums
 
 # These cannot clash with a name from a log, because no such name holds the field separator.
@@ -26,34 +32,46 @@ _MIN_NODE_CELLS: Final = 100
 
 @mypyc_attr(serializable=True)
 class OpStats:
-    """The requests of one op on one side. Only a main op has `phases`, `nodes` and a `timeline`."""
+    """The requests of one op on one side."""
 
-    def __init__(self, limits: MemoryLimits, main: bool) -> None:
+    def __init__(self, limits: MemoryLimits) -> None:
         self.limits = limits
-        self.whole = RequestSums(EXACT, limits.total_cells if main else limits.total_cells // 8)
+        self.whole = RequestSums(EXACT, limits.total_cells)
         self.failures: dict[int, int] = {}  # by status
         self.phases = PhaseSums(limits.part_digits, limits.phase_cells)
+        self.phases_by_bucket_us: dict[int, dict[str, int]] = {}  # by the latency bucket of the whole request
         self.nodes: dict[str, RequestSums] = {}  # by entry worker
-        self.timeline = Timeline(limits) if main else None
+        self.timeline = Timeline(limits)
+        self.dots = DotSample(limits)
 
     def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
+        bucket = bucket_of(request.total_us)
         self.whole.add(request)
         if failed:
             self._count_failures(request.status, 1)
-        if self.timeline is not None:
-            self.timeline.add(request, failed, clock, end_us)
-            self._node(request.node or VIA_CLIENT + (request.client or "")).add(request)
-            self.phases.add(request)
+        self.phases.add(request)
+        _add_counts(request.phases, self._phases_of_bucket(bucket))
+        self._node(request.node or VIA_CLIENT + (request.client or "")).add(request)
+        self.timeline.add(clock, end_us, request.total_us, bucket)
+        self.dots.add(request, failed, bucket)
 
     def merge(self, other: "OpStats") -> None:
         self.whole.merge(other.whole)
-        self.phases.merge(other.phases)
         for status, count in other.failures.items():
             self._count_failures(status, count)
+        self.phases.merge(other.phases)
+        for bucket, by_phase_us in other.phases_by_bucket_us.items():
+            _add_counts(by_phase_us, self._phases_of_bucket(bucket))
         for name, node in other.nodes.items():
             self._node(name).merge(node)
-        if self.timeline is not None and other.timeline is not None:
-            self.timeline.merge(other.timeline)
+        self.timeline.merge(other.timeline)
+        self.dots.merge(other.dots)
+
+    def _phases_of_bucket(self, bucket: int) -> dict[str, int]:
+        by_phase_us = self.phases_by_bucket_us.get(bucket)
+        if by_phase_us is None:
+            by_phase_us = self.phases_by_bucket_us[bucket] = {}
+        return by_phase_us
 
     def _count_failures(self, status: int, count: int) -> None:
         if status not in self.failures and len(self.failures) >= MAX_STATUSES:
@@ -105,6 +123,9 @@ class SideStats:
         self.slow_us: dict[str, int] = {}  # the time of slow requests, by phase
         self.tags: dict[str, int] = {}  # how many requests have each
         self.peers: dict[str, PeerCounts] = {}  # by address where they were called, by name where they were blamed
+        self.pairs = Pairs(limits.pairs)
+        self.joined = 0  # requests with lines of their entry worker
+        self.direct = 0  # requests without them that called other workers themselves
 
     @property
     def count(self) -> int:
@@ -112,6 +133,11 @@ class SideStats:
 
     def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
         self._op(request.op).add(request, failed, clock, end_us)
+        self.pairs.add(request)
+        if request.node is not None:
+            self.joined += 1
+        elif request.peers:
+            self.direct += 1
         for tag in request.tags:
             self.tags[tag] = self.tags.get(tag, 0) + 1
         for address in request.peers:
@@ -134,15 +160,20 @@ class SideStats:
             self._op(name).merge(op)
         for name, peer in other.peers.items():
             self._peer(name).merge(peer)
+        self.pairs.merge(other.pairs)
+        self.joined += other.joined
+        self.direct += other.direct
         _add_counts(other.slow_us, self.slow_us)
         _add_counts(other.tags, self.tags)
 
     def _op(self, name: str) -> OpStats:
         op = self.ops.get(name)
         if op is None:
-            main = (self.name, name) in MAIN_OPS
-            name = name[:MAX_NAME_CHARS] if main or len(self.ops) < MAX_OPS else OTHER
-            op = self.ops.setdefault(name, OpStats(self.limits, main))
+            known = (self.name, name) in OPS
+            name = name[:MAX_NAME_CHARS] if known or len(self.ops) < MAX_OPS else OTHER
+            op = self.ops.get(name)
+            if op is None:
+                op = self.ops[name] = OpStats(self.limits if known else self.limits.for_rare_op())
         return op
 
     def _peer(self, name: str) -> PeerCounts:
@@ -161,13 +192,15 @@ class ReportStats:
     apart by pod until `align` is called. Pods beyond `limits.clocks` are corrected at once, by `offsets_us`.
     """
 
-    def __init__(self, limits: MemoryLimits, top_n: int) -> None:
+    def __init__(self, limits: MemoryLimits, top_n: int, objectives: Sequence[Objective] = ()) -> None:
         self.limits = limits
         self.sdk = SideStats(limits, SDK)
         self.worker = SideStats(limits, WORKER)
         self.examples = Examples(limits, top_n)
-        self.spans_us: dict[str, list[int]] = {}  # the first and the last end of a request, by clock
+        self.contrast = Contrast(limits.contrast_requests) if limits.contrast_requests else None
+        self.objectives = ObjectiveCounts(objectives) if objectives else None
         self.offsets_us: dict[str, int] = {}
+        self._clocks: set[str] = set()
 
     @property
     def sides(self) -> list[SideStats]:
@@ -176,43 +209,40 @@ class ReportStats:
 
     def add(self, request: Request) -> None:
         clock, end_us = request.clock, request.end_us
-        span = self.spans_us.get(clock)
-        if span is None:
-            if len(self.spans_us) >= self.limits.clocks:
-                clock, end_us = SHARED_CLOCK, end_us - self.offsets_us.get(clock, 0)
-            self._cover(clock, end_us, end_us)
-        elif end_us > span[1]:
-            span[1] = end_us
-        elif end_us < span[0]:
-            span[0] = end_us
+        if clock not in self._clocks:
+            if len(self._clocks) < self.limits.clocks:
+                self._clocks.add(clock)
+            else:
+                clock, end_us = SHARED_CLOCK, max(0, end_us - self.offsets_us.get(clock, 0))
         failed = request.outcome == ERROR
         (self.sdk if request.side == SDK else self.worker).add(request, failed, clock, end_us)
         if failed or request.total_us >= self.examples.floor_us:
             self.examples.offer(request)
+        if self.contrast is not None:
+            self.contrast.observe(request)
+        if self.objectives is not None:
+            self.objectives.observe(request)
 
     def merge(self, other: "ReportStats") -> None:
         """Leaves `other` as it is."""
         self.sdk.merge(other.sdk)
         self.worker.merge(other.worker)
         self.examples.merge(other.examples)
-        for clock, span in other.spans_us.items():
-            has_room = clock in self.spans_us or len(self.spans_us) < self.limits.clocks
-            self._cover(clock if has_room else SHARED_CLOCK, span[0], span[1])
+        if self.contrast is not None and other.contrast is not None:
+            self.contrast.merge(other.contrast)
+        if self.objectives is not None and other.objectives is not None:
+            self.objectives.merge(other.objectives)
 
     def align(self, offsets_us: dict[str, int]) -> None:
         """Puts all times on the clock that most pods share. `offsets_us` says how far ahead of it each pod is."""
-        spans_us, self.spans_us = self.spans_us, {}
-        for clock, span in spans_us.items():
-            ahead_us = offsets_us.get(clock, 0)
-            self._cover(SHARED_CLOCK, span[0] - ahead_us, span[1] - ahead_us)
-        for side in (self.sdk, self.worker):
+        for side in self.sides:
             for op in side.ops.values():
-                if op.timeline is not None:
-                    op.timeline.align(offsets_us)
+                op.timeline.align(offsets_us)
 
-    def _cover(self, clock: str, first_us: int, last_us: int) -> None:
-        span = self.spans_us.setdefault(clock, [first_us, last_us])
-        span[0], span[1] = min(span[0], first_us), max(span[1], last_us)
+    def span(self) -> MainSpan:
+        """From the first request to the last, without those that are dated far off. Call `align` first."""
+        slots = [slot for side in self.sides for op in side.ops.values() for slot in op.timeline.slots.values()]
+        return main_span([(slot.first_us, slot.count) for slot in slots] + [(slot.last_us, 0) for slot in slots])
 
 
 def _add_counts(source: dict[str, int], target: dict[str, int]) -> None:

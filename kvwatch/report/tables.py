@@ -1,17 +1,28 @@
 """The rows of a page's tables, from a period's statistics."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Final, NamedTuple
 
-from kvwatch.diagnose import phases
-from kvwatch.diagnose.phases import HOP_LIMITS, MAIN_OPS, PHASE_BY_NAME, PHASES, REQUEST_LIMITS, Limits, Phase
+from kvwatch.diagnose.limits import (
+    ERROR_RATIO_ATTENTION,
+    ERROR_RATIO_NORMAL,
+    hop_limits,
+    kind_of,
+    phase_limits,
+    request_limits,
+)
+from kvwatch.diagnose.phases import PHASE_BY_NAME, PHASES, Limits, Phase
+from kvwatch.report.content import Content
 from kvwatch.report.report_stats import OpStats, PeerCounts, ReportStats, SideStats
 from kvwatch.stats.distribution import Distribution
+from kvwatch.stats.objectives import Objective
 from kvwatch.stats.sums import RequestSums
 
 NORMAL: Final = "normal"
 ELEVATED: Final = "elevated"
 ATTENTION: Final = "attention"
+_KINDS: Final = ("read", "write", "other")
 _PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.99")}
 
 
@@ -38,6 +49,8 @@ class GroupRow(NamedTuple):
     errors: int
     error_level: str
     slow: int
+    key_count: int  # of the requests that say how many keys they had
+    key_hit_ratio: float | None
     figures: dict[str, Figure]  # mean, the percentiles, max and min
 
 
@@ -87,52 +100,57 @@ def percentile(seen: Distribution, share: Fraction, population: int, limits: Lim
     return Figure(took_us, level_of(took_us, limits), limits)
 
 
-def group_row(side: str, op: str, sums: RequestSums, node: str = "") -> GroupRow:
+def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Objective], node: str = "") -> GroupRow:
+    """An op that has objectives is judged by them alone."""
     totals = sums.durations
-    kind = MAIN_OPS.get((side, op))
-    limits = {name: by_kind[kind] for name, by_kind in REQUEST_LIMITS.items() if kind}
+    own = {each.share: Limits(each.limit_us / 1000, each.limit_us / 1000) for each in objectives if each.op == op}
+    limits = {name: own.get(share) for name, share in _PERCENTILES.items()}
+    if not own:
+        limits = {name: request_limits(name, side, op) for name in ("mean", "p99", "p99.99")}
     mean_us = totals.sum_us / totals.count
     figures = {"mean": Figure(mean_us, level_of(mean_us, limits.get("mean")), limits.get("mean"))}
     for name, share in _PERCENTILES.items():
         figures[name] = percentile(totals, share, totals.count, limits.get(name))
     figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
     level = error_level(sums.errors / totals.count)
-    return GroupRow(side, op, node, totals.count, sums.misses, sums.errors, level, sums.slow, figures)
+    counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys
+    return GroupRow(side, op, node, *counts, sums.key_hit_ratio, figures)
 
 
 def error_level(ratio: float) -> str:
-    if ratio > phases.ERROR_RATIO_ATTENTION:
+    if ratio > ERROR_RATIO_ATTENTION:
         return ATTENTION
-    return ELEVATED if ratio >= phases.ERROR_RATIO_NORMAL else NORMAL
+    return ELEVATED if ratio >= ERROR_RATIO_NORMAL else NORMAL
 
 
 def ops_of(side: SideStats) -> list[tuple[str, OpStats]]:
-    """Get and Set first, then by count."""
+    """Reads, then writes, then the others. Within each kind, the most frequent first."""
 
-    def order(item: tuple[str, OpStats]) -> tuple[str, int, str]:
-        return MAIN_OPS.get((side.name, item[0]), "z"), -item[1].whole.count, item[0]
+    def order(item: tuple[str, OpStats]) -> tuple[int, int, str]:
+        return _KINDS.index(kind_of(side.name, item[0])), -item[1].whole.count, item[0]
 
     return sorted(side.ops.items(), key=order)
 
 
-def summary_rows(side: SideStats) -> list[GroupRow]:
-    return [group_row(side.name, name, op.whole) for name, op in ops_of(side)]
-
-
-def node_rows(sides: list[SideStats]) -> list[GroupRow]:
-    """The highest P99 first."""
-    rows = [
-        group_row(side.name, name, group, node)
-        for side in sides
-        for name, op in ops_of(side)
-        for node, group in sorted(op.nodes.items())
-    ]
-    return sorted(rows, key=lambda row: -row.figures["p99"].us)
+def node_rows(sides: list[SideStats], content: Content, troubled_only: bool) -> list[GroupRow]:
+    """The highest P99 first, then those with too few requests for one. Of troubled requests alone, the most first."""
+    rows = []
+    for side in sides:
+        for name, op in ops_of(side):
+            by_name: dict[str, RequestSums] = {}
+            for node, sums in op.nodes.items():
+                by_name.setdefault(content.name(node), RequestSums()).merge(sums)
+            rows += [
+                group_row(side.name, name, sums, content.objectives, node) for node, sums in sorted(by_name.items())
+            ]
+    if troubled_only:
+        return sorted(rows, key=lambda row: -row.requests)
+    return sorted(rows, key=lambda row: (row.figures["p99"].needs > 0, -row.figures["p99"].us))
 
 
 def phase_rows(side: str, name: str, op: OpStats) -> list[PhaseRow]:
     """The phases that were seen, in the order of a request, each hop's whole before its parts."""
-    kind, totals = MAIN_OPS[side, name], op.whole.durations
+    totals = op.whole.durations
 
     def row(part_name: str, phase: Phase | None, limits: Limits | None) -> PhaseRow:
         part = op.phases.seen.get(part_name) or Distribution()
@@ -144,10 +162,12 @@ def phase_rows(side: str, name: str, op: OpStats) -> list[PhaseRow]:
 
     rows: dict[str, PhaseRow] = {}
     for phase in PHASES:
-        if phase.hop not in rows and (phase.hop in op.phases.seen or (phase.hop, kind) in HOP_LIMITS):
-            rows[phase.hop] = row(phase.hop, None, HOP_LIMITS.get((phase.hop, kind)))
+        if phase.hop and phase.hop not in rows:
+            limits = hop_limits(phase.hop, side, name)
+            if limits or phase.hop in op.phases.seen:
+                rows[phase.hop] = row(phase.hop, None, limits)
         if phase.name in op.phases.seen:
-            rows[phase.name] = row(phase.name, phase, phases.limits(phase, kind))
+            rows[phase.name] = row(phase.name, phase, phase_limits(phase, side, name))
     return list(rows.values())
 
 
@@ -161,22 +181,19 @@ def phase_shares(by_phase_us: dict[str, int]) -> list[PhaseShare]:
     ]
 
 
-def peer_rows(sides: list[SideStats], pods: dict[str, str]) -> list[PeerRow]:
+def peer_rows(sides: list[SideStats], content: Content) -> list[PeerRow]:
     """The most blamed first. A peer that was called by its address and blamed by its name is one row."""
-    addresses = {pod: address for address, pod in pods.items()}
     rows = []
     for side in sides:
         by_name: dict[str, PeerCounts] = {}
+        addresses = {content.name(party): party for party, counts in sorted(side.peers.items()) if counts.called}
         for party, counts in side.peers.items():
-            host = party.rpartition(":")[0]  # some workers are named after their IP
-            name = pods.get(party) or (host if host in side.peers else party)
-            if name != party:
-                addresses.setdefault(name, party)
-            by_name.setdefault(name, PeerCounts()).merge(counts)
+            by_name.setdefault(content.name(party), PeerCounts()).merge(counts)
         ranked = sorted(
             by_name.items(), key=lambda item: (-item[1].blamed_us, -item[1].called_slow, -item[1].called, item[0])
         )
-        rows += [PeerRow(side.name, name, addresses.get(name, ""), counts) for name, counts in ranked]
+        for name, counts in ranked:
+            rows.append(PeerRow(side.name, name, addresses.get(name) or content.directory.address(name), counts))
     return rows
 
 

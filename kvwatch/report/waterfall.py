@@ -45,14 +45,15 @@ class Waterfall(NamedTuple):
     packed: bool  # it is stored compressed, until its row is opened
 
 
-def waterfall_of(example: Example, offsets_us: dict[str, int], pods: dict[str, str], packed: bool = False) -> Waterfall:
-    whole_us = max(1, example.total_us)
+def waterfall_of(example: Example, content: Content, packed: bool = False) -> Waterfall:
+    dot, offsets_us = example.dot, content.offsets_us
+    whole_us = max(1, dot.total_us)
     steps = []
     for bar in example.bars:
         width = min(100.0, 100 * bar.took_us / whole_us)
-        owner = " ↔ ".join(pods.get(party, party) or "?" for party in bar.owners)
+        owner = " ↔ ".join(content.name(party) or "?" for party in bar.owners)
         steps.append(PlacedBar(bar, max(0.0, min(100 - width, 100 * bar.start_us / whole_us)), width, owner))
-    start_us = example.end_us - example.total_us - offsets_us.get(example.clock, 0)
+    start_us = dot.end_us - dot.total_us - offsets_us.get(dot.clock, 0)
     lines = sorted(
         ShownLine(at_us - offsets_us.get(pod, 0) - start_us, text[_LEVEL_AT : _LEVEL_AT + 1] in "WEF", readable(text))
         for at_us, pod, text in example.lines
@@ -70,7 +71,5 @@ def waterfalls_of(examples: list[Example], limits: PageLimits, content: Content)
         used_bytes += _FIELDS_BYTES + len(example.bars) * _BAR_BYTES
         used_bytes += sum(len(text) + _LINE_BYTES for _, _, text in example.lines)
         fitting = example if used_bytes <= limits.detail_bytes else without_detail(example)
-        waterfalls.append(
-            waterfall_of(fitting, content.offsets_us, content.pods, packed=used_bytes > limits.plain_bytes)
-        )
+        waterfalls.append(waterfall_of(fitting, content, packed=used_bytes > limits.plain_bytes))
     return waterfalls

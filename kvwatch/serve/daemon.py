@@ -8,7 +8,6 @@ from typing import Final
 
 import structlog
 
-from kvwatch.base.text import Text
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import OpenTrace
@@ -21,8 +20,9 @@ from kvwatch.live.rereading import forget_texts, without_text
 from kvwatch.logs.event import Event
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
+from kvwatch.report.content import Caveats
+from kvwatch.serve.coverage import LogCoverage, is_troubled_and_waiting
 from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
-from kvwatch.serve.notes import notes_on
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Sink
@@ -64,6 +64,7 @@ class Daemon(Service):
         self.pods = KnownPods(self.context.directory, settings.worker_addresses)
         self._info_logs = InfoLogs(self.reader, self.context.directory, settings.ttl_s)
         self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
+        self._coverage = LogCoverage(self.reader, settings.paths)
         self._admission = Admission()
         self._over_recorder_rate = 0
         self._requests = 0
@@ -88,6 +89,8 @@ class Daemon(Service):
             await self._wait_for_files(self._saved)
             checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
             log.info("resumed", open_traces=len(self.reader.window.traces))
+        elif not self.settings.from_start:
+            self._coverage.note_skipped()
         self.pods.restore(attachments)
         self._info_logs.restore(attachments)
         self.restore_sinks(attachments)
@@ -114,9 +117,12 @@ class Daemon(Service):
         readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
 
-    def notes(self) -> list[Text]:
+    def caveats(self) -> Caveats:
         not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
-        return notes_on(self.reader, self.pods.living_processes(time.monotonic()), not_kept) + self._loop.drift.notes()
+        return self._coverage.caveats(self.pods.living_processes(time.monotonic()), not_kept)
+
+    def waiting_requests(self) -> int:
+        return sum(is_troubled_and_waiting(trace, self.settings.slow) for trace in self.reader.window.held())
 
     async def _wait_for_files(self, saved: list[bytes]) -> None:
         """A volume may be mounted a moment after the start, and the lines of open traces may be nowhere else."""

@@ -5,7 +5,7 @@ import gc
 import gzip
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from math import inf
@@ -17,7 +17,6 @@ from aiohttp import hdrs, web
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.own_log import configure_log, dropped_log_lines, flush_log, log_internal_error
-from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
@@ -27,6 +26,8 @@ from kvwatch.metrics import catalogue, exposition
 from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
+from kvwatch.report.content import Caveats
+from kvwatch.report.kept import Found, KeptData, Search, search_store
 from kvwatch.serve.http import Routes, accepted, plain, serving
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.signals import stop_on_signals
@@ -65,8 +66,9 @@ class Service(ABC):
             Recorder(self.database, bucket_of),
             LiveIncidents(wait_s=settings.ttl_s + _INCIDENT_MARGIN_S, max_bytes=settings.incident_bytes),
             self.diagnoser.directory,
-            self.notes,
-            self.find_trace,
+            self.caveats,
+            self.waiting_requests,
+            KeptData(self.store, self.search, self.find_trace, settings.top_n),
             self.sees_all_requests,
         )
         self.sinks = SinkGroup(self.context.errors)
@@ -100,8 +102,16 @@ class Service(ABC):
         """Adds the metrics of the subclass to one scrape."""
 
     @abstractmethod
-    def notes(self) -> list[Text]:
+    def caveats(self) -> Caveats:
         """What the reader of a page should know about the logs behind it."""
+
+    def waiting_requests(self) -> int:
+        """How many slow and failed requests are known, but not counted yet."""
+        return 0
+
+    def search(self, searches: Sequence[Search]) -> Found:
+        """The kept requests that match each search. It is called in a thread."""
+        return search_store(self.store, searches)
 
     def find_trace(self, trace_id: str) -> list[Request]:
         """The kept requests with this trace id. It is called in a thread."""

@@ -13,7 +13,6 @@ from traceback import extract_tb
 from typing import TypeVar
 
 from kvwatch.base.own_log import log_internal_error
-from kvwatch.base.text import Text
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
@@ -22,6 +21,8 @@ from kvwatch.incidents.live import LiveIncidents
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.logs.event import Event, Process
 from kvwatch.metrics.readings import Readings
+from kvwatch.report.content import Caveats
+from kvwatch.report.kept import KeptData
 from kvwatch.serve.http import Routes
 from kvwatch.serve.settings import Settings
 from kvwatch.store.recorder import Recorder
@@ -65,9 +66,11 @@ class Context:
     incidents: LiveIncidents
     directory: Directory
     # Gives what the reader of a page should know about the logs behind it.
-    notes: Callable[[], list[Text]]
-    # Gives the kept requests with a trace id. It may block, so call it in `page_thread`.
-    find_trace: Callable[[str], list[Request]]
+    caveats: Callable[[], Caveats]
+    # Gives the number of slow and failed requests whose traces are still open. It looks at every open trace.
+    waiting_requests: Callable[[], int]
+    # Reads what has been kept. It may block, so use it in `page_thread`.
+    kept: KeptData
     # False in a joiner, which sees only the slow and failed requests of its own partition.
     sees_all_requests: bool
     # Where the service is served. It is set before `Sink.restore`.

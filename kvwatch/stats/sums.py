@@ -30,10 +30,17 @@ class RequestSums:
         self.misses = 0
         self.slow = 0
         self.size_bytes = 0  # of the requests that did not fail
+        self.keys = 0  # of the requests that say how many they had
+        self.keys_sought = 0  # of the requests that say how many were missing
+        self.keys_missing = 0
 
     @property
     def count(self) -> int:
         return self.durations.count
+
+    @property
+    def key_hit_ratio(self) -> float | None:
+        return 1 - self.keys_missing / self.keys_sought if self.keys_sought else None
 
     def add(self, request: Request) -> int:
         """Returns the number of new cells, for a caller that bounds the cells of many groups together."""
@@ -45,6 +52,11 @@ class RequestSums:
                 self.misses += 1
         if request.slow:
             self.slow += 1
+        if request.keys is not None:
+            self.keys += request.keys
+            if request.keys_missing is not None:
+                self.keys_sought += request.keys
+                self.keys_missing += request.keys_missing
         return int(self.durations.add(request.total_us))
 
     def merge(self, other: "RequestSums") -> None:
@@ -53,6 +65,9 @@ class RequestSums:
         self.misses += other.misses
         self.slow += other.slow
         self.size_bytes += other.size_bytes
+        self.keys += other.keys
+        self.keys_sought += other.keys_sought
+        self.keys_missing += other.keys_missing
 
 
 @mypyc_attr(serializable=True)

@@ -169,7 +169,7 @@ class StoreReader:
         while True:
             with self._connect() as connection:
                 page = select_requests(connection, "id > ? ORDER BY id LIMIT ?", (after_id, _PAGE_ROWS))
-                requests = [(row_id, _decode(body)) for row_id, body in page]
+                requests = [(row_id, decode_request(body)) for row_id, body in page]
             yield from requests
             if len(page) < _PAGE_ROWS:
                 return
@@ -208,7 +208,7 @@ class StoreReader:
         return connection
 
 
-def _decode(body: bytes) -> Request:
+def decode_request(body: bytes) -> Request:
     request = request_from_json(msgspec.json.decode(body))
     request.slow = request.outcome != "error"  # one of the two is why it was kept
     return request
@@ -217,7 +217,7 @@ def _decode(body: bytes) -> Request:
 def _with_detail(rows: Iterable[tuple[bytes, bytes]]) -> list[Request]:
     requests, room_bytes = [], _MAX_DETAIL_BYTES
     for body, evidence in rows:
-        request = _decode(body)
+        request = decode_request(body)
         if room_bytes > 0:
             lines = zlib.decompress(evidence)
             room_bytes -= len(lines)
@@ -275,7 +275,7 @@ def _requests_among(
     # A plus sign keeps SQLite from using the index on that column.
     condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
     found = select_requests(connection, condition, _identities(since_us, until_us))
-    return [(row_id, _decode(body)) for row_id, body in found]
+    return [(row_id, decode_request(body)) for row_id, body in found]
 
 
 def _identities(since_us: int | None, until_us: int | None) -> tuple[bytes, bytes]:

@@ -6,6 +6,7 @@ import pytest
 
 from kvwatch.store.reader import StoreReader
 from support.bus import Deployment, assert_becomes, kept, troubled_offline
+from support.pages import Page
 from support.processes import eventually, json_lines
 from support.samples import access_records, unpack
 
@@ -120,3 +121,18 @@ def test_every_process_killed_once_and_a_clock_25_seconds_off_change_nothing(tmp
         assert_agrees_with_offline(joiners, logs)
         offsets = cluster.running["joiner-0"].scrape().select("kvwatch_cluster_clock_offset_seconds")
         assert sorted({round(each.value) for each in offsets}) == [0, 25]
+
+
+def test_either_joiner_s_pages_cover_the_requests_of_both(finished):
+    _, joiners, expected = finished
+    incident = max(StoreReader(joiners[0].state_dir).incidents(), key=lambda each: each["slow_requests"])
+    during = {each["trace_id"] for each in expected if incident["start"] <= each["end"] < incident["end"]}
+    elsewhere = next(iter(kept(joiners[1])))["trace_id"]
+
+    front, of_incident = (Page(joiners[0].get(route)) for route in ("/", f"/incidents/{incident['key']}"))
+
+    for page, ids in (front, {each["trace_id"] for each in expected}), (of_incident, during):
+        keys = [key for key in page.charts["ops"] if key.startswith("kept-")]
+        assert ids <= {dot.trace_id for key in keys for dot in page.dots(key)}
+    assert front.tiles[0].startswith("Requests in the cluster") and not any("P99" in tile for tile in front.tiles)
+    assert f"Trace {elsewhere}" in Page(joiners[0].get(f"/search?q={elsewhere[:13].upper()}")).text

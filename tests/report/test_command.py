@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 
 from support.pages import Page, access_line, nearest_rank
-from support.processes import kvwatch
-from support.samples import FIELD_CASES, RECORDINGS, access_records, log_files, read
+from support.processes import json_lines, kvwatch
+from support.samples import DATA, FIELD_CASES, RECORDINGS, access_records, log_files, read
 
 CASE = FIELD_CASES / "get-rpc-timeout-retry"
 
@@ -74,6 +74,45 @@ def test_what_is_missing_is_told_with_the_setting_that_would_supply_it(tmp_path)
 
     assert "There are no SDK access records" in page.text
     assert "DATASYSTEM_CLIENT_LOG_DIR" in page.text
+
+
+@pytest.mark.parametrize(
+    ("logs", "ops"),
+    [
+        (DATA / "hetero-synthetic", {"sdk-hetero_mgeth2d"}),
+        (RECORDINGS / "batches", {"sdk-get", "sdk-msetnx"}),
+        (RECORDINGS / "batches" / "*" / "worker", {"worker-get", "worker-multipublish"}),
+    ],
+)
+def test_batch_and_device_calls_get_full_sections(tmp_path, logs, ops):
+    page = report(tmp_path, logs)
+
+    for op in ops:
+        assert f'<div class="heading" id="report-{op}">' in page.html
+        assert page.table(f"report-{op}-bands") and page.table(f"report-{op}-phases")
+        assert any(tile.lower().startswith(op.partition("-")[2]) for tile in page.tiles)
+
+
+def test_lines_that_are_not_understood_are_warned_of_and_shown_with_a_sample_of_each_kind(tmp_path):
+    head = "2026-05-10T02:00:00.000000 | I | worker.cpp:1 | kvw-a | 9:9 | t | lab | "
+    lines = [f"{head}[SLOW LOG] {kind} done, cost: 12.5ms\n" for kind in ("Fetch <b>", "Spill")]
+    (tmp_path / "a.log").write_text("".join(lines) + access_line("t", 20_000))
+
+    done = kvwatch("report", tmp_path / "a.log", "-o", "-")
+
+    page = Page(done.stdout)
+    assert "does not understand" in done.stderr and 'id="warnings"' in page.html
+    assert [row["Sample"] for row in page.table("unread-table")] == [line.partition("LOG] ")[2][:-1] for line in lines]
+
+
+def test_urma_writes_get_a_matrix_whose_column_is_the_node_that_cannot_be_written_to(tmp_path):
+    case = FIELD_CASES / "urma-timeout-tcp-fallback"
+    (incident,) = json_lines("incidents", case)
+
+    matrix = report(tmp_path, case).charts["periods"]["report"]["matrices"]["sdk"]["urma"]
+
+    failed = [(matrix["rows"][row], matrix["columns"][column]) for row, column, *_, count in matrix["cells"] if count]
+    assert {target for _, target in failed} == {incident["culprit"]} and len(failed) > 1
 
 
 def test_utc_moves_requests_and_incidents_alike(tmp_path):
@@ -144,4 +183,4 @@ def test_every_call_of_the_field_cases_is_listed_with_its_latency(tmp_path):
 
     listed = {(row["Trace id"], row["Total ms"]) for row in page.table("report-top")}
     assert len(calls) > 20
-    assert {(call["trace_id"], f"{call['total_us'] / 1000:.3f}") for call in calls} <= listed
+    assert {(call["trace_id"], f"{call['total_us'] / 1000:.3f}") for call in calls if "total_us" in call} <= listed

@@ -1,4 +1,5 @@
 import random
+import re
 import string
 
 import pytest
@@ -6,8 +7,9 @@ import pytest
 from kvwatch.diagnose.phases import PHASES
 from kvwatch.logs.resources import Pool, ResourceSample
 from kvwatch.report import markup
-from kvwatch.report.limits import REPORT_MEMORY
+from kvwatch.report.limits import INTERVAL_MEMORY, REPORT_MEMORY
 from kvwatch.report.page import PageForm
+from kvwatch.stats.objectives import parse_objectives
 from support.engine import requests_in
 from support.pages import START_US, Page, access_line, nearest_rank, rendered, request, stats_of
 
@@ -74,12 +76,12 @@ def crowd():
 def test_thinning_keeps_the_slowest_and_the_failed(crowd):
     requests, page = crowd
 
-    drawn = {point[3] for point in page.charts["ops"]["report-sdk-get"]["points"]}
+    drawn = {dot.trace_id for dot in page.dots("report-sdk-get")}
 
     slowest = sorted(requests, key=lambda each: -each.total_us)[:250]
     assert {each.trace_id for each in slowest + requests[-30:]} <= drawn
-    assert len(drawn) < 6000
-    assert f"{len(drawn):,} of 30,030 requests are drawn" in page.text
+    assert len(drawn) < 8000
+    assert f"The page holds {len(drawn):,} of 30,030 requests" in page.text
 
 
 def test_the_heat_map_and_the_lines_count_every_request(crowd):
@@ -88,7 +90,7 @@ def test_the_heat_map_and_the_lines_count_every_request(crowd):
 
     assert sum(map(sum, chart["heat"])) == len(requests)
     for at in (3, 40, len(chart["heat"]) - 2):
-        start_us = chart["base_ms"] * 1000 + chart["starts_us"][at]
+        start_us = page.charts["base_ms"] * 1000 + chart["starts_us"][at]
         so_far = [each for each in requests if each.end_us < start_us + chart["width_us"]]
         for series, counted in (
             ("cumulative", so_far),
@@ -98,6 +100,122 @@ def test_the_heat_map_and_the_lines_count_every_request(crowd):
             p50, p99, peak = chart[series][at]
             assert [p50, p99] == pytest.approx([nearest_rank(totals, "50"), nearest_rank(totals, "99")], rel=1 / 16)
             assert peak == max(totals)
+
+
+def test_the_sample_s_weights_estimate_counts_and_say_from_where_it_is_complete(crowd):
+    requests, page = crowd
+    dots, chart = page.dots("report-sdk-get"), page.charts["ops"]["report-sdk-get"]
+
+    assert sum(dot.weight for dot in dots) == pytest.approx(len(requests), rel=0.005)
+    early = sum(dot.weight for dot in dots if dot.at_us < 20_000_000)
+    assert early == pytest.approx(sum(each.end_us < START_US + 20_000_000 for each in requests), rel=0.05)
+    assert chart["all_failed"] and 2000 < chart["all_from_us"] < 5000
+    slower = {each.trace_id for each in requests if each.total_us >= chart["all_from_us"]}
+    assert slower == {dot.trace_id for dot in dots if dot.total_us >= chart["all_from_us"] and dot.weight == 1}
+
+
+def mixed_latencies(count):
+    """The slower a request, the more of it is `meta_queue`."""
+    chance = random.Random(6)
+    totals = chance.sample(range(1000, 200_000), count)
+    queued = [(total, total * total // 250_000) for total in totals]
+    return [
+        request(total, at / 100, phases={"meta_queue": queue, "entry_process": total - queue})
+        for at, (total, queue) in enumerate(queued)
+    ]
+
+
+@pytest.mark.parametrize(("limits", "tolerance"), [(REPORT_MEMORY, 0.0001), (INTERVAL_MEMORY, 0.02)])
+def test_each_percentile_band_shows_the_phases_of_its_average_request(limits, tolerance):
+    requests = mixed_latencies(2000)
+
+    page = Page(rendered(stats_of(requests, limits)))
+
+    row = page.keyed("report-sdk-get-bands")["meta_queue"]
+    ordered = sorted(requests, key=lambda each: each.total_us)
+    bands = {"Up to P50": (0, 1000), "P50 to P90": (1000, 1800), "P90 to P99": (1800, 1980), "Above P99": (1980, 2000)}
+    for name, (first, last) in bands.items():
+        mean_ms = sum(each.phases["meta_queue"] for each in ordered[first:last]) / (last - first) / 1000
+        assert row[name].number == pytest.approx(mean_ms, rel=0.0001 if name == "Above P99" else tolerance)
+    assert ("shared out between the two bands" in page.text) == (limits is INTERVAL_MEMORY)
+
+
+def test_the_guide_follows_the_tail_and_not_the_phase_with_most_slow_time():
+    common = [request(6000, at, phases={"entry_network": 6000}) for at in range(990)]
+
+    page = page_of(common + [request(60_000, at, phases={"entry_rpc": 60_000}) for at in range(10)])
+
+    assert "The 10 requests above the P99 (6 ms) spend 100% of their time in entry_rpc" in page.text
+    guide = {row[0]: row[1] for row in page.cells("phase-guide")}
+    assert (guide["entry_rpc°"], guide["entry_network"]) == ("100%", "")
+
+
+def test_the_ops_that_carry_the_traffic_get_tiles_and_limits_of_their_size():
+    copies = [request(45_000, at, op="hetero_mgeth2d", slow=False, keys=64, keys_missing=at % 2) for at in range(200)]
+
+    page = page_of([*copies, request(100, op="exist")])
+
+    assert [tile.split(" P50")[0] for tile in page.tiles[3:]] == [
+        "hetero_mgeth2d P99 45 ms",
+        "hetero_mgeth2d keys found 99.2% of 12,800 keys",
+    ]
+    assert "normal" in page.keyed("report-summary-table")["hetero_mgeth2d"]["P99"].classes
+    assert '<details class="minor" id="report-sdk-exist">' in page.html
+    assert "200 ms" in page.tiles[1] and "20 ms" in page.tiles[1]
+
+
+def test_an_objective_replaces_the_usual_marks_and_counts_failures_as_misses():
+    objectives = parse_objectives(["get:p99<2ms", "set:p50<1ms"])
+    requests = [request(1500, at, status=5 * (at < 3)) for at in range(200)]
+
+    page = Page(rendered(stats_of(requests, objectives=objectives), objectives=objectives))
+
+    assert page.tiles[-2:] == [
+        "Objective get:p99&lt;2ms missed 3 of 200 were too slow or failed; 2 may",
+        "Objective set:p50&lt;1ms \N{EN DASH} no request of this op",
+    ]
+    slower = Page(rendered(stats_of([request(2500, at) for at in range(200)]), objectives=objectives))
+    assert "attention" in slower.keyed("report-summary-table")["get"]["P99"].classes
+
+
+def test_the_page_tells_what_the_slow_requests_have_in_common():
+    requests = [request(9000 if at % 20 == 0 else 100, at, node=f"kvw-{at % 4}") for at in range(400)]
+
+    (row,) = page_of(requests).table("contrast-table")
+
+    assert list(row.values())[:3] == ["entry worker: kvw-0", "100%", "21.1%"]
+
+
+def test_several_suspects_without_a_culprit_are_not_shown_as_a_link():
+    unsure = request(9000, suspects=["kvw-a", "kvw-b", "10.0.0.3:31501"], uncertain=True)
+
+    page = page_of([unsure, request(8000, suspects=["kvw-a", "kvw-b"])], pods={"10.0.0.3:31501": "kvw-c"})
+
+    assert [row["Waited on"] for row in page.table("report-top")] == [
+        "possibly kvw-a or kvw-b or kvw-c",
+        "kvw-a ↔ kvw-b",
+    ]
+
+
+def test_the_matrix_counts_calls_and_waits_by_pair_under_one_name_for_each_worker():
+    calls = [request(100, node=node, peers=["10.0.0.2:1"]) for node in ("kvw-10", "kvw-9", "kvw-9")]
+    waited = request(9000, node="kvw-9", peers=["10.0.0.2:1"], suspects=["kvw-2", "kvw-9"])
+
+    page = page_of([*calls, waited], pods={"10.0.0.2:1": "kvw-2"})
+
+    matrix = page.charts["periods"]["report"]["matrices"]["sdk"]["calls"]
+    assert (matrix["rows"], matrix["columns"]) == (["kvw-9", "kvw-10"], ["kvw-2"])
+    assert matrix["cells"] == [[0, 0, 1, 3], [1, 0, 0, 1]]
+
+
+def test_of_too_many_nodes_the_matrix_keeps_those_in_trouble():
+    calls = [request(100, node=f"n{at}", peers=[f"n{at + 1}"]) for at in range(200)]
+
+    page = page_of([*calls, request(9000, node="n150", suspects=["n99"], culprit="n99")])
+
+    matrix = page.charts["periods"]["report"]["matrices"]["sdk"]["calls"]
+    assert "n150" in matrix["rows"] and "n99" in matrix["columns"]
+    assert "Of 200 nodes, the 64 with the most trouble are shown." in page.text
 
 
 def test_a_quick_failure_is_shown_though_it_is_not_among_the_slowest(crowd):
@@ -111,7 +229,7 @@ def test_the_page_says_when_its_percentiles_are_not_exact(crowd):
     coarse = Page(rendered(stats_of(crowd[0], REPORT_MEMORY._replace(total_cells=400))))
 
     assert "Percentiles in the summary are exact" in crowd[1].text
-    assert "Percentiles in the summary are within 5%" in coarse.text
+    assert "Percentiles in the summary are at most 5% too low" in coarse.text
 
 
 @pytest.mark.parametrize("total_us", [0, 10**15])
@@ -121,10 +239,15 @@ def test_an_absurd_latency_still_gives_a_page_with_the_exact_maximum(total_us):
     assert page.keyed("report-summary-table")["get"]["Max"].number == total_us / 1000
 
 
-def test_a_record_from_last_week_does_not_flatten_the_time_axis():
-    requests = [request(1000, -7 * 86_400), *[request(1000, at / 50) for at in range(3000)]]
+@pytest.mark.parametrize("days_off", [[-7], [-20_000], [26_000], [-20_000, 26_000]])
+def test_a_request_dated_far_off_is_counted_but_stretches_neither_the_charts_nor_the_period(days_off):
+    page = page_of([request(1000, days * 86_400) for days in days_off] + [request(1000, at / 5) for at in range(301)])
 
-    assert page_of(requests).charts["ops"]["report-sdk-get"]["width_us"] <= 1_000_000
+    chart = page.charts["ops"]["report-sdk-get"]
+    assert (chart["width_us"], sum(map(sum, chart["heat"]))) == (2_000_000, 301)
+    assert page.charts["periods"]["report"]["span_ms"] == [START_US / 1000, START_US / 1000 + 60_000]
+    assert page.tiles[0] == f"Requests at the SDK {301 + len(days_off)} over 60 s"
+    assert f"far outside this time range: {len(days_off)}." in page.text
 
 
 def test_a_pod_with_a_wrong_clock_is_drawn_on_the_shared_one():
@@ -139,7 +262,7 @@ def test_a_pod_with_a_wrong_clock_is_drawn_on_the_shared_one():
     assert max(chart["starts_us"]) == max(point[0] for point in chart["points"]) == 9_000_000
 
 
-@pytest.mark.parametrize(("name", "pods"), [("kvw-b", {"10.0.0.2:31501": "kvw-b"}), ("10.0.0.2", {})])
+@pytest.mark.parametrize(("name", "pods"), [("kvw-b", {"10.0.0.2:31501": "kvw-b"}), ("10.0.0.2:31501", {})])
 def test_a_peer_called_by_address_and_blamed_by_name_is_one_row(name, pods):
     blamed = request(9000, peers=["10.0.0.2:31501"], culprit=name, suspects=[name], blamed_us=7000)
 
@@ -182,6 +305,15 @@ def test_every_word_is_in_both_languages_with_the_same_fields():
         return {field for _, field, _, _ in string.Formatter().parse(text) if field} - {"s"}
 
     assert [key for key, text in markup.texts().items() if fields(text.en) != fields(text.zh)] == []
+
+
+def test_every_word_that_a_script_or_a_template_names_exists():
+    patterns = {".js": r"\bwords\.(\w+)", ".html": r"\bw\.(\w+)"}
+    files = [path for path in markup.TEMPLATES.iterdir() if path.suffix in patterns]
+
+    named = {key for path in files for key in re.findall(patterns[path.suffix], path.read_text())}
+
+    assert len(named) > 150 and named - markup.texts().keys() == set()
 
 
 def test_each_phase_has_a_colour_of_its_own_and_a_branch_of_the_decision_tree():

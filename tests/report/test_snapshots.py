@@ -1,4 +1,5 @@
 import os
+import re
 import threading
 
 import msgspec
@@ -6,10 +7,13 @@ import pytest
 
 from kvwatch.base.text import Text
 from kvwatch.incidents.incident import incident_from_json
-from kvwatch.report import assets, trace_page
-from kvwatch.report.snapshots import Snapshots
+from kvwatch.report import assets
+from kvwatch.report.content import Content, Note
+from kvwatch.report.lookup_pages import trace_page
+from kvwatch.report.page_files import SnapshotDirectory
+from kvwatch.report.snapshots import ServiceState, Snapshots
 from support.engine import requests_in, requests_under
-from support.pages import SLOW_US, Page, access_line, request
+from support.pages import SLOW, Page, access_line, request
 from support.processes import json_lines
 from support.samples import FIELD_CASES, RECORDINGS
 
@@ -17,13 +21,27 @@ NOW_S = 1_778_378_400  # 2026-05-10 02:00:00 UTC
 
 
 def snapshots_in(directory, top_n=3, keep_s=86_400, keep_bytes=10**9):
-    return Snapshots(directory, top_n, "en", keep_s, keep_bytes, SLOW_US)
+    return Snapshots(SnapshotDirectory(directory, keep_s, keep_bytes), ServiceState(Content([], SLOW)), top_n, "en")
 
 
-def interval(snapshots, at_s, requests=(), **more):
+def interval(snapshots, at_s, requests=(), waiting=0, **content):
     for each in requests:
         snapshots.observe(each)
-    return Page(snapshots.take(NOW_S + at_s, **more).write().read_bytes())
+    snapshots.take(NOW_S + at_s, ServiceState(Content([], SLOW, **content), None, waiting))
+    return Page(snapshots.write().read_bytes())
+
+
+def served(snapshots, lang="en"):
+    return Page(snapshots.page(lang)[0])
+
+
+def page_of_trace(trace_id, requests, lang="en", **content):
+    return Page(trace_page(trace_id, requests, Content([], SLOW, **content), lang))
+
+
+@pytest.fixture(scope="module")
+def found():
+    return incident_from_json(json_lines("incidents", FIELD_CASES / "urma-timeout-tcp-fallback")[0])
 
 
 def names(directory):
@@ -60,28 +78,79 @@ def test_a_request_stays_for_an_hour_and_then_gives_way_to_quicker_ones(tmp_path
 
 def test_a_quiet_interval_says_so_with_the_daemon_s_notes(tmp_path):
     snapshots = snapshots_in(tmp_path)
-    assert "Waiting for the first snapshot" in Page(snapshots.page()).text
+    assert "Waiting for the first snapshot" in served(snapshots).text
 
-    page = interval(snapshots, 0, notes=[Text("No logs under /x.", "/x 下没有日志。")])
+    page = interval(snapshots, 0, notes=[Note(Text("No logs under /x.", "/x 下没有日志。"))])
 
     assert "A quiet interval" in page.text
     assert "No logs under /x." in page.text
-    assert "/x 下没有日志。" in Page(snapshots.page("zh")).text
+    assert "/x 下没有日志。" in served(snapshots, "zh").text
 
 
-def test_incidents_of_the_last_hour_of_log_time_are_told_and_marked_and_open_ones_come_first(tmp_path):
-    found = incident_from_json(json_lines("incidents", FIELD_CASES / "urma-timeout-tcp-fallback")[0])
-
+def test_incidents_of_the_last_hour_of_log_time_are_told_and_marked_and_open_ones_come_first(tmp_path, found):
     def incident(culprit, at_s, is_open=False):
         times = {"start_us": (NOW_S + at_s) * 10**6, "end_us": (NOW_S + at_s + 5) * 10**6}
-        return msgspec.structs.replace(found, culprit=culprit, suspects=[culprit], open=is_open, **times)
+        return msgspec.structs.replace(found, key=culprit, culprit=culprit, suspects=[culprit], open=is_open, **times)
 
     incidents = [incident("long-ago", -4000), incident("earlier", -600), incident("current", 0, is_open=True)]
     page = interval(snapshots_in(tmp_path), 10**6, [request(9000)], incidents=incidents)
 
     assert "long-ago" not in page.text
     assert page.text.index("ongoing 02:00:00") < page.text.index("earlier") < page.text.index("Summary")
-    assert [start_ms // 1000 - NOW_S for start_ms, _, _ in page.charts["incidents"]] == [0, -600]
+    assert [start_ms // 1000 - NOW_S for start_ms, *_ in page.charts["incidents"]] == [0, -600]
+
+
+def test_a_row_says_when_the_incident_of_its_time_names_someone_else(tmp_path, found):
+    times = {"start_us": NOW_S * 10**6, "end_us": (NOW_S + 5) * 10**6}
+    incident = msgspec.structs.replace(found, culprit="kvw-b", suspects=["kvw-b"], **times)
+    blamed = [(9000, 1, "kvw-a"), (8000, 1, "kvw-b"), (7000, 6, "kvw-a")]
+    requests = [request(total_us, at_s, culprit=node, suspects=[node]) for total_us, at_s, node in blamed]
+
+    rows = interval(snapshots_in(tmp_path), 0, requests, incidents=[incident]).table("interval-top")
+
+    assert [row["Waited on"] for row in rows] == ["kvw-a but the incident names kvw-b", "kvw-b", "kvw-a"]
+
+
+def test_a_stray_request_from_the_future_does_not_hide_the_hour_s_incidents(tmp_path, found):
+    incident = msgspec.structs.replace(found, start_us=NOW_S * 10**6, end_us=(NOW_S + 5) * 10**6, open=False)
+    requests = [request(100, 73 * 365 * 86_400), *[request(100, at) for at in range(10)]]
+
+    page = interval(snapshots_in(tmp_path), 0, requests, incidents=[incident])
+
+    assert len(page.charts["incidents"]) == 1
+    assert page.tiles[0] == "Requests at the SDK 11 over 9 s"
+
+
+def test_no_tile_misleads_when_the_failures_of_a_backlog_are_counted_last(tmp_path):
+    snapshots = snapshots_in(tmp_path)
+
+    first = interval(snapshots, 0, [request(100, at / 10) for at in range(960)], waiting=40)
+    second = interval(snapshots, 60, [request(100, at * 2, status=1002 * (at > 2)) for at in range(40)])
+
+    assert first.tiles[2] == "Failed 0 so far will be 0% to 4.0%"
+    assert "P99 is not known yet" in first.tiles[3]
+    assert second.tiles[2] == "Failed 37 3.7%"
+    assert second.keyed("interval-summary-table")["get"]["Errors"] == "37"
+
+
+def test_failures_that_always_trail_by_the_same_number_leave_the_interval_s_tiles_alone(tmp_path):
+    snapshots = snapshots_in(tmp_path)
+    interval(snapshots, 0, [request(100, at / 10) for at in range(100)], waiting=10)
+
+    page = interval(snapshots, 60, [request(100, 60 + at, status=1002 * (at < 10)) for at in range(100)], waiting=10)
+
+    assert page.tiles[2] == "Failed 10 10.0%"
+
+
+def test_of_slow_and_failed_requests_alone_no_percentile_or_rate_is_shown(tmp_path):
+    state = ServiceState(Content([], SLOW))
+    snapshots = Snapshots(SnapshotDirectory(tmp_path, 100, 10**9), state, 3, "en", troubled_only=True)
+
+    page = interval(snapshots, 0, [request(9000 + at, at, status=1002 * (at % 2)) for at in range(300)])
+
+    assert [tile for tile in page.tiles if "P99" in tile or "%" in tile] == []
+    assert page.tiles[0].startswith("Slow or failed, at the SDK 300")
+    assert "P99" not in page.keyed("interval-summary-table")["get"]
 
 
 def test_latest_is_the_newest_and_the_files_are_private_and_share_one_script(tmp_path):
@@ -99,7 +168,7 @@ def test_latest_is_the_newest_and_the_files_are_private_and_share_one_script(tmp
 def test_a_reader_never_sees_half_a_page(tmp_path):
     snapshots = snapshots_in(tmp_path)
     interval(snapshots, 0)
-    writer = threading.Thread(target=lambda: [snapshots.take(NOW_S + at).write() for at in range(20)])
+    writer = threading.Thread(target=lambda: [interval(snapshots, at) for at in range(20)])
 
     writer.start()
     endings = set()
@@ -150,7 +219,7 @@ def test_when_a_write_fails_the_page_is_still_served_and_the_hour_loses_nothing(
 
     with pytest.raises(FileExistsError):
         interval(snapshots, 0, [request(9000, 0, "during")])
-    assert Page(snapshots.page()).top("interval") == ["during"]
+    assert served(snapshots).top("interval") == ["during"]
 
     (tmp_path / "blocked").unlink()
     assert interval(snapshots, 60).keyed("hour-summary-table")["get"]["Count"] == "1"
@@ -163,9 +232,9 @@ def test_a_busy_snapshot_is_small_and_has_a_waterfall_for_every_row(tmp_path):
     pieces, rows = page.packed.split("\0"), page.html.split('<tr class="request" data-trace="')[1:]
     assert len(pieces) < 100 <= len(rows)  # a request that both periods list is packed once
     for row in rows:
-        trace_id, cell = row.partition('"')[0], row.partition('<td colspan="9"')[2]
+        trace_id, cell = row.partition('"')[0], row.partition('<td colspan="8"')[2]
         opened = pieces[int(cell.split('"')[1])] if cell.startswith(" data-packed") else cell
-        assert opened.count('class="waterfall"') == 1 and f'<dd class="id">{trace_id}</dd>' in opened
+        assert opened.count('class="waterfall"') == 1 and f'<dd class="id">{trace_id}<button' in opened
 
 
 def test_a_retry_storm_keeps_its_first_and_last_lines(tmp_path):
@@ -184,28 +253,28 @@ def test_the_served_page_links_only_to_traces_that_the_recorder_has(tmp_path):
 
     on_disk = interval(snapshots, 0, [kept, left_out, request(100, trace_id="healthy")])
 
-    served = snapshots.page()
-    assert 'href="trace/a%2Fb%3Fc?lang=en"' in served
-    assert served.count('href="trace/') == 1
+    html = served(snapshots).html
+    assert 'href="trace/a%2Fb%3Fc?lang=en"' in html
+    assert set(re.findall('href="trace/([^?]*)', html + served(snapshots).packed)) == {"a%2Fb%3Fc"}
+    assert [dot.trace_id for dot in on_disk.dots("interval-sdk-get") if "k" in dot.flags] == ["a/b?c"]
     assert 'href="trace/' not in on_disk.html
 
 
 @pytest.mark.parametrize("lang", ["en", "zh"])
-def test_the_trace_page_has_every_line_and_needs_no_script(lang):
+def test_the_trace_page_has_every_line(lang):
     slowest = max(requests_under(FIELD_CASES / "get-rpc-timeout-retry"), key=lambda each: each.total_us)
 
-    page = Page(trace_page.render(slowest.trace_id, [slowest], lang))
+    page = page_of_trace(slowest.trace_id, [slowest], lang)
 
     assert "81.749 ms" in page.text
     assert [event.text for event in slowest.events if " ".join(event.text.split()) not in page.text] == []
-    assert "<script" not in page.html
 
 
 def test_the_trace_page_puts_lines_from_different_clocks_in_their_true_order():
     line = "2026-05-10T02:00:24.995000 | I | worker.cpp:1 | ahead | 9:9 | t | lab | served\n"
     requests = requests_in([access_line("t", 9000) + line])
 
-    text = Page(trace_page.render("t", requests, "en", {"ahead": 25_000_000})).text
+    text = page_of_trace("t", requests, offsets_us={"ahead": 25_000_000}).text
 
     assert text.index("+4.0002026-05-10T02:00:24.995000") < text.index("+9.0002026-05-10T02:00:00.000000")
 
@@ -213,14 +282,14 @@ def test_the_trace_page_puts_lines_from_different_clocks_in_their_true_order():
 def test_the_trace_page_is_bounded_however_many_requests_share_the_id():
     requests = storm("shared", 9000, 20_000) * 300
 
-    page = Page(trace_page.render("shared", requests, "en"))
+    page = page_of_trace("shared", requests)
 
     assert "300 kept requests with this id. The slowest 100 are shown." in page.text
     assert len(page.html) < 3_000_000
 
 
 def test_an_unknown_id_is_shown_as_text():
-    page = Page(trace_page.render("<marquee>\x1b[31m", [], "en"))
+    page = page_of_trace("<marquee>\x1b[31m", [])
 
     assert "No request with this id is kept" in page.text
     assert "<marquee>\ufffd[31m" in page.text

@@ -8,14 +8,18 @@ import zlib
 from fractions import Fraction
 from html.parser import HTMLParser
 
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.report import page
 from kvwatch.report.content import Content, Period
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.report_stats import ReportStats
+from kvwatch.report.request_data import RequestData
 
 START_US = 1_778_378_400_000_000  # 2026-05-10 02:00:00
 SLOW_US = 5000
+SLOW = SlowLimits()
 
 
 def request(total_us, at_s=0.0, trace_id=None, op="get", side="sdk", status=0, **fields):
@@ -33,16 +37,19 @@ def access_line(trace_id, total_us, stamp="2026-05-10T02:00:00.000000", key="k",
     return f"{prefix} | {status} | DS_KV_CLIENT_{op} | {total_us} | 4096 | {{Object_key:{key},timeout:0}} | \n"
 
 
-def stats_of(requests, limits=REPORT_MEMORY, top_n=50):
-    stats = ReportStats(limits, top_n)
+def stats_of(requests, limits=REPORT_MEMORY, top_n=50, objectives=()):
+    stats = ReportStats(limits, top_n, objectives)
     for each in requests:
         stats.add(each)
     return stats
 
 
-def rendered(stats, lang="en", form=page.PageForm.SNAPSHOT, **content):
+def rendered(stats, lang="en", form=page.PageForm.SNAPSHOT, pods=None, **content):
+    content["directory"] = directory = content.get("directory") or Directory()
+    for address, pod in (pods or {}).items():
+        directory.add(address, pod)
     stats.align(content.get("offsets_us", {}))
-    return page.render(Content([Period("report", stats, REPORT_PAGE)], SLOW_US, **content), lang, form)
+    return page.render(Content([Period("report", stats, REPORT_PAGE)], SLOW, **content), lang, form)
 
 
 def nearest_rank(values, percent):
@@ -106,6 +113,16 @@ class Page(HTMLParser):
     @property
     def charts(self):
         return json.loads(re.search(r'id="chart-data"[^>]*>(.*?)</script>', self.html)[1])
+
+    def dots(self, key):
+        """The sampled requests of one op, with the fields that the scripts read."""
+        return [RequestData(*fields) for fields in self.charts["ops"][key]["points"]]
+
+    @property
+    def tiles(self):
+        return [
+            " ".join(re.sub("<.*?>", " ", tile).split()) for tile in re.findall(r"(?s)<div><span>.*?</div>", self.html)
+        ]
 
     @property
     def packed(self):

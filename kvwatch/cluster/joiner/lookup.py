@@ -1,6 +1,7 @@
-"""Finds a kept trace in whichever joiner has it."""
+"""Finds kept requests in whichever joiners have them."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -14,12 +15,16 @@ from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.logs.records import MAX_TRACE_ID_CHARS
-from kvwatch.store.reader import StoreReader
+from kvwatch.report.kept import Found, Search, search_store
+from kvwatch.store.reader import StoreReader, decode_request
 
 _TIMEOUT_S: Final = 5
+_SEARCH_TIMEOUT_S: Final = 3
 _MAX_ANSWER_BYTES: Final = 16 << 20  # before deflating
 _LOOKUPS: Final = msgspec.msgpack.Decoder(protocol.Lookup)
 _ANSWERS: Final = msgspec.msgpack.Decoder(protocol.LookupAnswer)
+_SEARCHES: Final = msgspec.msgpack.Decoder(protocol.SearchQuestion)
+_SEARCH_ANSWERS: Final = msgspec.msgpack.Decoder(protocol.SearchAnswer)
 
 
 class TraceLookup:
@@ -42,7 +47,57 @@ class TraceLookup:
                     return await asyncio.to_thread(self._answer, lookup.trace_id, connection.max_message_bytes)
             return None
 
+        async def answer_search(data: bytes) -> bytes | None:
+            question = self._session.decode(data, _SEARCHES)
+            if question is not None:
+                with suppress(KvwatchError):
+                    return await asyncio.to_thread(self._answer_search, question, connection.max_message_bytes)
+            return None
+
         await connection.serve(protocol.LOOKUPS, answer)
+        await connection.serve(protocol.SEARCHES, answer_search)
+
+    def search(self, searches: Sequence[Search]) -> Found:
+        """Call in a thread. A joiner that does not answer, or not in a way that is understood, counts as silent."""
+        index, count = self._partition
+        asking = asyncio.run_coroutine_threadsafe(self._ask_all(searches), self._loop)
+        found = search_store(self._store, searches).requests
+        silent = set(range(count)) - {index}
+        for partition, lists in asking.result(2 * _TIMEOUT_S).items():
+            with suppress(ValueError, KeyError, TypeError, AttributeError):
+                found = [ours + list(map(decode_request, theirs)) for ours, theirs in zip(found, lists, strict=True)]
+                silent.discard(partition)
+        newest = [
+            sorted(some, key=lambda each: -each.end_us)[: one.limit] for some, one in zip(found, searches, strict=True)
+        ]
+        return Found(newest, [f"{partition}/{count}" for partition in sorted(silent)])
+
+    async def _ask_all(self, searches: Sequence[Search]) -> dict[int, list[list[bytes]]]:
+        """The other joiners' answers, by partition."""
+        index, count = self._partition
+        answered: dict[int, list[list[bytes]]] = {}
+        if self._session.connection is not None and count > 1:
+            question = protocol.encode(protocol.SearchQuestion(list(searches)))
+            with suppress(Exception):  # whatever went wrong, the caller tells it as a partition that did not answer
+                async with (
+                    asyncio.timeout(_SEARCH_TIMEOUT_S),
+                    self._session.connection.ask(protocol.SEARCHES, question) as answers,
+                ):
+                    async for data in answers:
+                        answer = self._session.decode(data, _SEARCH_ANSWERS)
+                        if answer is not None and answer.partition[1] == count and answer.partition[0] != index:
+                            answered[answer.partition[0]] = answer.requests
+                        if len(answered) == count - 1:
+                            break
+        return answered
+
+    def _answer_search(self, question: protocol.SearchQuestion, limit_bytes: int) -> bytes:
+        """If it is too large for one message, the older requests are left out."""
+        found = search_store(self._store, [Search(*each) for each in question.searches]).requests
+        lists = [[msgspec.json.encode(request.as_json()) for request in some] for some in found]
+        while len(data := protocol.encode(protocol.SearchAnswer(self._partition, lists))) > limit_bytes and any(lists):
+            lists = [some[: len(some) // 2] for some in lists]
+        return data
 
     def find(self, trace_id: str) -> list[Request]:
         """Call in a thread. Raises KvwatchError if the joiner that would have it cannot be asked."""

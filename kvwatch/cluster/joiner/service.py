@@ -3,6 +3,7 @@
 import asyncio
 import time
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Final
@@ -12,7 +13,6 @@ import structlog
 
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.connection import Connection
 from kvwatch.cluster.counts_publisher import CountsPublisher
@@ -21,7 +21,7 @@ from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
 from kvwatch.cluster.joiner.finisher import TraceFinisher
 from kvwatch.cluster.joiner.lookup import TraceLookup
 from kvwatch.cluster.joiner.open_traces import Opening, OpenTraces
-from kvwatch.cluster.joiner.page_notes import notes_on
+from kvwatch.cluster.joiner.page_notes import caveats_of
 from kvwatch.cluster.joiner.partition_reader import PartitionReader, unread_slots
 from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.nats_settings import NatsSettings
@@ -33,6 +33,8 @@ from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Process
 from kvwatch.metrics.readings import Readings
+from kvwatch.report.content import Caveats
+from kvwatch.report.kept import Found, Search
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.store.database import Database
@@ -111,11 +113,12 @@ class Joiner(Service):
         await self._session.leave(self._heartbeat)
         return {}
 
-    def notes(self) -> list[Text]:
-        return (
-            notes_on(self._partition, self._view.roster, self._session.connection is not None)
-            + self._finisher.drift.notes()
-        )
+    def caveats(self) -> Caveats:
+        caveats = caveats_of(self._partition, self._view.roster, self._session.connection is not None)
+        return caveats._replace(survey=self._finisher.drift.survey())
+
+    def search(self, searches: Sequence[Search]) -> Found:
+        return self._lookup.search(searches)
 
     def find_trace(self, trace_id: str) -> list[Request]:
         return self._lookup.find(trace_id)

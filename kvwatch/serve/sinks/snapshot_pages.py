@@ -1,23 +1,40 @@
-"""Writes an HTML snapshot for each interval, and serves the latest one at `/`."""
+"""Writes an HTML snapshot for each interval. Serves the current page at `/`, and the files at `/snapshots/`."""
 
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
+from http import HTTPStatus
 from typing import Final
 
 import structlog
-from aiohttp import web
+from aiohttp import hdrs, web
 
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.text import Text
 from kvwatch.diagnose.request import Request
+from kvwatch.incidents.incident import Incident
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.report import assets
-from kvwatch.report.snapshots import Snapshots
+from kvwatch.report import assets, lookup_pages
+from kvwatch.report.content import ClusterTotals, Content
+from kvwatch.report.page_files import SnapshotDirectory
+from kvwatch.report.snapshots import ServiceState, Snapshots
 from kvwatch.serve.http import Routes, html, language_of
 from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
 _FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a new user does not wait for a whole interval
+_NEWS_S: Final = 5  # between two looks at whether the served page needs an update
+_CANNOT_WRITE: Final = Text(
+    "Snapshots cannot be written to {directory}: {cause}. This page is not affected.",
+    "无法向 {directory} 写入快照：{cause}。本页不受影响。",
+)
+_RECORDER_DOWN: Final = Text(
+    "The flight recorder cannot write to {directory}, so new requests and incidents are not kept.",
+    "记录器无法写入 {directory}，新的请求和异常事件不会被保留。",
+)
 
 log = structlog.get_logger()
 
@@ -28,22 +45,40 @@ class SnapshotSink(Sink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         settings = context.settings
+        self._files = SnapshotDirectory(settings.snapshot_dir, settings.snapshot_keep_s, settings.snapshot_keep_bytes)
         self._snapshots = Snapshots(
-            settings.snapshot_dir,
+            self._files,
+            ServiceState(Content([], settings.slow)),
             settings.top_n,
             settings.lang,
-            settings.snapshot_keep_s,
-            settings.snapshot_keep_bytes,
-            settings.slow_us,
+            context.kept,
+            settings.objectives,
+            troubled_only=not context.sees_all_requests,
         )
-        self._up = True
-        self._seen_request = False
+        self._problem: Text | None = None  # why snapshots cannot be written
+        self._seen_request = self._has_shown_requests = False
         self._due_s = time.monotonic() + settings.snapshot_interval_s
+        self._news_due_s = 0.0
+        self._shown: object = None  # what the served page says, apart from its requests
+        self._waiting = 0
         self._writing: asyncio.Task[None] | None = None
         self._disk_thread = ThreadPoolExecutor(1, "snapshots")
 
     def routes(self) -> Routes:
-        return {"/": self._serve_page, f"/{assets.script_name()}": _serve_script}
+        return {
+            "/": self._serve_page,
+            f"/{assets.script_name()}": _serve_script,
+            "/snapshots": _serve_slash,
+            "/snapshots/": self._serve_list,
+            "/snapshots/{name}": self._serve_file,
+        }
+
+    async def run(self) -> None:
+        """Finds out at once whether snapshots can be written, and not only at the end of the first interval."""
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._disk_thread, self._files.probe)
+        except OSError as error:
+            self._note_problem(error)
 
     def observe(self, request: Request) -> None:
         self._seen_request = True
@@ -51,44 +86,124 @@ class SnapshotSink(Sink):
 
     def advance(self, now_s: float) -> None:
         self._snapshots.set_clocks(self.context.clock_offsets_us)
-        if self._seen_request and self._writing is None:
+        if self._seen_request and not self._has_shown_requests:
             self._due_s = min(self._due_s, now_s + _FIRST_SNAPSHOT_S)
         if now_s >= self._due_s and (self._writing is None or self._writing.done()):
             self._due_s = max(self._due_s + self.context.settings.snapshot_interval_s, now_s)
+            self._has_shown_requests = self._seen_request
+            self._waiting = self.context.waiting_requests()
+            self._snapshots.take(time.time(), self._state())
             self._writing = asyncio.create_task(self._write())
+        elif now_s >= self._news_due_s:
+            self._news_due_s = now_s + _NEWS_S * self._has_shown_requests
+            self._update_page()
+
+    def conclude(self) -> None:
+        """The last snapshot said that requests were still to come. They are all there now."""
+        if self._waiting:
+            self._due_s = min(self._due_s, time.monotonic())
 
     def add_readings(self, readings: Readings) -> None:
-        readings.add(catalogue.OUTPUT_UP, self._up, "snapshots")
+        readings.add(catalogue.OUTPUT_UP, self._problem is None, "snapshots")
 
     async def close(self) -> None:
         if self._writing is not None:
             await self._writing
         self._disk_thread.shutdown()
 
+    def _state(self) -> ServiceState:
+        context, caveats = self.context, self.context.caveats()
+        recorder_down = [_RECORDER_DOWN.filled(directory=context.settings.state_dir)] * (not context.recorder.up)
+        survey = caveats.survey and replace(
+            caveats.survey, directory=context.directory, offsets=context.clock_offsets_us
+        )
+        content = replace(
+            known_now(self.context),
+            warnings=([self._problem] if self._problem else []) + recorder_down + caveats.warnings,
+            notes=caveats.notes,
+            watched=caveats.watched,
+            partitioned=caveats.partitioned,
+            cluster=None if self.context.sees_all_requests else self._cluster_totals(),
+        )
+        return ServiceState(content, survey, self._waiting)
+
+    def _update_page(self) -> None:
+        """An update makes each open browser ask for a new page, so counts in notes wait for the next snapshot."""
+        detector = self.context.incidents
+        incidents: list[Incident] = [*detector.recent[-1:], *detector.open]
+        caveats = None if self._has_shown_requests else self.context.caveats()
+        shown = (
+            incidents,
+            self._problem,
+            self.context.recorder.up,
+            caveats and (caveats.warnings, caveats.notes, caveats.watched),
+        )
+        if shown != self._shown:
+            self._shown = shown
+            self._snapshots.update(self._state())
+
+    def _cluster_totals(self) -> ClusterTotals | None:
+        seconds = self.context.incidents.traffic
+        requests = sum(each.requests for each in seconds)
+        if not requests:
+            return None
+        slow, failed = sum(each.slow for each in seconds), sum(each.failed for each in seconds)
+        return ClusterTotals(seconds[0].at_s * SECOND_US, seconds[-1].at_s * SECOND_US, requests, slow, failed)
+
     async def _write(self) -> None:
-        context, detector = self.context, self.context.incidents
         try:
-            incidents = [*detector.recent, *detector.open]
-            job = self._snapshots.take(
-                time.time(), incidents, detector.resources, context.notes(), context.directory.pods
-            )
-            path = await asyncio.get_running_loop().run_in_executor(self._disk_thread, job.write)
+            path = await asyncio.get_running_loop().run_in_executor(self._disk_thread, self._snapshots.write)
         except Exception as error:
             if not isinstance(error, OSError):
-                context.errors.report(error, sink=type(self).__name__)
-            if self._up:
-                log.error("snapshots_down", directory=str(context.settings.snapshot_dir), error=str(error))
-            self._up = False
+                self.context.errors.report(error, sink=type(self).__name__)
+            self._note_problem(error)
         else:
-            if not self._up:
+            if self._problem is not None:
                 log.info("snapshots_up")
-            self._up = True
+            self._problem = None
             log.debug("snapshot_written", path=str(path))
 
+    def _note_problem(self, error: Exception) -> None:
+        directory = str(self.context.settings.snapshot_dir)
+        if self._problem is None:
+            log.error("snapshots_down", directory=directory, error=str(error))
+        self._problem = _CANNOT_WRITE.filled(directory=directory, cause=getattr(error, "strerror", None) or error)
+        self._update_page()
+
     async def _serve_page(self, call: web.Request) -> web.Response:
-        lang = language_of(call, self.context.settings.lang)
-        loop = asyncio.get_running_loop()
-        return html(await loop.run_in_executor(self.context.page_thread, self._snapshots.page, lang))
+        """The page asks again every two seconds, and gets 304 until there is news."""
+        if self._shown is None:
+            self._update_page()
+        if call.headers.get(hdrs.IF_NONE_MATCH) == self._snapshots.tag:
+            return web.Response(status=HTTPStatus.NOT_MODIFIED, headers={hdrs.ETAG: self._snapshots.tag})
+        lang, loop = language_of(call, self.context.settings.lang), asyncio.get_running_loop()
+        page, tag = await loop.run_in_executor(self.context.page_thread, self._snapshots.page, lang)
+        response = html(page)
+        response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
+        return response
+
+    async def _serve_list(self, call: web.Request, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
+        settings = self.context.settings
+        lang, skip = language_of(call, settings.lang), skip_of(call)
+
+        def render() -> str:
+            return lookup_pages.snapshots_page(self._files.listing(), settings.snapshot_dir, self._problem, skip, lang)
+
+        return html(await asyncio.to_thread(render), status)
+
+    async def _serve_file(self, call: web.Request) -> web.Response:
+        """A snapshot, or the script beside it. For one that has been pruned, the list of those that are left."""
+        name = call.match_info["name"]
+        if name == assets.script_name():
+            return await _serve_script(call)
+        body = await asyncio.to_thread(self._files.read, name)
+        if body is None:
+            return await self._serve_list(call, HTTPStatus.NOT_FOUND)
+        return web.Response(body=body, content_type="text/html" if name.endswith(".html") else "text/javascript")
+
+
+async def _serve_slash(call: web.Request) -> web.Response:
+    return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: "snapshots/"})
 
 
 async def _serve_script(call: web.Request) -> web.Response:

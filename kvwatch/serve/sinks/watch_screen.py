@@ -29,7 +29,7 @@ class WatchSink(Sink):
     async def _serve(self, call: web.Request) -> web.Response:
         context = self.context
         screen = screen_of(
-            self._activity, context.clock_offsets_us, context.incidents.gauged, context.notes(),
+            self._activity, context.clock_offsets_us, context.incidents.gauged, context.caveats().sentences(),
             language_of(call, context.settings.lang), not context.sees_all_requests,
         )  # fmt: skip
         return web.Response(body=msgspec.json.encode(screen), content_type="application/json")

@@ -1,0 +1,201 @@
+"""Content for pages from what the flight recorder holds. It keeps only slow and failed requests."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.text import Text
+from kvwatch.diagnose.request import OK, Request
+from kvwatch.incidents.incident import Incident, incident_from_json
+from kvwatch.report.content import Content, Note, Period
+from kvwatch.report.examples import Example, example_of
+from kvwatch.report.limits import KEPT_MEMORY, KEPT_PAGE, MemoryLimits
+from kvwatch.report.pairs import has_urma
+from kvwatch.report.report_stats import ReportStats
+from kvwatch.stats.contrast import Contrast
+from kvwatch.store.reader import StoreReader
+
+SEARCH_LIMIT: Final = 100
+MAX_PERIOD_REQUESTS: Final = 3000  # of a served page
+RESOURCE_MARGIN_US: Final = 300 * SECOND_US
+_CONTRAST_REQUESTS: Final = 1000
+_MAX_DETAILED: Final = 200
+_MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
+_MARGIN_US: Final = 30 * SECOND_US  # shown before and after an incident, at least
+
+TROUBLED_ONLY: Final = Note(
+    Text(
+        "The flight recorder keeps only slow and failed requests, so percentiles and rates cannot be given.",
+        "记录器只保留慢请求和失败请求，因此无法给出分位数和比率。",
+    ),
+    Text("For those, run kvwatch report on the logs.", "如需这些数字，请对日志运行 kvwatch report。"),
+)
+_NEWEST_ONLY: Final = Text(
+    "Of the kept requests, the newest {count:,} are shown. kvwatch report --state-dir shows all, for any time range.",
+    "保留的请求中只显示最新的 {count:,} 个。kvwatch report --state-dir 可显示任意时间范围内的全部请求。",
+)
+_SILENT: Final = Text(
+    "The requests of these partitions are missing, because their joiners did not answer: {names}.",
+    "以下分区的 joiner 没有应答，因此缺少其请求：{names}。",
+)
+
+
+class Search(NamedTuple):
+    """The arguments of `StoreReader.find`."""
+
+    id_prefix: str | None = None
+    key: str | None = None
+    pod: str | None = None
+    since_us: int | None = None
+    until_us: int | None = None
+    limit: int = SEARCH_LIMIT
+
+
+class Found(NamedTuple):
+    """For each of several searches, its requests, the newest first. `silent` names the partitions that are missing."""
+
+    requests: list[list[Request]]
+    silent: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[Text]:
+        return [_SILENT.filled(names=", ".join(self.silent))] if self.silent else []
+
+
+def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
+    return Found([store.find(**search._asdict()) for search in searches])
+
+
+def kept_incidents(store: StoreReader, since_us: int | None = None, until_us: int | None = None) -> list[Incident]:
+    """Those that overlap the range, the newest first."""
+    try:
+        incidents = [incident_from_json(fields) for fields in store.incidents(since_us, until_us)]
+    except (ValueError, KeyError) as error:
+        raise KvwatchError(f"cannot read the kept incidents: {error}") from None
+    return sorted(incidents, key=lambda each: (-each.start_us, each.key))
+
+
+def examples_of(
+    incidents: Iterable[Incident], find_trace: Callable[[str], list[Request]], limits: MemoryLimits
+) -> list[Example]:
+    """The slowest request of each example trace that can be had."""
+    examples = []
+    for trace_id in dict.fromkeys(each for incident in incidents for each in incident.examples if each):
+        if requests := find_trace(trace_id):
+            slowest = max(requests, key=lambda request: (request.troubled, request.total_us))
+            examples.append(example_of(slowest, limits.bars, limits.lines, limits.line_bytes))
+    return examples
+
+
+class KeptData:
+    """What a daemon has kept, or all the joiners of a cluster together. Every method may block, and raise KvwatchError.
+
+    `store` is this process's own. `search` and `find_trace` also ask the other joiners.
+    """
+
+    def __init__(
+        self,
+        store: StoreReader,
+        search: Callable[[Sequence[Search]], Found],
+        find_trace: Callable[[str], list[Request]],
+        top_n: int,
+    ) -> None:
+        self.store = store
+        self.search = search
+        self.find_trace = find_trace
+        self._top_n = top_n
+
+    def patient_finder(self) -> Callable[[str], list[Request]]:
+        """Like `find_trace`, but after one failure it asks no other joiner again, since each try takes seconds."""
+        failed = False
+
+        def find(trace_id: str) -> list[Request]:
+            nonlocal failed
+            with suppress(KvwatchError):
+                return (self.store.trace if failed else self.find_trace)(trace_id)
+            failed = True
+            return []
+
+        return find
+
+    def with_period(self, content: Content, since_us: int | None, until_us: int | None) -> Content:
+        """`content`, with a last period of the newest kept requests in a range of time on the shared clock."""
+        requests, found = self._newest(content, since_us, until_us, MAX_PERIOD_REQUESTS)
+        is_cut = any(len(some) >= MAX_PERIOD_REQUESTS for some in found.requests)
+        period = Period("kept", self._stats(requests, content), KEPT_PAGE, troubled_only=True)
+        return replace(
+            content,
+            periods=[*content.periods, period],
+            warnings=content.warnings + found.warnings,
+            notes=content.notes + [Note(_NEWEST_ONLY.filled(count=len(requests)))] * is_cut,
+        )
+
+    def incident_content(self, incident: Incident, content: Content) -> Content:
+        """`content` gives the names and the clocks, and the samples of resource.log that may not be stored yet."""
+        margin_us = max(_MARGIN_US, (incident.end_us - incident.start_us) // 4)
+        first_us, last_us = incident.start_us - RESOURCE_MARGIN_US, incident.end_us + RESOURCE_MARGIN_US
+        offsets_us = [0, *content.offsets_us.values()]
+        stored = self.store.resources(first_us + min(offsets_us), last_us + max(offsets_us))
+        samples = {
+            (each.at_us, each.pod): each
+            for each in (*stored, *content.resources)
+            if first_us <= each.at_us - content.offsets_us.get(each.pod, 0) < last_us
+        }
+        content = replace(
+            content,
+            subject=incident,
+            subject_contrast=self._contrast(incident, content),
+            incidents=[incident],
+            incident_examples=examples_of([incident], self.patient_finder(), KEPT_MEMORY),
+            resources=[samples[key] for key in sorted(samples)],
+            notes=[TROUBLED_ONLY],
+        )
+        return self.with_period(content, incident.start_us - margin_us, incident.end_us + margin_us)
+
+    def _contrast(self, incident: Incident, content: Content) -> Contrast:
+        """No healthy request is kept, so those of the incident are set against the troubled ones before it."""
+        contrast = Contrast(_CONTRAST_REQUESTS)
+        for request in self._newest(content, incident.start_us, incident.end_us, _CONTRAST_REQUESTS)[0]:
+            contrast.observe(request)
+        for request in self._newest(content, None, incident.start_us, _CONTRAST_REQUESTS)[0]:
+            request.slow, request.outcome = False, OK
+            contrast.observe(request)
+        return contrast
+
+    def _newest(
+        self, content: Content, since_us: int | None, until_us: int | None, limit: int
+    ) -> tuple[list[Request], Found]:
+        """The store goes by each request's own clock, so the range is looked up once for each offset."""
+        offsets_s = {pod: round(ahead_us / SECOND_US) for pod, ahead_us in content.offsets_us.items()}
+        shifts_s = sorted({0, *offsets_s.values()}, key=abs)[:_MAX_CLOCKS]
+
+        def shifted(at_us: int | None, shift_s: int) -> int | None:
+            return None if at_us is None else max(0, at_us + shift_s * SECOND_US)
+
+        def nearest_shift_s(request: Request) -> int:
+            return min(shifts_s, key=lambda shift_s: abs(shift_s - offsets_s.get(request.clock, 0)))
+
+        ranges = [(shifted(since_us, shift_s), shifted(until_us, shift_s)) for shift_s in shifts_s]
+        found = self.search([Search(since_us=since, until_us=until, limit=limit) for since, until in ranges])
+        by_shift = zip(shifts_s, found.requests, strict=True)
+        return [each for shift_s, some in by_shift for each in some if nearest_shift_s(each) == shift_s], found
+
+    def _stats(self, requests: list[Request], content: Content) -> ReportStats:
+        stats, find, detailed = ReportStats(KEPT_MEMORY, self._top_n), self.patient_finder(), 0
+        for request in sorted(requests, key=lambda each: -each.total_us):
+            wanted = stats.examples.wants_detail(request) or has_urma(request)
+            if wanted and request.trace_id and detailed < _MAX_DETAILED:
+                detailed += 1
+                request = next((each for each in find(request.trace_id) if _is_same(each, request)), request)
+            if content.slow is not None and request.total_us >= content.slow.of(request.op):
+                request.slow = True  # the store does not say whether a failed request was slow as well
+            stats.add(request)
+        stats.align(content.offsets_us)
+        return stats
+
+
+def _is_same(one: Request, other: Request) -> bool:
+    return (one.end_us, one.side, one.op, one.thread) == (other.end_us, other.side, other.op, other.thread)

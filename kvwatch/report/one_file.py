@@ -1,0 +1,147 @@
+"""The content of `kvwatch report`, from log files or from a daemon's state directory."""
+
+from collections.abc import Callable, Sequence
+
+from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import Request
+from kvwatch.incidents.offline import NO_BASELINE, RangeCounts
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.resources import resource_samples
+from kvwatch.offline.analyse import Logs
+from kvwatch.offline.survey import Survey
+from kvwatch.offline.times import TimeZones
+from kvwatch.report import formats
+from kvwatch.report.content import Content, Period, real_offsets, with_findings
+from kvwatch.report.kept import TROUBLED_ONLY, examples_of, kept_incidents
+from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
+from kvwatch.report.page import shown_incidents
+from kvwatch.report.pairs import has_urma
+from kvwatch.report.report_stats import ReportStats
+from kvwatch.stats.objectives import Objective
+from kvwatch.store.reader import StoreReader
+
+
+class LogReducer:
+    """The offline engine feeds this: the page's statistics, and the counts that incidents are found in."""
+
+    def __init__(self, top_n: int, objectives: Sequence[Objective], logs: Logs) -> None:
+        self.stats = ReportStats(REPORT_MEMORY, top_n, objectives)
+        self.objectives = objectives
+        self.seconds = RangeCounts(logs)
+
+    def wants_detail(self, request: Request) -> bool:
+        return self.stats.examples.wants_detail(request)
+
+    def observe(self, request: Request) -> None:
+        self.stats.add(request)
+        self.seconds.observe(request)
+
+    def observe_outside(self, request: Request) -> None:
+        self.seconds.observe_outside(request)
+
+    def merge(self, other: "LogReducer") -> None:
+        self.stats.merge(other.stats)
+        self.seconds.merge(other.seconds)
+
+
+class StoreReducer:
+    """The same for kept requests, whose incidents were found by the daemon."""
+
+    def __init__(self, top_n: int) -> None:
+        self.stats = ReportStats(REPORT_MEMORY._replace(contrast_requests=0), top_n)
+
+    def wants_detail(self, request: Request) -> bool:
+        return self.stats.examples.wants_detail(request) or has_urma(request)
+
+    def observe(self, request: Request) -> None:
+        self.stats.add(request)
+
+    def merge(self, other: "StoreReducer") -> None:
+        self.stats.merge(other.stats)
+
+
+def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: TimeZones) -> Content:
+    """Call it after the logs have been reduced, while they are still open."""
+    survey = logs.survey
+    offsets_us = real_offsets(survey.offsets)
+    reducer.stats.align(offsets_us)
+    samples = resource_samples(survey.resources)
+    incidents, lacks_baseline = reducer.seconds.incidents(survey)
+    content = Content(
+        periods=[Period("report", reducer.stats, REPORT_PAGE)],
+        slow=slow,
+        objectives=reducer.objectives,
+        incidents=incidents,
+        incident_examples=examples_of(shown_incidents(incidents), _trace_finder(logs, slow), REPORT_MEMORY),
+        resources=[sample for sample in samples if _is_selected(sample.at_us, survey)],
+        warnings=[NO_BASELINE] * lacks_baseline,
+        facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
+        offsets_us=offsets_us,
+        directory=survey.directory,
+        shown_us=zones.shown_us,
+        zone="UTC" if zones.utc else "",
+    )
+    return with_findings(content, survey)
+
+
+def content_of_store(
+    reducer: StoreReducer,
+    store: StoreReader,
+    directory: Directory,
+    time_range_us: tuple[int | None, int | None],
+    zones: TimeZones,
+) -> Content:
+    offsets_us = real_offsets(store.clock_offsets_us())
+    reducer.stats.align(offsets_us)
+    incidents = kept_incidents(store, *time_range_us)
+    first_us, last_us = store.span_us()
+    covered = formats.time_range(zones.shown_us(first_us), zones.shown_us(last_us)) if last_us else "-"
+    return Content(
+        periods=[Period("kept", reducer.stats, REPORT_PAGE, troubled_only=True)],
+        slow=None,
+        incidents=incidents,
+        incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
+        resources=store.resources(*time_range_us),
+        notes=[TROUBLED_ONLY],
+        facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],
+        offsets_us=offsets_us,
+        directory=directory,
+        shown_us=zones.shown_us,
+        zone="UTC" if zones.utc else "",
+    )
+
+
+def _trace_finder(logs: Logs, slow: SlowLimits) -> Callable[[str], list[Request]]:
+    diagnoser = Diagnoser(slow, logs.survey.directory)
+
+    def find(trace_id: str) -> list[Request]:
+        events, truncated = logs.trace(trace_id)
+        return diagnoser.diagnose(events, truncated).requests if events else []
+
+    return find
+
+
+def _is_selected(at_us: int, survey: Survey) -> bool:
+    """A sample that is dated far off would flatten the charts."""
+    since_us, until_us = survey.since_us or 0, survey.until_us or survey.last_us + 1
+    return max(since_us, survey.first_us) <= at_us < min(until_us, survey.last_us + 1)
+
+
+def _facts_of_logs(survey: Survey, zones: TimeZones) -> list[tuple[str, str]]:
+    facts = [
+        ("fact_files", formats.count(len(survey.log_files))),
+        ("fact_records", formats.count(survey.records)),
+        ("fact_logs_span", formats.time_range(zones.shown_us(survey.first_us), zones.shown_us(survey.last_us))),
+    ]
+    if survey.releases:
+        facts.append(("fact_release", ", ".join(survey.releases)))
+    if expected := survey.requests.get(SDK, 0) - survey.unserved:
+        facts.append(("fact_joined", formats.percent(survey.joined / expected)))
+    return facts
+
+
+def _facts_of_range(since_us: int | None, until_us: int | None, zones: TimeZones) -> list[tuple[str, str]]:
+    ends = (("fact_since", since_us), ("fact_until", until_us))
+    return [(name, formats.moment(zones.shown_us(at_us))) for name, at_us in ends if at_us is not None]

@@ -1,0 +1,105 @@
+"""Single requests as the page's scripts read them, to draw dots and to work out a selection."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+from typing import Any, Final
+
+import msgspec
+
+from kvwatch.logs.operations import status_name
+from kvwatch.report.content import Content
+from kvwatch.report.dots import BUCKETS_PER_RANGE, Dot, DotSample
+from kvwatch.report.timeline import bucket_floor_us
+
+_WEIGHT_BYTES: Final = 6
+
+
+class RequestData(msgspec.Struct, array_like=True):
+    """One request. templates/selection.js reads the fields in this order. A name is its place in `names`."""
+
+    at_us: int  # after the page's `base_us`
+    total_us: int
+    status: int | None  # None unless it failed
+    trace_id: str
+    key: str
+    phases: tuple[int, ...]
+    client: int
+    node: int
+    peers: list[int]
+    suspects: list[int]
+    overruling_culprit: int
+    flags: str  # s: slow, c: has a culprit, u: uncertain, k: the flight recorder kept it
+    weight: float = 1  # how many requests it stands for
+
+
+class RequestEncoder:
+    """Turns dots into `RequestData`, and collects the names and statuses that they refer to."""
+
+    def __init__(self, content: Content, base_us: int) -> None:
+        self.base_us = base_us
+        self.names = {"": 0}
+        self.statuses: dict[int, str] = {}
+        self._content = content
+
+    def encode(self, dot: Dot, all_kept: bool) -> RequestData:
+        content = self._content
+        if dot.failed:
+            self.statuses[dot.status] = status_name(dot.status)
+        flags = "s" * dot.slow + "c" * dot.has_culprit + "u" * dot.uncertain + "k" * (dot.recorded or all_kept)
+        return RequestData(
+            content.time_us(dot.end_us, dot.clock) - self.base_us, dot.total_us, dot.status if dot.failed else None,
+            dot.trace_id, dot.key, dot.phases, self._number(dot.client), self._number(dot.node),
+            [self._number(each) for each in dot.peers], [self._number(each) for each in dot.suspects],
+            self._number(content.overruling_culprit(dot.end_us, dot.clock, dot.suspects)), flags,
+        )  # fmt: skip
+
+    def sample(self, sample: DotSample, room_bytes: int, all_kept: bool) -> tuple[dict[str, Any], int]:
+        """As many of an op's dots as fit, the most telling first, and the bytes that they take.
+
+        The slowest stand for themselves. Each other dot stands for an equal part of the rest of its group.
+        """
+        chosen: list[tuple[Dot, bool, RequestData]] = []
+        used_bytes = 0
+        for dot, among_slowest in _by_worth(sample):
+            data = self.encode(dot, all_kept)
+            used_bytes += len(msgspec.json.encode(data)) + _WEIGHT_BYTES
+            if used_bytes > room_bytes and chosen:
+                break
+            chosen.append((dot, among_slowest, data))
+        shown = Counter(sample.group_of(dot) for dot, _, _ in chosen)
+        drawn_by_lot = Counter(sample.group_of(dot) for dot, among_slowest, _ in chosen if not among_slowest)
+        for dot, among_slowest, data in chosen:
+            group = sample.group_of(dot)
+            if not among_slowest and shown[group] < group.offered:
+                data.weight = round(1 + (group.offered - shown[group]) / drawn_by_lot[group], 2)
+        thinned = [at for at, group in enumerate(sample.by_latency) if shown[group] < group.offered]
+        return {
+            "points": [data for _, _, data in chosen],
+            "failed_points": shown[sample.failed],
+            "all_failed": shown[sample.failed] == sample.failed.offered,
+            # Every request that took this long, and did not fail, is among the points.
+            "all_from_us": bucket_floor_us((thinned[-1] + 1) * BUCKETS_PER_RANGE) if thinned else 0,
+        }, used_bytes
+
+    def _number(self, party: str) -> int:
+        return self.names.setdefault(self._content.name(party), len(self.names))
+
+
+def _by_worth(sample: DotSample) -> Iterator[tuple[Dot, bool]]:
+    """Each dot once, and whether it is among the slowest. The groups take turns, so any first part is a fair sample."""
+    slowest = sample.slowest.kept()
+    taken = Counter(slowest)
+
+    def rest(dots: list[Dot]) -> Iterator[tuple[Dot, bool]]:
+        for dot in dots:
+            taken[dot] -= 1
+            if taken[dot] < 0:
+                yield dot, False
+
+    failed = rest(sample.failed.kept())
+    ranges = [rest(dots) for group in reversed(sample.by_latency) if (dots := group.kept())]
+    # The slowest and the failed each get as many turns as all the ranges together.
+    turns = max(1, len(ranges))
+    rounds = zip_longest(*[((dot, True) for dot in slowest)] * turns, *[failed] * turns, *ranges)
+    return (each for each in chain.from_iterable(rounds) if each is not None)

@@ -1,0 +1,63 @@
+// Keeps a daemon's page up to date without reloading it, and says when it cannot.
+
+const POLL_MS = 2000, TIMEOUT_MS = 15000;
+const live = document.getElementById("live");
+
+function swapIn(html) {
+  const next = new DOMParser().parseFromString(html, "text/html");
+  const version = (page) => page.querySelector("meta[name=generator]").content;
+  if (version(next) !== version(document)) return location.reload();
+  const folds = all("details[id]").map((each) => [each.id, each.open]);
+  const scrolled = all("main [id]").filter((each) => each.scrollTop).map((each) => [each.id, each.scrollTop]);
+  const { id: focused, selectionStart, selectionEnd } = document.activeElement;
+  // Sections above may grow or shrink, so what is being read keeps its place in the window.
+  const anchor = all(".heading[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
+  const anchorTop = anchor?.getBoundingClientRect().top, top = scrollY;
+  for (const selector of ["main", "#sections", "#chart-data", "#packed"]) document.querySelector(selector).replaceWith(next.querySelector(selector));
+  document.title = next.title;
+  for (const [id, open] of folds) document.getElementById(id)?.toggleAttribute("open", open);
+  loadData();
+  for (const view of views) view.load(), view.show();
+  for (const [id, scrollTop] of scrolled) document.getElementById(id)?.scrollTo(0, scrollTop);
+  const again = anchor && document.getElementById(anchor.id);
+  scrollTo(0, again ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
+  const field = focused && document.getElementById(focused);
+  if (field) field.focus({ preventScroll: true }), field.setSelectionRange?.(selectionStart, selectionEnd);
+}
+
+function follow() {
+  const [status, button] = live.children, clock = () => new Date().toTimeString().slice(0, 8);
+  let tag = "", reachedAt = clock(), paused = false, pressing = false;
+  const say = (kind, text) => ((live.dataset.state = kind), (status.textContent = fill(text, { time: reachedAt })));
+  // An update would take the selected text, or the drag, from under the reader's hand.
+  const held = () => pressing || (String(getSelection()) !== "" && !document.activeElement.matches("input"));
+  const poll = async () => {
+    if (paused || document.hidden) return;
+    try {
+      const headers = tag ? { "If-None-Match": tag } : {};
+      const answer = await fetch(location.origin + location.pathname + location.search, { headers, cache: "no-store", signal: AbortSignal.timeout?.(TIMEOUT_MS) });
+      if (!answer.ok && answer.status !== 304) throw new Error(answer.statusText);
+      const html = answer.ok && (await answer.text());
+      if (paused) return;
+      if (html && held()) return say("paused", words.live_held);
+      if (html) (tag = answer.headers.get("ETag")), swapIn(html);
+      reachedAt = clock();
+      say("live", words.live);
+    } catch {
+      if (!paused) say("unreachable", words.live_unreachable);
+    }
+  };
+  for (const [kind, down] of [["pointerdown", true], ["pointerup", false], ["pointercancel", false]]) addEventListener(kind, () => (pressing = down), true);
+  button.onclick = () => {
+    paused = !paused;
+    button.setAttribute("aria-pressed", paused);
+    button.textContent = paused ? words.resume : words.pause;
+    say(paused ? "paused" : "live", paused ? words.live_paused : words.live);
+  };
+  const pollAndWait = () => poll().then(() => setTimeout(pollAndWait, POLL_MS));
+  tag = document.querySelector("main").dataset.tag ?? "";
+  say("live", words.live);
+  setTimeout(pollAndWait, POLL_MS);
+}
+
+if (live && location.protocol !== "file:") follow();
