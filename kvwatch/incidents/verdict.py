@@ -181,7 +181,8 @@ class _Comparison:
     def is_at_fault(self, group: list[Party]) -> bool:
         votes = self._stretch.votes
         total = sum(votes.values())
-        covered = total - sum(_without(votes, group).values()) + self._cut_off(group)
+        covered = total - sum(_without(votes, group).values())
+        covered += sum(count for party in group for peer, count in self._cut_off(party).items() if (peer,) not in group)
         if covered < MIN_COVER * (total - self._stretch.usual):
             return False
         return all(
@@ -192,15 +193,10 @@ class _Comparison:
             for party in group
         )
 
-    def _cut_off(self, group: list[Party]) -> int:
-        """The requests of these nodes that got no answer from others. A node that accuses everybody is cut off."""
-        count = 0
-        for party in group:
-            by_peer = self._stretch.unanswered.get(party[0], {}) if len(party) == 1 else {}
-            counts = [each for peer, each in by_peer.items() if (peer,) not in group]
-            if counts and max(counts) <= MIN_COVER * sum(counts):
-                count += sum(counts)
-        return count
+    def _cut_off(self, party: Party) -> dict[str, int]:
+        """A node's own calls that got no answer, by peer, if they accuse several alike. They count against the node."""
+        by_peer = self._stretch.unanswered.get(party[0], {}) if len(party) == 1 else {}
+        return by_peer if by_peer and max(by_peer.values()) <= MIN_COVER * sum(by_peer.values()) else {}
 
     def _rests_on_ignorance(self, party: Party) -> bool:
         """Whether it is suspected mostly because the lines do not show where else the time went.
@@ -221,7 +217,8 @@ class _Comparison:
     def _leads(self, party: Party, votes: Votes) -> bool:
         own = {suspects: count for suspects, count in votes.items() if waited_on(party, suspects)}
         count, shared = sum(own.values()), _by_node(own)
-        rivals = _by_node(_without(votes, [party]))
+        cut_off = self._cut_off(party)
+        rivals = {node: count - cut_off.get(node, 0) for node, count in _by_node(_without(votes, [party])).items()}
         return self._ahead(party, count, 0) and all(
             self._ahead(party, count - shared.get(rival, 0), rivals.get(rival, 0))
             for rival in (rivals.keys() | shared.keys()) - set(party)

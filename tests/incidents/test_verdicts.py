@@ -153,7 +153,6 @@ def test_one_workers_logs_name_a_paused_peer_by_its_address():
     assert verdicts(requests, nodes=[0]) == [([address(2)], about(40, 55))]
 
 
-@pytest.mark.parametrize("nodes", [2, 4])
 def test_a_node_whose_logs_are_missing_does_not_make_the_others_look_slow():
     requests = list(traffic(70, 100, 4, noise=0, entries=[0, 1, 2]))
     for request in requests[::4]:
@@ -171,6 +170,7 @@ def test_a_node_whose_sdk_logs_are_missing_does_not_make_the_others_look_slow():
     assert [suspects for suspects, _ in verdicts(requests) if suspects] == []
 
 
+@pytest.mark.parametrize("nodes", [2, 4])
 def test_a_paused_worker_does_not_convict_the_peers_that_it_timed_out_on(nodes):
     requests = list(traffic(70, 100, nodes, noise=0, entries=[0]))
     for request in requests[4000:5500:3]:
