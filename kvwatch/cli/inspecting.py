@@ -86,13 +86,16 @@ def check(everything: bool, lang: str, **given: Any) -> None:
 @command(params=[*reading.INPUT, *reading.TIME_RANGE, options.LANG, reading.JSON])
 def incidents(lang: str, **given: Any) -> None:
     """Say when it was bad, in which phase, and because of whom."""
+    from kvwatch.incidents.offline import NO_BASELINE
     from kvwatch.query import incident_list
     from kvwatch.query.sources import LogSource
 
     zones, requests = reading.time_zones(given), None
     with reading.open_source(given | {"lang": lang}, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
-            found, requests = incident_list.found_in(source, lang)
+            found, requests, lacks_baseline = incident_list.found_in(source)
+            if lacks_baseline:
+                tell(f"warning: {NO_BASELINE.say(lang)}")
         else:
             found = incident_list.kept_in(source)
     if reading.form(given) is Form.JSON:

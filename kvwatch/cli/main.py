@@ -9,7 +9,7 @@ import click
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import printable
-from kvwatch.cli import comparing, config, daemon, inspecting, join, queries, reading, report, watching
+from kvwatch.cli import bundling, comparing, config, daemon, inspecting, join, queries, reading, report, watching
 
 _MAX_FRAMES = 3
 _EPILOG = "Every option can also come from KVWATCH_<OPTION> or from a TOML file given with --config FILE."
@@ -17,7 +17,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = (
     daemon.run, daemon.demo, watching.watch, report.report, inspecting.check, inspecting.incidents, queries.stats,
     queries.freq, queries.top, queries.traces, comparing.explain, comparing.compare, inspecting.show,
-    inspecting.worker, join.join,
+    inspecting.worker, bundling.bundle, join.join,
 )  # fmt: skip
 
 

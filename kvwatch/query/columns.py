@@ -1,5 +1,6 @@
 """Tables. One that is too wide for the terminal is made to fit; one that goes to a pipe or a file stays whole."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -11,6 +12,8 @@ _MEASURED_ROWS: Final = 1000  # a longer table is streamed, at the widths of the
 _MAX_PADDING: Final = 100
 _GAP: Final = "  "
 _LAST_RESORT_WIDTH: Final = 6
+_LEAST_NAME_WIDTH: Final = 3
+_BETWEEN_PODS: Final = re.compile(r"(<->|\?,)")
 
 
 class Column(NamedTuple):
@@ -36,6 +39,11 @@ def number(heading: str, spare: int = 0, expected: int = 0) -> Column:
 def name(heading: str, spare: int = 0, expected: int = 0) -> Column:
     """For pods and files, whose names differ at their end."""
     return Column(heading, spare=spare, least=12, keep_end=True, expected=expected)
+
+
+def pods(heading: str, spare: int = 0, expected: int = 0) -> Column:
+    """For one pod or a few, such as the ends of a link."""
+    return name(heading, spare, expected)._replace(least=17)
 
 
 def moment(heading: str, spare: int = 0, expected: int = 0) -> Column:
@@ -107,12 +115,24 @@ def _fitted(columns: Sequence[Column], widths: dict[int, int], room: int) -> dic
     return fitted
 
 
+def _cut(text: str, width: int, column: Column) -> str:
+    """In a list of pods, each name is cut by itself, so that none disappears."""
+    parts = _BETWEEN_PODS.split(text) if column.keep_end and width_of(text) > width else [text]
+    names, room = parts[::2], width - len("".join(parts[1::2]))
+    if room < _LEAST_NAME_WIDTH * len(names):
+        return shortened(text, width, column.keep_end)
+    for left, at in enumerate(sorted(range(len(names)), key=lambda at: width_of(names[at]))):
+        parts[2 * at] = shortened(names[at], room // (len(names) - left), column.keep_end)
+        room -= width_of(parts[2 * at])
+    return "".join(parts)
+
+
 def _line(row: list[Styled], columns: Sequence[Column], widths: dict[int, int], room: int | None) -> str:
     parts = []
     for at, width in widths.items():
         column, (text, style) = columns[at], row[at]
         if room is not None and column.least is not None and width:
-            text = shortened(text, width, column.keep_end)
+            text = _cut(text, width, column)
         padding = " " * (width - width_of(text))
         parts.append(padding + coloured(text, style) if column.right else coloured(text, style) + padding)
     return _GAP.join(parts).rstrip()

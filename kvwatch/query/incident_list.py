@@ -1,15 +1,14 @@
 """`incidents`: finds them in logs or fetches them from a daemon's store, and prints them."""
 
-import sys
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
 from kvwatch.incidents.incident import Incident, incident_from_json
-from kvwatch.incidents.offline import NO_BASELINE, RangeCounts
+from kvwatch.incidents.offline import RangeCounts
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.output import write_json
 from kvwatch.query.sources import LogSource, StoreSource
@@ -26,13 +25,18 @@ _EXAMPLES: Final = Text("Traces, for kvwatch show:", "相关 trace（可用 kvwa
 _INDENT: Final = "  "
 
 
-def found_in(source: LogSource, lang: str) -> tuple[list[Incident], int]:
-    """The incidents in logs, and the number of requests that were looked at."""
+class IncidentSearch(NamedTuple):
+    """The incidents in logs, how many requests were looked at, and whether a time range lacks calm around it."""
+
+    incidents: list[Incident]
+    requests: int
+    lacks_baseline: bool
+
+
+def found_in(source: LogSource) -> IncidentSearch:
     counts = source.reduce(lambda: RangeCounts(source.logs))
     found, lacks_baseline = counts.incidents(source.logs.survey)
-    if lacks_baseline:
-        print(f"kvwatch: warning: {NO_BASELINE.say(lang)}", file=sys.stderr)
-    return found, counts.within.requests
+    return IncidentSearch(found, counts.within.requests, lacks_baseline)
 
 
 def kept_in(source: StoreSource) -> list[Incident]:

@@ -34,7 +34,7 @@ COLUMNS: Final = (
     columns.number("BYTES/S", spare=7, expected=8),
     columns.name("NODE", spare=4, expected=14),
     Column("MOSTLY IN", brief=lambda text: text.partition(" ")[0], expected=20),
-    columns.name("BLAME", expected=14),
+    columns.pods("BLAME", expected=14),
     Column("TAGS", spare=6, least=12, expected=20),
 )
 # Scripts may pick CSV columns by their number, so these stand after all the others.
@@ -182,9 +182,11 @@ def blame_text(request: Request) -> str | None:
     """`a<->b` is the link between two pods. `a?,b?` means that the lines cannot tell whether those are to blame."""
     if request.culprit or not request.suspects:
         return request.culprit
-    if request.uncertain:
-        return ",".join(f"{suspect}?" for suspect in request.suspects)
-    return "<->".join([*request.suspects, "?"][:2])
+    return pods_text(request.suspects if request.uncertain else [*request.suspects, "?"][:2], request.uncertain)
+
+
+def pods_text(names: Iterable[str], uncertain: bool) -> str:
+    return ",".join(f"{name}?" for name in names) if uncertain else "<->".join(names)
 
 
 def _decoded(texts: Iterable[str]) -> Iterator[Request]:

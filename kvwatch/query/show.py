@@ -16,7 +16,7 @@ from kvwatch.offline.findings import offset_text
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
 from kvwatch.query.columns import Column
-from kvwatch.query.listing import op_text, public_fields, result_text
+from kvwatch.query.listing import op_text, pods_text, public_fields, result_text
 from kvwatch.query.output import Form
 from kvwatch.query.story import Story, TimedLine
 from kvwatch.query.terminal import Styled, columns_of, draws_blocks, milliseconds, size_text, write_text
@@ -33,7 +33,7 @@ _LEAST_WATERFALL_CELLS: Final = 10
 _PREFIX: Final = re.compile(r"\S+ \| (\w) \|[^|]*\|([^|]*)\|(?:[^|]*\|){3} *")
 _WATERFALL_COLUMNS: Final = (
     Column("SPAN", least=18), columns.number("AT MS", spare=2), columns.number("TOOK"), columns.number("OWN", spare=1),
-    Column(""), Column("OWN TIME IS"), columns.name("OWNER"),
+    Column(""), Column("OWN TIME IS"), columns.pods("OWNER"),
 )  # fmt: skip
 _PHASE_COLUMNS: Final = (Column("PHASE"), columns.number("MS"), columns.number("SHARE"), Column("", least=20))
 _NEIGHBOUR_COLUMNS: Final = (
@@ -106,6 +106,7 @@ def _span_fields(bar: Bar, directory: Directory) -> dict[str, Any]:
         "took_us": bar.took_us,
         "own_us": bar.own_us,
         "owners": [directory.name(owner) or None for owner in bar.owners],
+        "uncertain": bar.uncertain,
     }
 
 
@@ -178,7 +179,7 @@ class _StoryPrinter:
                 milliseconds(bar.own_us) if bar.own_us else "",
                 _drawn(bar, request.total_us),
                 bar.phase if bar.own_us else "",
-                owners_text(bar, self._story.directory) if bar.own_us else "",
+                _owners_text(bar, self._story.directory) if bar.own_us else "",
             ]
 
         if request.bars:
@@ -244,8 +245,8 @@ def write_record(text: str, lead: str) -> None:
         write_text(further, lead=" " * len(lead))
 
 
-def owners_text(bar: Bar, directory: Directory) -> str:
-    return "<->".join(dict.fromkeys(directory.name(owner) or "?" for owner in bar.owners))
+def _owners_text(bar: Bar, directory: Directory) -> str:
+    return pods_text(dict.fromkeys(directory.name(owner) or "?" for owner in bar.owners), bar.uncertain)
 
 
 def _keys_text(request: Request) -> str | None:

@@ -46,6 +46,7 @@ class InFlight(NamedTuple):
     phase: str | None
     owners: list[str]
     client: str | None
+    uncertain: bool = False  # the lines do not show which of the owners it was
 
 
 class Silence(NamedTuple):
@@ -112,8 +113,9 @@ class WorkerMoment:
         if role := self._role(request, spanning):
             innermost = max(spanning, key=lambda bar: bar.depth, default=None)
             phase, owners = (None, []) if innermost is None else (innermost.phase, self._owners(innermost))
+            is_uncertain = innermost is not None and innermost.uncertain
             names = request.trace_id, role, request.op, request.outcome
-            self._add(1, [InFlight(-age_us, request.total_us, *names, phase, owners, request.client)])
+            self._add(1, [InFlight(-age_us, request.total_us, *names, phase, owners, request.client, is_uncertain)])
 
     def observe_trace(self, events: list[Event], requests: list[Request]) -> None:
         own = [event for event in events if event.process.name == self.pod]

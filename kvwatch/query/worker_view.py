@@ -10,15 +10,17 @@ from kvwatch.logs.resources import ResourceSample
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
+from kvwatch.query.listing import pods_text
 from kvwatch.query.output import Form, write_json, write_rows
 from kvwatch.query.show import write_record
 from kvwatch.query.terminal import milliseconds, size_text, write_text
 from kvwatch.query.worker_moment import LEAST_SILENCE_US, InFlight, WarningKind, WorkerMoment
 
-_MAX_ROWS: Final = 20
+_MAX_ROWS: Final = 12
+_MAX_RECORD_CHARS: Final = 230
 _IN_FLIGHT_COLUMNS: Final = (
     columns.number("FOR MS"), columns.number("TOOK"), Column("ROLE"), Column("OP", least=8), Column("RESULT", spare=2),
-    Column("NOW IN"), columns.name("OWNER", spare=1), Column("TRACE ID", least=9), columns.name("CLIENT", spare=3),
+    Column("NOW IN"), columns.pods("OWNER", spare=1), Column("TRACE ID", least=9), columns.name("CLIENT", spare=3),
 )  # fmt: skip
 
 
@@ -119,7 +121,7 @@ class MomentPrinter:
         rows = [
             [
                 *(milliseconds(-each.start_us), milliseconds(each.took_us), each.role, each.op, each.outcome),
-                *(each.phase, "<->".join(each.owners) or None, each.trace_id, each.client),
+                *(each.phase, pods_text(each.owners, each.uncertain) or None, each.trace_id, each.client),
             ]
             for each in found[:most]
         ]
@@ -136,9 +138,17 @@ class MomentPrinter:
         total = sum(kind.count for kind in kinds)
         write_text(f"Warnings and errors within {duration_text(self._moment.around_us)}: {total or 'none'}", "bold")
         for kind in kinds[:most]:
-            write_record(kind.sample.partition("\n")[0], f"{kind.count:>6}x {self._relative(kind.at_us):>10}  ")
+            first_line = kind.sample.partition("\n")[0]
+            text = (
+                first_line
+                if most is None or len(first_line) <= _MAX_RECORD_CHARS
+                else first_line[:_MAX_RECORD_CHARS] + " ..."
+            )
+            write_record(text, f"{kind.count:>6}x {self._relative(kind.at_us):>10}  ")
         if kinds:
-            write_text("Of each kind, the one nearest to the moment is shown.", "dim")
+            write_text(
+                "Of each kind, the one nearest to the moment is shown." + " --all shows more." * bool(most), "dim"
+            )
 
 
 def _sample_text(sample: ResourceSample) -> str:
@@ -146,6 +156,6 @@ def _sample_text(sample: ResourceSample) -> str:
     parts += [
         f"{name} pool {pool.busy_ratio:.0%} busy" + f" with {pool.waiting} waiting" * bool(pool.waiting)
         for name, pool in sample.pools.items()
-        if pool.busy_ratio or pool.waiting
+        if pool.busy_ratio >= 0.01 or pool.waiting > 1  # an idle pool has a task waiting now and then
     ]
     return ", ".join(parts)

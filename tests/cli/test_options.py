@@ -23,7 +23,7 @@ def test_the_defaults_are_the_documented_ones(settings_for, monkeypatch, tmp_pat
 
     settings = settings_for("logs")
 
-    assert (settings.host, settings.port, settings.slow_us, settings.ttl_s) == ("127.0.0.1", 9788, 5000, 60)
+    assert (settings.host, settings.port, settings.slow.bare_us, settings.ttl_s) == ("127.0.0.1", 9788, 5000, 60)
     assert (settings.max_memory_bytes, settings.keep_s, settings.keep_bytes) == (400 * 2**20, 7 * 86_400, 10**9)
     assert settings.snapshot_dir == tmp_path / "kvwatch" / "snapshots"
 
@@ -35,7 +35,7 @@ def test_a_flag_beats_the_environment_which_beats_the_file(settings_for, monkeyp
 
     settings = settings_for("--slow", "500us", config=config)
 
-    assert (settings.slow_us, settings.ttl_s, settings.top_n) == (500, 2, 3)
+    assert (settings.slow.bare_us, settings.ttl_s, settings.top_n) == (500, 2, 3)
     assert (settings.paths, settings.from_start) == (["a b", "c"], True)
 
 
@@ -49,6 +49,10 @@ def test_a_flag_beats_the_environment_which_beats_the_file(settings_for, monkeyp
         (["--top-n", "0"], None, "--top-n"),
         (["--worker-address", "somewhere"], None, "--worker-address"),
         (["--password-file", "/no/such/file"], None, "--password-file: cannot read"),
+        (["--state-dir", ""], None, "'--state-dir': it is empty"),
+        (["--otlp", "tempo:4317"], None, "--otlp: write it like"),
+        (["--otlp", "http://tempo:port"], None, "--otlp: write it like"),
+        (["--otlp", "http://tempo", "--otlp-header", "a=b\nc"], None, "--otlp-header"),
         (["--sloow", "5ms"], None, "--sloow"),
         ([], 'sloow = "5ms"', "did you mean 'slow'"),
         ([], "slow = ", "is not valid TOML"),
@@ -64,3 +68,12 @@ def test_a_bad_option_is_one_line_that_names_it(settings_for, capsys, arguments,
 def test_a_count_may_be_written_as_a_whole_float(settings_for):
     assert settings_for("logs", config="top_n = 20.0").top_n == 20
     assert settings_for("logs", config="top_n = 20.5") == 2
+
+
+@pytest.mark.parametrize("typed", ["http://me:p%40ss@tempo:4318/otlp", "http://me:p%40ss@tempo:4318/otlp/v1/traces/"])
+def test_an_otlp_url_gets_its_path_and_its_password_stays_out_of_the_log(settings_for, typed):
+    settings = settings_for("logs", "--otlp", typed)
+
+    assert settings.otlp.url == "http://tempo:4318/otlp/v1/traces"
+    assert settings.otlp.headers == {"Authorization": "Basic bWU6cEBzcw=="}
+    assert "bWU6" not in repr(settings)

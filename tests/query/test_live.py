@@ -73,6 +73,26 @@ def test_kept_evidence_exports_as_logs_that_give_the_same_phases(cli, log, state
     assert [each["phases"] for each in in_order(again)] == [each["phases"] for each in troubled]
 
 
+def test_a_bundle_from_a_state_directory_has_its_requests_and_says_what_it_lacks(cli, state, troubled, tmp_path):
+    cli.text("bundle", *state, "--since", "2000-01-01", "-o", tmp_path / "kept.tgz")
+
+    assert "lack healthy traffic" in cli.stderr
+    assert [each["phases"] for each in analysed(tmp_path / "kept.tgz")[0]] == [each["phases"] for each in troubled]
+
+
+def test_a_worker_in_a_state_directory_has_its_kept_requests_in_flight(cli, state, troubled):
+    request = max(troubled, key=lambda each: each["total_us"])
+
+    summary, *others = cli.json("worker", request["client"], *state, "--at", request["end"])
+
+    assert summary["kept_only"]
+    assert request["trace_id"] in [each.get("trace_id") for each in others]
+
+
+def test_an_objective_has_no_data_in_a_state_directory(cli, state):
+    assert "has no data" in cli.refusal("stats", *state, "--slo", "get:p50<1s", status=3)
+
+
 def test_a_directory_without_state_is_refused(cli, tmp_path):
     assert "no kvwatch state in" in cli.refusal("traces", "--state-dir", tmp_path, status=1)
 

@@ -6,7 +6,7 @@ import pytest
 from kvwatch.stats.dimensions import GROUPINGS
 from support.samples import FIELD_CASES
 
-PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("commands.md", "comparing.md")]
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("commands.md", "comparing.md", "sharing.md")]
 NAMED = {name for page in PAGES for name in re.findall(r"`([\w.-]+)", page.read_text())}
 
 

@@ -21,6 +21,7 @@ def commands(tmp_path):
     listed = "traces,top,stats,freq,explain,incidents,check,show t,worker kvw --at 02:00:01,compare --split 02:00:01"
     return [each.split() for each in listed.split(",")] + [
         ["report", "-o", tmp_path / "report.html"],
+        ["bundle", "-o", tmp_path / "bundle.tgz"],
     ]
 
 

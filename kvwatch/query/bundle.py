@@ -1,0 +1,254 @@
+"""`bundle`: one archive with a verdict, its report, and enough lines for kvwatch to reach that verdict again.
+
+How many lines are enough is found by trying: an excerpt is written, and judged as its reader will judge it. If the
+verdict differs, a wider one is tried.
+"""
+
+import math
+import shutil
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Final
+
+import msgspec
+
+from kvwatch import __version__
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import SECOND_US, format_stamp
+from kvwatch.base.units import duration_text
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.incidents.incident import Incident
+from kvwatch.logs import site_messages
+from kvwatch.offline.analyse import open_logs
+from kvwatch.offline.times import Moment, TimeRange, TimeZones
+from kvwatch.query import incident_list
+from kvwatch.query.excerpt import Cut, Excerpt, KeptExcerpt
+from kvwatch.query.sources import LogSource, Source, StoreSource
+
+BUNDLE_VERSION: Final = 1
+ROOT: Final = "kvwatch-bundle"
+# Seconds of context before and after the chosen time. The detector learns what is normal from the time before.
+_MARGINS_S: Final = ((15, 10), (40, 25), (120, 30), (700, 70))
+_THINNED_TRIES: Final = 2
+_USUAL_COMPRESSION: Final = 9
+
+
+@dataclass
+class BundleOptions:
+    """What the user asked for. `incident` is a key, or a number from 1 in the order of `kvwatch incidents`."""
+
+    incident: str | None
+    redact: bool
+    target_bytes: int
+    memory_bytes: int | None
+    lang: str
+
+
+@dataclass
+class Contents:
+    """What went into a bundle. `same_verdict` says whether its lines give the `incidents` of the whole input."""
+
+    incidents: list[Incident]
+    since_us: int
+    until_us: int
+    cut: Cut
+    records: int = 0
+    same_verdict: bool = False
+    kept_only: bool = False
+
+
+class Bundler:
+    """Fills the empty directory `home`. `render` makes the report of a source."""
+
+    def __init__(self, source: Source, options: BundleOptions, render: Callable[[Source], bytes], home: Path) -> None:
+        self._source = source
+        self._options = options
+        self._render = render
+        self._home = home
+        self._logs = home / "logs"
+
+    def fill(self) -> Contents:
+        source = self._source
+        contents = self._choose()
+        if isinstance(source, LogSource):
+            self._cut_logs(source, contents)
+        else:
+            self._cut_store(source, contents)
+        source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
+        if self._options.redact:  # the report shows keys too
+            with self._excerpt() as redacted:
+                report = self._render(redacted)
+        else:
+            report = self._render(source)
+        (self._home / "report.html").write_bytes(report)
+        (self._home / "verdict.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.fields(contents))))
+        (self._home / "README.txt").write_text("\n\n".join(self._readme(contents)) + "\n", encoding="utf-8")
+        return contents
+
+    def fields(self, contents: Contents) -> dict[str, Any]:
+        return {
+            "version": BUNDLE_VERSION,
+            "kvwatch": __version__,
+            "since": format_stamp(contents.since_us),
+            "until": format_stamp(contents.until_us),
+            "slow": slow_arguments(self._source.slow),
+            "records": contents.records,
+            "thinning": contents.cut.thinning,
+            "redacted": self._options.redact,
+            "kept_only": contents.kept_only,
+            "same_verdict": contents.same_verdict,
+            "incidents": [incident.as_json(self._options.lang) for incident in contents.incidents],
+        }
+
+    def _choose(self) -> Contents:
+        """The incidents and the time that were asked for. If nothing was, all incidents; if there is none, all."""
+        source, asked = self._source, self._source.time_range
+        first_us, last_us = source.span_us
+        since_us, until_us = asked.resolve(first_us, last_us)
+        if isinstance(source, StoreSource):
+            incidents = incident_list.kept_in(source)
+        else:
+            before_us, after_us = (seconds * SECOND_US for seconds in _MARGINS_S[-1])
+            source.time_range = _range(since_us and since_us - before_us, until_us and until_us + after_us)
+            incidents = _overlapping(incident_list.found_in(source).incidents, since_us, until_us)
+        if self._options.incident is not None:
+            incidents, since_us, until_us = [_incident_called(self._options.incident, incidents)], None, None
+        if incidents and since_us is None and until_us is None:
+            since_us, until_us = min(each.start_us for each in incidents), max(each.end_us for each in incidents)
+        since_us, until_us = max(since_us or 0, first_us), min(until_us or last_us + 1, last_us + 1)
+        if since_us >= until_us:
+            raise KvwatchError(
+                f"nothing lies in that time; the records run from {format_stamp(first_us)} to {format_stamp(last_us)}"
+            )
+        # An incident that only reaches into the time is taken whole.
+        cut = Cut(
+            min([since_us, *(each.start_us for each in incidents)]),
+            max([until_us, *(each.end_us for each in incidents)]),
+        )
+        return Contents(incidents, since_us, until_us, cut, kept_only=source.kept_only)
+
+    def _cut_logs(self, source: LogSource, contents: Contents) -> None:
+        offsets_us = dict(source.offsets)
+        for cut in self._cuts(source, contents.cut):
+            shutil.rmtree(self._logs, ignore_errors=True)
+            excerpt = source.reduce(partial(Excerpt, source.scratch, cut, offsets_us, self._options.redact))
+            contents.cut, contents.records = cut, excerpt.write(self._logs)
+            if self._is_same_verdict(contents):
+                return
+
+    def _cuts(self, source: LogSource, core: Cut) -> Iterator[Cut]:
+        """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
+        survey, whole, thinned = source.logs.survey, [], []
+        reach_us = max(map(abs, survey.offsets.values()), default=0) + SECOND_US
+        bytes_per_us = sum(file.size_bytes for file in survey.log_files) / max(survey.last_us - survey.first_us, 1)
+        for before_s, after_s in _MARGINS_S:
+            since_us = max(core.since_us - before_s * SECOND_US, survey.first_us - reach_us)
+            until_us = min(core.until_us + after_s * SECOND_US, survey.last_us + reach_us)
+            covered_us = min(until_us, survey.last_us) - max(since_us, survey.first_us)
+            thinning = math.ceil(covered_us * bytes_per_us / _USUAL_COMPRESSION / self._options.target_bytes)
+            whole.append(Cut(since_us, until_us))
+            thinned.append(Cut(since_us, until_us, max(thinning, 1)))
+        return iter(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
+
+    def _cut_store(self, source: StoreSource, contents: Contents) -> None:
+        reach_us = max(map(abs, source.offsets.values()), default=0)
+        source.time_range = _range(contents.cut.since_us - reach_us, contents.cut.until_us + reach_us)
+        excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._options.redact))
+        contents.records = excerpt.write(self._logs)
+        self._is_same_verdict(contents)
+
+    def _is_same_verdict(self, contents: Contents) -> bool:
+        if not contents.records:
+            raise KvwatchError("there are no records in that time")
+        with self._excerpt() as excerpt:
+            found = incident_list.found_in(excerpt).incidents
+        wanted = {_verdict(incident) for incident in contents.incidents}
+        within = {_verdict(incident) for incident in _overlapping(found, contents.since_us, contents.until_us)}
+        contents.same_verdict = wanted <= within if self._options.incident else wanted == within
+        return contents.same_verdict
+
+    @contextmanager
+    def _excerpt(self) -> Iterator[LogSource]:
+        with open_logs([str(self._logs)], max_memory_bytes=self._options.memory_bytes) as logs:
+            yield LogSource(logs, [], self._source.slow, TimeRange(), lambda survey: None)
+
+    def _readme(self, contents: Contents) -> Iterator[str]:
+        lang, slow = self._options.lang, "".join(f" --slow {each}" for each in slow_arguments(self._source.slow))
+        since, until = (format_stamp(at_us)[:19] for at_us in (contents.since_us, contents.until_us))
+        yield f"Evidence from {since} to {until}, by kvwatch {__version__}."
+        yield from ("\n  ".join([each.summary(lang), *each.details(lang)]) for each in contents.incidents)
+        if not contents.incidents:
+            yield "kvwatch found no incident in this time."
+        yield (
+            "report.html opens in any browser. verdict.json has the verdict for programs. logs/ has the lines.\n"
+            f"Every kvwatch command reads the archive as it is:\n  kvwatch incidents ARCHIVE{slow}"
+        )
+        yield from caveats(contents)
+        if self._options.redact:
+            yield "Keys are replaced by aliases, and messages that kvwatch does not use are left out."
+        if site_messages.installed():
+            yield f"Reading it needs these [[message]] rows of the sender: {', '.join(site_messages.installed())}."
+
+
+def caveats(contents: Contents) -> Iterator[str]:
+    if contents.kept_only:
+        yield (
+            "A daemon keeps only slow and failed requests, so the lines lack healthy traffic and resource.log. "
+            "The verdict is the daemon's own. For lines that prove it, make the bundle from the logs' PATHs."
+        )
+    elif not contents.same_verdict:
+        yield "The lines alone give another verdict than the whole logs did. verdict.json has that of the whole logs."
+    if contents.cut.thinning > 1:
+        yield (
+            f"To stay small, the lines hold only 1 in {contents.cut.thinning} healthy requests, so rates and "
+            "percentiles from them are wrong. A larger --target-size keeps more."
+        )
+
+
+def slow_arguments(slow: SlowLimits) -> list[str]:
+    bare = [] if slow.given_us is None else [duration_text(slow.given_us)]
+    return bare + [f"{op}={duration_text(limit_us)}" for op, limit_us in slow.by_op.items()]
+
+
+def write_archive(home: Path, file: BinaryIO) -> None:
+    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        member.mode = 0o755 if member.isdir() else 0o644
+        return member
+
+    with tarfile.open("", "w:gz", file, compresslevel=6) as archive:
+        archive.add(home, ROOT, filter=anonymous)
+
+
+def is_bundle(path: Path) -> bool:
+    try:
+        with closing(tarfile.open(path, "r:gz")) as archive:
+            first = archive.next()
+    except (OSError, EOFError, tarfile.TarError):
+        return False
+    return first is not None and first.name == ROOT
+
+
+def _range(since_us: int | None, until_us: int | None) -> TimeRange:
+    return TimeRange(*(None if at_us is None else Moment(TimeZones(), max(at_us, 0)) for at_us in (since_us, until_us)))
+
+
+def _overlapping(incidents: Sequence[Incident], since_us: int | None, until_us: int | None) -> list[Incident]:
+    return [each for each in incidents if each.end_us > (since_us or 0) and each.start_us < (until_us or math.inf)]
+
+
+def _verdict(incident: Incident) -> tuple[object, ...]:
+    return incident.culprit, tuple(incident.suspects), incident.cause, incident.phase
+
+
+def _incident_called(typed: str, incidents: Sequence[Incident]) -> Incident:
+    for number, incident in enumerate(incidents, start=1):
+        if typed in (incident.key, str(number)):
+            return incident
+    raise KvwatchError(
+        f"--incident: {typed!r} is neither the key nor the number of one of the {len(incidents)} incidents"
+    )

@@ -1,0 +1,114 @@
+"""Cuts a stretch of time out of logs, in whole traces, and writes it as log files again."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.diagnose.request import Request
+from kvwatch.logs.event import Access, Event
+from kvwatch.logs.message_type import Role
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.records import is_resource_record
+from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.sorting import Sorter
+from kvwatch.query.redaction import Redactor, without_message
+
+_LATE_WORK_US: Final = SECOND_US  # workers go on logging for a request after its caller has returned
+_HEAD_CHARS: Final = 64
+_MAX_NAME_CHARS: Final = 80
+
+
+class Cut(NamedTuple):
+    """What an excerpt holds: a time on the clock that most pods share, and of healthy traces one in `thinning`."""
+
+    since_us: int
+    until_us: int
+    thinning: int = 1
+
+
+class Excerpt:
+    """A reducer. It takes every trace with a request that overlaps the cut, and all other records within it."""
+
+    def __init__(self, scratch: Scratch, cut: Cut, offsets_us: Mapping[str, int], redact: bool) -> None:
+        self._records: Sorter[tuple[str, int, str]] = Sorter(scratch)  # file name, time, text
+        self._cut = cut
+        self._offsets_us = offsets_us
+        self._redact = redact
+
+    def observe(self, request: Request) -> None:
+        pass
+
+    def observe_trace(self, events: list[Event], requests: list[Request]) -> None:
+        since_us, until_us, thinning = self._cut
+        if requests:
+            overlapping = [span for span in map(self._span_us, requests) if span[0] < until_us and span[1] >= since_us]
+            is_healthy = not any(request.troubled for request in requests)
+            if not overlapping or (is_healthy and thinning > 1 and _number_of(events[0]) % thinning):
+                return
+            since_us = min(since_us, *(start_us for start_us, _ in overlapping)) - _LATE_WORK_US
+            until_us = max(until_us, *(end_us for _, end_us in overlapping)) + _LATE_WORK_US
+        for event in events:
+            if since_us <= event.at_us - self._offsets_us.get(event.process.name, 0) < until_us:
+                self.add(event)
+
+    def add(self, event: Event) -> None:
+        log = _log_of(event)
+        is_opaque = self._redact and event.type.role is Role.OTHER and log != "resource.log"
+        directory = re.sub(r"[^\w-]+|^$", "_", event.process.name, flags=re.ASCII)[:_MAX_NAME_CHARS]
+        self._records.add((f"{directory}/{log}", event.at_us, without_message(event.text) if is_opaque else event.text))
+
+    def merge(self, other: "Excerpt") -> None:
+        self._records.merge(other._records)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_records": self._records}
+
+    def write(self, directory: Path) -> int:
+        """Writes a file for each pod and kind of log. Returns the number of records."""
+        redactor, count = Redactor(), 0
+        if self._redact:
+            for _, _, text in self._records:
+                redactor.learn(text)
+        directory.mkdir()
+        for name, records in groupby(self._distinct(), key=lambda record: record[0]):
+            (directory / name).parent.mkdir(exist_ok=True)
+            with (directory / name).open("w", encoding="latin-1", newline="") as file:
+                for _, _, text in records:
+                    file.write((redactor.redact(text) if self._redact else text) + "\n")
+                    count += 1
+        return count
+
+    def _distinct(self) -> Iterator[tuple[str, int, str]]:
+        """Kept requests that share a trace id each bring the same lines."""
+        return (record for record, _ in groupby(self._records))
+
+    def _span_us(self, request: Request) -> tuple[int, int]:
+        end_us = request.end_us - self._offsets_us.get(request.clock, 0)
+        return end_us - request.total_us, end_us
+
+
+class KeptExcerpt(Excerpt):
+    """The same for a daemon's store, which has lines only for its slow and failed requests."""
+
+    def wants_detail(self, request: Request) -> bool:
+        return True
+
+    def observe(self, request: Request) -> None:
+        for event in request.events:
+            self.add(event)
+
+
+def _number_of(event: Event) -> int:
+    return zlib.crc32((event.trace_id or event.text).encode(errors="replace"))
+
+
+def _log_of(event: Event) -> str:
+    if isinstance(event, Access):
+        return "ds_client_access.log" if event.operation.side == SDK else "access.log"
+    return (
+        "resource.log" if is_resource_record(event.text[:_HEAD_CHARS].encode("latin-1"), 0) else "datasystem.INFO.log"
+    )
