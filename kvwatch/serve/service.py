@@ -20,7 +20,7 @@ from kvwatch.base.own_log import configure_log, dropped_log_lines, flush_log, lo
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.request import Request
-from kvwatch.fast.build import COMPILED
+from kvwatch.fast.build import BUILD_NAME
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.metrics import catalogue, exposition
 from kvwatch.metrics.histogram import bucket_of
@@ -129,7 +129,7 @@ class Service(ABC):
 
     def readings(self) -> Readings:
         readings = Readings()
-        readings.add(catalogue.BUILD_INFO, 1, __version__, "compiled" if COMPILED else "python")
+        readings.add(catalogue.BUILD_INFO, 1, __version__, BUILD_NAME)
         readings.add_each(catalogue.DROPPED, dict.fromkeys(catalogue.DROP_REASONS, 0))
         self.add_readings(readings)
         self.sinks.call(lambda sink: sink.add_readings(readings))

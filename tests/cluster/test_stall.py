@@ -129,6 +129,7 @@ def test_either_joiner_s_pages_cover_the_requests_of_both(finished):
     during = {each["trace_id"] for each in expected if incident["start"] <= each["end"] < incident["end"]}
     elsewhere = next(iter(kept(joiners[1])))["trace_id"]
 
+    eventually(lambda: "Requests in the cluster" in Page(joiners[0].get("/")).text, every_s=1)
     front, of_incident = (Page(joiners[0].get(route)) for route in ("/", f"/incidents/{incident['key']}"))
 
     for page, ids in (front, {each["trace_id"] for each in expected}), (of_incident, during):

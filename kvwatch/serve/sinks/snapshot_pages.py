@@ -138,8 +138,10 @@ class SnapshotSink(Sink):
             self.context.recorder.up,
             caveats and (caveats.warnings, caveats.notes, caveats.watched),
         )
-        if shown != self._shown:
-            self._shown = shown
+        # A joiner's totals move on with each second that is judged.
+        counted = None if self.context.sees_all_requests or not detector.traffic else detector.traffic[-1].at_s // 15
+        if (shown, counted) != self._shown:
+            self._shown = shown, counted
             self._snapshots.update(self._state())
 
     def _cluster_totals(self) -> ClusterTotals | None:
