@@ -120,13 +120,13 @@ class Content:
         return list(dict.fromkeys(map(self.name, parties)))
 
     def slow_limits_of(self, ops: Iterable[str]) -> list[tuple[int, list[str]]]:
-        """Each slow limit of these ops, with the ops that it holds for. The limit of the most ops comes first."""
+        """Each slow limit of these ops, with the ops that it holds for. The lowest comes first."""
         if self.slow is None:
             return []
         by_limit: dict[int, list[str]] = {}
         for op in ops:
             by_limit.setdefault(self.slow.of(op), []).append(op)
-        return sorted(by_limit.items(), key=lambda item: -len(item[1]))
+        return sorted(by_limit.items())
 
     def overruling_culprit(self, end_us: int, clock: str, suspects: Sequence[str]) -> str:
         """The node that an incident names for the time of a request, if the request alone points at others."""

@@ -13,7 +13,7 @@ from kvwatch.report.waterfall import Waterfall, waterfalls_of
 from kvwatch.stats.main_span import MainSpan
 from kvwatch.stats.objectives import Attainment
 
-_MINOR_SIDE_SHARE: Final = 0.1  # a side with fewer requests than this share of the other's is folded away
+_MINOR_SIDE_SHARE: Final = 0.05  # a side with fewer requests than this share of the other's is folded away
 _MAIN_OP_SHARE: Final = 0.05  # of a side's requests, or of their time
 _MAX_MAIN_OPS: Final = 6  # for each side
 _SKEWED_SHARE: Final = 0.1  # of a period's slow and failed requests

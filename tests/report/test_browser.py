@@ -244,7 +244,7 @@ def test_a_daemon_s_page_updates_in_place_and_says_when_it_cannot(visit, tmp_pat
 
 
 def test_a_few_unclaimed_worker_requests_are_folded_away_and_drawn_when_unfolded(visit, tmp_path):
-    requests = [request(1000, at) for at in range(20)] + [request(0, 3, side="worker", phases={})]
+    requests = [request(1000, at) for at in range(40)] + [request(0, 3, side="worker", phases={})]
     (tmp_path / "r.html").write_bytes(rendered(stats_of(requests, top_n=0), form=PageForm.ALONE))
     tab = visit(tmp_path / "r.html")
     expect(tab.locator(".js-plotly-plot")).to_have_count(3)

@@ -97,7 +97,7 @@ function showBreakdown(box) {
   box.replaceChildren(
     slowOnly ? "" : element("h3", {}, words.selection_time),
     element("p", { class: "guide" }, (slowOnly ? words.slow_in_selection : "") + extentOf(period, found)),
-    ...sides.flatMap((requests) => [sides.length > 1 ? element("p", { class: "note" }, requests[0].side === "sdk" ? words.requests_sdk : words.requests_worker) : "", ...breakdownOf(requests)]),
+    ...sides.flatMap((requests) => [sides.length > 1 ? element("p", { class: "note" }, requests[0].side === "sdk" ? words.at_sdk : words.at_workers) : "", ...breakdownOf(requests)]),
   );
 }
 
