@@ -72,6 +72,14 @@ class Caveats(NamedTuple):
         return self.warnings + [each.text for each in self.notes] + found
 
 
+class KeptCount(NamedTuple):
+    """The kept requests per second, in a stretch of time that begins at `at_us`."""
+
+    at_us: int
+    slow: float  # that did not fail
+    failed: float
+
+
 class ClusterTotals(NamedTuple):
     """The requests of all nodes, as their agents counted them."""
 
@@ -93,6 +101,7 @@ class Content:
     incident_examples: list[Example] = field(default_factory=list)
     subject: Incident | None = None  # if the page is about one incident
     subject_contrast: Contrast | None = None  # of its requests with those kept before it
+    subject_counts: Sequence[KeptCount] = ()
     resources: list[ResourceSample] = field(default_factory=list)  # each pod's in order of time
     warnings: list[Text] = field(default_factory=list)  # they stand at the top, since they change what figures mean
     notes: list[Note] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """Content for pages from what the flight recorder holds. It keeps only slow and failed requests."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +9,9 @@ from typing import Final, NamedTuple
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
-from kvwatch.diagnose.request import OK, Request
+from kvwatch.diagnose.request import ERROR, OK, Request
 from kvwatch.incidents.incident import Incident, incident_from_json
-from kvwatch.report.content import Content, Note, Period
+from kvwatch.report.content import Content, KeptCount, Note, Period
 from kvwatch.report.examples import Example, example_of
 from kvwatch.report.limits import KEPT_MEMORY, KEPT_PAGE, MemoryLimits
 from kvwatch.report.pairs import has_urma
@@ -19,12 +20,14 @@ from kvwatch.stats.contrast import Contrast
 from kvwatch.store.reader import StoreReader
 
 SEARCH_LIMIT: Final = 100
-MAX_PERIOD_REQUESTS: Final = 3000  # of a served page
-RESOURCE_MARGIN_US: Final = 300 * SECOND_US
+_INCIDENT_REQUESTS: Final = 3000
+_RESOURCE_MARGIN_US: Final = 300 * SECOND_US
 _CONTRAST_REQUESTS: Final = 1000
+_MAX_COUNTED: Final = 10_000
 _MAX_DETAILED: Final = 200
 _MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
-_MARGIN_US: Final = 30 * SECOND_US  # shown before and after an incident, at least
+_MARGIN_S: Final = 60  # counted before and after an incident, at least
+_MAX_BINS: Final = 120
 
 TROUBLED_ONLY: Final = Note(
     Text(
@@ -91,7 +94,7 @@ def examples_of(
 
 
 class KeptData:
-    """What a daemon has kept, or all the joiners of a cluster together. Every method may block, and raise KvwatchError.
+    """What a daemon has kept, or all the joiners of a cluster together. Its methods block, and may raise KvwatchError.
 
     `store` is this process's own. `search` and `find_trace` also ask the other joiners.
     """
@@ -108,7 +111,13 @@ class KeptData:
         self.find_trace = find_trace
         self._top_n = top_n
 
-    def patient_finder(self) -> Callable[[str], list[Request]]:
+    def has_anything(self) -> bool:
+        """It does not raise."""
+        with suppress(KvwatchError):
+            return bool(self.store.last_id() or self.store.incidents())
+        return False
+
+    def forgiving_finder(self) -> Callable[[str], list[Request]]:
         """Like `find_trace`, but after one failure it asks no other joiner again, since each try takes seconds."""
         failed = False
 
@@ -121,10 +130,10 @@ class KeptData:
 
         return find
 
-    def with_period(self, content: Content, since_us: int | None, until_us: int | None) -> Content:
+    def with_period(self, content: Content, since_us: int | None, until_us: int | None, limit: int) -> Content:
         """`content`, with a last period of the newest kept requests in a range of time on the shared clock."""
-        requests, found = self._newest(content, since_us, until_us, MAX_PERIOD_REQUESTS)
-        is_cut = any(len(some) >= MAX_PERIOD_REQUESTS for some in found.requests)
+        requests, found = self._newest(content, since_us, until_us, limit)
+        is_cut = any(len(some) >= limit for some in found.requests)
         period = Period("kept", self._stats(requests, content), KEPT_PAGE, troubled_only=True)
         return replace(
             content,
@@ -135,8 +144,7 @@ class KeptData:
 
     def incident_content(self, incident: Incident, content: Content) -> Content:
         """`content` gives the names and the clocks, and the samples of resource.log that may not be stored yet."""
-        margin_us = max(_MARGIN_US, (incident.end_us - incident.start_us) // 4)
-        first_us, last_us = incident.start_us - RESOURCE_MARGIN_US, incident.end_us + RESOURCE_MARGIN_US
+        first_us, last_us = incident.start_us - _RESOURCE_MARGIN_US, incident.end_us + _RESOURCE_MARGIN_US
         offsets_us = [0, *content.offsets_us.values()]
         stored = self.store.resources(first_us + min(offsets_us), last_us + max(offsets_us))
         samples = {
@@ -148,12 +156,31 @@ class KeptData:
             content,
             subject=incident,
             subject_contrast=self._contrast(incident, content),
+            subject_counts=self._counts_around(incident, content),
             incidents=[incident],
-            incident_examples=examples_of([incident], self.patient_finder(), KEPT_MEMORY),
+            incident_examples=examples_of([incident], self.forgiving_finder(), KEPT_MEMORY),
             resources=[samples[key] for key in sorted(samples)],
             notes=[TROUBLED_ONLY],
         )
-        return self.with_period(content, incident.start_us - margin_us, incident.end_us + margin_us)
+        return self.with_period(content, incident.start_us, incident.end_us, _INCIDENT_REQUESTS)
+
+    def _counts_around(self, incident: Incident, content: Content) -> list[KeptCount]:
+        """From a while before the incident to a while after it."""
+        start_s, end_s = incident.start_us // SECOND_US, incident.end_us // SECOND_US
+        margin_s = max(_MARGIN_S, (end_s - start_s) // 2)
+        first_s, last_s = start_s - margin_s, end_s + margin_s
+        requests, _ = self._newest(content, first_s * SECOND_US, last_s * SECOND_US, _MAX_COUNTED)
+        ends = [((each.end_us - content.offsets_us.get(each.clock, 0)) // SECOND_US, each) for each in requests]
+        if not ends:
+            return []
+        # Where nothing is kept, the requests may have been pruned or be still to come, so no zero is drawn.
+        first_s, last_s = min(at_s for at_s, _ in ends), max(at_s for at_s, _ in ends)
+        width_s = (last_s - first_s) // _MAX_BINS + 1
+        counts = Counter(((at_s - first_s) // width_s, each.outcome == ERROR) for at_s, each in ends)
+        return [
+            KeptCount((first_s + at * width_s) * SECOND_US, counts[at, False] / width_s, counts[at, True] / width_s)
+            for at in range((last_s - first_s) // width_s + 1)
+        ]
 
     def _contrast(self, incident: Incident, content: Content) -> Contrast:
         """No healthy request is kept, so those of the incident are set against the troubled ones before it."""
@@ -184,7 +211,7 @@ class KeptData:
         return [each for shift_s, some in by_shift for each in some if nearest_shift_s(each) == shift_s], found
 
     def _stats(self, requests: list[Request], content: Content) -> ReportStats:
-        stats, find, detailed = ReportStats(KEPT_MEMORY, self._top_n), self.patient_finder(), 0
+        stats, find, detailed = ReportStats(KEPT_MEMORY, self._top_n), self.forgiving_finder(), 0
         for request in sorted(requests, key=lambda each: -each.total_us):
             wanted = stats.examples.wants_detail(request) or has_urma(request)
             if wanted and request.trace_id and detailed < _MAX_DETAILED:

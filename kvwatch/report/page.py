@@ -79,7 +79,9 @@ def _render(
     listed |= {f"{period.name}-failed": period.failed_examples for period in periods} | {"incident-examples": examples}
     workers, lead = resources_view(content), _lead(periods)
     contrast = _contrast(content, lead)
-    data = _script_data(periods, incidents, listed, encoder, lang) | {"gauges": workers.charts}
+    data = _script_data(periods, incidents, listed, encoder, lang) | {
+        "gauges": _counts_chart(content, lang) + workers.charts
+    }
     scripts = [Markup("\n").join(map(markup.static, names)) for names in _SCRIPTS]
     return markup.render(
         "report.html", lang, content=content, served=form is PageForm.SERVED, alone=form is PageForm.ALONE,
@@ -97,6 +99,17 @@ def _render(
 def _lead(periods: list[PeriodView]) -> PeriodView | None:
     """The period whose tiles stand at the top: the first that has requests, unless its shares would mislead."""
     return next((each for each in periods if each.sides and not each.late), None)
+
+
+def _counts_chart(content: Content, lang: str) -> list[dict[str, Any]]:
+    """The kept requests around an incident, in the form of a resource chart. Nothing on other pages."""
+    counts, words = content.subject_counts, markup.words(lang)
+    times_ms = [content.time_us(each.at_us) // 1000 for each in counts]
+    lines = [
+        [words["slow_kept"], times_ms, [round(each.slow, 2) for each in counts]],
+        [words["failed"], times_ms, [round(each.failed, 2) for each in counts]],
+    ]
+    return [{"is_ratio": False, "lines": lines}] if counts else []
 
 
 def _contrast(content: Content, lead: PeriodView | None) -> Contrast | None:

@@ -33,7 +33,9 @@ from kvwatch.stats.objectives import Objective
 HOUR_S: Final = 3600
 PART_S: Final = 300
 MAX_WAITING: Final = 16  # intervals that no thread has come for, as behind a disk that hangs
+_QUIET_PAGE_S: Final = 900
 _OLDER_INCIDENTS: Final = 5  # the served page lists the newest of these, however long ago they were
+_EARLIER_REQUESTS: Final = 1000
 _INCIDENTS_WITH_EXAMPLES: Final = 10
 
 
@@ -79,6 +81,7 @@ class Snapshots:
         self._periods_taken_s = self._interval_s = 0.0
         self._examples: dict[str, list[Example]] = {}  # of the incidents on the page, by their example ids
         self._served: dict[str, tuple[int, str]] = {}  # the page and the number of its news, by language
+        self._quiet_page: tuple[float, bytes] | None = None  # latest.html while the hour is empty, and when it was made
         self._disk_lock = Lock()  # apart, so that a disk that hangs does not hold up `/`
 
     @property
@@ -123,9 +126,15 @@ class Snapshots:
                 state = self._news[1]
                 content = self._content(state)
                 dated = latest = page.render(self._with_examples(content), self._lang, PageForm.SNAPSHOT)
-                if not content.periods[-1].stats.sides:  # as after a restart: better the past than an empty page
-                    latest = page.render(self._with_earlier(content, state), self._lang, PageForm.SNAPSHOT)
                 taken_s = self._periods_taken_s
+                if content.periods[-1].stats.sides:
+                    self._quiet_page = None
+                elif self._kept is not None and self._kept.has_anything():
+                    # As after a restart: better the past than an empty page. The past seldom needs rendering again.
+                    if self._quiet_page is None or not 0 <= taken_s - self._quiet_page[0] < _QUIET_PAGE_S:
+                        earlier = self._with_earlier(content, state)
+                        self._quiet_page = taken_s, page.render(earlier, self._lang, PageForm.SNAPSHOT)
+                    latest = self._quiet_page[1]
             return self._files.put(dated, latest, taken_s)
 
     def _tag_of(self, number: int) -> str:
@@ -162,7 +171,7 @@ class Snapshots:
             content = replace(content, incidents=list(incidents.values()))
             hour = self._periods[-1].stats if self._periods else None
             until_us = hour.span().first_us if hour and hour.sides and not content.partitioned else None
-            content = self._kept.with_period(content, None, until_us)
+            content = self._kept.with_period(content, None, until_us, _EARLIER_REQUESTS)
         except KvwatchError as error:
             content = replace(content, warnings=[*content.warnings, Text(str(error), str(error))])
         if content.partitioned and content.periods and content.periods[-1].name == "kept":
@@ -172,7 +181,7 @@ class Snapshots:
     def _with_examples(self, content: Content) -> Content:
         if self._kept is None:
             return content
-        find, examples = self._kept.patient_finder(), {}
+        find, examples = self._kept.forgiving_finder(), {}
         for incident in page.shown_incidents(content.incidents)[:_INCIDENTS_WITH_EXAMPLES]:
             ids = " ".join(incident.examples)
             examples[ids] = self._examples.get(ids) or examples_of([incident], find, INTERVAL_MEMORY)

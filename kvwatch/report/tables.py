@@ -50,6 +50,7 @@ class GroupRow(NamedTuple):
     error_level: str
     slow: int
     key_count: int  # of the requests that say how many keys they had
+    keys_sought: int  # of the requests that say how many were missing
     key_hit_ratio: float | None
     figures: dict[str, Figure]  # mean, the percentiles, max and min
 
@@ -113,7 +114,7 @@ def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Object
         figures[name] = percentile(totals, share, totals.count, limits.get(name))
     figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
     level = error_level(sums.errors / totals.count)
-    counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys
+    counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys, sums.keys_sought
     return GroupRow(side, op, node, *counts, sums.key_hit_ratio, figures)
 
 

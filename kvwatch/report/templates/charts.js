@@ -116,7 +116,7 @@ class OpCharts {
   }
 
   drawLatency() {
-    const few = this.points.length < 20, drawn = this.inView.slice(0, MAX_DOTS);
+    const few = this.points.length < 20, sparse = this.inView.length < 300, drawn = this.inView.slice(0, MAX_DOTS);
     const dots = (failed, name, marker) => {
       const places = drawn.filter((at) => this.points[at].failed === failed), points = places.map((at) => this.points[at]);
       const opacity = selection.active ? points.map((point) => (isSelected(point) ? 0.9 : 0.15)) : marker.opacity;
@@ -135,7 +135,7 @@ class OpCharts {
       return { type: "scatter", mode: "lines", name, x, y, line: style, hovertemplate: name + " %{y:.3~r} ms<extra></extra>", visible: !few && !this.troubledOnly && y.some(Boolean) };
     };
     const traces = [
-      dots(false, words.chart_request, { size: few ? 9 : 4, color: "#7f9cc7", opacity: few ? 1 : 0.6 }),
+      dots(false, words.chart_request, { size: few ? 9 : sparse ? 6 : 4, color: "#7f9cc7", opacity: sparse ? 1 : 0.6 }),
       dots(true, words.chart_failed, { size: few ? 10 : 6, symbol: "x-thin", opacity: 1, line: { color: colour("bad"), width: few ? 2.5 : 1.5 } }),
       line(2, words.chart_max, { color: colour("rule"), width: 1 }),
       line(1, "P99", { color: colour("ink"), width: 1.8 }),
