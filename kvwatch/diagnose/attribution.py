@@ -11,6 +11,7 @@ from kvwatch.diagnose import phases
 from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.request import Bar
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, handler_phase
+from kvwatch.fast.numbers import SmallSums
 from kvwatch.logs.event import RpcBreakdown
 from kvwatch.logs.message_type import ENTRY, NOTIFY
 
@@ -37,10 +38,10 @@ def waited_for(children: list[Span]) -> list[Span]:
 
 @mypyc_attr(acyclic=True)
 class Attribution:
-    """Walks one request's spans and fills `phases`. Given a `certainty`, it also fills `bars`, the waterfall."""
+    """Walks one request's spans and adds to its `times`. Given a `certainty`, it also fills `bars`, the waterfall."""
 
-    def __init__(self, certainty: Certainty | None) -> None:
-        self.phases: Final[dict[str, int]] = {}
+    def __init__(self, times: SmallSums, certainty: Certainty | None) -> None:
+        self._times: Final = times
         self.bars: list[Bar] = []
         self._certainty: Final = certainty
         self._depth = 0
@@ -156,7 +157,7 @@ class Attribution:
 
     def _add(self, phase: str, took_us: int) -> None:
         if took_us > 0:
-            self.phases[phase] = self.phases.get(phase, 0) + took_us
+            self._times.add(phases.PHASE_NUMBERS[phase], took_us)
 
     def _open(self, span: Span, at_us: int) -> Bar:
         bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))

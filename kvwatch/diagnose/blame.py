@@ -98,7 +98,7 @@ def blame(request: Request, directory: Directory) -> None:
     """Fills in the culprit and the suspects. The culprit is the pod that owns more time than any other pod or link."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
-    may_be_parked = request.may_wait and phases.ENTRY_KEY_WAIT not in request.phases
+    may_be_parked = request.may_wait and not request.took_us(phases.ENTRY_KEY_WAIT)
     by_owner: dict[str, dict[str, int]] = {}
     for bar in request.bars:
         if bar.own_us:

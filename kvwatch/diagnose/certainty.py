@@ -55,7 +55,7 @@ class Certainty:
             return None
         for process in self._processes:
             waiting = [begin.peer for begin in process.still_waiting() if begin.peer != process.address]
-            if waiting and not process.records and not process.handler_lines and not process.calls:
+            if waiting and not process.has_handlers and not process.has_calls:
                 return [peer for peer in waiting if peer]
         return None
 

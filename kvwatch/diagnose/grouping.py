@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.logs.event import Access, Event, Process
 from kvwatch.logs.message_type import Role
 
@@ -12,44 +11,53 @@ _INNERMOST_ROLES: Final = (Role.BREAKDOWN, Role.URMA)
 _CALLEE_ROLES: Final = (Role.CALLEE, Role.CALLEE_RAN, Role.URMA, Role.QUEUE, Role.UNREAD)
 
 
-def spans_by_process(events: list[Event]) -> list[ProcessSpans]:
-    """In the order of the processes' names, since the order of their clocks means nothing."""
-    processes = _group(events)
-    if len(processes) < 2 or all(spans.understood for spans in processes):
-        return processes
-    known = [event for spans in processes for event in spans.events]
+def events_by_process(events: list[Event]) -> list[list[Event]]:
+    """The known events of each process by time. The processes are in the order of their names."""
+    groups = _group(events)
+    if len(groups) < 2 or not any(_has_only_records(group) for group in groups):
+        return groups
+    known = [event for group in groups for event in group]
     if len(known) > _MAX_EVENTS_FOR_ALIASES:
-        return processes
+        return groups
     aliases: dict[str, Process] = {}
-    for spans in processes:
-        if not spans.understood and (alias := _alias_in_info_log(spans, known)) is not None:
-            aliases[alias.key] = spans.process
+    for group in groups:
+        if _has_only_records(group) and (alias := _alias_in_info_log(group, known)) is not None:
+            aliases[alias.key] = group[0].process
     if not aliases:
-        return processes
+        return groups
     for event in known:
         event.process = aliases.get(event.process.key, event.process)
     return _group(known)
 
 
-def _group(events: list[Event]) -> list[ProcessSpans]:
+def _group(events: list[Event]) -> list[list[Event]]:
     by_process: dict[str, list[Event]] = {}
     process: Process | None = None
-    own = events
+    group = events
     for event in events:
         if event.type.role is not Role.OTHER:
             if event.process is not process:
                 process = event.process
-                own = by_process.setdefault(process.key, [])
-            own.append(event)
-    return [_spans_of(by_process[key]) for key in sorted(by_process)]
+                known = by_process.get(process.key)
+                if known is None:
+                    known = by_process[process.key] = []
+                group = known
+            group.append(event)
+    groups = [by_process[key] for key in sorted(by_process)]
+    for group in groups:
+        if not _is_in_order(group):
+            group.sort(key=_at_us)
+            if not _is_in_order(group):
+                group.sort(key=_order)
+    return groups
 
 
-def _spans_of(events: list[Event]) -> ProcessSpans:
-    if not _is_in_order(events):
-        events.sort(key=_at_us)
-        if not _is_in_order(events):
-            events.sort(key=_order)
-    return ProcessSpans(events)
+def _at_us(event: Event) -> int:
+    return event.at_us
+
+
+def _has_only_records(group: list[Event]) -> bool:
+    return all(isinstance(event, Access) for event in group)
 
 
 def _is_in_order(events: list[Event]) -> bool:
@@ -57,24 +65,21 @@ def _is_in_order(events: list[Event]) -> bool:
     return all(events[at - 1].at_us < events[at].at_us for at in range(1, len(events)))
 
 
-def _at_us(event: Event) -> int:
-    return event.at_us
-
-
 def _order(event: Event) -> tuple[int, str, int, bool, str]:
     """Within one microsecond, a line that can only be a child comes before its parent."""
     return event.at_us, event.process.key, event.thread, event.type.role not in _INNERMOST_ROLES, event.type.name
 
 
-def _alias_in_info_log(spans: ProcessSpans, events: list[Event]) -> Process | None:
+def _alias_in_info_log(records: list[Event], events: list[Event]) -> Process | None:
     """One process may call its pod by name in its access log and by IP in its INFO log. Returns the latter."""
-    record = spans.calls[0] if spans.calls else spans.records[0]
+    record = records[0]
+    took_us = record.took_us if isinstance(record, Access) else 0
     on_its_thread = [
         event
         for event in events
         if event.thread == record.thread
         and event.process.pid == record.process.pid
-        and -record.took_us <= event.at_us - record.at_us <= _SAME_MOMENT_US
+        and -took_us <= event.at_us - record.at_us <= _SAME_MOMENT_US
         and not isinstance(event, Access)
         and event.type.role not in _CALLEE_ROLES
         and not any(isinstance(each, Access) and each.process.key == event.process.key for each in events)

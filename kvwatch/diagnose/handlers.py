@@ -4,11 +4,12 @@ from typing import Final
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.cost_lists import add_listed, listed_total_us
-from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.spans import WHOLE_MS_SLACK_US, Span, SpanKind, end_of, first_ending_from, handler_phase, span_of
-from kvwatch.logs.event import Message
-from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
+from kvwatch.logs.event import Access, Message
+from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import QUEUE_IN
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import waits_for_key
 from kvwatch.logs.rpcs import ONWARD_RPCS
 
@@ -16,40 +17,47 @@ _NEARBY: Final = 16  # handlers of one trace that can overlap in one process
 _ADJACENT_US: Final = 1000
 
 
-def sort_roles(process: ProcessSpans) -> None:
-    """Fills in the process's `handlers` and `callees`. The spans of an SDK in the same process stay in `orphans`."""
-    own = process.handlers = _handlers(process) if process.records or process.handler_lines else []
+def sort_roles(process: ProcessSpans, facts: TraceFacts) -> None:
+    """Adds the process's handlers and callees to `facts`. The spans of an SDK in the same process stay in `orphans`."""
+    handlers = _handlers(process) if process.has_handlers else []
     orphans: list[Span] = []
-    for span in _adopt_across_threads(process.orphans) if not own else process.orphans:
+    for span in process.orphans if handlers else _adopt_across_threads(process.orphans):
         if span.kind is SpanKind.CALLEE and span.cost_list:
             add_listed(span)
-        handler = _enclosing(own, span) if own else None
+        handler = _enclosing(handlers, span) if handlers else None
         if handler is None:
             orphans.append(span)
         else:
             _adopt(handler, span)
-    if orphans and not process.calls:
-        _place_orphans(process, orphans)
+    if orphans and not process.has_calls:
+        _place_orphans(process, orphans, handlers, facts.callees)
     process.orphans = orphans
-    for queue in process.queues:
-        _add_queue(process.handlers, queue)
-    for handler in process.handlers:
+    if process.has_queues:
+        for event in process.events:
+            if isinstance(event, Message) and event.type.role is Role.QUEUE:
+                _add_queue(handlers, event)
+    for handler in handlers:
         if process.address:
             handler.peer = process.address
         if handler.cost_list:
             add_listed(handler)
+        facts.handlers.append(handler)
 
 
 def _handlers(process: ProcessSpans) -> list[Span]:
     """One span for each handler, whether an access record timed it, an INFO line, or both."""
     found: list[Span] = []
-    for record in process.records:
+    for record in process.events:
+        if not isinstance(record, Access) or record.operation.side == SDK:
+            continue
         rpc = record.operation.rpc
         handler = span_of(SpanKind.HANDLER, handler_phase(rpc), record, record.took_us)
         handler.rpc, handler.access, handler.failed = rpc, record, record.status != 0
         found.append(handler)
     unrecorded: list[Span] = []
-    for done in process.handler_lines:
+    for done in process.events:
+        if not isinstance(done, Message) or done.type.role is not Role.HANDLER:
+            continue
         took_us = done.took_us if done.type.timed else listed_total_us(done.cost_list)
         recorded = _record_of(found, done, took_us)
         if recorded is not None:
@@ -145,25 +153,25 @@ def _lies_inside(inner: Span, callee: Span) -> bool:
     return fits and inner.end_us > callee.start_us and inner.took_us <= callee.took_us
 
 
-def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
+def _place_orphans(process: ProcessSpans, orphans: list[Span], handlers: list[Span], callees: list[Span]) -> None:
     """A span whose parent was not logged gets a parent that is just long enough to hold it.
 
     Beside a handler that was logged, other orphans are work that went on after the reply.
     """
-    recorded = bool(process.handlers)
-    called_onward = bool(process.peers) and any(span.hop != NOTIFY and span.peer for span in orphans)
+    recorded = bool(handlers)
+    called_onward = process.called_peers and any(span.hop != NOTIFY and span.peer for span in orphans)
     handler: Span | None = None
     callee: Span | None = None
     for span in orphans:
         if span.kind is SpanKind.CALLEE:
             span.peer = process.address
-            process.callees.append(span)
+            callees.append(span)
             callee = span
         elif span.phase == phases.ENTRY_POOL_WAIT and span.failed:
             waited = _implied(SpanKind.HANDLER, phases.ENTRY_PROCESS, "", "Get", span)
             waited.failed = True
             waited.children.append(span)
-            process.handlers.append(waited)
+            handlers.append(waited)
         elif recorded or span.kind is SpanKind.INSTANT:
             continue
         elif span.hop == NOTIFY or _is_callee_step(span) or (span.kind is SpanKind.URMA and not called_onward):
@@ -172,7 +180,7 @@ def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
                 phase = phases.META_PROCESS if hop == META else phases.DATA_PROCESS
                 callee = _implied(SpanKind.CALLEE, phase, hop, "" if hop == META else "Pull", span)
                 callee.peer, callee.fallback = process.address, True
-                process.callees.append(callee)
+                callees.append(callee)
             if span.kind is SpanKind.URMA:
                 span.phase = phases.DATA_URMA
             _stretch(callee, span)
@@ -181,7 +189,7 @@ def _place_orphans(process: ProcessSpans, orphans: list[Span]) -> None:
             if handler is None:
                 writes = span.rpc in ("CreateMeta", "UpdateMeta")
                 handler = _implied(SpanKind.HANDLER, phases.ENTRY_PROCESS, "", "Publish" if writes else "", span)
-                process.handlers.append(handler)
+                handlers.append(handler)
             _stretch(handler, span)
             _adopt(handler, span)
 
@@ -222,14 +230,14 @@ def _add_queue(handlers: list[Span], queue: Message) -> None:
             return
 
 
-def served_work(process: ProcessSpans) -> list[tuple[str, int]]:
+def served_work(process: ProcessSpans, callees: list[Span]) -> list[tuple[str, int]]:
     """What a worker did for requests that began elsewhere, as (work, microseconds).
 
     Work that ran but was too quick to be printed counts as 0. A master's wait for other workers is left out.
     """
     found: list[tuple[str, int]] = []
     masters = pulls = writes = 0
-    for callee in process.callees:
+    for callee in callees:
         if callee.hop == META:
             masters += 1
             waited_us = sum([each.took_us for each in callee.children + callee.unplaced if each.hop == NOTIFY])

@@ -46,7 +46,7 @@ def _ends(child: Span, begin: Span, over_us: int) -> bool:
     return child.hop == begin.hop and same_callee and child.end_us <= over_us
 
 
-def time_by_callees(handler: Span, processes: list[ProcessSpans]) -> None:
+def time_by_callees(handler: Span, processes: list[ProcessSpans], timed_callees: list[Span]) -> None:
     """An open call lasted at least from its callee's first line to its last. Adds a span of that length."""
     calls = open_calls(handler)
     for call in calls:
@@ -62,7 +62,8 @@ def time_by_callees(handler: Span, processes: list[ProcessSpans]) -> None:
         if not named:
             continue
         took_us = min(_stretch_us(named[0], begin), call.at_most_us)
-        if all(took_us > callee.took_us + _TIMER_GAP_US for callee in named[0].callees if callee.hop == begin.hop):
+        its_own = [each for each in timed_callees if each.process.key == named[0].process.key and each.hop == begin.hop]
+        if all(took_us > callee.took_us + _TIMER_GAP_US for callee in its_own):
             span = Span(SpanKind.RPC, "", handler.process, begin.thread, begin.end_us + took_us, took_us)
             span.set_hop(begin.hop)
             span.rpc, span.peer, span.at_least = begin.rpc, begin.peer, True

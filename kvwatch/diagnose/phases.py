@@ -62,14 +62,6 @@ class Phase(NamedTuple):
     check: Text  # what to look at when it is slow
     lines: str  # the log lines that give it, for the reference
 
-    @property
-    def get(self) -> Limits | None:  # SHIM
-        return self.read
-
-    @property
-    def set(self) -> Limits | None:  # SHIM
-        return self.write
-
 
 def _same(normal_ms: float, attention_ms: float) -> tuple[Limits, Limits]:
     return Limits(normal_ms, attention_ms), Limits(normal_ms, attention_ms)
@@ -186,50 +178,13 @@ PHASES: Final = (
 )
 # fmt: on
 PHASE_BY_NAME: Final = {phase.name: phase for phase in PHASES}
+PHASE_NAMES: Final = [phase.name for phase in PHASES]
+PHASE_NUMBERS: Final = {name: number for number, name in enumerate(PHASE_NAMES)}
 HOPS: Final = ("meta", "data")
 HOP_COLOURS: Final = {"meta": "#e69f00", "data": "#009e73"}
-
-# SHIM: from here to ERROR_RATIO_ATTENTION, and the two functions at the end. See `limits`.
-# The ops that have thresholds, panels and alerts, as (side, op), and the limits that each is held to.
-MAIN_OPS: Final = {
-    ("sdk", "get"): "get",
-    ("sdk", "set"): "set",
-    ("worker", "get"): "get",
-    ("worker", "publish"): "set",
-}
-# The P99 of all of a hop's phases together. The data hop's is a pull's handler plus nothing to spare.
-HOP_LIMITS: Final = {
-    ("meta", "get"): Limits(0.5, 3),
-    ("meta", "set"): Limits(1, 5),
-    ("data", "get"): Limits(3, 10),
-}
-REQUEST_LIMITS: Final = {
-    "mean": {"get": Limits(3, 10), "set": Limits(5, 10)},
-    "p99": {"get": Limits(10, 20), "set": Limits(15, 20)},
-    "p99.99": {"get": Limits(20, 50), "set": Limits(30, 50)},
-}
-ERROR_RATIO_NORMAL: Final = 0.001
-ERROR_RATIO_ATTENTION: Final = 0.01
 
 # Work that a worker does for requests that began elsewhere, and the phase whose limits apply to it.
 SERVED_MASTER: Final = "master"
 SERVED_PULL: Final = "pull"
 SERVED_URMA: Final = "urma"
 SERVED_WORK: Final = {SERVED_MASTER: META_PROCESS, SERVED_PULL: DATA_PROCESS, SERVED_URMA: DATA_URMA}
-
-
-def limits(phase: Phase, kind: str) -> Limits | None:
-    """`kind` is a value of MAIN_OPS."""
-    return phase.set if kind == "set" else phase.get
-
-
-def phases_of(side: str, op: str) -> list[Phase]:
-    """The phases that a main op can have."""
-    kind = MAIN_OPS[side, op]
-    return [
-        phase
-        for phase in PHASES
-        if (READ if kind == "get" else WRITE) in phase.kinds
-        and phase.name != CLIENT_DEVICE
-        and (side == "sdk" or phase.on_worker_side)
-    ]

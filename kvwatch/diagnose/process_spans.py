@@ -30,27 +30,35 @@ _CONNECTION_STEPS: Final = (
 
 
 @mypyc_attr(acyclic=True)
+class TraceFacts:
+    """What the processes of one trace add up to."""
+
+    def __init__(self) -> None:
+        self.tagged: Final[list[Event]] = []  # the events that give a tag
+        self.peers: Final[list[str]] = []  # addresses of the masters and data workers that were called
+        self.handlers: Final[list[Span]] = []  # of entry workers
+        self.callees: Final[list[Span]] = []  # the handlers of masters and data workers
+
+
+@mypyc_attr(acyclic=True)
 class ProcessSpans:
     """What one process logged under one trace id. `events` are in the order of time."""
 
-    def __init__(self, events: list[Event]) -> None:
+    def __init__(self, events: list[Event], facts: TraceFacts) -> None:
         self.events: Final = events
         self.process: Final = events[0].process
-        self.calls: list[Access] = []  # the SDK's access records
-        self.records: list[Access] = []  # the worker's access records
-        self.handler_lines: list[Message] = []  # INFO lines that time the entry worker's handler
-        self.queues: list[Message] = []
         self.orphans: list[Span] = []  # in the order of their ends
-        self.handlers: list[Span] = []  # these two are for `sort_roles` to fill
-        self.callees: list[Span] = []
-        self.tagged: list[Event] = []
+        self.has_calls = False  # it wrote an SDK's access record
+        self.has_handlers = False  # it wrote a worker's access record, or a line that times the entry worker's handler
+        self.has_queues = False
         self.address = ""
         self.entry_address = ""  # of the worker that this SDK process called
-        self.peers: list[str] = []  # addresses of the masters and data workers that it called
+        self.called_peers = False
         self.understood = 0  # INFO lines that were recognised
         self.unread = False  # it wrote a timing line, or a record of an operation, that kvwatch does not know
         self.master_visits = 0  # handlers that are known to have run, timed or not
         self.pull_visits = 0
+        self._facts: Final = facts
         self._begun: dict[int, Span] = {}  # by thread: the call that it has announced
         for event in events:
             self._add(event)
@@ -65,14 +73,14 @@ class ProcessSpans:
     def _add(self, event: Event) -> None:
         if isinstance(event, Access):
             if event.operation.side == SDK:
-                self.calls.append(event)
+                self.has_calls = True
             else:
-                self.records.append(event)
+                self.has_handlers = True
                 self.unread = self.unread or not event.operation.known
             return
         self.understood += 1
         if event.type.tag:
-            self.tagged.append(event)
+            self._facts.tagged.append(event)
         if isinstance(event, RpcBreakdown):
             self._breakdown(event)
         elif isinstance(event, Message):
@@ -89,7 +97,7 @@ class ProcessSpans:
         if role is Role.RPC:
             self._rpc(event)
         elif role is Role.HANDLER:
-            self.handler_lines.append(event)
+            self.has_handlers = True
         elif role is Role.BEGIN:
             self._begin(event)
         elif role is Role.END:
@@ -105,7 +113,7 @@ class ProcessSpans:
             if event.peer and event.type.hop == ENTRY:
                 self.entry_address = event.peer
         elif role is Role.QUEUE:
-            self.queues.append(event)
+            self.has_queues = True
         elif role is Role.URMA:
             self._urma(event)
         elif role is Role.POOL:
@@ -305,7 +313,7 @@ class ProcessSpans:
         span = span_of(SpanKind.URMA, event.type.phase, event, event.took_us)
         span.peer, span.failed = event.peer, event.result != SUCCEEDED
         if span.failed:
-            self.tagged.append(event)
+            self._facts.tagged.append(event)
         self.orphans.append(span)
 
     def _pool(self, event: Message) -> None:
@@ -321,8 +329,11 @@ class ProcessSpans:
             self.orphans.append(span)
 
     def _note_peer(self, address: str) -> None:
-        if address and address not in self.peers and len(self.peers) < MAX_PEERS:
-            self.peers.append(address)
+        if address:
+            self.called_peers = True
+            peers = self._facts.peers
+            if len(peers) < MAX_PEERS and address not in peers:
+                peers.append(address)
 
 
 def _direct_read_us(steps: str) -> int:

@@ -5,6 +5,9 @@ from typing import Any, Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
+from kvwatch.diagnose.phase_times import by_name, phase_times
+from kvwatch.diagnose.phases import PHASE_NUMBERS
+from kvwatch.fast.numbers import SmallSums
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key
@@ -66,7 +69,8 @@ class Request:
         self.params = ""
         self.source = 0  # the file of the access record, as the caller of the parser numbered it
         self.peers: list[str] = []  # addresses of the masters and data workers that were called
-        self.phases: dict[str, int] = {}  # microseconds by phase, for the phases that were seen
+        self.times = SmallSums()  # microseconds by each phase's place in PHASES, for the phases that were seen
+        self._phases: dict[str, int] | None = None
         self.tags: dict[str, int] = {}
         self.slow = False
         self.bars: list[Bar] = []
@@ -76,6 +80,21 @@ class Request:
         self.uncertain = False  # the suspects share time that the lines do not explain; they are no link
         self.blamed_us = 0  # how much of the total belongs to the suspects
         self.blamed_phase = ""  # the largest phase of that time
+
+    @property
+    def phases(self) -> dict[str, int]:
+        """`times` by name. Most requests are only added up, and never need this."""
+        if self._phases is None:
+            self._phases = by_name(self.times)
+        return self._phases
+
+    @phases.setter
+    def phases(self, phases: dict[str, int]) -> None:
+        self._phases, self.times = phases, phase_times(phases)
+
+    def took_us(self, phase: str) -> int:
+        """The time in one phase, or 0 if it was not seen."""
+        return self.times.of(PHASE_NUMBERS[phase])
 
     @property
     def troubled(self) -> bool:

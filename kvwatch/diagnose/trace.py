@@ -10,19 +10,19 @@ from kvwatch.diagnose.attribution import Attribution, waited_for
 from kvwatch.diagnose.callee_matching import attach_unmatched, mark_local, match_callees, onward_calls
 from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.event_index import EventIndex
-from kvwatch.diagnose.grouping import spans_by_process
+from kvwatch.diagnose.grouping import events_by_process
 from kvwatch.diagnose.handler_matching import awaited_handlers, match_handlers
 from kvwatch.diagnose.handlers import served_work, sort_roles
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.open_calls import time_by_callees
-from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.request import MISS, OK, Request
 from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers, mark_device_copy, name_failed_callee
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
 from kvwatch.logs.event import Access, Event, readable
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.messages import KEY_NOT_FOUND
-from kvwatch.logs.operations import STATUS_DEADLINE
+from kvwatch.logs.operations import SDK, STATUS_DEADLINE
 from kvwatch.logs.params import is_retry, summary_values, waits_for_key
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
@@ -66,13 +66,13 @@ class _Trace:
         self._info_logs = info_logs
         self._certainty: Certainty | None = None
         self._truncated = truncated
-        self._processes = spans_by_process(events)
+        self._facts: Final = TraceFacts()
+        self._processes: Final = [ProcessSpans(group, self._facts) for group in events_by_process(events)]
         self._result: Final = Diagnosis()
-        self._calls: list[Span] = []
-        self._handlers: list[Span] = []
-        self._callees: list[Span] = []
-        self._tagged: list[Event] = []
-        self._peers: list[str] = []
+        self._calls: Final[list[Span]] = []
+        self._handlers = self._facts.handlers
+        self._callees: Final = self._facts.callees
+        self._tagged: Final = self._facts.tagged
         self._understood = 0
         self._records = 0
         self._tag_index: EventIndex | None = None
@@ -108,26 +108,23 @@ class _Trace:
 
     def _gather(self, process: ProcessSpans) -> None:
         self._understood += process.understood
-        self._tagged += process.tagged
-        if process.records or process.handler_lines or (process.orphans and not process.calls and not _is_sdk(process)):
-            sort_roles(process)
-        if (
-            not process.handlers
-            and not process.calls
-            and (process.callees or process.master_visits or process.pull_visits)
+        handlers_before, callees_before = len(self._handlers), len(self._callees)
+        if process.has_handlers or (process.orphans and not process.has_calls and not _is_sdk(process)):
+            sort_roles(process, self._facts)
+        if process.has_calls:
+            self._gather_calls(process)
+        elif len(self._handlers) == handlers_before and (
+            len(self._callees) > callees_before or process.master_visits or process.pull_visits
         ):
-            self._result.served += served_work(process)
-        self._handlers += process.handlers
-        self._callees += process.callees
-        for peer in process.peers:
-            if peer not in self._peers:
-                self._peers.append(peer)
-        first = 0
-        for record in process.calls:
+            self._result.served += served_work(process, self._callees[callees_before:])
+
+    def _gather_calls(self, process: ProcessSpans) -> None:
+        records = [event for event in process.events if isinstance(event, Access) and event.operation.side == SDK]
+        for record in records:
             call = span_of(SpanKind.CALL, phases.CLIENT_PROCESS, record, record.took_us)
             call.access, call.rpc, call.failed = record, record.operation.rpc, record.status != 0
             own = process.orphans
-            if len(process.calls) > 1:
+            if len(records) > 1:
                 first = first_ending_from(own, call.start_us)
                 own = own[first : first_ending_from(own, call.end_us + 1)]
                 own = [_copy_attempt(span) for span in own if span.thread == call.thread]
@@ -177,7 +174,7 @@ class _Trace:
             if values is not None:
                 latency_summary.add_worker_values(handler, values, latency_summary.worker_meaning(values, handler))
             if handler.instants and len(self._handlers) == 1 and len(self._processes) > 1:
-                time_by_callees(handler, self._processes)
+                time_by_callees(handler, self._processes, self._callees)
             if handler.children or handler.unplaced:
                 own = onward_calls(handler)
                 mark_local(own, handler.peer)
@@ -225,10 +222,9 @@ class _Trace:
         request.outcome = outcome(record, timed_out, found)
         if root.rpc == "Get":
             request.keys_missing = self._keys_missing(request, handlers)
-        attribution = Attribution(self._certain() if request.troubled else None)
+        attribution = Attribution(request.times, self._certain() if request.troubled else None)
         attribution.spend(root, root.took_us, 0)
-        request.phases = attribution.phases
-        if phases.ENTRY_KEY_WAIT in request.phases:
+        if request.may_wait and request.took_us(phases.ENTRY_KEY_WAIT):
             found[tags.WAITED_FOR_KEY] = 1
         if request.troubled:
             request.bars = attribution.bars
@@ -277,7 +273,7 @@ class _Trace:
             request.node = handlers[-1].process.pod or None
         request.pid, request.thread = record.process.pid, record.thread
         request.params, request.source = record.params, record.source
-        request.peers = self._peers
+        request.peers = self._facts.peers
         request.slow = root.took_us >= self._slow.of(operation.name)
         return request
 

@@ -7,10 +7,10 @@ has its own watermark: the latest timestamp read from it. A writer has nothing m
 - its stream has been read to the end, a whole flush delay after the trace's last line (a quiet writer).
 """
 
-from bisect import bisect_left
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.fast.numbers import SortedNumbers
 from kvwatch.join.clocks import ClockGroup, WriterClock
 from kvwatch.join.open_trace import ClosingRule, OpenTrace
 from kvwatch.logs import kinds
@@ -108,16 +108,17 @@ class _FlushTimes:
 
     def __init__(self, writers: list[tuple[int, float]]) -> None:
         """Each writer is its watermark, and the wall time up to which all that it logged has been read."""
-        self._watermarks_us: list[int] = []
+        watermarks_us: list[int] = []
         self._flushed_s = [1e18]  # at index n, the earliest among the writers with the n lowest watermarks
         for watermark_us, flushed_s in sorted(writers):
             if flushed_s < self._flushed_s[-1]:
-                self._watermarks_us.append(watermark_us)
+                watermarks_us.append(watermark_us)
                 self._flushed_s.append(flushed_s)
+        self._watermarks_us: Final = SortedNumbers(watermarks_us)
 
     def of_writers_behind(self, at_us: int) -> float:
         """The earliest of those wall times, among the writers whose watermark is before `at_us`."""
-        return self._flushed_s[bisect_left(self._watermarks_us, at_us)]
+        return self._flushed_s[self._watermarks_us.count_below(at_us)]
 
 
 class Watermarks:

@@ -160,24 +160,17 @@ class BodyParser:
         return event
 
     def _breakdown(self, event: RpcBreakdown) -> RpcBreakdown:
-        groups = event.type.groups
+        send, receive, queue_in, handler, queue_out, network, failed = event.type.breakdown_groups
         event.took_us = self._whole(event.type.us_group)
-        event.send_us = self._whole_named(groups, "send")
-        event.receive_us = self._whole_named(groups, "receive")
-        event.queue_in_us = self._whole_named(groups, "queue_in")
-        event.handler_us = self._whole_named(groups, "handler")
-        event.queue_out_us = self._whole_named(groups, "queue_out")
-        event.network_us = self._whole_named(groups, "network")
+        event.send_us, event.receive_us = self._whole(send), self._whole(receive)
+        event.queue_in_us, event.queue_out_us = self._whole(queue_in), self._whole(queue_out)
+        event.handler_us, event.network_us = self._whole(handler), self._whole(network)
+        event.failed = self._whole(failed) > 0
         if event.receive_us > event.took_us:  # no reply came, and ZMQ prints a timestamp in its place
             event.receive_us, event.failed = 0, True
-        if "method" in groups:
-            event.method = self._interned(groups["method"])
-            event.failed = event.failed or self._whole_named(groups, "failed") > 0
+        if event.type.method_group:
+            event.method = self._interned(event.type.method_group)
         return event
-
-    def _whole_named(self, groups: dict[str, int], name: str) -> int:
-        group = groups.get(name, 0)
-        return self._whole(group) if group else 0
 
     def _interned(self, group: int) -> str:
         """The text of a group, as one shared string: open traces hold the same few addresses many thousand times."""
@@ -191,6 +184,8 @@ class BodyParser:
         return shared
 
     def _whole(self, group: int) -> int:
+        if not group:
+            return 0
         start, end = self._matcher.span(group)
         return min(whole_number(self.data, start, end), MAX_DURATION_US) if end > start else 0
 

@@ -118,6 +118,8 @@ class MessageType:
         self.peer_group: Final = self.groups.get("peer", 0)
         self.own_group: Final = self.groups.get("own", 0)
         self.cost_list_group: Final = self.groups.get("cost_list", 0)
+        self.method_group: Final = self.groups.get("method", 0)
+        self.breakdown_groups: Final = [self.groups.get(each, 0) for each in BREAKDOWN_GROUPS]
         self.timed: Final = self.us_group > 0 or self.ms_group > 0 or (role is Role.RPC and self.cost_list_group > 0)
 
     def reworded(self, name: str, lead: str, rest: str) -> "MessageType":

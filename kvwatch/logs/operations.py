@@ -2,8 +2,6 @@
 
 from typing import Final
 
-from kvwatch.logs.rpcs import ALLOCATING_RPCS as ALLOCATING_RPCS  # SHIM
-
 SDK: Final = "sdk"
 WORKER: Final = "worker"
 SIDES: Final = (SDK, WORKER)

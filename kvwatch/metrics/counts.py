@@ -5,7 +5,8 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.limits import MAIN_OPS, kind_of, phases_of
-from kvwatch.diagnose.phases import OTHER, PHASE_BY_NAME, READ, SERVED_WORK
+from kvwatch.diagnose.phase_times import hop_us
+from kvwatch.diagnose.phases import HOPS, OTHER, PHASE_BY_NAME, PHASE_NAMES, PHASE_NUMBERS, READ, SERVED_WORK
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
@@ -29,8 +30,7 @@ _PEER_IDLE_S: Final = 600  # when all labels are taken, a peer that was no suspe
 class PhaseCounts:
     """One phase of one op: its durations in the requests where it was seen, and its time in the slow ones."""
 
-    def __init__(self, hop: str) -> None:
-        self.hop: Final = hop
+    def __init__(self) -> None:
         self.seen: Final = Histogram()
         self.slow_us = 0
 
@@ -42,11 +42,14 @@ class OpCounts:
         self.labels: Final = (side, op)
         self.total: Final = Histogram()
         self.phases: Final[dict[str, PhaseCounts]] = {}
+        self._by_number: Final[list[PhaseCounts | None]] = [None] * len(PHASE_NAMES)
         self.hops: Final[dict[str, Histogram]] = {}  # of the requests in which the hop was seen
         self.plain_ok = 0  # outcome `ok` with status 0: nearly every request, so it skips the look-up in `results`
         self.results: dict[tuple[str, str], int] = {}  # by outcome and status
         self.tags: dict[str, int] = {}
-        self.keys: dict[str, int] = {}  # by result
+        self._counts_keys = False
+        self._keys_hit = 0
+        self._keys_missing = 0
         # All series of a read or a write begin together. Other ops use few of them, and get each when it is needed.
         if kind_of(side, op) != OTHER:
             self.results = {(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS}
@@ -57,27 +60,28 @@ class OpCounts:
                 self.add_keys(0, 0)
 
     def add_keys(self, asked: int, missing: int) -> None:
-        self.keys["hit"] = self.keys.get("hit", 0) + max(0, asked - missing)
-        self.keys["miss"] = self.keys.get("miss", 0) + missing
+        self._counts_keys = True
+        self._keys_hit += max(0, asked - missing)
+        self._keys_missing += missing
 
     def add_phase(self, name: str) -> PhaseCounts:
-        counts = self.phases[name] = PhaseCounts(PHASE_BY_NAME[name].hop)
-        if counts.hop:
-            self.hops.setdefault(counts.hop, Histogram())
+        counts = self.phases[name] = self._by_number[PHASE_NUMBERS[name]] = PhaseCounts()
+        if hop := PHASE_BY_NAME[name].hop:
+            self.hops.setdefault(hop, Histogram())
         return counts
 
     def add_time(self, request: Request) -> None:
         self.total.observe(request.total_us)
-        hops_us: dict[str, int] = {}
-        for name, took_us in request.phases.items():
-            counts = self.phases.get(name) or self.add_phase(name)
+        times = request.times
+        for at in range(times.size):
+            number, took_us = times.key_at(at), times.sum_at(at)
+            counts = self._by_number[number] or self.add_phase(PHASE_NAMES[number])
             counts.seen.observe(took_us)
             if request.slow:
                 counts.slow_us += took_us
-            if counts.hop:
-                hops_us[counts.hop] = hops_us.get(counts.hop, 0) + took_us
-        for hop, took_us in hops_us.items():
-            self.hops[hop].observe(took_us)
+        for hop_number in range(len(HOPS)):
+            if took_us := hop_us(times, hop_number):
+                self.hops[HOPS[hop_number]].observe(took_us)
 
     def add_readings(self, readings: Readings) -> None:
         """A request in which a phase or hop was not seen counts as 0 there, so every histogram has the same count."""
@@ -86,7 +90,8 @@ class OpCounts:
         for (outcome, status), count in self.results.items():
             readings.add(catalogue.REQUESTS, count, side, op, outcome, status)
         readings.add_each(catalogue.REQUEST_TAGS, self.tags, side, op)
-        readings.add_each(catalogue.KEYS, self.keys, side, op)
+        if self._counts_keys:
+            readings.add_each(catalogue.KEYS, {"hit": self._keys_hit, "miss": self._keys_missing}, side, op)
         readings.add_histogram(catalogue.REQUEST_DURATION, self.total.sums(), side, op)
         for name, phase in self.phases.items():
             readings.add_histogram(catalogue.PHASE_DURATION, phase.seen.sums(requests), side, op, name)
@@ -114,12 +119,12 @@ class Counts:
     def of(self, side: str, op: str) -> OpCounts:
         """An op that the datasystem defines always gets a label. Unknown ones cannot crowd it out."""
         ops = self.ops[side]
-        if op not in ops:
+        counts = ops.get(op)
+        if counts is None:
             if op not in OP_NAMES and len(ops) >= MAX_OPS:
                 op = OVERFLOW
-            if op not in ops:
-                ops[op] = OpCounts(side, op)
-        return ops[op]
+            counts = ops[op] = ops.get(op) or OpCounts(side, op)
+        return counts
 
     def add(self, diagnoses: list[Diagnosis]) -> None:
         for diagnosis in diagnoses:

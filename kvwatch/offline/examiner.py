@@ -24,7 +24,7 @@ _LOCAL_OPS: Final = frozenset(
     {"create", "mcreate", "object_create"}
     | {"hetero_init", "hetero_shutdown", "hetero_generatekey", "hetero_preregisterdevicememory"}
 )
-_REMAINDERS: Final = frozenset(phase.name for phase in PHASES if phase.remainder)
+_IS_REMAINDER: Final = [phase.remainder for phase in PHASES]
 
 
 class Hooks:
@@ -165,9 +165,10 @@ class Examiner:
         else:
             self.worker_requests += 1
         self.total_us += request.total_us
-        for phase, took_us in request.phases.items():
-            if phase in _REMAINDERS:
-                self.remainder_us += took_us
+        times = request.times
+        for at in range(times.size):
+            if _IS_REMAINDER[times.key_at(at)]:
+                self.remainder_us += times.sum_at(at)
         for peer in request.peers:
             if peer not in self.peers and len(self.peers) < MAX_WORKERS:
                 self.peers.add(peer)

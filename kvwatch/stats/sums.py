@@ -4,12 +4,12 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.phases import HOPS, PHASES
+from kvwatch.diagnose.phase_times import hop_us
+from kvwatch.diagnose.phases import HOPS, PHASE_NAMES, PHASES
 from kvwatch.diagnose.request import ERROR, MISS, Request
 from kvwatch.stats.distribution import EXACT, UNLIMITED, Distribution
 
 _PHASES_BY_HOP: Final = {hop: [phase.name for phase in PHASES if phase.hop == hop] for hop in HOPS}
-_HOP_BY_PHASE: Final = {phase.name: phase.hop for phase in PHASES if phase.hop in HOPS}
 
 
 def time_in(request: Request, name: str) -> int | None:
@@ -80,20 +80,19 @@ class PhaseSums:
 
     def __init__(self, digits: int = EXACT, max_cells: int = UNLIMITED) -> None:
         self.seen: dict[str, Distribution] = {}
+        self._by_number: list[Distribution | None] = [None] * len(PHASES)
         self._digits = digits
         self._max_cells = max_cells
 
     def add(self, request: Request, hops: bool = True) -> int:
         """Adds each phase of the request, and each hop as a whole. Returns the number of new cells."""
         cells = 0
-        by_hop_us: dict[str, int] = {}
-        for phase, took_us in request.phases.items():
-            cells += self.add_one(phase, took_us)
-            hop = _HOP_BY_PHASE.get(phase)
-            if hops and hop is not None:
-                by_hop_us[hop] = by_hop_us.get(hop, 0) + took_us
-        for hop, took_us in by_hop_us.items():
-            cells += self.add_one(hop, took_us)
+        times = request.times
+        for at in range(times.size):
+            cells += self._of_phase(times.key_at(at)).add(times.sum_at(at))
+        for hop_number in range(len(HOPS) if hops else 0):
+            if took_us := hop_us(times, hop_number):
+                cells += self.add_one(HOPS[hop_number], took_us)
         return cells
 
     def add_one(self, name: str, took_us: int) -> int:
@@ -108,8 +107,35 @@ class PhaseSums:
         for distribution in self.seen.values():
             distribution.round_to(digits)
 
+    def _of_phase(self, number: int) -> Distribution:
+        distribution = self._by_number[number]
+        if distribution is None:
+            distribution = self._by_number[number] = self._distribution(PHASE_NAMES[number])
+        return distribution
+
     def _distribution(self, name: str) -> Distribution:
         distribution = self.seen.get(name)
         if distribution is None:
             distribution = self.seen[name] = Distribution(self._digits, self._max_cells)
         return distribution
+
+
+@mypyc_attr(serializable=True)
+class PhaseTotals:
+    """The total time that a group of requests spent in each phase."""
+
+    def __init__(self) -> None:
+        self._totals_us = [0] * len(PHASES)
+
+    def add(self, request: Request) -> None:
+        times = request.times
+        for at in range(times.size):
+            self._totals_us[times.key_at(at)] += times.sum_at(at)
+
+    def merge(self, other: "PhaseTotals") -> None:
+        for number, total_us in enumerate(other._totals_us):
+            self._totals_us[number] += total_us
+
+    def by_name(self) -> dict[str, int]:
+        """Microseconds, for the phases that were seen."""
+        return {name: total_us for name, total_us in zip(PHASE_NAMES, self._totals_us, strict=True) if total_us}

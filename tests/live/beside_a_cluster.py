@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kvwatch.diagnose.phases import MAIN_OPS, phases_of
+from kvwatch.diagnose.limits import MAIN_OPS, phases_of
 from support.monitoring import ROOT, Server
 from support.processes import Daemon, eventually, json_lines
 from support.samples import access_records

@@ -4,7 +4,7 @@ import pytest
 
 from kvwatch.diagnose.handlers import sort_roles
 from kvwatch.diagnose.phases import PHASE_BY_NAME
-from kvwatch.diagnose.process_spans import ProcessSpans
+from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
 from kvwatch.logs.event import Message, Process
@@ -29,16 +29,17 @@ def span_words(span):
 
 
 def answer_to(events):
-    process = ProcessSpans(events)
-    if process.handler_lines:
-        sort_roles(process)
-    facts = [span_words(span) for span in process.handlers + process.orphans]
-    facts += [f"queue={queue.took_us}" for queue in process.queues]
+    trace = TraceFacts()
+    process = ProcessSpans(events, trace)
+    if process.has_handlers:
+        sort_roles(process, trace)
+    facts = [span_words(span) for span in trace.handlers + process.orphans]
+    facts += [f"queue={queue.took_us}" for queue in events if queue.type.role is Role.QUEUE and process.has_queues]
     facts += [
         f"{name}={LETTERS[at]}" for name, at in (("own", process.address), ("entry", process.entry_address)) if at
     ]
     facts += ["served a query"] * process.master_visits + ["served a pull"] * process.pull_visits
-    return "; ".join(facts + [f"#{event.type.tag}" for event in process.tagged])
+    return "; ".join(facts + [f"#{event.type.tag}" for event in trace.tagged])
 
 
 def test_every_row_has_exactly_one_example():
@@ -72,7 +73,7 @@ def test_a_role_that_makes_no_span_is_an_error_and_not_client_time():
     event = Message(MessageType("odd", Role.ACCESS), 0, Process("pod", 1), 1)
 
     with pytest.raises(ValueError, match="odd"):
-        ProcessSpans([event])
+        ProcessSpans([event], TraceFacts())
 
 
 def test_a_group_without_a_name_does_not_shift_the_named_ones():
