@@ -12,7 +12,7 @@ from kvwatch.stats.contrast import Contrast, Difference, Trait
 from kvwatch.stats.dimensions import pod_at
 
 SAMPLE_SIZE: Final = 20_000  # of each kind of request, in which findings are looked for
-_MAX_CULPRITS: Final = 3
+_MAX_SUSPECTS: Final = 3
 _BAR_CELLS: Final = 10
 _COLUMNS: Final = (
     Column("FIELD"), Column("VALUE", least=16, keep_end=True), columns.number("OF SLOW"), columns.number("OF OTHERS"),
@@ -31,8 +31,8 @@ def write_differences(differences: Sequence[Difference], contrast: Contrast, for
             columns.write_table(_COLUMNS, _rows(of_side, directory))
         else:
             write_text(why_nothing(troubled, others))
-        if culprits := contrast.culprits(side)[:_MAX_CULPRITS]:
-            write_text("Their culprits: " + ", ".join(f"{pod} {percent(share)}" for pod, share in culprits))
+        if suspects := contrast.suspects(side)[:_MAX_SUSPECTS]:
+            write_text("Their suspects: " + ", ".join(f"{pod} {percent(share)}" for pod, share in suspects))
         write_text()
     if differences:
         write_text("OF SLOW is the share of the slow and failed requests that have the value, and OF OTHERS that of "

@@ -26,6 +26,7 @@ PERCENTILES: Final = {"p50": Fraction(50, 100), "p90": Fraction(90, 100), "p99":
 FIGURE_NAMES: Final = ("errors", *PERCENTILES, "typical", "mean")
 # A range that rests on the few slowest requests is itself unsure, so it must stay this far from no change.
 _TAIL_MARGINS: Final = {"p90": 0.1, "p99": 0.2}
+_LEAST_BEYOND: Final = 5
 _LEAST_BLOCKS: Final = 4
 _CONFIDENCE_IN_A_CAUSE: Final = 0.99  # for a phase that moves the way the total is known to have moved
 _CONFIDENCE_IN_A_SHIFT: Final = 0.99999  # for a phase that moves by itself; there are two dozen of them
@@ -179,7 +180,8 @@ def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
 
     phases = {phase: judged_phase(phase, _CONFIDENCE_IN_A_SHIFT) for phase in pair.phases}
     if verdict_of(figures) == SAME:
-        figures["typical"] = _judged_by_phases(figures["typical"], phases, least_us["typical"])
+        for name in ("typical", "mean"):
+            figures[name] = _judged_by_phases(figures[name], [each[name] for each in phases.values()], least_us[name])
     verdict = verdict_of(figures)
     for phase in pair.phases if verdict != SAME else ():
         if verdict_of(likely := judged_phase(phase, _CONFIDENCE_IN_A_CAUSE)) == verdict:
@@ -189,19 +191,15 @@ def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
     return OpComparison(side, op, before, after, figures, dict(ranked), pair.is_enough)
 
 
-def _judged_by_phases(typical: Change, phases: dict[str, Figures], least_us: float) -> Change:
+def _judged_by_phases(whole: Change, phases: list[Change], least_us: float) -> Change:
     """Noise in other phases can hide a change in the total that is certain in one phase.
 
     That counts if the total moved with it. If it did not, time has only gone from one phase to another.
     """
-    certain_us = sum(each["typical"].difference for each in phases.values() if each["typical"].verdict != SAME)
-    if abs(certain_us) < least_us or not certain_us or typical.difference / certain_us < 0.5:
-        return typical
-    return (
-        typical._replace(verdict=WORSE if certain_us > 0 else BETTER)
-        if abs(typical.difference) >= least_us
-        else typical
-    )
+    certain_us = sum(each.difference for each in phases if each.verdict != SAME)
+    if not certain_us or min(abs(certain_us), abs(whole.difference)) < least_us or whole.difference / certain_us < 0.5:
+        return whole
+    return whole._replace(verdict=WORSE if certain_us > 0 else BETTER)
 
 
 def main_measure(figures: Figures) -> str:
@@ -258,7 +256,7 @@ class _Pair:
         ):
             low, high = share - margin, share + margin
             low_us = run.sums.durations.percentiles([Fraction(low)])[0] if low > 0 else 0
-            high_us = run.sums.durations.percentiles([Fraction(high)])[0] if high < 1 else math.inf
+            high_us = run.sums.durations.percentiles([Fraction(high)])[0] if high < 1 else _longest_us(run, share)
             estimates.append(Estimate(value_us, low_us, high_us))
         return Change(estimates[0], estimates[1])
 
@@ -284,6 +282,11 @@ class _Pair:
             variance = sum(residual**2 for residual in each) * (len(each) - 1) / len(each) * widening
             margins.append(factor * math.sqrt(max(variance, run.sums.count * share * (1 - share))) / run.sums.count)
         return margins
+
+
+def _longest_us(run: OpRun, share: Fraction) -> float:
+    """The maximum bounds a percentile only if several requests lie beyond that percentile."""
+    return run.sums.durations.max_us if run.sums.count * (1 - share) >= _LEAST_BEYOND else math.inf
 
 
 def _residuals(sums: list[float], blocks: list[Block]) -> list[float]:

@@ -112,7 +112,7 @@ class _Sampled(NamedTuple):
 
     rank: int
     end_us: int
-    culprit: str | None
+    suspects: tuple[str, ...]
     traits: tuple[Trait, ...]
 
 
@@ -131,7 +131,7 @@ class _Sample:
         rank = hash((request.end_us, request.total_us, request.thread)) % _ALL_RANKS
         if rank < self._rank_limit:
             traits = tuple([self._shared.setdefault(trait, trait) for trait in traits_of(request)])
-            self.requests.append(_Sampled(rank, request.end_us, request.culprit, traits))
+            self.requests.append(_Sampled(rank, request.end_us, tuple(request.suspects), traits))
             if len(self.requests) > self._size:
                 self._thin()
 
@@ -176,10 +176,10 @@ class Contrast:
         """By side: how many requests were troubled, and how many were not."""
         return {side: (troubled.seen, others.seen) for side, (others, troubled) in sorted(self._samples.items())}
 
-    def culprits(self, side: str) -> list[tuple[str, float]]:
-        """Each culprit with its share of the side's troubled requests, the largest first."""
+    def suspects(self, side: str) -> list[tuple[str, float]]:
+        """Each suspect with its share of the side's troubled requests, the largest first."""
         troubled = self._samples[side][True].requests
-        counts = Counter(each.culprit for each in troubled if each.culprit)
+        counts = Counter(pod for each in troubled for pod in each.suspects)
         return [(pod, counts[pod] / len(troubled)) for pod in sorted(counts, key=lambda pod: (-counts[pod], pod))]
 
     def differences(self, during_us: tuple[int, int] | None = None) -> list[Difference]:
@@ -249,13 +249,14 @@ def _candidates(side: str, troubled: list[_Sampled], others: list[_Sampled]) -> 
     for dimension in _EXPLAINING:
         if dimension.logged_when_slow:
             found = _without_logging_bias(found, dimension.name, troubled, others, chance)
-    # Of equally strong findings, one that names a culprit comes first, and then the wider one.
-    blamed = Counter(each.culprit for each in troubled)
+    # Of equally strong findings, a pod that is a suspect for most of its requests comes first.
+    blamed = Counter(pod for each in troubled for pod in each.suspects)
     places = {dimension.name: place for place, dimension in enumerate(_EXPLAINING)}
 
-    def order(each: Difference) -> tuple[bool, float, int, int, str]:
+    def order(each: Difference) -> tuple[bool, float, bool, int, str]:
         trait = each.trait
-        return trait.is_effect, -round(each.strength, 6), -blamed[str(trait.value)], places[trait.field], trait.label
+        is_suspect = 2 * blamed[str(trait.value)] > each.slow
+        return trait.is_effect, -round(each.strength, 6), not is_suspect, places[trait.field], trait.label
 
     return sorted(found, key=order)[:_MAX_CANDIDATES]
 

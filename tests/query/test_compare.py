@@ -56,6 +56,17 @@ def test_a_slowdown_of_a_tenth_is_found_with_its_phase_in_both_directions(seed):
         assert next(iter(get.phases)) == "data_rpc"
 
 
+def test_a_change_in_the_tail_alone_is_found():
+    slowed = [
+        (at_s, phases | {"data_queue": 9000 * (number % 25 == 0)})
+        for number, (at_s, phases) in enumerate(traffic(2, 40))
+    ]
+
+    (get,) = compare_runs(run_of(traffic(1, 40)), run_of(slowed))
+
+    assert (get.figures["p50"].verdict, get.verdict, next(iter(get.phases))) == ("same", "worse", "data_queue")
+
+
 def test_the_phases_add_up_to_the_change_of_the_whole():
     (get,) = compare_runs(run_of(traffic(1, 30)), run_of(traffic(2, 30, pull_factor=2)))
 

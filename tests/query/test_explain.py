@@ -121,7 +121,7 @@ def test_on_a_real_stall_what_follows_from_being_slow_comes_last(cli):
 
     assert lines[2].split()[:2] == ["size", "<=1MiB"]
     assert ["tag", "deadline_passed"] in [line.split()[:2] for line in lines[3:]]
-    assert any(re.match(r"Their culprits: ds-worker-[12] .* ds-worker-[12] ", line) for line in lines)
+    assert any(re.match(r"Their suspects: ds-worker-[12] .* ds-worker-[12] ", line) for line in lines)
 
 
 def test_without_slow_requests_it_says_so(cli, log):
