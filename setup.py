@@ -26,7 +26,7 @@ HOT_MODULES = [
     "kvwatch/metrics/histogram.py",
     "kvwatch/stats/activity.py",
     "kvwatch/stats/distribution.py",
-    "kvwatch/stats/spans.py",
+    "kvwatch/stats/time_covered.py",
     "kvwatch/stats/sums.py",
     "kvwatch/report/dots.py",
     "kvwatch/report/examples.py",

@@ -69,7 +69,8 @@ def screen_of(
     first_us, last_us = window.spans.bounds_us(offsets_us)
     span_s = (last_us - first_us) / SECOND_US
     ops = []
-    for (side, op), sums in sorted(window.ops.items(), key=lambda item: (-item[1].count, item[0])):
+    every_op = [(side, op, sums) for side, of_side in window.ops.items() for op, sums in of_side.items()]
+    for side, op, sums in sorted(every_op, key=lambda each: (-each[2].count, each[:2])):
         p50_us, p90_us, p99_us = sums.durations.percentiles(_SHARES)
         rate = round(sums.count / span_s, 3) if span_s >= 1 else None
         ops.append(

@@ -26,7 +26,7 @@ from kvwatch.logs import site_messages
 from kvwatch.offline.analyse import open_logs
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
 from kvwatch.query import incident_list
-from kvwatch.query.excerpt import Cut, Excerpt, KeptExcerpt
+from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
 from kvwatch.query.sources import LogSource, Source, StoreSource
 
 BUNDLE_VERSION: Final = 1
@@ -55,7 +55,7 @@ class Contents:
     incidents: list[Incident]
     since_us: int
     until_us: int
-    cut: Cut
+    cut: Extent
     records: int = 0
     same_verdict: bool = False
     kept_only: bool = False
@@ -125,7 +125,7 @@ class Bundler:
                 f"nothing lies in that time; the records run from {format_stamp(first_us)} to {format_stamp(last_us)}"
             )
         # An incident that only reaches into the time is taken whole.
-        cut = Cut(
+        cut = Extent(
             min([since_us, *(each.start_us for each in incidents)]),
             max([until_us, *(each.end_us for each in incidents)]),
         )
@@ -140,7 +140,7 @@ class Bundler:
             if self._is_same_verdict(contents):
                 return
 
-    def _cuts(self, source: LogSource, core: Cut) -> Iterator[Cut]:
+    def _cuts(self, source: LogSource, core: Extent) -> Iterator[Extent]:
         """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
         survey, whole, thinned = source.logs.survey, [], []
         reach_us = max(map(abs, survey.offsets.values()), default=0) + SECOND_US
@@ -150,8 +150,8 @@ class Bundler:
             until_us = min(core.until_us + after_s * SECOND_US, survey.last_us + reach_us)
             covered_us = min(until_us, survey.last_us) - max(since_us, survey.first_us)
             thinning = math.ceil(covered_us * bytes_per_us / _USUAL_COMPRESSION / self._options.target_bytes)
-            whole.append(Cut(since_us, until_us))
-            thinned.append(Cut(since_us, until_us, max(thinning, 1)))
+            whole.append(Extent(since_us, until_us))
+            thinned.append(Extent(since_us, until_us, max(thinning, 1)))
         return iter(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
 
     def _cut_store(self, source: StoreSource, contents: Contents) -> None:

@@ -22,7 +22,7 @@ _HEAD_CHARS: Final = 64
 _MAX_NAME_CHARS: Final = 80
 
 
-class Cut(NamedTuple):
+class Extent(NamedTuple):
     """What an excerpt holds: a time on the clock that most pods share, and of healthy traces one in `thinning`."""
 
     since_us: int
@@ -33,7 +33,7 @@ class Cut(NamedTuple):
 class Excerpt:
     """A reducer. It takes every trace with a request that overlaps the cut, and all other records within it."""
 
-    def __init__(self, scratch: Scratch, cut: Cut, offsets_us: Mapping[str, int], redact: bool) -> None:
+    def __init__(self, scratch: Scratch, cut: Extent, offsets_us: Mapping[str, int], redact: bool) -> None:
         self._records: Sorter[tuple[str, int, str]] = Sorter(scratch)  # file name, time, text
         self._cut = cut
         self._offsets_us = offsets_us

@@ -13,8 +13,8 @@ from kvwatch.query.selection import Predicate
 from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values, pod_at
 from kvwatch.stats.distribution import EXACT, Distribution
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
-from kvwatch.stats.spans import Spans
 from kvwatch.stats.sums import PhaseSums, RequestSums, time_in
+from kvwatch.stats.time_covered import TimeCovered
 
 MAX_GROUPS: Final = 50_000
 MAX_CELLS: Final = 400_000  # distinct durations, in all groups together
@@ -58,7 +58,7 @@ class Group(NamedTuple):
     labels: dict[str, Any]
     requests: RequestSums
     measured: Distribution
-    spans: Spans  # in a series, those of all groups together
+    spans: TimeCovered  # in a series, those of all groups together
 
     @property
     def unseen(self) -> int:
@@ -90,7 +90,7 @@ class _Sums(NamedTuple):
 
     requests: RequestSums
     phases: PhaseSums
-    spans: Spans
+    spans: TimeCovered
 
 
 class Groups:
@@ -109,7 +109,7 @@ class Groups:
         self.objectives = ObjectiveCounts(objectives)
         self.grouping = grouping
         self.digits = EXACT
-        self._series_spans = Spans()
+        self._series_spans = TimeCovered()
         self._span_parts = 0
         self._names = [name for name in grouping.names if name != PHASE]
         self._values: list[Values] = [
@@ -182,7 +182,7 @@ class Groups:
         if sums is None:
             # Where phases are measured, nobody reads the percentiles of the totals, so those get few cells.
             requests = RequestSums(1 if self._of_phases else self.digits)
-            sums = self._sums[labels] = _Sums(requests, PhaseSums(self.digits), Spans())
+            sums = self._sums[labels] = _Sums(requests, PhaseSums(self.digits), TimeCovered())
         return sums
 
     def _add_phases(self, phases: PhaseSums, request: Request) -> int:

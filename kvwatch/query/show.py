@@ -20,7 +20,7 @@ from kvwatch.query.listing import op_text, pods_text, public_fields, result_text
 from kvwatch.query.output import Form
 from kvwatch.query.story import Story, TimedLine
 from kvwatch.query.terminal import Styled, columns_of, draws_blocks, milliseconds, size_text, write_text
-from kvwatch.report.exports import ExportedLine, otlp_resource_spans, perfetto_trace
+from kvwatch.report.trace_formats import ExportedLine, otlp_resource_spans, perfetto_trace
 from kvwatch.stats.dimensions import known_size
 
 _MAX_REQUESTS: Final = 10

@@ -49,7 +49,7 @@ class InFlight(NamedTuple):
     uncertain: bool = False  # the lines do not show which of the owners it was
 
 
-class Silence(NamedTuple):
+class QuietTime(NamedTuple):
     """A stretch without any record of the pod. `last_us` is None if it never wrote again."""
 
     first_us: int
@@ -133,15 +133,15 @@ class WorkerMoment:
         for tick, (first_us, last_us) in other.ticks_us.items():
             self._note_tick(tick, first_us, last_us)
 
-    def silences(self) -> list[Silence]:
+    def silences(self) -> list[QuietTime]:
         """The longest few that reach into the time around the moment, in order."""
         ticks = [self.ticks_us[tick] for tick in sorted(self.ticks_us)]
         gaps = [(earlier[1], later[0]) for earlier, later in pairwise(ticks)]
         gaps = [gap for gap in gaps if gap[1] - gap[0] >= LEAST_SILENCE_US]
         longest = heapq.nlargest(_MAX_SILENCES, gaps, key=lambda gap: (gap[0] <= self.at_us <= gap[1], gap[1] - gap[0]))
-        found = [Silence(*gap) for gap in sorted(longest)]
+        found = [QuietTime(*gap) for gap in sorted(longest)]
         if ticks and ticks[-1][1] <= min(self.at_us + self.around_us, self.end_of_logs_us - _FLUSH_US):
-            found.append(Silence(ticks[-1][1], None))
+            found.append(QuietTime(ticks[-1][1], None))
         return found
 
     def lives(self) -> Iterator[tuple[int, ProcessLife]]:

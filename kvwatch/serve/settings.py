@@ -54,10 +54,6 @@ class Settings:
     otlp: OtlpTarget | None = field(default=None, repr=False)
 
     @property
-    def slow_us(self) -> int:  # SHIM
-        return self.slow.bare_us
-
-    @property
     def window_bytes(self) -> int:
         """What open traces may take of the memory budget."""
         return int((self.max_memory_bytes - _FIXED_MEMORY_BYTES) * _WINDOW_SHARE)

@@ -4,8 +4,9 @@ from collections import deque
 from typing import Final
 
 from kvwatch.diagnose.request import Request
-from kvwatch.stats.spans import Spans
+from kvwatch.logs.operations import SIDES
 from kvwatch.stats.sums import RequestSums
+from kvwatch.stats.time_covered import TimeCovered
 
 WINDOW_S: Final = 60
 MAX_LATEST: Final = 50
@@ -53,48 +54,50 @@ class Stretch:
 
     def __init__(self, start_s: float) -> None:
         self.start_s = start_s
-        self.ops: dict[tuple[str, str], RequestSums] = {}  # by side and op
-        self.trouble: dict[str, Trouble] = {}  # by side
-        self.spans = Spans()
+        self.ops: dict[str, dict[str, RequestSums]] = {side: {} for side in SIDES}  # by side, then by op
+        self.trouble: dict[str, Trouble] = {side: Trouble() for side in SIDES}
+        self.spans = TimeCovered()
 
     def add(self, request: Request) -> None:
         self._sums(request.side, request.op).add(request)
         self.spans.add(request)
         if request.troubled:
-            self.trouble.setdefault(request.side, Trouble()).add(request)
+            self.trouble[request.side].add(request)
 
     def merge(self, other: "Stretch") -> None:
-        for (side, op), sums in other.ops.items():
-            self._sums(side, op).merge(sums)
-        for side, trouble in other.trouble.items():
-            self.trouble.setdefault(side, Trouble()).merge(trouble)
+        for side in SIDES:
+            for op, sums in other.ops[side].items():
+                self._sums(side, op).merge(sums)
+            self.trouble[side].merge(other.trouble[side])
         self.spans.merge(other.spans)
 
     def _sums(self, side: str, op: str) -> RequestSums:
-        sums = self.ops.get((side, op))
+        ops = self.ops[side]
+        sums = ops.get(op)
         if sums is None:
-            name = op if len(self.ops) < _MAX_OPS else "other"
-            sums = self.ops.setdefault((side, name), RequestSums(_DIGITS, _MAX_CELLS))
+            sums = ops.setdefault(op if len(ops) < _MAX_OPS else "other", RequestSums(_DIGITS, _MAX_CELLS))
         return sums
 
 
 class Activity:
-    """The requests that were counted in the last WINDOW_S seconds, and the latest slow and failed ones as JSON.
+    """The requests that were counted in the last WINDOW_S seconds, and the latest slow and failed ones.
 
     Requests leave the window by when they were counted, and not by their timestamps, which may be on any clock.
     """
 
     def __init__(self) -> None:
         self.latest: deque[dict[str, object]] = deque(maxlen=MAX_LATEST)
+        self._arrived: deque[Request] = deque(maxlen=MAX_LATEST)
         self._stretches = [Stretch(0.0)]
 
     def observe(self, request: Request) -> None:
         self._stretches[-1].add(request)
         if request.troubled:
-            self.latest.append(request.as_json())
+            self._arrived.append(request)
 
     def advance(self, now_s: float) -> None:
         current = self._stretches[-1]
+        self._set_down_latest()
         if not current.start_s:
             current.start_s = now_s
         elif now_s - current.start_s >= _SLOT_S:
@@ -102,7 +105,14 @@ class Activity:
             self._stretches = [*kept, Stretch(now_s)]
 
     def window(self) -> Stretch:
+        """Also brings `latest` up to date."""
+        self._set_down_latest()
         whole = Stretch(self._stretches[0].start_s)
         for stretch in self._stretches:
             whole.merge(stretch)
         return whole
+
+    def _set_down_latest(self) -> None:
+        """Only the requests that are still among the latest are turned into JSON, which lets go of their lines."""
+        self.latest.extend([request.as_json() for request in self._arrived])
+        self._arrived.clear()

@@ -6,8 +6,8 @@ from typing import Final
 
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.stats.dimensions import DIMENSIONS, Value
-from kvwatch.stats.spans import Spans
 from kvwatch.stats.sums import RequestSums
+from kvwatch.stats.time_covered import TimeCovered
 
 BLOCKS: Final = 16
 TOTAL: Final = ""  # stands for the whole request where a phase's name is expected
@@ -68,7 +68,7 @@ class OpRun:
 
     def __init__(self) -> None:
         self.sums = RequestSums(max_cells=_MAX_CELLS)
-        self.spans = Spans()
+        self.spans = TimeCovered()
         self.sizes: Counter[Value] = Counter()  # requests by size class, where it is known
         self.node_counts: Counter[str] = Counter()  # by entry worker
         self.node_sums_us: Counter[str] = Counter()

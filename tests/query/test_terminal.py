@@ -194,6 +194,6 @@ def test_requests_leave_the_screen_a_minute_after_they_were_counted():
         if second <= 10:
             activity.observe(Request("", "sdk", "get", 0, second * 10**6, 100))
         activity.advance(1000 + second)
-        counts.append(sum(sums.count for sums in activity.window().ops.values()))
+        counts.append(sum(sums.count for sums in activity.window().ops["sdk"].values()))
 
     assert (counts[9], counts[59], counts[75]) == (10, 10, 0)

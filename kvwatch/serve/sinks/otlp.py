@@ -16,7 +16,7 @@ import structlog
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.report.exports import otlp_resource_spans
+from kvwatch.report.trace_formats import otlp_resource_spans
 from kvwatch.serve.sink import Context, Sink
 
 MAX_QUEUE_BYTES: Final = 8 << 20
