@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 import time
+import zlib
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -21,12 +22,19 @@ from emitter import Emitter
 from kvwatch.base.own_log import configure_log
 from kvwatch.cluster import protocol
 from kvwatch.cluster.agent.sink import Agent, left_for_daemon
+from kvwatch.cluster.bounded_counts import bounded
+from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
+from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.cluster.protocol import round_s
+from kvwatch.incidents.counts_format import encode_counts
+from kvwatch.incidents.live import LiveIncidents
+from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.serve import daemon as serving
 from kvwatch.serve.settings import Settings
 from kvwatch.store.reader import StoreReader
 from load import multiply
+from support import traffic
 from support.bus import Deployment
 from support.processes import Daemon, eventually
 from support.samples import RECORDINGS, access_records, shifted
@@ -35,6 +43,8 @@ from support.synthetic import Cluster, pod
 NODES = 64
 REQUESTS_PER_S = 4000  # on one node
 SLOW_SHARE = 0.01
+HOT_NODE, HOT_SHARE = 3, 0.05  # it gets this share of all calls
+FAULTY_NODE, FAULT_S = 17, (80, 100)
 _PATIENCE_S = 300
 # An agent has less memory for open traces, and so closes them sooner, which saves CPU. Its rival gets the same.
 _ALONE = "--from-start", "--no-watch", "--max-memory", f"{left_for_daemon(Settings(Path(), Path())).max_memory_bytes}B"
@@ -239,8 +249,76 @@ def nodes(scratch, seconds):
         )
 
 
+def simulated_counts(node, nodes, from_s, chance):
+    """Five seconds of one agent's counts, as they are before they are cut down to its testimony.
+
+    Only the slow requests are made one by one. The calls of a second go to a hot node and to 32 random ones.
+    """
+    counts = SecondCounts()
+    for at_s in range(from_s, from_s + 5):
+        slow = [(chance.randrange(nodes) if chance.random() > HOT_SHARE else HOT_NODE, 7) for _ in range(40)]
+        if FAULT_S[0] <= at_s < FAULT_S[1]:  # a twentieth of the calls to it, of two calls for each request
+            slow += [(FAULTY_NODE, 30)] * int(0.05 * 2 * REQUESTS_PER_S / nodes + chance.random())
+        for peer, took_ms in slow:
+            request = traffic.healthy(at_s + 0.05 + 0.9 * chance.random(), node, peer, "worker")
+            inside = took_ms < 30 and chance.random() < 0.5
+            waited = ("entry_queue", request.node) if inside else ("meta_network", request.node, *request.peers)
+            counts.observe(traffic.slowed(request, took_ms, *waited))
+        quick = REQUESTS_PER_S - len(slow)
+        calls = {traffic.address(chance.randrange(nodes)): max(1, 2 * quick // nodes) for _ in range(32)}
+        calls[traffic.address(HOT_NODE)] = int(2 * quick * HOT_SHARE)
+        key = traffic.worker(node), traffic.START_US // 10**6 + at_s
+        counts.add_rows([(key, (quick, 0, {key[0]: quick}, calls, {}, {}))], 0)
+    return counts
+
+
+def judge_simulated(nodes):
+    """A joiner's own cluster view and detector, in this process. Counts wait 130 s to be judged, as in a real one."""
+    chance, incidents, directory = (
+        random.Random(0),
+        LiveIncidents(max_bytes=1 << 40),
+        traffic.directory_of(range(nodes)),
+    )
+    view, found = ClusterView(SavedView(Roster(60)), directory, incidents, list), []
+    before_mib, joiner_s, shipped_bytes, held_bytes, seconds = (
+        peak_mib(multiprocessing.current_process()),
+        0.0,
+        0,
+        0,
+        130,
+    )
+    for from_s in range(0, seconds, 5):
+        messages = [encode_counts(bounded(simulated_counts(node, nodes, from_s, chance))) for node in range(nodes)]
+        shipped_bytes += sum(len(zlib.compress(message, 1)) for message in messages)
+        began_s = time.process_time()
+        for node, message in enumerate(messages):
+            view.count(protocol.CountsMessage(str(node), from_s + 1, message), from_s * nodes + node + 1)
+        joiner_s += time.process_time() - began_s
+    held_bytes, began_s = incidents.waiting.size_bytes, time.process_time()
+    for through_s in range(10, seconds + 1, 10):
+        changes = incidents.advance(through_s, {}, directory, traffic.START_US + through_s * 10**6)
+        found += [change.incident for change in changes if change.kind == "closed"]
+    joiner_s += time.process_time() - began_s
+    if [incident.suspects for incident in found + incidents.open] != [[traffic.worker(FAULTY_NODE)]]:
+        sys.exit(f"wrong incidents: {[incident.summary() for incident in found + incidents.open]}")
+    grown_mib = peak_mib(multiprocessing.current_process()) - before_mib
+    print(f"{nodes:,} nodes: the slow node is named, and nobody else")
+    print(f"  counts: {shipped_bytes / seconds / 1e3:.0f} kB/s, and {held_bytes >> 20} MiB of them wait")
+    print(f"  memory grew by {grown_mib:.0f} MiB; CPU {joiner_s / seconds:.1%} of a core", flush=True)
+
+
+def testimony(scratch, seconds):
+    """What incidents cost each joiner, by the size of the cluster. No NATS, no log files and no whole traces."""
+    for nodes in (64, 250, 1000):
+        process = multiprocessing.get_context("spawn").Process(target=judge_simulated, args=(nodes,))
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(process.exitcode)
+
+
 def main():
-    parts = {part.__name__: part for part in (agent, backlog, joiner, nodes)}
+    parts = {part.__name__: part for part in (agent, backlog, joiner, nodes, testimony)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=int, default=60, help="of logs, for `agent` and `nodes`")

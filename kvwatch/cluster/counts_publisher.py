@@ -4,6 +4,7 @@ import secrets
 from typing import Final
 
 from kvwatch.cluster import protocol
+from kvwatch.cluster.bounded_counts import bounded
 from kvwatch.cluster.outbox import Outbox, Outgoing
 from kvwatch.incidents.counts_format import encode_counts
 from kvwatch.incidents.second_counts import SecondCounts
@@ -40,7 +41,7 @@ class CountsPublisher:
         """Call for each checkpoint, which must hold `sealed`. Without news, no checkpoint is needed."""
         self._sealed_counted = counted
         if self.has_news():
-            for part in _in_parts(self.pending):
+            for part in _in_parts(bounded(self.pending)):
                 self._number += 1
                 message = protocol.CountsMessage(self._run, self._number, encode_counts(part), self._resources)
                 self.sealed.append((self._subject, protocol.encode(message)))

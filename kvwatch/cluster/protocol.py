@@ -18,6 +18,7 @@ from kvwatch.diagnose.limits import OPS, SlowLimits
 
 VERSION: Final = 1
 SLOTS: Final = 32  # agents sort lines into these, so they never need to know how many joiners there are
+SMALL_CLUSTER: Final = 8  # up to this many agents, each ships whole traces at its own full rate
 BATCH_BYTES: Final = 512 << 10  # before deflating; NATS takes 1 MiB by default
 MAX_TRACE_BYTES: Final = 8 << 20  # from one agent at one time
 MAX_WORKERS: Final = 256
@@ -52,6 +53,7 @@ class Announcement(msgspec.Struct, tag=True):
 
     fingerprints: bytes
     age_s: Annotated[float, msgspec.Meta(ge=0)]
+    agents: _Count = 0  # from a joiner: how many agents it hears, if they are more than SMALL_CLUSTER
 
     def __post_init__(self) -> None:
         if len(self.fingerprints) % 8:

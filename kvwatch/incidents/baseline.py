@@ -71,7 +71,7 @@ class Baseline:
 
     def __init__(self, history: Sequence[CalmBlock], window: Sequence[Second]) -> None:
         self._history = history
-        self._window = window
+        self._tolerable_shares = _tolerable_shares(window) if len(history) < MIN_BLOCKS else []
         self.cold = len(history) < MIN_BLOCKS
         self._blocks = [*history, *blocks_of(window)] if self.cold else history
 
@@ -87,16 +87,17 @@ class Baseline:
         if level == FAILED:
             share = min(share, ERROR_RATIO_ATTENTION)
         if self.cold:
-            most = P99_SHARE + self._tolerable_share(level) if level >= _NEVER_NORMAL_FROM else 1
+            most = P99_SHARE + self._tolerable_shares[level] if level >= _NEVER_NORMAL_FROM else 1
             return UsualRate(min(share, most), 1.0)
         return UsualRate(share, max(1.0, median_low([block.dispersions[level] for block in self._blocks])))
 
-    def _tolerable_share(self, level: int) -> float:
-        """The share of the window's requests that reach the level only because they are batch or device calls."""
-        tolerable = sum(
-            count
-            for second in self._window
-            for symptom, count in second.symptoms.items()
-            if symptom.level >= level and TOLERABLE in symptom.findings
-        )
-        return tolerable / max(1, sum(second.requests for second in self._window))
+
+def _tolerable_shares(window: Sequence[Second]) -> list[float]:
+    """By level, the share of the requests that reach it only because they are batch or device calls."""
+    counts = [0] * (FAILED + 1)
+    for second in window:
+        for symptom, count in second.symptoms.items():
+            if TOLERABLE in symptom.findings:
+                counts[symptom.level] += count
+    requests = max(1, sum(second.requests for second in window))
+    return [sum(counts[level:]) / requests for level in range(FAILED + 1)]

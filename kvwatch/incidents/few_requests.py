@@ -124,7 +124,7 @@ class FewRequests:
     def _rare_network_delays(self, rows: list[SymptomRow]) -> Episode | None:
         for level in _RARE_LEVELS:
             for spell in _spells([row for row in rows if row.symptom.level >= level]):
-                on_wire = [row for row in spell if row.symptom.place is Place.WIRE]
+                on_wire = [row for row in spell if row.symptom.place is Place.WIRE and len(row.symptom.suspects) == 2]
                 if not on_wire:
                     continue
                 party, fair_share = self._common_ends(on_wire)

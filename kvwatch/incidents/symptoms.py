@@ -24,6 +24,9 @@ BLOCKED: Final = "blocked"
 RESENT: Final = "resent"
 UNCERTAIN: Final = "uncertain"  # the lines leave open which of the suspects had the time
 TOLERABLE: Final = "tolerable"  # a large call that is slow, but under the P99 from which such calls need attention
+# In a large cluster, a node names only the peers that it suspects most. These mark the symptoms of the others.
+LINK_LEFT_OUT: Final = "link_left_out"
+PEER_LEFT_OUT: Final = "peer_left_out"
 STORM_ATTEMPTS: Final = 20
 MAX_SUSPECTS: Final = 8  # a request with more says nothing of any of them
 
@@ -102,12 +105,14 @@ class Symptom(NamedTuple):
     def first_hand(self) -> bool:
         """Whether the time was measured inside the suspect, and not inferred from its silence or left over."""
         phase = phases.PHASE_BY_NAME.get(self.phase)
-        return len(self.suspects) == 1 and UNCERTAIN not in self.findings and phase is not None and not phase.remainder
+        return self.place in (Place.QUEUE, Place.INSIDE, Place.UNANSWERED) and phase is not None and not phase.remainder
 
     @property
     def place(self) -> Place:
         if not self.suspects or UNCERTAIN in self.findings:
             return Place.UNKNOWN
+        if LINK_LEFT_OUT in self.findings:
+            return Place.WIRE
         if len(self.suspects) > 1:
             return Place.CLIENT_LINK if self.phase in _CLIENT_LINKS else Place.WIRE
         return Place.QUEUE if self.phase in _QUEUES else Place.UNANSWERED if self.phase in _CALLS else Place.INSIDE

@@ -13,18 +13,25 @@ from kvwatch.incidents.incident import Incident, IncidentFinding
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
 from kvwatch.incidents.seconds import Second, add, ranked
-from kvwatch.incidents.symptoms import FAILED, LEVELS_MS, RESENT, TIMED_OUT, TOLERABLE, UNCERTAIN, Place, Symptom
+from kvwatch.incidents.symptoms import (
+    FAILED,
+    LEVELS_MS,
+    LINK_LEFT_OUT,
+    PEER_LEFT_OUT,
+    RESENT,
+    TIMED_OUT,
+    TOLERABLE,
+    UNCERTAIN,
+    Place,
+    Symptom,
+)
 from kvwatch.incidents.verdict import waited_on
 
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
 _SEVERE_LEVEL: Final = LEVELS_MS.index(50)
-_UNTOLD: Final = (
-    TIMED_OUT,
-    RESENT,
-    UNCERTAIN,
-    TOLERABLE,
-)  # kinds that serve the verdict and the cause, and are no findings
+# These kinds serve the verdict and the cause only.
+_UNTOLD: Final = (TIMED_OUT, RESENT, UNCERTAIN, TOLERABLE, LINK_LEFT_OUT, PEER_LEFT_OUT)
 _CLEAR_SHARE: Final = 0.8
 _MIN_PILE: Final = 3
 _PILE_SHARE: Final = 0.25

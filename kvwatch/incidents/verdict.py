@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose.phases import ENTRY_POOL_WAIT
 from kvwatch.incidents.seconds import add, ranked
 from kvwatch.incidents.significance import MIN_COUNT, MIN_FACTOR, chance_of_at_least
-from kvwatch.incidents.symptoms import UNCERTAIN, Place, Symptom
+from kvwatch.incidents.symptoms import PEER_LEFT_OUT, UNCERTAIN, Place, Symptom
 
 MAX_AT_ONCE: Final = 4
 MIN_COVER: Final = 0.7
@@ -65,6 +65,7 @@ class StretchCounts:
     votes_by_entry: dict[tuple[str, tuple[str, ...]], int] = field(default_factory=dict)
     uncertain: Votes = field(default_factory=dict)  # those whose time the lines do not pin on anybody
     unanswered: dict[str, dict[str, int]] = field(default_factory=dict)  # by entry worker and by the silent peer
+    left_out: int = 0  # slow requests that suspect a peer whose name was not shipped
     first_hand: dict[str, int] = field(default_factory=dict)
     inside: dict[str, int] = field(default_factory=dict)  # as `first_hand`, with the rest of its own handlers
     pool_waits: dict[str, int] = field(default_factory=dict)
@@ -75,6 +76,8 @@ class StretchCounts:
         add(self.votes, symptom.suspects, requests)
         add(self.moments, symptom.suspects, moments)
         add(self.votes_by_entry, (symptom.entry, symptom.suspects), requests)
+        if PEER_LEFT_OUT in symptom.findings:
+            self.left_out += requests
         if UNCERTAIN in symptom.findings:
             add(self.uncertain, symptom.suspects, requests)
         if symptom.place in (Place.INSIDE, Place.QUEUE):
@@ -126,7 +129,7 @@ def parties_at_fault(stretch: StretchCounts, picked: bool, standing: Iterable[Pa
 
 def why_nobody(stretch: StretchCounts) -> Basis:
     total = sum(stretch.votes.values())
-    if stretch.votes.get((), 0) * 2 >= total:
+    if (stretch.votes.get((), 0) - stretch.left_out) * 2 >= total:
         return Basis.UNATTRIBUTED
     comparison = _Comparison(stretch, False)
     leader = comparison.leader(stretch.votes)
@@ -236,7 +239,7 @@ class _Comparison:
         if node in stretch.entries and kind is stretch.workers:
             # The fewer of a node's logs are there, the healthier it looks.
             witnesses &= stretch.sdk_entries if node in stretch.sdk_entries else stretch.entries
-        their_slow = sum(
+        their_slow = stretch.left_out + sum(
             count
             for (entry, suspects), count in stretch.votes_by_entry.items()
             if entry != node

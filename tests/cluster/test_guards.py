@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from kvwatch.cluster.agent import sink
+from kvwatch.cluster import protocol
+from kvwatch.cluster.agent import budget, sink
 from kvwatch.cluster.joiner.service import Joiner
 from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.serve.daemon import Daemon
@@ -69,10 +70,16 @@ async def test_over_its_rate_an_agent_ships_the_slowest_and_the_rest_still_count
     daemon, trace_ids = agent_on_slow_gets(tmp_path, nats, calm_gets=350)  # log time passes, and the incident closes
     joiner = Joiner(settings_in(tmp_path / "joiner"), nats, (0, 1))
 
-    await serve_until(lambda: joiner.context.incidents.recent, daemon, joiner)
+    def examples():
+        return {trace_id for incident in joiner.context.incidents.recent for trace_id in incident.examples}
 
-    shipped = {request.trace_id for request in kept_by(joiner)}
-    assert len(shipped) == 10 and shipped >= set(trace_ids[-5:])
+    def shipped():
+        return {request.trace_id for request in kept_by(joiner)}
+
+    await serve_until(lambda: examples() and examples() <= shipped(), daemon, joiner)
+
+    assert 10 < len(shipped()) <= 10 + len(examples()), "examples that were only counted are fetched afterwards"
+    assert shipped() >= set(trace_ids[-5:]) and joiner.context.incidents.dropped["late"] == 0
     assert reading(daemon, "kvwatch_nats_dropped_total", "rate") == SLOW_GETS - 10
     assert sum(incident.slow_requests for incident in joiner.context.incidents.recent) == SLOW_GETS
 
@@ -89,3 +96,19 @@ async def test_a_joiner_over_its_budget_closes_traces_early_and_blames_nobody_fo
     assert SLOW_GETS / 2 < len(early) <= reading(joiner, "kvwatch_cluster_traces_closed_total", "memory")
     assert {request.culprit for request in early} == {None}
     assert {request.culprit for request in requests if request not in early} == {"kvw-1"}
+
+
+async def test_an_agent_hears_from_a_joiner_that_the_cluster_is_large_and_keeps_to_its_share(
+    tmp_path, nats, monkeypatch
+):
+    monkeypatch.setattr(protocol, "SMALL_CLUSTER", 0)  # so that the joiner tells even of one agent
+    monkeypatch.setattr(budget, "SMALL_CLUSTER", 0)
+    told = []
+    monkeypatch.setattr(budget.ClusterShare, "note_size", lambda self, agents, now_s: told.append(agents))
+    monkeypatch.setattr(budget, "CLUSTER_TRACES_PER_S", 0.1)  # ten traces in a burst
+    daemon, _ = agent_on_slow_gets(tmp_path, nats)
+    joiner = Joiner(settings_in(tmp_path / "joiner"), nats, (0, 1))
+
+    await serve_until(lambda: told and joiner.context.recorder.kept >= 10, daemon, joiner)
+
+    assert told == [1] and reading(daemon, "kvwatch_nats_dropped_total", "rate") == SLOW_GETS - 10

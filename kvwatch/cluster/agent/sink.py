@@ -20,6 +20,7 @@ from kvwatch.base.envelope import seal, unseal
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.agent.announcements import PendingAnnouncements
 from kvwatch.cluster.agent.batcher import LineBatcher
+from kvwatch.cluster.agent.budget import ClusterShare
 from kvwatch.cluster.agent.line_reader import LineReader, Spans
 from kvwatch.cluster.connection import Connection
 from kvwatch.cluster.counts_publisher import CountsPublisher
@@ -97,6 +98,7 @@ class Agent(Sink):
         self._counts = CountsPublisher(self._outbox, _SUBJECT)
         self._announcements = PendingAnnouncements(self._outbox.dropped)
         self._admission = Admission()
+        self._share = ClusterShare()
         self._round_s = round_s(settings.ttl_s)
         self._settling_s = min(SETTLING_S, settings.ttl_s)
         self._troubled: dict[Request, OpenTrace] = {}
@@ -162,6 +164,7 @@ class Agent(Sink):
         self._ship_gathered(time.monotonic())
         if now_s - self._round_began_s >= self._round_s:
             self._round_began_s = now_s
+            self._share.begin_round(now_s)
             self._probes_left, self._hints_left = _PROBES_PER_ROUND, _HINTS_PER_ROUND
             self._batcher.flush()
             self._lines.expire(now_s)
@@ -178,7 +181,9 @@ class Agent(Sink):
 
     def _ship_gathered(self, now_s: float) -> None:
         troubled, extra, self._troubled, self._extra = self._troubled, self._extra, {}, []
-        chosen = dict.fromkeys([troubled[request] for request in self._admission.choose(list(troubled), now_s)] + extra)
+        admitted = self._share.choose(self._admission.choose(list(troubled), now_s))
+        extra = extra[: self._share.room_for_extras(len(extra))]
+        chosen = dict.fromkeys([troubled[request] for request in admitted] + extra)
         for request, trace in troubled.items():
             if trace not in chosen:
                 self._outbox.dropped["rate"] += 1
@@ -216,6 +221,8 @@ class Agent(Sink):
                 for stored in read:
                     if (announcement := self._session.decode(stored.data, _ANNOUNCEMENTS)) is not None:
                         self._announcements.add(stored.sequence, announcement, time.monotonic())
+                        if announcement.agents:
+                            self._share.note_size(announcement.agents, time.monotonic())
                 position.sequence = read[-1].sequence
             position.sequence = extent.last
             await asyncio.sleep(self._round_s)

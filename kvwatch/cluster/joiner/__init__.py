@@ -2,5 +2,5 @@
 
 `partition_reader` reads the stream. Lines wait in `open_traces` until the `roster` shows that every agent has
 answered; then the `finisher` diagnoses and keeps them. Heartbeats and counts go to `cluster_view`, which feeds the
-incidents. `service` wires these together.
+incidents. The `announcer` speaks to the agents. `service` wires these together.
 """

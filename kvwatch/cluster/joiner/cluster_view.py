@@ -8,6 +8,7 @@ from typing import Final
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.cluster.bounded_counts import bounded
 from kvwatch.cluster.joiner.roster import MAX_AGENTS, Roster
 from kvwatch.cluster.protocol import CountsMessage, Heartbeat
 from kvwatch.diagnose.blame import Directory
@@ -72,7 +73,7 @@ class ClusterView:
         numbers, first_counted_in = self.saved.numbers, self.saved.first_counted_in
         if message.number <= numbers.get(message.run, 0):
             return
-        counts = decode_counts(message.counts)
+        counts = bounded(decode_counts(message.counts))  # agents of the first release ship all their peers
         numbers.pop(message.run, None)
         numbers[message.run] = message.number
         if len(numbers) > _MAX_RUNS:

@@ -29,10 +29,11 @@ class TraceFinisher:
     """
 
     def __init__(
-        self, diagnoser: Diagnoser, recorder: Recorder, store: StoreReader, keep: Callable[[Request], None]
+        self, diagnoser: Diagnoser, recorder: Recorder, store: StoreReader, keep: Callable[[Request, bool], None]
     ) -> None:
-        """`keep` stores and counts a new request. `recorder` is used only to rewrite one."""
+        """`keep` stores a new request, and is told whether an agent has counted it. `recorder` only rewrites one."""
         self.kept: dict[int, None] = {}  # the fingerprints of the latest traces with a kept request
+        self.counted_by_agents: dict[int, None] = {}  # those of the traces that were asked for as evidence
         self.revised = 0
         self._diagnoser = diagnoser
         self._recorder = recorder
@@ -68,7 +69,7 @@ class TraceFinisher:
 
     def _keep_new(self, fingerprint: int, requests: list[Request]) -> None:
         for request in requests:
-            self._keep(request)
+            self._keep(request, fingerprint in self.counted_by_agents)
             self.kept[fingerprint] = None
         if len(self.kept) > MAX_REMEMBERED:
             self.kept = dict.fromkeys(list(self.kept)[MAX_REMEMBERED // 4 :])

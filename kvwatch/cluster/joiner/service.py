@@ -16,6 +16,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.connection import Connection
 from kvwatch.cluster.counts_publisher import CountsPublisher
+from kvwatch.cluster.joiner.announcer import Announcer
 from kvwatch.cluster.joiner.blame_metrics import BlameMetrics
 from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
 from kvwatch.cluster.joiner.finisher import TraceFinisher
@@ -84,6 +85,7 @@ class Joiner(Service):
         self._open_traces = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
         self._finisher = TraceFinisher(self.diagnoser, recorder, store, self._keep)
         self._finisher.kept = dict.fromkeys(protocol.unpack_fingerprints(saved.kept))
+        self._announcer = Announcer(self._outbox, self._finisher, partition)
         self._reader = PartitionReader(
             settings, partition, self._session, self._view, self._open_traces, self._finisher, recorder, self._commit
         )
@@ -147,10 +149,11 @@ class Joiner(Service):
         await self._lookup.serve(connection)
         await self._reader.read(connection)
 
-    def _keep(self, request: Request) -> None:
+    def _keep(self, request: Request, is_counted: bool) -> None:
         self.sinks.keep([Evidence(request)])
         self._blame_metrics.add(request)
-        self._counts.pending.observe(request)
+        if not is_counted:
+            self._counts.pending.observe(request)
 
     def _observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.sinks.call(lambda sink: sink.observe_resources(records))
@@ -170,6 +173,8 @@ class Joiner(Service):
         for sender in (self._silent - silent.keys()) & roster.agents.keys():
             log.info("agent_back", name=roster.agents[sender].name)
         self._silent = set(silent)
+        self._announcer.tell_size(len(roster.agents) - len(silent), now_s)
+        self._announcer.ask_for_examples(self.context.incidents.gauged)
         self._commit()
 
     def _commit(self) -> None:
