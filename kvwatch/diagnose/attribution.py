@@ -132,7 +132,7 @@ class Attribution:
             if span.unplaced:
                 self._check_owner(self.bars[-1], span.unplaced[-1])
             else:
-                self.bars[-1].uncertain = True  # nothing of the worker's own logs was seen
+                self.bars[-1].uncertain = not self._certainty.understands(self._callee)
         return budget_us
 
     def _split_delays(self, span: Span, rest_us: int, at_us: int, whole_us: int) -> int:

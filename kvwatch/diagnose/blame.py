@@ -3,125 +3,86 @@
 from typing import Final
 
 from kvwatch.diagnose import phases, tags
+from kvwatch.diagnose.directory import MAX_PROCESSES as MAX_PROCESSES  # SHIM
+from kvwatch.diagnose.directory import MAX_WORKERS as MAX_WORKERS  # SHIM
+from kvwatch.diagnose.directory import NAME_SEPARATOR
+from kvwatch.diagnose.directory import Directory as Directory  # SHIM
 from kvwatch.diagnose.request import Request
-from kvwatch.logs.event import Process
 
-MAX_WORKERS: Final = 4096
-MAX_PROCESSES: Final = 40_000
-_LINK: Final = "\n"  # between the names of a link's ends; no name holds one
-_UNCERTAIN: Final = "\n\n"  # after the names of those who share unexplained time
 # With a caller that agreed to wait for a key, time here may be that wait, unlogged.
 _MAY_BE_PARKED: Final = frozenset({phases.ENTRY_PROCESS, phases.ENTRY_RPC, phases.RESPONSE_DELAY})
 
 
-class Directory:
-    """What is known of the processes beyond one trace: which pod answers at which address, and whose INFO log is read.
+class _Stake:
+    """The time in one request that belongs to the same pods. If `uncertain`, it may be any one of theirs."""
 
-    It affects names and blame, and never a phase.
-    """
+    def __init__(self, owner: str, uncertain: bool) -> None:
+        self.owner: Final = owner
+        self.uncertain: Final = uncertain
+        self.took_us = 0
+        self.by_phase_us: Final[dict[str, int]] = {}
 
-    def __init__(self) -> None:
-        self.pods: dict[str, str] = {}  # by address
-        self.info_logs: dict[str, int] = {}  # by process: the time of the earliest INFO record that was read
-        self._matched: set[str] = set()  # addresses that no worker has stated as its own
-        self._addresses: dict[str, str] = {}
-        self._ip_named: set[str] = set()
-        self._owners: dict[tuple[str, ...] | str, str] = {}  # until a name changes
+    def names(self) -> list[str]:
+        return [name for name in self.owner.split(NAME_SEPARATOR) if name]
 
-    def add(self, address: str, pod: str) -> None:
-        self._matched.discard(address)
-        if self.pods.get(address) == pod:
-            return
-        earlier = self._addresses.get(pod, "")
-        if earlier in self._matched:
-            self._matched.remove(earlier)
-            del self.pods[earlier]
-        self._owners.clear()
-        if len(self.pods) >= MAX_WORKERS:
-            oldest = next(iter(self.pods))
-            self._matched.discard(oldest)
-            self._addresses.pop(self.pods.pop(oldest), None)
-        self._addresses.pop(self.pods.get(address, ""), None)
-        self.pods[address] = pod
-        self._addresses[pod] = address
-
-    def add_matched(self, address: str, pod: str) -> None:
-        """An address that is known only because calls to it were served by `pod`. What workers state goes first."""
-        known = [address, self._addresses.get(pod, "")]
-        if all(each not in self.pods or each in self._matched for each in known):
-            self.add(address, pod)
-            self._matched.add(address)
-
-    def add_info_log(self, process_key: str, from_us: int) -> None:
-        """Notes that a process's INFO log is being read from that time on. The longest unheard-of make room."""
-        earlier_us = self.info_logs.pop(process_key, from_us)
-        if len(self.info_logs) >= MAX_PROCESSES:
-            del self.info_logs[next(iter(self.info_logs))]
-        self.info_logs[process_key] = min(from_us, earlier_us)
-
-    def learn(self, processes: list[Process]) -> None:
-        for process in processes:
-            if process.info_from_us:
-                self.add_info_log(process.key, process.info_from_us)
-            if process.address:
-                self.add(process.address, process.name)
-            elif process.is_worker and process.pod not in self._ip_named:
-                if len(self._ip_named) >= MAX_PROCESSES:
-                    self._ip_named.clear()  # the living ones are learned again
-                self._ip_named.add(process.pod)
-                self._owners.clear()
-
-    def name(self, party: str) -> str:
-        """A pod's name or, failing that, `ip:port`."""
-        pod = self.pods.get(party, party)
-        if pod.startswith("pid-"):
-            return self._addresses.get(pod, pod)
-        host = pod.rpartition(":")[0]
-        return host if host and host in self._ip_named else pod
-
-    def owner(self, parties: tuple[str, ...]) -> str:
-        """One text for a set of parties: their names in a fixed order."""
-        key = parties[0] if len(parties) == 1 else parties  # a string knows its hash, and a tuple works it out
-        owner = self._owners.get(key)
-        if owner is None:
-            if len(self._owners) >= MAX_WORKERS:
-                self._owners.clear()
-            owner = self._owners[key] = _LINK.join(sorted({self.name(party) for party in parties}))
-        return owner
-
-    def address(self, name: str) -> str:
-        """Empty for a client, and for a worker that never printed its address."""
-        return self._addresses.get(name, name if name.rpartition(":")[2].isdigit() and ":" in name else "")
+    def is_one_pod(self) -> bool:
+        return bool(self.owner) and NAME_SEPARATOR not in self.owner and not self.uncertain
 
 
 def blame(request: Request, directory: Directory) -> None:
-    """Fills in the culprit and the suspects. The culprit is the pod that owns more time than any other pod or link."""
+    """Fills in the suspects. A pod that surely owns more time than any other pod or link is also the culprit."""
     if tags.TRUNCATED in request.tags:
         return  # dropped lines would pass for their parent's time
+    stakes = _stakes(request, directory)
+    if not stakes:
+        return
+    largest = stakes[0]
+    for stake in stakes:
+        if stake.took_us > largest.took_us:
+            largest = stake
+    request.blamed_us, request.blamed_phase = largest.took_us, _main_phase(largest)
+    request.suspects, request.uncertain = largest.names(), largest.uncertain
+    if largest.is_one_pod():
+        rivals = _rivals(largest, stakes)
+        # An unread line might give all the other time to one owner. Only a majority is safe from that.
+        may_be_overtaken = tags.UNREAD_TIMING in request.tags and 2 * largest.took_us < request.total_us
+        if rivals or may_be_overtaken:
+            request.suspects, request.uncertain = sorted([largest.owner, *rivals]), True
+        else:
+            request.culprit = largest.owner
+
+
+def _stakes(request: Request, directory: Directory) -> list[_Stake]:
     may_be_parked = request.may_wait and not request.took_us(phases.ENTRY_KEY_WAIT)
-    by_owner: dict[str, dict[str, int]] = {}
+    stakes: dict[str, _Stake] = {}
     for bar in request.bars:
         if bar.own_us:
             owner = directory.owner(() if may_be_parked and bar.phase in _MAY_BE_PARKED else bar.owners)
-            if bar.uncertain and owner:
-                owner += _UNCERTAIN
-            by_phase = by_owner.setdefault(owner, {})
-            by_phase[bar.phase] = by_phase.get(bar.phase, 0) + bar.own_us
-    totals_us = {owner: sum(by_phase.values()) for owner, by_phase in by_owner.items()}
-    largest = _largest(totals_us)
-    request.blamed_us, request.blamed_phase = totals_us.get(largest, 0), _largest(by_owner.get(largest, {}))
-    is_one_pod = bool(largest) and _LINK not in largest
-    # An unread line might give all the other time to one owner. Only a majority is safe from that.
-    may_be_overtaken = tags.UNREAD_TIMING in request.tags and 2 * request.blamed_us < request.total_us
-    request.uncertain = largest.endswith(_UNCERTAIN) or (is_one_pod and may_be_overtaken)
-    request.culprit = largest if is_one_pod and not may_be_overtaken else None
-    request.suspects = [name for name in largest.split(_LINK) if name]
+            uncertain = bar.uncertain and bool(owner)
+            key = owner + 2 * NAME_SEPARATOR if uncertain else owner
+            stake = stakes.get(key)
+            if stake is None:
+                stake = stakes[key] = _Stake(owner, uncertain)
+            stake.took_us += bar.own_us
+            stake.by_phase_us[bar.phase] = stake.by_phase_us.get(bar.phase, 0) + bar.own_us
+    return list(stakes.values())
 
 
-def _largest(durations_us: dict[str, int]) -> str:
-    """The first key with the longest duration, or nothing."""
-    largest, largest_us = "", 0
-    for key, took_us in durations_us.items():
-        if took_us > largest_us:
-            largest, largest_us = key, took_us
-    return largest
+def _rivals(leader: _Stake, stakes: list[_Stake]) -> list[str]:
+    """The pods that would own more than the leader if the uncertain time were theirs."""
+    if not any(stake.uncertain for stake in stakes):
+        return []
+    at_most_us: dict[str, int] = {}
+    for stake in stakes:
+        if stake.uncertain or stake.is_one_pod():
+            for name in stake.names():
+                at_most_us[name] = at_most_us.get(name, 0) + stake.took_us
+    return [name for name, took_us in at_most_us.items() if name != leader.owner and took_us > leader.took_us]
+
+
+def _main_phase(stake: _Stake) -> str:
+    main, main_us = "", 0
+    for phase, took_us in stake.by_phase_us.items():
+        if took_us > main_us:
+            main, main_us = phase, took_us
+    return main

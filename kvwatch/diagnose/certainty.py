@@ -10,10 +10,11 @@ Not knowing is no evidence. Such time belongs to its pod only if all of these ho
 from typing import Final
 
 from kvwatch.diagnose import phases
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.open_calls import open_calls
 from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.diagnose.spans import Span, SpanKind
-from kvwatch.logs.event import Access, Event
+from kvwatch.logs.event import Access, Event, Process
 from kvwatch.logs.message_type import ENTRY, Role
 from kvwatch.logs.rpcs import failed_call
 
@@ -22,12 +23,12 @@ _NEED_INFO_LOG: Final = frozenset({phases.ENTRY_PROCESS, phases.CLIENT_DEVICE})
 
 
 class Certainty:
-    """Answers for the spans of one trace. `info_logs` says from when on each process's INFO log was read."""
+    """Answers for the spans of one trace."""
 
-    def __init__(self, events: list[Event], processes: list[ProcessSpans], info_logs: dict[str, int]) -> None:
+    def __init__(self, events: list[Event], processes: list[ProcessSpans], directory: Directory) -> None:
         self._events: Final = events
         self._processes: Final = processes
-        self._info_logs: Final = info_logs
+        self._directory: Final = directory
         self._unread: Final = {each.process.key for each in processes if each.unread}
 
     def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
@@ -39,7 +40,7 @@ class Certainty:
         if span.kind is SpanKind.CALL:
             peers = [span.callee or span.peer, *[child.callee or child.peer for child in span.children]]
         elif span.kind is SpanKind.HANDLER:
-            left_open = open_calls(span) if span.instants else []
+            left_open = [call for call in open_calls(span) if not self._is_pod(call.begin.peer, span.process)]
             peers = [call.begin.peer for call in left_open] + [each.peer for each in span.children if each.at_least]
             could_take_us = sum([call.at_most_us for call in left_open])
             doubtful = doubtful or 2 * could_take_us >= own_us or any(each.at_least for each in span.children)
@@ -54,16 +55,26 @@ class Certainty:
         if rpc.hop != ENTRY and rpc.kind is not SpanKind.CALL:
             return None
         for process in self._processes:
-            waiting = [begin.peer for begin in process.still_waiting() if begin.peer != process.address]
+            waiting = [begin.peer for begin in process.still_waiting() if not self._is_pod(begin.peer, process.process)]
             if waiting and not process.has_handlers and not process.has_calls:
                 return [peer for peer in waiting if peer]
         return None
 
     def read_info_log(self, span: Span) -> bool:
         key = span.process.key
-        if 0 < self._info_logs.get(key, 0) <= span.end_us:
+        if 0 < self._directory.info_logs.get(key, 0) <= span.end_us:
             return True
         return any(event.process.key == key and _is_info(event) for event in self._events)
+
+    def understands(self, worker: str) -> bool:
+        """Whether the trace has INFO lines of that worker, none of them unread and none of an open call."""
+        return any(
+            self._is_pod(worker, each.process) and each.understood and not each.unread and not each.still_waiting()
+            for each in self._processes
+        )
+
+    def _is_pod(self, party: str, process: Process) -> bool:
+        return bool(party) and self._directory.name(party) == self._directory.name(process.name)
 
 
 def _is_info(event: Event) -> bool:

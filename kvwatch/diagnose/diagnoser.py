@@ -3,7 +3,8 @@
 from typing import Final
 
 from kvwatch.base.own_log import log_internal_error
-from kvwatch.diagnose.blame import Directory, blame
+from kvwatch.diagnose.blame import blame
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.trace import Diagnosis, diagnose
 from kvwatch.logs.event import Access, Event
@@ -16,10 +17,10 @@ class Diagnoser:
     It does not raise. If a trace meets a bug, its requests are still counted, without phases and tagged `truncated`.
     """
 
-    def __init__(self, slow: SlowLimits | int, directory: Directory) -> None:
+    def __init__(self, slow: SlowLimits, directory: Directory) -> None:
         self.directory: Final = directory
         self.internal_errors = 0
-        self._slow: Final = SlowLimits(slow) if isinstance(slow, int) else slow  # SHIM
+        self._slow: Final = slow
 
     def diagnose(self, events: list[Event], truncated: bool = False, claimed: bool = False) -> Diagnosis:
         """`events` share one trace id. Events without an id must come one at a time.
@@ -28,7 +29,7 @@ class Diagnoser:
         counted earlier, so the worker's records in `events` are not requests of their own.
         """
         try:
-            diagnosis = diagnose(events, self._slow, truncated, claimed, self.directory.info_logs)
+            diagnosis = diagnose(events, self._slow, truncated, claimed, self.directory)
             for address, pod in diagnosis.addresses:
                 self.directory.add_matched(address, pod)
             for request in diagnosis.requests:

@@ -9,6 +9,7 @@ from kvwatch.diagnose.access_records import keys_of, outcome, size_bytes
 from kvwatch.diagnose.attribution import Attribution, waited_for
 from kvwatch.diagnose.callee_matching import attach_unmatched, mark_local, match_callees, onward_calls
 from kvwatch.diagnose.certainty import Certainty
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.event_index import EventIndex
 from kvwatch.diagnose.grouping import events_by_process
 from kvwatch.diagnose.handler_matching import awaited_handlers, match_handlers
@@ -50,20 +51,20 @@ def diagnose(
     slow: SlowLimits,
     truncated: bool = False,
     claimed: bool = False,
-    info_logs: dict[str, int] | None = None,
+    directory: Directory | None = None,
 ) -> Diagnosis:
     """The requests come without blame. Use `Diagnoser`, which explains the arguments, to get them blamed."""
-    return _Trace(events, slow, truncated, {} if info_logs is None else info_logs).diagnose(claimed)
+    return _Trace(events, slow, truncated, Directory() if directory is None else directory).diagnose(claimed)
 
 
 @mypyc_attr(acyclic=True)
 class _Trace:
     """The work on one trace: gathers the spans of all processes, matches them, and finishes each request."""
 
-    def __init__(self, events: list[Event], slow: SlowLimits, truncated: bool, info_logs: dict[str, int]) -> None:
+    def __init__(self, events: list[Event], slow: SlowLimits, truncated: bool, directory: Directory) -> None:
         self._events = events
         self._slow = slow
-        self._info_logs = info_logs
+        self._directory = directory
         self._certainty: Certainty | None = None
         self._truncated = truncated
         self._facts: Final = TraceFacts()
@@ -236,7 +237,7 @@ class _Trace:
 
     def _certain(self) -> Certainty:
         if self._certainty is None:
-            self._certainty = Certainty(self._events, self._processes, self._info_logs)
+            self._certainty = Certainty(self._events, self._processes, self._directory)
         return self._certainty
 
     def _keys_missing(self, request: Request, handlers: list[Span]) -> int | None:

@@ -112,3 +112,19 @@ def test_with_any_one_timing_message_reworded_drift_is_reported_and_blame_hardly
 
         assert sum(parser.changed.values()) == parser.records, row.name
         assert moved < 0.01 * len(named), row.name
+
+
+def test_a_call_to_the_pod_s_own_master_is_not_an_open_one():
+    address = info(-9, "kvw-a", f"GOT MASTER ADDRESS: {B} at worker: {B}", trace="")
+
+    assert verdict(address, ASKS, RECORD) == ("kvw-a", ["kvw-a"], False)
+
+
+def test_no_pod_is_named_because_another_s_time_is_uncertain():
+    query = info(4000, "kvw-a", "[Get] Master query done, targets: 1, hits: 1, cost: 3.910ms")
+    master = info(3900, "kvw-b", "QueryMeta done, target num 1, success num 1, cost: 3.800ms, ")
+    pool = info(7050, "kvw-a", "[Get] Receive, clientId: c, elapsed: 3.000ms, remainingTime: 9.000ms")
+    open_pull = info(7100, "kvw-a", f"Remote get request:[r1] object:[k], offset[0] size[64], src={A}, dst={C}")
+
+    assert verdict(ASKS, master, query, pool, RECORD) == ("kvw-a", ["kvw-a"], False)
+    assert verdict(ASKS, master, query, pool, open_pull, RECORD) == (None, ["kvw-a", "kvw-b"], True)
