@@ -122,8 +122,8 @@ def _adopt(handler: Span, span: Span) -> None:
         return  # a local master read the value itself
     if not span.phase:
         span.set_hop(DATA if handler.rpc == "Get" and _is_past_queries(handler) else META)
-        if handler.rpc == "Get":
-            span.peer = ""  # its thread's announcement was of some earlier call
+        if span.hop == DATA:
+            span.peer = ""  # the announcement on its thread was of a query
     if handler.children and handler.children[-1].end_us > span.end_us:
         handler.children.insert(first_ending_from(handler.children, span.end_us), span)
     else:

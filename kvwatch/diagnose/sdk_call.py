@@ -12,7 +12,7 @@ from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.callee_matching import misfit_us
 from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
-from kvwatch.logs.message_type import ENTRY
+from kvwatch.logs.message_type import ENTRY, META
 from kvwatch.logs.operations import UNANSWERED_STATUSES
 from kvwatch.logs.rpcs import DIRECT_READ, FailedCall, failed_call
 
@@ -43,7 +43,7 @@ def name_failed_callee(call: Span) -> None:
         failure = FailedCall(call.instants[-1].hop, call.instants[-1].peer, False)
     if record is None or failure is None or failure.by_worker:
         return
-    rpcs = [span for span in descendants(call, []) if span.is_rpc() and span.hop == failure.hop]
+    rpcs = [span for span in descendants(call, []) if span.is_rpc() and _is_on_hop(span, failure.hop)]
     if failure.hop == ENTRY or not rpcs:
         call.peer = call.peer or failure.callee
     last_us = max([span.end_us for span in rpcs if span not in call.unplaced], default=0)
@@ -52,6 +52,11 @@ def name_failed_callee(call: Span) -> None:
             span.peer = failure.callee
             if failure.hop != ENTRY and record.status in UNANSWERED_STATUSES:
                 span.unanswered = True  # the lines of a direct read have no status
+
+
+def _is_on_hop(rpc: Span, hop: str) -> bool:
+    """A status text does not say whether a master served a direct read, or an entry worker."""
+    return rpc.hop == hop or (hop == META and rpc.rpc == DIRECT_READ)
 
 
 def _was_passed_back(reply: str) -> bool:

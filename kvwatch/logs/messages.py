@@ -33,7 +33,7 @@ OTHER: Final = MessageType("other", Role.OTHER)
 UNREAD: Final = MessageType("unread", Role.UNREAD, tag="unread_timing")
 ACCESS: Final = MessageType("access", Role.ACCESS)
 # A data worker's own access record of a pull. It is work for another node, and no request.
-PULL_RECORD: Final = MessageType("pull_record", Role.CALLEE, "", US, hop=DATA, rpc="Pull", fallback=True)
+PULL_RECORD: Final = MessageType("pull_record", Role.CALLEE, "", US, hop=DATA, rpc="Pull")
 
 # Both RPC frameworks split a call into the fields of `RpcBreakdown`.
 _CALLER: Final = (
