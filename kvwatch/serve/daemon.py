@@ -26,6 +26,8 @@ from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Sink
+from kvwatch.serve.sinks.node_witness import WitnessSink
+from kvwatch.serve.sinks.objective_metrics import ObjectiveSink
 from kvwatch.serve.sinks.request_metrics import CountsSink
 from kvwatch.store.admission import Admission
 
@@ -76,6 +78,9 @@ class Daemon(Service):
         self._progress_at_checkpoint: object = None
         self._counted_old_s: float | None = None  # when a request from old logs was last counted
         self.add_sink(CountsSink(self.context))
+        self.add_sink(WitnessSink(self.context))
+        if settings.objectives:
+            self.add_sink(ObjectiveSink(self.context))
 
     def add_sink(self, sink: Sink) -> None:
         """Call it before `serve`."""
