@@ -6,12 +6,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
 class Printer(BaseHTTPRequestHandler):
+    """Prints each alert of a notification, with its links."""
+
     def do_POST(self) -> None:
         notification = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         print(f"To {notification['receiver']}:")
         for alert in notification["alerts"]:
             notes = alert["annotations"]
-            print(f"  {alert['status']} {alert['labels']['alertname']}: {notes['summary']} See {notes['runbook_url']}")
+            print(f"  {alert['status']} {alert['labels']['alertname']}: {notes['summary']}")
+            for name in ("dashboard", "incident", "runbook"):
+                if url := notes.get(f"{name}_url"):
+                    print(f"    {name}: {url}")
         sys.stdout.flush()
         self.send_response(204)
         self.end_headers()

@@ -1,16 +1,16 @@
-"""The alerts. Those about the datasystem wait equally long, so that a cause and its symptoms arrive together."""
+"""The alerts. Verdicts name who is at fault, and come at once. Symptoms say who suffers, and wait a few minutes."""
 
 from dataclasses import dataclass, field
 
-from deploy.generate.promql import named
-from deploy.generate.thresholds import JUDGED_PHASES, scalar, series
+from deploy.generate.grafana import GRAFANA_URL
+from deploy.generate.promql import copy_label, named
+from deploy.generate.records import NOT_HELD_OFF, WINDOW, increase
+from deploy.generate.thresholds import JUDGED_PHASES, scalar
 from kvwatch.base.text import Text
 from kvwatch.diagnose import phases
+from kvwatch.metrics.testimony import WINDOW_S
 
-WINDOW = "5m"
 _JOBS = 'job=~".*kvwatch.*"'
-_JUDGED = "and on (job, instance, side, op) kvwatch:judged"
-_NOT_HELD_OFF = "unless on (job, instance) kvwatch:held_off"
 
 _NODE = "{{ $labels.instance }}"
 _WHERE = _NODE + " {{ $labels.side }} {{ $labels.op }}"
@@ -18,10 +18,13 @@ _TIME = "{{ $value | humanizeDuration }}"
 _SHARE = "{{ $value | humanizePercentage }}"
 _COUNT = '{{ $value | printf "%.0f" }}'
 _REASON = "{{ $labels.reason }}"
+_OVERVIEW = f"{GRAFANA_URL}/d/kvwatch-overview?var-job={{{{ $labels.job | urlquery }}}}"
 
 
 @dataclass(frozen=True)
 class Alert:
+    """One alerting rule. A `critical` alert pages somebody, and a `warning` is a notice that wakes nobody."""
+
     name: str
     expression: str
     summary: Text
@@ -30,44 +33,89 @@ class Alert:
     lasts: str = "5m"
     labels: dict[str, str] = field(default_factory=dict)
     section: str = ""  # of the runbooks, if not the alert's name
+    links: dict[str, str] = field(default_factory=dict)  # annotations beside the runbook's
 
 
-def _page(name: str, expression: str, summary: Text, section: str = "", **labels: str) -> Alert:
-    return Alert(name, expression, summary, "critical", "datasystem", labels=labels, section=section)
+def _looked_up(query: str, shown: str) -> str:
+    """Template text that runs a query. Its `%[1]q` is the alert's job, and its `%[2]q` the alert's party."""
+    return f"{{{{ with printf `{query}` $labels.job $labels.party | query }}}}{shown}{{{{ end }}}}"
 
 
-def _over(p99: str, threshold: str) -> str:
-    return f"{p99}\n> on (op) group_left () {series(threshold)}\n{_JUDGED}"
+def _verdict(name: str, kind: str, verdicts: str, severity: str, finding: Text) -> Alert:
+    """`party` is a worker's address, or the two addresses of a link. The other labels give their pods."""
+    found = f'max without (kind) ({verdicts}{{kind="{kind}"}})'
+    if kind == "link":
+        for end, pattern in (("end_a", "(.+) .+"), ("end_b", ".+ (.+)")):
+            found = named(f'label_replace({found}, "{end}", "$1", "party", "{pattern}")', end)
+    else:
+        found = named(copy_label(found, "party", "culprit"), "culprit")
+    since = _looked_up(
+        "min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})", "{{ . | first | value | humanizeTimestamp }}"
+    )
+    testimony = f"kvwatch_testimony_suspected{{job=%[1]q, {'link' if kind == 'link' else 'peer'}=%[2]q}}"
+    # Without an accuser, a dead worker's own daemon is the witness. An `instance` that is a node's name has no port.
+    witness = _looked_up(
+        f"topk(1, {testimony} or 0 * kvwatch_worker_info{{job=%[1]q, address=%[2]q}})",
+        '{{ $at := . | first | label "instance" }}http://{{ $at }}'
+        '{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents',
+    )
+    summary = Text(
+        f"{finding.en} This has stood since {since}. "
+        f"It held up {_COUNT} slow or failed requests in the last {WINDOW_S} s.",
+        f"{finding.zh}该结论自 {since} 起成立。最近 {WINDOW_S} 秒内有 {_COUNT} 个慢请求或失败请求受其影响。",
+    )
+    links = {"dashboard_url": _OVERVIEW, "incident_url": witness}
+    return Alert(name, found, summary, severity, "datasystem", "0s", links=links)
+
+
+_CULPRIT, _ONE_END, _OTHER_END = "{{ $labels.culprit }}", "{{ $labels.end_a }}", "{{ $labels.end_b }}"
+_AT_FAULT = {
+    ("KvwatchNodeAtFault", "node"): Text(
+        f"{_CULPRIT} is at fault: several nodes wait on it far more than on other workers.",
+        f"{_CULPRIT} 是责任节点：多个节点等待它的次数远多于等待其他 worker。",
+    ),
+    ("KvwatchLinkAtFault", "link"): Text(
+        f"The link between {_ONE_END} and {_OTHER_END} is at fault: they wait on each other, and other nodes do not.",
+        f"{_ONE_END} 与 {_OTHER_END} 之间的链路有故障：两者互相等待，而其他节点正常。",
+    ),
+}
+_GONE = Text(
+    f"The worker {_CULPRIT} is gone: it has ended or hangs, and it was not stopped in good order.",
+    f"worker {_CULPRIT} 已失联：进程已退出或卡死，且并非正常停止。",
+)
+VERDICTS = [
+    _verdict("KvwatchWorkerGone", "gone", "kvwatch:verdict", "critical", _GONE),
+    *(
+        _verdict(name, kind, verdicts, severity, finding)
+        for (name, kind), finding in _AT_FAULT.items()
+        for verdicts, severity in (("kvwatch:verdict:paging", "critical"), ("kvwatch:verdict", "warning"))
+    ),
+]
+
+
+def _symptom(name: str, expression: str, summary: Text, section: str = "", **labels: str) -> Alert:
+    return Alert(name, expression, summary, about="datasystem", lasts="2m", labels=labels, section=section)
 
 
 def _phase(phase: phases.Phase) -> Alert:
-    return _page(
+    return _symptom(
         "KvwatchPhaseSlow",
-        _over(f'kvwatch:phase_duration_seconds:p99_5m{{phase="{phase.name}"}}', phase.name),
+        f'kvwatch:phase_slow{{phase="{phase.name}"}}',
         Text(
             f"{_WHERE}: P99 of {phase.name} is {_TIME} ({phase.meaning.en}). Look at: {phase.check.en}.",
             f"{_WHERE}：{phase.name} 的 P99 为 {_TIME}（{phase.meaning.zh}）。请检查：{phase.check.zh}。",
         ),
         section=phase.name,
         phase=phase.name,
-        **({"hop": phase.hop} if phase.hop else {}),
-    )
-
-
-def _hop(hop: str) -> Alert:
-    return _page(
-        "KvwatchHopSlow",
-        _over(f'kvwatch:hop_duration_seconds:p99_5m{{hop="{hop}"}}', f"{hop}_hop"),
-        Text(f"{_WHERE}: P99 of the whole {hop} hop is {_TIME}.", f"{_WHERE}：整个 {hop} 环节的 P99 为 {_TIME}。"),
-        hop=hop,
+        **({"hop": phase.hop} if phase.hop in phases.HOPS else {}),
     )
 
 
 def _served(work: str) -> Alert:
-    return _page(
+    return _symptom(
         "KvwatchServedWorkSlow",
         f'kvwatch:served_duration_seconds:p99_5m{{work="{work}"}} > {scalar(f"served_{work}")}\n'
-        f"and on (job) kvwatch:busiest_node_requests:increase5m >= {scalar('min_requests')}\n{_NOT_HELD_OFF}",
+        f"and on (job) kvwatch:busiest_node_requests:increase5m >= {scalar('min_requests')}\n{NOT_HELD_OFF}",
         Text(
             f"{_NODE}: P99 of its {work} work for other nodes is about {_TIME}.",
             f"{_NODE}：为其他节点执行的 {work} 工作，P99 约为 {_TIME}。",
@@ -76,42 +124,54 @@ def _served(work: str) -> Alert:
     )
 
 
-_DOMINANT_PEER = (
-    f"(kvwatch:peer_slow_seconds:share5m > {scalar('peer_share')}"
-    f" and kvwatch:peer_witnesses:count >= {scalar('peer_witnesses')})"
-)
-_CULPRIT = "{{ if $labels.culprit }}%s{{ else }}%s{{ end }}"
+_IF_NAMED = "{{ if $labels.culprit }}%s{{ else }}%s{{ end }}"
+_OBJECTIVE = "{{ $labels.slo }}"
 
 _DATASYSTEM = [
-    _page(
-        "KvwatchPeerDominatesSlowTime",
-        f"max by (job, peer) ({named(_DOMINANT_PEER, 'peer')})",
+    Alert(
+        "KvwatchBudgetBurn",
+        "kvwatch:budget_burning",
         Text(
-            f"{{{{ $labels.peer }}}} is a suspect in {_SHARE} of all slow time, and several other nodes agree.",
-            f"{_SHARE} 的慢请求耗时与 {{{{ $labels.peer }}}} 有关，且多个其他节点的观测一致。",
+            f"{_SHARE} of requests miss the objective {_OBJECTIVE} on the {{{{ $labels.side }}}} side. "
+            "That is far more than it allows.",
+            f"{{{{ $labels.side }}}} 侧有 {_SHARE} 的请求未达到目标 {_OBJECTIVE}，远超其允许的比例。",
         ),
+        "critical",
+        "datasystem",
+        lasts="2m",
+        links={"dashboard_url": _OVERVIEW},
     ),
-    _page(
+    Alert(
+        "KvwatchRequestsFailing",
+        "kvwatch:requests_failing",
+        Text(f"{_WHERE}: {_SHARE} of requests fail.", f"{_WHERE}：{_SHARE} 的请求失败。"),
+        "critical",
+        "datasystem",
+        links={"dashboard_url": _OVERVIEW},
+    ),
+    _symptom(
         "KvwatchRequestsSlow",
-        _over("kvwatch:request_duration_seconds:p99_5m", "request"),
+        "kvwatch:requests_slow",
         Text(f"{_WHERE}: P99 of requests is {_TIME}.", f"{_WHERE}：请求的 P99 为 {_TIME}。"),
     ),
-    _page(
-        "KvwatchRequestsFailing",
-        f"kvwatch:errors:ratio5m > {scalar('error_ratio')}\n{_JUDGED}",
-        Text(f"{_WHERE}: {_SHARE} of requests fail.", f"{_WHERE}：{_SHARE} 的请求失败。"),
-    ),
     *map(_phase, JUDGED_PHASES),
-    *map(_hop, phases.HOPS),
-    *map(_served, phases.SERVED_WORK),
-    Alert(
-        "KvwatchHiddenTrouble",
-        f"kvwatch:hidden_trouble:ratio5m > {scalar('hidden_trouble_ratio')}\n{_JUDGED}",
+    _symptom(
+        "KvwatchHopSlow",
+        "kvwatch:hop_slow",
         Text(
-            f"{_WHERE}: {_SHARE} of requests met {{{{ $labels.tag }}}}, whatever their status.",
-            f"{_WHERE}：{_SHARE} 的请求出现 {{{{ $labels.tag }}}}（与最终状态无关）。",
+            f"{_WHERE}: P99 of the whole {{{{ $labels.hop }}}} hop is {_TIME}.",
+            f"{_WHERE}：整个 {{{{ $labels.hop }}}} 环节的 P99 为 {_TIME}。",
         ),
-        about="datasystem",
+    ),
+    *map(_served, phases.SERVED_WORK),
+    _symptom(
+        "KvwatchHiddenTrouble",
+        f"kvwatch:hidden_trouble:ratio5m > {scalar('hidden_trouble_ratio')}\n"
+        "and on (job, instance, side, op) kvwatch:judged",
+        Text(
+            f"{_WHERE}: {_SHARE} of requests needed a retry or a fallback ({{{{ $labels.tag }}}}).",
+            f"{_WHERE}：{_SHARE} 的请求经历了重试或降级（{{{{ $labels.tag }}}}）。",
+        ),
     ),
     # The detector has its own minimum of samples, and many incidents are over within a minute.
     Alert(
@@ -119,9 +179,9 @@ _DATASYSTEM = [
         f"group by (job, phase, culprit) ({named('kvwatch:incidents_open', 'culprit')})",
         Text(
             "An incident is open in {{ $labels.phase }}; "
-            + _CULPRIT % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),
+            + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),
             "{{ $labels.phase }} 阶段有未结束的事件；"
-            + _CULPRIT % ("责任节点为 {{ $labels.culprit }}。", "未能确定责任节点。"),
+            + _IF_NAMED % ("责任节点为 {{ $labels.culprit }}。", "未能确定责任节点。"),
         ),
         about="datasystem",
         lasts="0s",
@@ -129,14 +189,11 @@ _DATASYSTEM = [
 ]
 
 
-def _recent(selector: str, labels: str = "") -> str:
-    return f"sum by (job, instance{labels}) (increase({selector}[{WINDOW}]))"
-
-
-_NOT_UNDERSTOOD = _recent("kvwatch_records_not_understood_total", ", reason")
-_CHANGED = _recent('kvwatch_records_not_understood_total{reason="changed"}', ", reason")
-_MONITOR_RECORDS = _recent('kvwatch_records_total{log=~".*_access|resource"}')
-_INFO_RECORDS = _recent('kvwatch_records_total{log=~".*_info"}')
+_NOT_UNDERSTOOD = increase('kvwatch_records_not_understood_total{reason!="changed"}', "reason")
+_CHANGED = 'kvwatch_records_not_understood_total{reason="changed"}'
+_OVERRIDE = "kvwatch:threshold:override"
+_MONITOR_RECORDS = increase('kvwatch_records_total{log=~".*_access|resource"}')
+_INFO_RECORDS = increase('kvwatch_records_total{log=~".*_info"}')
 
 _KVWATCH = [
     Alert(
@@ -165,22 +222,22 @@ _KVWATCH = [
         "KvwatchAlertsHeldOff",
         "kvwatch:held_off",
         Text(
-            f"kvwatch on {_NODE} has been catching up for an hour, and the node's alerts are held off.",
+            f"kvwatch on {_NODE} has been reading old logs for an hour. The node's alerts are off until it is done.",
             f"{_NODE} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。",
         ),
         lasts="1h",
     ),
     Alert(
         "KvwatchDropping",
-        f"{_recent('kvwatch_dropped_total', ', reason')} >= {scalar('min_events')}\n{_NOT_HELD_OFF}",
+        f"{increase('kvwatch_dropped_total', 'reason')} >= {scalar('min_events')}\n{NOT_HELD_OFF}",
         Text(
-            f"kvwatch on {_NODE} gave up detail {_COUNT} times in {WINDOW}: {_REASON}.",
+            f"kvwatch on {_NODE} dropped detail {_COUNT} times in {WINDOW} to stay within a limit: {_REASON}.",
             f"{_NODE} 上的 kvwatch 在 {WINDOW} 内丢弃细节 {_COUNT} 次：{_REASON}。",
         ),
     ),
     Alert(
         "KvwatchLogsLost",
-        f"{_recent('kvwatch_gaps_total')} > 0",
+        f"{increase('kvwatch_gaps_total')} > 0",
         Text(
             f"Log files on {_NODE} were removed before kvwatch had read them; counts fall short.",
             f"{_NODE} 上有日志文件在读完之前被删除，计数会偏少。",
@@ -189,12 +246,12 @@ _KVWATCH = [
     ),
     Alert(
         "KvwatchNoLogs",
-        f"time() - kvwatch_last_record_timestamp_seconds > {scalar('silence_seconds')}\n{_NOT_HELD_OFF}",
+        f"time() - kvwatch_last_record_timestamp_seconds > {scalar('silence_seconds')}\n{NOT_HELD_OFF}",
         Text(f"kvwatch on {_NODE} reads no logs.", f"{_NODE} 上的 kvwatch 读不到日志。"),
     ),
     Alert(
         "KvwatchNoAccessLogs",
-        f"{_INFO_RECORDS} >= {scalar('min_requests')}\nunless {_MONITOR_RECORDS} > 0\n{_NOT_HELD_OFF}",
+        f"{_INFO_RECORDS} >= {scalar('min_requests')}\nunless {_MONITOR_RECORDS} > 0\n{NOT_HELD_OFF}",
         Text(
             f"kvwatch on {_NODE} reads INFO logs but no access logs, so it counts no requests.",
             f"{_NODE} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。",
@@ -205,12 +262,40 @@ _KVWATCH = [
         'kvwatch_files{state="unreadable"} > 0',
         Text(f"kvwatch on {_NODE} cannot read {_COUNT} files.", f"{_NODE} 上的 kvwatch 无法读取 {_COUNT} 个文件。"),
     ),
-    # Timing lines are rare beside the rest, so a changed one counts at any ratio.
+    Alert(
+        "KvwatchLogsUnsupported",
+        'kvwatch_files{state="unsupported"} > 0',
+        Text(
+            f"kvwatch on {_NODE} does not follow {_COUNT} files, because they are in a container runtime's format.",
+            f"{_NODE} 上有 {_COUNT} 个日志文件为容器运行时格式，kvwatch 不会跟踪它们。",
+        ),
+    ),
+    # Timing lines are rare beside the rest, so a few count. An upgrade changes them on every node at once.
+    Alert(
+        "KvwatchLogsChanged",
+        f"sum by (job) (increase({_CHANGED}[1h])) >= {scalar('changed_lines')}",
+        Text(
+            f"{_COUNT} timing lines in the last hour have a wording that kvwatch does not know. "
+            "Their time is not split into phases. Run `kvwatch check` on the logs to see them.",
+            f"最近一小时有 {_COUNT} 条耗时日志的措辞 kvwatch 无法识别，其耗时未能细分。"
+            "请对日志运行 `kvwatch check` 查看。",
+        ),
+    ),
+    Alert(
+        "KvwatchUnknownOverride",
+        f'{_OVERRIDE}{{op=""}} unless on (name) kvwatch:threshold:default\n'
+        f'or {_OVERRIDE}{{op!=""}} unless on (name, op) kvwatch:threshold:default',
+        Text(
+            "An override has no effect: there is no threshold {{ $labels.name }}"
+            "{{ with $labels.op }} for {{ . }}{{ end }}.",
+            "有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name }} 的阈值。",
+        ),
+        lasts="2m",
+    ),
     Alert(
         "KvwatchLogsNotUnderstood",
-        f"(\n  {_NOT_UNDERSTOOD}\n  > on (job, instance) group_left ()\n"
-        f"  ({scalar('not_understood_ratio')} * {_recent('kvwatch_records_total')})\n  or {_CHANGED}\n"
-        f") >= {scalar('min_events')}\n{_NOT_HELD_OFF}",
+        f"{_NOT_UNDERSTOOD} >= {scalar('min_events')}\n> on (job, instance) group_left ()\n"
+        f"({scalar('not_understood_ratio')} * {increase('kvwatch_records_total')})\n{NOT_HELD_OFF}",
         Text(
             f"kvwatch on {_NODE} did not understand {_COUNT} records in {WINDOW}: {_REASON}.",
             f"{_NODE} 上的 kvwatch 在 {WINDOW} 内有 {_COUNT} 条记录无法解析：{_REASON}。",
@@ -226,6 +311,9 @@ _KVWATCH = [
     ),
 ]
 
+# In a large cluster, agents ship only a share of their slow requests by design.
+_NATS_DROPPED = increase('kvwatch_nats_dropped_total{reason!="cluster_share"}', "reason")
+
 _CLUSTER = [
     Alert(
         "KvwatchNatsDisconnected",
@@ -234,9 +322,9 @@ _CLUSTER = [
     ),
     Alert(
         "KvwatchNatsDropping",
-        f"{_recent('kvwatch_nats_dropped_total', ', reason')} >= {scalar('min_events')}\n{_NOT_HELD_OFF}",
+        f"{_NATS_DROPPED} >= {scalar('min_events')}\n{NOT_HELD_OFF}",
         Text(
-            f"kvwatch on {_NODE} left out what it should ship {_COUNT} times in {WINDOW}: {_REASON}.",
+            f"kvwatch on {_NODE} could not send data to the joiners {_COUNT} times in {WINDOW}: {_REASON}.",
             f"{_NODE} 上的 kvwatch 在 {WINDOW} 内有 {_COUNT} 次未能发送数据：{_REASON}。",
         ),
     ),
@@ -250,4 +338,5 @@ _CLUSTER = [
     ),
 ]
 
-ALERTS = _DATASYSTEM + _KVWATCH + _CLUSTER
+FROM_RATES = _DATASYSTEM + _KVWATCH + _CLUSTER
+ALERTS = VERDICTS + FROM_RATES

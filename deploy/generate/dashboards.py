@@ -1,16 +1,33 @@
-"""The dashboards. They read the daemon's own metrics; only threshold lines need the rule file.
+"""The dashboards. They read the daemon's own metrics; threshold lines and verdicts also need the rule file.
 
 `side` takes one value at a time, so no panel can add the two sides.
 """
 
 from deploy.generate import promql
-from deploy.generate.grafana import JOB, NODES, Dashboard, Panel, Query, bars, heatmap, lines, matrix, stat, variable
+from deploy.generate.grafana import (
+    JOB,
+    NODES,
+    Dashboard,
+    Panel,
+    Query,
+    bars,
+    choice,
+    heatmap,
+    lines,
+    matrix,
+    stat,
+    table,
+    variable,
+)
+from deploy.generate.records import BURN_RATES
 from deploy.generate.thresholds import JUDGED_PHASES
-from kvwatch.diagnose import phases
+from kvwatch.diagnose import limits, phases
+from kvwatch.metrics.testimony import LEVELS
 
 SIDE = f'{NODES}, side="$side"'
 OP = f'{SIDE}, op="$op"'
 RANGE = "$__range"
+_SUSPECTED = f'kvwatch_testimony_suspected{{{JOB}, level="$level", period="all"}}'
 
 
 def rate(metric: str, selector: str, by: str = "", over: str = "$__rate_interval") -> str:
@@ -48,19 +65,54 @@ def threshold(name: str) -> Query:
     return Query(f'max(kvwatch:threshold{{name="{name}", op=~"$op|"}})', "threshold")
 
 
-def _with_traffic(label: str, selector: str, first: str = "") -> dict:
-    """Main ops are exported at zero, so the label's values alone would offer a side that has no logs."""
-    query = f"query_result(sum by ({label}) (max_over_time(kvwatch_requests_total{{{selector}}}[{RANGE}])) > 0)"
-    return variable(label, query, regex=f'/{label}="([^"]+)"/', first=first)
+def _with_traffic(label: str, selector: str) -> dict:
+    """Offers the values that have requests, the busiest first. Grafana opens on the first."""
+    requests = f"sum by ({label}) (increase(kvwatch_requests_total{{{selector}}}[{RANGE}])) > 0"
+    return variable(label, f"query_result(sort_desc({requests}))", regex=f'/{label}="([^"]+)"/', sort=0)
 
 
-_SIDE_AND_OP = [_with_traffic("side", NODES), _with_traffic("op", SIDE, first="get")]
+def _with_pods(expression: str, *labels: str) -> str:
+    for label in labels:
+        expression = promql.named(expression, label, promql.worker_names())
+    return expression
+
+
+def _suspected_share() -> str:
+    """A node's own requests can look the healthiest while it stalls, so this asks those who call it."""
+    suspected = f"sum by (job, peer) ({_SUSPECTED})"
+    calls = f"sum by (job, peer) (kvwatch_testimony_calls{{{JOB}}})"
+    return f"sum by (peer) ({_with_pods(f'({suspected} / {calls})', 'peer')})"
+
+
+_SIDE_AND_OP = [_with_traffic("side", NODES), _with_traffic("op", SIDE)]
+_LEVEL = choice("level", [str(level) for level in LEVELS], "Count the requests that took this many times --slow.")
 _DURATION = "request_duration_seconds"
-_ERROR_STEPS = {phases.ERROR_RATIO_NORMAL: "yellow", phases.ERROR_RATIO_ATTENTION: "red"}
-_PEER_TIME = promql.named(total("peer_slow_seconds_total", NODES, "job, peer"), "peer")
+_ERROR_STEPS = {limits.ERROR_RATIO_NORMAL: "yellow", limits.ERROR_RATIO_ATTENTION: "red"}
+_PEER_TIME = _with_pods(total("peer_slow_seconds_total", NODES, "job, peer"), "peer")
+_STANDING = f'ALERTS{{{JOB}, alertstate="firing", alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"}}'
+_ACCUSATIONS = _with_pods(
+    f"topk(200, max by (job, witness, peer) (max_over_time({_SUSPECTED}[{RANGE}])))",
+    "witness",
+    "peer",
+)
+_OBJECTIVES = f'{NODES}, side="$side"'
+_MISSED = " / ".join(rate("slo_requests_total", _OBJECTIVES + which, "slo") for which in (', result="bad"', ""))
+_KEY_HITS = f"""{rate("keys_total", OP + ', result="hit"')} / ({rate("keys_total", OP)} > 0)"""
 
 # fmt: off
-OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, where, and because of whom?", {
+OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault, how slow is it, and where?", {
+    "Verdict": [
+        table("Who is at fault", "The verdicts of the time range, whatever the side, op and node. Needs the rule file.",
+              f"max by (alertname, culprit, end_a, end_b) ({_STANDING} or 0 * max_over_time({_STANDING}[{RANGE}]))",
+              {"alertname": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to",
+               "Value": "Still stands (1) or over (0)"}, empty="-"),
+        matrix("Accuser by suspect", "Slow and failed requests in the worst 90 s of the time range; the 200 largest "
+               "counts. A hot column is a bad node, a hot row is a node that was itself held up, and two cells that "
+               "mirror each other are a bad link.", "short", _ACCUSATIONS, rows="witness", columns="peer", width=12),
+        lines("Worst nodes, as their callers see them", "Share of the calls to a worker that were slow because of it, "
+              "according to the nodes that list it. The ten worst.", "percentunit",
+              Query(top(_suspected_share()) + " > 0", "{{peer}}")),
+    ],
     "Over the time range": [
         stat("Requests", "Of the chosen side and op.", "short", total("requests_total", OP)),
         stat("Errors", "Share of requests that failed.", "percentunit", outcome_share("error", over=RANGE),
@@ -76,22 +128,28 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, wher
               Query(outcome_share("error"), "errors"), Query(outcome_share("miss"), "misses"), width=8),
         lines("Errors by status", "The datasystem's status code. A worker logs a timed-out Get as 0.", "reqps",
               Query(rate("requests_total", f'{OP}, outcome="error"', "status"), "{{status}}"), width=8),
+        lines("Key hit ratio", "Share of the keys that the op asked for and found. A batch that finds one key of many "
+              "is no miss as a request, but shows here.", "percentunit", Query(_KEY_HITS, "found")),
+        lines("Budget burn", "How many times faster than allowed each objective of --slo is missed. Above 1, the "
+              "objective does not hold. The alert fires from the threshold upward.", "short",
+              Query(f"{_MISSED} / max by (slo) (kvwatch_slo_budget_ratio{{{NODES}}})", "{{slo}}"),
+              Query(f"vector({min(BURN_RATES)})", "threshold")),
     ],
     "Latency": [
         lines("Percentiles", "Dots are kept traces; each links to its page. The threshold is that of P99.", "s",
               *(Query(quantile(share, _DURATION, OP), f"P{share * 100:g}", exemplars=share == 0.99)
-                for share in (0.5, 0.9, 0.99, 0.999, 0.9999)), threshold("request")),
+                for share in (0.99, 0.5, 0.9, 0.999, 0.9999)), threshold("request")),
         heatmap("Distribution", "Requests a second by latency. A band at a round value is a deadline.",
                 rate(f"{_DURATION}_bucket", OP, "le")),
     ],
     "Where and who": [
         lines("Where slow time goes", "Seconds that slow requests spent in each phase, per second.", "s",
               Query(rate("slow_seconds_total", OP, "phase") + " > 0", "{{phase}}"), width=24, stacked=True),
-        bars("Worst nodes by P99", "Over the time range. These suffer; they need not be the cause.", "s",
+        bars("Who suffers most: P99", "Of each node's own requests. The node at fault is often last.", "s",
              Query(top(quantile(0.99, _DURATION, OP, "instance", RANGE) + " > 0"), "{{instance}}"), width=8),
-        bars("Worst nodes by errors", "Share of requests that failed, over the time range.", "percentunit",
+        bars("Who suffers most: errors", "Share of each node's own requests that failed.", "percentunit",
              Query(top(outcome_share("error", "instance", RANGE)), "{{instance}}"), width=8, steps=_ERROR_STEPS),
-        bars("Worst peers", "Slow time in the range in which a worker is a suspect, whatever the side and op. "
+        bars("Slow time by suspect", "Slow time in the range in which a worker is a suspect, whatever the side and op. "
              "A link's time goes to both ends, so one node's view also lists that node.", "s",
              Query(top(f"sum by (peer) ({_PEER_TIME})"), "{{peer}}"), width=8),
     ],
@@ -106,7 +164,7 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Is it slow, wher
         lines("Thread pools: waiting", "Tasks that wait for a thread. The ten longest queues.", "short",
               Query(top(gauge("max", "worker_pool_waiting_tasks", "pod, pool")), "{{pod}} {{pool}}")),
     ],
-}, _SIDE_AND_OP)
+}, [*_SIDE_AND_OP, _LEVEL])
 # fmt: on
 
 _PHASE = "phase_duration_seconds"
@@ -137,8 +195,8 @@ def _served(work: str) -> Panel:
         f"max by (job) ({rate('requests_total', JOB, 'job, instance, side')})",
     )
     description = (
-        "Quick work mostly leaves no line. It counts as 0, up to the request count of the busiest node. "
-        "The ten slowest nodes."
+        "Time spent waiting on a third node is left out. Quick work mostly leaves no line; it counts as 0, up to the "
+        "request count of the busiest node. The ten slowest nodes."
     )
     queries = Query(top(p99), "{{instance}}"), threshold(f"served_{work}")
     return lines(f"P99 of {work} work", description, "s", *queries, width=8)
@@ -192,8 +250,9 @@ HEALTH = Dashboard("kvwatch-health", "kvwatch / Health", "Can the other dashboar
         _nodes("Down", "Daemons that do not answer.", f"up{{{NODES}}} == 0", "red"),
         _nodes("Catching up", "Their rates are of old logs, and their alerts are held off.",
                f"kvwatch_catching_up{{{NODES}}} > 0", "yellow"),
-        _nodes("Missing logs", "A path matches nothing, or a file cannot be read.",
-               f'kvwatch_missing_paths{{{NODES}}} > 0 or kvwatch_files{{{NODES}, state="unreadable"}} > 0', "red"),
+        _nodes("Missing logs", "A path matches nothing, or a file cannot be read or followed.",
+               f'kvwatch_missing_paths{{{NODES}}} > 0 or kvwatch_files{{{NODES}, state=~"unreadable|unsupported"}} > 0',
+               "red"),
         _nodes("Sampled", "The datasystem samples its logs there, so counts or phases fall short.",
                f"kvwatch_sampling_detected{{{NODES}}} > 0", "yellow"),
         _nodes("Cannot write", "The flight recorder or the snapshots are down.",
@@ -202,14 +261,14 @@ HEALTH = Dashboard("kvwatch-health", "kvwatch / Health", "Can the other dashboar
     "Reading": [
         _by_label("Records", "By kind of log.", "ops", "records_total", "log"),
         _by_label("Bytes", "By kind of log, after decompression.", "Bps", "read_bytes_total", "log"),
-        _by_label("Not understood", "`changed` after an upgrade means that phases are going missing.", "ops",
+        _by_label("Not understood", "`changed` counts timing lines with a wording that kvwatch does not know.", "ops",
                   "records_not_understood_total", "reason"),
         _by_node("Lag", "Time since a stream was last read to its end.", "s", gauge("max", "stream_lag_seconds")),
         _by_node("Backlog", "Bytes on disk that are not read yet.", "bytes", gauge("sum", "stream_lag_bytes")),
         _by_node("Silence", "Time since the last record.", "s",
                  f"time() - ({gauge('max', 'last_record_timestamp_seconds')} > 0)"),
         lines("Files", "By what became of them.", "short", Query(gauge("sum", "files", "state"), "{{state}}"), width=8),
-        lines("Mishaps", "Files removed unread, files replaced, and damaged databases set aside.", "ops",
+        lines("Lost files", "Files removed unread, files replaced, and damaged databases set aside.", "ops",
               *(Query(rate(f"{name}_total", NODES), name) for name in ("gaps", "truncations", "state_resets")),
               width=8),
         lines("Clock offsets", "How far a pod's log clock is from the one that most share; 0 where a node sees only "
@@ -266,7 +325,7 @@ CLUSTER = Dashboard("kvwatch-cluster", "kvwatch / Cluster", "Slow requests as wh
         lines("Slow time by phase", "With the lines of masters and data workers, so finer than on the Overview.", "s",
               Query(rate("cluster_slow_seconds_total", _WHOLE_OP, "phase") + " > 0", "{{phase}}"),
               width=8, stacked=True),
-        lines("Slow and failed requests", "Those that reached a joiner.", "reqps",
+        lines("Slow and failed requests", "Those that reached a joiner. In a large cluster, a sample.", "reqps",
               Query(rate("cluster_requests_total", _WHOLE_OP, "outcome"), "{{outcome}}"), width=8),
     ],
     "Transport": [
@@ -282,7 +341,7 @@ CLUSTER = Dashboard("kvwatch-cluster", "kvwatch / Cluster", "Slow requests as wh
         lines("Lines that can be asked for", "How far back an agent can answer. The ten shortest.", "s",
               Query(f"bottomk(10, {gauge('min', 'nats_ring_seconds')})", "{{instance}}"), width=8),
     ],
-}, [_with_traffic("side", JOB), _with_traffic("op", f'{JOB}, side="$side"', first="get")])
+}, [_with_traffic("side", JOB), _with_traffic("op", f'{JOB}, side="$side"')])
 # fmt: on
 
 DASHBOARDS = [OVERVIEW, PHASES, HEALTH, CLUSTER]

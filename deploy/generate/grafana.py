@@ -4,17 +4,20 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from deploy.generate.promql import named, open_incidents
+from deploy.generate.promql import named, open_incidents, worker_names
 from kvwatch.diagnose import phases
 
 Json = dict[str, Any]
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
+GRAFANA_URL = "http://localhost:3000"  # in the links of alerts; the Helm chart replaces it
 GRID_WIDTH = 24
 JOB = 'job="$job"'
 NODES = f'{JOB}, instance=~"$node"'
 
 
 class Query(NamedTuple):
+    """Grafana shows the exemplars of a panel's first query only."""
+
     expression: str
     legend: str = ""
     exemplars: bool = False
@@ -22,6 +25,8 @@ class Query(NamedTuple):
 
 @dataclass
 class Panel:
+    """One panel. Its place on the dashboard follows from its size and the panels before it."""
+
     kind: str
     title: str
     description: str
@@ -134,15 +139,37 @@ def heatmap(title: str, description: str, buckets: str, width: int = 12) -> Pane
     return panel
 
 
-def matrix(title: str, description: str, unit: str, expression: str, rows: str, columns: str) -> Panel:
+def matrix(
+    title: str, description: str, unit: str, expression: str, rows: str, columns: str, width: int = GRID_WIDTH
+) -> Panel:
     pivot = {"rowField": rows, "columnField": columns, "valueField": "Value", "emptyValue": "null"}
-    panel = Panel("table", title, description, unit, (Query(expression),), GRID_WIDTH, 12)
+    panel = Panel("table", title, description, unit, (Query(expression),), width, 12 if width == GRID_WIDTH else 8)
     panel.defaults = {"color": {"mode": "continuous-YlRd"}, "custom": {"minWidth": 90}}
     coloured = [{"id": "custom.cellOptions", "value": {"type": "color-background"}}]
     panel.overrides.append({"matcher": {"id": "byType", "options": "number"}, "properties": coloured})
     panel.target = {**_INSTANT, "format": "table"}
     panel.settings["transformations"] = [{"id": "groupingToMatrix", "options": pivot}]
     return panel
+
+
+def table(title: str, description: str, expression: str, columns: dict[str, str], empty: str) -> Panel:
+    """One row for each series. `columns` gives the headings of the labels to show, and of `Value`."""
+    panel = Panel("table", title, description, "short", (Query(expression),), GRID_WIDTH, 5, {"noValue": empty})
+    panel.target = {**_INSTANT, "format": "table"}
+    order = {name: at for at, name in enumerate(columns)}
+    panel.settings["transformations"] = [
+        {"id": "filterFieldsByName", "options": {"include": {"names": list(columns)}}},
+        {"id": "organize", "options": {"indexByName": order, "renameByName": columns}},
+    ]
+    return panel
+
+
+def text(title: str, markdown: str) -> Panel:
+    options = {"mode": "markdown", "content": markdown}
+    height = min(24, 4 + markdown.count("\n"))
+    return Panel(
+        "text", title, "From docs/runbooks.md.", "short", (), GRID_WIDTH, height, settings={"options": options}
+    )
 
 
 def variable(name: str, query: str, *, many: bool = False, regex: str = "", first: str = "", **more: Any) -> Json:
@@ -164,6 +191,18 @@ def variable(name: str, query: str, *, many: bool = False, regex: str = "", firs
     }
 
 
+def choice(name: str, values: list[str], description: str) -> Json:
+    """A variable with fixed values. The first is selected at first."""
+    return {
+        "type": "custom",
+        "name": name,
+        "label": name.capitalize(),
+        "description": description,
+        "query": ",".join(values),
+        "current": {"text": values[0], "value": values[0]},
+    }
+
+
 _VARIABLES = [
     {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
     variable("job", "label_values(kvwatch_build_info, job)"),
@@ -173,7 +212,7 @@ _OPEN_INCIDENTS = open_incidents(f"kvwatch_incidents_open{{{NODES}}} > 0", f"kvw
 _ANNOTATIONS = [
     {
         "name": "Incidents",
-        "expr": f"max by (phase, culprit) ({named(_OPEN_INCIDENTS, 'culprit')})",
+        "expr": f"max by (phase, culprit) ({named(_OPEN_INCIDENTS, 'culprit', worker_names())})",
         "titleFormat": "Incident in {{phase}}",
         "textFormat": "{{culprit}}",
         "tagKeys": "phase,culprit",
@@ -191,6 +230,8 @@ _ANNOTATIONS = [
 
 @dataclass
 class Dashboard:
+    """Panels in rows, by the title of each row. `variables` come after those that every dashboard has."""
+
     uid: str
     title: str
     description: str

@@ -17,15 +17,25 @@ def served_p99(buckets: str, counts: str, busiest: str) -> str:
     return f"histogram_quantile(0.99,\n  {buckets}\n  + on (job, instance, work) group_left ()\n  {unlogged}\n)"
 
 
-def named(expression: str, label: str) -> str:
-    """Replaces the address in `label` with its worker's pod name, where some node knows it.
+def copy_label(expression: str, source: str, target: str) -> str:
+    """Where `source` is empty, `target` stays as it is."""
+    return f'label_replace({expression}, "{target}", "$1", "{source}", "(.+)")'
+
+
+def worker_names() -> str:
+    """One series with the `pod` for each worker's `address`.
 
     A node that has died keeps its name for an hour, or an alert about it would start over under another.
     """
     workers = "2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h])"
-    latest = f'topk by (job, {label}) (1, label_replace({workers}, "{label}", "$1", "address", "(.+)"))'
-    known = f"{expression} * on (job, {label}) group_left (pod) group by (job, {label}, pod) ({latest})"
-    return f'label_replace(\n  ({known})\n  or ignoring (pod) {expression},\n  "{label}", "$1", "pod", "(.+)"\n)'
+    return f"group by (job, address, pod) (topk by (job, address) (1, {workers}))"
+
+
+def named(expression: str, label: str, names: str = "kvwatch:worker_name") -> str:
+    """Replaces the address in `label` with its worker's pod, where some node knows it."""
+    known = f"{expression} * on (job, {label}) group_left (pod) {copy_label(names, 'address', label)}"
+    either = f"\n  ({known})\n  or ignoring (pod) {expression}"
+    return f"max without (pod) ({copy_label(either, 'pod', label)})"
 
 
 def open_incidents(on_nodes: str, on_joiners: str = "kvwatch_cluster_incidents_open") -> str:

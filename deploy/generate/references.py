@@ -9,10 +9,10 @@ from deploy.generate.alerts import ALERTS
 from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
 from kvwatch.cluster import catalogue as cluster
-from kvwatch.diagnose import phases, tags
+from kvwatch.diagnose import limits, phases, tags
 from kvwatch.metrics import catalogue
 
-PAGES = ("docs/metrics.md", "docs/options.md", "docs/runbooks.md")
+PAGES = ("docs/metrics.md", "docs/options.md", "docs/phase-reference.md", "docs/runbooks.md")
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -33,7 +33,6 @@ def _metrics(metrics: list[catalogue.Metric]) -> str:
 
 def _label_values() -> str:
     meanings = {
-        f"`tag` of `{catalogue.REQUEST_TAGS.name}`": {name: text.en for name, text in tags.TAGS.items()},
         f"`reason` of `{catalogue.DROPPED.name}`": catalogue.DROP_REASONS,
         f"`reason` of `{catalogue.TRACES_CLOSED.name}`": catalogue.CLOSE_REASONS,
         f"`reason` of `{catalogue.NOT_UNDERSTOOD.name}`": catalogue.NOT_UNDERSTOOD_REASONS,
@@ -43,6 +42,7 @@ def _label_values() -> str:
     }
     listed = {
         "phase": phases.PHASE_BY_NAME,
+        "tag": tags.TAGS,
         "hop": phases.HOPS,
         "work": phases.SERVED_WORK,
         "log": catalogue.LOG_KINDS,
@@ -85,41 +85,82 @@ def _options() -> str:
 
 
 def _alerts() -> str:
-    distinct = {alert.name: alert for alert in ALERTS}.values()
-    rows = [(f"[{each.name}](#{each.name.lower()})", each.about, each.severity, each.lasts) for each in distinct]
+    rows = []
+    for name, alert in {alert.name: alert for alert in ALERTS}.items():
+        severities = sorted({each.severity for each in ALERTS if each.name == name}, reverse=True)
+        rows.append((f"[{name}](#{name.lower()})", alert.about, ", then ".join(severities), alert.lasts))
     return _table("Alert, About, Severity, After", rows)
 
 
-def _latency(name: str) -> str:
-    found = [each for each in thresholds.LATENCIES if each.name == name]
-    if len({each.value for each in found}) == 1:
-        return f"{found[0].value * 1000:g} ms"
-    return ", ".join(f"{each.op} {each.value * 1000:g} ms" for each in found)
+def _latencies() -> str:
+    profiles = list(dict.fromkeys(thresholds.PROFILE_OF_OP.values()))
+    limits_ms = {(each.name, each.profile): f"{each.value * 1000:g}" for each in thresholds.OP_LATENCIES}
+    names = ["request", *(f"{hop}_hop" for hop in phases.HOPS), *(phase.name for phase in thresholds.JUDGED_PHASES)]
+    rows = [[f"`{name}`", *(limits_ms.get((name, profile), "") for profile in profiles)] for name in names]
+    return _table(", ".join(["Name", *profiles]), rows)
 
 
 def _thresholds() -> str:
-    latencies = dict.fromkeys(each.name for each in thresholds.LATENCIES if each.name not in phases.PHASE_BY_NAME)
-    rows = [("a phase's name", "[see each](#kvwatchphaseslow)", "P99")]
-    rows += [(f"`{name}`", _latency(name), "P99") for name in latencies]
+    meaning = "P99 of that work for other nodes, in seconds"
+    rows = [(f"`{each.name}`", f"{each.value:g}", meaning) for each in thresholds.SERVED_LATENCIES]
     rows += [(f"`{each.name}`", f"{each.value:g}", each.meaning) for each in thresholds.OTHERS]
     return _table("Name, Default, Meaning", rows)
 
 
 def _phases() -> str:
     return "\n\n".join(
-        f"### {phase.name}\n\nTime spent: {phase.meaning.en}. Threshold: {_latency(phase.name)}. "
-        f"Look at: {phase.check.en}."
+        f"### {phase.name}\n\nTime spent: {phase.meaning.en}. Look at: {phase.check.en}."
         for phase in thresholds.JUDGED_PHASES
     )
 
 
+def _limits(found: phases.Limits | None) -> str:
+    return f"{found.normal_ms:g} / {found.attention_ms:g}" if found else ""
+
+
+def _phase_table() -> str:
+    rows = [
+        (
+            f"`{phase.name}`" + "°" * phase.remainder,
+            phase.meaning.en,
+            _limits(phase.read if phases.READ in phase.kinds else None),
+            _limits(phase.write if phases.WRITE in phase.kinds else None),
+            phase.check.en,
+        )
+        for phase in phases.PHASES
+    ]
+    return _table("Phase, Time spent, Read, Write, Look at", rows)
+
+
+def _op_limits() -> str:
+    figures = ("mean", "p99", "p99.99")
+    rows = [
+        (
+            f"{profile.size} {profile.kind}",
+            _code(dict.fromkeys(name for (_, name), each in limits.OPS.items() if each == profile)),
+            f"{limits.DEFAULT_SLOW_US[profile.size] / 1000:g}",
+            *(_limits(limits.request_limits(figure, *op)) for figure in figures),
+            *(_limits(limits.hop_limits(hop, *op)) for hop in phases.HOPS),
+        )
+        for profile, op in {profile: op for op, profile in limits.OPS.items()}.items()
+    ]
+    return _table(
+        "Kind of op, Ops, Slow from, Mean, P99, P99.99, " + ", ".join(f"{hop} hop" for hop in phases.HOPS), rows
+    )
+
+
 _BLOCKS = {
+    "phase_table": _phase_table,
+    "phase_lines": lambda: _table("Phase, Log lines", [(f"`{each.name}`", each.lines) for each in phases.PHASES]),
+    "op_limits": _op_limits,
+    "tags": lambda: _table("Tag, Meaning", [(f"`{name}`", text.en) for name, text in tags.TAGS.items()]),
     "metrics": lambda: _metrics(catalogue.CATALOGUE),
     "cluster_metrics": lambda: _metrics(cluster.CATALOGUE),
     "label_values": _label_values,
     "bounds": _bounds,
     "options": _options,
     "alerts": _alerts,
+    "latencies": _latencies,
     "thresholds": _thresholds,
     "phases": _phases,
 }

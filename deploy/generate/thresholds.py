@@ -2,51 +2,74 @@
 
 from typing import NamedTuple
 
-from kvwatch.diagnose import phases
-
-KIND_OF_OP = {op: kind for (_, op), kind in phases.MAIN_OPS.items()}
-JUDGED_PHASES = [phase for phase in phases.PHASES if phase.get or phase.set]
+from kvwatch.diagnose import limits, phases
+from kvwatch.metrics.catalogue import BUCKETS_MS
 
 
 class Threshold(NamedTuple):
+    """`profile` is set for a latency that depends on the op. Ops of the same kind and size share a profile."""
+
     name: str
     value: float
-    op: str = ""
+    profile: str = ""
     meaning: str = ""
 
 
-def _latencies() -> list[Threshold]:
-    """Each is a bucket bound, so that interpolation cannot carry a P99 across it."""
-    found = []
-    for op, kind in KIND_OF_OP.items():
-        possible = {phase for side, each in phases.MAIN_OPS if each == op for phase in phases.phases_of(side, op)}
-        by_name = {"request": phases.REQUEST_LIMITS["p99"][kind]}
-        by_name |= {f"{hop}_hop": phases.HOP_LIMITS.get((hop, kind)) for hop in phases.HOPS}
-        by_name |= {phase.name: phases.limits(phase, kind) for phase in phases.PHASES if phase in possible}
-        found += [Threshold(name, limits.attention_ms / 1000, op) for name, limits in by_name.items() if limits]
-    for work, name in phases.SERVED_WORK.items():
-        # The master's lines do not say whether they served a Get or a Set.
-        phase = phases.PHASE_BY_NAME[name]
-        loosest_ms = max(limits.attention_ms for limits in (phase.get, phase.set) if limits)
-        found.append(Threshold(f"served_{work}", loosest_ms / 1000))
-    return found
+def _profile(side: str, op: str) -> str:
+    profile = limits.OPS[side, op]
+    return f"{profile.size} {profile.kind}"
 
 
-LATENCIES = _latencies()
+PROFILE_OF_OP = {op: _profile(side, op) for side, op in limits.OPS}
+assert all(PROFILE_OF_OP[op] == _profile(side, op) for side, op in limits.OPS), "an op has one profile on both sides"
+
+
+def _op_latencies() -> list[Threshold]:
+    """Each is rounded up to a bucket bound, so that interpolation cannot carry a P99 across it."""
+    found: dict[tuple[str, str], Threshold] = {}
+    for side, op in limits.OPS:
+        by_name = {"request": limits.request_limits("p99", side, op)}
+        by_name |= {f"{hop}_hop": limits.hop_limits(hop, side, op) for hop in phases.HOPS}
+        by_name |= {phase.name: limits.phase_limits(phase, side, op) for phase in limits.phases_of(side, op)}
+        for name, limit in by_name.items():
+            if limit:
+                bound_ms = next(bound_ms for bound_ms in BUCKETS_MS if bound_ms >= limit.attention_ms)
+                found[PROFILE_OF_OP[op], name] = Threshold(name, bound_ms / 1000, PROFILE_OF_OP[op])
+    return list(found.values())
+
+
+OP_LATENCIES = _op_latencies()
+JUDGED_PHASES = [phase for phase in phases.PHASES if any(each.name == phase.name for each in OP_LATENCIES)]
+# A master's lines do not say whether they served a read or a write, so the looser limit holds.
+SERVED_LATENCIES = [
+    Threshold(
+        f"served_{work}",
+        max(each.value for each in OP_LATENCIES if each.name == phase and each.profile.startswith("single")),
+    )
+    for work, phase in phases.SERVED_WORK.items()
+]
 OTHERS = [
     Threshold(name, value, meaning=meaning)
     for name, value, meaning in (
-        ("min_requests", 500, "Requests of one side and op in the window, below which a node is not judged"),
-        ("min_events", 20, "Drops, or records not understood, in the window"),
-        ("error_ratio", phases.ERROR_RATIO_ATTENTION, "Share of requests that fail"),
-        ("hidden_trouble_ratio", 0.01, "Share of requests with one of the tags of hidden trouble"),
-        ("peer_share", 0.4, "Share of the job's slow time in which a peer must be a suspect"),
-        ("peer_witnesses", 2, "Other nodes that must single it out"),
-        ("witness_share", 0.7, "A node does so with this share of the slow time that it spent on other workers"),
-        ("witness_seconds", 0.5, "and with this much slow time on the peer in the window"),
-        ("witness_cost_ratio", 0.02, "which must be this share of all its request time"),
-        ("lag_seconds", 120, "How long a stream may go without being read to its end"),
-        ("silence_seconds", 300, "How long no record may be read"),
+        ("latency_factor", 1, "Multiplies every default latency above. It leaves your own overrides as they are"),
+        ("min_requests", 500, "A node is judged for a side and an op only if it had this many requests in 5 minutes"),
+        ("min_batch_requests", 100, "The same for ops that take many keys, or that copy to or from a device"),
+        ("min_events", 20, "Drops, malformed records, or requests that missed an objective, in 5 minutes"),
+        ("error_ratio", limits.ERROR_RATIO_ATTENTION, "Share of requests that fail"),
+        ("hidden_trouble_ratio", 0.01, "Share of requests that were retried or rescued"),
+        ("fault_evidence", 6, "Evidence needed to name a node or a link, beyond the logarithm of the number of nodes"),
+        ("fault_factor", 3, "How many times more often calls to a suspect must be slow than other calls"),
+        (
+            "fault_share",
+            0.0025,
+            "Share of the calls to a suspect that must be slow. At level 4, a quarter of it will do",
+        ),
+        ("page_after_seconds", 150, "A verdict pages when it has stood this long in all, within 30 minutes"),
+        ("missed_heartbeats", 3, "A worker is gone when it has missed this many records of resource.log"),
+        ("paused_seconds", 0.25, "A worker counts as paused if a record of resource.log came this much late"),
+        ("changed_lines", 5, "Timing lines with an unknown wording in an hour, on all nodes together"),
+        ("lag_seconds", 120, "How long a log may go without being read to its end"),
+        ("silence_seconds", 300, "How long kvwatch may go without reading any record"),
         ("not_understood_ratio", 0.01, "Share of records that do not parse"),
     )
 ]

@@ -77,7 +77,6 @@ spec:
             - /logs/0
             - --listen=0.0.0.0:9788
             - --state-dir=/var/lib/kvwatch
-            - --slow=5ms
             - --lang=en
             - --max-memory=400MiB
           ports:

@@ -40,278 +40,20 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   groups:
-    - name: kvwatch-thresholds
+    - interval: 15s
+      name: kvwatch-thresholds
       rules:
-      - expr: vector(0.02)
+      - expr: vector(1)
         labels:
-          name: request
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_hop
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: data_hop
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: client_process
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.001)
-        labels:
-          name: client_queue
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: request_delay
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: response_delay
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.0075)
-        labels:
-          name: entry_rpc
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_network
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_queue
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_pool_wait
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: entry_l2
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_urma
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_process
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: meta_rpc
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: meta_network
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_queue
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_process
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: data_rpc
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: data_network
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: data_queue
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: data_process
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: data_urma
-          op: get
-        record: kvwatch:threshold:default
-      - expr: vector(0.02)
-        labels:
-          name: request
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_hop
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: client_process
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.001)
-        labels:
-          name: client_queue
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: request_delay
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: response_delay
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: entry_rpc
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_network
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_queue
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_urma
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.001)
-        labels:
-          name: entry_create
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_process
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_rpc
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_network
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_queue
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_process
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_notify
-          op: set
-        record: kvwatch:threshold:default
-      - expr: vector(0.02)
-        labels:
-          name: request
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_hop
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.002)
-        labels:
-          name: entry_queue
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_urma
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.001)
-        labels:
-          name: entry_create
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: entry_process
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_rpc
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.003)
-        labels:
-          name: meta_network
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_queue
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_process
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: meta_notify
-          op: publish
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: served_master
-        record: kvwatch:threshold:default
-      - expr: vector(0.01)
-        labels:
-          name: served_pull
-        record: kvwatch:threshold:default
-      - expr: vector(0.005)
-        labels:
-          name: served_urma
+          name: latency_factor
         record: kvwatch:threshold:default
       - expr: vector(500)
         labels:
           name: min_requests
+        record: kvwatch:threshold:default
+      - expr: vector(100)
+        labels:
+          name: min_batch_requests
         record: kvwatch:threshold:default
       - expr: vector(20)
         labels:
@@ -325,25 +67,33 @@ spec:
         labels:
           name: hidden_trouble_ratio
         record: kvwatch:threshold:default
-      - expr: vector(0.4)
+      - expr: vector(6)
         labels:
-          name: peer_share
+          name: fault_evidence
         record: kvwatch:threshold:default
-      - expr: vector(2)
+      - expr: vector(3)
         labels:
-          name: peer_witnesses
+          name: fault_factor
         record: kvwatch:threshold:default
-      - expr: vector(0.7)
+      - expr: vector(0.0025)
         labels:
-          name: witness_share
+          name: fault_share
         record: kvwatch:threshold:default
-      - expr: vector(0.5)
+      - expr: vector(150)
         labels:
-          name: witness_seconds
+          name: page_after_seconds
         record: kvwatch:threshold:default
-      - expr: vector(0.02)
+      - expr: vector(3)
         labels:
-          name: witness_cost_ratio
+          name: missed_heartbeats
+        record: kvwatch:threshold:default
+      - expr: vector(0.25)
+        labels:
+          name: paused_seconds
+        record: kvwatch:threshold:default
+      - expr: vector(5)
+        labels:
+          name: changed_lines
         record: kvwatch:threshold:default
       - expr: vector(120)
         labels:
@@ -356,6 +106,677 @@ spec:
       - expr: vector(0.01)
         labels:
           name: not_understood_ratio
+        record: kvwatch:threshold:default
+      - expr: max(kvwatch:threshold:override{name="latency_factor", op=""}) or max(kvwatch:threshold:default{name="latency_factor"})
+        record: kvwatch:threshold:factor
+      - expr: vector(0.005) * scalar(kvwatch:threshold:factor)
+        labels:
+          name: served_master
+        record: kvwatch:threshold:default
+      - expr: vector(0.01) * scalar(kvwatch:threshold:factor)
+        labels:
+          name: served_pull
+        record: kvwatch:threshold:default
+      - expr: vector(0.005) * scalar(kvwatch:threshold:factor)
+        labels:
+          name: served_urma
+        record: kvwatch:threshold:default
+      - expr: vector(0.02)
+        labels:
+          name: request
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: meta_hop
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: data_hop
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: client_process
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.001)
+        labels:
+          name: client_queue
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: request_delay
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: response_delay
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.0075)
+        labels:
+          name: entry_rpc
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: entry_network
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: entry_queue
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: entry_pool_wait
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_l2
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: entry_urma
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: entry_process
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: meta_rpc
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: meta_network
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: meta_queue
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: meta_process
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: data_rpc
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: data_network
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: data_queue
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: data_process
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: data_urma
+          profile: single read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: request
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: meta_hop
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: client_process
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.001)
+        labels:
+          name: client_queue
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: request_delay
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: response_delay
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_rpc
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: entry_network
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.002)
+        labels:
+          name: entry_queue
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: entry_urma
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.001)
+        labels:
+          name: entry_create
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: entry_process
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: meta_rpc
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.003)
+        labels:
+          name: meta_network
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: meta_queue
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: meta_process
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.005)
+        labels:
+          name: meta_notify
+          profile: single write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.1)
+        labels:
+          name: request
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_hop
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: client_process
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: client_queue
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: request_delay
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: response_delay
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: entry_rpc
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_network
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_queue
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_urma
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: entry_create
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_process
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_rpc
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_network
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_queue
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_process
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_notify
+          profile: batch write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.25)
+        labels:
+          name: request
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_hop
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: data_hop
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: client_process
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.25)
+        labels:
+          name: client_device
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: client_queue
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: request_delay
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: response_delay
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.03)
+        labels:
+          name: entry_rpc
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_network
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_queue
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_pool_wait
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: entry_l2
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_urma
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_process
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: meta_rpc
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: meta_network
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_queue
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_process
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: data_rpc
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: data_network
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: data_queue
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: data_process
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: data_urma
+          profile: device read
+        record: kvwatch:threshold:latency
+      - expr: vector(0.25)
+        labels:
+          name: request
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_hop
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: client_process
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.25)
+        labels:
+          name: client_device
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: client_queue
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: request_delay
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: response_delay
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.05)
+        labels:
+          name: entry_rpc
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_network
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_queue
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_urma
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: entry_create
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_process
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_rpc
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_network
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_queue
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_process
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: meta_notify
+          profile: device write
+        record: kvwatch:threshold:latency
+      - expr: vector(0.1)
+        labels:
+          name: request
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_hop
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: client_process
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.004)
+        labels:
+          name: client_queue
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: request_delay
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: response_delay
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.03)
+        labels:
+          name: entry_rpc
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_network
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: entry_queue
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.02)
+        labels:
+          name: entry_process
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: meta_rpc
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.01)
+        labels:
+          name: meta_network
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_queue
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: vector(0.015)
+        labels:
+          name: meta_process
+          profile: batch other
+        record: kvwatch:threshold:latency
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: get
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: object_get
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: set
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: create
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: object_put
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: object_publish
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: object_create
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: msetnx
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: mset
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: mcreate
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="device read"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_mgeth2d
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="device read"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_asyncmgeth2d
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="device write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_msetd2h
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="device write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_asyncmsetd2h
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: exist
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: delete
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_exist
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: hetero_delete
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: query_and_get
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: publish
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: multipublish
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: multi_create
+        record: kvwatch:threshold:default
+      - expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
+        labels:
+          op: delete_all_copy
         record: kvwatch:threshold:default
       - expr: |-
           max by (name, op) (kvwatch:threshold:override{op!=""})
@@ -370,14 +791,19 @@ spec:
       - expr: sum by (job, instance, side, op) (increase(kvwatch_requests_total[5m]))
         record: kvwatch:requests:increase5m
       - expr: |-
-          kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+          (
+            kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+            or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
+          )
           unless on (job, instance) kvwatch:held_off
         record: kvwatch:judged
-      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, le) (increase(kvwatch_request_duration_seconds_bucket{op=~"get|set|publish"}[5m])))
+      - expr: last_over_time(kvwatch:judged[1h]) unless kvwatch:judged
+        record: kvwatch:traffic_dried_up
+      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, le) (increase(kvwatch_request_duration_seconds_bucket{op=~"get|object_get|set|create|object_put|object_publish|object_create|msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|query_and_get|publish|multipublish|multi_create|delete_all_copy"}[5m])))
         record: kvwatch:request_duration_seconds:p99_5m
-      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, hop, le) (increase(kvwatch_hop_duration_seconds_bucket{op=~"get|set|publish"}[5m])))
+      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, hop, le) (increase(kvwatch_hop_duration_seconds_bucket{op=~"get|object_get|set|create|object_put|object_publish|object_create|msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|query_and_get|publish|multipublish|multi_create|delete_all_copy"}[5m])))
         record: kvwatch:hop_duration_seconds:p99_5m
-      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, phase, le) (increase(kvwatch_phase_duration_seconds_bucket{op=~"get|set|publish"}[5m])))
+      - expr: histogram_quantile(0.99, sum by (job, instance, side, op, phase, le) (increase(kvwatch_phase_duration_seconds_bucket{op=~"get|object_get|set|create|object_put|object_publish|object_create|msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|query_and_get|publish|multipublish|multi_create|delete_all_copy"}[5m])))
         record: kvwatch:phase_duration_seconds:p99_5m
       - expr: |-
           sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[5m]))
@@ -400,152 +826,156 @@ spec:
           )
         record: kvwatch:served_duration_seconds:p99_5m
       - expr: |-
-          sum by (job, instance) (increase(kvwatch_slow_seconds_total[5m]))
-          unless on (job, instance) kvwatch:held_off
-        record: kvwatch:slow_seconds:increase5m
+          kvwatch:request_duration_seconds:p99_5m > on (op) group_left () kvwatch:threshold{name="request"}
+          and on (job, instance, side, op) kvwatch:judged
+          or (kvwatch:requests_slow and on (job, instance, side, op) ALERTS{alertname="KvwatchRequestsSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
+            unless kvwatch:request_duration_seconds:p99_5m <= on (op) group_left () kvwatch:threshold{name="request"})
+        record: kvwatch:requests_slow
       - expr: |-
-          sum by (job, instance, peer) (increase(kvwatch_peer_slow_seconds_total[5m]))
-          unless on (job, instance) kvwatch:held_off
-        record: kvwatch:peer_slow_seconds:increase5m
+          kvwatch:hop_duration_seconds:p99_5m > on (op, hop) group_left () label_replace(kvwatch:threshold{name=~"(.+)_hop", op!=""}, "hop", "$1", "name", "(.+)_hop")
+          and on (job, instance, side, op) kvwatch:judged
+          or (kvwatch:hop_slow and on (job, instance, side, op, hop) ALERTS{alertname="KvwatchHopSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
+            unless kvwatch:hop_duration_seconds:p99_5m <= on (op, hop) group_left () label_replace(kvwatch:threshold{name=~"(.+)_hop", op!=""}, "hop", "$1", "name", "(.+)_hop"))
+        record: kvwatch:hop_slow
       - expr: |-
-          kvwatch:peer_slow_seconds:increase5m
-          unless on (job, instance, peer) label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")
-        record: kvwatch:remote_slow_seconds:increase5m
+          kvwatch:phase_duration_seconds:p99_5m > on (op, phase) group_left () label_replace(kvwatch:threshold{name=~"(.+)", op!=""}, "phase", "$1", "name", "(.+)")
+          and on (job, instance, side, op) kvwatch:judged
+          or (kvwatch:phase_slow and on (job, instance, side, op, phase) ALERTS{alertname="KvwatchPhaseSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
+            unless kvwatch:phase_duration_seconds:p99_5m <= on (op, phase) group_left () label_replace(kvwatch:threshold{name=~"(.+)", op!=""}, "phase", "$1", "name", "(.+)"))
+        record: kvwatch:phase_slow
       - expr: |-
-          count by (job, peer) (
-          (kvwatch:remote_slow_seconds:increase5m >= scalar(kvwatch:threshold{name="witness_seconds"}))
-          > on (job, instance) group_left ()
-            (scalar(kvwatch:threshold{name="witness_share"}) * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
-          > on (job, instance) group_left ()
-            (scalar(kvwatch:threshold{name="witness_cost_ratio"}) * sum by (job, instance) (increase(kvwatch_request_duration_seconds_sum[5m])))
-          and on (job, instance) kvwatch:judged
-          )
-        record: kvwatch:peer_witnesses:count
-      - expr: |-
-          sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)
-          / on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)
-        record: kvwatch:peer_slow_seconds:share5m
+          kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"})
+          and on (job, instance, side, op) kvwatch:judged
+          unless (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[3m])) > 0)
+          or (kvwatch:requests_failing and on (job, instance, side, op) ALERTS{alertname="KvwatchRequestsFailing", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
+            unless kvwatch:errors:ratio5m <= scalar(kvwatch:threshold{name="error_ratio"}))
+        record: kvwatch:requests_failing
       - expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open
           > 0 unless on (job, instance) kvwatch:held_off unless on (job) kvwatch_cluster_agents))
         record: kvwatch:incidents_open
-      - alert: KvwatchPeerDominatesSlowTime
+      - expr: max by (job, slo) (kvwatch_slo_budget_ratio)
+        record: kvwatch:slo_budget
+      - expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total[5m]))
+          unless on (job, instance) kvwatch:held_off)
+        record: kvwatch:slo_requests:increase5m
+      - expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total{result="bad"}[5m]))
+          unless on (job, instance) kvwatch:held_off)
+        record: kvwatch:slo_bad:increase5m
+      - expr: kvwatch:slo_bad:increase5m / kvwatch:slo_requests:increase5m
+        record: kvwatch:slo_missed:ratio5m
+      - expr: |-
+          (
+            (kvwatch:slo_missed:ratio5m > on (job, slo) group_left () clamp_max(14.4 * kvwatch:slo_budget, 0.9)
+              and sum_over_time(kvwatch:slo_bad:increase5m[1h]) / sum_over_time(kvwatch:slo_requests:increase5m[1h]) > on (job, slo) group_left () clamp_max(14.4 * kvwatch:slo_budget, 0.9))
+            or (sum_over_time(kvwatch:slo_bad:increase5m[30m]) / sum_over_time(kvwatch:slo_requests:increase5m[30m]) > on (job, slo) group_left () clamp_max(6 * kvwatch:slo_budget, 0.9)
+              and sum_over_time(kvwatch:slo_bad:increase5m[6h]) / sum_over_time(kvwatch:slo_requests:increase5m[6h]) > on (job, slo) group_left () clamp_max(6 * kvwatch:slo_budget, 0.9))
+          )
+          and kvwatch:slo_bad:increase5m >= scalar(kvwatch:threshold{name="min_events"})
+          or kvwatch:budget_burning
+            and kvwatch:slo_requests:increase5m < scalar(kvwatch:threshold{name="min_events"})
+            and max_over_time(kvwatch:slo_bad:increase5m[1h]) >= scalar(kvwatch:threshold{name="min_events"})
+        record: kvwatch:budget_burning
+      - alert: KvwatchBudgetBurn
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchpeerdominatesslowtime
-          summary: '{{ $labels.peer }} is a suspect in {{ $value | humanizePercentage
-            }} of all slow time, and several other nodes agree.'
-          summary_zh: '{{ $value | humanizePercentage }} 的慢请求耗时与 {{ $labels.peer }} 有关，且多个其他节点的观测一致。'
-        expr: |-
-          max by (job, peer) (label_replace(
-            ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) group by (job, peer, pod) (topk by (job, peer) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "peer", "$1", "address", "(.+)"))))
-            or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})),
-            "peer", "$1", "pod", "(.+)"
-          ))
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchbudgetburn
+          summary: '{{ $value | humanizePercentage }} of requests miss the objective {{
+            $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.'
+          summary_zh: '{{ $labels.side }} 侧有 {{ $value | humanizePercentage }} 的请求未达到目标
+            {{ $labels.slo }}，远超其允许的比例。'
+        expr: kvwatch:budget_burning
+        for: 2m
+        labels:
+          about: datasystem
+          severity: critical
+      - alert: KvwatchRequestsFailing
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchrequestsfailing
+          summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value
+            | humanizePercentage }} of requests fail.'
+          summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value
+            | humanizePercentage }} 的请求失败。'
+        expr: kvwatch:requests_failing
         for: 5m
         labels:
           about: datasystem
           severity: critical
       - alert: KvwatchRequestsSlow
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchrequestsslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrequestsslow
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             requests is {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：请求的
             P99 为 {{ $value | humanizeDuration }}。'
-        expr: |-
-          kvwatch:request_duration_seconds:p99_5m
-          > on (op) group_left () kvwatch:threshold{name="request"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:requests_slow
+        for: 2m
         labels:
           about: datasystem
-          severity: critical
-      - alert: KvwatchRequestsFailing
-        annotations:
-          runbook_url: docs/runbooks.md#kvwatchrequestsfailing
-          summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value
-            | humanizePercentage }} of requests fail.'
-          summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value
-            | humanizePercentage }} 的请求失败。'
-        expr: |-
-          kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"})
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
-        labels:
-          about: datasystem
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#client_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_process is {{ $value | humanizeDuration }} (in the SDK outside any
             RPC: copying, mapping, back-off). Look at: value size, client CPU.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_process
             的 P99 为 {{ $value | humanizeDuration }}（SDK 内、RPC 之外：拷贝、映射、退避）。请检查：值的大小、客户端
             CPU。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="client_process"}
-          > on (op) group_left () kvwatch:threshold{name="client_process"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="client_process"}
+        for: 2m
         labels:
           about: datasystem
           phase: client_process
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#client_device
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_device
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_device is {{ $value | humanizeDuration }} (in a hetero call outside
             its RPCs: mostly the copy to or from the device). Look at: bytes in each call,
             the host-device link, device load.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_device
             的 P99 为 {{ $value | humanizeDuration }}（hetero 调用中 RPC 之外的部分：主要是主机与设备之间的拷贝）。请检查：调用的字节数、主机与设备间链路、设备负载。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="client_device"}
-          > on (op) group_left () kvwatch:threshold{name="client_device"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="client_device"}
+        for: 2m
         labels:
           about: datasystem
           phase: client_device
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#client_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_queue is {{ $value | humanizeDuration }} (in the SDK''s RPC layer,
             sending and receiving). Look at: the SDK''s send backlog.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_queue
             的 P99 为 {{ $value | humanizeDuration }}（SDK 的 RPC 层收发排队）。请检查：SDK 发送积压。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="client_queue"}
-          > on (op) group_left () kvwatch:threshold{name="client_queue"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="client_queue"}
+        for: 2m
         labels:
           about: datasystem
           phase: client_queue
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#request_delay
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#request_delay
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             request_delay is {{ $value | humanizeDuration }} (between the call''s start
             and the worker''s handler). Look at: worker pools, the network.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：request_delay
             的 P99 为 {{ $value | humanizeDuration }}（从调用开始到 worker 开始处理）。请检查：worker 线程池、网络。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="request_delay"}
-          > on (op) group_left () kvwatch:threshold{name="request_delay"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="request_delay"}
+        for: 2m
         labels:
           about: datasystem
           phase: request_delay
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#response_delay
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#response_delay
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             response_delay is {{ $value | humanizeDuration }} (between the handler''s
             end and the call''s end). Look at: SDK scheduling; with request_delay, the
@@ -553,18 +983,15 @@ spec:
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：response_delay
             的 P99 为 {{ $value | humanizeDuration }}（从 worker 处理结束到调用返回）。请检查：SDK 调度；若 request_delay
             同高，查链路。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="response_delay"}
-          > on (op) group_left () kvwatch:threshold{name="response_delay"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="response_delay"}
+        for: 2m
         labels:
           about: datasystem
           phase: response_delay
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_rpc is {{ $value | humanizeDuration }} (between SDK and entry worker,
             where clocks or lines cannot split it). Look at: timeouts, clock skew, missing
@@ -572,355 +999,281 @@ spec:
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_rpc
             的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间，时钟或日志不足以细分的部分）。请检查：超时、时钟偏差、是否缺少
             SDK INFO 日志。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_rpc"}
-          > on (op) group_left () kvwatch:threshold{name="entry_rpc"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_rpc"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_rpc
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_network is {{ $value | humanizeDuration }} (on the wire between SDK
             and entry worker). Look at: congestion, subnets; a paused process also shows
             as network.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_network
             的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的网络传输）。请检查：拥塞、子网；进程暂停也会表现为网络耗时。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_network"}
-          > on (op) group_left () kvwatch:threshold{name="entry_network"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_network"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_network
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_queue is {{ $value | humanizeDuration }} (in the entry worker''s RPC
             layer, incoming and outgoing). Look at: RPC threads.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_queue
             的 P99 为 {{ $value | humanizeDuration }}（入口 worker 的 RPC 层收发排队）。请检查：RPC 线程数。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_queue"}
-          > on (op) group_left () kvwatch:threshold{name="entry_queue"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_queue"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_queue
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_pool_wait
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_pool_wait
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_pool_wait is {{ $value | humanizeDuration }} (waiting for the Get thread
             pool). Look at: pool use in resource.log.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_pool_wait
             的 P99 为 {{ $value | humanizeDuration }}（等待 Get 线程池）。请检查：resource.log 中的线程池使用率。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_pool_wait"}
-          > on (op) group_left () kvwatch:threshold{name="entry_pool_wait"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_pool_wait"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_pool_wait
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_l2
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_l2
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_l2 is {{ $value | humanizeDuration }} (reading persistent storage).
             Look at: the L2 store.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_l2
             的 P99 为 {{ $value | humanizeDuration }}（读取二级持久化存储）。请检查：二级存储。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_l2"}
-          > on (op) group_left () kvwatch:threshold{name="entry_l2"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_l2"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_l2
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_urma
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_urma
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_urma is {{ $value | humanizeDuration }} (URMA write between SDK and
             entry worker). Look at: the UB link.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_urma
             的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的 URMA 写）。请检查：UB
             链路。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_urma"}
-          > on (op) group_left () kvwatch:threshold{name="entry_urma"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_urma"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_urma
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_create
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_create
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_create is {{ $value | humanizeDuration }} (allocating shared memory
             for a Set). Look at: free memory, locks.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_create
             的 P99 为 {{ $value | humanizeDuration }}（为 Set 分配共享内存）。请检查：剩余内存、锁竞争。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_create"}
-          > on (op) group_left () kvwatch:threshold{name="entry_create"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_create"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_create
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#entry_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_process is {{ $value | humanizeDuration }} (the rest of the entry worker''s
             handler). Look at: retries, clean-up, allocation.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_process
             的 P99 为 {{ $value | humanizeDuration }}（入口 worker 处理中的其余部分）。请检查：重试、清理、内存分配。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="entry_process"}
-          > on (op) group_left () kvwatch:threshold{name="entry_process"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="entry_process"}
+        for: 2m
         labels:
           about: datasystem
           phase: entry_process
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#meta_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_rpc is {{ $value | humanizeDuration }} (a call to the master, not split
             further). Look at: retries, new connections, key count.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_rpc
             的 P99 为 {{ $value | humanizeDuration }}（对 master 的调用，无法再细分）。请检查：重试、新建连接、key
             数量。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="meta_rpc"}
-          > on (op) group_left () kvwatch:threshold{name="meta_rpc"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="meta_rpc"}
+        for: 2m
         labels:
           about: datasystem
           hop: meta
           phase: meta_rpc
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#meta_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_network is {{ $value | humanizeDuration }} (on the wire to the master).
             Look at: round-trip time.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_network
             的 P99 为 {{ $value | humanizeDuration }}（到 master 的网络传输）。请检查：网络往返时延。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="meta_network"}
-          > on (op) group_left () kvwatch:threshold{name="meta_network"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="meta_network"}
+        for: 2m
         labels:
           about: datasystem
           hop: meta
           phase: meta_network
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#meta_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_queue is {{ $value | humanizeDuration }} (in the master''s RPC queues).
             Look at: rpc_thread_num.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_queue
             的 P99 为 {{ $value | humanizeDuration }}（master 的 RPC 队列）。请检查：rpc_thread_num
             配置。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="meta_queue"}
-          > on (op) group_left () kvwatch:threshold{name="meta_queue"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="meta_queue"}
+        for: 2m
         labels:
           about: datasystem
           hop: meta
           phase: meta_queue
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#meta_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_process is {{ $value | humanizeDuration }} (in the master''s handler).
             Look at: the metadata lock, etcd, memory.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_process
             的 P99 为 {{ $value | humanizeDuration }}（master 内部处理）。请检查：元数据锁、etcd、内存。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="meta_process"}
-          > on (op) group_left () kvwatch:threshold{name="meta_process"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="meta_process"}
+        for: 2m
         labels:
           about: datasystem
           hop: meta
           phase: meta_process
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#meta_notify
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_notify
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_notify is {{ $value | humanizeDuration }} (master waiting on other holders
             of an overwritten key). Look at: the notified worker.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_notify
             的 P99 为 {{ $value | humanizeDuration }}（覆盖写时 master 等待其他持有者）。请检查：被通知的 worker。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="meta_notify"}
-          > on (op) group_left () kvwatch:threshold{name="meta_notify"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="meta_notify"}
+        for: 2m
         labels:
           about: datasystem
           hop: meta
           phase: meta_notify
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#data_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_rpc is {{ $value | humanizeDuration }} (a pull from a data worker, not
             split further). Look at: retries, new connections.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_rpc
             的 P99 为 {{ $value | humanizeDuration }}（从数据 worker 拉取，无法再细分）。请检查：重试、新建连接。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="data_rpc"}
-          > on (op) group_left () kvwatch:threshold{name="data_rpc"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="data_rpc"}
+        for: 2m
         labels:
           about: datasystem
           hop: data
           phase: data_rpc
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#data_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_network is {{ $value | humanizeDuration }} (on the wire to the data worker).
             Look at: round-trip time.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_network
             的 P99 为 {{ $value | humanizeDuration }}（到数据 worker 的网络传输）。请检查：网络往返时延。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="data_network"}
-          > on (op) group_left () kvwatch:threshold{name="data_network"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="data_network"}
+        for: 2m
         labels:
           about: datasystem
           hop: data
           phase: data_network
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#data_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_queue is {{ $value | humanizeDuration }} (in the data worker''s RPC queues).
             Look at: its RPC threads.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_queue
             的 P99 为 {{ $value | humanizeDuration }}（数据 worker 的 RPC 队列）。请检查：该 worker 的
             RPC 线程数。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="data_queue"}
-          > on (op) group_left () kvwatch:threshold{name="data_queue"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="data_queue"}
+        for: 2m
         labels:
           about: datasystem
           hop: data
           phase: data_queue
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#data_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_process is {{ $value | humanizeDuration }} (in the data worker''s handler,
             URMA aside). Look at: its load, cache misses.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_process
             的 P99 为 {{ $value | humanizeDuration }}（数据 worker 内部处理（不含 URMA））。请检查：该 worker
             的负载、缓存未命中。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="data_process"}
-          > on (op) group_left () kvwatch:threshold{name="data_process"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="data_process"}
+        for: 2m
         labels:
           about: datasystem
           hop: data
           phase: data_process
-          severity: critical
+          severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: docs/runbooks.md#data_urma
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_urma
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_urma is {{ $value | humanizeDuration }} (waiting for a URMA write). Look
             at: the UB link, poll thread scheduling.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_urma
             的 P99 为 {{ $value | humanizeDuration }}（等待 URMA 写完成）。请检查：UB 链路、轮询线程调度。'
-        expr: |-
-          kvwatch:phase_duration_seconds:p99_5m{phase="data_urma"}
-          > on (op) group_left () kvwatch:threshold{name="data_urma"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        expr: kvwatch:phase_slow{phase="data_urma"}
+        for: 2m
         labels:
           about: datasystem
           hop: data
           phase: data_urma
-          severity: critical
+          severity: warning
       - alert: KvwatchHopSlow
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchhopslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#kvwatchhopslow
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
-            the whole meta hop is {{ $value | humanizeDuration }}.'
-          summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 meta
-            环节的 P99 为 {{ $value | humanizeDuration }}。'
-        expr: |-
-          kvwatch:hop_duration_seconds:p99_5m{hop="meta"}
-          > on (op) group_left () kvwatch:threshold{name="meta_hop"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+            the whole {{ $labels.hop }} hop is {{ $value | humanizeDuration }}.'
+          summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 {{
+            $labels.hop }} 环节的 P99 为 {{ $value | humanizeDuration }}。'
+        expr: kvwatch:hop_slow
+        for: 2m
         labels:
           about: datasystem
-          hop: meta
-          severity: critical
-      - alert: KvwatchHopSlow
-        annotations:
-          runbook_url: docs/runbooks.md#kvwatchhopslow
-          summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
-            the whole data hop is {{ $value | humanizeDuration }}.'
-          summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 data
-            环节的 P99 为 {{ $value | humanizeDuration }}。'
-        expr: |-
-          kvwatch:hop_duration_seconds:p99_5m{hop="data"}
-          > on (op) group_left () kvwatch:threshold{name="data_hop"}
-          and on (job, instance, side, op) kvwatch:judged
-        for: 5m
-        labels:
-          about: datasystem
-          hop: data
-          severity: critical
+          severity: warning
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its master work for other nodes is
             about {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 master 工作，P99 约为 {{ $value | humanizeDuration
@@ -929,14 +1282,14 @@ spec:
           kvwatch:served_duration_seconds:p99_5m{work="master"} > scalar(kvwatch:threshold{name="served_master"})
           and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
           unless on (job, instance) kvwatch:held_off
-        for: 5m
+        for: 2m
         labels:
           about: datasystem
-          severity: critical
+          severity: warning
           work: master
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its pull work for other nodes is about
             {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 pull 工作，P99 约为 {{ $value | humanizeDuration
@@ -945,14 +1298,14 @@ spec:
           kvwatch:served_duration_seconds:p99_5m{work="pull"} > scalar(kvwatch:threshold{name="served_pull"})
           and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
           unless on (job, instance) kvwatch:held_off
-        for: 5m
+        for: 2m
         labels:
           about: datasystem
-          severity: critical
+          severity: warning
           work: pull
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its urma work for other nodes is about
             {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 urma 工作，P99 约为 {{ $value | humanizeDuration
@@ -961,46 +1314,44 @@ spec:
           kvwatch:served_duration_seconds:p99_5m{work="urma"} > scalar(kvwatch:threshold{name="served_urma"})
           and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
           unless on (job, instance) kvwatch:held_off
-        for: 5m
+        for: 2m
         labels:
           about: datasystem
-          severity: critical
+          severity: warning
           work: urma
       - alert: KvwatchHiddenTrouble
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchhiddentrouble
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchhiddentrouble
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value
-            | humanizePercentage }} of requests met {{ $labels.tag }}, whatever their
-            status.'
+            | humanizePercentage }} of requests needed a retry or a fallback ({{ $labels.tag
+            }}).'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value
-            | humanizePercentage }} 的请求出现 {{ $labels.tag }}（与最终状态无关）。'
+            | humanizePercentage }} 的请求经历了重试或降级（{{ $labels.tag }}）。'
         expr: |-
           kvwatch:hidden_trouble:ratio5m > scalar(kvwatch:threshold{name="hidden_trouble_ratio"})
           and on (job, instance, side, op) kvwatch:judged
-        for: 5m
+        for: 2m
         labels:
           about: datasystem
           severity: warning
       - alert: KvwatchIncidentOpen
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchincidentopen
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchincidentopen
           summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the
             culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
           summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{
             $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
         expr: |-
-          group by (job, phase, culprit) (label_replace(
-            (kvwatch:incidents_open * on (job, culprit) group_left (pod) group by (job, culprit, pod) (topk by (job, culprit) (1, label_replace(2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h]), "culprit", "$1", "address", "(.+)"))))
-            or ignoring (pod) kvwatch:incidents_open,
-            "culprit", "$1", "pod", "(.+)"
-          ))
+          group by (job, phase, culprit) (max without (pod) (label_replace(
+            (kvwatch:incidents_open * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
+            or ignoring (pod) kvwatch:incidents_open, "culprit", "$1", "pod", "(.+)")))
         for: 0s
         labels:
           about: datasystem
           severity: warning
       - alert: KvwatchDown
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchdown
           summary: kvwatch on {{ $labels.instance }} does not answer.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无响应。'
         expr: up{job=~".*kvwatch.*"} == 0
@@ -1010,7 +1361,7 @@ spec:
           severity: warning
       - alert: KvwatchAbsent
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchabsent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchabsent
           summary: No kvwatch is being scraped, so no other alert can fire.
           summary_zh: 没有可抓取的 kvwatch，其他告警均不会触发。
         expr: absent(up{job=~".*kvwatch.*"} == 1)
@@ -1020,7 +1371,7 @@ spec:
           severity: critical
       - alert: KvwatchLagging
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchlagging
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchlagging
           summary: kvwatch on {{ $labels.instance }} has not reached the end of a log
             for {{ $value | humanizeDuration }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 已有 {{ $value | humanizeDuration
@@ -1034,9 +1385,9 @@ spec:
           severity: warning
       - alert: KvwatchAlertsHeldOff
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchalertsheldoff
-          summary: kvwatch on {{ $labels.instance }} has been catching up for an hour,
-            and the node's alerts are held off.
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchalertsheldoff
+          summary: kvwatch on {{ $labels.instance }} has been reading old logs for an
+            hour. The node's alerts are off until it is done.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。'
         expr: kvwatch:held_off
         for: 1h
@@ -1045,9 +1396,9 @@ spec:
           severity: warning
       - alert: KvwatchDropping
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchdropping
-          summary: 'kvwatch on {{ $labels.instance }} gave up detail {{ $value | printf
-            "%.0f" }} times in 5m: {{ $labels.reason }}.'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchdropping
+          summary: 'kvwatch on {{ $labels.instance }} dropped detail {{ $value | printf
+            "%.0f" }} times in 5m to stay within a limit: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内丢弃细节 {{ $value | printf
             "%.0f" }} 次：{{ $labels.reason }}。'
         expr: |-
@@ -1059,7 +1410,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsLost
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchlogslost
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchlogslost
           summary: Log files on {{ $labels.instance }} were removed before kvwatch had
             read them; counts fall short.
           summary_zh: '{{ $labels.instance }} 上有日志文件在读完之前被删除，计数会偏少。'
@@ -1070,7 +1421,7 @@ spec:
           severity: warning
       - alert: KvwatchNoLogs
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchnologs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchnologs
           summary: kvwatch on {{ $labels.instance }} reads no logs.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 读不到日志。'
         expr: |-
@@ -1082,7 +1433,7 @@ spec:
           severity: warning
       - alert: KvwatchNoAccessLogs
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchnoaccesslogs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnoaccesslogs
           summary: kvwatch on {{ $labels.instance }} reads INFO logs but no access logs,
             so it counts no requests.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。'
@@ -1096,7 +1447,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsUnreadable
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchlogsunreadable
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchlogsunreadable
           summary: kvwatch on {{ $labels.instance }} cannot read {{ $value | printf "%.0f"
             }} files.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法读取 {{ $value | printf "%.0f"
@@ -1106,20 +1457,57 @@ spec:
         labels:
           about: kvwatch
           severity: warning
+      - alert: KvwatchLogsUnsupported
+        annotations:
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunsupported
+          summary: kvwatch on {{ $labels.instance }} does not follow {{ $value | printf
+            "%.0f" }} files, because they are in a container runtime's format.
+          summary_zh: '{{ $labels.instance }} 上有 {{ $value | printf "%.0f" }} 个日志文件为容器运行时格式，kvwatch
+            不会跟踪它们。'
+        expr: kvwatch_files{state="unsupported"} > 0
+        for: 5m
+        labels:
+          about: kvwatch
+          severity: warning
+      - alert: KvwatchLogsChanged
+        annotations:
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogschanged
+          summary: '{{ $value | printf "%.0f" }} timing lines in the last hour have a
+            wording that kvwatch does not know. Their time is not split into phases. Run
+            `kvwatch check` on the logs to see them.'
+          summary_zh: 最近一小时有 {{ $value | printf "%.0f" }} 条耗时日志的措辞 kvwatch 无法识别，其耗时未能细分。请对日志运行
+            `kvwatch check` 查看。
+        expr: sum by (job) (increase(kvwatch_records_not_understood_total{reason="changed"}[1h]))
+          >= scalar(kvwatch:threshold{name="changed_lines"})
+        for: 5m
+        labels:
+          about: kvwatch
+          severity: warning
+      - alert: KvwatchUnknownOverride
+        annotations:
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchunknownoverride
+          summary: 'An override has no effect: there is no threshold {{ $labels.name }}{{
+            with $labels.op }} for {{ . }}{{ end }}.'
+          summary_zh: 有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name
+            }} 的阈值。
+        expr: |-
+          kvwatch:threshold:override{op=""} unless on (name) kvwatch:threshold:default
+          or kvwatch:threshold:override{op!=""} unless on (name, op) kvwatch:threshold:default
+        for: 2m
+        labels:
+          about: kvwatch
+          severity: warning
       - alert: KvwatchLogsNotUnderstood
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchlogsnotunderstood
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchlogsnotunderstood
           summary: 'kvwatch on {{ $labels.instance }} did not understand {{ $value | printf
             "%.0f" }} records in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
             }} 条记录无法解析：{{ $labels.reason }}。'
         expr: |-
-          (
-            sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total[5m]))
-            > on (job, instance) group_left ()
-            (scalar(kvwatch:threshold{name="not_understood_ratio"}) * sum by (job, instance) (increase(kvwatch_records_total[5m])))
-            or sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total{reason="changed"}[5m]))
-          ) >= scalar(kvwatch:threshold{name="min_events"})
+          sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total{reason!="changed"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
+          > on (job, instance) group_left ()
+          (scalar(kvwatch:threshold{name="not_understood_ratio"}) * sum by (job, instance) (increase(kvwatch_records_total[5m])))
           unless on (job, instance) kvwatch:held_off
         for: 5m
         labels:
@@ -1127,7 +1515,7 @@ spec:
           severity: warning
       - alert: KvwatchOutputDown
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchoutputdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchoutputdown
           summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output
             }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
@@ -1138,7 +1526,7 @@ spec:
           severity: warning
       - alert: KvwatchNatsDisconnected
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchnatsdisconnected
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchnatsdisconnected
           summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
         expr: kvwatch_nats_connected == 0
@@ -1148,13 +1536,13 @@ spec:
           severity: warning
       - alert: KvwatchNatsDropping
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchnatsdropping
-          summary: 'kvwatch on {{ $labels.instance }} left out what it should ship {{
-            $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdropping
+          summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners
+            {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
             }} 次未能发送数据：{{ $labels.reason }}。'
         expr: |-
-          sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
+          sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total{reason!="cluster_share"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
           unless on (job, instance) kvwatch:held_off
         for: 5m
         labels:
@@ -1162,7 +1550,7 @@ spec:
           severity: warning
       - alert: KvwatchPartitionSilent
         annotations:
-          runbook_url: docs/runbooks.md#kvwatchpartitionsilent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchpartitionsilent
           summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces
             are not being joined.'
           summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
@@ -1170,4 +1558,378 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          severity: warning
+    - interval: 10s
+      name: kvwatch-verdicts
+      rules:
+      - expr: group by (job, address, pod) (topk by (job, address) (1, 2 * kvwatch_worker_info
+          or last_over_time(kvwatch_worker_info[1h])))
+        record: kvwatch:worker_name
+      - expr: |-
+          label_replace(vector(1), "level", "1", "", "")
+          or label_replace(vector(4), "level", "4", "", "")
+          or label_replace(vector(16), "level", "16", "", "")
+          or label_replace(vector(256), "level", "256", "", "")
+        record: kvwatch:level
+      - expr: max by (job, instance) (max_over_time(kvwatch_catching_up[90s])) > 0
+        record: kvwatch:witness:catching_up
+      - expr: max by (job, witness, period) (kvwatch_testimony_all_calls unless on (job,
+          instance) kvwatch:witness:catching_up)
+        record: kvwatch:witness:period_calls
+      - expr: max by (job, witness) (kvwatch:witness:period_calls{period="all"})
+        record: kvwatch:witness:calls
+      - expr: max by (job, witness, level, period) (kvwatch_testimony_all_suspected unless
+          on (job, instance) kvwatch:witness:catching_up)
+        record: kvwatch:witness:suspected
+      - expr: count by (job) (kvwatch:witness:calls)
+        record: kvwatch:witnesses
+      - expr: max by (job, witness, peer) (kvwatch_testimony_calls unless on (job, instance)
+          kvwatch:witness:catching_up)
+        record: kvwatch:accusation:calls
+      - expr: max by (job, witness, peer, link, level, period) (kvwatch_testimony_suspected
+          unless on (job, instance) kvwatch:witness:catching_up)
+        record: kvwatch:accusation:suspected
+      - expr: max by (job, witness, peer) (kvwatch_testimony_unanswered_seconds unless
+          on (job, instance) kvwatch:witness:catching_up)
+        record: kvwatch:accusation:unanswered_seconds
+      - expr: ln(kvwatch:witnesses) + scalar(kvwatch:threshold{name="fault_evidence"})
+        record: kvwatch:evidence_needed
+      - expr: sum by (job, peer) (kvwatch:accusation:calls)
+        record: kvwatch:suspect:listed_calls
+      - expr: sum by (job, peer, level, period) (kvwatch:accusation:suspected)
+        record: kvwatch:suspect:listed_suspected
+      - expr: |-
+          clamp_min(
+            avg by (job, peer) (kvwatch:accusation:calls) * on (job) group_left () (kvwatch:witnesses - 1)
+            - kvwatch:suspect:listed_calls,
+          0)
+        record: kvwatch:suspect:unlisted_calls
+      - expr: |-
+          (sum by (job, level, period) (kvwatch:witness:suspected)
+            - sum by (job, level, period) (kvwatch:accusation:suspected))
+          / on (job) group_left ()
+          clamp_min(sum by (job) (kvwatch:witness:calls) - sum by (job) (kvwatch:accusation:calls), 1)
+        record: kvwatch:unlisted_rate
+      - expr: |-
+          0 * kvwatch:suspect:listed_suspected
+          + on (job, peer) group_left () (kvwatch:suspect:listed_calls + kvwatch:suspect:unlisted_calls)
+        record: kvwatch:suspect:all_calls
+      - expr: |-
+          kvwatch:suspect:listed_suspected
+          + (kvwatch:suspect:all_calls - on (job, peer) group_left () kvwatch:suspect:listed_calls)
+          * on (job, level, period) group_left () kvwatch:unlisted_rate
+        record: kvwatch:suspect:all_suspected
+      - expr: |-
+          max without (witness) (label_replace(kvwatch:witness:suspected, "peer", "$1", "witness", "(.+)")) and kvwatch:suspect:all_suspected
+          or 0 * kvwatch:suspect:all_suspected
+        record: kvwatch:suspect:own_suspected
+      - expr: |-
+          0 * kvwatch:suspect:all_calls + on (job, peer) group_left () max without (witness) (label_replace(kvwatch:witness:calls, "peer", "$1", "witness", "(.+)"))
+          or 0 * kvwatch:suspect:all_calls
+        record: kvwatch:suspect:own_calls
+      - expr: max without (witness) (label_replace(kvwatch:witness:period_calls, "peer",
+          "$1", "witness", "(.+)"))
+        record: kvwatch:suspect:own_period_calls
+      - expr: |-
+          (-kvwatch:suspect:own_calls + on (job) group_left () sum by (job) (kvwatch:witness:calls))
+          * on (job, peer, period) group_left () (
+            kvwatch:suspect:own_period_calls / (
+              -kvwatch:suspect:own_period_calls
+              + on (job, period) group_left () sum by (job, period) (kvwatch:witness:period_calls)
+            )
+          )
+          or 0 * kvwatch:suspect:all_calls
+        record: kvwatch:suspect:own_weight
+      - expr: |-
+          max by (job, peer, level, period) (kvwatch:accusation:suspected)
+          + (
+            max without (witness) (label_replace(max without (peer, link) (kvwatch:accusation:suspected), "peer", "$1", "witness", "(.+)"))
+            or 0 * kvwatch:suspect:all_suspected
+          )
+        record: kvwatch:suspect:worst_link
+      - expr: |-
+          label_replace(kvwatch:suspect:all_suspected, "part", "accused", "", "")
+          or label_replace(kvwatch:suspect:own_suspected, "part", "accusing", "", "")
+          or label_replace(kvwatch:suspect:all_suspected - max by (job, peer, level, period) (kvwatch:accusation:suspected), "part", "other_accusers", "", "")
+          or label_replace(kvwatch:suspect:all_suspected + kvwatch:suspect:own_suspected - kvwatch:suspect:worst_link, "part", "other_links", "", "")
+        record: kvwatch:suspect:suspected
+      - expr: |-
+          label_replace(kvwatch:suspect:all_calls, "part", "accused", "", "")
+          or label_replace(kvwatch:suspect:own_weight, "part", "accusing", "", "")
+          or label_replace(kvwatch:suspect:all_calls
+            * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_accusers", "", "")
+          or label_replace((kvwatch:suspect:all_calls + kvwatch:suspect:own_weight)
+            * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_links", "", "")
+        record: kvwatch:suspect:calls
+      - expr: |-
+          clamp_min(
+            -sum by (job, peer, level, period) (kvwatch:suspect:suspected{part=~"accused|accusing"})
+            + on (job, level, period) group_left () sum by (job, level, period) (kvwatch:witness:suspected),
+          0.5)
+        record: kvwatch:suspect:rest_suspected
+      - expr: |-
+          -kvwatch:suspect:all_calls - kvwatch:suspect:own_calls
+          + on (job) group_left () sum by (job) (kvwatch:witness:calls) >= 1
+        record: kvwatch:suspect:rest_calls
+      - expr: |-
+          (
+            kvwatch:suspect:suspected * ln(kvwatch:suspect:suspected / kvwatch:suspect:calls)
+            + on (job, peer, level, period) group_left () (kvwatch:suspect:rest_suspected * ln(kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
+            - (kvwatch:suspect:suspected + on (job, peer, level, period) group_left () kvwatch:suspect:rest_suspected)
+              * ln((kvwatch:suspect:suspected + on (job, peer, level, period) group_left () kvwatch:suspect:rest_suspected) / (kvwatch:suspect:calls + on (job, peer, level, period) group_left () kvwatch:suspect:rest_calls))
+          )
+          and kvwatch:suspect:suspected / kvwatch:suspect:calls > on (job, peer, level, period) group_left () (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls) * scalar(kvwatch:threshold{name="fault_factor"}) / 2
+        record: kvwatch:suspect:evidence
+      - expr: |-
+          (
+            (kvwatch:suspect:evidence{part="accused"} + ignoring (part) kvwatch:suspect:evidence{part="accusing"}) < 2 * sum without (part) (kvwatch:suspect:evidence{part="accused"})
+            or 2 * sum without (part) (kvwatch:suspect:evidence{part="accused"} and ignoring (part) kvwatch:suspect:evidence{part="accusing"})
+            or sum without (part) (kvwatch:suspect:evidence{part="accused"})
+          )
+          and kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls
+            >= scalar(kvwatch:threshold{name="fault_factor"}) * (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls)
+          and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
+            * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+        record: kvwatch:suspect:total_evidence
+      - expr: |-
+          max without (part) (kvwatch:suspect:evidence{part=~"other_.*"}) >= 2
+          and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
+          and kvwatch:suspect:worst_link * on (job) group_left () clamp_max(kvwatch:witnesses - 2, 2)
+            <= 3 * sum without (part) (kvwatch:suspect:suspected{part="other_links"})
+        record: kvwatch:suspect:widely_accused
+      - expr: |-
+          label_replace(kvwatch_worker_paused_seconds{period!="all"}, "peer", "$1", "address", "(.+)") > scalar(kvwatch:threshold{name="paused_seconds"})
+          > on (job) group_left () 4 * quantile by (job) (0.25, kvwatch_worker_paused_seconds{period="all"})
+        record: kvwatch:suspect:paused
+      - expr: |-
+          kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed
+            and kvwatch:suspect:widely_accused
+            and kvwatch:suspect:total_evidence >= on (job, period) group_left () max by (job, period) (kvwatch:suspect:total_evidence) / 2
+          or kvwatch:suspect:total_evidence{level!="1"} and on (job, peer, period) kvwatch:suspect:paused
+            and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
+          or kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed / 2
+            and kvwatch:suspect:widely_accused and kvwatch:suspect:convicted
+        record: kvwatch:suspect:convicted
+      - expr: |-
+          max by (job, peer) (
+            kvwatch:suspect:listed_suspected{period="all"}
+            and on (job, peer, level) topk by (job, peer) (1, kvwatch:suspect:convicted)
+          )
+        record: kvwatch:node_at_fault
+      - expr: 0 * kvwatch:accusation:suspected + on (job, witness, peer) group_left ()
+          kvwatch:accusation:calls
+        record: kvwatch:link:calls
+      - expr: |-
+          clamp_min(
+            -kvwatch:accusation:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
+          0.5)
+        record: kvwatch:link:rest_suspected
+      - expr: -kvwatch:link:calls + on (job, witness) group_left () kvwatch:witness:calls
+          > 0
+        record: kvwatch:link:rest_calls
+      - expr: |-
+          (
+            kvwatch:accusation:suspected * ln(kvwatch:accusation:suspected / kvwatch:link:calls)
+            + on (job, witness, peer, link, level, period) group_left () (kvwatch:link:rest_suspected * ln(kvwatch:link:rest_suspected / kvwatch:link:rest_calls))
+            - (kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
+              * ln((kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
+          ) >= 2
+          and kvwatch:accusation:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
+          and kvwatch:accusation:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+          unless on (job, peer, period) kvwatch:suspect:convicted
+          unless on (job, peer, level, period) kvwatch:suspect:widely_accused
+          unless (kvwatch:accusation:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
+        record: kvwatch:link:evidence
+      - expr: |-
+          max by (job, link) (
+            sum by (job, link, level, period) (kvwatch:accusation:suspected)
+            and count by (job, link, level, period) (kvwatch:link:evidence) == 2
+            and (
+              sum by (job, link, level, period) (kvwatch:link:evidence)
+              >= on (job) group_left () (kvwatch:evidence_needed + ln(kvwatch:witnesses))
+              or sum by (job, link, level, period) (kvwatch:link:evidence)
+                and on (job, link) kvwatch:link_at_fault
+            )
+          )
+        record: kvwatch:link_at_fault
+      - expr: |-
+          max by (job, peer) (kvwatch:accusation:unanswered_seconds)
+          and count by (job, peer) (kvwatch:accusation:unanswered_seconds)
+            >= clamp_min(0.9 * count by (job, peer) (kvwatch:accusation:calls), 2)
+        record: kvwatch:worker_answers_nobody
+      - expr: |-
+          (
+            max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats >= scalar(kvwatch:threshold{name="missed_heartbeats"}) unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+            or kvwatch:worker_answers_nobody >= 10
+            or kvwatch:worker_gone and max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h]) unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+          )
+          unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats < scalar(kvwatch:threshold{name="missed_heartbeats"}), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+          unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_stopped == 1, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+          unless (max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h]) unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")) unless max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_stopped[1h]) == 0, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")))
+        record: kvwatch:worker_gone
+      - expr: |-
+          max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats > 1.2 unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+          or kvwatch:worker_answers_nobody unless max by (job, peer) (label_replace(label_replace(10 * kvwatch_worker_missed_heartbeats + time() - timestamp(kvwatch_worker_missed_heartbeats), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")) < kvwatch:worker_answers_nobody
+        record: kvwatch:worker_may_be_gone
+      - expr: |-
+          label_replace(max by (job, party) (label_replace(kvwatch:node_at_fault unless kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "")
+            unless (label_replace(max by (job, party) (label_replace(kvwatch:worker_may_be_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "") unless kvwatch:verdict:now)
+          or label_replace(max by (job, party) (label_replace(kvwatch:link_at_fault, "party", "$1", "link", "(.+)")), "kind", "link", "", "")
+          or label_replace(max by (job, party) (label_replace(sum by (job, peer) (kvwatch:accusation:suspected{level="16", period="all"}) and kvwatch:worker_gone or 0 * kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "gone", "", "")
+        record: kvwatch:verdict:now
+      - expr: sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)
+        record: kvwatch:calls
+      - expr: |-
+          kvwatch:verdict:now
+          or kvwatch:verdict{kind!="gone"} and on (job) kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5
+        record: kvwatch:verdict
+      - expr: kvwatch:verdict:since and kvwatch:verdict or floor(0 * kvwatch:verdict +
+          time())
+        record: kvwatch:verdict:since
+      - expr: |-
+          kvwatch:verdict and (
+            count_over_time(kvwatch:verdict:now[30m:10s]) * 10 >= scalar(kvwatch:threshold{name="page_after_seconds"})
+            or kvwatch:verdict:now and on (job) kvwatch:budget_burning
+            or kvwatch:verdict:paging
+          )
+        record: kvwatch:verdict:paging
+      - alert: KvwatchWorkerGone
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
+            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
+            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
+            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=2#kvwatchworkergone
+          summary: 'The worker {{ $labels.culprit }} is gone: it has ended or hangs, and
+            it was not stopped in good order. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
+            party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value |
+            humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow
+            or failed requests in the last 90 s.'
+          summary_zh: worker {{ $labels.culprit }} 已失联：进程已退出或卡死，且并非正常停止。该结论自 {{ with printf
+            `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party
+            | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有
+            {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。
+        expr: |-
+          max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict{kind="gone"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="gone"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
+        for: 0s
+        labels:
+          about: datasystem
+          severity: critical
+      - alert: KvwatchNodeAtFault
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
+            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
+            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
+            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
+          summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more
+            than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
+            party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value |
+            humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow
+            or failed requests in the last 90 s.'
+          summary_zh: '{{ $labels.culprit }} 是责任节点：多个节点等待它的次数远多于等待其他 worker。该结论自 {{ with
+            printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party
+            | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有
+            {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        expr: |-
+          max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict:paging{kind="node"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="node"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
+        for: 0s
+        labels:
+          about: datasystem
+          severity: critical
+      - alert: KvwatchNodeAtFault
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
+            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
+            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
+            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
+          summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more
+            than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
+            party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value |
+            humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow
+            or failed requests in the last 90 s.'
+          summary_zh: '{{ $labels.culprit }} 是责任节点：多个节点等待它的次数远多于等待其他 worker。该结论自 {{ with
+            printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party
+            | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有
+            {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        expr: |-
+          max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict{kind="node"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="node"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
+        for: 0s
+        labels:
+          about: datasystem
+          severity: warning
+      - alert: KvwatchLinkAtFault
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
+            link=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
+            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
+            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+          summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at
+            fault: they wait on each other, and other nodes do not. This has stood since
+            {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job
+            $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end
+            }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the
+            last 90 s.'
+          summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障：两者互相等待，而其他节点正常。该结论自
+            {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job
+            $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end
+            }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        expr: |-
+          max without (pod) (label_replace(
+            (label_replace(max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)") * on (job, end_b) group_left (pod) label_replace(kvwatch:worker_name, "end_b", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)"), "end_b", "$1", "pod", "(.+)"))
+        for: 0s
+        labels:
+          about: datasystem
+          severity: critical
+      - alert: KvwatchLinkAtFault
+        annotations:
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
+            link=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
+            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
+            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+          summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at
+            fault: they wait on each other, and other nodes do not. This has stood since
+            {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job
+            $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end
+            }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the
+            last 90 s.'
+          summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障：两者互相等待，而其他节点正常。该结论自
+            {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job
+            $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end
+            }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        expr: |-
+          max without (pod) (label_replace(
+            (label_replace(max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)") * on (job, end_b) group_left (pod) label_replace(kvwatch:worker_name, "end_b", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (pod) (label_replace(
+            (label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
+            or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)"), "end_b", "$1", "pod", "(.+)"))
+        for: 0s
+        labels:
+          about: datasystem
           severity: warning

@@ -12,3 +12,7 @@ groups:
       - record: kvwatch:threshold:override
         expr: vector(0.05)
         labels: {name: error_ratio}
+      # To make every default latency five times as long, as for a cluster on TCP, remove the comment signs.
+      # - record: kvwatch:threshold:override
+      #   expr: vector(5)
+      #   labels: {name: latency_factor}

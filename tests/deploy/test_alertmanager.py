@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import urllib.request
+from collections import Counter
 
 import pytest
 
@@ -33,14 +34,27 @@ def post(url, body):
     return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30).status
 
 
-def page_for(alertmanager, alerts):
-    """Causes stand first in `alerts`, so that a stalled test cannot deliver a symptom without its cause."""
+def deliver(alertmanager, alerts, notifications=1, groups=None):
+    """What each receiver hears. Causes stand first in `alerts`, so that no symptom can arrive without its cause."""
     job = alerts[0]["labels"]["job"]
     post(f"http://{alertmanager.address}/api/v2/alerts", alerts)
-    pages = eventually(lambda: alertmanager.pages(job))
-    groups = alertmanager.api("v2/alerts/groups", filter=f'job="{job}"', receiver="pager")
-    assert len(groups) == len(pages) == 1
-    return [(each["labels"]["alertname"], each["labels"].get("instance")) for each in pages[0]["alerts"]]
+    eventually(lambda: len(alertmanager.sent(job)) >= notifications)
+    # A group whose alerts are all muted is never sent, and every other one has been.
+    assert len(alertmanager.api("v2/alerts/groups", filter=f'job="{job}"', inhibited="false")) == (
+        groups or notifications
+    )
+    return sorted(
+        (each["receiver"], sorted(Counter(alert["labels"]["alertname"] for alert in each["alerts"]).items()))
+        for each in alertmanager.sent(job)
+    )
+
+
+def verdict(job, name, severity):
+    return firing(job, name, severity=severity, party="10.0.0.7:31501", culprit="kvw-7")
+
+
+def failures(job):
+    return [firing(job, "RequestsFailing", instance=node, side="worker", op="get") for node in NODES]
 
 
 @pytest.fixture(scope="module")
@@ -54,36 +68,55 @@ def test_amtool_accepts_the_configuration():
 
 
 def test_a_bad_node_that_64_others_suffer_from_is_one_page_about_that_node(alertmanager):
-    job = "named"
-    cause = [firing(job, "PeerDominatesSlowTime", peer="kvw-7"), firing(job, "ServedWorkSlow", instance="node-7")]
-    failures = [firing(job, "RequestsFailing", instance=node, side="worker", op="get") for node in NODES]
+    verdicts = [verdict("named", "NodeAtFault", severity) for severity in ("critical", "warning")]
 
-    page = page_for(alertmanager, [*cause, firing(job, "Down", instance="node-7"), *failures, *symptoms(job)])
+    heard = deliver(alertmanager, [*verdicts, *failures("named"), *symptoms("named")])
 
-    assert sorted(page) == [("KvwatchPeerDominatesSlowTime", None), ("KvwatchServedWorkSlow", "node-7")]
+    assert heard == [("pager", [("KvwatchNodeAtFault", 1)])]
 
 
-def test_with_nobody_named_it_is_still_one_page_of_the_finest_findings(alertmanager):
-    page = page_for(alertmanager, symptoms("unnamed"))
+def test_a_worker_that_is_gone_is_one_page(alertmanager):
+    verdicts = [verdict("gone", "WorkerGone", "critical"), verdict("gone", "NodeAtFault", "critical")]
 
-    assert sorted(page) == sorted(("KvwatchPhaseSlow", node) for node in NODES)
+    heard = deliver(alertmanager, [*verdicts, *failures("gone"), *symptoms("gone")])
+
+    assert heard == [("pager", [("KvwatchWorkerGone", 1)])]
 
 
-def test_a_named_peer_does_not_hide_a_slow_client(alertmanager):
+def test_with_nobody_named_slow_phases_are_one_notice_and_no_page(alertmanager):
+    assert deliver(alertmanager, symptoms("unnamed")) == [("notices", [("KvwatchPhaseSlow", 64)])]
+
+
+def test_symptoms_that_were_sent_delay_neither_a_verdict_nor_a_burning_budget(alertmanager):
+    deliver(alertmanager, symptoms("later"))
+
+    heard = deliver(alertmanager, [verdict("later", "NodeAtFault", "warning"), firing("later", "BudgetBurn")], 3, 2)
+
+    assert ("notices", [("KvwatchNodeAtFault", 1)]) in heard
+    assert ("pager", [("KvwatchBudgetBurn", 1)]) in heard
+
+
+def test_a_notice_about_a_node_hides_neither_failing_requests_nor_a_slow_client(alertmanager):
     client = firing("both", "PhaseSlow", phase="client_process", instance="node-3", side="sdk", op="set")
 
-    page = page_for(alertmanager, [firing("both", "PeerDominatesSlowTime", peer="kvw-7"), client, *symptoms("both")])
+    heard = deliver(
+        alertmanager, [verdict("both", "NodeAtFault", "warning"), client, *failures("both"), *symptoms("both")], 3
+    )
 
-    assert sorted(page) == [("KvwatchPeerDominatesSlowTime", None), ("KvwatchPhaseSlow", "node-3")]
+    assert heard == [
+        ("notices", [("KvwatchNodeAtFault", 1)]),
+        ("notices", [("KvwatchPhaseSlow", 1)]),
+        ("pager", [("KvwatchRequestsFailing", 64)]),
+    ]
 
 
 def test_the_compose_receiver_prints_a_real_notification(alertmanager):
-    page_for(alertmanager, [firing("printed", "RequestsSlow", instance="node-0")])
+    deliver(alertmanager, [firing("printed", "RequestsSlow", instance="node-0")])
     port = free_port()
 
     def delivered():
         try:
-            return post(f"http://127.0.0.1:{port}/page", alertmanager.pages("printed")[0])
+            return post(f"http://127.0.0.1:{port}/page", alertmanager.sent("printed")[0])
         except OSError:
             return False
 
@@ -93,7 +126,6 @@ def test_the_compose_receiver_prints_a_real_notification(alertmanager):
             eventually(delivered)
         finally:
             receiver.kill()
-        assert receiver.stdout.read().splitlines()[:2] == [
-            "To pager:",
-            "  firing KvwatchRequestsSlow: It is slow. See docs/runbooks.md#kvwatchrequestsslow",
-        ]
+        lines = receiver.stdout.read().splitlines()
+    assert lines[:2] == ["To notices:", "  firing KvwatchRequestsSlow: It is slow."]
+    assert lines[2].startswith("    runbook: http://localhost:3000/d/kvwatch-runbooks")

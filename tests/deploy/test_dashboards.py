@@ -42,6 +42,11 @@ def test_no_two_panels_overlap(dashboard):
     assert max(column for column, _ in cells) == 23
 
 
+@each_dashboard
+def test_exemplars_are_asked_for_on_a_panel_s_first_query_only(dashboard):
+    assert not any(target["exemplar"] for panel in panels(dashboard) for target in panel["targets"][1:])
+
+
 @pytest.mark.parametrize("name", ["kvwatch-overview", "kvwatch-phases", "kvwatch-cluster"])
 def test_the_side_is_chosen_one_at_a_time(name):
     (side,) = (each for each in DASHBOARDS[name]["templating"]["list"] if each["name"] == "side")

@@ -1,6 +1,6 @@
 """Logs in, notification out: real daemons, Prometheus and Alertmanager, with the shipped rules and dashboards.
 
-Several small clusters run at once, each as a job. Traffic flows until the pages have come; then the daemons are
+Several small clusters run at once, each as a job. Traffic flows until the notifications have come; then the daemons are
 stopped, and the tests ask Prometheus about the last moment at which they ran.
 """
 
@@ -9,17 +9,21 @@ import itertools
 import math
 import re
 import threading
+import time
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
 from support.bus import NatsServer
 from support.monitoring import DASHBOARDS, ROOT, Alertmanager, Prometheus, load, panels
 from support.processes import Daemon, eventually
-from support.samples import access_records, unpack
+from support.samples import DATA, access_records, log_files, read, shifted, unpack
 from support.synthetic import Cluster
 
-BOTH, WORKER, HEALTHY, BAD_PEER = "kvwatch-both", "kvwatch-worker", "kvwatch-healthy", "kvwatch-bad-peer"
+BOTH, WORKER, HEALTHY, BAD_PEER, CRASH, DEVICE = (
+    f"kvwatch-{name}" for name in ("both", "worker", "healthy", "bad-peer", "crash", "device")
+)
 SIDES = {BOTH: "sdk", WORKER: "worker"}
 PATIENCE_S = 180
 ROUND = 200  # Gets on each node
@@ -52,12 +56,20 @@ def bad_peer(cluster, at):
             cluster.get(node, master=other, holder=2 if at == 1 else other)
 
 
+def crash(cluster, at):
+    """Node 2 has ended, so the other two get no answer from it as a master."""
+    for node, other in ((0, 1), (1, 0)) if at % 10 == 0 else ():
+        cluster.get(node, master=other, miss=True)
+        cluster.unanswered_get(node, master=2)
+
+
 # By job: its traffic, whether SDK logs are written, and the nodes that run kvwatch.
 SCENES = {
     BOTH: (one_slow_phase, True, [0]),
     WORKER: (one_slow_phase, False, [0]),
     HEALTHY: (healthy, True, [0]),
     BAD_PEER: (bad_peer, False, [0, 1, 2]),
+    CRASH: (crash, False, [0, 1, 2]),
 }
 
 
@@ -80,10 +92,13 @@ class Traffic(threading.Thread):
         while not self._leaving.is_set():
             for at in range(ROUND):
                 for job, cluster in self.clusters.items():
-                    SCENES[job][0](cluster, at)
+                    if job != CRASH or self.rounds:  # its node 2 lives for the first round
+                        SCENES[job][0](cluster, at)
                 if at % 20 == 19:
-                    for cluster in self.clusters.values():
-                        cluster.resources(0)
+                    for job, cluster in self.clusters.items():
+                        for node in SCENES[job][2]:
+                            if (job, node) != (CRASH, 2) or self.rounds == 0:
+                                cluster.resources(node)
                         cluster.flush()
                     self._leaving.wait(0.2)
             self.rounds += 1
@@ -92,6 +107,7 @@ class Traffic(threading.Thread):
 class Run:
     def __init__(self, prometheus, alertmanager):
         self.prometheus, self.alertmanager = prometheus, alertmanager
+        self.stopped_s = math.inf  # when the traffic stopped
         self.gets = 0  # on node 0 of each job
         self.ended = {}  # by job: the time of a scrape that had counted them all
         self.exemplar, self.exemplar_page = {}, ""
@@ -99,9 +115,13 @@ class Run:
     def has(self, expression):
         return bool(self.prometheus.query(expression))
 
-    def last_page(self, job):
-        alerts = [each["alerts"] for each in self.alertmanager.pages(job)][-1:] or [[]]
-        return {each["labels"]["alertname"]: each for each in alerts[0] if each["status"] == "firing"}
+    def heard(self, job):
+        """A job's notifications about the datasystem, until the traffic stopped. After that, its workers are gone."""
+        sent = [each for each in self.alertmanager.sent(job) if each["received_s"] < self.stopped_s]
+        return [each for each in sent if each["commonLabels"].get("about") == "datasystem"]
+
+    def verdicts(self, job):
+        return [each for each in self.heard(job) if "party" in each["commonLabels"]]
 
     def ask(self, job, expression, **variables):
         """A dashboard's query, as Grafana would fill it in."""
@@ -112,7 +132,7 @@ class Run:
             "op": "get",
             "phase": "meta_queue",
         } | variables
-        chosen |= {"__rate_interval": "1h", "__range": "1h"}
+        chosen |= {"level": "1", "__rate_interval": "1h", "__range": "1h"}
         return self.prometheus.query(re.sub(r"\$([a-z_]+)", lambda name: chosen[name[1]], expression), self.ended[job])
 
     def panel(self, job, dashboard, title, query=0, **variables):
@@ -130,20 +150,37 @@ def wait(condition):
 def start_daemons(home, clusters, running):
     """By job and instance. The job with the bad peer runs in cluster mode."""
     nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url]
+    options = {BAD_PEER: nats} | {job: ["--slo=get:p90<5ms"] for job in SIDES}
     jobs = {job: {} for job in SCENES}
+    (home / DEVICE).mkdir()
+    jobs[DEVICE] = {"node-0": running.enter_context(Daemon(home / "device", home / DEVICE, "--ttl=2s"))}
     for job, (_, _, nodes) in SCENES.items():
         for node in nodes:
-            arguments = [clusters[job].directory(node), "--ttl=2s", *(nats if job == BAD_PEER else [])]
+            arguments = [clusters[job].directory(node), "--ttl=2s", *options.get(job, [])]
             jobs[job][f"node-{node}"] = running.enter_context(Daemon(home / f"{job}-{node}", *arguments))
     jobs[BAD_PEER]["joiner"] = running.enter_context(Daemon(home / "joiner", *nats, "--ttl=10s", command="join"))
     return jobs
+
+
+def write_device_logs(target):
+    """The bundled five minutes of MGetH2D, moved closer together: a daemon holds alerts off while it reads old logs."""
+    logs = {path: read(path).splitlines(keepends=True) for path in log_files(DATA / "hetero-synthetic")}
+    stamps = {
+        line.split(b" | ")[5]: datetime.fromisoformat(line[:26].decode()) for each in logs.values() for line in each
+    }
+    newest, now = max(stamps.values()), datetime.now()
+    shifts_s = {trace: (now - stamp - (newest - stamp) / 30).total_seconds() for trace, stamp in stamps.items()}
+    for path, lines in logs.items():
+        (target / path.parent.name).mkdir(exist_ok=True)
+        moved = sorted(shifted(line, shifts_s[line.split(b" | ")[5]]) for line in lines)
+        (target / path.parent.name / path.stem).write_bytes(b"".join(moved))
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     home = tmp_path_factory.mktemp("end-to-end")
     with contextlib.ExitStack() as servers:
-        alertmanager = servers.enter_context(Alertmanager(home))
+        alertmanager = servers.enter_context(Alertmanager(home, group_wait="3s", group_interval="1s"))
         with contextlib.ExitStack() as running:
             clusters = {job: Cluster(home / job, sdk=sdk) for job, (_, sdk, _) in SCENES.items()}
             jobs = start_daemons(home, clusters, running)
@@ -152,17 +189,18 @@ def run(tmp_path_factory):
                 daemon.wait_until_ready()
             wait(lambda: found.has(f"count(kvwatch_build_info) == {sum(map(len, jobs.values()))}"))
 
+            write_device_logs(home / DEVICE)
             with Traffic(clusters) as traffic:
-                wait(lambda: found.last_page(BOTH) and found.last_page(WORKER))
+                wait(lambda: all(found.heard(job) for job in SIDES))
+                wait(lambda: found.verdicts(BAD_PEER) and found.verdicts(CRASH))
                 wait(
-                    lambda: (
-                        found.last_page(BAD_PEER).keys() == {"KvwatchPeerDominatesSlowTime", "KvwatchServedWorkSlow"}
-                    )
+                    lambda: found.has(f'ALERTS{{job="{DEVICE}", alertname="KvwatchRequestsSlow", alertstate="firing"}}')
                 )
                 wait(lambda: found.has(f'count_over_time(kvwatch:judged{{job="{HEALTHY}"}}[1h]) > 5'))
                 wait(lambda: found.has(f'ALERTS{{job="{BAD_PEER}", alertname="KvwatchIncidentOpen", culprit!=""}}'))
+            found.stopped_s = time.time()
             found.gets = traffic.rounds * ROUND
-            for job in SCENES:
+            for job in SCENES.keys() - {CRASH}:
                 node = f'job="{job}", instance="node-0"'
                 counted = f'sum(kvwatch_requests_total{{{node}, op="get"}}) == {found.gets}'
                 moment = f"timestamp(up{{{node}}}) and on () ({counted})"
@@ -177,11 +215,22 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("job", SIDES)
-def test_one_slow_phase_pages_with_that_phase_s_alert_and_no_other(run, job):
-    paged = [alert["labels"] for page in run.alertmanager.pages(job) for alert in page["alerts"]]
+def test_one_slow_phase_is_a_notice_with_that_phase_s_alert_and_no_page(run, job):
+    alerts = [alert["labels"] for each in run.heard(job) for alert in each["alerts"]]
+    symptoms = [each for each in alerts if each["alertname"] != "KvwatchIncidentOpen"]
 
-    assert {(each["alertname"], each["instance"], each["side"], each["op"], each["phase"]) for each in paged} == {
+    assert {(each["alertname"], each["instance"], each["side"], each["op"], each["phase"]) for each in symptoms} == {
         ("KvwatchPhaseSlow", "node-0", SIDES[job], "get", "meta_queue")
+    }
+    assert {each["receiver"] for each in run.heard(job)} == {"notices"}
+
+
+def test_slow_copies_to_a_device_fire_the_phase_and_request_alerts(run):
+    alerts = run.prometheus.query(f'max_over_time(ALERTS{{job="{DEVICE}", op!="", alertstate="firing"}}[1h])')
+
+    assert {(labels["alertname"], labels["op"], labels.get("phase")) for labels, _ in alerts} == {
+        ("KvwatchRequestsSlow", "hetero_mgeth2d", None),
+        ("KvwatchPhaseSlow", "hetero_mgeth2d", "entry_process"),
     }
 
 
@@ -192,18 +241,39 @@ def test_a_healthy_run_fires_nothing_although_all_its_timing_lines_are_slow(run)
     at_the_end = f'ALERTS{{job="{HEALTHY}", alertname!="KvwatchDown"}}'  # a busy test machine can miss a scrape
 
     assert lowest_s > 0.025
-    assert run.prometheus.query(ever) == run.ask(HEALTHY, at_the_end) == []
-    assert [each for each in run.alertmanager.notifications if each["groupLabels"].get("job") == HEALTHY] == []
+    assert run.prometheus.query(ever, run.stopped_s) == run.prometheus.query(at_the_end, run.stopped_s) == []
+    assert run.heard(HEALTHY) == []
 
 
-def test_one_bad_node_is_one_page_that_names_it(run):
-    pages = run.alertmanager.pages(BAD_PEER)
-    named = {each["labels"].get("peer") for page in pages for each in page["alerts"]} - {None}
+@pytest.mark.parametrize(
+    ("job", "name", "receiver"), [(BAD_PEER, "KvwatchNodeAtFault", "notices"), (CRASH, "KvwatchWorkerGone", "pager")]
+)
+def test_a_stall_and_a_crash_are_each_one_notification_that_names_the_node(run, job, name, receiver):
+    (notification,) = run.verdicts(job)
+    (alert,) = notification["alerts"]
+    notes = alert["annotations"]
 
-    assert len({page["groupKey"] for page in pages}) == 1
-    assert named == {"kvw-2"}
-    assert run.last_page(BAD_PEER)["KvwatchServedWorkSlow"]["labels"]["instance"] == "node-2"
-    assert len(run.ask(BAD_PEER, 'count by (instance) (ALERTS{job="$job", alertname="KvwatchHopSlow"})')) == 2
+    assert (notification["receiver"], alert["labels"]["alertname"], alert["labels"]["culprit"]) == (
+        receiver,
+        name,
+        "kvw-2",
+    )
+    assert re.search(r"kvw-2 .* since 20\d\d-.* UTC\. It held up [1-9]\d* slow or failed requests", notes["summary"])
+    assert notes["dashboard_url"] == f"http://localhost:3000/d/kvwatch-overview?var-job={job}"
+    assert re.fullmatch(r"http://node-[01]:9788/incidents", notes["incident_url"])
+    assert notes["runbook_url"].startswith("http://localhost:3000/d/kvwatch-runbooks")
+
+
+def test_the_overview_opens_on_the_verdict_and_ranks_the_stalled_node_first(run):
+    verdict, accusations, _ = panels(DASHBOARDS["kvwatch-overview"])[:3]
+
+    ((labels, stands),) = run.ask(BAD_PEER, verdict["targets"][0]["expr"])
+    cells = run.ask(BAD_PEER, accusations["targets"][0]["expr"])
+    shares = run.panel(BAD_PEER, "overview", "Worst nodes, as their callers see them")
+
+    assert (labels["culprit"], stands) == ("kvw-2", 1)
+    assert {(labels["witness"], labels["peer"]) for labels, _ in cells} == {("kvw-0", "kvw-2"), ("kvw-1", "kvw-2")}
+    assert shares == {"kvw-2": pytest.approx(50 / 51, abs=0.02)}
 
 
 def test_an_open_incident_is_annotated_with_its_culprit(run):
@@ -223,6 +293,7 @@ def test_every_query_of_every_panel_returns_data(run, job, name):
     queries = [
         (each["title"], target["expr"]) for each in panels(DASHBOARDS[f"kvwatch-{name}"]) for target in each["targets"]
     ]
+    queries = [query for query in queries if query[0] != "Who is at fault"]  # here, nobody is
 
     empty = [query for query in queries if all(math.isnan(value) for _, value in run.ask(job, query[1]))]
 
@@ -262,9 +333,11 @@ def test_the_main_panels_show_what_was_written(run, job):
     assert overview("Misses") == {"": pytest.approx(0.1)}
     assert 0.0003 < overview("P50")[""] <= 0.0005
     assert overview("P99") == {"": pytest.approx(p99_s)}
-    assert overview("Worst nodes by P99") == {"node-0": pytest.approx(p99_s)}
+    assert overview("Who suffers most: P99") == {"node-0": pytest.approx(p99_s)}
     assert overview("Where slow time goes")["meta_queue"] * 3600 == pytest.approx(run.gets / 20 * 0.008)
-    assert overview("Worst peers").keys() == {"10.0.0.1:31501"}
+    assert overview("Slow time by suspect").keys() == {"10.0.0.1:31501"}
+    assert overview("Key hit ratio") == {"found": pytest.approx(0.9, abs=0.01)}
+    assert overview("Budget burn") == {"get:p90<5ms": pytest.approx((1 / 20 + 1 / ROUND) / 0.1)}
     assert overview("Shared memory") == {"kvw-0": 0.25}
     assert overview("Thread pools: waiting")["kvw-0 client"] == 3
     assert sum(phases("Mean time by phase").values()) == pytest.approx(mean_s)

@@ -25,7 +25,8 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 EVERYTHING = {
     "image": {"pullSecrets": ["registry"]},
     "logs": {"extraHostPaths": ["/var/log/datasystem-sdk"]},
-    "slow": "10ms",
+    "slow": ["10ms", "get=2ms"],
+    "slo": ["get:p99<2ms"],
     "lang": "zh",
     "extraArgs": ["--recorder-max-size=2GB"],
     "memoryBudgetMiB": 800,
@@ -39,6 +40,7 @@ EVERYTHING = {
     "prometheusRule": {
         "enabled": True,
         "runbookUrl": "https://wiki.example/kvwatch",
+        "grafanaUrl": "https://grafana.example/",
         "thresholds": [{"name": "meta_queue", "op": "get", "value": 0.0075}, {"name": "min_requests", "value": 10**6}],
     },
     "dashboards": {"enabled": True},
@@ -188,7 +190,11 @@ def test_the_pod_monitor_selects_every_pod_and_names_a_job_that_the_rules_watch(
     assert {"targetLabel": "job", "replacement": "cache-kvwatch"} in endpoint["relabelings"]
 
 
-def test_the_chart_carries_the_rules_with_overrides_and_the_runbook_s_address(tmp_path, everything):
+def test_the_chart_carries_the_rules_with_overrides_and_the_site_s_addresses(tmp_path, everything):
+    linked = re.sub(
+        r"http://localhost:3000/d/kvwatch-runbooks\?viewPanel=\d+", "https://wiki.example/kvwatch", RULES.read_text()
+    )
+
     rules = of_kind(everything, "PrometheusRule")["spec"]
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
     overrides, *shipped = rules["groups"]
@@ -198,16 +204,14 @@ def test_the_chart_carries_the_rules_with_overrides_and_the_runbook_s_address(tm
         ({"name": "meta_queue", "op": "get"}, 0.0075),
         ({"name": "min_requests"}, 10**6),
     ]
-    assert (
-        shipped
-        == yaml.safe_load(RULES.read_text().replace("docs/runbooks.md", "https://wiki.example/kvwatch"))["groups"]
-    )
+    assert shipped == yaml.safe_load(linked.replace("http://localhost:3000", "https://grafana.example"))["groups"]
 
 
 @pytest.mark.parametrize(
     ("threshold", "complaint"),
     [
         ({"name": "meta_queu", "value": 1}, "there is no threshold meta_queu"),
+        ({"name": "data_queue", "op": "set", "value": 1}, "there is no threshold data_queue for set"),
         ({"name": "error_ratio", "op": "get", "value": 1}, "there is no threshold error_ratio for get"),
         ({"name": "meta_queue", "value": "5ms"}, "the value of meta_queue must be a number"),
     ],

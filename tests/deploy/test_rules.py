@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from kvwatch.metrics.catalogue import BUCKETS_MS
-from support.monitoring import ROOT, RULES, alert_rules, load, tool
+from support.monitoring import DASHBOARDS, ROOT, RULES, alert_rules, load, tool
 
 JOB = "kvwatch"
 # The attention levels of the datasystem's engineers, and kvwatch's own where they give none: ms for (get, set).
@@ -23,6 +23,7 @@ PHASE_LIMITS_MS = {
     "data_rpc": (3, None), "data_network": (3, None), "data_queue": (3, None), "data_process": (10, None),
     "data_urma": (5, None),
 }  # fmt: skip
+RUNBOOKS = {panel["title"]: panel for panel in DASHBOARDS["kvwatch-runbooks"]["panels"]}
 GET = {"side": "sdk", "op": "get"}
 
 
@@ -67,13 +68,24 @@ def address(node):
     return f"10.0.0.{ord(node)}:31501"
 
 
-def slow_time(node, a_minute_by_peer, slow_s=10, all_s=20):
-    found = requests(node=node) + gauge("worker_info", 1, node, address=address(node), pod=f"kvw-{node}")
-    found += counter("slow_seconds_total", slow_s, node, phase="meta_rpc", **GET)
-    found += counter("request_duration_seconds_sum", all_s, node, **GET)
-    for peer, seconds in a_minute_by_peer.items():
-        found += counter("peer_slow_seconds_total", seconds, node, peer=address(peer))
-    return found
+def worker(node):
+    return gauge("worker_info", 1, node, address=address(node), pod=f"kvw-{node}")
+
+
+def objective(bad_a_minute, slo="get:p99<2ms", budget=0.01, a_minute=1000):
+    found = gauge("slo_budget_ratio", budget, slo=slo)
+    found += counter("slo_requests_total", bad_a_minute, slo=slo, result="bad", **GET)
+    return found + counter("slo_requests_total", a_minute - bad_a_minute, slo=slo, result="good", **GET)
+
+
+def until(minute, found):
+    """The same counters, which stop growing at that minute."""
+    steps = [float(re.fullmatch(r"0\+(.*)x99", each["values"])[1]) for each in found]
+    return [each | {"values": f"0+{step}x{minute} {step * minute}x99"} for each, step in zip(found, steps, strict=True)]
+
+
+def override(name, value, **labels):
+    return [{"series": selector("kvwatch:threshold:override", {"name": name} | labels), "values": f"{value}x99"}]
 
 
 def alert(name, node="a", **labels):
@@ -111,7 +123,6 @@ SLOW_QUEUE = requests() + tail("phase", 8, phase="meta_queue")
 FAILING = requests(950) + requests(50, outcome="error", status=1002)
 RETRYING = requests() + counter("request_tags_total", 50, tag="several_attempts", **GET)
 SLOW_MASTER = requests() + histogram("served", {8: 50}, work="master")
-BAD_PEER = slow_time("a", {"a": 9, "c": 9}) + slow_time("b", {"b": 9, "c": 9})
 INCIDENT = gauge("incidents_open", 1, phase="meta_rpc", culprit="kvw-c")
 DROPPING = counter("dropped_total", 10, reason="memory_lines")
 RECORDS = counter("records_total", 10_000, log="worker_access")
@@ -132,7 +143,7 @@ SCENARIOS = [
     Scenario("a worker's publish is held to the limits of a set",
              requests(**WORKER_PUBLISH) + tail("phase", 4, phase="meta_queue", **WORKER_PUBLISH)
              + tail("phase", 4, phase="meta_rpc", **WORKER_PUBLISH), [phase_alert("meta_rpc", **WORKER_PUBLISH)]),
-    Scenario("a slow phase is quiet for its first minutes", SLOW_QUEUE, minute=4),
+    Scenario("a slow phase is quiet for its first minutes", SLOW_QUEUE, minute=2),
     Scenario("slow hops fire", requests() + tail("hop", 3.1, hop="meta") + tail("hop", 10.1, hop="data"),
              [alert("HopSlow", hop="meta", **GET), alert("HopSlow", hop="data", **GET)]),
     Scenario("hops at their limits are quiet", requests() + tail("hop", 3, hop="meta") + tail("hop", 10, hop="data")),
@@ -162,38 +173,48 @@ SCENARIOS = [
              requests() + histogram("served", {0: 10_000, 50: 50}, work="pull")),
     Scenario("served work with no requests to compare with is quiet",
              requests(0) + histogram("served", {50: 500}, work="master")),
-    Scenario("a peer that two nodes wait on fires, by its pod's name",
-             BAD_PEER + slow_time("c", {"c": 9}), [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
-    Scenario("a peer keeps its name when its node dies",
-             BAD_PEER + series("kvwatch_worker_info", "1x8 stale", "c", address=address("c"), pod="kvw-c"),
-             [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
-    Scenario("a peer goes by its present pod",
-             BAD_PEER + series("kvwatch_worker_info", "1 1 stale", "c", address=address("c"), pod="a-former-pod")
-             + series("kvwatch_worker_info", "_ _ 1x99", "c", address=address("c"), pod="kvw-c"),
-             [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
-    Scenario("a peer with no kvwatch fires, by its address", BAD_PEER,
-             [alert("PeerDominatesSlowTime", "", peer=address("c"))]),
-    Scenario("one slow link names neither end", slow_time("a", {"a": 9, "b": 9}) + slow_time("b", {"a": 9, "b": 9})),
-    Scenario("a cluster that is slow everywhere names nobody",
-             [each for node in "abc" for each in slow_time(node, {peer: 10 if peer == node else 5 for peer in "abc"})]),
-    # Slow seconds by suspect that each node of the recordings sees in its own logs, times ten.
-    Scenario("a worker that is paused, as in the stall recording, fires",
-             slow_time("a", {"a": 6.3, "b": 4.5, "c": 0.6}, 12.1) + slow_time("b", {"a": 0.8, "b": 13, "c": 1.2}, 20)
-             + slow_time("c", {"a": 0.6, "b": 4.3, "c": 5.5}, 11.5),
-             [alert("PeerDominatesSlowTime", "", peer="kvw-b")]),
-    Scenario("an overloaded host, as in the steady recording, names nobody",
-             slow_time("a", {"a": 3.1, "b": 1.2, "c": 0.8}, 6) + slow_time("b", {"a": 0.9, "b": 2.6, "c": 0.9}, 5)
-             + slow_time("c", {"a": 0.9, "b": 1, "c": 2.5}, 5)),
-    Scenario("a peer that dominates a trifle of slow time is quiet",
-             slow_time("a", {"c": 9}, all_s=1000) + slow_time("b", {"c": 9}, all_s=1000)),
-    Scenario("a peer that dominates a few slow requests is quiet",
-             slow_time("a", {"c": 0.05}, 0.05, 1) + slow_time("b", {"c": 0.05}, 0.05, 1)),
-    Scenario("a peer that is not the job's main trouble is quiet", BAD_PEER + slow_time("d", {"d": 100}, 100, 100)),
+    Scenario("a batch op is held to its own limits, and needs fewer requests",
+             requests(30, op="msetnx") + tail("request", 100, 0.5, 30, op="msetnx")
+             + tail("phase", 21, 0.5, 30, phase="meta_queue", op="msetnx"), [phase_alert("meta_queue", op="msetnx")]),
+    Scenario("a healthy copy to a device is quiet",
+             requests(op="hetero_mgeth2d") + tail("request", 45, 1, op="hetero_mgeth2d")
+             + tail("phase", 40, 1, phase="client_device", op="hetero_mgeth2d")),
+    Scenario("a slow copy to a device fires",
+             requests(op="hetero_mgeth2d") + tail("request", 1100, op="hetero_mgeth2d")
+             + tail("phase", 1000, phase="client_device", op="hetero_mgeth2d"),
+             [alert("RequestsSlow", side="sdk", op="hetero_mgeth2d"),
+              phase_alert("client_device", op="hetero_mgeth2d")]),
+    Scenario("alerts stay when the traffic dries up", until(10, FAILING + tail("phase", 8, phase="meta_queue")),
+             [alert("RequestsFailing", **GET), phase_alert("meta_queue")], minute=25),
+    Scenario("alerts end when the traffic goes on and is healthy",
+             requests(950) + until(10, FAILING[1:] + tail("phase", 8, phase="meta_queue")), minute=17),
+    Scenario("one burst of errors pages nobody",
+             requests() + series("kvwatch_requests_total", "0 0 500 1000 1500x99", outcome="error", status=1002, **GET),
+             minute=7),
+    Scenario("a budget that is spent 15 times too fast burns", objective(150),
+             [alert("BudgetBurn", "", slo="get:p99<2ms", **GET)]),
+    Scenario("a budget that is spent 5 times too fast is quiet", objective(50)),
+    Scenario("a few misses of an objective are quiet", objective(2, a_minute=4)),
+    Scenario("a short burst after a long healthy time is quiet",
+             objective(0)[::2]
+             + series("kvwatch_slo_requests_total", "0x50 500x20", slo="get:p99<2ms", result="bad", **GET),
+             minute=54),
+    Scenario("a loose objective can burn too", objective(950, "get:p50<1ms", 0.5),
+             [alert("BudgetBurn", "", slo="get:p50<1ms", **GET)]),
+    Scenario("a burning budget stays when the traffic dries up", objective(150)[:1] + until(10, objective(150)[1:]),
+             [alert("BudgetBurn", "", slo="get:p99<2ms", **GET)], minute=50),
+    Scenario("one factor scales every default, and no override",
+             SLOW_QUEUE + tail("request", 50) + tail("phase", 4, phase="meta_rpc") + SLOW_MASTER[1:]
+             + override("latency_factor", 5) + override("meta_rpc", 0.003), [phase_alert("meta_rpc")]),
+    Scenario("an override that does nothing fires",
+             override("meta_queu", 1) + override("error_ratio", 1, op="get") + override("request", 1, op="set"),
+             [{"alertname": "KvwatchUnknownOverride", "name": "meta_queu"},
+              {"alertname": "KvwatchUnknownOverride", "name": "error_ratio", "op": "get"}]),
     Scenario("an incident seen under an address and under a name fires once",
-             gauge("incidents_open", 1, phase="meta_rpc", culprit=address("c")) + slow_time("c", {})
+             gauge("incidents_open", 1, phase="meta_rpc", culprit=address("c")) + worker("c")
              + gauge("incidents_open", 1, "c", phase="meta_rpc", culprit="kvw-c"),
              [alert("IncidentOpen", "", phase="meta_rpc", culprit="kvw-c")]),
-    Scenario("an incident that names nobody fires", gauge("incidents_open", 1, phase="meta_rpc") + slow_time("c", {}),
+    Scenario("an incident that names nobody fires", gauge("incidents_open", 1, phase="meta_rpc") + worker("c"),
              [alert("IncidentOpen", "", phase="meta_rpc")]),
     Scenario("the joiners' incidents replace those of the nodes, and fire once",
              gauge("incidents_open", 1, phase="meta_rpc") + gauge("cluster_agents", 3, "j0", state="heard")
@@ -203,10 +224,10 @@ SCENARIOS = [
     Scenario("a closed incident is quiet", gauge("incidents_open", 0, phase="meta_rpc", culprit="kvw-c")),
     Scenario("catching up holds off all that reads rates",
              CATCHING_UP + tail("phase", 8, phase="meta_queue") + tail("hop", 8, hop="meta") + tail("request", 50)
-             + requests(50, outcome="error", status=1002) + RETRYING[1:] + SLOW_MASTER[1:] + BAD_PEER + INCIDENT
+             + requests(50, outcome="error", status=1002) + RETRYING[1:] + SLOW_MASTER[1:] + objective(150) + INCIDENT
              + DROPPING + MALFORMED + gauge("last_record_timestamp_seconds", 0)),
     Scenario("the hold lasts while old logs are in the window",
-             SLOW_QUEUE + series("kvwatch_catching_up", "1x5 0x90"), minute=14),
+             SLOW_QUEUE + series("kvwatch_catching_up", "1x5 0x90"), minute=11),
     Scenario("the hold ends", SLOW_QUEUE + series("kvwatch_catching_up", "1x5 0x90"), [phase_alert("meta_queue")], 17),
     Scenario("another node's catching up holds nothing off", SLOW_QUEUE + gauge("catching_up", 1, "b"),
              [phase_alert("meta_queue")]),
@@ -236,10 +257,13 @@ SCENARIOS = [
     Scenario("nothing but malformed records fires",
              counter("records_total", 0, log="worker_access") + MALFORMED[1:],
              [alert("LogsNotUnderstood", reason="malformed")]),
-    Scenario("of rare faults, only a changed message fires",
+    Scenario("of rare faults, only a changed wording fires, and once for all nodes",
              RECORDS + counter("records_not_understood_total", 10, reason="torn")
-             + counter("records_not_understood_total", 10, reason="changed"),
-             [alert("LogsNotUnderstood", reason="changed")]),
+             + [each for node in "ab" for each in counter("records_not_understood_total", 1, node, reason="changed")],
+             [alert("LogsChanged", "")]),
+    Scenario("one odd line is quiet", series("kvwatch_records_not_understood_total", "0 1x99", reason="changed")),
+    Scenario("logs in a container's format fire", gauge("files", 2, state="unsupported"),
+             [alert("LogsUnsupported", state="unsupported")]),
     Scenario("an output that is down fires",
              gauge("output_up", 0, output="recorder") + gauge("output_up", 1, output="snapshots"),
              [alert("OutputDown", output="recorder")]),
@@ -249,6 +273,7 @@ SCENARIOS = [
              [alert("NatsDisconnected"), alert("NatsDropping", reason="buffer"), alert("PartitionSilent", "")]),
     Scenario("a working cluster is quiet",
              gauge("nats_connected", 1) + counter("nats_dropped_total", 1, reason="lines")
+             + counter("nats_dropped_total", 1000, reason="cluster_share")
              + gauge("cluster_partitions", 0, "j0", state="silent")
              + gauge("cluster_partitions", 2, "j0", state="heard")),
     # The example file: meta_queue 7.5 ms for get and 20 ms otherwise, and 5 % of errors.
@@ -276,7 +301,7 @@ def promtool_test(directory, tests, *more_rules):
     suite = {
         "rule_files": [str(path) for path in (*more_rules, RULES)],
         "evaluation_interval": "1m",
-        "group_eval_order": ["kvwatch-overrides", "kvwatch-thresholds", "kvwatch"],
+        "group_eval_order": ["kvwatch-overrides", "kvwatch-thresholds", "kvwatch", "kvwatch-verdicts"],
         "tests": tests,
     }
     (directory / "tests.yaml").write_text(yaml.safe_dump(suite))
@@ -293,17 +318,17 @@ def test_exactly_the_expected_alerts_fire(tmp_path, scenario):
 def test_every_alert_rule_fires_in_some_scenario():
     fired = [labels for scenario in SCENARIOS for labels in scenario.firing]
 
-    for rule in alert_rules():
+    for rule in alert_rules(but="kvwatch-verdicts"):  # those are in test_verdicts.py
         own = {key: value for key, value in rule["labels"].items() if key not in ("severity", "about")}
         assert any((own | {"alertname": rule["alert"]}).items() <= labels.items() for labels in fired), rule
 
 
 def test_a_phase_alert_says_how_slow_and_what_to_look_at(tmp_path):
-    labels = phase_alert("meta_queue") | {"severity": "critical", "about": "datasystem"}
+    labels = phase_alert("meta_queue") | {"severity": "warning", "about": "datasystem"}
     annotations = {  # four fifths into the bucket from 7.5 to 10 ms
         "summary": "a sdk get: P99 of meta_queue is 9.5ms (in the master's RPC queues). Look at: rpc_thread_num.",
         "summary_zh": "a sdk get：meta_queue 的 P99 为 9.5ms（master 的 RPC 队列）。请检查：rpc_thread_num 配置。",
-        "runbook_url": "docs/runbooks.md#meta_queue",
+        "runbook_url": f"http://localhost:3000/d/kvwatch-runbooks?viewPanel={RUNBOOKS['KvwatchPhaseSlow']['id']}#meta_queue",
     }
     expected = {"exp_labels": labels, "exp_annotations": annotations}
     check = {"eval_time": "12m", "alertname": labels.pop("alertname"), "exp_alerts": [expected]}
@@ -320,14 +345,13 @@ def test_every_alert_links_to_a_section_of_the_runbooks():
 
     for rule in alert_rules():
         page, _, section = rule["annotations"]["runbook_url"].partition("#")
-        assert (page, section in sections) == ("docs/runbooks.md", True), rule["alert"]
-        assert rule["alert"].lower() in sections
+        assert page == f"http://localhost:3000/d/kvwatch-runbooks?viewPanel={RUNBOOKS[rule['alert']]['id']}"
+        assert section in sections
 
 
 def test_latency_thresholds_are_bucket_bounds():
     """Between two bounds a P99 is interpolated, and could cross a threshold that no request did."""
-    defaults = [rule for rule in load(RULES)["groups"][0]["rules"] if "labels" in rule]
-    latencies = [rule for rule in defaults if "op" in rule["labels"] or rule["labels"]["name"].startswith("served_")]
+    latencies = [rule for rule in load(RULES)["groups"][0]["rules"] if "profile" in rule.get("labels", ())]
 
     assert {rule["expr"] for rule in latencies} <= {f"vector({bound / 1000:g})" for bound in BUCKETS_MS}
     assert len(latencies) > len(PHASE_LIMITS_MS)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import threading
+import time
 import urllib.parse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,15 +20,16 @@ DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.gl
 
 
 def load(path):
-    return yaml.safe_load(path.read_text(encoding="utf-8"))
+    return yaml.load(path.read_text(encoding="utf-8"), yaml.CSafeLoader)
 
 
-def alert_rules():
-    return [rule for group in load(RULES)["groups"] for rule in group["rules"] if "alert" in rule]
+def alert_rules(but=""):
+    groups = [group for group in load(RULES)["groups"] if group["name"] != but]
+    return [rule for group in groups for rule in group["rules"] if "alert" in rule]
 
 
 def panels(dashboard):
-    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+    return [panel for panel in dashboard["panels"] if panel["type"] not in ("row", "text")]
 
 
 def tool(*command, status=0, **options):
@@ -69,25 +71,28 @@ class Server:
         return json.loads(fetch(f"http://{self.address}/api/{route}?{urllib.parse.urlencode(parameters)}"))
 
 
+def _target(node, daemon):
+    labels = {"instance": node} | getattr(daemon, "labels", {})
+    return {"targets": [daemon.url.removeprefix("http://")], "labels": labels}
+
+
 class Prometheus(Server):
-    """Runs the shipped rules, with their expressions as they are. Only the waits are shortened.
+    """Runs the shipped rules, with their expressions as they are. If `hurried`, the waits are shortened.
 
     `jobs` maps a job's name to its daemons by node.
     """
 
-    def __init__(self, home, jobs, alertmanager):
+    def __init__(self, home, jobs, alertmanager, hurried=True):
         rules = load(RULES)
-        for group in rules["groups"]:
-            group["interval"] = "1s"
+        for group in rules["groups"] if hurried else ():
+            group["interval"] = "2s"
             for rule in group["rules"]:
-                if rule.get("for") == "5m" and rule["labels"]["about"] == "datasystem":
+                if rule.get("for") in ("2m", "5m") and rule["labels"]["about"] == "datasystem":
                     rule["for"] = "3s"
-        targets = {
-            job: [{"targets": [each.url.removeprefix("http://")], "labels": {"instance": node}} for node, each in nodes]
-            for job, nodes in ((job, daemons.items()) for job, daemons in jobs.items())
-        }
+        scrape_interval = "3s" if hurried else "15s"
+        targets = {job: [_target(node, daemon) for node, daemon in daemons.items()] for job, daemons in jobs.items()}
         config = {
-            "global": {"scrape_interval": "3s", "scrape_timeout": "3s"},
+            "global": {"scrape_interval": scrape_interval, "scrape_timeout": scrape_interval},
             "rule_files": ["rules.yaml"],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]},
             "scrape_configs": [{"job_name": job, "static_configs": each} for job, each in targets.items()],
@@ -104,14 +109,18 @@ class Prometheus(Server):
 
 
 class Alertmanager(Server):
-    """Runs the shipped configuration, with shorter waits, and keeps what it sends in `notifications`."""
+    """Runs the shipped configuration, and keeps what it sends in `notifications`.
 
-    def __init__(self, home, group_wait="3s", group_interval="1s"):
+    `waits` replace those of every route, such as `group_wait="1s"`.
+    """
+
+    def __init__(self, home, **waits):
         self.notifications = notifications = []
 
         class Webhook(BaseHTTPRequestHandler):
             def do_POST(self):
-                notifications.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                notifications.append(json.loads(body) | {"received_s": time.time()})
                 self.send_response(204)
                 self.end_headers()
 
@@ -122,7 +131,8 @@ class Alertmanager(Server):
         threading.Thread(target=self._webhook.serve_forever, daemon=True).start()
         local = re.sub(r"http://[^/]+", f"http://127.0.0.1:{self._webhook.server_port}", ALERTMANAGER.read_text())
         config = yaml.safe_load(local)
-        config["route"] |= {"group_wait": group_wait, "group_interval": group_interval}
+        for route in (config["route"], *config["route"]["routes"]):
+            route |= waits
         (home / "alertmanager.yaml").write_text(yaml.safe_dump(config))
         options = ["--config.file=alertmanager.yaml", "--storage.path=silences", "--cluster.listen-address="]
         super().__init__(home, "prometheus-alertmanager", *options)
@@ -132,7 +142,6 @@ class Alertmanager(Server):
         self._webhook.shutdown()
         self._webhook.server_close()
 
-    def pages(self, job):
-        return [
-            each for each in self.notifications if each["receiver"] == "pager" and each["groupLabels"]["job"] == job
-        ]
+    def sent(self, job, receiver=None):
+        of_job = [each for each in self.notifications if each["groupLabels"].get("job") == job]
+        return [each for each in of_job if receiver in (None, each["receiver"])]

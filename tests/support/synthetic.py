@@ -48,6 +48,7 @@ class Cluster:
         self._unwritten = defaultdict(list)
         self._found = defaultdict(int)
         self._thread = 0
+        self._started = set()
         for node in range(nodes):
             (self.directory(node) / "worker").mkdir(parents=True, exist_ok=True)
 
@@ -72,6 +73,14 @@ class Cluster:
         rpc = "Get done, rpc timeout: 20, path: TCP"
         return self._return(node, handler_us, rpc, "GET", status, size, "Object_key:[key],timeout:0")
 
+    def unanswered_get(self, node, master):
+        """A Get that fails at its deadline of 20 ms, because the master does not answer."""
+        self._begin({"meta_network": 20_000}, pulls=False)
+        self._info(node, f"Query metadata from master: {address(master)}, objects: key, remainingTime:20ms")
+        waited = f"code: [RPC unavailable], msg: [], elapsed {self._spend('meta_network') / 1000:.3f} ms"
+        self._info(node, f"Query metadata from master[{address(master)}]: {waited}", level="E")
+        self._handled(node, "GET", 1002, 0, "Object_key:key,count:1,sub_timeout:0")
+
     def set(self, node, master=None, *, status=0, **took_us):
         master = (node + 1) % self.nodes if master is None else master
         self._begin(took_us, pulls=False)
@@ -90,7 +99,11 @@ class Cluster:
         self._info(node, "Urma write failed, fallback to tcp, rc = code: [Urma error], msg: []", level="W")
 
     def resources(self, node, memory_ratio=0.25, busy_ratio=0.5, waiting=3):
-        """One line of resource.log."""
+        """One line of resource.log. Before the first, the worker says where it listens."""
+        if node not in self._started:
+            self._started.add(node)
+            self._now, self._trace = self._clock(), ""
+            self._info(node, f"GOT MASTER ADDRESS: {address(node)} at worker: {address(node)} bind on: {address(node)}")
         limit, pool, idle = 1 << 30, f"8/16/100/{waiting}/{busy_ratio:.3f}", "0/16/0/0/0.000"
         used = int(limit * memory_ratio)
         fields = [f"{used}/{used}/{limit}/{memory_ratio:.3f}/0/{limit}", "0/0/0/0", 1, 100, used, pool, *[idle] * 3]

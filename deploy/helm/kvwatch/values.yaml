@@ -17,8 +17,11 @@ uid: 1002
 # The checkpoint, flight recorder and snapshots. On the node, so that they outlive the pod.
 stateHostPath: /var/lib/kvwatch
 
-# A request is slow, and is kept, from this latency upward.
-slow: 5ms
+# A request is slow, and is kept, from this latency upward. By default that is 5 ms, and more for batch and device calls.
+# Give one value for every op, such as 10ms, or a list such as [get=2ms, hetero_mgeth2d=300ms].
+slow: ""
+# Latency objectives, such as ["get:p99<2ms"]. KvwatchBudgetBurn needs one.
+slo: []
 # The language of pages and verdicts: en or zh.
 lang: en
 # Other options of `kvwatch run`, such as [--recorder-max-size=2GB].
@@ -85,11 +88,14 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Where your copy of the runbooks is served.
-  runbookUrl: docs/runbooks.md
+  # Where a browser reaches your Grafana. Alerts link to the Overview and to the runbooks there.
+  grafanaUrl: http://localhost:3000
+  # Optional: where your copy of docs/runbooks.md is served, to link to that instead.
+  runbookUrl: ""
   # Overrides, with latencies in seconds. docs/runbooks.md lists the names.
   #   - {name: meta_queue, op: get, value: 0.0075}
   #   - {name: error_ratio, value: 0.05}
+  #   - {name: latency_factor, value: 5}
   thresholds: []
 
 # ConfigMaps for Grafana's dashboard sidecar.

@@ -73,7 +73,9 @@ securityContext:
 {{- define "kvwatch.args" -}}
 - --listen={{ .Values.listenHost }}:{{ int .Values.port }}
 - --state-dir=/var/lib/kvwatch
-- --slow={{ .Values.slow }}
+{{- range kindIs "slice" .Values.slow | ternary .Values.slow (list .Values.slow) | compact }}
+- {{ printf "--slow=%v" . | quote }}
+{{- end }}
 - --lang={{ .Values.lang }}
 {{- if .Values.pages.passwordSecret }}
 - --password-file=/etc/kvwatch/pages/password

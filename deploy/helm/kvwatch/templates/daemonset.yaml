@@ -43,6 +43,9 @@ spec:
             {{- end }}
             {{- include "kvwatch.args" . | nindent 12 }}
             - --max-memory={{ int .Values.memoryBudgetMiB }}MiB
+            {{- range .Values.slo }}
+            - {{ printf "--slo=%s" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

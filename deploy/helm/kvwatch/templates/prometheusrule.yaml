@@ -1,11 +1,26 @@
 {{- if .Values.prometheusRule.enabled -}}
-{{- $rules := .Files.Get "files/rules.yaml" | replace "docs/runbooks.md" .Values.prometheusRule.runbookUrl -}}
+{{- $rules := .Files.Get "files/rules.yaml" -}}
+{{- with .Values.prometheusRule.runbookUrl }}
+{{- $rules = regexReplaceAllLiteral "http://localhost:3000/d/kvwatch-runbooks[^#]*" $rules . }}
+{{- end }}
+{{- with .Values.prometheusRule.grafanaUrl }}
+{{- $rules = replace "http://localhost:3000" (trimSuffix "/" .) $rules }}
+{{- end }}
+{{- $rules = replace ":9788" (printf ":%v" .Values.port) $rules }}
 {{- $groups := (fromYaml $rules).groups -}}
+{{- /* The thresholds that exist: each name, and each name with the ops whose profile has it. */ -}}
 {{- $known := dict -}}
+{{- range $rule := (first $groups).rules }}
+{{- $labels := $rule.labels | default dict }}
+{{- with $labels.name }}
+{{- $_ := set $known . true }}
+{{- end }}
+{{- if $labels.op }}
 {{- range (first $groups).rules }}
-{{- with .labels }}
-{{- $_ := set $known .name true }}
-{{- $_ := set $known (printf "%s for %s" .name (.op | default "")) true }}
+{{- if contains (printf "profile=%q" (dig "labels" "profile" "" .)) $rule.expr }}
+{{- $_ := set $known (printf "%s for %s" .labels.name $labels.op) true }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end -}}
 apiVersion: monitoring.coreos.com/v1
