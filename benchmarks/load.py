@@ -1,11 +1,15 @@
 """Makes load with known answers out of a bundled recording: many copies of it, each under trace ids of its own."""
 
 import gzip
+import os
 import re
 import zlib
 from collections import Counter
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
+
+from measure import in_another_process
 
 RECORDINGS = Path(__file__).resolve().parent.parent / "tests" / "data" / "recordings"
 
@@ -72,3 +76,39 @@ def expected_requests(root, side="sdk"):
     for path in Path(root).rglob("*access*.log"):
         found += count_requests(path.read_bytes())
     return Counter({key: count for key, count in found.items() if key[0] == side})
+
+
+class AccessRecord(NamedTuple):
+    stamp: str
+    trace_id: str
+    op: str
+    took_us: int
+
+
+def access_records(root):
+    """Those of the SDKs."""
+    for path in Path(root).glob("*/sdk/*access*.log"):
+        for fields in (line.split(" | ") for line in path.read_text().splitlines()):
+            if len(fields) > 9 and fields[8].startswith("DS_KV_CLIENT_"):
+                op = fields[8].removeprefix("DS_KV_CLIENT_").lower()
+                yield AccessRecord(fields[0], fields[5], op, int(fields[9]))
+
+
+class Load(NamedTuple):
+    """A multiplied recording on disk, and the counts that kvwatch must find in it."""
+
+    recording: str
+    copies: int
+    logs: Path
+    requests: Counter
+    size_bytes: int
+
+    def __str__(self):
+        return f"{self.recording} x {self.copies}: {self.requests.total():,} requests, {self.size_bytes / 1e6:.0f} MB"
+
+
+def make_load(recording, target, copies):
+    logs = in_another_process(multiply, recording, target, copies)
+    os.sync()  # or writing it out would be part of what is measured
+    size_bytes = sum(path.stat().st_size for path in logs.rglob("*.log"))
+    return Load(recording, copies, logs, in_another_process(expected_requests, logs), size_bytes)

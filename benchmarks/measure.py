@@ -6,10 +6,13 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 KVWATCH = [sys.executable, "-P", "-m", "kvwatch"]
@@ -36,13 +39,40 @@ def environment(build):
     return os.environ | ({"PYTHONPATH": build} if build else {})
 
 
-def run(command, build=None):
+def run(command, build=None, output=subprocess.DEVNULL):
     began_s = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment(build))
-    return reap(process, began_s)
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdout=output, stderr=errors, env=environment(build))
+        try:
+            return reap(process, began_s)
+        except SystemExit as failure:
+            errors.seek(0)
+            sys.exit(f"{errors.read()}{failure}")
+
+
+def in_another_process(function, *arguments):
+    """For work that takes memory. This process must stay small, because its children inherit its peak."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def ratio(costs, others, field="cpu_s", scale=1):
+    """The median and the range of the ratios, taken round by round."""
+    ratios = [scale * getattr(own, field) / getattr(other, field) for own, other in zip(costs, others, strict=True)]
+    return f"{median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+
+
+def show(name, costs, beside=None):
+    """Prints the medians of one program's rounds. `beside` has the rounds of other programs, by name."""
+    cpu_s, wall_s, peak_mib = map(median, zip(*costs, strict=True))
+    print(f"  {name:16}{cpu_s:7.2f} s CPU {wall_s:7.2f} s wall {peak_mib:5.0f} MiB")
+    for peer, others in (beside or {}).items():
+        print(f"    {ratio(costs, others)} of the CPU time of {peer}")
 
 
 class Daemon:
+    """`kvwatch run` on a free loopback port, with its state and its own log in `home`."""
+
     def __init__(self, home, *arguments, build=None):
         home.mkdir(parents=True)
         self.log = home / "log.jsonl"
@@ -71,6 +101,13 @@ class Daemon:
     def samples(self, name, text=None):
         found = re.findall(rf"^{name}(?:\{{(.*)\}})? (\S+)$", text or self.get("/metrics"), re.MULTILINE)
         return [(dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)) for labels, value in found]
+
+    def counts(self, name, label):
+        """A counter's values above zero, by one label."""
+        found = Counter()
+        for labels, value in self.samples(name):
+            found[labels[label]] += int(value)
+        return dict(+found)
 
     def requests(self, text=None):
         found = Counter()
