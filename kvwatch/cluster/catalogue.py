@@ -19,6 +19,7 @@ DROP_REASONS: Final = {
     "buffer": "a message did not fit in the buffer while NATS was down or slow",
     "too_large": "a message was larger than the server accepts",
     "rate": "a slow or failed request was over the rate at which an agent ships them",
+    "cluster_share": "in a large cluster, a slow or failed request was only counted; this is normal there",
     "announcements": "an announced trace id did not fit among those that wait for an answer",
     "lines": "a line could not be read again, or its trace had too many",
 }

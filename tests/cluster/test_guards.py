@@ -111,4 +111,4 @@ async def test_an_agent_hears_from_a_joiner_that_the_cluster_is_large_and_keeps_
 
     await serve_until(lambda: told and joiner.context.recorder.kept >= 10, daemon, joiner)
 
-    assert told == [1] and reading(daemon, "kvwatch_nats_dropped_total", "rate") == SLOW_GETS - 10
+    assert told == [1] and reading(daemon, "kvwatch_nats_dropped_total", "cluster_share") == SLOW_GETS - 10

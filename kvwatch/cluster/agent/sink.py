@@ -181,12 +181,13 @@ class Agent(Sink):
 
     def _ship_gathered(self, now_s: float) -> None:
         troubled, extra, self._troubled, self._extra = self._troubled, self._extra, {}, []
-        admitted = self._share.choose(self._admission.choose(list(troubled), now_s))
+        within_rate = dict.fromkeys(self._admission.choose(list(troubled), now_s))
+        admitted = self._share.choose(list(within_rate))
         extra = extra[: self._share.room_for_extras(len(extra))]
         chosen = dict.fromkeys([troubled[request] for request in admitted] + extra)
         for request, trace in troubled.items():
             if trace not in chosen:
-                self._outbox.dropped["rate"] += 1
+                self._outbox.dropped["cluster_share" if request in within_rate else "rate"] += 1
                 self._counts.pending.observe(request)
         for trace in chosen:
             self._ship(trace)
