@@ -67,7 +67,6 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     survey = logs.survey
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
-    samples = resource_samples(survey.resources)
     incidents, lacks_baseline = reducer.seconds.incidents(survey)
     content = Content(
         periods=[Period("report", reducer.stats, REPORT_PAGE)],
@@ -75,7 +74,7 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
         objectives=reducer.objectives,
         incidents=incidents,
         incident_examples=examples_of(shown_incidents(incidents), _trace_finder(logs, slow), REPORT_MEMORY),
-        resources=[sample for sample in samples if _is_selected(sample.at_us, survey)],
+        resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample.at_us, survey)],
         warnings=[NO_BASELINE] * lacks_baseline,
         facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
         offsets_us=offsets_us,
