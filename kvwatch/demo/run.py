@@ -68,4 +68,4 @@ def run_demo(
             from kvwatch.cluster.agent.sink import Agent
 
             sinks.append(lambda daemon: Agent(daemon, settings, nats))
-        run_daemon(settings, *sinks)
+        run_daemon(settings, *sinks, is_demo=True)

@@ -13,7 +13,7 @@ from kvwatch.incidents.seconds import corrected_s
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 
-MAX_HELD_BYTES: Final = 12 << 20  # in each process
+MAX_HELD_BYTES: Final = 8 << 20  # in each process
 
 
 class SpillingCounts:

@@ -91,7 +91,7 @@ def _runs(op: OpStats) -> list[_Run]:
         dots = sampled[bucket] if len(sampled.get(bucket, [])) == count else slowest.get(bucket, [])
         singles = [_Run(1, _phases_of(dot)) for dot in sorted(dots, key=lambda dot: dot.total_us)]
         if len(singles) < count:
-            rest_us = Counter(op.phases_by_bucket_us[bucket])
+            rest_us = Counter(op.phases_by_bucket[bucket].by_name())
             for single in singles:
                 rest_us.subtract(single.by_phase_us)
             runs.append(_Run(count - len(singles), rest_us))

@@ -8,14 +8,12 @@ from typing import Final, NamedTuple
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.phases import PHASES
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS, MAX_PARTIES, MemoryLimits
 from kvwatch.report.timeline import BUCKETS, bucket_of
 
 BUCKETS_PER_RANGE: Final = 4
 _MAX_RANK: Final = 1 << 32
-_PHASE_NUMBERS: Final = {phase.name: number for number, phase in enumerate(PHASES)}
 
 
 class Dot(NamedTuple):
@@ -41,10 +39,10 @@ class Dot(NamedTuple):
 
 def dot_of(request: Request) -> Dot:
     phases: list[int] = []
-    for name, took_us in request.phases.items():
-        if name in _PHASE_NUMBERS:
-            phases.append(_PHASE_NUMBERS[name])
-            phases.append(took_us)
+    times = request.times
+    for at in range(times.size):
+        phases.append(times.key_at(at))
+        phases.append(times.sum_at(at))
     return Dot(
         request.end_us, request.total_us, request.trace_id[:MAX_ID_CHARS], request.outcome == ERROR, request.status,
         request.slow, _name(request.clock), _name(request.client), _name(request.node), _name(request.key),

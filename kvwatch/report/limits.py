@@ -32,7 +32,7 @@ class MemoryLimits(NamedTuple):
     # For the whole period.
     peers: int
     pairs: int  # of nodes
-    contrast_requests: int  # of the troubled, and of the others, among which differences are sought
+    contrast_requests: int  # of the troubled, and of the others, among which differences are sought; or 0
     top_n: int
     detailed: int  # how many of the Top-N keep their waterfall and lines
     failure_kinds: int
@@ -75,7 +75,7 @@ INTERVAL_MEMORY: Final = MemoryLimits(
     total_cells=2048, phase_cells=512, part_digits=3, nodes=72, node_cells=4096,
     clocks=16, min_slot_us=250_000, slots=96, all_slots=1024,
     range_dots=14, failed_dots=80, slowest_dots=50,
-    peers=256, pairs=4500, contrast_requests=400,
+    peers=256, pairs=4500, contrast_requests=0,
     top_n=1000, detailed=50, failure_kinds=8, bars=32, lines=48, line_bytes=14_000,
 )
 # For each of the thirteen five-minute parts of the last hour.

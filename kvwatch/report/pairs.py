@@ -81,7 +81,7 @@ class Pairs:
 
 
 def has_urma(request: Request) -> bool:
-    return DATA_URMA in request.phases or ENTRY_URMA in request.phases
+    return request.took_us(DATA_URMA) > 0 or request.took_us(ENTRY_URMA) > 0
 
 
 def _target(write: Bar, request: Request) -> str:

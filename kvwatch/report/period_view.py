@@ -81,7 +81,7 @@ def period_view(period: Period, content: Content, encoder: RequestEncoder) -> Pe
     stats, limits = period.stats, period.limits
     sides, span = stats.sides, stats.span()
     views = [_side_view(side, sides[0].count, period, content) for side in sides]
-    ops = [op for side, view in zip(sides, views, strict=True) for op in _op_views(side, view, period, content)]
+    ops = [op for side, view in zip(sides, views, strict=True) for op in _op_views(side, view, period)]
     slowest = stats.examples.slowest[: limits.top_rows]
     ranks = {example.rank for example in slowest}
     failed = sorted((each for each in stats.examples.failures.values() if each.rank not in ranks), key=lambda e: e.rank)
@@ -114,7 +114,12 @@ def period_view(period: Period, content: Content, encoder: RequestEncoder) -> Pe
 
 
 def _side_view(side: SideStats, most_requests: int, period: Period, content: Content) -> SideView:
-    summary = [tables.group_row(side.name, name, op.whole, content.objectives) for name, op in tables.ops_of(side)]
+    summary = [
+        tables.group_row(side.name, name, op.whole, content.objectives)._replace(
+            untimed=tables.is_untimed(side.name, name, op)
+        )
+        for name, op in tables.ops_of(side)
+    ]
     errors, minor = sum(row.errors for row in summary), side.count < _MINOR_SIDE_SHARE * most_requests
     return SideView(
         name=side.name,
@@ -123,14 +128,14 @@ def _side_view(side: SideStats, most_requests: int, period: Period, content: Con
         errors=errors,
         error_level=tables.error_level(errors / side.count),
         summary=summary,
-        slow_shares=sorted(tables.phase_shares(side.slow_us), key=lambda each: -each.us),
+        slow_shares=sorted(tables.phase_shares(side.slow_phases.by_name()), key=lambda each: -each.us),
         tags=sorted(side.tags.items(), key=lambda item: (-item[1], item[0])),
         matrices=matrices(side.pairs, content) if period.limits.table_rows and not minor else {},
         minor=minor,
     )
 
 
-def _op_views(side: SideStats, view: SideView, period: Period, content: Content) -> list[OpView]:
+def _op_views(side: SideStats, view: SideView, period: Period) -> list[OpView]:
     """The ops that carry the traffic, and then as many of the others as the page has room for."""
     whole_us = max(1, sum(op.whole.durations.sum_us for op in side.ops.values()))
 
@@ -138,6 +143,7 @@ def _op_views(side: SideStats, view: SideView, period: Period, content: Content)
         return max(op.whole.count / view.requests, op.whole.durations.sum_us / whole_us)
 
     ops = {name: op for name, op in tables.ops_of(side) if name != OTHER}
+    rows = {row.op: row for row in view.summary}
     heaviest = sorted(ops, key=lambda name: -weight(ops[name]))
     main = [name for name in heaviest if weight(ops[name]) >= _MAIN_OP_SHARE or (side.name, name) in MAIN_OPS]
     main = [] if view.minor else main[:_MAX_MAIN_OPS]
@@ -148,9 +154,9 @@ def _op_views(side: SideStats, view: SideView, period: Period, content: Content)
             kind_of(side.name, name),
             name in main,
             view,
-            tables.group_row(side.name, name, ops[name].whole, content.objectives),
+            rows[name],
             tables.phase_rows(side.name, name, ops[name]),
-            None if period.troubled_only else bands_of(ops[name]),
+            None if period.troubled_only or rows[name].untimed else bands_of(ops[name]),
         )
         for name in [name for name in ops if name in main] + folded
     ]

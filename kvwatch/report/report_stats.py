@@ -21,7 +21,7 @@ from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.distribution import EXACT
 from kvwatch.stats.main_span import MainSpan, main_span
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
-from kvwatch.stats.sums import PhaseSums, RequestSums
+from kvwatch.stats.sums import PhaseSums, PhaseTotals, RequestSums
 
 # These cannot clash with a name from a log, because no such name holds the field separator.
 OTHER: Final = " | other"
@@ -39,7 +39,7 @@ class OpStats:
         self.whole = RequestSums(EXACT, limits.total_cells)
         self.failures: dict[int, int] = {}  # by status
         self.phases = PhaseSums(limits.part_digits, limits.phase_cells)
-        self.phases_by_bucket_us: dict[int, dict[str, int]] = {}  # by the latency bucket of the whole request
+        self.phases_by_bucket: dict[int, PhaseTotals] = {}  # by the latency bucket of the whole request
         self.nodes: dict[str, RequestSums] = {}  # by entry worker
         self.timeline = Timeline(limits)
         self.dots = DotSample(limits)
@@ -50,7 +50,7 @@ class OpStats:
         if failed:
             self._count_failures(request.status, 1)
         self.phases.add(request)
-        _add_counts(request.phases, self._phases_of_bucket(bucket))
+        self._phases_of_bucket(bucket).add(request)
         self._node(request.node or VIA_CLIENT + (request.client or "")).add(request)
         self.timeline.add(clock, end_us, request.total_us, bucket)
         self.dots.add(request, failed, bucket)
@@ -60,18 +60,18 @@ class OpStats:
         for status, count in other.failures.items():
             self._count_failures(status, count)
         self.phases.merge(other.phases)
-        for bucket, by_phase_us in other.phases_by_bucket_us.items():
-            _add_counts(by_phase_us, self._phases_of_bucket(bucket))
+        for bucket, totals in other.phases_by_bucket.items():
+            self._phases_of_bucket(bucket).merge(totals)
         for name, node in other.nodes.items():
             self._node(name).merge(node)
         self.timeline.merge(other.timeline)
         self.dots.merge(other.dots)
 
-    def _phases_of_bucket(self, bucket: int) -> dict[str, int]:
-        by_phase_us = self.phases_by_bucket_us.get(bucket)
-        if by_phase_us is None:
-            by_phase_us = self.phases_by_bucket_us[bucket] = {}
-        return by_phase_us
+    def _phases_of_bucket(self, bucket: int) -> PhaseTotals:
+        totals = self.phases_by_bucket.get(bucket)
+        if totals is None:
+            totals = self.phases_by_bucket[bucket] = PhaseTotals()
+        return totals
 
     def _count_failures(self, status: int, count: int) -> None:
         if status not in self.failures and len(self.failures) >= MAX_STATUSES:
@@ -120,7 +120,7 @@ class SideStats:
         self.limits = limits
         self.name = name
         self.ops: dict[str, OpStats] = {}
-        self.slow_us: dict[str, int] = {}  # the time of slow requests, by phase
+        self.slow_phases = PhaseTotals()  # of the slow requests
         self.tags: dict[str, int] = {}  # how many requests have each
         self.peers: dict[str, PeerCounts] = {}  # by address where they were called, by name where they were blamed
         self.pairs = Pairs(limits.pairs)
@@ -146,7 +146,7 @@ class SideStats:
             peer.called_slow += request.slow
             peer.called_failed += failed
         if request.slow:
-            _add_counts(request.phases, self.slow_us)
+            self.slow_phases.add(request)
         for name in request.suspects:
             peer = self._peer(name)
             peer.blamed_us += request.blamed_us
@@ -163,8 +163,9 @@ class SideStats:
         self.pairs.merge(other.pairs)
         self.joined += other.joined
         self.direct += other.direct
-        _add_counts(other.slow_us, self.slow_us)
-        _add_counts(other.tags, self.tags)
+        self.slow_phases.merge(other.slow_phases)
+        for tag, count in other.tags.items():
+            self.tags[tag] = self.tags.get(tag, 0) + count
 
     def _op(self, name: str) -> OpStats:
         op = self.ops.get(name)
@@ -243,8 +244,3 @@ class ReportStats:
         """From the first request to the last, without those that are dated far off. Call `align` first."""
         slots = [slot for side in self.sides for op in side.ops.values() for slot in op.timeline.slots.values()]
         return main_span([(slot.first_us, slot.count) for slot in slots] + [(slot.last_us, 0) for slot in slots])
-
-
-def _add_counts(source: dict[str, int], target: dict[str, int]) -> None:
-    for name, count in source.items():
-        target[name] = target.get(name, 0) + count

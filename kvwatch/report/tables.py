@@ -12,7 +12,8 @@ from kvwatch.diagnose.limits import (
     phase_limits,
     request_limits,
 )
-from kvwatch.diagnose.phases import PHASE_BY_NAME, PHASES, Limits, Phase
+from kvwatch.diagnose.phases import PHASE_BY_NAME, PHASES, UNOBSERVED, Limits, Phase
+from kvwatch.logs.operations import SDK
 from kvwatch.report.content import Content
 from kvwatch.report.report_stats import OpStats, PeerCounts, ReportStats, SideStats
 from kvwatch.stats.distribution import Distribution
@@ -24,6 +25,7 @@ ELEVATED: Final = "elevated"
 ATTENTION: Final = "attention"
 _KINDS: Final = ("read", "write", "other")
 _PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.99")}
+_SAMPLES_NEEDED: Final = {share: int(1 / (1 - share)) for share in _PERCENTILES.values()}
 
 
 class Figure(NamedTuple):
@@ -53,6 +55,7 @@ class GroupRow(NamedTuple):
     keys_sought: int  # of the requests that say how many were missing
     key_hit_ratio: float | None
     figures: dict[str, Figure]  # mean, the percentiles, max and min
+    untimed: bool = False  # the logged durations say nothing of how long the calls took
 
 
 class PhaseRow(NamedTuple):
@@ -92,13 +95,17 @@ def level_of(took_us: float, limits: Limits | None) -> str:
     return ATTENTION if took_ms >= limits.attention_ms else ELEVATED if took_ms >= limits.normal_ms else NORMAL
 
 
-def percentile(seen: Distribution, share: Fraction, population: int, limits: Limits | None) -> Figure:
-    """Those of the `population` that are not in `seen` count as zero."""
-    (took_us,) = seen.percentiles([share], population - seen.count)
-    needs = int(1 / (1 - share))
-    if population < needs:
-        return Figure(took_us, "", limits, needs)
-    return Figure(took_us, level_of(took_us, limits), limits)
+def percentile(took_us: int, share: Fraction, requests: int, limits: Limits | None) -> Figure:
+    needs = _SAMPLES_NEEDED[share]
+    return (
+        Figure(took_us, "", limits, needs) if requests < needs else Figure(took_us, level_of(took_us, limits), limits)
+    )
+
+
+def is_untimed(side: str, name: str, op: OpStats) -> bool:
+    """Python's MCreate starts its clock after the work. Without a worker's record, its true time is not known."""
+    unobserved = op.phases.seen.get(UNOBSERVED)
+    return (side, name) == (SDK, "mcreate") and unobserved is not None and 2 * unobserved.count >= op.whole.count
 
 
 def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Objective], node: str = "") -> GroupRow:
@@ -110,8 +117,8 @@ def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Object
         limits = {name: request_limits(name, side, op) for name in ("mean", "p99", "p99.99")}
     mean_us = totals.sum_us / totals.count
     figures = {"mean": Figure(mean_us, level_of(mean_us, limits.get("mean")), limits.get("mean"))}
-    for name, share in _PERCENTILES.items():
-        figures[name] = percentile(totals, share, totals.count, limits.get(name))
+    for (name, share), took_us in zip(_PERCENTILES.items(), totals.percentiles(_PERCENTILES.values()), strict=True):
+        figures[name] = percentile(took_us, share, totals.count, limits.get(name))
     figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
     level = error_level(sums.errors / totals.count)
     counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys, sums.keys_sought
@@ -138,11 +145,13 @@ def node_rows(sides: list[SideStats], content: Content, troubled_only: bool) -> 
     rows = []
     for side in sides:
         for name, op in ops_of(side):
+            untimed = is_untimed(side.name, name, op)
             by_name: dict[str, RequestSums] = {}
             for node, sums in op.nodes.items():
                 by_name.setdefault(content.name(node), RequestSums()).merge(sums)
             rows += [
-                group_row(side.name, name, sums, content.objectives, node) for node, sums in sorted(by_name.items())
+                group_row(side.name, name, sums, content.objectives, node)._replace(untimed=untimed)
+                for node, sums in sorted(by_name.items())
             ]
     if troubled_only:
         return sorted(rows, key=lambda row: -row.requests)
@@ -155,7 +164,8 @@ def phase_rows(side: str, name: str, op: OpStats) -> list[PhaseRow]:
 
     def row(part_name: str, phase: Phase | None, limits: Limits | None) -> PhaseRow:
         part = op.phases.seen.get(part_name) or Distribution()
-        p99 = percentile(part, _PERCENTILES["p99"], totals.count, limits)
+        (p99_us,) = part.percentiles([_PERCENTILES["p99"]], zeros=totals.count - part.count)
+        p99 = percentile(p99_us, _PERCENTILES["p99"], totals.count, limits)
         share, mean_us = part.sum_us / max(1, totals.sum_us), part.sum_us / totals.count
         return PhaseRow(
             part_name, phase, part.count, share, mean_us, part.sum_us / max(1, part.count), p99, part.max_us

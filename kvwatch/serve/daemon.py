@@ -242,7 +242,7 @@ class Daemon(Service):
         return bool(moments_s) and time.monotonic() - max(moments_s) < self.settings.ttl_s
 
 
-def run_daemon(settings: Settings, *extra_sinks: Callable[[Daemon], Sink]) -> None:
+def run_daemon(settings: Settings, *extra_sinks: Callable[[Daemon], Sink], is_demo: bool = False) -> None:
     """Runs the daemon until a signal stops it. Each of `extra_sinks` builds a sink that only this daemon has."""
 
     def make_daemon() -> Daemon:
@@ -251,7 +251,7 @@ def run_daemon(settings: Settings, *extra_sinks: Callable[[Daemon], Sink]) -> No
             daemon.add_sink(make_sink(daemon))
         return daemon
 
-    run_service(settings, make_daemon)
+    run_service(settings, make_daemon, is_demo)
 
 
 def _in_turns(requests: list[Request]) -> Iterator[list[Evidence]]:

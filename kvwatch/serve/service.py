@@ -193,10 +193,16 @@ class Service(ABC):
         return plain("ready\n") if self._ready else plain("starting\n", HTTPStatus.SERVICE_UNAVAILABLE)
 
 
-def run_service(settings: Settings, make_service: Callable[[], Service]) -> None:
+def run_service(settings: Settings, make_service: Callable[[], Service], is_demo: bool = False) -> None:
     """Runs a service as the whole process, until a signal stops it."""
     configure_log(settings.log_level, never_wait=True)
     log.debug("settings", settings=repr(settings), slow_us=settings.slow.bare_us, slow_us_by_op=settings.slow.by_op)
+    if BUILD_NAME == "python" and not is_demo:
+        log.warning(
+            "not_compiled",
+            effect="this is plain Python, which takes many times the CPU and cannot follow a busy node",
+            advice="install the wheel that `make wheel` builds, or the image",
+        )
     open_files.raise_limit()
     gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

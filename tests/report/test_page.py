@@ -164,6 +164,14 @@ def test_the_ops_that_carry_the_traffic_get_tiles_and_limits_of_their_size():
     assert "200 ms" in page.tiles[1] and "20 ms" in page.tiles[1]
 
 
+def test_an_mcreate_that_no_worker_timed_shows_no_latency():
+    page = page_of([request(9, at, op="mcreate", node=None, phases={"unobserved": 9}) for at in range(200)])
+
+    assert page.tiles[3] == "Mcreate \N{EN DASH} the SDK does not time this call"
+    assert page.keyed("report-summary-table")["mcreate"]["Min"] == "the SDK does not time this call"
+    assert "starts the clock of an MCreate after the work" in page.text
+
+
 def test_an_objective_replaces_the_usual_marks_and_counts_failures_as_misses():
     objectives = parse_objectives(["get:p99<2ms", "set:p50<1ms"])
     requests = [request(1500, at, status=5 * (at < 3)) for at in range(200)]

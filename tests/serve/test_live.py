@@ -158,6 +158,7 @@ def test_incidents_are_logged_and_stored_and_peers_have_names(tmp_path):
     worst = max(scrape.select("kvwatch_peer_slow_seconds_total"), key=lambda sample: sample.value)
     assert names[worst.labels["peer"]] in ("ds-worker-1", "ds-worker-2")
     assert len(scrape.select("kvwatch_worker_shared_memory_used_bytes")) == 3
+    assert len(daemon.events("not_compiled")) == scrape.total("kvwatch_build_info", build="python")
 
 
 def test_the_demo_shows_a_page_with_data_and_cleans_up(tmp_path):
@@ -168,5 +169,5 @@ def test_the_demo_shows_a_page_with_data_and_cleans_up(tmp_path):
         eventually(lambda: list(tmp_path.glob("tmp/*/state/snapshots/latest.html")))
         demo.stop(signal.SIGINT)
 
-    assert f"open {demo.url}/" in demo.output()
+    assert f"open {demo.url}/" in demo.output() and not demo.events("not_compiled")
     assert list((tmp_path / "tmp").iterdir()) == []
