@@ -11,10 +11,17 @@ SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup
 CORE_TESTS := tests/logs tests/diagnose tests/join tests/metrics tests/offline tests/report/test_tallies.py \
 	tests/incidents/test_verdicts.py tests/cluster/test_ring.py
 
-.PHONY: demo test lint test-core test-python test-compiled generate benchmark programs clean
+.PHONY: demo wheel test lint test-core test-python test-compiled generate benchmark programs clean
 
 demo: .venv/runtime
 	.venv/bin/kvwatch demo
+
+# auditwheel tags the wheel with the oldest C library that it can run on.
+wheel: .venv/auditwheel
+	rm -rf dist build/wheel build/lib build/lib.* build/bdist.*
+	.venv/bin/pip wheel -q --no-deps --wheel-dir build/wheel .
+	@test ! -e build/wheel/*-none-any.whl || { echo "Nothing was compiled. Install a C compiler and Python's headers." >&2; exit 1; }
+	.venv/bin/auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 test:
 	$(MAKE) --no-print-directory -j2 .venv/dev programs
@@ -41,20 +48,26 @@ generate: .venv/dev programs
 
 benchmark: build/compiled/kvwatch
 	.ci/programs mtail
+	.venv/bin/pip install -q -e '.[benchmark]'
 	$(COMPILED) .venv/bin/python benchmarks/speed.py
+	$(COMPILED) .venv/bin/python benchmarks/questions.py
 
 programs: .venv/bin/python
 	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze \
 		helm openssl cc
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv build dist *.egg-info
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
 .venv/runtime: pyproject.toml | .venv/bin/python
 	.venv/bin/pip install -q -e .
+	touch $@
+
+.venv/auditwheel: | .venv/bin/python
+	.venv/bin/pip install -q 'auditwheel>=6.4' patchelf
 	touch $@
 
 .venv/dev: pyproject.toml | .venv/bin/python
