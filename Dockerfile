@@ -10,7 +10,7 @@ COPY kvwatch kvwatch
 RUN /opt/kvwatch/bin/pip install --no-cache-dir ".[cluster]" \
     && /opt/kvwatch/bin/pip uninstall --yes pip setuptools
 # The build falls back to plain Python when it cannot compile. An image must not.
-RUN /opt/kvwatch/bin/python -P -c "import kvwatch.logs.parser as hot; assert hot.__file__.endswith('.so')"
+RUN /opt/kvwatch/bin/python -P -c "from kvwatch.fast.build import COMPILED; assert COMPILED"
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="kvwatch" \
