@@ -1,4 +1,4 @@
-"""kvwatch beside a real datasystem cluster, scraped by a real Prometheus. About four minutes.
+"""kvwatch beside a real datasystem cluster, scraped by a real Prometheus. About three minutes.
 
 The file's name keeps it out of the default run. It needs `etcd` and `prometheus` on PATH:
 
