@@ -228,7 +228,7 @@ PHASES = Dashboard("kvwatch-phases", "kvwatch / Phases", "Each request's time, s
         lines("Trouble without a request", "Tagged traces that have no access record on their node.", "ops",
               Query(rate("served_tags_total", NODES, "tag") + " > 0", "{{tag}}")),
     ],
-}, [*_SIDE_AND_OP, variable("phase", f"label_values(kvwatch_phase_measured_total{{{OP}}}, phase)", many=True,
+}, [*_SIDE_AND_OP, variable("phase", f"label_values(kvwatch_phase_duration_seconds_count{{{OP}}}, phase)", many=True,
                             regex=f"/^({'|'.join(phase.name for phase in JUDGED_PHASES)})$/")])
 
 

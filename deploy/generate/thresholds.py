@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kvwatch.diagnose import limits, phases
-from kvwatch.metrics.catalogue import BUCKETS_MS
+from kvwatch.metrics.catalogue import bound_from_ms
 
 
 class Threshold(NamedTuple):
@@ -33,7 +33,7 @@ def _op_latencies() -> list[Threshold]:
         by_name |= {phase.name: limits.phase_limits(phase, side, op) for phase in limits.phases_of(side, op)}
         for name, limit in by_name.items():
             if limit:
-                bound_ms = next(bound_ms for bound_ms in BUCKETS_MS if bound_ms >= limit.attention_ms)
+                bound_ms = bound_from_ms(limit.attention_ms)
                 found[PROFILE_OF_OP[op], name] = Threshold(name, bound_ms / 1000, PROFILE_OF_OP[op])
     return list(found.values())
 

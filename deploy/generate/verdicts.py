@@ -82,7 +82,11 @@ _TESTIMONY = {
 # find it no slower than the other peers that they do not list. So the holder of a hot key is not blamed for its load.
 _NODE = {
     "kvwatch:suspect:listed_calls": "sum by (job, peer) (kvwatch:accusation:calls)",
-    "kvwatch:suspect:listed_suspected": f"sum by ({_SUSPECT}) (kvwatch:accusation:suspected)",
+    # One accuser is never enough. Leaving such suspects out here spares most of the work below.
+    "kvwatch:suspect:listed_suspected": (
+        f"sum by ({_SUSPECT}) (kvwatch:accusation:suspected)\n"
+        f"and count by ({_SUSPECT}) (kvwatch:accusation:suspected) >= 2"
+    ),
     "kvwatch:suspect:unlisted_calls": (
         "clamp_min(\n  avg by (job, peer) (kvwatch:accusation:calls) * on (job) group_left () (kvwatch:witnesses - 1)\n"
         "  - kvwatch:suspect:listed_calls,\n0)"
@@ -122,7 +126,7 @@ _NODE = {
     ),
     # What its worst link could explain: its loudest accuser's count, and its own highest count.
     "kvwatch:suspect:worst_link": (
-        f"{_LOUDEST}\n+ (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
+        f"({_LOUDEST} and kvwatch:suspect:all_suspected)\n+ (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
         "  or 0 * kvwatch:suspect:all_suspected\n)"
     ),
     # The parts of the traffic that bear on a suspect: the calls to it, its own calls, the calls to it without its
@@ -165,7 +169,6 @@ _NODE = {
     # A bad link shows between two nodes only. A bad node shows on all its links alike.
     "kvwatch:suspect:widely_accused": (
         f'max without (part) (kvwatch:suspect:evidence{{part=~"other_.*"}}) >= {_SECOND_OPINION}\n'
-        f"and count by ({_SUSPECT}) (kvwatch:accusation:suspected) >= 2\n"
         "and kvwatch:suspect:worst_link * on (job) group_left () clamp_max(kvwatch:witnesses - 2, 2)\n"
         f'  <= 3 * sum without (part) ({_SUSPECTED}{{part="other_links"}})'
     ),
@@ -179,7 +182,6 @@ _NODE = {
         "  and kvwatch:suspect:widely_accused\n"
         f"  and {_TOTAL} >= on (job, period) group_left () max by (job, period) ({_TOTAL}) / 2\n"
         f'or {_TOTAL}{{level!="1"}} and on (job, peer, period) kvwatch:suspect:paused\n'
-        f"  and count by ({_SUSPECT}) (kvwatch:accusation:suspected) >= 2\n"
         # Once named, a node stays named on half the evidence.
         f"or {_TOTAL} >= on (job) group_left () kvwatch:evidence_needed / 2\n"
         "  and kvwatch:suspect:widely_accused and kvwatch:suspect:convicted"
@@ -193,9 +195,13 @@ _NODE = {
 
 # Each end of a link is compared with its own other peers, so it does not matter whose logs were written out first.
 _ACCUSATION = "job, witness, peer, link, level, period"
-_HITS, _TRIES = "kvwatch:accusation:suspected", "kvwatch:link:calls"
+_HITS, _TRIES = "kvwatch:link:suspected", "kvwatch:link:calls"
 _OTHER_HITS, _OTHER_TRIES = "kvwatch:link:rest_suspected", "kvwatch:link:rest_calls"
 _LINK = {
+    _HITS: (
+        "kvwatch:accusation:suspected\n"
+        "and on (job, link, level, period) count by (job, link, level, period) (kvwatch:accusation:suspected) == 2"
+    ),
     _TRIES: f"0 * {_HITS} + on (job, witness, peer) group_left () kvwatch:accusation:calls",
     _OTHER_HITS: (
         f"clamp_min(\n  -{_HITS} + on (job, witness, level, period) group_left () kvwatch:witness:suspected,\n0.5)"

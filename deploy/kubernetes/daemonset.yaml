@@ -79,6 +79,7 @@ spec:
             - --state-dir=/var/lib/kvwatch
             - --lang=en
             - --max-memory=400MiB
+            - --metrics=full
           ports:
             - name: http
               containerPort: 9788

@@ -1596,7 +1596,9 @@ spec:
         record: kvwatch:evidence_needed
       - expr: sum by (job, peer) (kvwatch:accusation:calls)
         record: kvwatch:suspect:listed_calls
-      - expr: sum by (job, peer, level, period) (kvwatch:accusation:suspected)
+      - expr: |-
+          sum by (job, peer, level, period) (kvwatch:accusation:suspected)
+          and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
         record: kvwatch:suspect:listed_suspected
       - expr: |-
           clamp_min(
@@ -1641,7 +1643,7 @@ spec:
           or 0 * kvwatch:suspect:all_calls
         record: kvwatch:suspect:own_weight
       - expr: |-
-          max by (job, peer, level, period) (kvwatch:accusation:suspected)
+          (max by (job, peer, level, period) (kvwatch:accusation:suspected) and kvwatch:suspect:all_suspected)
           + (
             max without (witness) (label_replace(max without (peer, link) (kvwatch:accusation:suspected), "peer", "$1", "witness", "(.+)"))
             or 0 * kvwatch:suspect:all_suspected
@@ -1693,7 +1695,6 @@ spec:
         record: kvwatch:suspect:total_evidence
       - expr: |-
           max without (part) (kvwatch:suspect:evidence{part=~"other_.*"}) >= 2
-          and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
           and kvwatch:suspect:worst_link * on (job) group_left () clamp_max(kvwatch:witnesses - 2, 2)
             <= 3 * sum without (part) (kvwatch:suspect:suspected{part="other_links"})
         record: kvwatch:suspect:widely_accused
@@ -1706,7 +1707,6 @@ spec:
             and kvwatch:suspect:widely_accused
             and kvwatch:suspect:total_evidence >= on (job, period) group_left () max by (job, period) (kvwatch:suspect:total_evidence) / 2
           or kvwatch:suspect:total_evidence{level!="1"} and on (job, peer, period) kvwatch:suspect:paused
-            and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
           or kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed / 2
             and kvwatch:suspect:widely_accused and kvwatch:suspect:convicted
         record: kvwatch:suspect:convicted
@@ -1716,12 +1716,15 @@ spec:
             and on (job, peer, level) topk by (job, peer) (1, kvwatch:suspect:convicted)
           )
         record: kvwatch:node_at_fault
-      - expr: 0 * kvwatch:accusation:suspected + on (job, witness, peer) group_left ()
-          kvwatch:accusation:calls
+      - expr: |-
+          kvwatch:accusation:suspected
+          and on (job, link, level, period) count by (job, link, level, period) (kvwatch:accusation:suspected) == 2
+        record: kvwatch:link:suspected
+      - expr: 0 * kvwatch:link:suspected + on (job, witness, peer) group_left () kvwatch:accusation:calls
         record: kvwatch:link:calls
       - expr: |-
           clamp_min(
-            -kvwatch:accusation:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
+            -kvwatch:link:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
           0.5)
         record: kvwatch:link:rest_suspected
       - expr: -kvwatch:link:calls + on (job, witness) group_left () kvwatch:witness:calls
@@ -1729,20 +1732,20 @@ spec:
         record: kvwatch:link:rest_calls
       - expr: |-
           (
-            kvwatch:accusation:suspected * ln(kvwatch:accusation:suspected / kvwatch:link:calls)
+            kvwatch:link:suspected * ln(kvwatch:link:suspected / kvwatch:link:calls)
             + on (job, witness, peer, link, level, period) group_left () (kvwatch:link:rest_suspected * ln(kvwatch:link:rest_suspected / kvwatch:link:rest_calls))
-            - (kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
-              * ln((kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
+            - (kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
+              * ln((kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
           ) >= 2
-          and kvwatch:accusation:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
-          and kvwatch:accusation:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+          and kvwatch:link:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
+          and kvwatch:link:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
           unless on (job, peer, period) kvwatch:suspect:convicted
           unless on (job, peer, level, period) kvwatch:suspect:widely_accused
-          unless (kvwatch:accusation:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
+          unless (kvwatch:link:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
         record: kvwatch:link:evidence
       - expr: |-
           max by (job, link) (
-            sum by (job, link, level, period) (kvwatch:accusation:suspected)
+            sum by (job, link, level, period) (kvwatch:link:suspected)
             and count by (job, link, level, period) (kvwatch:link:evidence) == 2
             and (
               sum by (job, link, level, period) (kvwatch:link:evidence)

@@ -1423,7 +1423,9 @@ groups:
   - record: kvwatch:suspect:listed_calls
     expr: sum by (job, peer) (kvwatch:accusation:calls)
   - record: kvwatch:suspect:listed_suspected
-    expr: sum by (job, peer, level, period) (kvwatch:accusation:suspected)
+    expr: |-
+      sum by (job, peer, level, period) (kvwatch:accusation:suspected)
+      and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
   - record: kvwatch:suspect:unlisted_calls
     expr: |-
       clamp_min(
@@ -1467,7 +1469,7 @@ groups:
       or 0 * kvwatch:suspect:all_calls
   - record: kvwatch:suspect:worst_link
     expr: |-
-      max by (job, peer, level, period) (kvwatch:accusation:suspected)
+      (max by (job, peer, level, period) (kvwatch:accusation:suspected) and kvwatch:suspect:all_suspected)
       + (
         max without (witness) (label_replace(max without (peer, link) (kvwatch:accusation:suspected), "peer", "$1", "witness", "(.+)"))
         or 0 * kvwatch:suspect:all_suspected
@@ -1519,7 +1521,6 @@ groups:
   - record: kvwatch:suspect:widely_accused
     expr: |-
       max without (part) (kvwatch:suspect:evidence{part=~"other_.*"}) >= 2
-      and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
       and kvwatch:suspect:worst_link * on (job) group_left () clamp_max(kvwatch:witnesses - 2, 2)
         <= 3 * sum without (part) (kvwatch:suspect:suspected{part="other_links"})
   - record: kvwatch:suspect:paused
@@ -1532,7 +1533,6 @@ groups:
         and kvwatch:suspect:widely_accused
         and kvwatch:suspect:total_evidence >= on (job, period) group_left () max by (job, period) (kvwatch:suspect:total_evidence) / 2
       or kvwatch:suspect:total_evidence{level!="1"} and on (job, peer, period) kvwatch:suspect:paused
-        and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
       or kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed / 2
         and kvwatch:suspect:widely_accused and kvwatch:suspect:convicted
   - record: kvwatch:node_at_fault
@@ -1541,32 +1541,36 @@ groups:
         kvwatch:suspect:listed_suspected{period="all"}
         and on (job, peer, level) topk by (job, peer) (1, kvwatch:suspect:convicted)
       )
+  - record: kvwatch:link:suspected
+    expr: |-
+      kvwatch:accusation:suspected
+      and on (job, link, level, period) count by (job, link, level, period) (kvwatch:accusation:suspected) == 2
   - record: kvwatch:link:calls
-    expr: 0 * kvwatch:accusation:suspected + on (job, witness, peer) group_left () kvwatch:accusation:calls
+    expr: 0 * kvwatch:link:suspected + on (job, witness, peer) group_left () kvwatch:accusation:calls
   - record: kvwatch:link:rest_suspected
     expr: |-
       clamp_min(
-        -kvwatch:accusation:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
+        -kvwatch:link:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
       0.5)
   - record: kvwatch:link:rest_calls
     expr: -kvwatch:link:calls + on (job, witness) group_left () kvwatch:witness:calls > 0
   - record: kvwatch:link:evidence
     expr: |-
       (
-        kvwatch:accusation:suspected * ln(kvwatch:accusation:suspected / kvwatch:link:calls)
+        kvwatch:link:suspected * ln(kvwatch:link:suspected / kvwatch:link:calls)
         + on (job, witness, peer, link, level, period) group_left () (kvwatch:link:rest_suspected * ln(kvwatch:link:rest_suspected / kvwatch:link:rest_calls))
-        - (kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
-          * ln((kvwatch:accusation:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
+        - (kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
+          * ln((kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
       ) >= 2
-      and kvwatch:accusation:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
-      and kvwatch:accusation:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+      and kvwatch:link:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
+      and kvwatch:link:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
       unless on (job, peer, period) kvwatch:suspect:convicted
       unless on (job, peer, level, period) kvwatch:suspect:widely_accused
-      unless (kvwatch:accusation:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
+      unless (kvwatch:link:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
   - record: kvwatch:link_at_fault
     expr: |-
       max by (job, link) (
-        sum by (job, link, level, period) (kvwatch:accusation:suspected)
+        sum by (job, link, level, period) (kvwatch:link:suspected)
         and count by (job, link, level, period) (kvwatch:link:evidence) == 2
         and (
           sum by (job, link, level, period) (kvwatch:link:evidence)

@@ -18,6 +18,9 @@ _DEMO_SLOW.help = "A request is slow from this latency upward. Repeat it for sin
         serving.state_dir_option("kvwatch"),
         serving.TTL,
         options.SLO,
+        options.choice(
+            "--metrics", ("full", "lean"), "lean exports far fewer series, with coarser histograms.", "full"
+        ),
         options.switch("--from-start", "Without a checkpoint, read existing files from their start."),
         options.several(
             "--worker-address", "[POD=]IP:PORT", "A worker of this node, where its logs do not say. Repeatable."

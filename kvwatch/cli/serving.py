@@ -71,6 +71,7 @@ def settings_from(given: options.Given) -> Settings:
         snapshot_dir=(given["snapshot_dir"] or state_dir / "snapshots").expanduser(),
         slow=options.slow_limits(given),
         objectives=options.objectives(given) if "slo" in given else (),
+        lean_metrics=given.get("metrics") == "lean",
         ttl_s=seconds("ttl", "100ms"),
         from_start=given.get("from_start", False),
         watch=given.get("watch", False),

@@ -17,6 +17,11 @@ MAX_PODS: Final = 256
 PEER_EXPIRY_S: Final = 3600
 
 
+def bound_from_ms(limit_ms: float) -> float:
+    """The first bucket bound at or above a limit. Alerts use it, since a P99 between bounds is a guess."""
+    return next(bound_ms for bound_ms in BUCKETS_MS if bound_ms >= limit_ms)
+
+
 class Metric(NamedTuple):
     """One row of the table: a metric's full name, its type, its label names and its help text."""
 

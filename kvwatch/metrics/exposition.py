@@ -51,13 +51,19 @@ class _ReadingsCollector(Collector):
             yield histogram_family
 
     def _buckets(self, metric: Metric, labels: Labels, sums: HistogramSums) -> Iterator[_Bucket]:
+        exported = self._readings.kept_buckets.get((metric, labels))
+        kept = None
         for index, (bound, count) in enumerate(zip(_BOUND_LABELS, sums.up_to_bound, strict=True)):
-            kept = self._readings.exemplars.get((labels, index)) if metric is REQUEST_DURATION else None
+            if metric is REQUEST_DURATION:
+                kept = self._readings.exemplars.get((labels, index), kept)
+            if exported is not None and index not in exported:
+                continue  # its exemplar goes to the next bucket
             if kept is None or len(kept.trace_id) > _MAX_EXEMPLAR_CHARS:
                 yield bound, count
             else:
                 total_s = kept.total_us / SECOND_US
                 yield bound, count, samples.Exemplar(self._ids(kept.trace_id), total_s, kept.kept_at_s)
+            kept = None
 
     def _ids(self, trace_id: str) -> dict[str, str]:
         otlp_id = otlp_trace_id(trace_id)

@@ -16,6 +16,7 @@ class Readings:
     def __init__(self) -> None:
         self.values: defaultdict[Metric, dict[Labels, float]] = defaultdict(dict)
         self.histograms: defaultdict[Metric, dict[Labels, HistogramSums]] = defaultdict(dict)
+        self.kept_buckets: dict[tuple[Metric, Labels], set[int]] = {}  # their indexes, if not all are exported
         self.exemplars: dict[tuple[Labels, int], Exemplar] = {}  # of request durations, by labels and bucket
         self.with_otlp_ids = False  # whether exemplars also carry the id that `--otlp` gives their trace
 

@@ -24,6 +24,7 @@ from kvwatch.fast.build import BUILD_NAME
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.metrics import catalogue, exposition
 from kvwatch.metrics.histogram import bucket_of
+from kvwatch.metrics.lean import LeanMetrics
 from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
@@ -76,6 +77,7 @@ class Service(ABC):
         self.stopping = asyncio.Event()
         self._ready = False
         self._new_series = NewSeries(time.monotonic())
+        self._lean = LeanMetrics() if settings.lean_metrics else None
         self._tasks: list[asyncio.Task[None]] = []
         self._dead_tasks: list[str] = []
         # Apart from the pages' thread, so that a heavy page never delays a scrape.
@@ -170,6 +172,8 @@ class Service(ABC):
 
     async def _serve_metrics(self, call: web.Request) -> web.Response:
         readings = self.readings()
+        if self._lean is not None:
+            self._lean.thin_out(readings)
         if _SENT_BY_PROMETHEUS in call.headers:
             scraper = call.remote, call.headers.get(hdrs.USER_AGENT), call.headers[_SENT_BY_PROMETHEUS]
             self._new_series.show_at_zero(readings, scraper, time.monotonic())

@@ -36,6 +36,7 @@ class Settings:
     port: int = 9788
     slow: SlowLimits = field(default_factory=SlowLimits)
     objectives: tuple[Objective, ...] = ()
+    lean_metrics: bool = False
     ttl_s: float = 60
     from_start: bool = False
     watch: bool = True

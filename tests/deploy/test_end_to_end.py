@@ -16,15 +16,18 @@ from datetime import datetime
 import pytest
 
 from support.bus import NatsServer
+from support.lines import append
 from support.monitoring import DASHBOARDS, ROOT, Alertmanager, Prometheus, load, panels
 from support.processes import Daemon, eventually
 from support.samples import DATA, access_records, log_files, read, shifted, unpack
 from support.synthetic import Cluster
 
-BOTH, WORKER, HEALTHY, BAD_PEER, CRASH, DEVICE = (
-    f"kvwatch-{name}" for name in ("both", "worker", "healthy", "bad-peer", "crash", "device")
+BOTH, WORKER, LEAN, HEALTHY, BAD_PEER, CRASH, DEVICE = (
+    f"kvwatch-{name}" for name in ("both", "worker", "lean", "healthy", "bad-peer", "crash", "device")
 )
-SIDES = {BOTH: "sdk", WORKER: "worker"}
+FULL = [BOTH, WORKER]
+SIDES = {BOTH: "sdk", WORKER: "worker", LEAN: "worker"}
+LOST_IN_LEAN = ["Slow time by suspect", "How often each was seen", "P99 of whole hops"]
 PATIENCE_S = 180
 ROUND = 200  # Gets on each node
 
@@ -67,6 +70,7 @@ def crash(cluster, at):
 SCENES = {
     BOTH: (one_slow_phase, True, [0]),
     WORKER: (one_slow_phase, False, [0]),
+    LEAN: (one_slow_phase, False, [0]),
     HEALTHY: (healthy, True, [0]),
     BAD_PEER: (bad_peer, False, [0, 1, 2]),
     CRASH: (crash, False, [0, 1, 2]),
@@ -151,6 +155,7 @@ def start_daemons(home, clusters, running):
     """By job and instance. The job with the bad peer runs in cluster mode."""
     nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url]
     options = {BAD_PEER: nats} | {job: ["--slo=get:p90<5ms"] for job in SIDES}
+    options |= {job: [*options.get(job, []), "--metrics=lean"] for job in (LEAN, CRASH)}
     jobs = {job: {} for job in SCENES}
     (home / DEVICE).mkdir()
     jobs[DEVICE] = {"node-0": running.enter_context(Daemon(home / "device", home / DEVICE, "--ttl=2s"))}
@@ -162,7 +167,7 @@ def start_daemons(home, clusters, running):
     return jobs
 
 
-def write_device_logs(target):
+def device_logs():
     """The bundled five minutes of MGetH2D, moved closer together: a daemon holds alerts off while it reads old logs."""
     logs = {path: read(path).splitlines(keepends=True) for path in log_files(DATA / "hetero-synthetic")}
     stamps = {
@@ -170,10 +175,10 @@ def write_device_logs(target):
     }
     newest, now = max(stamps.values()), datetime.now()
     shifts_s = {trace: (now - stamp - (newest - stamp) / 30).total_seconds() for trace, stamp in stamps.items()}
-    for path, lines in logs.items():
-        (target / path.parent.name).mkdir(exist_ok=True)
-        moved = sorted(shifted(line, shifts_s[line.split(b" | ")[5]]) for line in lines)
-        (target / path.parent.name / path.stem).write_bytes(b"".join(moved))
+    return {
+        f"{path.parent.name}/{path.stem}": sorted(shifted(line, shifts_s[line.split(b" | ")[5]]) for line in lines)
+        for path, lines in logs.items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +194,11 @@ def run(tmp_path_factory):
                 daemon.wait_until_ready()
             wait(lambda: found.has(f"count(kvwatch_build_info) == {sum(map(len, jobs.values()))}"))
 
-            write_device_logs(home / DEVICE)
+            # The first calls go ahead, so that the op's series exist however busy the machine is.
+            logs = device_logs()
+            append(home / DEVICE, {name: b"".join(lines[:10]) for name, lines in logs.items()})
+            wait(lambda: found.has(f'kvwatch_requests_total{{job="{DEVICE}", op="hetero_mgeth2d"}}'))
+            append(home / DEVICE, {name: b"".join(lines[10:]) for name, lines in logs.items()})
             with Traffic(clusters) as traffic:
                 wait(lambda: all(found.heard(job) for job in SIDES))
                 wait(lambda: found.verdicts(BAD_PEER) and found.verdicts(CRASH))
@@ -297,7 +306,7 @@ def test_every_query_of_every_panel_returns_data(run, job, name):
 
     empty = [query for query in queries if all(math.isnan(value) for _, value in run.ask(job, query[1]))]
 
-    assert empty == []
+    assert [query for query in empty if job != LEAN or query[0] not in LOST_IN_LEAN] == []
 
 
 @pytest.mark.parametrize("job", SIDES)
@@ -315,7 +324,20 @@ def test_the_variables_offer_what_has_traffic(run, job):
     assert ("client_queue" in offered["phase"]) == (job == BOTH)
 
 
-@pytest.mark.parametrize("job", SIDES)
+def test_lean_metrics_give_the_same_counts_and_means_and_a_coarser_p99(run):
+    def both(dashboard, title):
+        return [run.panel(job, dashboard, title) for job in (LEAN, WORKER)]
+
+    for dashboard, title in (("overview", "Requests"), ("overview", "Errors"), ("overview", "Key hit ratio")):
+        lean, full = both(dashboard, title)
+        assert lean == pytest.approx(full, rel=0.05)
+    lean, full = both("phases", "Mean time by phase")
+    assert lean == pytest.approx(full, rel=0.05)
+    assert 0.005 < run.panel(LEAN, "overview", "P99")[""] <= 0.01
+    assert 0.003 < run.panel(LEAN, "phases", "$phase")["P99"] <= 0.015
+
+
+@pytest.mark.parametrize("job", FULL)
 def test_the_main_panels_show_what_was_written(run, job):
     def overview(title, **more):
         return run.panel(job, "overview", title, **more)

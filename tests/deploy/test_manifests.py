@@ -27,6 +27,7 @@ EVERYTHING = {
     "logs": {"extraHostPaths": ["/var/log/datasystem-sdk"]},
     "slow": ["10ms", "get=2ms"],
     "slo": ["get:p99<2ms"],
+    "metrics": "lean",
     "lang": "zh",
     "extraArgs": ["--recorder-max-size=2GB"],
     "memoryBudgetMiB": 800,

@@ -18,7 +18,7 @@ def test_a_real_prometheus_sees_the_whole_first_burst_of_a_new_status_op_and_pee
         job = {"job_name": "kvwatch", "static_configs": [{"targets": [daemon.url.removeprefix("http://")]}]}
         config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
         (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
-        with Server(tmp_path, "prometheus", "--config.file=prometheus.yaml") as prometheus:
+        with Server(tmp_path, "prometheus", "--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb") as prometheus:
 
             def total(expression):
                 result = prometheus.api("v1/query", query=f"sum({expression})")["data"]["result"]

@@ -43,6 +43,7 @@ spec:
             {{- end }}
             {{- include "kvwatch.args" . | nindent 12 }}
             - --max-memory={{ int .Values.memoryBudgetMiB }}MiB
+            - --metrics={{ .Values.metrics | default "full" }}
             {{- range .Values.slo }}
             - {{ printf "--slo=%s" . | quote }}
             {{- end }}
