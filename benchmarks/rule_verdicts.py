@@ -28,6 +28,13 @@ def right_names(fault):
     return {tuple(sorted(f"ds-worker-{fault[key]}" for key in ("node", "other") if key in fault))}
 
 
+def fits(alert, fault, start_s):
+    """Only a worker that ended or hangs is gone. An alert from before a crash says nothing about the crash."""
+    if alert.alert == "KvwatchWorkerGone":
+        return fault["fault"] in ("crash", "freeze")
+    return fault["fault"] != "crash" or alert.first_s >= start_s
+
+
 def score(root, seed, counts):
     cluster = RecordedCluster(root)
     faults = json.loads((root / "faults.json").read_text()) if (root / "faults.json").exists() else []
@@ -37,7 +44,7 @@ def score(root, seed, counts):
     for fault in faults:
         start_s, end_s = cluster.second_of(fault["from"]), cluster.second_of(fault["to"])
         right = [each for each in alerts if tuple(sorted(each.named)) in right_names(fault) and each.last_s >= start_s]
-        right = [each for each in right if each.first_s <= end_s + WITHIN_S]
+        right = [each for each in right if each.first_s <= end_s + WITHIN_S and fits(each, fault, start_s)]
         unexplained -= set(right)
         counts[fault["fault"], "faults"] += 1
         counts[fault["fault"], "named"] += bool(right)

@@ -126,7 +126,8 @@ _NODE = {
     ),
     # What its worst link could explain: its loudest accuser's count, and its own highest count.
     "kvwatch:suspect:worst_link": (
-        f"({_LOUDEST} and kvwatch:suspect:all_suspected)\n+ (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
+        f"({_LOUDEST} and kvwatch:suspect:all_suspected)\n"
+        f"+ (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
         "  or 0 * kvwatch:suspect:all_suspected\n)"
     ),
     # The parts of the traffic that bear on a suspect: the calls to it, its own calls, the calls to it without its
