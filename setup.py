@@ -19,6 +19,7 @@ HOT_MODULES = [
     "kvwatch/offline/buckets.py",
     "kvwatch/offline/clock_traces.py",
     "kvwatch/offline/examiner.py",
+    "kvwatch/offline/focus.py",
     "kvwatch/offline/splitter.py",
     "kvwatch/incidents/second_counts.py",
     "kvwatch/incidents/symptoms.py",

@@ -67,11 +67,16 @@ def select(
     source: "Source",
     make_reducer: Callable[[Predicate], "AnyReducer"],
     series: bool = False,
+    totals_only: bool = False,
 ) -> "AnyReducer":
-    """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result."""
+    """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result.
+
+    `totals_only` says that the reducer looks at nothing but what a request's own access record says.
+    """
     from kvwatch.offline.findings import NOTABLE_OFFSET_US
 
-    reducer = source.reduce(lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes)
+    totals_only = totals_only and dimensions.OF_RECORD.issuperset(selection.wanted)
+    reducer = source.query(lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes, totals_only)
     unknown_ops = _unknown_ops(given)
     # A large store is not read whole just to say that it has no such id.
     is_costly = source.kept_only and selection.trace_prefixes

@@ -161,7 +161,7 @@ def _grouped(
         def make_groups(selects: Predicate) -> Groups:
             return Groups(grouping, selects, dimensions, objectives)
 
-        groups = select(given, selection, source, make_groups, series=grouping.every_us > 0)
+        groups = select(given, selection, source, make_groups, grouping.every_us > 0, grouping.needs_totals_only)
         if source.kept_only:
             tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")
         yield groups, source

@@ -19,6 +19,7 @@ from kvwatch.offline.batches import batches
 from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner, Hooks
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
+from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.second_pass import SecondPass, SecondPassNotes
@@ -113,14 +114,16 @@ class Logs:
         slow: SlowLimits,
         keep_text: bool = False,
         window: TimeRange | None = None,
+        focus: Focus | None = None,
     ) -> AnyReducer:
         """The second pass: shows the requests that end in `window` to reducers, and returns those merged into one.
 
         This also completes the survey. With `keep_text`, the events of slow and failed requests have their text.
+        A `focus` saves the work that the reducers have no use for.
         """
         survey = self.survey
         survey.since_us, survey.until_us = (window or TimeRange()).resolve(survey.first_us, survey.last_us)
-        reducer, notes = self._reduce(make_reducer, slow, keep_text)
+        reducer, notes = self._reduce(make_reducer, slow, keep_text, focus)
         # The first pass reads only a sample of lines for addresses, and matches no calls. If the second has found
         # another address, some requests were blamed without it.
         self._read.workers.merge(notes.workers)
@@ -128,7 +131,7 @@ class Logs:
         if directory.pods != survey.directory.pods:
             survey.directory = directory
             del reducer
-            reducer, notes = self._reduce(make_reducer, slow, keep_text)
+            reducer, notes = self._reduce(make_reducer, slow, keep_text, focus)
         notes.complete(survey)
         survey.malformed = self._read.malformed + notes.counts["malformed"]
         return reducer
@@ -162,7 +165,7 @@ class Logs:
         return [], False
 
     def _reduce(
-        self, make_reducer: Callable[[], AnyReducer], slow: SlowLimits, keep_text: bool
+        self, make_reducer: Callable[[], AnyReducer], slow: SlowLimits, keep_text: bool, focus: Focus | None
     ) -> tuple[AnyReducer, SecondPassNotes]:
         survey = self.survey
         ranges = self._read.spill.ranges()
@@ -170,7 +173,7 @@ class Logs:
         def work(numbers: Iterator[int], advance: forks.Advance) -> tuple[AnyReducer, SecondPassNotes]:
             reducer = make_reducer()
             examiner = Examiner(self._read.workers.directory(), slow, Hooks(reducer), keep_text, self._sourced)
-            examiner.select(survey.since_us, survey.until_us)
+            examiner.select(survey.since_us, survey.until_us, focus)
             second_pass = SecondPass(self._read.spill, self.scratch, examiner)
             for number in numbers:
                 second_pass.examine(number, ranges[number])

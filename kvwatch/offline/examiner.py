@@ -14,6 +14,7 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.rpcs import DIRECT_READ
 from kvwatch.offline.clock_traces import ClockTraces
+from kvwatch.offline.focus import Focus, deciding_record, has_unnamed_worker, has_wanted_record
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _FOREVER_US: Final = 1 << 61
@@ -78,13 +79,16 @@ class Examiner:
         self._sourced = sourced
         self._since_us = 0
         self._until_us = _FOREVER_US
+        self._focus: Focus | None = None
+        self._named: Final = frozenset(directory.pods.values())
         self._text = ""
         self._truncated = False
         self._claimed = False
         self._detailed: dict[tuple[str, str, int, int, int], Request] = {}  # of the current trace
 
-    def select(self, since_us: int | None, until_us: int | None) -> None:
-        """Only requests that end in this range are observed. The totals still cover all."""
+    def select(self, since_us: int | None, until_us: int | None, focus: Focus | None = None) -> None:
+        """Only requests that end in this range are observed. Without a `focus`, the totals still cover all."""
+        self._focus = focus
         self._since_us = 0 if since_us is None else since_us
         self._until_us = _FOREVER_US if until_us is None else until_us
 
@@ -150,6 +154,12 @@ class Examiner:
             self._detailed = {}
 
     def _diagnose(self, events: list[Event]) -> list[Request]:
+        focus = self._focus
+        if focus is not None and (focus.totals_only or not has_unnamed_worker(events, self._named)):
+            if not has_wanted_record(events, focus, self._since_us, self._until_us):
+                return []
+            if focus.totals_only and (record := deciding_record(events)) is not None:
+                events = [record]
         diagnosis = self.diagnoser.diagnose(events, self._truncated, self._claimed)
         if diagnosis.addresses and len(self.matched) < 4 * MAX_WORKERS:
             self.matched.update(diagnosis.addresses)

@@ -10,7 +10,7 @@ from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.selection import Predicate
-from kvwatch.stats.dimensions import DIMENSIONS, Dimension, Value, Values, pod_at
+from kvwatch.stats.dimensions import DIMENSIONS, OF_RECORD, Dimension, Value, Values, pod_at
 from kvwatch.stats.distribution import EXACT, Distribution
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
 from kvwatch.stats.sums import PhaseSums, RequestSums, time_in
@@ -43,6 +43,10 @@ class Grouping(NamedTuple):
         """The labels of each group, in the order in which they are printed."""
         dimensions = [each for name in self.by if name != PHASE for each in (*DIMENSIONS[name].within, name)]
         return [*dict.fromkeys([START] * bool(self.every_us) + ["side", *dimensions])] + [PHASE] * self.of_phases
+
+    @property
+    def needs_totals_only(self) -> bool:
+        return not self.of_phases and OF_RECORD.issuperset(self.by)
 
     def columns(self, zones: TimeZones) -> list[str]:
         return self.names + ["start_utc"] * bool(zones.utc and self.every_us)
@@ -107,6 +111,7 @@ class Groups:
         objectives: Sequence[Objective] = (),
     ) -> None:
         self.objectives = ObjectiveCounts(objectives)
+        self._has_objectives = bool(objectives)
         self.grouping = grouping
         self.digits = EXACT
         self._series_spans = TimeCovered()
@@ -124,15 +129,14 @@ class Groups:
     def observe(self, request: Request) -> None:
         if not self._selects(request):
             return
-        self.objectives.observe(request)
+        if self._has_objectives:
+            self.objectives.observe(request)
         if self.grouping.every_us:
             self._series_spans.add(request)
         for labels in product(*[values(request) for values in self._values]):
-            requests, phases, spans = self._sums_of(labels)
+            requests, phases, spans = self._sums.get(labels) or self._sums_of(labels)
             if not self.grouping.every_us:
-                self._span_parts -= len(spans)
-                spans.add(request)
-                self._span_parts += len(spans)
+                self._span_parts += spans.add(request)
             new_cells = requests.add(request)
             self._cells += self._add_phases(phases, request) if self._of_phases else new_cells
         self._keep_within_bounds()
@@ -145,9 +149,7 @@ class Groups:
         while other._sums:
             labels, (their_requests, their_phases, their_spans) = other._sums.popitem()
             requests, phases, spans = self._sums_of(labels)
-            self._span_parts -= len(spans)
-            spans.merge(their_spans)
-            self._span_parts += len(spans)
+            self._span_parts += spans.merge(their_spans)
             self._cells -= self._cells_in(requests, phases)
             self._phase_rows += len(their_phases.seen.keys() - phases.seen.keys())
             requests.merge(their_requests)

@@ -10,7 +10,9 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
+from kvwatch.logs.event import readable
 from kvwatch.offline.analyse import AnyReducer, Logs
+from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import find_inputs
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.survey import Survey
@@ -71,17 +73,19 @@ class LogSource:
         return self.logs.survey.directory
 
     def reduce(
-        self,
-        make_reducer: Callable[[], AnyReducer],
-        trace_prefixes: Sequence[str] = (),
-        *,
-        slow: SlowLimits | None = None,
-        time_range: TimeRange | None = None,
+        self, make_reducer: Callable[[], AnyReducer], focus: Focus | None = None, slow: SlowLimits | None = None
     ) -> AnyReducer:
-        """`trace_prefixes` is a hint that only such requests matter. The reducer may still be shown others."""
-        reducer = self.logs.reduce(make_reducer, slow=slow or self.slow, window=time_range or self.time_range)
+        reducer = self.logs.reduce(make_reducer, slow=slow or self.slow, window=self.time_range, focus=focus)
         self.warn()
         return reducer
+
+    def query(
+        self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str], totals_only: bool
+    ) -> AnyReducer:
+        """Like `reduce`, for a reducer that ignores other trace ids, if any are given. See `Focus` for the rest."""
+        starts = tuple(trace_prefixes)
+        wants = (lambda record: readable(record.trace_id).startswith(starts)) if starts else None
+        return self.reduce(make_reducer, Focus(wants, totals_only))
 
     def warn(self) -> None:
         warn, self._warn = self._warn, None
@@ -142,7 +146,12 @@ class StoreSource:
     def directory(self) -> Directory:
         return directory_of(self.reader)
 
-    def reduce(self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str] = ()) -> AnyReducer:
+    def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
+        return self.query(make_reducer, (), False)
+
+    def query(
+        self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str], totals_only: bool
+    ) -> AnyReducer:
         since_us, until_us = self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)

@@ -13,6 +13,7 @@ from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import WORKER
+from kvwatch.offline.focus import Focus
 from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource
 
 MAX_NEIGHBOURS: Final = 200
@@ -50,6 +51,11 @@ class Visit(NamedTuple):
     first_us: int
     last_us: int
 
+    def overlaps(self, record: Access) -> bool:
+        """Whether the record is of a handler that ran on that worker meanwhile."""
+        is_meanwhile = record.at_us >= self.first_us and record.at_us - record.took_us <= self.last_us
+        return is_meanwhile and record.process.pod == self.node
+
 
 class Neighbours:
     """A reducer that finds the other requests which were on the worker during a visit. It keeps the longest."""
@@ -64,8 +70,8 @@ class Neighbours:
         if visit is None or request.node != visit.node or request.trace_id == visit.trace_id:
             return
         for record in _handlers(request):
-            start_us = record.at_us - record.took_us
-            if start_us <= visit.last_us and record.at_us >= visit.first_us:
+            if visit.overlaps(record):
+                start_us = record.at_us - record.took_us
                 names = request.trace_id, record.operation.name, request.outcome, request.client or ""
                 self._add(1, [Neighbour(start_us - visit.first_us, record.took_us, *names)])
                 return
@@ -101,7 +107,9 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
     events, truncated = logs.trace(trace_id)
     visit = _visit(_with_detail(events, truncated, logs.survey.directory))
-    neighbours = source.reduce(lambda: Neighbours(visit), slow=ALL_ARE_SLOW)
+    neighbours = source.reduce(
+        lambda: Neighbours(visit), Focus(visit.overlaps if visit else lambda record: False), ALL_ARE_SLOW
+    )
     # Only now, after a pass over all lines, does the directory know every worker's name.
     requests = _with_detail(events, truncated, logs.survey.directory)
     for request in requests:

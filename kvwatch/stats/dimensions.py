@@ -257,3 +257,8 @@ DIMENSIONS: Final = {dimension.name: dimension for dimension in _ROWS}
 FILTERS: Final = {dimension.name: dimension.filter for dimension in _ROWS if dimension.filter}
 GROUPINGS: Final = tuple(dimension.name for dimension in _ROWS if dimension.groups)
 OF_FILES: Final = frozenset(dimension.name for dimension in _ROWS if dimension.values is _unknown)
+# Those that a request's own access record decides. A query that uses no others need not split phases.
+OF_RECORD: Final = OF_FILES | {
+    "side", "op", "outcome", "status", "client", "pid", "thread", "size", "keys", "key_prefix", "key",
+    "trace_prefix", "trace", "transport", "param",
+}  # fmt: skip

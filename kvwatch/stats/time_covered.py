@@ -35,15 +35,14 @@ class TimeCovered:
         self._parts: dict[tuple[str, int], _Part] = {}
         self._latest: dict[str, _Part] = {}  # by pod; the next request nearly always belongs there
 
-    def __len__(self) -> int:
-        return len(self._parts)
+    def add(self, request: Request) -> int:
+        """Like `merge`, returns the number of new parts, for a caller that bounds those of many groups together."""
+        return self._cover(request.clock, request.end_us - request.total_us, request.end_us, 1)
 
-    def add(self, request: Request) -> None:
-        self._cover(request.clock, request.end_us - request.total_us, request.end_us, 1)
-
-    def merge(self, other: "TimeCovered") -> None:
-        for (pod, _), part in other._parts.items():
-            self._cover(pod, part.first_us, part.last_us, part.count)
+    def merge(self, other: "TimeCovered") -> int:
+        return sum(
+            [self._cover(pod, part.first_us, part.last_us, part.count) for (pod, _), part in other._parts.items()]
+        )
 
     def bounds_us(self, offsets_us: Mapping[str, int]) -> tuple[int, int]:
         """`offsets_us` says how far each pod's clock is ahead. Dates far from the rest, such as 1970, do not count."""
@@ -55,15 +54,16 @@ class TimeCovered:
         inside = [(first_us, last_us) for first_us, last_us, _ in parts if main.holds(last_us)]
         return min([first for first, _ in inside], default=0), max([last for _, last in inside], default=0)
 
-    def _cover(self, pod: str, first_us: int, last_us: int, count: int) -> None:
+    def _cover(self, pod: str, first_us: int, last_us: int, count: int) -> int:
         part = self._latest.get(pod)
         if part is None or not 0 <= last_us - part.day_us < _DAY_US:
             day_us = last_us - last_us % _DAY_US
             if (pod, day_us) not in self._parts and len(self._parts) >= _MAX_PARTS:
-                return
+                return 0
             part = self._latest[pod] = self._parts.setdefault((pod, day_us), _Part(day_us, first_us, last_us))
         if first_us < part.first_us:
             part.first_us = first_us
         if last_us > part.last_us:
             part.last_us = last_us
         part.count += count
+        return int(part.count == count)
