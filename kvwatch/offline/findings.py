@@ -1,5 +1,6 @@
 """Findings: what these logs lack, and how to get it. `kvwatch check` and the report both list them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Final, NamedTuple
@@ -8,7 +9,7 @@ from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.offline.releases import NEWEST, OLDEST, UNKNOWN_RELEASE, Release, summed_up
+from kvwatch.offline.releases import NEWEST, OLDEST, QUIET_RELEASES, UNKNOWN_RELEASE, Release, summed_up
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import MIN_SILENCE_S, Survey
 
@@ -176,7 +177,7 @@ def warnings(survey: Survey) -> list[Text]:
 
 def gaps(survey: Survey) -> list[Gap]:
     """Silences within an access log, and stretches of it that the same pod's INFO log does not reach."""
-    found = []
+    found, quiet_pods = [], _quiet_pods(survey)
     for (pod, role), coverage in sorted(survey.coverage.items()):
         if role not in (SDK_ACCESS, WORKER_ACCESS):
             continue
@@ -184,12 +185,26 @@ def gaps(survey: Survey) -> list[Gap]:
         if not active:
             continue
         found += [_gap(pod, role, earlier[1], later[0]) for earlier, later in pairwise(active)]
-        if (info := survey.coverage.get((pod, INFO))) is not None:
+        if (info := survey.coverage.get((pod, INFO))) is not None and pod not in quiet_pods:
             edges = [0, *(second for stretch in info.stretches() for second in stretch), active[-1][1]]
             for silent_from_s, silent_to_s in zip(edges[::2], edges[1::2], strict=True):
                 overlaps = [(max(first_s, silent_from_s), min(last_s, silent_to_s)) for first_s, last_s in active]
                 found += [_gap(pod, INFO, first, last) for first, last in overlaps if last - first > MIN_SILENCE_S]
     return sorted(set(found))
+
+
+def _quiet_pods(survey: Survey) -> set[str]:
+    """Their INFO logs may be silent just because nothing was slow: they run 0.9, and log less than a line a request."""
+    if QUIET_RELEASES.isdisjoint(survey.releases):
+        return set()
+    surplus: Counter[str] = Counter()  # INFO records, less access records
+    chatty: set[str] = set()
+    for file in survey.files:
+        accesses = file.roles.get(SDK_ACCESS, 0) + file.roles.get(WORKER_ACCESS, 0)
+        surplus.update(dict.fromkeys(file.pods, file.roles.get(INFO, 0) - accesses))
+        if file.release in survey.releases and file.release not in QUIET_RELEASES:
+            chatty.update(file.pods)
+    return {pod for pod, lines in surplus.items() if lines < 0} - chatty
 
 
 def offset_text(offset_us: int) -> str:

@@ -16,6 +16,7 @@ _ZERO_NINE: Final = "0.9"
 _ZERO_EIGHT_ONE: Final = "0.8.1"
 _EARLY: Final = "0.8.1.rc17 to rc23"
 _RECENT: Final = "0.8.1 or later"
+QUIET_RELEASES: Final = frozenset({NEWEST, _ZERO_NINE})  # a quick request leaves no INFO line
 
 
 class Release(NamedTuple):

@@ -89,6 +89,14 @@ def test_gaps_are_silent_access_logs_and_info_logs_that_start_late(cli, log):
     assert gaps == [("info", "00:00", "01:00"), ("worker_access", "01:35", "06:40")]
 
 
+@pytest.mark.parametrize(("lines_a_second", "roles"), [(0.2, []), (3, ["info"])])
+def test_a_quiet_info_log_of_0_9_is_a_gap_only_if_it_is_dense_otherwise(cli, log, lines_a_second, roles):
+    times_s = [start_s + step / lines_a_second for start_s in (0, 100) for step in range(int(50 * lines_a_second))]
+    path = log(*(worker_get(at, f"t{at}") for at in range(150)), *(info(at, "", "[SLOW LOG] tick") for at in times_s))
+
+    assert [gap["role"] for gap in of_kind(cli.json("check", path), "gap")] == roles
+
+
 def test_lines_that_are_not_understood_lower_the_share_and_are_shown(cli, log):
     changed = info(1, "a", "[Get] Master query done, in a new wording")
     path = log(worker_get(1, "a"), worker_get(2, "b"), changed, worker_get(3, "c")[:45] + "\n")
