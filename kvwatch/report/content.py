@@ -33,6 +33,7 @@ class Period(NamedTuple):
     waiting: int = 0
     # Requests counted here that belong to an earlier period, beyond those that this one passes on to the next.
     late: int = 0
+    newest_only: bool = False  # it has more requests than were read
 
 
 class Note(NamedTuple):

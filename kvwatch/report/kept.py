@@ -134,7 +134,7 @@ class KeptData:
         """`content`, with a last period of the newest kept requests in a range of time on the shared clock."""
         requests, found = self._newest(content, since_us, until_us, limit)
         is_cut = any(len(some) >= limit for some in found.requests)
-        period = Period("kept", self._stats(requests, content), KEPT_PAGE, troubled_only=True)
+        period = Period("kept", self._stats(requests, content), KEPT_PAGE, troubled_only=True, newest_only=is_cut)
         return replace(
             content,
             periods=[*content.periods, period],

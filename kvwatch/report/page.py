@@ -107,7 +107,7 @@ def _counts_chart(content: Content, lang: str) -> list[dict[str, Any]]:
     times_ms = [content.time_us(each.at_us) // 1000 for each in counts]
     lines = [
         [words["slow_kept"], times_ms, [round(each.slow, 2) for each in counts]],
-        [words["failed"], times_ms, [round(each.failed, 2) for each in counts]],
+        [words["failed"], times_ms, [round(each.failed, 2) for each in counts], "bad"],
     ]
     return [{"is_ratio": False, "lines": lines}] if counts else []
 

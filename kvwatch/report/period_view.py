@@ -53,6 +53,7 @@ class PeriodView(NamedTuple):
 
     name: str
     troubled_only: bool
+    newest_only: bool
     waiting: int  # 0 unless enough requests are still to be counted to change the picture
     late: bool  # enough of its requests belong to an earlier period to change the picture
     span_us: list[int]
@@ -93,6 +94,7 @@ def period_view(period: Period, content: Content, encoder: RequestEncoder) -> Pe
     return PeriodView(
         name=period.name,
         troubled_only=period.troubled_only,
+        newest_only=period.newest_only,
         waiting=period.waiting if period.waiting > notable else 0,
         late=period.late > notable,
         span_us=span_us,

@@ -93,7 +93,7 @@ async def test_an_incident_has_a_dated_row_and_a_page_that_needs_no_logs(home):
     assert (row["Start"], row["Culprit"]) == (incident["start"][:19].replace("T", " "), incident["culprit"])
     assert "结论" in page.text and set(incident["examples"]) <= set(page.top("kept"))
     assert "heat" in page.charts["ops"]["kept-sdk-get"] and "urma" in page.charts["periods"]["kept"]["matrices"]["sdk"]
-    assert sum(sum(counts) for _, _, counts in page.charts["gauges"][0]["lines"]) >= incident["slow_requests"]
+    assert sum(sum(counts) for _, _, counts, *_ in page.charts["gauges"][0]["lines"]) >= incident["slow_requests"]
     assert set(ODD_IDS).isdisjoint(page.top("kept"))
     assert status == 404 and MARKUP in Page(unknown).text and "img" not in Page(unknown).tags
 

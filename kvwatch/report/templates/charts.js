@@ -229,9 +229,9 @@ class OpCharts {
 }
 
 function drawGauge(chart, gauge) {
-  const traces = gauge.lines.map(([pod, times, values], at) => ({
+  const traces = gauge.lines.map(([pod, times, values, themeColour], at) => ({
     type: "scatter", mode: times.length < 20 ? "lines+markers" : "lines", name: plain(pod), x: times.map(stamp), y: values,
-    line: { color: POD_STYLES[at][0] ?? colour("ink"), dash: POD_STYLES[at][1], width: 1.5 }, marker: { size: 4 },
+    line: { color: (!themeColour && POD_STYLES[at][0]) || colour(themeColour ?? "ink"), dash: POD_STYLES[at][1], width: 1.5 }, marker: { size: 4 },
   }));
   const times = gauge.lines.flatMap((line) => line[1]);
   const range = [Math.min(...times) - 2000, Math.max(...times) + 2000];
