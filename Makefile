@@ -8,8 +8,8 @@ SPREAD := -n $(JOBS) --dist loadfile --no-loadscope-reorder
 COMPILED := PYTHONPATH=$(CURDIR)/build/compiled
 SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup.py
 # The tests of the modules that are compiled. All others only call them.
-CORE_TESTS := tests/logs tests/diagnose tests/join tests/metrics tests/offline tests/report/test_tallies.py \
-	tests/incidents/test_verdicts.py tests/cluster/test_ring.py
+CORE_TESTS := tests/logs tests/diagnose tests/join tests/metrics tests/offline tests/stats \
+	tests/report/test_report_stats.py tests/incidents/test_verdicts.py
 
 .PHONY: demo wheel test lint test-core test-python test-compiled generate benchmark programs clean
 
