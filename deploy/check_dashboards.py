@@ -43,7 +43,12 @@ def _constants() -> Iterator[tuple[str, object]]:
         dashboard = json.loads(path.read_text(encoding="utf-8"))
         for panel in dashboard.pop("panels"):
             kind = panel["type"]
-            yield "schema.RowPanel" if kind == "row" else f"schema.Panel<{kind}.Options, {_PANELS[kind][1]}>", panel
+            yield "schema.RowPanel" if kind == "row" else "schema.Panel", panel
+            # The type of a panel accepts anything in these two places.
+            if "options" in panel:
+                yield f"{kind}.Options", panel["options"]
+            if custom := panel.get("fieldConfig", {}).get("defaults", {}).get("custom"):
+                yield _PANELS[kind][1], custom
         yield "Dashboard", dashboard
 
 

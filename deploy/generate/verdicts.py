@@ -253,6 +253,7 @@ _GONE = {
 
 _FAILED_ON_IT = 'sum by (job, peer) (kvwatch:accusation:suspected{level="16", period="all"}) and kvwatch:worker_gone'
 _SILENT_AT_MOST_S = _worker(f"10 * {_MISSED} + time() - timestamp({_MISSED})")
+_RECENT_WITNESSES = f"max_over_time(kvwatch:witnesses[{WINDOW_S}s])"
 _VERDICT = {
     # Its heartbeat is late, or it has stopped answering and has not been heard from since. Soon it will be known
     # whether it is gone. Waiting for that makes a crash one notification and not two.
@@ -269,10 +270,11 @@ _VERDICT = {
         )
     ),
     "kvwatch:calls": "sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)",
-    # Without traffic there is no testimony, and that is no sign of recovery.
+    # Testimony also ends when the traffic does, or when a witness cannot be scraped. Neither is a sign of recovery.
     "kvwatch:verdict": (
-        "kvwatch:verdict:now\n"
-        'or kvwatch:verdict{kind!="gone"} and on (job) kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5'
+        'kvwatch:verdict:now\nor kvwatch:verdict{kind!="gone"} and on (job) (\n'
+        "  kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5\n"
+        f"  or {_RECENT_WITNESSES} unless kvwatch:witnesses >= {_RECENT_WITNESSES}\n)"
     ),
     "kvwatch:verdict:since": "kvwatch:verdict:since and kvwatch:verdict or floor(0 * kvwatch:verdict + time())",
     "kvwatch:verdict:paging": (

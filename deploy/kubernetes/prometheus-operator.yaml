@@ -1784,7 +1784,10 @@ spec:
         record: kvwatch:calls
       - expr: |-
           kvwatch:verdict:now
-          or kvwatch:verdict{kind!="gone"} and on (job) kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5
+          or kvwatch:verdict{kind!="gone"} and on (job) (
+            kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5
+            or max_over_time(kvwatch:witnesses[90s]) unless kvwatch:witnesses >= max_over_time(kvwatch:witnesses[90s])
+          )
         record: kvwatch:verdict
       - expr: kvwatch:verdict:since and kvwatch:verdict or floor(0 * kvwatch:verdict +
           time())

@@ -16,7 +16,6 @@ from kvwatch.metrics.readings import Labels, Readings
 LEFT_OUT: Final = (catalogue.PHASE_MEASURED, catalogue.PEER_SLOW_SECONDS, catalogue.HOP_DURATION)
 _ONLY_ABOVE_ZERO: Final = (
     catalogue.REQUESTS, catalogue.REQUEST_TAGS, catalogue.SERVED_TAGS, catalogue.SLOW_SECONDS, catalogue.KEYS,
-    catalogue.DROPPED,
 )  # fmt: skip
 # Bounds as multiples of the limit that an alert compares with. Each is rounded up to a bound of the full set.
 _REQUEST_MULTIPLES: Final = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 50)

@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -83,6 +83,7 @@ class Traffic(threading.Thread):
     def __init__(self, clusters):
         super().__init__()
         self.clusters, self.rounds, self._leaving = clusters, 0, threading.Event()
+        self._heartbeat = datetime.now()
 
     def __enter__(self):
         self.start()
@@ -99,13 +100,20 @@ class Traffic(threading.Thread):
                     if job != CRASH or self.rounds:  # its node 2 lives for the first round
                         SCENES[job][0](cluster, at)
                 if at % 20 == 19:
-                    for job, cluster in self.clusters.items():
-                        for node in SCENES[job][2]:
-                            if (job, node) != (CRASH, 2) or self.rounds == 0:
-                                cluster.resources(node)
+                    self._write_heartbeats()
+                    for cluster in self.clusters.values():
                         cluster.flush()
                     self._leaving.wait(0.2)
             self.rounds += 1
+
+    def _write_heartbeats(self):
+        """One for each half second. Late stamps on a busy test machine would tell of a paused worker."""
+        while self._heartbeat <= datetime.now():
+            for job, cluster in self.clusters.items():
+                for node in SCENES[job][2]:
+                    if (job, node) != (CRASH, 2) or self.rounds == 0:
+                        cluster.resources(node, at=self._heartbeat)
+            self._heartbeat += timedelta(seconds=0.5)
 
 
 class Run:

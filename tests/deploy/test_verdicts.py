@@ -143,6 +143,12 @@ def test_a_verdict_stays_while_traffic_has_collapsed_and_ends_when_it_is_back(tm
     assert alerts == {NOTICE: (60, 230)}
 
 
+def test_a_verdict_outlasts_some_failed_scrapes_of_its_accusers(tmp_path):
+    unscraped = [*accused()[:2], NO_DAEMON, NO_DAEMON]
+
+    assert play(tmp_path, CALM, (30, accused()), (30, unscraped), (30, cluster())) == {NOTICE: (60, 110)}
+
+
 def test_a_dead_node_stays_gone_when_nobody_calls_it_until_it_is_back(tmp_path):
     given_up = (120, cluster(NO_DAEMON))
 

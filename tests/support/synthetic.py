@@ -98,7 +98,7 @@ class Cluster:
         self._begin({}, pulls=True)
         self._info(node, "Urma write failed, fallback to tcp, rc = code: [Urma error], msg: []", level="W")
 
-    def resources(self, node, memory_ratio=0.25, busy_ratio=0.5, waiting=3):
+    def resources(self, node, memory_ratio=0.25, busy_ratio=0.5, waiting=3, at=None):
         """One line of resource.log. Before the first, the worker says where it listens."""
         if node not in self._started:
             self._started.add(node)
@@ -109,7 +109,7 @@ class Cluster:
         fields = [f"{used}/{used}/{limit}/{memory_ratio:.3f}/0/{limit}", "0/0/0/0", 1, 100, used, pool, *[idle] * 3]
         fields += ["0/80000/0.000", "1.000", "", idle, 0, *[idle] * 4, "", "0/0/0/0", "0/0/0/0.000"]
         fields.append(f"0/0/0/{self._found[node]}/0")
-        self._now, self._trace = self._clock(), ""
+        self._now, self._trace = at or self._clock(), ""
         self._line(node, "worker/resource.log", "res_metric_collector.cpp", " | ".join(map(str, fields)) + " |")
 
     def flush(self):
