@@ -4,8 +4,8 @@
     python benchmarks/scoreboard.py score OUT/*
 
 A recording's faults.json lists its faults. Each is scored only if it *hurt*: while it lasted, a request took a
-second, or at least five failed or took 50 ms, at three times the rate of the time without faults. It is *named* if
-an incident during it has exactly its victims as suspects, and has the right *cause* if that incident says so. It
+second, or at least five failed or took over 20, 50 or 100 ms, at three times the rate of the calm time. It is *named*
+if an incident during it has exactly its victims as suspects, and has the right *cause* if that incident says so. It
 counts as *link* if an incident names a link that ends at the victim. Any other incident with a suspect is *wrong*.
 
 `score` fails if any incident is wrong. It also fails if, from all logs or from the workers' logs together, under
@@ -42,6 +42,8 @@ CAUSES = {
 ALL_LOGS, WORKERS, ONE_WORKER = "all logs", "workers together", "each worker alone"
 COLUMNS = ("faults", "hurt", "named", "cause", "link", "noticed", "missed", "wrong")
 NAMED_TARGET, CAUSE_TARGET = 0.9, 0.8
+HURT_FROM_S = (0.02, 0.05, 0.1)
+START_UP = timedelta(seconds=15)
 SLACK = timedelta(seconds=2)
 
 
@@ -96,15 +98,22 @@ def hurtful(recording: Path, faults: list[Fault]) -> list[bool]:
     """For each fault, whether it hurt. This goes by the SDKs' access records alone."""
     requests = []
     for request in kvwatch("traces", *recording.glob("node-*/sdk/*access*")):
-        end = datetime.fromisoformat(request["end"])
-        bad = request["outcome"] == "error" or request["total_us"] >= 50_000
-        requests.append((end - timedelta(microseconds=request["total_us"]), end, bad))
-    calm = [bad for start, end, bad in requests if not any(fault.overlaps(start, end) for fault in faults)]
+        end, took = datetime.fromisoformat(request["end"]), timedelta(microseconds=request["total_us"])
+        requests.append((end - took, end, float("inf") if request["outcome"] == "error" else took.total_seconds()))
+    warm = min(start for start, _, _ in requests) + START_UP
+    calm = [
+        took_s
+        for start, end, took_s in requests
+        if start > warm and not any(each.overlaps(start, end) for each in faults)
+    ]
 
     def hurt(fault: Fault) -> bool:
-        during = [(end - start, bad) for start, end, bad in requests if start < fault.end and end > fault.start]
-        enough = max(5, 3 * len(during) * sum(calm) / max(1, len(calm)))
-        return sum(bad for _, bad in during) >= enough or any(took >= timedelta(seconds=1) for took, _ in during)
+        during = [(end - start, took_s) for start, end, took_s in requests if start < fault.end and end > fault.start]
+        return any(took >= timedelta(seconds=1) for took, _ in during) or any(
+            sum(took_s >= limit_s for _, took_s in during)
+            >= max(5, 3 * len(during) * sum(took_s >= limit_s for took_s in calm) / max(1, len(calm)))
+            for limit_s in HURT_FROM_S
+        )
 
     return [hurt(fault) for fault in faults]
 

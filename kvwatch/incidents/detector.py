@@ -188,7 +188,7 @@ class Detector(msgspec.Struct):
         else:
             if known is not None and known.awaits_more() and known.episode.is_like(episode):
                 episode = episode._replace(first_s=min(episode.first_s, known.episode.first_s))
-            level = widest_level(self.window, episode, others)
+            level = widest_level(self.window, episode, others, baseline)
             reaches_back = bool(self.past) and episode.first_s <= self.past[-1].at_s
             episode = episode._replace(level=max(level, _PAST_LEVEL) if reaches_back else level)
         usual_share = baseline.usual(episode.level).share

@@ -17,7 +17,7 @@ from kvwatch.diagnose.blame import Directory
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.detector import CLOSE_AFTER_S, LEAP_S, Detector, IncidentChange
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.liveness import Liveness
+from kvwatch.incidents.liveness import Beat, Liveness
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
@@ -57,6 +57,7 @@ class _SavedIncidents(msgspec.Struct):
     detector: Detector
     waiting: bytes
     recent: list[Incident]
+    beats: dict[str, list[Beat]] = {}
 
 
 class LiveIncidents:
@@ -151,14 +152,16 @@ class LiveIncidents:
         return self._noted(self._feed(times, offsets_us, directory) + self._detector.finish(self._resources))
 
     def dump(self) -> bytes:
-        """All but the samples of resource.log."""
-        return seal(STATE_VERSION, _SavedIncidents(self._detector, encode_counts(self.waiting), self.recent))
+        """Of resource.log, only the signs of life are saved, and not its figures."""
+        beats = self._resources.liveness.save()
+        return seal(STATE_VERSION, _SavedIncidents(self._detector, encode_counts(self.waiting), self.recent, beats))
 
     def load(self, data: bytes) -> None:
         """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
         saved = unseal(STATE_VERSION, data, _SavedIncidents)
         self.merge(decode_counts(saved.waiting))
         self._detector = saved.detector
+        self._resources.liveness.restore(saved.beats)
         self._recent.extend(saved.recent)
 
     def _tidy(self, now_s: float) -> None:

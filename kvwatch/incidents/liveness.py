@@ -39,8 +39,8 @@ class Silence(NamedTuple):
     lost_s: float
 
 
-class _Beat(NamedTuple):
-    """One record of resource.log, as far as it is a sign of life."""
+class Beat(NamedTuple):
+    """One record of resource.log, as far as it is a sign of life. It is part of the saved state."""
 
     at_s: float
     pid: int
@@ -63,7 +63,7 @@ class Liveness:
 
     def __init__(self, max_pods: int, max_beats: int) -> None:
         self.offsets_us: Mapping[str, int] = {}  # how far each pod's clock is ahead
-        self._beats: dict[str, dict[_Beat, None]] = {}  # both in the order of arrival, so the oldest go first
+        self._beats: dict[str, dict[Beat, None]] = {}  # both in the order of arrival, so the oldest go first
         self._lives: dict[str, _Life] = {}  # until the pod's next record
         self._max_pods = max_pods
         self._max_beats = max_beats
@@ -73,7 +73,7 @@ class Liveness:
             beats = self._beats[sample.pod] = self._beats.pop(sample.pod, {})
             gets, used_bytes = sum(sample.gets.values()), sample.memory_used_bytes
             empty = bool(sample.gets) and not gets and used_bytes is not None and used_bytes < _EMPTY_BYTES
-            beats[_Beat(sample.at_us / SECOND_US, sample.pid, gets, empty)] = None
+            beats[Beat(sample.at_us / SECOND_US, sample.pid, gets, empty)] = None
             if len(beats) > self._max_beats:
                 del beats[next(iter(beats))]
             self._lives.pop(sample.pod, None)
@@ -81,6 +81,12 @@ class Liveness:
                 longest_silent = next(iter(self._beats))
                 del self._beats[longest_silent]
                 self._lives.pop(longest_silent, None)
+
+    def save(self) -> dict[str, list[Beat]]:
+        return {pod: list(beats) for pod, beats in self._beats.items()}
+
+    def restore(self, saved: dict[str, list[Beat]]) -> None:
+        self._beats = {pod: dict.fromkeys(beats) for pod, beats in saved.items() if beats} | self._beats
 
     def knows(self, pod: str) -> bool:
         return pod in self._beats
@@ -166,7 +172,7 @@ class Liveness:
         return self._lives[pod]
 
 
-def _life_of(beats: list[_Beat]) -> _Life:
+def _life_of(beats: list[Beat]) -> _Life:
     runs = sorted(_runs(_without_strays(beats)))
     starts_s = [run[0].at_s for run in runs]
     interval_s = _interval_s([later.at_s - earlier.at_s for run in runs for earlier, later in pairwise(run)])
@@ -188,9 +194,9 @@ def _life_of(beats: list[_Beat]) -> _Life:
     )
 
 
-def _runs(beats: list[_Beat]) -> Iterator[list[_Beat]]:
+def _runs(beats: list[Beat]) -> Iterator[list[Beat]]:
     """The records of each process. In a container a new process can have the old pid, but its counts start again."""
-    run: list[_Beat] = []
+    run: list[Beat] = []
     for beat in sorted(beats, key=lambda beat: (beat.pid, beat.at_s)):
         if run and (
             beat.pid != run[-1].pid or beat.gets < run[-1].gets or beat.at_s - run[-1].at_s > _LONGEST_SILENCE_S
@@ -201,7 +207,7 @@ def _runs(beats: list[_Beat]) -> Iterator[list[_Beat]]:
     yield run
 
 
-def _without_strays(beats: list[_Beat]) -> list[_Beat]:
+def _without_strays(beats: list[Beat]) -> list[Beat]:
     """A record that lies an hour from all others has a wrong date."""
     close = [pair for pair in pairwise(sorted(beats)) if pair[1].at_s - pair[0].at_s <= _LONGEST_SILENCE_S]
     return list({beat for pair in close for beat in pair}) or beats

@@ -154,6 +154,10 @@ _LEAD: Final = Text(
     " Of these, {suspected} point at {party}. Of the other {rest}, at most {runner_up} point at any one node.",
     "其中 {suspected} 个指向 {party}；其余 {rest} 个中，指向同一节点的最多 {runner_up} 个。",
 )
+_NO_RIVAL: Final = Text(
+    " Of these, {suspected} point at {party}, and the rest at no node.",
+    "其中 {suspected} 个指向 {party}，其余的不指向任何节点。",
+)
 _ALL: Final = Text(" All of them point at {party}.", "它们全部指向 {party}。")
 _SPREAD: Final = Text(" At most {runner_up} of them point at any one node.", "其中指向同一节点的最多 {runner_up} 个。")
 _THRESHOLD: Final = Text(
@@ -273,7 +277,10 @@ def _counts(incident: "Incident", lang: str) -> str:
         "runner_up": incident.runner_up_requests,
     }
     values = {name: f"{count:,}" for name, count in counts.items()}
-    comparison = _SPREAD if not incident.suspects else _LEAD if rest else _ALL
+    if incident.suspects:
+        comparison = _ALL if not rest else _LEAD if incident.runner_up_requests else _NO_RIVAL
+    else:
+        comparison = _SPREAD if incident.runner_up_requests else Text("", "")
     usual = _USUAL if incident.has_baseline else _NO_BASELINE
     parts = [_COUNTS] if incident.basis is Basis.START_UP else [_COUNTS, usual, comparison]
     return "".join(part.say(lang, party=_party(incident), **values) for part in parts)

@@ -7,6 +7,7 @@ import msgspec
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
+from kvwatch.incidents.baseline import Baseline
 from kvwatch.incidents.causes import Waits
 from kvwatch.incidents.episodes import Episode
 from kvwatch.incidents.incident import Incident, IncidentFinding
@@ -173,7 +174,7 @@ class IncidentTotals(msgspec.Struct):
         return found + [IncidentFinding(kind, count) for kind, count in ranked(self.findings) if kind not in _UNTOLD]
 
 
-def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[Episode]) -> int:
+def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[Episode], baseline: Baseline) -> int:
     """The lowest level at which the party still stands out, so that an incident counts all that is clearly its own."""
     own, total = [0] * (FAILED + 1), [0] * (FAILED + 1)
     for second in seconds:
@@ -181,9 +182,11 @@ def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[E
             for symptom, count in _symptoms_of(second, episode, others):
                 total[symptom.level] += count
                 own[symptom.level] += count * waited_on(episode.party, symptom.suspects)
+    requests = sum(second.requests for second in seconds if episode.first_s <= second.at_s <= episode.last_s)
     widest = episode.level
     for level in reversed(range(episode.level)):
-        if own[level] and sum(own[level:]) >= _CLEAR_SHARE * sum(total[level:]):
+        clear = own[level] and sum(own[level:]) >= _CLEAR_SHARE * sum(total[level:])
+        if clear and sum(total[level:]) > baseline.usual(level).share * requests:
             widest = level
     return widest
 

@@ -78,6 +78,18 @@ def test_live_finds_the_same_killed_worker():
     assert (span_s(live.recent[0]), live.recent[0].failed_requests) == ((100, 281), 9)
 
 
+def test_a_restart_of_kvwatch_does_not_forget_that_a_worker_fell_silent():
+    (requests, samples), before, after = crash(), LiveIncidents(), LiveIncidents()
+    before.add_samples(samples)
+    for request in requests:
+        before.waiting.observe(request)
+
+    after.load(before.dump())
+    after.finish({}, directory_of(range(NODES)))
+
+    assert told(after.recent) == [(["kvw-2"], "gone")]
+
+
 def test_callers_name_a_dead_worker_whose_own_logs_are_missing_but_not_its_cause():
     requests = calm(101) + [blocked(entry, 2, 100, 160, 1002) for entry in (0, 1)]
 

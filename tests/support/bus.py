@@ -109,4 +109,5 @@ def in_order(requests):
 def assert_becomes(actual, expected):
     with suppress(AssertionError):
         eventually(lambda: actual() == expected, every_s=0.5)
-    assert actual() == expected
+    found = actual()
+    assert found == expected, f"{found}\nis not\n{expected}"
