@@ -25,6 +25,8 @@ _START_UP_S: Final = 20  # from the last record of an empty worker; the first re
 
 
 class SilenceKind(StrEnum):
+    """How resource.log shows that a worker did not run."""
+
     LATE = "log_late"
     ENDED = "log_ended"
     RESTARTED = "restarted"

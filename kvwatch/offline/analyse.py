@@ -18,6 +18,7 @@ from kvwatch.offline import forks
 from kvwatch.offline.batches import batches
 from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner, Hooks
+from kvwatch.offline.known_workers import ResourceRecords
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
@@ -71,7 +72,7 @@ def open_logs(
 ) -> Iterator["Logs"]:
     """Runs the first pass. With `sourced`, a request's `source` will be the key of its file in `Logs.sources`."""
     with closing(Scratch()) as scratch:
-        logs = Logs(scratch, forks.child_count(max_memory_bytes), progress, sourced)
+        logs = Logs(scratch, max_memory_bytes, progress, sourced)
         logs.read(find_inputs(paths))
         if not logs.survey.records:
             raise KvwatchError(_nothing_found(paths, logs.survey.files))
@@ -81,21 +82,22 @@ def open_logs(
 class Logs:
     """Logs that have been read and stored by trace id. They can be reduced or searched any number of times."""
 
-    def __init__(self, scratch: Scratch, children: int, progress: Progress | None, sourced: bool) -> None:
+    def __init__(self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool) -> None:
         self.scratch = scratch
         self.survey = Survey()
         self.sources: dict[int, str] = {}
-        self._children = children
+        self._max_memory_bytes = max_memory_bytes
+        self._children = forks.child_count(max_memory_bytes)
         self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
-        self._read = FirstPassNotes()
+        self._read = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
 
     def read(self, inputs: list[Input]) -> None:
         """The first pass."""
         largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> FirstPassNotes:
-            first_pass = FirstPass(self.scratch, advance, self._sourced)
+            first_pass = FirstPass(self.scratch, advance, self._sourced, self._max_memory_bytes)
             for number in numbers:
                 first_pass.read(*largest_first[number])
             return first_pass.finish()

@@ -83,12 +83,12 @@ class FirstPassNotes:
 class FirstPass:
     """One process's part of the first pass. Call `read` for each of its inputs, and then `finish`."""
 
-    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool) -> None:
+    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool, max_memory_bytes: int | None) -> None:
         self._scratch = scratch
         self._advance = advance
         self._sourced = sourced
         self._splitter = Splitter()
-        self._notes = FirstPassNotes()
+        self._notes = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
 
     def read(self, number: int, given: Input) -> None:
         name = "(standard input)" if given.path == STANDARD_INPUT else _displayable(given.path)

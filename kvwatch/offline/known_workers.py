@@ -8,6 +8,7 @@ from kvwatch.logs.event import Process
 
 MAX_RESOURCE_CHARS: Final = 16 << 20  # 40,000 records or so: 64 nodes for 100 minutes at full resolution
 _RECORD_OVERHEAD: Final = 100
+_BYTES_PER_CHAR: Final = 64  # of --max-memory: a record is held in several forms, and by every process
 _FIRST_SLOT_US: Final = 1 << 20
 
 
@@ -79,7 +80,9 @@ class ResourceRecords:
     are made twice as long. So records are thinned evenly over time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_memory_bytes: int | None = None) -> None:
+        affordable_chars = MAX_RESOURCE_CHARS if max_memory_bytes is None else max_memory_bytes // _BYTES_PER_CHAR
+        self._max_chars = min(MAX_RESOURCE_CHARS, affordable_chars)
         self._slot_us = 1
         self._chars = 0
         self._records: dict[tuple[str, int, int], tuple[int, str]] = {}  # the earliest, by pod, pid and slot
@@ -92,7 +95,7 @@ class ResourceRecords:
         elif (known[0], -len(known[1])) <= (at_us, -len(fields)):
             return
         self._records[key] = at_us, fields
-        if self._chars > MAX_RESOURCE_CHARS:
+        if self._chars > self._max_chars:
             self._thin(max(self._slot_us * 2, _FIRST_SLOT_US))
 
     def merge(self, other: "ResourceRecords") -> None:

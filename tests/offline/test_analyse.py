@@ -203,6 +203,8 @@ def test_resource_records_come_once_and_are_thinned_evenly(tmp_path, monkeypatch
 
     assert len(analysed(tmp_path)[1].resources) == 720
 
+    assert len(analysed(tmp_path, max_memory_bytes=2 << 20)[1].resources) < 360
+
     monkeypatch.setattr(known_workers, "MAX_RESOURCE_CHARS", 20_000)
     times_s = [at_us // 10**6 for process, at_us, _ in analysed(tmp_path)[1].resources if process.pod == "b"]
     assert 40 < len(times_s) < 100
