@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.operations import OP_NAMES, operation
 from kvwatch.offline.times import parse_moment
 from kvwatch.query.selection import Bounds, OccurringValues, Predicate, Selection

@@ -14,7 +14,7 @@ from kvwatch.cli import options, reading, serving
 from kvwatch.cli.config import outranks
 from kvwatch.cli.filters import FILTERS, refuse_unknown_ops, select, selection_from, split
 from kvwatch.cli.options import Given
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.query.bin_edges import MAX_BINS
 from kvwatch.query.figures import FigureTable, attainment_text, sort_column
 from kvwatch.query.freq import FrequencyTable

@@ -3,10 +3,7 @@
 from typing import Final
 
 from kvwatch.diagnose import phases, tags
-from kvwatch.diagnose.directory import MAX_PROCESSES as MAX_PROCESSES  # SHIM
-from kvwatch.diagnose.directory import MAX_WORKERS as MAX_WORKERS  # SHIM
-from kvwatch.diagnose.directory import NAME_SEPARATOR
-from kvwatch.diagnose.directory import Directory as Directory  # SHIM
+from kvwatch.diagnose.directory import NAME_SEPARATOR, Directory
 from kvwatch.diagnose.request import Request
 
 # With a caller that agreed to wait for a key, time here may be that wait, unlogged.

@@ -13,7 +13,7 @@ import msgspec
 
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.detector import CLOSE_AFTER_S, LEAP_S, Detector, IncidentChange
 from kvwatch.incidents.incident import Incident

@@ -6,7 +6,7 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.baseline import MIN_BLOCKS, CalmBlock
 from kvwatch.incidents.detector import Detector

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.second_counts import Cell, CellKey, ExampleTrace
 from kvwatch.incidents.symptoms import FAILED, Symptom
 

@@ -5,8 +5,8 @@ from typing import Final
 
 import msgspec
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.join.offsets import ClockOffsets

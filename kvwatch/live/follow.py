@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.join.open_trace import OpenTrace

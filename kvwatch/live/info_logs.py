@@ -9,7 +9,7 @@ from typing import Final
 
 import msgspec
 
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.live.reader import LiveReader
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Process

@@ -3,7 +3,7 @@
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import MAIN_OPS, kind_of, phases_of
 from kvwatch.diagnose.phase_times import hop_us
 from kvwatch.diagnose.phases import HOPS, OTHER, PHASE_BY_NAME, PHASE_NAMES, PHASE_NUMBERS, READ, SERVED_WORK

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.event import Event, Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings

@@ -12,7 +12,7 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.diagnose.trace import Diagnosis

@@ -18,10 +18,10 @@ from kvwatch.offline import forks
 from kvwatch.offline.batches import batches
 from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner, Hooks
-from kvwatch.offline.known_workers import ResourceRecords
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
+from kvwatch.offline.known_workers import ResourceRecords
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.second_pass import SecondPass, SecondPassNotes
 from kvwatch.offline.survey import FileFacts, Survey
@@ -82,7 +82,9 @@ def open_logs(
 class Logs:
     """Logs that have been read and stored by trace id. They can be reduced or searched any number of times."""
 
-    def __init__(self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool) -> None:
+    def __init__(
+        self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool
+    ) -> None:
         self.scratch = scratch
         self.survey = Survey()
         self.sources: dict[int, str] = {}

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-from kvwatch.diagnose.blame import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.diagnose.limits import SlowLimits, kind_of
 from kvwatch.diagnose.phases import PHASES, READ
 from kvwatch.diagnose.request import Request

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Final
 
-from kvwatch.diagnose.blame import MAX_PROCESSES, MAX_WORKERS, Directory
+from kvwatch.diagnose.directory import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.logs.event import Process
 
 MAX_RESOURCE_CHARS: Final = 16 << 20  # 40,000 records or so: 64 nodes for 100 minutes at full resolution

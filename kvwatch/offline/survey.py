@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.event import Process
 from kvwatch.offline.releases import better_guess, summed_up
 from kvwatch.stats.main_span import MainSpan, main_span

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from kvwatch.base.own_log import configure_log
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.store.reader import StoreReader

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import format_stamp
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.selection import Predicate

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import readable
 from kvwatch.offline.times import Moment

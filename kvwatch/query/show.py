@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.diagnose.tags import TAGS

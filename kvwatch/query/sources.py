@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final, Generic
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import readable

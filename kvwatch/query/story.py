@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event

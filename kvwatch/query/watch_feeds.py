@@ -13,7 +13,7 @@ import msgspec
 from yarl import URL
 
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import incident_from_json

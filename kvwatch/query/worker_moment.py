@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.logs.event import Event, Message

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from kvwatch.base.text import Text
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample

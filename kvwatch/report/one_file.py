@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.offline import NO_BASELINE, RangeCounts

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch import __version__
 from kvwatch.base.trace_ids import otlp_trace_id
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import ERROR, Bar, Request
 from kvwatch.logs.operations import SDK, status_name

@@ -17,8 +17,8 @@ from aiohttp import hdrs, web
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.own_log import configure_log, dropped_log_lines, flush_log, log_internal_error
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.fast.build import BUILD_NAME
 from kvwatch.incidents.live import LiveIncidents

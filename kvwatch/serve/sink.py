@@ -13,7 +13,7 @@ from traceback import extract_tb
 from typing import TypeVar
 
 from kvwatch.base.own_log import log_internal_error
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import Diagnosis

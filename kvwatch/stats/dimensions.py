@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 from kvwatch.base.errors import UsageError
 from kvwatch.base.text import Text
 from kvwatch.base.units import size_text
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import HOPS, PHASE_BY_NAME
 from kvwatch.diagnose.request import OK, OUTCOMES, Request
 from kvwatch.diagnose.tags import TAGS

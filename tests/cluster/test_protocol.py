@@ -27,7 +27,7 @@ from kvwatch.cluster.protocol import (
     encode,
     slots_of,
 )
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics.readings import Readings
 

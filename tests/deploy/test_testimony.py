@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs.parser import Parser
 from kvwatch.metrics import catalogue

@@ -1,7 +1,7 @@
 import structlog
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs.event import Message
 from kvwatch.logs.message_type import MessageType, Role

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from kvwatch.diagnose.blame import Directory, blame
+from kvwatch.diagnose.blame import blame
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.parser import Parser
 from support.engine import ALL_SLOW, requests_in, texts_under, traces_in

@@ -1,7 +1,7 @@
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.operations import STATUS_NAMES
 from kvwatch.metrics import catalogue

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline import buckets, first_pass, forks, known_workers, scratch, splitter
 from kvwatch.offline.analyse import analyse

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.live.diagnosing import GONE_AFTER_S, KnownPods
 from kvwatch.logs.event import Process

@@ -4,8 +4,8 @@ import json
 import time
 from collections import Counter
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.live import checkpoint
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed, writers_of

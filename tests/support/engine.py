@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from kvwatch.diagnose.blame import Directory
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs.parser import Parser
 from support.samples import log_files, read

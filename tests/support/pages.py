@@ -8,7 +8,7 @@ import zlib
 from fractions import Fraction
 from html.parser import HTMLParser
 
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.report import page

@@ -4,7 +4,7 @@ import random
 from typing import NamedTuple
 
 from kvwatch.base.stamps import parse_stamp
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts

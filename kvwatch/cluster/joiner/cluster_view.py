@@ -11,7 +11,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.cluster.bounded_counts import bounded
 from kvwatch.cluster.joiner.roster import MAX_AGENTS, Roster
 from kvwatch.cluster.protocol import CountsMessage, Heartbeat
-from kvwatch.diagnose.blame import Directory
+from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.counts_format import decode_counts
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.second_counts import CellKey

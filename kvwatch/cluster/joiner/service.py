@@ -29,7 +29,7 @@ from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.cluster.outbox import Outbox, Outgoing
 from kvwatch.cluster.protocol import heartbeat_s, round_s
 from kvwatch.cluster.session import NatsSession, StreamPosition
-from kvwatch.diagnose.blame import MAX_WORKERS
+from kvwatch.diagnose.directory import MAX_WORKERS
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Process
