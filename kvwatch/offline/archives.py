@@ -147,10 +147,13 @@ class Unwrapper:
 def _tar_entries(stream: Any) -> Iterator[tuple[Any, tarfile.TarInfo]]:
     """tarfile stops quietly at zeros, though another archive may follow, and just as quietly at a broken header."""
     while True:
+        stream.header_bytes = 0
         archive: Any = tarfile.TarFile(fileobj=stream, errors="replace")
         for entry in archive:
             archive.members.clear()
+            stream.header_bytes = None
             yield archive, entry
+            stream.header_bytes = 0
         if not stream.last_read:
             return
         if stream.last_read.strip(b"\0"):

@@ -113,6 +113,7 @@ class ForwardFile:
         self._chunk_start = 0
         self._position = 0
         self.last_read = b""
+        self.header_bytes: int | None = 0  # read so far for the next member's headers; None while its content is read
 
     def tell(self) -> int:
         return self._position
@@ -127,7 +128,9 @@ class ForwardFile:
         return position
 
     def read(self, size: int) -> bytes:
-        _refuse_large_index(size)
+        if self.header_bytes is not None:  # newer Pythons read one long header in many pieces
+            self.header_bytes += size
+        _refuse_large_index(self.header_bytes or size)
         parts = []
         while size > 0:
             at = self._position - self._chunk_start

@@ -219,7 +219,7 @@ def find_logs(patterns: list[str], excluded: frozenset[str] = frozenset()) -> Fo
             if is_directory:
                 found.add(walk.files(os.path.abspath(path)))
                 continue
-            for each in {os.path.abspath(path), os.path.realpath(path)}:
+            for each in (os.path.abspath(path), os.path.realpath(path)):
                 directory, name = os.path.split(each)
                 names_by_directory.setdefault(directory, set()).add(name)
         for directory, names in names_by_directory.items():

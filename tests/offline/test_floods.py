@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import random
 import tarfile
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvwatch.offline import archives, batches, blocks, sorting
+from kvwatch.offline.chunks import MAX_INDEX_BYTES
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.survey import MAX_STRETCHES, Coverage
 from support.offline import analysed, info, sdk_get, worker_get
@@ -129,6 +131,7 @@ def test_a_tar_header_that_claims_gigabytes_is_not_believed(tmp_path):
     header = tarfile.TarInfo("name")
     header.type, header.size = tarfile.GNUTYPE_LONGNAME, 4 << 30
     (tmp_path / "a.tar").write_bytes(header.tobuf(tarfile.GNU_FORMAT) + b"x" * 2048)
+    os.truncate(tmp_path / "a.tar", 2 * MAX_INDEX_BYTES)
     (tmp_path / "log").write_bytes(call(9, "after"))
 
     assert "index of more than" in analysed(tmp_path)[1].files[0].problem

@@ -100,7 +100,9 @@ def test_a_directory_without_state_is_refused(cli, tmp_path):
 @contextmanager
 def following(*arguments):
     command = [*KVWATCH, "traces", "--follow", "--json", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes) as process:
         try:
             yield process
         finally:

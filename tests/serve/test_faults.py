@@ -222,11 +222,9 @@ def test_absurd_values_reach_every_output_and_stop_nothing(tmp_path):
         assert "long" in daemon.get("/trace/long")
         daemon.stop()
 
-    assert (scrape.total(REQUESTS), scrape.total("kvwatch_dropped_total"), scrape.total("kvwatch_output_up")) == (
-        6,
-        0,
-        2,
-    )
+    dropped = {each.labels["reason"]: each.value for each in scrape.select("kvwatch_dropped_total") if each.value}
+    assert dropped == {"incident_late": 2}  # the two stray dates are kept out of incident detection
+    assert (scrape.total(REQUESTS), scrape.total("kvwatch_output_up")) == (6, 2)
     assert list(text_string_to_metric_families(exposition)) and "\0" not in exposition
 
 

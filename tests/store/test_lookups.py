@@ -111,8 +111,8 @@ def test_a_key_is_found_and_the_newest_comes_first(filled, key):
 
 def test_a_lookup_decodes_only_what_it_returns(database, reader, monkeypatch):
     database.commit(PendingWrites([row(n, key=f"k{n}", node=f"w{n}") for n in range(500)]), 5)
-    decoded, decode = [], reader_module._decode
-    monkeypatch.setattr(reader_module, "_decode", lambda body: decoded.append(body) or decode(body))
+    decoded, decode = [], reader_module.decode_request
+    monkeypatch.setattr(reader_module, "decode_request", lambda body: decoded.append(body) or decode(body))
 
     found = reader.find(key="k7") + reader.find(pod="w8") + reader.find(id_prefix="T499")
     found += [request for _, request in reader.rows(since_us=START_US, until_us=START_US + 1)]
