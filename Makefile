@@ -7,9 +7,8 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/programs/bin:$(PATH):/usr/sbi
 SPREAD := -n $(JOBS) --dist loadfile --no-loadscope-reorder
 COMPILED := PYTHONPATH=$(CURDIR)/build/compiled
 SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup.py
-# The tests of the modules that are compiled. All others only call them.
-CORE_TESTS := tests/logs tests/diagnose tests/join tests/metrics tests/offline tests/stats \
-	tests/report/test_report_stats.py tests/incidents/test_verdicts.py
+# These also run on plain Python. They cover kvwatch/fast, the only code that differs between the two builds.
+CORE_TESTS := tests/logs tests/diagnose tests/metrics/test_exposition.py tests/cluster/test_line_reader.py
 
 .PHONY: demo wheel test lint test-core test-python test-compiled generate benchmark programs clean
 
@@ -34,7 +33,7 @@ lint: .venv/dev
 	.venv/bin/mypy
 
 test-core: .venv/dev
-	.venv/bin/pytest -q -n 2 $(CORE_TESTS)
+	.venv/bin/pytest -q $(CORE_TESTS)
 
 test-python: .venv/dev programs
 	.venv/bin/pytest -q $(SPREAD)

@@ -124,4 +124,27 @@ _BUDGETS = {
     ),
 }
 
-RECORDS = _NODES | _BUDGETS
+_OWN_ADDRESS = 'label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")'
+_WITNESS = f"""\
+(kvwatch:remote_slow_seconds:increase5m >= {scalar("witness_seconds")})
+> on (job, instance) group_left ()
+  ({scalar("witness_share")} * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
+> on (job, instance) group_left ()
+  ({scalar("witness_cost_ratio")} * {increase("kvwatch_request_duration_seconds_sum")})
+and on (job, instance) kvwatch:judged"""
+# Slow time by suspect. No shipped alert reads these, but a site's own panels and alerts may.
+_PEERS = {
+    "kvwatch:slow_seconds:increase5m": f"{increase('kvwatch_slow_seconds_total')}\n{NOT_HELD_OFF}",
+    "kvwatch:peer_slow_seconds:increase5m": f"{increase('kvwatch_peer_slow_seconds_total', 'peer')}\n{NOT_HELD_OFF}",
+    # A link's time goes to both of its ends, so a node always suspects itself. It is no witness in its own case.
+    "kvwatch:remote_slow_seconds:increase5m": (
+        f"kvwatch:peer_slow_seconds:increase5m\nunless on (job, instance, peer) {_OWN_ADDRESS}"
+    ),
+    "kvwatch:peer_witnesses:count": f"count by (job, peer) (\n{_WITNESS}\n)",
+    "kvwatch:peer_slow_seconds:share5m": (
+        "sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)\n"
+        "/ on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)"
+    ),
+}
+
+RECORDS = _NODES | _BUDGETS | _PEERS

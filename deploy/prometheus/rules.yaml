@@ -56,6 +56,26 @@ groups:
     labels:
       name: changed_lines
   - record: kvwatch:threshold:default
+    expr: vector(0.4)
+    labels:
+      name: peer_share
+  - record: kvwatch:threshold:default
+    expr: vector(2)
+    labels:
+      name: peer_witnesses
+  - record: kvwatch:threshold:default
+    expr: vector(0.7)
+    labels:
+      name: witness_share
+  - record: kvwatch:threshold:default
+    expr: vector(0.5)
+    labels:
+      name: witness_seconds
+  - record: kvwatch:threshold:default
+    expr: vector(0.02)
+    labels:
+      name: witness_cost_ratio
+  - record: kvwatch:threshold:default
     expr: vector(120)
     labels:
       name: lag_seconds
@@ -832,6 +852,32 @@ groups:
       or kvwatch:budget_burning
         and kvwatch:slo_requests:increase5m < scalar(kvwatch:threshold{name="min_events"})
         and max_over_time(kvwatch:slo_bad:increase5m[1h]) >= scalar(kvwatch:threshold{name="min_events"})
+  - record: kvwatch:slow_seconds:increase5m
+    expr: |-
+      sum by (job, instance) (increase(kvwatch_slow_seconds_total[5m]))
+      unless on (job, instance) kvwatch:held_off
+  - record: kvwatch:peer_slow_seconds:increase5m
+    expr: |-
+      sum by (job, instance, peer) (increase(kvwatch_peer_slow_seconds_total[5m]))
+      unless on (job, instance) kvwatch:held_off
+  - record: kvwatch:remote_slow_seconds:increase5m
+    expr: |-
+      kvwatch:peer_slow_seconds:increase5m
+      unless on (job, instance, peer) label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")
+  - record: kvwatch:peer_witnesses:count
+    expr: |-
+      count by (job, peer) (
+      (kvwatch:remote_slow_seconds:increase5m >= scalar(kvwatch:threshold{name="witness_seconds"}))
+      > on (job, instance) group_left ()
+        (scalar(kvwatch:threshold{name="witness_share"}) * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
+      > on (job, instance) group_left ()
+        (scalar(kvwatch:threshold{name="witness_cost_ratio"}) * sum by (job, instance) (increase(kvwatch_request_duration_seconds_sum[5m])))
+      and on (job, instance) kvwatch:judged
+      )
+  - record: kvwatch:peer_slow_seconds:share5m
+    expr: |-
+      sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)
+      / on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)
   - alert: KvwatchBudgetBurn
     expr: kvwatch:budget_burning
     for: 2m

@@ -336,6 +336,24 @@ def test_a_phase_alert_says_how_slow_and_what_to_look_at(tmp_path):
     promtool_test(tmp_path, [{"interval": "1m", "input_series": SLOW_QUEUE, "alert_rule_test": [check]}])
 
 
+def test_the_recorded_shares_of_slow_time_by_peer_have_their_values(tmp_path):
+    given = []
+    for node in "ab":
+        given += worker(node) + requests(node=node) + counter("request_duration_seconds_sum", 20, node, **GET)
+        given += counter("slow_seconds_total", 10, node, phase="meta_rpc", **GET)
+        given += [
+            each for peer in (node, "c") for each in counter("peer_slow_seconds_total", 9, node, peer=address(peer))
+        ]
+    expected = {"round(100 * kvwatch:peer_slow_seconds:share5m) > 50": 90, "kvwatch:peer_witnesses:count + 0": 2}
+    suspect = selector("", {"job": JOB, "peer": address("c")})
+    checks = [
+        {"eval_time": "12m", "expr": expression, "exp_samples": [{"labels": suspect, "value": value}]}
+        for expression, value in expected.items()
+    ]
+
+    promtool_test(tmp_path, [{"interval": "1m", "input_series": given, "promql_expr_test": checks}])
+
+
 def test_promtool_finds_no_fault_in_the_rules():
     assert "SUCCESS" in tool("promtool", "check", "rules", "--lint=all", "--lint-fatal", RULES)
 
