@@ -217,9 +217,15 @@ _LINK = {
         # Over the whole window, two nodes that were at fault in turn also accuse each other.
         f'unless ({_HITS}{{period="all"}} and on (job, peer) kvwatch:suspect:convicted)'
     ),
+    # A paused node finds its own calls slow too. A second accuser, a third as loud, shows that it is not the link.
+    "kvwatch:link:sole_evidence": (
+        f"kvwatch:link:evidence and on ({_SUSPECT}) count by ({_SUSPECT}) (\n"
+        f"  kvwatch:accusation:suspected > on ({_SUSPECT}) group_left ()\n"
+        f"  max by ({_SUSPECT}) ({_HITS} and kvwatch:link:evidence) / 3\n) == 1"
+    ),
     "kvwatch:link_at_fault": (
         f"max by (job, link) (\n  sum by (job, link, level, period) ({_HITS})\n"
-        "  and count by (job, link, level, period) (kvwatch:link:evidence) == 2\n"
+        "  and count by (job, link, level, period) (kvwatch:link:sole_evidence) == 2\n"
         "  and (\n    sum by (job, link, level, period) (kvwatch:link:evidence)\n"
         "    >= on (job) group_left () (kvwatch:evidence_needed + ln(kvwatch:witnesses))\n"
         "    or sum by (job, link, level, period) (kvwatch:link:evidence)\n"

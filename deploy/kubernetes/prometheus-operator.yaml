@@ -1790,9 +1790,15 @@ spec:
           unless (kvwatch:link:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
         record: kvwatch:link:evidence
       - expr: |-
+          kvwatch:link:evidence and on (job, peer, level, period) count by (job, peer, level, period) (
+            kvwatch:accusation:suspected > on (job, peer, level, period) group_left ()
+            max by (job, peer, level, period) (kvwatch:link:suspected and kvwatch:link:evidence) / 3
+          ) == 1
+        record: kvwatch:link:sole_evidence
+      - expr: |-
           max by (job, link) (
             sum by (job, link, level, period) (kvwatch:link:suspected)
-            and count by (job, link, level, period) (kvwatch:link:evidence) == 2
+            and count by (job, link, level, period) (kvwatch:link:sole_evidence) == 2
             and (
               sum by (job, link, level, period) (kvwatch:link:evidence)
               >= on (job) group_left () (kvwatch:evidence_needed + ln(kvwatch:witnesses))

@@ -102,6 +102,7 @@ SCENES = {
     "two that accuse only each other name their link": (BAD_LINK, [(LINK, "warning", "kvw-0", "kvw-1")]),
     "a stray accusation does not turn a link into a node": (
         [*BAD_LINK[:2], node(2, {0: 1}), node(3)], [(LINK, "warning", "kvw-0", "kvw-1")]),
+    "a link is not named while a third node accuses one end": ([*BAD_LINK[:2], node(2, {0: 6}), node(3)], []),
     "a silent worker is gone, with no traffic at all": (cluster(node(0, missed=3.1), calls=0), [GONE_PAGE]),
     "a silent worker that others call is only gone": (accused(50, node(0, missed=4), unanswered_s=40), [GONE_PAGE]),
     "a node that died with its daemon is gone": (accused(50, NO_DAEMON, unanswered_s=12), [GONE_PAGE]),

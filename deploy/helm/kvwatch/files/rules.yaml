@@ -1613,11 +1613,17 @@ groups:
       unless on (job, peer, period) kvwatch:suspect:convicted
       unless on (job, peer, level, period) kvwatch:suspect:widely_accused
       unless (kvwatch:link:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
+  - record: kvwatch:link:sole_evidence
+    expr: |-
+      kvwatch:link:evidence and on (job, peer, level, period) count by (job, peer, level, period) (
+        kvwatch:accusation:suspected > on (job, peer, level, period) group_left ()
+        max by (job, peer, level, period) (kvwatch:link:suspected and kvwatch:link:evidence) / 3
+      ) == 1
   - record: kvwatch:link_at_fault
     expr: |-
       max by (job, link) (
         sum by (job, link, level, period) (kvwatch:link:suspected)
-        and count by (job, link, level, period) (kvwatch:link:evidence) == 2
+        and count by (job, link, level, period) (kvwatch:link:sole_evidence) == 2
         and (
           sum by (job, link, level, period) (kvwatch:link:evidence)
           >= on (job) group_left () (kvwatch:evidence_needed + ln(kvwatch:witnesses))
