@@ -72,16 +72,6 @@ class OpenTrace:
         self.sdk_record_us = 0
         self.sdk_line_us = 0
 
-    @staticmethod
-    def of_events(trace_id: str, events: list[Event], truncated: bool) -> "OpenTrace":
-        """A trace whose events were gathered outside a window, ready to be diagnosed."""
-        trace = OpenTrace(trace_id, WriterClock(0), 0, 0.0)
-        trace.events, trace.truncated = events, truncated
-        for event in events:
-            if isinstance(event, Access):
-                trace.note_record(event)
-        return trace
-
     def note_line(self, event: Event) -> None:
         message_type = event.type
         self.timed = True
