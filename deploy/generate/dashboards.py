@@ -168,7 +168,8 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault,
 # fmt: on
 
 _PHASE = "phase_duration_seconds"
-_PHASE_THRESHOLDS = 'max by (phase) (label_replace(kvwatch:threshold{op="$op"}, "phase", "$1", "name", "(.+)"))'
+_THRESHOLDS_OF_OP = 'kvwatch:threshold{op="$op"}'
+_PHASE_THRESHOLDS = f"max by (phase) ({promql.copy_label(_THRESHOLDS_OF_OP, 'name', 'phase')})"
 
 
 def _each_phase() -> Panel:

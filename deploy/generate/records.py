@@ -124,7 +124,7 @@ _BUDGETS = {
     ),
 }
 
-_OWN_ADDRESS = 'label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")'
+_OWN_ADDRESS = promql.copy_label("kvwatch_worker_info", "address", "peer")
 _WITNESS = f"""\
 (kvwatch:remote_slow_seconds:increase5m >= {scalar("witness_seconds")})
 > on (job, instance) group_left ()
