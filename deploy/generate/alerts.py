@@ -52,7 +52,9 @@ def _verdict(name: str, kind: str, verdicts: str, severity: str, finding: Text) 
     since = _looked_up(
         "min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})", "{{ . | first | value | humanizeTimestamp }}"
     )
-    testimony = f"kvwatch_testimony_suspected{{job=%[1]q, {'link' if kind == 'link' else 'peer'}=%[2]q}}"
+    # A witness's highest count is always at the lowest level and over the whole window.
+    about = "link" if kind == "link" else "peer"
+    testimony = f'kvwatch_testimony_suspected{{job=%[1]q, {about}=%[2]q, level="1", period="all"}}'
     # Without an accuser, a dead worker's own daemon is the witness. An `instance` that is a node's name has no port.
     witness = _looked_up(
         f"topk(1, {testimony} or 0 * kvwatch_worker_info{{job=%[1]q, address=%[2]q}})",

@@ -2,6 +2,9 @@
 
 docs/naming-a-node.md explains the method with an example. Each rule reads only those above it. A rule that reads its
 own name sees its value from the evaluation before, which is how a verdict is remembered.
+
+A query pays for every series that it selects, even for one that a join then drops or that ended minutes ago. So the
+testimony by level and period is read only twice: once for sums, and once to copy the part that bears on a few nodes.
 """
 
 from deploy.generate.promql import copy_label, worker_names
@@ -17,9 +20,10 @@ _LATE_HEARTBEATS = 1.2
 _UNANSWERED_S = 10
 
 
-def _fresh(metric: str, labels: str) -> str:
+def _fresh(metric: str, labels: str, join: str = "") -> str:
     """Testimony about old logs says nothing of the present. Two daemons on the same logs are one witness."""
-    return f"max by (job, {labels}) (kvwatch_testimony_{metric} unless on (job, instance) kvwatch:witness:catching_up)"
+    selected = f"kvwatch_testimony_{metric}" + (f"\n  {join}" if join else "")
+    return f"max by (job, {labels}) (\n  {selected}\n  unless on (job, instance) kvwatch:witness:catching_up\n)"
 
 
 def _evidence(suspected: str, calls: str, rest_suspected: str, rest_calls: str, on: str) -> str:
@@ -44,6 +48,14 @@ def _as_suspect(witness_series: str) -> str:
     return f"max without (witness) ({copy_label(witness_series, 'witness', 'peer')})"
 
 
+def _as_witness(suspect_series: str) -> str:
+    return copy_label(suspect_series, "peer", "witness")
+
+
+def _pairs(first: str, second: str) -> str:
+    return f'label_join(kvwatch:accusation:calls, "pair", " ", "{first}", "{second}")'
+
+
 def _party(expression: str, label: str, kind: str) -> str:
     return f'label_replace(max by (job, party) ({copy_label(expression, label, "party")}), "kind", "{kind}", "", "")'
 
@@ -57,45 +69,55 @@ _SUSPECT = "job, peer, level, period"
 _SUSPECTED, _CALLS = "kvwatch:suspect:suspected", "kvwatch:suspect:calls"
 _REST_SUSPECTED, _REST_CALLS = "kvwatch:suspect:rest_suspected", "kvwatch:suspect:rest_calls"
 _REST_RATE = f"({_REST_SUSPECTED} / {_REST_CALLS})"
+_ACCUSATION = "job, witness, peer, link, level, period"
 _ACCUSED = 'kvwatch:suspect:evidence{part="accused"}'
 _ACCUSING = 'kvwatch:suspect:evidence{part="accusing"}'
 _BUT_ONE_PEER = "* on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2))"
 _TOTAL = "kvwatch:suspect:total_evidence"
-_LOUDEST = f"max by ({_SUSPECT}) (kvwatch:accusation:suspected)"
+_LOUDEST = "kvwatch:suspect:loudest_accuser"
+_IF_LISTED = f"and on (job, witness) {_as_witness('(kvwatch:suspect:listed_calls or kvwatch:link:ends)')}"
 
 _TESTIMONY = {
     "kvwatch:worker_name": worker_names(),
     "kvwatch:level": "\nor ".join(f'label_replace(vector({each}), "level", "{each}", "", "")' for each in LEVELS),
     "kvwatch:witness:catching_up": f"max by (job, instance) (max_over_time(kvwatch_catching_up[{WINDOW_S}s])) > 0",
-    "kvwatch:witness:period_calls": _fresh("all_calls", "witness, period"),
-    "kvwatch:witness:calls": 'max by (job, witness) (kvwatch:witness:period_calls{period="all"})',
-    "kvwatch:witness:suspected": _fresh("all_suspected", "witness, level, period"),
+    "kvwatch:witness:calls": _fresh('all_calls{period="all"}', "witness"),
     "kvwatch:witnesses": "count by (job) (kvwatch:witness:calls)",
+    "kvwatch:evidence_needed": f"ln(kvwatch:witnesses) + {scalar('fault_evidence')}",
+    "kvwatch:calls": "sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)",
+    "kvwatch:period_calls": f"sum by (job, period) ({_fresh('all_calls', 'witness, period')})",
+    "kvwatch:suspected": f"sum by (job, level, period) ({_fresh('all_suspected', 'witness, level, period')})",
     # An accusation is what one witness says about one peer.
     "kvwatch:accusation:calls": _fresh("calls", "witness, peer"),
-    "kvwatch:accusation:suspected": _fresh("suspected", "witness, peer, link, level, period"),
     "kvwatch:accusation:unanswered_seconds": _fresh("unanswered_seconds", "witness, peer"),
-    "kvwatch:evidence_needed": f"ln(kvwatch:witnesses) + {scalar('fault_evidence')}",
+    "kvwatch:accused": f"sum by ({_SUSPECT}) ({_fresh('suspected', 'witness, peer, level, period')})",
+    "kvwatch:suspect:listed_by": "count by (job, peer) (kvwatch:accusation:calls)",
+    # Only a node that several witnesses list can be named, or the link between two that list each other.
+    "kvwatch:suspect:listed_calls": "sum by (job, peer) (kvwatch:accusation:calls) and kvwatch:suspect:listed_by >= 2",
+    "kvwatch:link:ends": (
+        f"group by (job, peer) (\n  {_pairs('witness', 'peer')}\n  and on (job, pair) {_pairs('peer', 'witness')}\n)"
+    ),
+    "kvwatch:witness:period_calls": _fresh("all_calls", "witness, period", _IF_LISTED),
+    "kvwatch:witness:suspected": _fresh("all_suspected", "witness, level, period", _IF_LISTED),
 }
 
+_BY_SHORTLISTED = f"kvwatch:accusation:calls and on (job, witness) {_as_witness('kvwatch:shortlist')}"
+_SHORTLISTED_COUNTS = _fresh(
+    "suspected",
+    "witness, peer, link, level, period, own",
+    "* on (job, witness, peer) group_left (own) kvwatch:shortlist:pairs",
+)
 # In a large cluster, most witnesses do not list a suspect. They are taken to call it as often as those that do, and to
 # find it no slower than the other peers that they do not list. So the holder of a hot key is not blamed for its load.
-_NODE = {
-    "kvwatch:suspect:listed_calls": "sum by (job, peer) (kvwatch:accusation:calls)",
-    # One accuser is never enough. Leaving such suspects out here spares most of the work below.
-    "kvwatch:suspect:listed_suspected": (
-        f"sum by ({_SUSPECT}) (kvwatch:accusation:suspected)\n"
-        f"and count by ({_SUSPECT}) (kvwatch:accusation:suspected) >= 2"
-    ),
+_SHORTLIST = {
+    "kvwatch:suspect:listed_suspected": "kvwatch:accused and on (job, peer) kvwatch:suspect:listed_calls",
     "kvwatch:suspect:unlisted_calls": (
-        "clamp_min(\n  avg by (job, peer) (kvwatch:accusation:calls) * on (job) group_left () (kvwatch:witnesses - 1)\n"
-        "  - kvwatch:suspect:listed_calls,\n0)"
+        "clamp_min(\n  kvwatch:suspect:listed_calls / kvwatch:suspect:listed_by\n"
+        "  * on (job) group_left () (kvwatch:witnesses - 1) - kvwatch:suspect:listed_calls,\n0)"
     ),
     "kvwatch:unlisted_rate": (
-        "(sum by (job, level, period) (kvwatch:witness:suspected)\n"
-        "  - sum by (job, level, period) (kvwatch:accusation:suspected))\n"
-        "/ on (job) group_left ()\n"
-        "clamp_min(sum by (job) (kvwatch:witness:calls) - sum by (job) (kvwatch:accusation:calls), 1)"
+        "(kvwatch:suspected - sum by (job, level, period) (kvwatch:accused))\n"
+        "/ on (job) group_left () clamp_min(kvwatch:calls - sum by (job) (kvwatch:accusation:calls), 1)"
     ),
     "kvwatch:suspect:all_calls": (
         "0 * kvwatch:suspect:listed_suspected\n"
@@ -114,44 +136,63 @@ _NODE = {
         f"0 * kvwatch:suspect:all_calls + on (job, peer) group_left () {_as_suspect('kvwatch:witness:calls')}\n"
         "or 0 * kvwatch:suspect:all_calls"
     ),
+    # The rest is the traffic that does not touch the suspect. Half a slow request stands for none.
+    _REST_SUSPECTED: (
+        "clamp_min(\n  -kvwatch:suspect:all_suspected - kvwatch:suspect:own_suspected\n"
+        "  + on (job, level, period) group_left () kvwatch:suspected,\n0.5)"
+    ),
+    _REST_CALLS: "-kvwatch:suspect:all_calls - kvwatch:suspect:own_calls + on (job) group_left () kvwatch:calls >= 1",
+    # Calls to it are slow more often by the factor, and the harm is real.
+    "kvwatch:suspect:stands_out": (
+        "kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls\n"
+        f"  >= {_FACTOR} * {_REST_RATE}\n"
+        f"and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - {_REST_RATE})\n"
+        f"  * on (level) group_left () kvwatch:level >= {_HARM}"
+    ),
+    # No other node can be named, or stand in the way of a verdict on a link.
+    "kvwatch:shortlist": "group by (job, peer) (kvwatch:suspect:stands_out) or kvwatch:link:ends",
+    # The pairs with a shortlisted node at either end. If that is the witness, the label `own` repeats it.
+    "kvwatch:shortlist:pairs": (
+        f"group by (job, witness, peer, own) (\n  {copy_label(_BY_SHORTLISTED, 'witness', 'own')}\n"
+        "  or on (job, witness, peer) kvwatch:accusation:calls and on (job, peer) kvwatch:shortlist\n)"
+    ),
+    # All that shortlisted nodes say. Of what the others say about them, the rules need only the two highest counts.
+    "kvwatch:accusation:suspected": f"max without (own) (topk by ({_SUSPECT}, own) (2, {_SHORTLISTED_COUNTS}))",
+}
+
+_NODE = {
+    # One accuser is never enough. The rules below judge only the suspects, levels and periods that are in this series.
+    _LOUDEST: (
+        f"max by ({_SUSPECT}) (kvwatch:accusation:suspected)\n"
+        f"and count by ({_SUSPECT}) (kvwatch:accusation:suspected) >= 2\nand on (job, peer) kvwatch:shortlist"
+    ),
     # Nodes write their logs out at different moments. One that has reported more of a period than the others would
     # seem to accuse more. So its calls are weighed by its share of those that have been reported for the period.
     "kvwatch:suspect:own_period_calls": _as_suspect("kvwatch:witness:period_calls"),
     "kvwatch:suspect:own_weight": (
-        "(-kvwatch:suspect:own_calls + on (job) group_left () sum by (job) (kvwatch:witness:calls))\n"
-        "* on (job, peer, period) group_left () (\n  kvwatch:suspect:own_period_calls / (\n"
-        "    -kvwatch:suspect:own_period_calls\n"
-        "    + on (job, period) group_left () sum by (job, period) (kvwatch:witness:period_calls)\n  )\n)\n"
-        "or 0 * kvwatch:suspect:all_calls"
+        f"(-(kvwatch:suspect:own_calls and {_LOUDEST}) + on (job) group_left () kvwatch:calls)\n"
+        "* on (job, peer, period) group_left () (\n  kvwatch:suspect:own_period_calls\n"
+        "  / (-kvwatch:suspect:own_period_calls + on (job, period) group_left () kvwatch:period_calls)\n)\n"
+        f"or 0 * {_LOUDEST}"
     ),
     # What its worst link could explain: its loudest accuser's count, and its own highest count.
     "kvwatch:suspect:worst_link": (
-        f"({_LOUDEST} and kvwatch:suspect:all_suspected)\n"
-        f"+ (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
-        "  or 0 * kvwatch:suspect:all_suspected\n)"
+        f"{_LOUDEST} + (\n  {_as_suspect('max without (peer, link) (kvwatch:accusation:suspected)')}\n"
+        f"  or 0 * {_LOUDEST}\n)"
     ),
     # The parts of the traffic that bear on a suspect: the calls to it, its own calls, the calls to it without its
     # loudest accuser, and both kinds without its worst link.
     _SUSPECTED: _parts(
-        accused="kvwatch:suspect:all_suspected",
-        accusing="kvwatch:suspect:own_suspected",
+        accused=f"kvwatch:suspect:all_suspected and {_LOUDEST}",
+        accusing=f"kvwatch:suspect:own_suspected and {_LOUDEST}",
         other_accusers=f"kvwatch:suspect:all_suspected - {_LOUDEST}",
         other_links="kvwatch:suspect:all_suspected + kvwatch:suspect:own_suspected - kvwatch:suspect:worst_link",
     ),
     _CALLS: _parts(
-        accused="kvwatch:suspect:all_calls",
+        accused=f"kvwatch:suspect:all_calls and {_LOUDEST}",
         accusing="kvwatch:suspect:own_weight",
-        other_accusers=f"kvwatch:suspect:all_calls\n  {_BUT_ONE_PEER}",
+        other_accusers=f"(kvwatch:suspect:all_calls and {_LOUDEST})\n  {_BUT_ONE_PEER}",
         other_links=f"(kvwatch:suspect:all_calls + kvwatch:suspect:own_weight)\n  {_BUT_ONE_PEER}",
-    ),
-    # The rest is the traffic that does not touch the suspect. Half a slow request stands for none.
-    _REST_SUSPECTED: (
-        f'clamp_min(\n  -sum by ({_SUSPECT}) ({_SUSPECTED}{{part=~"accused|accusing"}})\n'
-        "  + on (job, level, period) group_left () sum by (job, level, period) (kvwatch:witness:suspected),\n0.5)"
-    ),
-    _REST_CALLS: (
-        "-kvwatch:suspect:all_calls - kvwatch:suspect:own_calls\n"
-        "+ on (job) group_left () sum by (job) (kvwatch:witness:calls) >= 1"
     ),
     "kvwatch:suspect:evidence": (
         _evidence(_SUSPECTED, _CALLS, _REST_SUSPECTED, _REST_CALLS, _SUSPECT)
@@ -161,11 +202,7 @@ _NODE = {
     "kvwatch:suspect:total_evidence": (
         f"(\n  ({_ACCUSED} + ignoring (part) {_ACCUSING}) < 2 * sum without (part) ({_ACCUSED})\n"
         f"  or 2 * sum without (part) ({_ACCUSED} and ignoring (part) {_ACCUSING})\n"
-        f"  or sum without (part) ({_ACCUSED})\n)\n"
-        "and kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls\n"
-        f"  >= {_FACTOR} * {_REST_RATE}\n"
-        f"and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - {_REST_RATE})\n"
-        f"  * on (level) group_left () kvwatch:level >= {_HARM}"
+        f"  or sum without (part) ({_ACCUSED})\n)\nand kvwatch:suspect:stands_out"
     ),
     # A bad link shows between two nodes only. A bad node shows on all its links alike.
     "kvwatch:suspect:widely_accused": (
@@ -195,7 +232,6 @@ _NODE = {
 }
 
 # Each end of a link is compared with its own other peers, so it does not matter whose logs were written out first.
-_ACCUSATION = "job, witness, peer, link, level, period"
 _HITS, _TRIES = "kvwatch:link:suspected", "kvwatch:link:calls"
 _OTHER_HITS, _OTHER_TRIES = "kvwatch:link:rest_suspected", "kvwatch:link:rest_calls"
 _LINK = {
@@ -237,27 +273,27 @@ _MISSED = "kvwatch_worker_missed_heartbeats"
 _TOO_MANY = scalar("missed_heartbeats")
 _BLIND = 'kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10'
 _SILENT = f"{_MISSED} >= {_TOO_MANY} unless on (job, instance) ({_BLIND})"
-_OUT_OF_SIGHT = f"last_over_time({_MISSED}[1h]) unless on (job, instance) {_MISSED}"
 _NOT_CRASHED = "last_over_time(kvwatch_worker_stopped[1h]) == 0"
 _GONE = {
+    "kvwatch:worker_out_of_sight": _worker(f"last_over_time({_MISSED}[1h]) unless on (job, instance) {_MISSED}"),
     # For nearly every witness, the latest request through it failed. The value is the longest time without an answer.
     "kvwatch:worker_answers_nobody": (
         "max by (job, peer) (kvwatch:accusation:unanswered_seconds)\n"
         "and count by (job, peer) (kvwatch:accusation:unanswered_seconds)\n"
-        "  >= clamp_min(0.9 * count by (job, peer) (kvwatch:accusation:calls), 2)"
+        "  >= clamp_min(0.9 * kvwatch:suspect:listed_by, 2)"
     ),
     "kvwatch:worker_gone": (
         f"(\n  {_worker(_SILENT)}\n"
         f"  or kvwatch:worker_answers_nobody >= {_UNANSWERED_S}\n"
         # A node that has died altogether stays gone when the others give up on it.
-        f"  or kvwatch:worker_gone and {_worker(_OUT_OF_SIGHT)}\n)\n"
+        "  or kvwatch:worker_gone and kvwatch:worker_out_of_sight\n)\n"
         f"unless {_worker(f'{_MISSED} < {_TOO_MANY}')}\n"
         f"unless {_worker('kvwatch_worker_stopped == 1')}\n"
-        f"unless ({_worker(_OUT_OF_SIGHT)} unless {_worker(_NOT_CRASHED)})"
+        f"unless (kvwatch:worker_out_of_sight unless {_worker(_NOT_CRASHED)})"
     ),
 }
 
-_FAILED_ON_IT = 'sum by (job, peer) (kvwatch:accusation:suspected{level="16", period="all"}) and kvwatch:worker_gone'
+_FAILED_ON_IT = 'sum by (job, peer) (kvwatch:accused{level="16", period="all"}) and kvwatch:worker_gone'
 _SILENT_AT_MOST_S = _worker(f"10 * {_MISSED} + time() - timestamp({_MISSED})")
 _RECENT_WITNESSES = f"max_over_time(kvwatch:witnesses[{WINDOW_S}s])"
 _VERDICT = {
@@ -275,7 +311,6 @@ _VERDICT = {
             _party(f"{_FAILED_ON_IT} or 0 * kvwatch:worker_gone", "peer", "gone"),
         )
     ),
-    "kvwatch:calls": "sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)",
     # Testimony also ends when the traffic does, or when a witness cannot be scraped. Neither is a sign of recovery.
     "kvwatch:verdict": (
         'kvwatch:verdict:now\nor kvwatch:verdict{kind!="gone"} and on (job) (\n'
@@ -291,4 +326,4 @@ _VERDICT = {
     ),
 }
 
-RECORDS = _TESTIMONY | _NODE | _LINK | _GONE | _VERDICT
+RECORDS = _TESTIMONY | _SHORTLIST | _NODE | _LINK | _GONE | _VERDICT

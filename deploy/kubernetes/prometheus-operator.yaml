@@ -1619,44 +1619,84 @@ spec:
         record: kvwatch:level
       - expr: max by (job, instance) (max_over_time(kvwatch_catching_up[90s])) > 0
         record: kvwatch:witness:catching_up
-      - expr: max by (job, witness, period) (kvwatch_testimony_all_calls unless on (job,
-          instance) kvwatch:witness:catching_up)
-        record: kvwatch:witness:period_calls
-      - expr: max by (job, witness) (kvwatch:witness:period_calls{period="all"})
+      - expr: |-
+          max by (job, witness) (
+            kvwatch_testimony_all_calls{period="all"}
+            unless on (job, instance) kvwatch:witness:catching_up
+          )
         record: kvwatch:witness:calls
-      - expr: max by (job, witness, level, period) (kvwatch_testimony_all_suspected unless
-          on (job, instance) kvwatch:witness:catching_up)
-        record: kvwatch:witness:suspected
       - expr: count by (job) (kvwatch:witness:calls)
         record: kvwatch:witnesses
-      - expr: max by (job, witness, peer) (kvwatch_testimony_calls unless on (job, instance)
-          kvwatch:witness:catching_up)
-        record: kvwatch:accusation:calls
-      - expr: max by (job, witness, peer, link, level, period) (kvwatch_testimony_suspected
-          unless on (job, instance) kvwatch:witness:catching_up)
-        record: kvwatch:accusation:suspected
-      - expr: max by (job, witness, peer) (kvwatch_testimony_unanswered_seconds unless
-          on (job, instance) kvwatch:witness:catching_up)
-        record: kvwatch:accusation:unanswered_seconds
       - expr: ln(kvwatch:witnesses) + scalar(kvwatch:threshold{name="fault_evidence"})
         record: kvwatch:evidence_needed
-      - expr: sum by (job, peer) (kvwatch:accusation:calls)
+      - expr: sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)
+        record: kvwatch:calls
+      - expr: |-
+          sum by (job, period) (max by (job, witness, period) (
+            kvwatch_testimony_all_calls
+            unless on (job, instance) kvwatch:witness:catching_up
+          ))
+        record: kvwatch:period_calls
+      - expr: |-
+          sum by (job, level, period) (max by (job, witness, level, period) (
+            kvwatch_testimony_all_suspected
+            unless on (job, instance) kvwatch:witness:catching_up
+          ))
+        record: kvwatch:suspected
+      - expr: |-
+          max by (job, witness, peer) (
+            kvwatch_testimony_calls
+            unless on (job, instance) kvwatch:witness:catching_up
+          )
+        record: kvwatch:accusation:calls
+      - expr: |-
+          max by (job, witness, peer) (
+            kvwatch_testimony_unanswered_seconds
+            unless on (job, instance) kvwatch:witness:catching_up
+          )
+        record: kvwatch:accusation:unanswered_seconds
+      - expr: |-
+          sum by (job, peer, level, period) (max by (job, witness, peer, level, period) (
+            kvwatch_testimony_suspected
+            unless on (job, instance) kvwatch:witness:catching_up
+          ))
+        record: kvwatch:accused
+      - expr: count by (job, peer) (kvwatch:accusation:calls)
+        record: kvwatch:suspect:listed_by
+      - expr: sum by (job, peer) (kvwatch:accusation:calls) and kvwatch:suspect:listed_by
+          >= 2
         record: kvwatch:suspect:listed_calls
       - expr: |-
-          sum by (job, peer, level, period) (kvwatch:accusation:suspected)
-          and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
+          group by (job, peer) (
+            label_join(kvwatch:accusation:calls, "pair", " ", "witness", "peer")
+            and on (job, pair) label_join(kvwatch:accusation:calls, "pair", " ", "peer", "witness")
+          )
+        record: kvwatch:link:ends
+      - expr: |-
+          max by (job, witness, period) (
+            kvwatch_testimony_all_calls
+            and on (job, witness) label_replace((kvwatch:suspect:listed_calls or kvwatch:link:ends), "witness", "$1", "peer", "(.+)")
+            unless on (job, instance) kvwatch:witness:catching_up
+          )
+        record: kvwatch:witness:period_calls
+      - expr: |-
+          max by (job, witness, level, period) (
+            kvwatch_testimony_all_suspected
+            and on (job, witness) label_replace((kvwatch:suspect:listed_calls or kvwatch:link:ends), "witness", "$1", "peer", "(.+)")
+            unless on (job, instance) kvwatch:witness:catching_up
+          )
+        record: kvwatch:witness:suspected
+      - expr: kvwatch:accused and on (job, peer) kvwatch:suspect:listed_calls
         record: kvwatch:suspect:listed_suspected
       - expr: |-
           clamp_min(
-            avg by (job, peer) (kvwatch:accusation:calls) * on (job) group_left () (kvwatch:witnesses - 1)
-            - kvwatch:suspect:listed_calls,
+            kvwatch:suspect:listed_calls / kvwatch:suspect:listed_by
+            * on (job) group_left () (kvwatch:witnesses - 1) - kvwatch:suspect:listed_calls,
           0)
         record: kvwatch:suspect:unlisted_calls
       - expr: |-
-          (sum by (job, level, period) (kvwatch:witness:suspected)
-            - sum by (job, level, period) (kvwatch:accusation:suspected))
-          / on (job) group_left ()
-          clamp_min(sum by (job) (kvwatch:witness:calls) - sum by (job) (kvwatch:accusation:calls), 1)
+          (kvwatch:suspected - sum by (job, level, period) (kvwatch:accused))
+          / on (job) group_left () clamp_min(kvwatch:calls - sum by (job) (kvwatch:accusation:calls), 1)
         record: kvwatch:unlisted_rate
       - expr: |-
           0 * kvwatch:suspect:listed_suspected
@@ -1675,50 +1715,72 @@ spec:
           0 * kvwatch:suspect:all_calls + on (job, peer) group_left () max without (witness) (label_replace(kvwatch:witness:calls, "peer", "$1", "witness", "(.+)"))
           or 0 * kvwatch:suspect:all_calls
         record: kvwatch:suspect:own_calls
+      - expr: |-
+          clamp_min(
+            -kvwatch:suspect:all_suspected - kvwatch:suspect:own_suspected
+            + on (job, level, period) group_left () kvwatch:suspected,
+          0.5)
+        record: kvwatch:suspect:rest_suspected
+      - expr: -kvwatch:suspect:all_calls - kvwatch:suspect:own_calls + on (job) group_left
+          () kvwatch:calls >= 1
+        record: kvwatch:suspect:rest_calls
+      - expr: |-
+          kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls
+            >= scalar(kvwatch:threshold{name="fault_factor"}) * (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls)
+          and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
+            * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+        record: kvwatch:suspect:stands_out
+      - expr: group by (job, peer) (kvwatch:suspect:stands_out) or kvwatch:link:ends
+        record: kvwatch:shortlist
+      - expr: |-
+          group by (job, witness, peer, own) (
+            label_replace(kvwatch:accusation:calls and on (job, witness) label_replace(kvwatch:shortlist, "witness", "$1", "peer", "(.+)"), "own", "$1", "witness", "(.+)")
+            or on (job, witness, peer) kvwatch:accusation:calls and on (job, peer) kvwatch:shortlist
+          )
+        record: kvwatch:shortlist:pairs
+      - expr: |-
+          max without (own) (topk by (job, peer, level, period, own) (2, max by (job, witness, peer, link, level, period, own) (
+            kvwatch_testimony_suspected
+            * on (job, witness, peer) group_left (own) kvwatch:shortlist:pairs
+            unless on (job, instance) kvwatch:witness:catching_up
+          )))
+        record: kvwatch:accusation:suspected
+      - expr: |-
+          max by (job, peer, level, period) (kvwatch:accusation:suspected)
+          and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
+          and on (job, peer) kvwatch:shortlist
+        record: kvwatch:suspect:loudest_accuser
       - expr: max without (witness) (label_replace(kvwatch:witness:period_calls, "peer",
           "$1", "witness", "(.+)"))
         record: kvwatch:suspect:own_period_calls
       - expr: |-
-          (-kvwatch:suspect:own_calls + on (job) group_left () sum by (job) (kvwatch:witness:calls))
+          (-(kvwatch:suspect:own_calls and kvwatch:suspect:loudest_accuser) + on (job) group_left () kvwatch:calls)
           * on (job, peer, period) group_left () (
-            kvwatch:suspect:own_period_calls / (
-              -kvwatch:suspect:own_period_calls
-              + on (job, period) group_left () sum by (job, period) (kvwatch:witness:period_calls)
-            )
+            kvwatch:suspect:own_period_calls
+            / (-kvwatch:suspect:own_period_calls + on (job, period) group_left () kvwatch:period_calls)
           )
-          or 0 * kvwatch:suspect:all_calls
+          or 0 * kvwatch:suspect:loudest_accuser
         record: kvwatch:suspect:own_weight
       - expr: |-
-          (max by (job, peer, level, period) (kvwatch:accusation:suspected) and kvwatch:suspect:all_suspected)
-          + (
+          kvwatch:suspect:loudest_accuser + (
             max without (witness) (label_replace(max without (peer, link) (kvwatch:accusation:suspected), "peer", "$1", "witness", "(.+)"))
-            or 0 * kvwatch:suspect:all_suspected
+            or 0 * kvwatch:suspect:loudest_accuser
           )
         record: kvwatch:suspect:worst_link
       - expr: |-
-          label_replace(kvwatch:suspect:all_suspected, "part", "accused", "", "")
-          or label_replace(kvwatch:suspect:own_suspected, "part", "accusing", "", "")
-          or label_replace(kvwatch:suspect:all_suspected - max by (job, peer, level, period) (kvwatch:accusation:suspected), "part", "other_accusers", "", "")
+          label_replace(kvwatch:suspect:all_suspected and kvwatch:suspect:loudest_accuser, "part", "accused", "", "")
+          or label_replace(kvwatch:suspect:own_suspected and kvwatch:suspect:loudest_accuser, "part", "accusing", "", "")
+          or label_replace(kvwatch:suspect:all_suspected - kvwatch:suspect:loudest_accuser, "part", "other_accusers", "", "")
           or label_replace(kvwatch:suspect:all_suspected + kvwatch:suspect:own_suspected - kvwatch:suspect:worst_link, "part", "other_links", "", "")
         record: kvwatch:suspect:suspected
       - expr: |-
-          label_replace(kvwatch:suspect:all_calls, "part", "accused", "", "")
+          label_replace(kvwatch:suspect:all_calls and kvwatch:suspect:loudest_accuser, "part", "accused", "", "")
           or label_replace(kvwatch:suspect:own_weight, "part", "accusing", "", "")
-          or label_replace(kvwatch:suspect:all_calls
+          or label_replace((kvwatch:suspect:all_calls and kvwatch:suspect:loudest_accuser)
             * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_accusers", "", "")
           or label_replace((kvwatch:suspect:all_calls + kvwatch:suspect:own_weight)
             * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_links", "", "")
         record: kvwatch:suspect:calls
-      - expr: |-
-          clamp_min(
-            -sum by (job, peer, level, period) (kvwatch:suspect:suspected{part=~"accused|accusing"})
-            + on (job, level, period) group_left () sum by (job, level, period) (kvwatch:witness:suspected),
-          0.5)
-        record: kvwatch:suspect:rest_suspected
-      - expr: |-
-          -kvwatch:suspect:all_calls - kvwatch:suspect:own_calls
-          + on (job) group_left () sum by (job) (kvwatch:witness:calls) >= 1
-        record: kvwatch:suspect:rest_calls
       - expr: |-
           (
             kvwatch:suspect:suspected * ln(kvwatch:suspect:suspected / kvwatch:suspect:calls)
@@ -1734,10 +1796,7 @@ spec:
             or 2 * sum without (part) (kvwatch:suspect:evidence{part="accused"} and ignoring (part) kvwatch:suspect:evidence{part="accusing"})
             or sum without (part) (kvwatch:suspect:evidence{part="accused"})
           )
-          and kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls
-            >= scalar(kvwatch:threshold{name="fault_factor"}) * (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls)
-          and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
-            * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
+          and kvwatch:suspect:stands_out
         record: kvwatch:suspect:total_evidence
       - expr: |-
           max without (part) (kvwatch:suspect:evidence{part=~"other_.*"}) >= 2
@@ -1807,20 +1866,24 @@ spec:
             )
           )
         record: kvwatch:link_at_fault
+      - expr: max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h])
+          unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod",
+          "(.+)"), "peer", "$1", "address", "(.+)"))
+        record: kvwatch:worker_out_of_sight
       - expr: |-
           max by (job, peer) (kvwatch:accusation:unanswered_seconds)
           and count by (job, peer) (kvwatch:accusation:unanswered_seconds)
-            >= clamp_min(0.9 * count by (job, peer) (kvwatch:accusation:calls), 2)
+            >= clamp_min(0.9 * kvwatch:suspect:listed_by, 2)
         record: kvwatch:worker_answers_nobody
       - expr: |-
           (
             max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats >= scalar(kvwatch:threshold{name="missed_heartbeats"}) unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
             or kvwatch:worker_answers_nobody >= 10
-            or kvwatch:worker_gone and max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h]) unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
+            or kvwatch:worker_gone and kvwatch:worker_out_of_sight
           )
           unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats < scalar(kvwatch:threshold{name="missed_heartbeats"}), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
           unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_stopped == 1, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-          unless (max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h]) unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")) unless max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_stopped[1h]) == 0, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")))
+          unless (kvwatch:worker_out_of_sight unless max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_stopped[1h]) == 0, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")))
         record: kvwatch:worker_gone
       - expr: |-
           max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats > 1.2 unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
@@ -1830,10 +1893,8 @@ spec:
           label_replace(max by (job, party) (label_replace(kvwatch:node_at_fault unless kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "")
             unless (label_replace(max by (job, party) (label_replace(kvwatch:worker_may_be_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "") unless kvwatch:verdict:now)
           or label_replace(max by (job, party) (label_replace(kvwatch:link_at_fault, "party", "$1", "link", "(.+)")), "kind", "link", "", "")
-          or label_replace(max by (job, party) (label_replace(sum by (job, peer) (kvwatch:accusation:suspected{level="16", period="all"}) and kvwatch:worker_gone or 0 * kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "gone", "", "")
+          or label_replace(max by (job, party) (label_replace(sum by (job, peer) (kvwatch:accused{level="16", period="all"}) and kvwatch:worker_gone or 0 * kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "gone", "", "")
         record: kvwatch:verdict:now
-      - expr: sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)
-        record: kvwatch:calls
       - expr: |-
           kvwatch:verdict:now
           or kvwatch:verdict{kind!="gone"} and on (job) (
@@ -1856,9 +1917,10 @@ spec:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
           incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
-            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
-            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
-            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+            peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q,
+            address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first |
+            label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{
+            end }}/incidents{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=2#kvwatchworkergone
           summary: 'The worker {{ $labels.culprit }} is gone: it has ended or hangs, and
             it was not stopped in good order. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
@@ -1882,9 +1944,10 @@ spec:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
           incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
-            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
-            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
-            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+            peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q,
+            address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first |
+            label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{
+            end }}/incidents{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
           summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more
             than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
@@ -1908,9 +1971,10 @@ spec:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
           incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
-            peer=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
-            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
-            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+            peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q,
+            address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first |
+            label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{
+            end }}/incidents{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
           summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more
             than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q,
@@ -1934,9 +1998,10 @@ spec:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
           incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
-            link=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
-            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
-            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+            link=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q,
+            address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first |
+            label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{
+            end }}/incidents{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
           summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at
             fault: they wait on each other, and other nodes do not. This has stood since
@@ -1965,9 +2030,10 @@ spec:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
           incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q,
-            link=%[2]q} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job
-            $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{
-            $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
+            link=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q,
+            address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first |
+            label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{
+            end }}/incidents{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
           summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at
             fault: they wait on each other, and other nodes do not. This has stood since

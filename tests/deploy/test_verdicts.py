@@ -3,6 +3,7 @@
 import pytest
 
 from kvwatch.metrics import catalogue
+from kvwatch.metrics.lean import LeanMetrics
 from kvwatch.metrics.readings import Readings
 from kvwatch.metrics.testimony import Calls, add_testimony, periods_of
 from support.samples import DATA, RECORDINGS
@@ -36,10 +37,12 @@ def test_among_20_nodes_with_hot_keys_and_bursts_only_the_slow_one_is_named(tmp_
     assert [(each.first_s, each.alert, each.named) for each in fired(scrapes, tmp_path)] == [(90, NODE, (pod(7),))]
 
 
-def node(number, suspects=None, calls=300, unanswered_s=0, missed=0.5, stopped=False, paused_s=0, level=16, more=()):
-    """One of four nodes at one scrape. `suspects` gives its slow requests by peer, all in the same few seconds."""
+def node(
+    number, suspects=None, calls=300, unanswered_s=0, missed=0.5, stopped=False, paused_s=0, level=16, more=(), of=4
+):
+    """One node at one scrape. `suspects` gives its slow requests by peer, all in the same few seconds."""
     readings, by_peer = Readings(), {}
-    for peer in {0, 1, 2, 3} - {number}:
+    for peer in set(range(of)) - {number}:
         each = by_peer[address(peer)] = Calls()
         slow = (suspects or {}).get(peer, 0)
         each.add_calls(0, calls)
@@ -64,15 +67,21 @@ def cluster(*given, **of_all):
     return [*given, *(node(number, **of_all) for number in range(len(given), 4))]
 
 
+def twelve(suspects_by_node):
+    """So many that a witness lists only the peers that it suspects."""
+    return [node(number, suspects_by_node.get(number), of=12) for number in range(12)]
+
+
 def accused(slow=20, itself=None, **of_accusers):
     """The other three suspect node 0."""
     return [itself or node(0), *(node(number, {0: slow}, **of_accusers) for number in (1, 2, 3))]
 
 
 def scrapes_of(*stretches):
-    """Each stretch is its seconds and the four nodes."""
+    """Each stretch is its seconds and the nodes."""
     scenes = [nodes for seconds, nodes in stretches for _ in range(seconds // SCRAPE_S)]
-    return {f"node-{number}": {at * SCRAPE_S: each[number] for at, each in enumerate(scenes)} for number in range(4)}
+    by_node = enumerate(zip(*scenes, strict=True))
+    return {f"node-{number}": {at * SCRAPE_S: each for at, each in enumerate(scrapes)} for number, scrapes in by_node}
 
 
 def play(home, *stretches):
@@ -114,15 +123,45 @@ SCENES = {
 # fmt: on
 
 
-@pytest.fixture(scope="module")
-def verdicts(tmp_path_factory):
+def lean(readings):
+    thinned = Readings()
+    thinned.values |= {metric: dict(values) for metric, values in readings.values.items()}
+    LeanMetrics().thin_out(thinned)
+    return thinned
+
+
+@pytest.fixture(scope="module", params=["full", "lean"])
+def verdicts(request, tmp_path_factory):
     jobs = {f"job-{at}": scrapes_of((15, cluster()), (45, nodes)) for at, (nodes, _) in enumerate(SCENES.values())}
+    if request.param == "lean":
+        for scrapes in (each for nodes in jobs.values() for each in nodes.values()):
+            scrapes |= {second: lean(readings) for second, readings in scrapes.items()}
     return dict(zip(SCENES, fired_by_job(jobs, tmp_path_factory.mktemp("scenes")).values(), strict=True))
 
 
 @pytest.mark.parametrize("scene", SCENES)
 def test_exactly_the_expected_verdicts_are_given(verdicts, scene):
     assert [(each.alert, each.severity, *each.named) for each in verdicts[scene]] == SCENES[scene][1]
+
+
+def test_a_larger_cluster_is_judged_although_the_rules_copy_only_a_few_accusations(tmp_path):
+    link, strays = {0: {1: 30}, 1: {0: 30}}, {number: {0: 1} for number in (2, 3, 4)}
+    scenes = {
+        "node": twelve({number: {0: 20} for number in range(1, 12)}),
+        "one-loud-accuser": twelve({1: {0: 90}, 2: {0: 1}}),
+        "one-accuser-with-two-daemons": [*twelve({1: {0: 90}}), node(1, {0: 90}, of=12)],
+        "link": twelve(link),
+        "link-and-strays": twelve(link | strays),
+        "link-and-third-accuser": twelve(link | strays | {5: {0: 12}}),
+    }
+
+    alerts = fired_by_job({job: scrapes_of((30, nodes)) for job, nodes in scenes.items()}, tmp_path)
+
+    named = {job: {(each.alert, *each.named) for each in found} for job, found in alerts.items()}
+    assert named["node"] == {(NODE, "kvw-0")}
+    assert named["one-loud-accuser"] == named["one-accuser-with-two-daemons"] == set()
+    assert named["link"] == named["link-and-strays"] == {(LINK, "kvw-0", "kvw-1")}
+    assert (LINK, "kvw-0", "kvw-1") not in named["link-and-third-accuser"]
 
 
 def test_a_short_fault_is_a_notice_at_once_and_then_ends(tmp_path):

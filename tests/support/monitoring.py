@@ -1,6 +1,7 @@
 """The shipped monitoring files, and a real Prometheus and Alertmanager that run them on loopback."""
 
 import json
+import os
 import re
 import subprocess
 import threading
@@ -17,6 +18,8 @@ ROOT = Path(__file__).parent.parent.parent
 RULES = ROOT / "deploy/prometheus/rules.yaml"
 ALERTMANAGER = ROOT / "deploy/alertmanager/alertmanager.yaml"
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("grafana/dashboards/*.json"))}
+# Programs written in Go spend much of a short run on garbage collection. This trades memory for that time.
+_SELDOM_COLLECTING = {"GOGC": "800"}
 
 
 def load(path):
@@ -33,6 +36,7 @@ def panels(dashboard):
 
 
 def tool(*command, status=0, **options):
+    options.setdefault("env", os.environ | _SELDOM_COLLECTING)
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
@@ -41,12 +45,14 @@ def tool(*command, status=0, **options):
 class Server:
     """A child process that is given a free port, and is waited for."""
 
-    def __init__(self, home, program, *arguments):
+    def __init__(self, home, program, *arguments, variables=None):
         self.address = f"127.0.0.1:{free_port()}"
         self._log = home / f"{program}.log"
         with self._log.open("w") as log:
             command = [program, f"--web.listen-address={self.address}", *arguments]
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=home)
+            self._process = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=home, env=os.environ | (variables or {})
+            )
         try:
             eventually(self._ready)
         except BaseException:
@@ -100,7 +106,7 @@ class Prometheus(Server):
         (home / "rules.yaml").write_text(yaml.safe_dump(rules))
         (home / "prometheus.yaml").write_text(yaml.safe_dump(config))
         options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb", "--enable-feature=exemplar-storage"]
-        super().__init__(home, "prometheus", *options)
+        super().__init__(home, "prometheus", *options, variables=_SELDOM_COLLECTING if hurried else None)
 
     def query(self, expression, at=""):
         """(labels, value) for each series."""
