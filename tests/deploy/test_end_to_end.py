@@ -315,6 +315,7 @@ def test_every_query_of_every_panel_returns_data(run, job, name):
     empty = [query for query in queries if all(math.isnan(value) for _, value in run.ask(job, query[1]))]
 
     assert [query for query in empty if job != LEAN or query[0] not in LOST_IN_LEAN] == []
+    assert job != LEAN or {title for title, _ in empty} == {title for title, _ in queries} & set(LOST_IN_LEAN)
 
 
 @pytest.mark.parametrize("job", SIDES)

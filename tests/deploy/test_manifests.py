@@ -162,6 +162,12 @@ def test_the_daemonset_fits_the_datasystem_s_chart():
     assert pod["securityContext"]["runAsUser"] == 1002
 
 
+def test_the_chart_gives_the_daemons_the_chosen_set_of_metrics(everything):
+    (daemon,) = kvwatch_containers([of_kind(everything, "DaemonSet")])
+
+    assert "--metrics=lean" in daemon["args"]
+
+
 def test_joiners_cover_every_partition_behind_one_service():
     resources = render({"nats": {"url": "nats://nats:4222"}, "joiners": {"count": 3}})
     selector = of_kind(resources, "Service")["spec"]["selector"]

@@ -10,8 +10,14 @@ from dataclasses import dataclass, field
 import pytest
 import yaml
 
+from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import BUCKETS_MS
+from kvwatch.metrics.exposition import render
+from kvwatch.metrics.histogram import Histogram
+from kvwatch.metrics.lean import LeanMetrics
+from kvwatch.metrics.readings import Readings
 from support.monitoring import DASHBOARDS, ROOT, RULES, alert_rules, load, tool
+from support.processes import Scrape
 
 JOB = "kvwatch"
 # The attention levels of the datasystem's engineers, and kvwatch's own where they give none: ms for (get, set).
@@ -23,6 +29,7 @@ PHASE_LIMITS_MS = {
     "data_rpc": (3, None), "data_network": (3, None), "data_queue": (3, None), "data_process": (10, None),
     "data_urma": (5, None),
 }  # fmt: skip
+SERVED_LIMITS_MS = {"master": 5, "pull": 10, "urma": 5}
 RUNBOOKS = {panel["title"]: panel for panel in DASHBOARDS["kvwatch-runbooks"]["panels"]}
 GET = {"side": "sdk", "op": "get"}
 
@@ -313,6 +320,45 @@ def test_exactly_the_expected_alerts_fire(tmp_path, scenario):
     overrides = [ROOT / "deploy/prometheus/overrides.example.yaml"] if scenario.overridden else []
 
     promtool_test(tmp_path, [unit_test(scenario)], *overrides)
+
+
+def exported(metrics, over_us, trouble=0):
+    """The daemon's own series in that set. In a twentieth of the requests, each duration is that far over its limit."""
+    readings = Readings()
+
+    def add_tail(metric, limit_ms, *labels):
+        durations = Histogram()
+        for _ in range(50):
+            durations.observe(round(limit_ms * 1000) + over_us)
+        readings.add_histogram(metric, durations.sums(1000), *labels)
+
+    for phase, limits in PHASE_LIMITS_MS.items():
+        for op, ms in zip(("get", "set"), limits, strict=True):
+            if ms:
+                add_tail(catalogue.PHASE_DURATION, ms, "sdk", op, phase)
+    add_tail(catalogue.REQUEST_DURATION, 20, "sdk", "get")
+    add_tail(catalogue.HOP_DURATION, 3, "sdk", "get", "meta")
+    for work, ms in SERVED_LIMITS_MS.items():
+        add_tail(catalogue.SERVED_DURATION, ms, work)
+    readings.add(catalogue.REQUESTS, 1000, "sdk", "set", "ok", "0")
+    readings.add(catalogue.REQUESTS, 1000 - trouble, "sdk", "get", "ok", "0")
+    readings.add(catalogue.REQUESTS, trouble, "sdk", "get", "error", "1002")
+    readings.add(catalogue.REQUEST_TAGS, trouble, "sdk", "get", "tcp_fallback")
+    if metrics == "lean":
+        LeanMetrics().thin_out(readings)
+    samples = [each for each in Scrape(render(readings, "")[0].decode()).samples if each.name.startswith("kvwatch_")]
+    return [found for each in samples for found in series(each.name, f"0+{each.value}x12", **each.labels)]
+
+
+@pytest.mark.parametrize("metrics", ["full", "lean"])
+def test_both_sets_of_metrics_fire_the_same_alerts_at_the_same_limits_except_for_hops(tmp_path, metrics):
+    firing = at_limits(above=1)[1] + [alert("ServedWorkSlow", work=work) for work in SERVED_LIMITS_MS]
+    firing += [alert("RequestsSlow", **GET), alert("RequestsFailing", **GET)]
+    firing += [alert("HiddenTrouble", tag="tcp_fallback", **GET)]
+    firing += [alert("HopSlow", hop="meta", **GET)] if metrics == "full" else []
+    at, over = Scenario("at", exported(metrics, 0)), Scenario("over", exported(metrics, 1, trouble=50), firing)
+
+    promtool_test(tmp_path, [unit_test(at), unit_test(over)])
 
 
 def test_every_alert_rule_fires_in_some_scenario():
