@@ -108,6 +108,8 @@ def dropped_log_lines() -> int:
 
 def log_internal_error(error: BaseException, **context: object) -> None:
     """Logs a bug in kvwatch as one line, with the calls that led to it, innermost last."""
+    if not structlog.is_configured():  # as in a query. By default, the line would stand among the results
+        configure_log("warning")
     structlog.get_logger().error("internal_error", error=repr(error)[:500], where=_where(error), **context)
 
 

@@ -61,6 +61,11 @@ def _bounds(name: str, given: options.Given, parse: Callable[[str, str], int]) -
     return low, high
 
 
+def is_narrow(given: options.Given, selection: Selection, totals_only: bool = False) -> bool:
+    """Whether `select` can leave out most lines of the logs."""
+    return bool(given["since"] or given["until"] or selection.trace_prefixes) or (totals_only and selection.of_record)
+
+
 def select(
     given: options.Given,
     selection: Selection,
@@ -75,7 +80,7 @@ def select(
     """
     from kvwatch.offline.findings import NOTABLE_OFFSET_US
 
-    totals_only = totals_only and dimensions.OF_RECORD.issuperset(selection.wanted)
+    totals_only = totals_only and selection.of_record
     reducer = source.query(lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes, totals_only)
     unknown_ops = _unknown_ops(given)
     # A large store is not read whole just to say that it has no such id.

@@ -33,7 +33,7 @@ def show(trace_id: str, export: str | None, everything: bool, lang: str, **given
         raise UsageError(f"give only one of --export and --{form.value}")
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
-    with reading.open_source(given | {"lang": lang}, TimeRange()) as source:
+    with reading.open_source(given | {"lang": lang}, TimeRange(), narrow=True) as source:
         story = find_story(source, trace_id.strip().removesuffix("…"))  # as copied from a narrow table
     if export:
         write_export(story, export, zones)

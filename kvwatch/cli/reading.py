@@ -77,8 +77,10 @@ def store_to_read(given: options.Given) -> Path | None:
 
 
 @contextmanager
-def open_source(given: options.Given, time_range: TimeRange, sourced: bool = False) -> Iterator["Source"]:
-    """The logs or the store, whichever the options ask for. With `sourced`, each request knows its file."""
+def open_source(
+    given: options.Given, time_range: TimeRange, sourced: bool = False, narrow: bool = False
+) -> Iterator["Source"]:
+    """The logs or the store, whichever the options ask for. `open_logs` explains `sourced` and `narrow`."""
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
 
@@ -88,16 +90,20 @@ def open_source(given: options.Given, time_range: TimeRange, sourced: bool = Fal
         with closing(Scratch()) as scratch:
             yield StoreSource(state_dir, scratch, time_range, slow)
         return
-    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced) as source:
+    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, narrow) as source:
         yield source
 
 
 @contextmanager
 def open_log_source(
-    inputs: Sequence[str], given: options.Given, slow: SlowLimits, time_range: TimeRange, sourced: bool = False
+    inputs: Sequence[str],
+    given: options.Given,
+    slow: SlowLimits,
+    time_range: TimeRange,
+    sourced: bool = False,
+    narrow: bool = False,
 ) -> Iterator["LogSource"]:
     """What is wrong with the logs is printed on standard error, before any result."""
-    from kvwatch.base.own_log import configure_log
     from kvwatch.offline.analyse import open_logs
     from kvwatch.offline.findings import warnings
     from kvwatch.query.sources import LogSource
@@ -106,10 +112,11 @@ def open_log_source(
         for warning in warnings(survey):
             tell(f"warning: {warning.say(given.get('lang', 'en'))}")
 
-    configure_log("warning")  # so that a bug in diagnosis is reported on stderr, and not among the results
     with (
         progress_bar() as report_progress,
-        open_logs(inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced) as logs,
+        open_logs(
+            inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, narrow=narrow
+        ) as logs,
     ):
         source = LogSource(logs, inputs, slow, time_range, warn)
         try:

@@ -3,13 +3,30 @@
 from typing import Final
 
 from kvwatch.diagnose import tags
-from kvwatch.diagnose.request import ERROR, MISS, OK
-from kvwatch.logs.event import Access
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import ERROR, MISS, OK, Request
+from kvwatch.logs.event import Access, readable
 from kvwatch.logs.operations import SDK, STATUS_NOT_FOUND, STATUS_OK
 from kvwatch.logs.params import key_count, parameter
 from kvwatch.logs.rpcs import DIRECT_READ
 
 _MISS_REPLY: Final = "Cannot get objects"
+
+
+def request_of(record: Access, total_us: int, slow: SlowLimits) -> Request:
+    """A request with all that its record says but the outcome, and no phases yet."""
+    operation = record.operation
+    request = Request(readable(record.trace_id), operation.side, operation.name, record.status, record.at_us, total_us)
+    request.keys = keys_of(record)
+    request.size_bytes = size_bytes(record, request.keys)
+    if operation.side == SDK:
+        request.client = record.process.pod or None
+    else:
+        request.node = record.process.pod or None
+    request.pid, request.thread = record.process.pid, record.thread
+    request.params, request.source = record.params, record.source
+    request.slow = total_us >= slow.of(operation.name)
+    return request
 
 
 def outcome(record: Access, timed_out: bool, found_tags: dict[str, int]) -> str:
@@ -22,8 +39,7 @@ def outcome(record: Access, timed_out: bool, found_tags: dict[str, int]) -> str:
     empty = record.size == 0 and record.operation.name == "get"  # values cannot be empty
     if record.status == STATUS_OK and not empty and not record.reply.startswith(_MISS_REPLY):
         return OK
-    # The key was there, and could not be brought.
-    return ERROR if tags.URMA_FAILURE in found_tags or tags.TCP_FALLBACK_REFUSED in found_tags else MISS
+    return MISS if found_tags.keys().isdisjoint(tags.FAILED_TRANSFERS) else ERROR
 
 
 def size_bytes(record: Access, keys: int | None) -> int | None:

@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from kvwatch.base.own_log import log_internal_error
 from kvwatch.diagnose.blame import blame
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
@@ -38,6 +37,8 @@ class Diagnoser:
         except Exception as error:
             self.internal_errors += 1
             if self.internal_errors == 1:
+                from kvwatch.base.own_log import log_internal_error  # a query has no other use for the log
+
                 log_internal_error(error, trace_id=events[0].trace_id)
             return self._count_only(events, claimed)
         return diagnosis

@@ -1,5 +1,6 @@
 """A request's raw lines, and the way back from them to its waterfall."""
 
+from operator import attrgetter
 from typing import Final
 
 from kvwatch.diagnose.limits import SlowLimits
@@ -9,6 +10,7 @@ from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
 
 MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
+_POSITION: Final = attrgetter("at_us", "process.key", "offset")  # offsets alone depend on the order of reading
 _ALL_SLOW: Final = SlowLimits(0)
 
 
@@ -17,7 +19,7 @@ class Evidence:
 
     def __init__(self, request: Request) -> None:
         self.request: Final = request
-        self.events = sorted(request.events, key=_position)
+        self.events = sorted(request.events, key=_POSITION)
         self.size_bytes = 0
         for event in self.events:
             self.size_bytes += event.length + 1
@@ -33,10 +35,6 @@ class Evidence:
 
 def evidence_of(request: Request) -> bytes:
     return Evidence(request).records()
-
-
-def _position(event: Event) -> tuple[int, int]:
-    return event.at_us, event.offset
 
 
 def _within(events: list[Event], budget_bytes: int) -> list[Event]:

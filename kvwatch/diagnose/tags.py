@@ -8,6 +8,7 @@ SEVERAL_ATTEMPTS: Final = "several_attempts"
 DEADLINE_PASSED: Final = "deadline_passed"
 URMA_FAILURE: Final = "urma_failure"
 TCP_FALLBACK_REFUSED: Final = "tcp_fallback_refused"
+FAILED_TRANSFERS: Final = (URMA_FAILURE, TCP_FALLBACK_REFUSED)  # the key was there, and could not be brought
 WAITED_FOR_KEY: Final = "waited_for_key"
 WORKED_AFTER_CALLER_LEFT: Final = "worked_after_caller_left"
 TIMED_BY_WORKER: Final = "timed_by_worker"

@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import latency_summary, phases, tags
-from kvwatch.diagnose.access_records import keys_of, outcome, size_bytes
+from kvwatch.diagnose.access_records import outcome, request_of
 from kvwatch.diagnose.attribution import Attribution, waited_for
 from kvwatch.diagnose.callee_matching import attach_unmatched, mark_local, match_callees, onward_calls
 from kvwatch.diagnose.certainty import Certainty
@@ -20,7 +20,7 @@ from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.request import MISS, OK, Request
 from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers, mark_device_copy, name_failed_callee
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
-from kvwatch.logs.event import Access, Event, readable
+from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.messages import KEY_NOT_FOUND
 from kvwatch.logs.operations import SDK, STATUS_DEADLINE
@@ -261,21 +261,11 @@ class _Trace:
     def _request(self, root: Span, handlers: list[Span]) -> Request:
         record = root.access
         assert record is not None
-        operation = record.operation
-        request = Request(
-            readable(record.trace_id), operation.side, operation.name, record.status, record.at_us, root.took_us
-        )
-        request.keys = keys_of(record)
-        request.size_bytes = size_bytes(record, request.keys)
+        request = request_of(record, root.took_us, self._slow)
         request.may_wait = root.rpc == "Get" and _may_wait(root, handlers)
-        if root.kind is SpanKind.CALL:
-            request.client = record.process.pod or None
         if handlers and not handlers[-1].fallback:
             request.node = handlers[-1].process.pod or None
-        request.pid, request.thread = record.process.pid, record.thread
-        request.params, request.source = record.params, record.source
         request.peers = self._facts.peers
-        request.slow = root.took_us >= self._slow.of(operation.name)
         return request
 
     def _tag(self, record: Access, root: Span, handlers: list[Span], found: dict[str, int]) -> None:

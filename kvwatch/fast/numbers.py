@@ -1,4 +1,4 @@
-"""Small collections of whole numbers, for what is added up once for each phase of each request.
+"""Small collections of whole numbers, for what is done once for each line, or for each phase of each request.
 
 Compiled, a list or a dictionary makes an object of every number that goes in, and `bisect` compares objects. These
 hold machine words instead.
@@ -7,12 +7,14 @@ hold machine words instead.
 from bisect import bisect_left
 from typing import Final
 
+from librt.strings import BytesWriter, read_i32_le, write_i32_le
 from librt.vecs import append, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i32, i64, mypyc_attr
 
 from kvwatch.fast.build import COMPILED
 
 _USUAL_KEYS: Final = 12
+_NUMBER_BYTES: Final = 4
 
 
 class SortedNumbers:
@@ -47,6 +49,14 @@ class Counters:
     def count(self, index: i64) -> None:
         self._counts[index] += 1
 
+    def add(self, index: i64, amount: i64) -> None:
+        self._counts[index] += amount
+
+    def take(self, index: i64) -> int:
+        """Sets a counter back to 0, and returns what it held."""
+        count, self._counts[index] = self._counts[index], 0
+        return int(count)
+
     def as_list(self) -> list[int]:
         return list(self._counts)
 
@@ -79,3 +89,24 @@ class SmallSums:
 
     def sum_at(self, at: i64) -> i64:
         return self._pairs[2 * at + 1]
+
+
+class Rows:
+    """A table of numbers below 2**31. Either `append` its numbers row by row, or read the `data` of such a table."""
+
+    def __init__(self, columns: i64, data: bytes = b"") -> None:
+        self._row_bytes: Final = columns * _NUMBER_BYTES
+        self._data: Final = data
+        self._writer: Final = BytesWriter()
+
+    def append(self, number: i64) -> None:
+        write_i32_le(self._writer, i32(number))
+
+    def as_bytes(self) -> bytes:
+        return self._writer.getvalue()
+
+    def count(self) -> int:
+        return int(len(self._data) // self._row_bytes)
+
+    def at(self, row: i64, column: i64) -> int:
+        return int(read_i32_le(self._data, row * self._row_bytes + column * _NUMBER_BYTES))

@@ -84,7 +84,7 @@ class BodyParser:
         end = min(end, start + MAX_MESSAGE_CHARS)
         gate_chars = _GATE_PREFIXES.size_at(data, start, end)
         gated = gate_chars > 0
-        start = _skip_prefixes(data, start + gate_chars, end)
+        start = after_prefixes(data, start + gate_chars, end)
         unmatched: MessageType | None = None
         for row in self._candidates(start):
             if not row.lead.is_at(data, start, len(data)):
@@ -212,7 +212,7 @@ def _read_failure(event: Message, message: str) -> None:
         event.peer = call.callee
 
 
-def _skip_prefixes(data: bytes, start: int, end: int) -> int:
+def after_prefixes(data: bytes, start: int, end: int) -> int:
     """Where the message proper starts, after prefixes such as `[PLOG] ` and `[ObjectKey k] `."""
     while start + 1 < end and data[start] == ord("["):
         after = start + _GATE_PREFIXES.size_at(data, start, end)

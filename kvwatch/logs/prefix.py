@@ -114,5 +114,5 @@ class Prefixes:
 
 
 def _bar_from(data: bytes, start: int, end: int) -> int:
-    bar = find_byte(data, BAR, start, end)
+    bar: int = find_byte(data, BAR, start, end)
     return end if bar < 0 else bar

@@ -1,12 +1,13 @@
 """The offline engine. Logs come in no order, so it reads all of them before it diagnoses any trace.
 
 The first pass stores every record by trace id. The second diagnoses a share of the traces at a time, and shows each
-request to a reducer that the caller supplies. Both passes run on all cores.
+request to a reducer that the caller supplies. Both passes run on all cores. For a query that needs only some of the
+records, the first pass shelves them, and `narrowing` picks those out before the second.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Final, Protocol, Self, TypeVar
 
@@ -22,8 +23,10 @@ from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.known_workers import ResourceRecords
+from kvwatch.offline.narrowing import Narrower, are_clocks_known
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.second_pass import SecondPass, SecondPassNotes
+from kvwatch.offline.spill import BucketRange, Spill
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeRange
 
@@ -69,10 +72,15 @@ def open_logs(
     max_memory_bytes: int | None = None,
     progress: Progress | None = None,
     sourced: bool = False,
+    narrow: bool = False,
 ) -> Iterator["Logs"]:
-    """Runs the first pass. With `sourced`, a request's `source` will be the key of its file in `Logs.sources`."""
+    """Runs the first pass. With `sourced`, a request's `source` will be the key of its file in `Logs.sources`.
+
+    `narrow` says that the caller will ask for a trace, a time range or totals. That makes those quicker, and the rest
+    a little slower.
+    """
     with closing(Scratch()) as scratch:
-        logs = Logs(scratch, max_memory_bytes, progress, sourced)
+        logs = Logs(scratch, max_memory_bytes, progress, sourced, narrow)
         logs.read(find_inputs(paths))
         if not logs.survey.records:
             raise KvwatchError(_nothing_found(paths, logs.survey.files))
@@ -83,7 +91,7 @@ class Logs:
     """Logs that have been read and stored by trace id. They can be reduced or searched any number of times."""
 
     def __init__(
-        self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool
+        self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool, narrow: bool
     ) -> None:
         self.scratch = scratch
         self.survey = Survey()
@@ -93,13 +101,16 @@ class Logs:
         self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
         self._read = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
+        # Until some query has needed all records, they are only on the shelf.
+        self._narrower = Narrower(self._read, scratch, self._run) if narrow else None
 
     def read(self, inputs: list[Input]) -> None:
         """The first pass."""
         largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
+        shelved = self._narrower is not None
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> FirstPassNotes:
-            first_pass = FirstPass(self.scratch, advance, self._sourced, self._max_memory_bytes)
+            first_pass = FirstPass(self.scratch, advance, self._sourced, shelved, self._max_memory_bytes)
             for number in numbers:
                 first_pass.read(*largest_first[number])
             return first_pass.finish()
@@ -127,7 +138,55 @@ class Logs:
         """
         survey = self.survey
         survey.since_us, survey.until_us = (window or TimeRange()).resolve(survey.first_us, survey.last_us)
-        reducer, notes = self._reduce(make_reducer, slow, keep_text, focus)
+        part = self._narrower.for_focus(focus, survey) if self._narrower and focus else None
+        if part is not None:
+            reducer = self._reduce_and_survey(part, make_reducer, slow, keep_text, focus)
+            survey.partly_examined = are_clocks_known(survey)
+            if survey.partly_examined:
+                return reducer
+            del reducer
+        survey.partly_examined = False
+        return self._reduce_and_survey(self._whole_spill(), make_reducer, slow, keep_text, focus)
+
+    def trace_ids(self, prefix: str, limit: int) -> list[str]:
+        """Up to `limit` ids that start with `prefix`. If `prefix` is itself a whole id, only that."""
+        raw = prefix.encode("utf-8", "surrogateescape")
+        spill, bucket = self._bucket_of(raw.decode("latin-1"))
+        if raw in _ids_in(spill.read(bucket, self.scratch), raw, limit):
+            return [prefix]
+        everywhere = (chunk for buckets in spill.ranges() for chunk in spill.read(buckets, self.scratch))
+        found = _ids_in(everywhere if self._narrower is None else self._narrower.texts_with(raw), raw, limit, True)
+        return sorted(readable(each.decode("latin-1")) for each in found)
+
+    def trace(self, trace_id: str) -> tuple[list[Event], bool]:
+        """A trace's distinct events with their text, and whether they are only a part of a flood."""
+        raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
+        examiner = Examiner(self.survey.directory, SlowLimits(0), Hooks(None), keep_text=True)
+        for batch in batches(*self._bucket_of(raw), self.scratch):
+            if events := examiner.traces(batch.text).get(raw):
+                return examiner.distinct(events, batch.text), batch.truncated
+        return [], False
+
+    def _bucket_of(self, trace_id: str) -> tuple[Spill, BucketRange]:
+        """A bucket that has all records of this trace."""
+        spill = self._read.spill if self._narrower is None else self._narrower.for_trace(trace_id)
+        return spill, spill.bucket(bucket_of(trace_id))
+
+    def _whole_spill(self) -> Spill:
+        if self._narrower is not None:
+            self._read.spill, self._narrower = self._narrower.everything(), None
+        return self._read.spill
+
+    def _reduce_and_survey(
+        self,
+        spill: Spill,
+        make_reducer: Callable[[], AnyReducer],
+        slow: SlowLimits,
+        keep_text: bool,
+        focus: Focus | None,
+    ) -> AnyReducer:
+        survey = self.survey
+        reducer, notes = self._reduce(spill, make_reducer, slow, keep_text, focus)
         # The first pass reads only a sample of lines for addresses, and matches no calls. If the second has found
         # another address, some requests were blamed without it.
         self._read.workers.merge(notes.workers)
@@ -135,50 +194,27 @@ class Logs:
         if directory.pods != survey.directory.pods:
             survey.directory = directory
             del reducer
-            reducer, notes = self._reduce(make_reducer, slow, keep_text, focus)
+            reducer, notes = self._reduce(spill, make_reducer, slow, keep_text, focus)
         notes.complete(survey)
         survey.malformed = self._read.malformed + notes.counts["malformed"]
         return reducer
 
-    def trace_ids(self, prefix: str, limit: int) -> list[str]:
-        """Up to `limit` ids that start with `prefix`. If `prefix` is itself a whole id, only that."""
-        raw = prefix.encode("utf-8", "surrogateescape")
-        spill = self._read.spill
-        pattern = re.compile(rb"\| (" + re.escape(raw) + rb"[^|\n]{0,128}) \|")
-        own = spill.bucket(bucket_of(raw.decode("latin-1")))
-        found: set[bytes] = set()
-        for buckets in [own, *spill.ranges()]:
-            for chunk in spill.read(buckets, self.scratch):
-                for match in pattern.finditer(chunk):
-                    line_start = chunk.rfind(b"\n", 0, match.start()) + 1
-                    if chunk.count(b"|", line_start, match.start()) == 4 and (len(found) < limit or match[1] == raw):
-                        found.add(match[1])
-            if raw in found:
-                return [prefix]
-            if len(found) >= limit:
-                break
-        return sorted(readable(each.decode("latin-1")) for each in found)
-
-    def trace(self, trace_id: str) -> tuple[list[Event], bool]:
-        """A trace's distinct events with their text, and whether they are only a part of a flood."""
-        raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
-        examiner = Examiner(self.survey.directory, SlowLimits(0), Hooks(None), keep_text=True)
-        for batch in batches(self._read.spill, self._read.spill.bucket(bucket_of(raw)), self.scratch):
-            if events := examiner.traces(batch.text).get(raw):
-                return examiner.distinct(events, batch.text), batch.truncated
-        return [], False
-
     def _reduce(
-        self, make_reducer: Callable[[], AnyReducer], slow: SlowLimits, keep_text: bool, focus: Focus | None
+        self,
+        spill: Spill,
+        make_reducer: Callable[[], AnyReducer],
+        slow: SlowLimits,
+        keep_text: bool,
+        focus: Focus | None,
     ) -> tuple[AnyReducer, SecondPassNotes]:
         survey = self.survey
-        ranges = self._read.spill.ranges()
+        ranges = spill.ranges()
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> tuple[AnyReducer, SecondPassNotes]:
             reducer = make_reducer()
             examiner = Examiner(self._read.workers.directory(), slow, Hooks(reducer), keep_text, self._sourced)
             examiner.select(survey.since_us, survey.until_us, focus)
-            second_pass = SecondPass(self._read.spill, self.scratch, examiner)
+            second_pass = SecondPass(spill, self.scratch, examiner)
             for number in numbers:
                 second_pass.examine(number, ranges[number])
                 advance(ranges[number].weight)
@@ -201,6 +237,20 @@ class Logs:
         children = min(self._children, total // WORTH_A_CHILD_BYTES)
         yield from forks.run(work, task_count, children, advance, self.scratch)
         self._progress("", done, total)
+
+
+def _ids_in(texts: Iterable[bytes], prefix: bytes, limit: int, stop_at_limit: bool = False) -> set[bytes]:
+    """Up to `limit` trace ids that start with `prefix`, and `prefix` itself if it is one."""
+    pattern = re.compile(rb"\| (" + re.escape(prefix) + rb"[^|\n]{0,128}) \|")
+    found: set[bytes] = set()
+    for text in texts:
+        for match in pattern.finditer(text):
+            line_start = text.rfind(b"\n", 0, match.start()) + 1
+            if text.count(b"|", line_start, match.start()) == 4 and (len(found) < limit or match[1] == prefix):
+                found.add(match[1])
+        if stop_at_limit and len(found) >= limit:
+            break
+    return found
 
 
 def _nothing_found(paths: Sequence[str], files: list[FileFacts]) -> str:

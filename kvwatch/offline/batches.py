@@ -13,9 +13,10 @@ from typing import Final, NamedTuple
 
 from kvwatch.logs.operations import SDK, Operation
 from kvwatch.logs.records import RECORD_START, operation_of, trace_id_of
+from kvwatch.offline.pieces import RECORD_WEIGHT
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
-from kvwatch.offline.spill import RECORD_WEIGHT, BucketRange, Spill
+from kvwatch.offline.spill import BucketRange, Spill
 
 MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
 _BOUNDARY: Final = re.compile(rf"\n(?={RECORD_START})", re.ASCII)

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from kvwatch.fast.scan import checksum
+from kvwatch.fast.numbers import Counters
+from kvwatch.offline.keys import key_of
 
 BUCKETS: Final = 4096
 
@@ -13,39 +14,33 @@ class Buckets:
     def __init__(self) -> None:
         self.held_bytes = 0
         self._pieces: Final[list[list[bytes]]] = [[] for _ in range(BUCKETS)]
-        self._sizes_bytes: Final = [0] * BUCKETS
-        self._records: Final = [0] * BUCKETS
+        self._sizes_bytes: Final = Counters(BUCKETS)
+        self._records: Final = Counters(BUCKETS)
 
     def add(self, bucket: int, piece: bytes, records: int) -> None:
         """A piece is lines without their last newline: `records` records, or more lines of the record added last."""
         self._pieces[bucket].append(piece)
-        self._sizes_bytes[bucket] += len(piece) + 1
-        self._records[bucket] += records
+        self._sizes_bytes.add(bucket, len(piece) + 1)
+        self._records.add(bucket, records)
         self.held_bytes += len(piece) + 1
 
     def sizes_bytes(self) -> list[int]:
-        return list(self._sizes_bytes)
+        return self._sizes_bytes.as_list()
 
     def records(self) -> list[int]:
-        return list(self._records)
+        return self._records.as_list()
 
     def take(self, first: int, end: int) -> bytes:
         """Empties the buckets from `first` up to `end`, and returns their lines in that order."""
         taken: list[bytes] = []
         for bucket in range(first, end):
             taken.extend(self._pieces[bucket])
-            self.held_bytes -= self._sizes_bytes[bucket]
             self._pieces[bucket] = []
-            self._sizes_bytes[bucket] = self._records[bucket] = 0
+            self.held_bytes -= self._sizes_bytes.take(bucket)
+            self._records.take(bucket)
         taken.append(b"")
         return b"\n".join(taken)
 
 
 def bucket_of(trace_id: str) -> int:
-    return bucket_at(trace_id.encode("latin-1"), 0, len(trace_id))
-
-
-def bucket_at(data: bytes, start: int, end: int) -> int:
-    """The bucket of the trace id `data[start:end]`. Unlike `hash`, a checksum is the same in every run."""
-    sums: int = checksum(data, start, end)
-    return ((sums >> 16) + 97 * sums) % BUCKETS  # Adler-32 is two sums; mixed, they spread even ids that count up
+    return key_of(trace_id) % BUCKETS

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from kvwatch.diagnose.access_records import outcome, request_of
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.diagnose.limits import SlowLimits, kind_of
@@ -14,10 +15,9 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.rpcs import DIRECT_READ
 from kvwatch.offline.clock_traces import ClockTraces
-from kvwatch.offline.focus import Focus, deciding_record, has_unnamed_worker, has_wanted_record
+from kvwatch.offline.focus import FOREVER_US, Focus, deciding_record, has_unnamed_worker, has_wanted_record
 from kvwatch.offline.splitter import SOURCE_MARK
 
-_FOREVER_US: Final = 1 << 61
 _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
 _MAX_SEARCHED_EVENTS: Final = 64
 # These calls can end inside the SDK, with no record on a worker. A buffer that is not in shared memory is made there.
@@ -74,11 +74,12 @@ class Examiner:
         self.remainder_us = 0
         self.peers: set[str] = set()
         self._detail_diagnoser = Diagnoser(SlowLimits(0), directory)  # all are slow to it, so all get their bars
+        self._slow: Final = slow
         self._hooks = hooks
         self._keep_text = keep_text or hooks.observe_trace is not None
         self._sourced = sourced
         self._since_us = 0
-        self._until_us = _FOREVER_US
+        self._until_us = FOREVER_US
         self._focus: Focus | None = None
         self._named: Final = frozenset(directory.pods.values())
         self._text = ""
@@ -90,7 +91,7 @@ class Examiner:
         """Only requests that end in this range are observed. Without a `focus`, the totals still cover all."""
         self._focus = focus
         self._since_us = 0 if since_us is None else since_us
-        self._until_us = _FOREVER_US if until_us is None else until_us
+        self._until_us = FOREVER_US if until_us is None else until_us
 
     def examine(self, text: str, truncated: bool, claimed: bool) -> None:
         """`truncated` and `claimed` are passed on to `Diagnoser.diagnose`."""
@@ -140,7 +141,8 @@ class Examiner:
         hooks = self._hooks
         requests = self._diagnose(events) if has_request else []
         for request in requests:
-            self._count(request, events)
+            if self._focus is None:
+                self._count(request, events)
             if not self._since_us <= request.end_us < self._until_us:
                 if hooks.observe_outside is not None:
                     hooks.observe_outside(request)
@@ -158,8 +160,10 @@ class Examiner:
         if focus is not None and (focus.totals_only or not has_unnamed_worker(events, self._named)):
             if not has_wanted_record(events, focus, self._since_us, self._until_us):
                 return []
-            if focus.totals_only and (record := deciding_record(events)) is not None:
-                events = [record]
+            if focus.totals_only and not self._claimed and (record := deciding_record(events)) is not None:
+                request = request_of(record, record.took_us, self._slow)
+                request.outcome = outcome(record, False, request.tags)
+                return [request]
         diagnosis = self.diagnoser.diagnose(events, self._truncated, self._claimed)
         if diagnosis.addresses and len(self.matched) < 4 * MAX_WORKERS:
             self.matched.update(diagnosis.addresses)

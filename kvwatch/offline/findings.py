@@ -297,7 +297,8 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.changed:
         kinds = sorted(survey.changed, key=lambda kind: (-survey.changed[kind], kind))
         sample = survey.changed_samples.get(kinds[0], kinds[0])[:_MAX_SAMPLE_CHARS]
-        yield _finding("changed_messages", [f"{kind} ×{survey.changed[kind]:,}" for kind in kinds], sample=sample)
+        counted = [f"{kind} ×{survey.changed[kind]:,}{'+' * survey.partly_examined}" for kind in kinds]
+        yield _finding("changed_messages", counted, sample=sample)
     if unused := [name for name, lines in survey.site_matches.items() if not lines]:
         yield _finding("unused_site_messages", unused)
     if survey.malformed + survey.torn:

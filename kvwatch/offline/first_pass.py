@@ -1,4 +1,4 @@
-"""The first pass: reads every input once, and stores its records in the spill by trace id."""
+"""The first pass: reads every input once, and stores its records: in the spill by trace id, or else on the shelf."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,15 +11,17 @@ from kvwatch.offline.blocks import blocks
 from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.forks import Advance
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
+from kvwatch.offline.keys import KEYS, Keys
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords
+from kvwatch.offline.pieces import Pieces
 from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.spill import Spill
+from kvwatch.offline.shelf import Extent, Shelf
+from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import Splitter
 from kvwatch.offline.statuses import StatusMender
 from kvwatch.offline.survey import MAX_LOGS, Coverage, Days, FileFacts, Survey
 
-MAX_HELD_BYTES: Final = 12 << 20  # in buckets, before they are written out
 _SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
 
 
@@ -32,6 +34,8 @@ class FirstPassNotes:
 
     files: dict[int, FileFacts] = field(default_factory=dict)  # by source
     spill: Spill = field(default_factory=Spill)
+    shelf: Shelf = field(default_factory=Shelf)
+    decisive: bytes = b""  # with a shelf, the flags of the `Keys` whose access records may not tell the outcome
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     days: Days = field(default_factory=Days)
     resources: ResourceRecords = field(default_factory=ResourceRecords)
@@ -43,6 +47,9 @@ class FirstPassNotes:
     def merge(self, other: "FirstPassNotes") -> None:
         self.files |= other.files
         self.spill.merge(other.spill)
+        self.shelf.merge(other.shelf)
+        if other.decisive:
+            self.decisive = (Keys(self.decisive or bytes(KEYS)) | Keys(other.decisive)).flags
         self.days.merge(other.days)
         for log, coverage in other.coverage.items():
             self.coverage_of(log).merge(coverage)
@@ -83,11 +90,15 @@ class FirstPassNotes:
 class FirstPass:
     """One process's part of the first pass. Call `read` for each of its inputs, and then `finish`."""
 
-    def __init__(self, scratch: Scratch, advance: Advance, sourced: bool, max_memory_bytes: int | None) -> None:
+    def __init__(
+        self, scratch: Scratch, advance: Advance, sourced: bool, shelved: bool, max_memory_bytes: int | None
+    ) -> None:
         self._scratch = scratch
         self._advance = advance
         self._sourced = sourced
-        self._splitter = Splitter()
+        self._shelved = shelved
+        self._splitter = Splitter(notes_decisive=shelved)
+        self._spill = SpillWriter(scratch)
         self._notes = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
 
     def read(self, number: int, given: Input) -> None:
@@ -108,7 +119,7 @@ class FirstPass:
             self._notes.files[source + 1] = FileFacts(name, problem=problem)
 
     def finish(self) -> FirstPassNotes:
-        self._store()
+        self._notes.spill, self._notes.decisive = self._spill.finish(), bytes(self._splitter.decisive)
         self._notes.workers.learn(self._splitter.parser.processes.values())
         self._notes.malformed, self._notes.torn = self._splitter.malformed, self._splitter.torn
         return self._notes
@@ -132,13 +143,13 @@ class FirstPass:
         mender = StatusMender()
         try:
             for block in mender.mended(blocks(file.chunks)):
-                self._splitter.split(block, source if self._sourced else -1)
-                if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES:
+                for pieces in self._splitter.split(block, source if self._sourced else -1):
+                    self._store(pieces)
+                # The release only chooses advice, which no query gives.
+                if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES and not self._shelved:
                     facts.release = better_guess(facts.release, likely_release(block))
                 facts.size_bytes += len(block)
                 self._take_notes(facts)
-                if self._splitter.buckets.held_bytes > MAX_HELD_BYTES:
-                    self._store()
         except Unreadable as error:
             facts.problem = str(error)
         facts.unplaced_lines = mender.unplaced
@@ -160,9 +171,11 @@ class FirstPass:
             self._notes.workers.learn(parser.processes.values())
             parser.prefixes.forget()
 
-    def _store(self) -> None:
-        if self._splitter.buckets.held_bytes:
-            self._notes.spill.store(self._splitter.buckets, self._scratch)
+    def _store(self, pieces: Pieces) -> None:
+        if not self._shelved:
+            self._spill.add(pieces)
+        elif pieces.index:
+            self._notes.shelf.store(pieces, Extent.of(self._splitter.seen), self._scratch)
 
 
 def _displayable(name: str) -> str:

@@ -1,12 +1,22 @@
-"""Lets a query skip the diagnosis of traces that cannot change its answer. Every line is still parsed."""
+"""Lets a query skip the traces, and the lines, that cannot change its answer."""
 
 from collections.abc import Callable
 from typing import Final
 
+from kvwatch.diagnose import tags
+from kvwatch.fast.scan import Literals
+from kvwatch.logs import site_messages
+from kvwatch.logs.body import after_prefixes
 from kvwatch.logs.event import SUCCEEDED, Access, Event, Message
-from kvwatch.logs.message_type import Role
-from kvwatch.logs.operations import SDK, STATUS_OK
+from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
+from kvwatch.logs.messages import MESSAGES, PHRASES
+from kvwatch.logs.operations import SDK, STATUS_OK, Operation
+from kvwatch.logs.records import LEVEL_AT
 from kvwatch.logs.rpcs import WRITING_RPCS
+from kvwatch.offline.keys import key_of_record
+
+FOREVER_US: Final = 1 << 61
+_TIMED_BY_WORKER: Final = "MultiCreate"
 
 
 class Focus:
@@ -14,19 +24,59 @@ class Focus:
 
     A trace may be skipped unless it has an access record in the time range that `wants` accepts. With `totals_only`,
     a request may come with nothing but what its own access record says: no phases, node, peers, tags or blame.
+    `pod` is a promise that `wants` accepts no other pod's records.
     """
 
-    def __init__(self, wants: Callable[[Access], bool] | None = None, totals_only: bool = False) -> None:
+    def __init__(
+        self, wants: Callable[[Access], bool] | None = None, totals_only: bool = False, pod: str | None = None
+    ) -> None:
         self.wants: Final = wants
         self.totals_only: Final = totals_only
+        self.pod: Final = pod
+
+
+class DecisiveLines:
+    """Tells, without parsing it, whether a line may make a request's outcome or duration other than its record says.
+
+    Those are the lines that may tell of a timeout or a failed transfer, and the record of an MCreate.
+    """
+
+    def __init__(self) -> None:
+        rows = [row for row in (*site_messages.installed_types(), *MESSAGES) if _may_decide(row)]
+        self._leads: Final = Literals(tuple({row.lead_text[:LEAD_CHARS] for row in rows}))
+        self._phrases: Final = [row.lead for row in PHRASES if _may_decide(row)]
+
+    def has(self, data: bytes, start: int, body: int, end: int, operation: Operation | None) -> bool:
+        """`operation` is that of an access record, and None for any other record."""
+        if operation is not None:
+            return operation.rpc == _TIMED_BY_WORKER
+        if data[start + LEVEL_AT] != ord("I") and self.has_phrase(data, body, end):
+            return True
+        message = body + 1 if body < end and data[body] == ord(" ") else body
+        return self._leads.size_at(data, after_prefixes(data, message, end), end) > 0
+
+    def has_phrase(self, data: bytes, start: int, end: int) -> bool:
+        """A warning is also known by a phrase, which may stand on any of its lines."""
+        return any(phrase.find(data, start, end) >= 0 for phrase in self._phrases)
+
+
+def _may_decide(row: MessageType) -> bool:
+    return row.failed or row.role in (Role.TIMEOUT, Role.URMA) or row.tag in tags.FAILED_TRANSFERS
 
 
 def has_wanted_record(events: list[Event], focus: Focus, since_us: int, until_us: int) -> bool:
+    return any(_is_wanted(event, focus, since_us, until_us) for event in events)
+
+
+def wanted_keys(events: list[Event], text: str, focus: Focus, since_us: int, until_us: int) -> list[int]:
+    """The keys of the traces that a query needs. `events` were parsed from `text`."""
+    wanted = [event for event in events if _is_wanted(event, focus, since_us, until_us)]
+    return [key_of_record(text[event.offset : event.offset + event.length]) for event in wanted]
+
+
+def _is_wanted(event: Event, focus: Focus, since_us: int, until_us: int) -> bool:
     wants = focus.wants
-    for event in events:
-        if isinstance(event, Access) and since_us <= event.at_us < until_us and (wants is None or wants(event)):
-            return True
-    return False
+    return isinstance(event, Access) and since_us <= event.at_us < until_us and (wants is None or wants(event))
 
 
 def has_unnamed_worker(events: list[Event], named: frozenset[str]) -> bool:
@@ -59,7 +109,7 @@ def deciding_record(events: list[Event]) -> Access | None:
         return None
     rpc = record.operation.rpc
     # An MCreate may be timed by its worker, and a Get that waited for a key is answered under the id of that key's Set.
-    return None if rpc == "MultiCreate" or (has_worker_get and rpc in WRITING_RPCS) else record
+    return None if rpc == _TIMED_BY_WORKER or (has_worker_get and rpc in WRITING_RPCS) else record
 
 
 def _shows_failure(event: Event) -> bool:

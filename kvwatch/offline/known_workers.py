@@ -33,6 +33,11 @@ class KnownWorkers:
         self.add_matched(other._matched)
         self._add_info_logs(other._info_from_us)
 
+    def have_addresses(self) -> bool:
+        """Whether every worker process has printed its own address."""
+        addressed = {(pod, pid) for pod, pid, address in self._workers if address}
+        return all((pod, pid) in addressed for pod, pid, _ in self._workers)
+
     def directory(self) -> Directory:
         """What workers state goes before what matched calls suggest.
 

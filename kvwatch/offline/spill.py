@@ -12,9 +12,10 @@ from itertools import accumulate
 from typing import Final, NamedTuple
 
 from kvwatch.offline.buckets import BUCKETS, Buckets
+from kvwatch.offline.pieces import RECORD_WEIGHT, Pieces, deal
 from kvwatch.offline.scratch import Scratch
 
-RECORD_WEIGHT: Final = 200
+MAX_HELD_BYTES: Final = 12 << 20  # in buckets, before they are written out
 _LEAST_RANGE_WEIGHT: Final = 512 << 10
 _MOST_RANGE_WEIGHT: Final = 6 << 20
 _WANTED_RANGES: Final = 128
@@ -33,12 +34,26 @@ class BucketRange(NamedTuple):
     weight: int
 
 
+def ranges_of(weights: list[int]) -> list[BucketRange]:
+    """All buckets, in ranges of about equal weight, the heaviest first. A very heavy bucket stands alone."""
+    wanted = min(max(sum(weights) // _WANTED_RANGES, _LEAST_RANGE_WEIGHT), _MOST_RANGE_WEIGHT)
+    found = []
+    first = weight = 0
+    for number, more in enumerate(weights):
+        if weight and weight + more > wanted:
+            found.append(BucketRange(first, number, weight))
+            first, weight = number, 0
+        weight += more
+    return sorted([*found, BucketRange(first, BUCKETS, weight)], key=lambda each: -each.weight)
+
+
 class Spill:
     """Where the segments lie in a `Scratch`, and how heavy each bucket is. It holds no records itself."""
 
     def __init__(self) -> None:
         self._segment_offsets: list[int] = []
         self._weights = [0] * BUCKETS
+        self._ranges: list[BucketRange] | None = None
 
     def store(self, buckets: Buckets, scratch: Scratch) -> None:
         """Empties `buckets` into a new segment."""
@@ -55,16 +70,11 @@ class Spill:
         self._weights = [mine + theirs for mine, theirs in zip(self._weights, other._weights, strict=True)]
 
     def ranges(self) -> list[BucketRange]:
-        """All buckets, in ranges of about equal weight, the heaviest first. A very heavy bucket stands alone."""
-        wanted = min(max(sum(self._weights) // _WANTED_RANGES, _LEAST_RANGE_WEIGHT), _MOST_RANGE_WEIGHT)
-        found = []
-        first = weight = 0
-        for number, more in enumerate(self._weights):
-            if weight and weight + more > wanted:
-                found.append(BucketRange(first, number, weight))
-                first, weight = number, 0
-            weight += more
-        return sorted([*found, BucketRange(first, BUCKETS, weight)], key=lambda each: -each.weight)
+        return self._ranges or ranges_of(self._weights)
+
+    def cut_like(self, ranges: list[BucketRange]) -> None:
+        """Gives a spill that has only some of the records the same ranges as one that has all."""
+        self._ranges = [each._replace(weight=sum(self._weights[each.first : each.end])) for each in ranges]
 
     def bucket(self, number: int) -> BucketRange:
         return BucketRange(number, number + 1, self._weights[number])
@@ -90,3 +100,23 @@ class Spill:
             index = array("I", scratch.read(offset + buckets.first * _OFFSET_BYTES, entries * _OFFSET_BYTES))
             if index[-1] > index[0]:
                 yield index, scratch.read(offset + index[0], index[-1] - index[0])
+
+
+class SpillWriter:
+    """One process's part of a spill."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._buckets = Buckets()
+        self._spill = Spill()
+
+    def add(self, pieces: Pieces, rows: list[int] | None = None) -> None:
+        """Adds the pieces in these rows of the index, or else all."""
+        deal(pieces, self._buckets, rows)
+        if self._buckets.held_bytes > MAX_HELD_BYTES:
+            self._spill.store(self._buckets, self._scratch)
+
+    def finish(self) -> Spill:
+        if self._buckets.held_bytes:
+            self._spill.store(self._buckets, self._scratch)
+        return self._spill

@@ -1,4 +1,4 @@
-"""Deals the records of a block into buckets by trace id. It reads little more than their prefixes.
+"""Finds the records of a block, and the trace of each. It reads little more than their prefixes.
 
 Whatever stands before a record on its line is cut off: grep's `path:line:`, a container runtime's timestamp, or the
 remains of a torn record. So every record that leaves here starts a line. A record whose spaces were changed by
@@ -27,9 +27,10 @@ from kvwatch.logs.records import (
     starts_record,
     tears_fields,
     tears_record,
-    trace_id_of,
 )
-from kvwatch.offline.buckets import Buckets, bucket_at, bucket_of
+from kvwatch.offline.focus import DecisiveLines
+from kvwatch.offline.keys import KEYS, key_at, key_of_record
+from kvwatch.offline.pieces import Pieces, PieceWriter
 
 # Written behind an access record, with the number of its file. No log holds it, as blocks have no NULs.
 SOURCE_MARK: Final = "\n\0"
@@ -49,13 +50,15 @@ _DIGITS: Final = b"0123456789"
 
 
 class Splitter:
-    """Fills `buckets`. It also counts records by pod, role and second in `seen`, for the caller to take away.
+    """Indexes blocks. It also counts records by pod, role and second in `seen`, for the caller to take away.
 
-    Neighbouring records of one bucket are copied into it together, as one *piece*.
+    With `notes_decisive`, it sets a flag in `decisive` for the key of each trace that has one of the `DecisiveLines`.
     """
 
-    def __init__(self) -> None:
-        self.buckets: Final = Buckets()
+    def __init__(self, notes_decisive: bool = False) -> None:
+        self.decisive: Final = bytearray(KEYS if notes_decisive else 0)
+        self._decisive_lines: Final = DecisiveLines() if notes_decisive else None
+        self._pieces = PieceWriter(b"")
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
         self.torn = 0
@@ -66,26 +69,26 @@ class Splitter:
         self._misspaced: list[bytes] = []  # records of the current block, with their spaces put right
         self._may_respace = True
         self._mark = b""
-        self._bucket = 0  # of the latest record
-        self._piece_start = 0
-        self._piece_end = 0
-        self._piece_records = 0
+        self._key = 0  # of the latest record
+        self._end = 0  # of its first line
         self._pod = ""
         self._role = ""
         self._second_us = 0
         self._run = 0  # records in a row with that pod, role and second
 
-    def split(self, data: bytes, source: int = -1) -> None:
+    def split(self, data: bytes, source: int = -1) -> list[Pieces]:
         """`data` is a block of whole records. With a `source`, access records are marked with that number."""
         self._mark = f"{SOURCE_MARK[1:]}{source}".encode() if source >= 0 else b""
         self._may_respace = True
-        self._split(data)
+        found = [self._split(data)]
         if self._misspaced:
             misspaced, self._misspaced = self._misspaced, []
             self._may_respace = False
-            self._split(b"\n".join(misspaced))
+            found.append(self._split(b"\n".join(misspaced)))
+        return found
 
-    def _split(self, data: bytes) -> None:
+    def _split(self, data: bytes) -> Pieces:
+        self._pieces = PieceWriter(data)
         self.parser.prefixes.begin_block()
         text = self._text = data.decode("latin-1")
         size = len(data)
@@ -101,8 +104,8 @@ class Splitter:
             elif end + 1 < size and not starts_record(data, end + 1, size):
                 end = self._continue(data, end, data[start:first])
             start = end + 1
-        self._end_piece(data)
         self._end_run()
+        return self._pieces.finish()
 
     def _set_aside(self, data: bytes, start: int, first: int, invalid: int, end: int) -> int:
         """Deals with a line that has no valid record from `invalid` on, and returns where to go on from.
@@ -138,7 +141,7 @@ class Splitter:
         id_start: int = prefix.id_start
         id_end: int = prefix.id_end
         body: int = prefix.body
-        same_id = prefix.repeated and self._piece_records > 0 and start == self._piece_end + 1
+        same_id = prefix.repeated and start == self._end + 1
         if data[id_start - 1] != SPACE or data[id_end] != SPACE or (body <= end and data[body - 1] != SPACE):
             return False
         has_fields = body < end and data[body] != SPACE
@@ -164,41 +167,30 @@ class Splitter:
             return False
         else:
             self._count(writer.process.pod, OTHER, prefix.second_us)
-        bucket = self._bucket
         if id_end - id_start < 2:
-            record = self._text[start:end]
-            bucket = bucket_of(trace_id_of(record) or record[:STAMP_CHARS])
+            self._key = key_of_record(self._text[start:end])
         elif not same_id:
-            bucket = bucket_at(data, id_start, id_end)
-        self._hold(data, start, end, bucket)
+            self._key = key_at(data, id_start, id_end)
+        self._end = end
+        self._pieces.add_record(self._key, operation is not None, start, end)
         if operation is not None and self._mark:
-            self._end_piece(data)
-            self.buckets.add(bucket, self._mark, 0)
+            self._pieces.add_lines(self._mark)
+        if self._decisive_lines is not None and self._decisive_lines.has(data, start, body, end, operation):
+            self.decisive[self._key] = 1
         return True
 
     def _parse(self, start: int, end: int) -> None:
         self.parser.parse(self._text[start:end])
         self.parser.prefixes.begin_block()
 
-    def _hold(self, data: bytes, start: int, end: int, bucket: int) -> None:
-        if bucket != self._bucket or start != self._piece_end + 1 or not self._piece_records:
-            self._end_piece(data)
-            self._bucket, self._piece_start = bucket, start
-        self._piece_end = end
-        self._piece_records += 1
-
-    def _end_piece(self, data: bytes) -> None:
-        if self._piece_records:
-            self.buckets.add(self._bucket, data[self._piece_start : self._piece_end], self._piece_records)
-            self._piece_records = 0
-
     def _continue(self, data: bytes, line_end: int, lead_in: bytes) -> int:
         """Adds its further lines to the latest record, and returns where they end."""
         lines, end = self._further_lines(data, line_end, lead_in)
         further = b"\n".join(lines).rstrip(b"\n")
         if further:
-            self._end_piece(data)
-            self.buckets.add(self._bucket, further, 0)
+            self._pieces.add_lines(further)
+            if self._decisive_lines is not None and self._decisive_lines.has_phrase(further, 0, len(further)):
+                self.decisive[self._key] = 1
         return end
 
     def _further_lines(self, data: bytes, line_end: int, lead_in: bytes) -> tuple[list[bytes], int]:

@@ -137,6 +137,7 @@ class Survey:
     torn: int = 0
     stray_lines: int = 0
 
+    partly_examined: bool = False  # the fields below come from the traces that a query needed, and a sample
     since_us: int | None = None
     until_us: int | None = None
     offsets: dict[str, int] = field(default_factory=dict)  # microseconds that each pod's clock is ahead

@@ -11,7 +11,7 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import readable
 from kvwatch.offline.times import Moment
-from kvwatch.stats.dimensions import DIMENSIONS, FILTERS, Value, Values, known_size
+from kvwatch.stats.dimensions import DIMENSIONS, FILTERS, OF_RECORD, Value, Values, known_size
 
 Predicate = Callable[[Request], bool]
 Bounds = tuple[int, float]  # the least and the most, both included
@@ -32,6 +32,11 @@ class Selection:
     @property
     def trace_prefixes(self) -> list[str]:
         return [str(prefix) for prefix in self.wanted.get("trace", [])]
+
+    @property
+    def of_record(self) -> bool:
+        """Whether a request's own access record decides all the filters."""
+        return OF_RECORD.issuperset(self.wanted)
 
     def predicate(self, directory: Directory, span_us: Callable[[], tuple[int, int]] = lambda: (0, 0)) -> Predicate:
         """`span_us` gives the first and last time of the input, which a moment such as 02:00 needs for its date."""

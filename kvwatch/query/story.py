@@ -107,9 +107,8 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
     events, truncated = logs.trace(trace_id)
     visit = _visit(_with_detail(events, truncated, logs.survey.directory))
-    neighbours = source.reduce(
-        lambda: Neighbours(visit), Focus(visit.overlaps if visit else lambda record: False), ALL_ARE_SLOW
-    )
+    focus = Focus(visit.overlaps, pod=visit.node) if visit else Focus(lambda record: False)
+    neighbours = source.reduce(lambda: Neighbours(visit), focus, ALL_ARE_SLOW)
     # Only now, after a pass over all lines, does the directory know every worker's name.
     requests = _with_detail(events, truncated, logs.survey.directory)
     for request in requests:

@@ -8,7 +8,7 @@ import pytest
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.offline import buckets, first_pass, forks, known_workers, scratch, splitter
+from kvwatch.offline import buckets, forks, known_workers, scratch, spill, splitter
 from kvwatch.offline.analyse import analyse
 from kvwatch.offline.findings import findings, gaps, warnings
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
@@ -30,7 +30,7 @@ def totals(requests, side):
 
 @pytest.mark.parametrize("name", RECORDING_NAMES)
 def test_counts_and_latency_equal_the_access_logs(name, forked, monkeypatch):
-    monkeypatch.setattr(first_pass, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(spill, "MAX_HELD_BYTES", 1 << 20)
 
     requests, survey = analysed(RECORDINGS / name)
 

@@ -1,0 +1,132 @@
+"""Takes from the shelf the traces that a query needs, and sorts them into a spill for the second pass."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
+from typing import Any, Final
+
+from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
+from kvwatch.logs.parser import Parser
+from kvwatch.offline import forks
+from kvwatch.offline.buckets import BUCKETS
+from kvwatch.offline.first_pass import FirstPassNotes
+from kvwatch.offline.focus import FOREVER_US, Focus, wanted_keys
+from kvwatch.offline.keys import KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
+from kvwatch.offline.pieces import bucket_weights, text_of
+from kvwatch.offline.scratch import Scratch
+from kvwatch.offline.shelf import Extent
+from kvwatch.offline.spill import BucketRange, Spill, SpillWriter, ranges_of
+from kvwatch.offline.splitter import INFO
+from kvwatch.offline.survey import Survey
+
+WORTH_NARROWING_BYTES: Final = 32 << 20  # less is examined whole in under a second
+# Beside the traces that a query needs, a sample of the others shows how clocks differ, and lines that have changed.
+_SAMPLE_BYTES_PER_POD: Final = 200 << 10
+_LOW_WEIGHT_PER_POD: Final = 36 << 10  # of one range: about 12 traces for each client, of which 3 are used
+_CLOCK_RANGES: Final = 40  # in which a full read has found enough samples for every usual pair of pods
+
+# Shares tasks out to processes: (stage, work, number of tasks, total bytes) -> each process's result.
+Run = Callable[[str, forks.Work[Any], int, int], Iterator[Any]]
+
+
+class Narrower:
+    """Makes spills out of the shelf of a first pass."""
+
+    def __init__(self, read: FirstPassNotes, scratch: Scratch, run: Run) -> None:
+        self._read = read
+        self._shelf = read.shelf
+        self._scratch = scratch
+        self._run = run
+        self._all, self._none = every_nth_key(1), keys_from([])
+
+    def everything(self) -> Spill:
+        return self._spill(self._all, self._none)
+
+    def for_focus(self, focus: Focus, survey: Survey) -> Spill | None:
+        """None if the answer may depend on any trace. In the spill, a trace is whole or has only its access records."""
+        is_selective = focus.wants is not None or survey.since_us is not None or survey.until_us is not None
+        if self._shelf.size_bytes < WORTH_NARROWING_BYTES:
+            return None
+        if not focus.totals_only and not (is_selective and self._are_workers_named(survey)):
+            return None
+        ranges = ranges_of(bucket_weights(self._shelf.indexes(self._scratch)))
+        sample, wanted = self._sample(ranges, survey), self._wanted(focus, survey) if is_selective else self._all
+        if focus.totals_only:
+            spill = self._spill(sample | (wanted & Keys(self._read.decisive)), wanted)
+        else:
+            spill = self._spill(sample | wanted, self._none)
+        spill.cut_like(ranges)
+        return spill
+
+    def for_trace(self, trace_id: str) -> Spill:
+        return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
+
+    def texts_with(self, needle: bytes) -> Iterator[bytes]:
+        """The records of each block that holds `needle`."""
+        for pieces, rows in self._shelf.read(self._shelf.blocks(), self._scratch, self._all, self._none):
+            if needle in pieces.text:
+                yield text_of(pieces, rows)
+
+    def _are_workers_named(self, survey: Survey) -> bool:
+        """If a worker has not printed its address, any trace may be the one that shows it."""
+        logs, named = survey.coverage, set(survey.directory.pods.values())
+        workers = {
+            pod for pod, role in logs if role == WORKER_ACCESS or (role == INFO and (pod, SDK_ACCESS) not in logs)
+        }
+        return workers <= named and self._read.workers.have_addresses()
+
+    def _sample(self, ranges: list[BucketRange], survey: Survey) -> Keys:
+        """A full read estimates the clocks from the lowest ids of the first ranges. So these give the same estimate."""
+        buckets = bytearray(BUCKETS)
+        for first, end, _ in ranges[:_CLOCK_RANGES]:
+            buckets[first:end] = b"\1" * (end - first)
+        pods = len({pod for pod, _ in survey.coverage})
+        usual_weight = max(1, ranges[len(ranges) // 2].weight)
+        low_sections = min(SECTIONS, math.ceil(SECTIONS * _LOW_WEIGHT_PER_POD * pods / usual_weight))
+        low_ids = Keys((bytes(buckets) * (low_sections * SECTION_KEYS // BUCKETS)).ljust(KEYS, b"\0"))
+        step = self._shelf.size_bytes // (_SAMPLE_BYTES_PER_POD * pods)
+        return low_ids | every_nth_key(step | 1)  # an odd step meets every bucket
+
+    def _wanted(self, focus: Focus, survey: Survey) -> Keys:
+        """Reads the access records of the blocks that may have a wanted one, and no other lines."""
+        tasks = self._shelf.tasks()
+        asked = Extent(survey.since_us or 0, FOREVER_US if survey.until_us is None else survey.until_us, focus.pod)
+
+        def work(numbers: Iterator[int], advance: forks.Advance) -> bytes:
+            return keys_from(keys(numbers, advance)).flags
+
+        def keys(numbers: Iterator[int], advance: forks.Advance) -> Iterator[int]:
+            parser = Parser(untorn=True)
+            for number in numbers:
+                blocks = self._shelf.within(tasks[number], asked)
+                for pieces, rows in self._shelf.read(blocks, self._scratch, self._none, self._all):
+                    text = text_of(pieces, rows).decode("latin-1")
+                    yield from wanted_keys(parser.parse(text), text, focus, asked.since_us, asked.until_us)
+                advance(self._shelf.bytes_in(tasks[number]))
+
+        return reduce(or_, map(Keys, self._run("Choosing", work, len(tasks), self._shelf.size_bytes)))
+
+    def _spill(self, whole: Keys, access_only: Keys, in_parallel: bool = True) -> Spill:
+        tasks = self._shelf.tasks()
+
+        def work(numbers: Iterator[int], advance: forks.Advance) -> Spill:
+            writer = SpillWriter(self._scratch)
+            for number in numbers:
+                for pieces, rows in self._shelf.read(tasks[number], self._scratch, whole, access_only):
+                    writer.add(pieces, rows)
+                advance(self._shelf.bytes_in(tasks[number]))
+            return writer.finish()
+
+        if not in_parallel:
+            return work(iter(range(len(tasks))), lambda amount: None)
+        spill = Spill()
+        for part in self._run("Sorting", work, len(tasks), self._shelf.size_bytes):
+            spill.merge(part)
+        return spill
+
+
+def are_clocks_known(survey: Survey) -> bool:
+    """Whether the traces that were examined relate the clock of every pod with requests to some other pod's."""
+    pods = {pod for pod, role in survey.coverage if role in (SDK_ACCESS, WORKER_ACCESS)}
+    return len(pods) < 2 or pods <= survey.offsets.keys()
