@@ -134,4 +134,6 @@ def first_ending_from(spans: list[Span], at_us: int) -> int:
     """The index of the first span that ends at `at_us` or later. `spans` are in the order of their ends."""
     if not spans or spans[0].end_us >= at_us:
         return 0
+    if spans[-1].end_us < at_us:
+        return len(spans)
     return bisect_left(spans, at_us, key=end_of)

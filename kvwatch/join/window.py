@@ -5,6 +5,7 @@ limit of a trace's events, and under memory pressure. Both are counted, and mark
 """
 
 from collections import Counter
+from itertools import chain
 from typing import Final
 
 from kvwatch.fast.build import NUMBER_BYTES
@@ -98,7 +99,9 @@ class JoinWindow:
         return ready
 
     def needs_file(self, source: int) -> bool:
-        return any(event.source == source and not event.text for trace in self.held() for event in trace.events)
+        """The oldest traces come first, and are the likeliest to need an old file. So this seldom looks far."""
+        held = chain(self._ready, self.traces.values())
+        return any(event.source == source and not event.text for trace in held for event in trace.events)
 
     def events_without_text(self, source: int) -> list[Event]:
         return [event for trace in self.held() for event in trace.events if event.source == source and not event.text]
@@ -169,14 +172,19 @@ class JoinWindow:
         idle_since_s = self.tick_s - self._ttl_s
         opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
         passed = 0
-        for trace in list(self.traces.values()):
+        due: list[OpenTrace] = []
+        for trace in self.traces.values():
             if watermarks.has_passed(trace):
-                self._remove(trace)
                 passed += 1
             elif trace.last_tick_s <= idle_since_s:
-                self._close(trace, "ttl")
+                self.closed["ttl"] += 1
             elif trace.opened_tick_s <= opened_before_s:
-                self._close(trace, "age")
+                self.closed["age"] += 1
+            else:
+                continue
+            due.append(trace)
+        for trace in due:
+            self._remove(trace)
         if passed:
             self.closed["passed"] += passed
 

@@ -162,12 +162,14 @@ class SinkGroup:
 
     def observe(self, requests: list[Request]) -> None:
         for sink in self.members:
-            self._each(sink, sink.observe, requests)
+            if type(sink).observe is not Sink.observe:
+                self._each(sink, sink.observe, requests)
 
     def keep(self, kept: list[Evidence]) -> None:
         """The requests are observed as well, while their lines have text."""
         for sink in self.members:
-            self._each(sink, sink.keep, kept)
+            if type(sink).keep is not Sink.keep:
+                self._each(sink, sink.keep, kept)
         self.observe([evidence.request for evidence in kept])
 
     def save(self) -> dict[str, bytes]:

@@ -130,7 +130,9 @@ class PhaseTotals:
     def add(self, request: Request) -> None:
         times = request.times
         for at in range(times.size):
-            self._totals_us[times.key_at(at)] += times.sum_at(at)
+            number: int = times.key_at(at)
+            took_us: int = times.sum_at(at)
+            self._totals_us[number] += took_us
 
     def merge(self, other: "PhaseTotals") -> None:
         for number, total_us in enumerate(other._totals_us):

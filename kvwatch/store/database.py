@@ -11,7 +11,7 @@ import errno
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +28,6 @@ from kvwatch.store.schema import RequestRow
 
 _FULLY_CHECKED_BYTES: Final = 128 << 20  # in a larger database, damage is found when it is met
 _MAX_LOG_BYTES: Final = 4 << 20
-_ROWS_PER_STATEMENT: Final = 150  # SQLite before 3.32 takes 999 values
 _STEPS_PER_COMMIT: Final = 6
 _MAY_PASS: Final = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS})
 
@@ -256,9 +255,9 @@ def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -
         for table in ("requests", "example_requests"):
             connection.executemany(f"DELETE FROM {table} WHERE identity = ?", [(each,) for each in writes.withdrawn])
         search_index.set_indexed_through(connection, indexed_through)
-    new_rows = _insert_new(connection, "requests", RequestRow._fields, writes.rows)
+    new_rows = schema.insert_new(connection, "requests", RequestRow._fields, writes.rows)
     samples = [(each.at_us, each.pod, wall_s, schema.encode_sample(each)) for each in writes.resources]
-    _insert_new(connection, "resources", ("at_us", "pod", "kept_at_s", "sample"), samples)
+    schema.insert_new(connection, "resources", ("at_us", "pod", "kept_at_s", "sample"), samples)
     for key, incident in writes.incidents.items():
         if incident is None:
             connection.execute("DELETE FROM incidents WHERE key = ?", (key,))
@@ -274,20 +273,6 @@ def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -
         parts = [(part, zlib.crc32(body), body) for part, body in enumerate(writes.checkpoint)]
         connection.executemany("INSERT INTO checkpoint VALUES (?, ?, ?)", parts)
     return new_rows
-
-
-def _insert_new(
-    connection: sqlite3.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
-) -> int:
-    """Returns how many of the rows were not there yet."""
-    inserted, places = 0, f"({', '.join('?' * len(columns))})"
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        some = rows[start : start + _ROWS_PER_STATEMENT]
-        inserted += connection.execute(
-            f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES {', '.join([places] * len(some))}",
-            [value for row in some for value in row],
-        ).rowcount
-    return inserted
 
 
 def _kept_among(connection: sqlite3.Connection, trace_ids: list[str]) -> set[str]:

@@ -65,6 +65,7 @@ ADDITIONS: Final = """
 CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
 PODS_BY_ADDRESS: Final = "pods_by_address"
 
+_ROWS_PER_STATEMENT: Final = 150  # SQLite before 3.32 takes 999 values
 _MAGIC: Final = b"SQLite format 3\0"
 _USER_VERSION_AT: Final = slice(60, 64)
 
@@ -143,6 +144,20 @@ def select_requests(
     ).fetchone()
     parts = [part.partition(b" ") for part in (found or b"").split(b"\xff")]
     return sorted((int(number), body) for number, _, body in parts if number.isdigit())
+
+
+def insert_new(
+    connection: sqlite3.Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
+) -> int:
+    """Returns how many of the rows were not there yet."""
+    inserted, places = 0, f"({', '.join('?' * len(columns))})"
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        inserted += connection.execute(
+            f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES {', '.join([places] * len(some))}",
+            [value for row in some for value in row],
+        ).rowcount
+    return inserted
 
 
 def refuse_old_sqlite() -> None:

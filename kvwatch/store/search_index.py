@@ -16,7 +16,7 @@ from typing import Final
 
 import msgspec
 
-from kvwatch.store.schema import first_and_last, has_table, select_ids, select_requests
+from kvwatch.store.schema import first_and_last, has_table, insert_new, select_ids, select_requests
 
 BLOCK_BITS: Final = 14
 _REQUESTS_PER_STEP: Final = 2000
@@ -70,9 +70,8 @@ def extend(connection: sqlite3.Connection) -> bool:
             names = _DECODER.decode(body)
             for name in {names.key, names.client, names.node, *names.suspects}:
                 if name:
-                    entries.append(f"({row_id >> BLOCK_BITS},{term_of(name)},{row_id})")
-    if entries:
-        connection.execute(f"INSERT OR IGNORE INTO search_terms VALUES {','.join(entries)}")
+                    entries.append((row_id >> BLOCK_BITS, term_of(name), row_id))
+    insert_new(connection, "search_terms", ("block", "term", "request_id"), entries)
     set_indexed_through(connection, requests[-1][0])
     return True
 
