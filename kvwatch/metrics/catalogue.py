@@ -141,7 +141,7 @@ TRUNCATIONS: Final = _metric(
     "truncations_total", "counter", "", "Files whose content was replaced, and read again from their start.")
 HOLE_BYTES: Final = _metric("hole_bytes_total", "counter", "", "NUL bytes that were skipped.")
 WATCHER_UP: Final = _metric("watcher_up", "gauge", "", "1 if changes wake the tailer; 0 if it only polls.")
-OPEN_TRACES: Final = _metric("open_traces", "gauge", "", "Traces that wait for more lines.")
+OPEN_TRACES: Final = _metric("open_traces", "gauge", "", "Traces that wait for more lines, or are being counted.")
 OPEN_TRACE_BYTES: Final = _metric("open_trace_bytes", "gauge", "", "The estimated memory that open traces hold.")
 TRACES_CLOSED: Final = _metric("traces_closed_total", "counter", "reason", "Traces closed.")
 LATE_LINES: Final = _metric("late_lines_total", "counter", "", "Lines that came after their request was counted.")

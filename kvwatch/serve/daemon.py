@@ -69,6 +69,7 @@ class Daemon(Service):
         self._coverage = LogCoverage(self.reader, settings.paths)
         self._admission = Admission()
         self._over_recorder_rate = 0
+        self._traces_being_counted = 0  # they still show as open, so that "none open" means "all counted"
         self._requests = 0
         self._requests_when_concluded = 0
         self._started_s = time.monotonic()
@@ -118,6 +119,7 @@ class Daemon(Service):
     def add_readings(self, readings: Readings) -> None:
         add_pod_readings(readings, self.context, self.pods, self._started_s, time.monotonic())
         add_reader_readings(readings, self.reader, self._started_s)
+        readings.add(catalogue.OPEN_TRACES, len(self.reader.window.traces) + self._traces_being_counted)
         readings.add(catalogue.DROPPED, self._over_recorder_rate, "recorder_rate")
         readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
@@ -151,8 +153,10 @@ class Daemon(Service):
         old_s = self.reader.last_old_s
         if old_s is not None and any(trace.read_s <= old_s and trace.has_records() for trace in traces):
             self._counted_old_s = now_s
+        self._traces_being_counted = len(traces)
         await self._diagnose_in_turns(traces)
         self.sinks.call(lambda sink: sink.finish_sweep(now_s))
+        self._traces_being_counted = 0
         if now_s - self._advanced_s >= _ADVANCE_S:
             self._advance(now_s)
         await self._checkpoint_if_due(now_s)

@@ -49,7 +49,6 @@ def add_reader_readings(readings: Readings, reader: LiveReader, started_s: float
     readings.add(catalogue.GAP_BYTES, tailer.troubles["gap_bytes"])
     readings.add(catalogue.TRUNCATIONS, tailer.troubles["truncations"])
     readings.add(catalogue.HOLE_BYTES, tailer.troubles["hole_bytes"])
-    readings.add(catalogue.OPEN_TRACES, len(window.traces))
     readings.add(catalogue.OPEN_TRACE_BYTES, int(window.size_bytes))
     readings.add(catalogue.LATE_LINES, window.late_lines)
     readings.add_each(catalogue.TRACES_CLOSED, {reason: window.closed[reason] for reason in catalogue.CLOSE_REASONS})

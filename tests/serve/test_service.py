@@ -81,6 +81,22 @@ async def test_a_registered_sink_works_in_daemon_and_joiner_and_its_state_is_kep
                 assert await lines_at(client) == sorted(SLOW_GET.values())
 
 
+async def test_traces_show_as_open_until_they_are_counted(settings):
+    shown_open = []
+
+    class Scraper(Sink):
+        def observe(self, request):
+            shown_open.append(daemon.readings().values[catalogue.OPEN_TRACES][()])
+
+    daemon = Daemon(settings)
+    daemon.add_sink(Scraper(daemon.context))
+    async with running(daemon) as client:
+        await client.wait_for("kvwatch_requests_total", 4)
+
+    assert len(shown_open) == 4 and all(shown_open)
+    assert daemon.readings().values[catalogue.OPEN_TRACES][()] == 0
+
+
 async def test_a_bug_in_a_sink_is_logged_once_with_its_place_and_stops_nothing(settings, register, log):
     class Broken(Sink):
         def observe(self, request):
