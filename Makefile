@@ -2,6 +2,8 @@
 PYTHON ?= python3
 JOBS ?= 5
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/programs/bin:$(PATH):/usr/sbin
+# Without cached bytecode, each of the test processes compiles all tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that mostly wait on servers come first by name, and must not be left for last.
 SPREAD := -n $(JOBS) --dist loadfile --no-loadscope-reorder
@@ -9,8 +11,10 @@ COMPILED := PYTHONPATH=$(CURDIR)/build/compiled
 SOURCES := $(shell find kvwatch -type f -not -name '*.pyc') pyproject.toml setup.py
 # These also run on plain Python. They cover kvwatch/fast, the only code that differs between the two builds.
 CORE_TESTS := tests/logs tests/diagnose tests/metrics/test_exposition.py tests/cluster/test_line_reader.py
+# These test rules and documents, so they run only once, on plain Python, while the other build is being compiled.
+FILE_TESTS := tests/deploy/test_rules.py tests/deploy/test_generated.py tests/test_docs.py tests/test_layers.py
 
-.PHONY: demo wheel test lint test-core test-python test-compiled generate benchmark programs clean
+.PHONY: demo wheel test lint test-core test-files test-python test-compiled generate benchmark programs clean
 
 demo: .venv/runtime
 	.venv/bin/kvwatch demo
@@ -24,7 +28,7 @@ wheel: .venv/auditwheel
 
 test:
 	$(MAKE) --no-print-directory -j2 .venv/dev programs
-	$(MAKE) --no-print-directory -j2 build/compiled/kvwatch lint test-core
+	$(MAKE) --no-print-directory -j2 build/compiled/kvwatch lint test-core test-files
 	$(MAKE) --no-print-directory test-compiled
 
 lint: .venv/dev
@@ -35,12 +39,15 @@ lint: .venv/dev
 test-core: .venv/dev
 	.venv/bin/pytest -q $(CORE_TESTS)
 
+test-files: .venv/dev programs
+	.venv/bin/pytest -q $(FILE_TESTS)
+
 test-python: .venv/dev programs
 	.venv/bin/pytest -q $(SPREAD)
 
 test-compiled: .venv/dev programs build/compiled/kvwatch
 	$(COMPILED) .venv/bin/python -P -c 'from kvwatch.fast.build import COMPILED; assert COMPILED, "no C compiler?"'
-	$(COMPILED) .venv/bin/pytest -q $(SPREAD)
+	$(COMPILED) .venv/bin/pytest -q $(SPREAD) $(FILE_TESTS:%=--ignore=%)
 
 generate: .venv/dev programs
 	.venv/bin/python -m deploy.generate

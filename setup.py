@@ -20,6 +20,8 @@ HOT_MODULES = [
     "kvwatch/offline/clock_traces.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/offline/focus.py",
+    "kvwatch/offline/keys.py",
+    "kvwatch/offline/pieces.py",
     "kvwatch/offline/splitter.py",
     "kvwatch/incidents/second_counts.py",
     "kvwatch/incidents/symptoms.py",
@@ -39,11 +41,15 @@ HOT_MODULES = [
     "kvwatch/live/diagnosing.py",
     "kvwatch/live/rereading.py",
 ]
+# These only fill tables, once. Compiling them takes long and makes nothing quicker.
+TABLE_MODULES = {"kvwatch/logs/messages.py", "kvwatch/logs/background_messages.py", "kvwatch/diagnose/phases.py"}
 FLAG_MODULE = "kvwatch/fast/build.py"
 # Without these two, calls between the compiled functions go through the dynamic linker.
 COMPILER_FLAGS = ["-fno-semantic-interposition", "-fno-plt"]
 # The error paths that mypyc adds make even an addition look too large for gcc to inline. Other compilers ignore these.
 COMPILER_FLAGS += ["--param=early-inlining-insns=40", "--param=max-inline-insns-auto=90"]
+# On so large a file, this one warning takes a quarter of the build.
+COMPILER_FLAGS += ["-Wno-misleading-indentation"]
 
 
 def can_compile(*flags: str) -> bool:
@@ -63,11 +69,13 @@ def extensions() -> list[Extension]:
     from mypyc.build import mypycify
 
     paths = [path for pattern in HOT_MODULES for path in sorted(glob(pattern)) if "__init__" not in path]
+    paths = [path for path in paths if path not in TABLE_MODULES]
     # As a constant, the flag lets the C compiler drop the branches for plain Python.
     flagged = Path("build/compiled_flag.py")
     flagged.parent.mkdir(exist_ok=True)
     flagged.write_text(Path(FLAG_MODULE).read_text().replace("= False", "= True"))
-    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    # The build sees no installed package, so that it is the same beside the tests and on a bare machine.
+    options = ["--config-file=", "--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
     options += ["--shadow-file", FLAG_MODULE, str(flagged)]
     modules = mypycify([*options, *paths], opt_level="2", debug_level="0", group_name="kvwatch.hot")
     for module in modules:

@@ -6,6 +6,7 @@ The worker sleeps between two records in small steps. So if it is paused, the ga
 from typing import Final, NamedTuple
 
 import msgspec
+from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
@@ -22,6 +23,7 @@ _USUAL_INTERVAL_US: Final = 10 * SECOND_US
 _LEAST_PAUSE_US: Final = 100_000  # a healthy worker is up to 60 ms late
 
 
+@mypyc_attr(native_class=False)
 class Heartbeat(msgspec.Struct):
     """What is known of one worker process. It is stored in checkpoints. Times in microseconds are on its clock."""
 
