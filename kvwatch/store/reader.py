@@ -17,6 +17,7 @@ from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema, search_index
 from kvwatch.store.schema import select_ids, select_requests
+from kvwatch.store.search_index import Term
 
 _PAGE_ROWS: Final = 1000
 _MAX_DETAIL_BYTES: Final = 8 << 20  # of lines in one answer; further requests come without theirs
@@ -72,8 +73,9 @@ class StoreReader:
         `id_prefix` matches in any case. `key` is a request's first key. `pod` is its client, its node or a suspect.
         """
         found: list[Request] = []
+        term = Term(_storable(name), is_key=bool(key)) if (name := key or pod) else None
         with self._connect() as connection:
-            for row_ids in _candidates(connection, id_prefix, key or pod, since_us, until_us):
+            for row_ids in _candidates(connection, id_prefix, term, since_us, until_us):
                 for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
                     requests = [request for _, request in _requests_among(connection, page, since_us, until_us)]
                     found += [request for request in reversed(requests) if _matches(request, key, pod)]
@@ -242,19 +244,19 @@ def _of_trace(connection: sqlite3.Connection, trace_id: str, limit: int) -> Iter
 
 
 def _candidates(
-    connection: sqlite3.Connection, id_prefix: str | None, name: str | None, since_us: int | None, until_us: int | None
+    connection: sqlite3.Connection, id_prefix: str | None, term: Term | None, since_us: int | None, until_us: int | None
 ) -> Iterable[Iterable[int]]:
     """Sets of row ids that may match, by the index that narrows them most. Later sets hold earlier rows."""
     if id_prefix:
         return [_ids_by_prefix(connection, _spellings(connection, "requests", id_prefix))]
     source, identities = f"requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us)
-    if not name:
+    if term is None:
         return [select_ids(connection, source, identities)]
     if since_us is None and until_us is None:
         first_id, last_id = schema.first_and_last(connection, "requests", "id")
     else:
         first_id, last_id = connection.execute(f"SELECT min(id), max(id) FROM {source}", identities).fetchone()
-    return search_index.candidates(connection, _storable(name), first_id, last_id) if first_id and last_id else []
+    return search_index.candidates(connection, term, first_id, last_id) if first_id and last_id else []
 
 
 def _matches(request: Request, key: str | None, pod: str | None) -> bool:

@@ -1,10 +1,10 @@
 """Finds kept requests by key or by pod.
 
-A term is a hash of one key or pod name. The table `search_terms` holds the terms of each request, sorted first by
+A term is one key or one pod. The table `search_terms` holds a hash of each term of each request, sorted first by
 block, which is a run of 16,384 request ids. So a commit changes only the pages of the newest block, pruning drops
 whole blocks, and a lookup takes one seek in each block.
 
-An entry may be left over from a request that is gone, and two names may share a hash, so a reader checks what it
+An entry may be left over from a request that is gone, and two terms may share a hash, so a reader checks what it
 finds. The index may also lag, as after an upgrade: `indexed_through` says how far it goes.
 """
 
@@ -12,7 +12,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -34,8 +34,18 @@ class _Names(msgspec.Struct):
 _DECODER: Final = msgspec.json.Decoder(_Names)
 
 
-def term_of(name: str) -> int:
-    return zlib.crc32(name.encode()) >> 1  # 31 bits take four bytes in SQLite
+class Term(NamedTuple):
+    """A key and a pod of the same name are two terms. So a search for the one reads no request of the other."""
+
+    name: str
+    is_key: bool
+
+    def hashed(self) -> int:
+        return zlib.crc32(self.name.encode(), self.is_key) >> 1  # 31 bits take four bytes in SQLite
+
+    def as_stored(self) -> bytes:
+        """Text that stands in the JSON of every request with this term."""
+        return (b'"key":' if self.is_key else b"") + msgspec.json.encode(self.name)
 
 
 def indexed_through(connection: sqlite3.Connection) -> int:
@@ -68,9 +78,9 @@ def extend(connection: sqlite3.Connection) -> bool:
     for row_id, body in requests:
         with suppress(ValueError, msgspec.DecodeError):  # a reader says so when it meets that request
             names = _DECODER.decode(body)
-            for name in {names.key, names.client, names.node, *names.suspects}:
-                if name:
-                    entries.append((row_id >> BLOCK_BITS, term_of(name), row_id))
+            terms = [Term(pod, False) for pod in {names.client, names.node, *names.suspects} if pod]
+            terms += [Term(names.key, True)] if names.key else []
+            entries += [(row_id >> BLOCK_BITS, term.hashed(), row_id) for term in terms]
     insert_new(connection, "search_terms", ("block", "term", "request_id"), entries)
     set_indexed_through(connection, requests[-1][0])
     return True
@@ -87,18 +97,18 @@ def drop_unused_block(connection: sqlite3.Connection) -> bool:
     return False
 
 
-def candidates(connection: sqlite3.Connection, name: str, first_id: int, last_id: int) -> Iterator[list[int]]:
-    """For each block of that range, the last first: the ids of the requests that may have this key or pod."""
+def candidates(connection: sqlite3.Connection, term: Term, first_id: int, last_id: int) -> Iterator[list[int]]:
+    """For each block of that range, the last first: the ids of the requests that may have this term."""
     through_id = indexed_through(connection)
     for block in reversed(_blocks(first_id, last_id)):
         start_id, end_id = block << BLOCK_BITS, min(last_id, ((block + 1) << BLOCK_BITS) - 1)
         row_ids = []
         if through_id and through_id >= start_id:
             source = "search_terms WHERE block = ? AND term = ? AND request_id <= ?"
-            row_ids = select_ids(connection, source, (block, term_of(name), through_id), "request_id")
+            row_ids = select_ids(connection, source, (block, term.hashed(), through_id), "request_id")
         if through_id < end_id:
             source = "requests WHERE id BETWEEN ? AND ? AND instr(request, ?)"
-            values = max(start_id, through_id + 1), end_id, msgspec.json.encode(name)
+            values = max(start_id, through_id + 1), end_id, term.as_stored()
             row_ids += select_ids(connection, source, values)
         yield row_ids
 

@@ -109,15 +109,31 @@ def test_a_key_is_found_and_the_newest_comes_first(filled, key):
     assert (filled.resources(), filled.clock_offsets_us()) == ([], {})
 
 
-def test_a_lookup_decodes_only_what_it_returns(database, reader, monkeypatch):
+@pytest.fixture
+def decoded(monkeypatch):
+    bodies, decode = [], reader_module.decode_request
+    monkeypatch.setattr(reader_module, "decode_request", lambda body: bodies.append(body) or decode(body))
+    return bodies
+
+
+def test_a_lookup_decodes_only_what_it_returns(database, reader, decoded):
     database.commit(PendingWrites([row(n, key=f"k{n}", node=f"w{n}") for n in range(500)]), 5)
-    decoded, decode = [], reader_module.decode_request
-    monkeypatch.setattr(reader_module, "decode_request", lambda body: decoded.append(body) or decode(body))
 
     found = reader.find(key="k7") + reader.find(pod="w8") + reader.find(id_prefix="T499")
     found += [request for _, request in reader.rows(since_us=START_US, until_us=START_US + 1)]
 
     assert (ids_of(found), len(decoded)) == (["t0", "t499", "t7", "t8"], 4)
+
+
+def test_looking_for_a_pods_name_among_keys_decodes_none_of_that_pods_requests(filled, decoded):
+    """The search box tries its text as a key and as a pod. Nearly all of a store may belong to one pod."""
+    assert (filled.find(key="worker-2"), decoded) == ([], [])
+
+
+def test_looking_for_a_hot_key_among_pods_decodes_none_of_its_requests(database, reader, decoded):
+    database.commit(PendingWrites([row(n, key="hot") for n in range(500)]), 5)
+
+    assert (reader.find(pod="hot"), decoded) == ([], [])
 
 
 def test_a_row_id_that_is_given_out_again_is_indexed_again(open_database, reader, tmp_path):
