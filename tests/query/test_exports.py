@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,7 +25,7 @@ from kvwatch.serve.settings import OtlpTarget
 from kvwatch.serve.sinks import otlp
 from support.offline import analysed, sdk_get
 from support.processes import Daemon, eventually
-from support.samples import FIELD_CASES
+from support.samples import FIELD_CASES, RECORDINGS, access_records
 
 CASE = FIELD_CASES / "get-rpc-timeout-retry"
 
@@ -140,6 +141,23 @@ def test_a_daemon_sends_its_kept_traces_and_its_exemplars_carry_their_ids(tmp_pa
     }
 
 
+def test_a_burst_of_slow_requests_reaches_a_healthy_receiver_whole(tmp_path):
+    records = access_records(RECORDINGS / "stall")
+    slow_ids = {each.trace_id.replace("-", "") for each in records if each.total_us >= 5000}
+    options = "--from-start", "--slow", "5ms", "--ttl", "500ms"
+
+    def ids_taken():
+        return {found.decode() for *_, body in list(taken) for found in re.findall(rb'"traceId":"(\w+)"', body)}
+
+    with receiver() as (url, taken), Daemon(tmp_path, RECORDINGS / "stall", "--otlp", url, *options) as daemon:
+        scrape = daemon.wait_for("kvwatch_otlp_requests_total", len(slow_ids))
+        assert scrape.total("kvwatch_otlp_requests_total", result="queue_full") == 0
+        eventually(lambda: slow_ids <= ids_taken())
+        daemon.stop()
+
+    assert sum(len(body) for *_, body in taken) > otlp.MAX_QUEUE_BYTES
+
+
 def sink_for(url):
     settings = SimpleNamespace(otlp=OtlpTarget(url, {}, TimeZones()))
     return otlp.OtlpSink(SimpleNamespace(settings=settings, directory=Directory()))
@@ -169,7 +187,7 @@ async def test_a_busy_receiver_is_tried_again_and_a_rejection_is_counted(status,
 
 
 async def test_a_receiver_that_hangs_costs_only_the_bounded_queue(monkeypatch):
-    monkeypatch.setattr(otlp, "MAX_QUEUE_BYTES", 10_000)
+    monkeypatch.setattr(otlp, "MAX_QUEUE_BYTES", 4_000)
     monkeypatch.setattr(otlp, "_LAST_TRY_S", 0.05)
     connections = []
     async with await asyncio.start_server(lambda reader, writer: connections.append(writer), "127.0.0.1", 0) as server:

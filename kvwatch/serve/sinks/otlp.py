@@ -12,6 +12,7 @@ from typing import Final
 import aiohttp
 import msgspec
 import structlog
+from isal import isal_zlib
 
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.metrics import catalogue
@@ -22,7 +23,7 @@ from kvwatch.serve.sink import Context, Sink
 MAX_QUEUE_BYTES: Final = 8 << 20
 MAX_SPANS: Final = 200  # of one request; a retry storm has thousands
 _MAX_BATCH_BYTES: Final = 1 << 20
-_SEND_EVERY_S: Final = 1
+_FIRST_PAUSE_S: Final = 2
 _MAX_PAUSE_S: Final = 30
 _TIMEOUT_S: Final = 10
 _LAST_TRY_S: Final = 2
@@ -37,8 +38,10 @@ class OtlpSink(Sink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._target = context.settings.otlp
-        self._queue: deque[bytes] = deque()  # each request's entries of `resourceSpans`, as JSON
+        # Each request's entries of `resourceSpans`, as deflated JSON: an incident brings thousands at once.
+        self._queue: deque[bytes] = deque()
         self._queue_bytes = 0
+        self._has_news = asyncio.Event()
         self._results = {"sent": 0, "queue_full": 0, "rejected": 0}
         self._problem = ""
 
@@ -49,14 +52,17 @@ class OtlpSink(Sink):
             self._results["queue_full"] += 1
             return
         spans = otlp_resource_spans(evidence.request, self.context.directory, self._target.zones, max_spans=MAX_SPANS)
-        self._queue.append(msgspec.json.encode(spans)[1:-1])
+        self._queue.append(isal_zlib.compress(msgspec.json.encode(spans)[1:-1], 1))
         self._queue_bytes += len(self._queue[-1])
+        self._has_news.set()
 
     async def run(self) -> None:
-        pause_s = _SEND_EVERY_S
-        while self._target is not None:
-            await asyncio.sleep(pause_s)
-            pause_s = _SEND_EVERY_S if await self._send_all() else min(2 * pause_s, _MAX_PAUSE_S)
+        while await self._has_news.wait():
+            self._has_news.clear()
+            pause_s = _FIRST_PAUSE_S
+            while not await self._send_all():
+                await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, _MAX_PAUSE_S)
 
     async def close(self) -> None:
         with suppress(TimeoutError):
@@ -87,8 +93,8 @@ class OtlpSink(Sink):
         for entries in self._queue:
             if size_bytes >= _MAX_BATCH_BYTES:
                 break
-            batch.append(entries)
-            size_bytes += len(entries)
+            batch.append(isal_zlib.decompress(entries))
+            size_bytes += len(batch[-1])
         body = b'{"resourceSpans":[' + b",".join(batch) + b"]}"
         try:
             async with session.post(url, data=body, allow_redirects=False) as answer:
@@ -101,8 +107,7 @@ class OtlpSink(Sink):
         if status in _WORTH_A_RETRY:
             return False
         for _ in batch:
-            self._queue.popleft()
-        self._queue_bytes -= size_bytes
+            self._queue_bytes -= len(self._queue.popleft())
         self._results["sent" if is_taken else "rejected"] += len(batch)
         return True
 
