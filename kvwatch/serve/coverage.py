@@ -9,7 +9,8 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
-from fnmatch import fnmatch
+from fnmatch import translate
+from glob import escape
 from itertools import islice
 from typing import Final
 
@@ -110,8 +111,8 @@ class LogCoverage:
     def _found_in(self, path: str) -> Text:
         if path in self._reader.tailer.missing_paths:
             return _ABSENT
-        streams = self._reader.tailer.streams
-        found = Counter(stream.kind for name, stream in streams.items() if _is_under(name, path))
+        streams, under_path = self._reader.tailer.streams, _names_under(path)
+        found = Counter(stream.kind for name, stream in streams.items() if under_path.match(name))
         listed = [f"{name} ×{found[kind]}" for kind, name in _KIND_NAMES.items() if found[kind]]
         return _FOUND.filled(kinds=", ".join(listed)) if listed else _EMPTY
 
@@ -158,10 +159,10 @@ def is_troubled_and_waiting(trace: OpenTrace, slow: SlowLimits) -> bool:
     )
 
 
-def _is_under(name: str, path: str) -> bool:
-    """`path` is a file, a directory or a glob."""
-    return any(
-        name == each or name.startswith(os.path.join(each, "")) or fnmatch(name, glob) or fnmatch(name, glob + "/*")
-        for each in {os.path.abspath(path), os.path.realpath(path)}
-        for glob in [re.sub(r"\*\*/", "*", each)]
-    )
+def _names_under(path: str) -> re.Pattern[str]:
+    """Matches the names of the files that a path stands for. `path` is a file, a directory or a glob."""
+    patterns = []
+    for each in {os.path.abspath(path), os.path.realpath(path)}:
+        for glob in (escape(each), each.replace("**/", "*")):
+            patterns += [translate(glob), translate(os.path.join(glob, "*"))]
+    return re.compile("|".join(patterns))

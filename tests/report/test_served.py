@@ -189,6 +189,21 @@ def test_a_report_of_a_state_directory_has_its_incidents_and_requests_for_a_time
     assert "percentiles and rates cannot be given" in later.text
 
 
+async def test_each_way_to_write_a_path_shows_the_logs_that_it_stands_for(tmp_path):
+    for name in "real/a/b", "real/ab", "odd[1]":
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "ds_client_access.log").write_text(access_line(name[-2:], 100))
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    expected = {"real/a": 1, "real/a*": 2, "real/**/ds_client_*.log": 2, "real/ab/ds_client_access.log": 1}
+    expected |= {"link": 2, "odd[1]": 1}
+
+    async with restarted(tmp_path, paths=[str(tmp_path / each) for each in expected], from_start=False) as client:
+        page = await page_when(client, lambda page: "SDK access ×" in page.text)
+
+    for path, logs in expected.items():
+        assert f"{tmp_path / path}Logs: SDK access ×{logs}" in page.text
+
+
 async def test_before_there_is_data_the_page_shows_the_paths_and_what_is_wrong(tmp_path):
     for name in "empty", "sdk", "state":
         (tmp_path / name).mkdir()
