@@ -35,7 +35,7 @@ inhibit_rules:
   # Once somebody is named, what the others suffer is no news. Time inside an SDK is never a peer's doing.
   - source_matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"']
     target_matchers:
-      - alertname=~"Kvwatch(PhaseSlow|HopSlow|RequestsSlow|ServedWorkSlow|HiddenTrouble|IncidentOpen)"
+      - alertname=~"Kvwatch(PhaseSlow|HopSlow|RequestsSlow|ServedWorkSlow|HiddenTrouble|IncidentOpen|PeerDominatesSlowTime)"
       - phase!~"client_.*"
     equal: [job]
   # Only a page may stand in for a page.

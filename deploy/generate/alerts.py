@@ -126,6 +126,10 @@ def _served(work: str) -> Alert:
     )
 
 
+_DOMINANT_PEER = (
+    f"(kvwatch:peer_slow_seconds:share5m > {scalar('peer_share')}"
+    f" and kvwatch:peer_witnesses:count >= {scalar('peer_witnesses')})"
+)
 _IF_NAMED = "{{ if $labels.culprit }}%s{{ else }}%s{{ end }}"
 _OBJECTIVE = "{{ $labels.slo }}"
 
@@ -174,6 +178,15 @@ _DATASYSTEM = [
             f"{_WHERE}: {_SHARE} of requests needed a retry or a fallback ({{{{ $labels.tag }}}}).",
             f"{_WHERE}：{_SHARE} 的请求经历了重试或降级（{{{{ $labels.tag }}}}）。",
         ),
+    ),
+    Alert(
+        "KvwatchPeerDominatesSlowTime",
+        f"max by (job, peer) ({named(_DOMINANT_PEER, 'peer')})",
+        Text(
+            f"{{{{ $labels.peer }}}} is a suspect in {_SHARE} of all slow time, and several other nodes agree.",
+            f"{_SHARE} 的慢请求耗时与 {{{{ $labels.peer }}}} 有关，且多个其他节点的观测一致。",
+        ),
+        about="datasystem",
     ),
     # The detector has its own minimum of samples, and many incidents are over within a minute.
     Alert(

@@ -132,7 +132,7 @@ _WITNESS = f"""\
 > on (job, instance) group_left ()
   ({scalar("witness_cost_ratio")} * {increase("kvwatch_request_duration_seconds_sum")})
 and on (job, instance) kvwatch:judged"""
-# Slow time by suspect. No shipped alert reads these, but a site's own panels and alerts may.
+# Slow time by suspect. Unlike the verdicts, these need no testimony.
 _PEERS = {
     "kvwatch:slow_seconds:increase5m": f"{increase('kvwatch_slow_seconds_total')}\n{NOT_HELD_OFF}",
     "kvwatch:peer_slow_seconds:increase5m": f"{increase('kvwatch_peer_slow_seconds_total', 'peer')}\n{NOT_HELD_OFF}",

@@ -1380,9 +1380,23 @@ spec:
         labels:
           about: datasystem
           severity: warning
+      - alert: KvwatchPeerDominatesSlowTime
+        annotations:
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchpeerdominatesslowtime
+          summary: '{{ $labels.peer }} is a suspect in {{ $value | humanizePercentage
+            }} of all slow time, and several other nodes agree.'
+          summary_zh: '{{ $value | humanizePercentage }} 的慢请求耗时与 {{ $labels.peer }} 有关，且多个其他节点的观测一致。'
+        expr: |-
+          max by (job, peer) (max without (pod) (label_replace(
+            ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) label_replace(kvwatch:worker_name, "peer", "$1", "address", "(.+)"))
+            or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})), "peer", "$1", "pod", "(.+)")))
+        for: 5m
+        labels:
+          about: datasystem
+          severity: warning
       - alert: KvwatchIncidentOpen
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchincidentopen
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchincidentopen
           summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the
             culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
           summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{
@@ -1397,7 +1411,7 @@ spec:
           severity: warning
       - alert: KvwatchDown
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchdown
           summary: kvwatch on {{ $labels.instance }} does not answer.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无响应。'
         expr: up{job=~".*kvwatch.*"} == 0
@@ -1407,7 +1421,7 @@ spec:
           severity: warning
       - alert: KvwatchAbsent
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchabsent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchabsent
           summary: No kvwatch is being scraped, so no other alert can fire.
           summary_zh: 没有可抓取的 kvwatch，其他告警均不会触发。
         expr: absent(up{job=~".*kvwatch.*"} == 1)
@@ -1417,7 +1431,7 @@ spec:
           severity: critical
       - alert: KvwatchLagging
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchlagging
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchlagging
           summary: kvwatch on {{ $labels.instance }} has not reached the end of a log
             for {{ $value | humanizeDuration }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 已有 {{ $value | humanizeDuration
@@ -1431,7 +1445,7 @@ spec:
           severity: warning
       - alert: KvwatchAlertsHeldOff
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchalertsheldoff
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchalertsheldoff
           summary: kvwatch on {{ $labels.instance }} has been reading old logs for an
             hour. The node's alerts are off until it is done.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。'
@@ -1442,7 +1456,7 @@ spec:
           severity: warning
       - alert: KvwatchDropping
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchdropping
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchdropping
           summary: 'kvwatch on {{ $labels.instance }} dropped detail {{ $value | printf
             "%.0f" }} times in 5m to stay within a limit: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内丢弃细节 {{ $value | printf
@@ -1456,7 +1470,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsLost
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchlogslost
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchlogslost
           summary: Log files on {{ $labels.instance }} were removed before kvwatch had
             read them; counts fall short.
           summary_zh: '{{ $labels.instance }} 上有日志文件在读完之前被删除，计数会偏少。'
@@ -1467,7 +1481,7 @@ spec:
           severity: warning
       - alert: KvwatchNoLogs
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchnologs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnologs
           summary: kvwatch on {{ $labels.instance }} reads no logs.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 读不到日志。'
         expr: |-
@@ -1479,7 +1493,7 @@ spec:
           severity: warning
       - alert: KvwatchNoAccessLogs
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnoaccesslogs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnoaccesslogs
           summary: kvwatch on {{ $labels.instance }} reads INFO logs but no access logs,
             so it counts no requests.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。'
@@ -1493,7 +1507,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsUnreadable
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchlogsunreadable
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunreadable
           summary: kvwatch on {{ $labels.instance }} cannot read {{ $value | printf "%.0f"
             }} files.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法读取 {{ $value | printf "%.0f"
@@ -1505,7 +1519,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsUnsupported
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunsupported
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunsupported
           summary: kvwatch on {{ $labels.instance }} does not follow {{ $value | printf
             "%.0f" }} files, because they are in a container runtime's format.
           summary_zh: '{{ $labels.instance }} 上有 {{ $value | printf "%.0f" }} 个日志文件为容器运行时格式，kvwatch
@@ -1517,7 +1531,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsChanged
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogschanged
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogschanged
           summary: '{{ $value | printf "%.0f" }} timing lines in the last hour have a
             wording that kvwatch does not know. Their time is not split into phases. Run
             `kvwatch check` on the logs to see them.'
@@ -1531,7 +1545,7 @@ spec:
           severity: warning
       - alert: KvwatchUnknownOverride
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchunknownoverride
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchunknownoverride
           summary: 'An override has no effect: there is no threshold {{ $labels.name }}{{
             with $labels.op }} for {{ . }}{{ end }}.'
           summary_zh: 有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name
@@ -1545,7 +1559,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsNotUnderstood
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchlogsnotunderstood
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchlogsnotunderstood
           summary: 'kvwatch on {{ $labels.instance }} did not understand {{ $value | printf
             "%.0f" }} records in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
@@ -1561,7 +1575,7 @@ spec:
           severity: warning
       - alert: KvwatchOutputDown
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchoutputdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchoutputdown
           summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output
             }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
@@ -1572,7 +1586,7 @@ spec:
           severity: warning
       - alert: KvwatchNatsDisconnected
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchnatsdisconnected
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdisconnected
           summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
         expr: kvwatch_nats_connected == 0
@@ -1582,7 +1596,7 @@ spec:
           severity: warning
       - alert: KvwatchNatsDropping
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdropping
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdropping
           summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners
             {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
@@ -1596,7 +1610,7 @@ spec:
           severity: warning
       - alert: KvwatchPartitionSilent
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchpartitionsilent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchpartitionsilent
           summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces
             are not being joined.'
           summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'

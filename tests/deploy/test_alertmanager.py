@@ -69,8 +69,9 @@ def test_amtool_accepts_the_configuration():
 
 def test_a_bad_node_that_64_others_suffer_from_is_one_page_about_that_node(alertmanager):
     verdicts = [verdict("named", "NodeAtFault", severity) for severity in ("critical", "warning")]
+    peer = firing("named", "PeerDominatesSlowTime", peer="kvw-7")
 
-    heard = deliver(alertmanager, [*verdicts, *failures("named"), *symptoms("named")])
+    heard = deliver(alertmanager, [*verdicts, peer, *failures("named"), *symptoms("named")])
 
     assert heard == [("pager", [("KvwatchNodeAtFault", 1)])]
 

@@ -79,6 +79,14 @@ def worker(node):
     return gauge("worker_info", 1, node, address=address(node), pod=f"kvw-{node}")
 
 
+def slow_time(node, a_minute_by_peer, slow_s=10, all_s=20):
+    found = worker(node) + requests(node=node) + counter("request_duration_seconds_sum", all_s, node, **GET)
+    found += counter("slow_seconds_total", slow_s, node, phase="meta_rpc", **GET)
+    for peer, seconds in a_minute_by_peer.items():
+        found += counter("peer_slow_seconds_total", seconds, node, peer=address(peer))
+    return found
+
+
 def objective(bad_a_minute, slo="get:p99<2ms", budget=0.01, a_minute=1000):
     found = gauge("slo_budget_ratio", budget, slo=slo)
     found += counter("slo_requests_total", bad_a_minute, slo=slo, result="bad", **GET)
@@ -130,6 +138,7 @@ SLOW_QUEUE = requests() + tail("phase", 8, phase="meta_queue")
 FAILING = requests(950) + requests(50, outcome="error", status=1002)
 RETRYING = requests() + counter("request_tags_total", 50, tag="several_attempts", **GET)
 SLOW_MASTER = requests() + histogram("served", {8: 50}, work="master")
+BAD_PEER = slow_time("a", {"a": 9, "c": 9}) + slow_time("b", {"b": 9, "c": 9})
 INCIDENT = gauge("incidents_open", 1, phase="meta_rpc", culprit="kvw-c")
 DROPPING = counter("dropped_total", 10, reason="memory_lines")
 RECORDS = counter("records_total", 10_000, log="worker_access")
@@ -217,6 +226,18 @@ SCENARIOS = [
              override("meta_queu", 1) + override("error_ratio", 1, op="get") + override("request", 1, op="set"),
              [{"alertname": "KvwatchUnknownOverride", "name": "meta_queu"},
               {"alertname": "KvwatchUnknownOverride", "name": "error_ratio", "op": "get"}]),
+    Scenario("a peer that two nodes wait on fires, by its pod's name",
+             BAD_PEER + slow_time("c", {"c": 9}), [alert("PeerDominatesSlowTime", "", peer="kvw-c")]),
+    Scenario("a peer with no kvwatch fires, by its address", BAD_PEER,
+             [alert("PeerDominatesSlowTime", "", peer=address("c"))]),
+    Scenario("one slow link names neither end", slow_time("a", {"a": 9, "b": 9}) + slow_time("b", {"a": 9, "b": 9})),
+    Scenario("a cluster that is slow everywhere names nobody",
+             [each for node in "abc" for each in slow_time(node, {peer: 10 if peer == node else 5 for peer in "abc"})]),
+    Scenario("a peer that dominates a trifle of slow time is quiet",
+             slow_time("a", {"c": 9}, all_s=1000) + slow_time("b", {"c": 9}, all_s=1000)),
+    Scenario("a peer that dominates a few slow requests is quiet",
+             slow_time("a", {"c": 0.05}, 0.05, 1) + slow_time("b", {"c": 0.05}, 0.05, 1)),
+    Scenario("a peer that is not the job's main trouble is quiet", BAD_PEER + slow_time("d", {"d": 100}, 100, 100)),
     Scenario("an incident seen under an address and under a name fires once",
              gauge("incidents_open", 1, phase="meta_rpc", culprit=address("c")) + worker("c")
              + gauge("incidents_open", 1, "c", phase="meta_rpc", culprit="kvw-c"),
@@ -383,13 +404,6 @@ def test_a_phase_alert_says_how_slow_and_what_to_look_at(tmp_path):
 
 
 def test_the_recorded_shares_of_slow_time_by_peer_have_their_values(tmp_path):
-    given = []
-    for node in "ab":
-        given += worker(node) + requests(node=node) + counter("request_duration_seconds_sum", 20, node, **GET)
-        given += counter("slow_seconds_total", 10, node, phase="meta_rpc", **GET)
-        given += [
-            each for peer in (node, "c") for each in counter("peer_slow_seconds_total", 9, node, peer=address(peer))
-        ]
     expected = {"round(100 * kvwatch:peer_slow_seconds:share5m) > 50": 90, "kvwatch:peer_witnesses:count + 0": 2}
     suspect = selector("", {"job": JOB, "peer": address("c")})
     checks = [
@@ -397,7 +411,18 @@ def test_the_recorded_shares_of_slow_time_by_peer_have_their_values(tmp_path):
         for expression, value in expected.items()
     ]
 
-    promtool_test(tmp_path, [{"interval": "1m", "input_series": given, "promql_expr_test": checks}])
+    promtool_test(tmp_path, [{"interval": "1m", "input_series": BAD_PEER, "promql_expr_test": checks}])
+
+
+def test_every_released_alert_keeps_its_name():
+    """A site's routes and silences match them by name."""
+    released = """
+        Absent AlertsHeldOff Down Dropping HiddenTrouble HopSlow IncidentOpen Lagging LogsLost LogsNotUnderstood
+        LogsUnreadable NatsDisconnected NatsDropping NoAccessLogs NoLogs OutputDown PartitionSilent
+        PeerDominatesSlowTime PhaseSlow RequestsFailing RequestsSlow ServedWorkSlow
+    """
+
+    assert {f"Kvwatch{name}" for name in released.split()} <= {rule["alert"] for rule in alert_rules()}
 
 
 def test_promtool_finds_no_fault_in_the_rules():

@@ -1237,6 +1237,19 @@ groups:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value | humanizePercentage }} of requests needed a retry or a fallback ({{ $labels.tag }}).'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value | humanizePercentage }} 的请求经历了重试或降级（{{ $labels.tag }}）。'
       runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchhiddentrouble
+  - alert: KvwatchPeerDominatesSlowTime
+    expr: |-
+      max by (job, peer) (max without (pod) (label_replace(
+        ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) label_replace(kvwatch:worker_name, "peer", "$1", "address", "(.+)"))
+        or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})), "peer", "$1", "pod", "(.+)")))
+    for: 5m
+    labels:
+      severity: warning
+      about: datasystem
+    annotations:
+      summary: '{{ $labels.peer }} is a suspect in {{ $value | humanizePercentage }} of all slow time, and several other nodes agree.'
+      summary_zh: '{{ $value | humanizePercentage }} 的慢请求耗时与 {{ $labels.peer }} 有关，且多个其他节点的观测一致。'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchpeerdominatesslowtime
   - alert: KvwatchIncidentOpen
     expr: |-
       group by (job, phase, culprit) (max without (pod) (label_replace(
@@ -1249,7 +1262,7 @@ groups:
     annotations:
       summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
       summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{ $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchincidentopen
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchincidentopen
   - alert: KvwatchDown
     expr: up{job=~".*kvwatch.*"} == 0
     for: 5m
@@ -1259,7 +1272,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} does not answer.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无响应。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchdown
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchdown
   - alert: KvwatchAbsent
     expr: absent(up{job=~".*kvwatch.*"} == 1)
     for: 5m
@@ -1269,7 +1282,7 @@ groups:
     annotations:
       summary: No kvwatch is being scraped, so no other alert can fire.
       summary_zh: 没有可抓取的 kvwatch，其他告警均不会触发。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchabsent
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchabsent
   - alert: KvwatchLagging
     expr: |-
       max by (job, instance) (kvwatch_stream_lag_seconds) > scalar(kvwatch:threshold{name="lag_seconds"})
@@ -1281,7 +1294,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} has not reached the end of a log for {{ $value | humanizeDuration }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 已有 {{ $value | humanizeDuration }} 未读到日志末尾。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchlagging
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchlagging
   - alert: KvwatchAlertsHeldOff
     expr: kvwatch:held_off
     for: 1h
@@ -1291,7 +1304,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} has been reading old logs for an hour. The node's alerts are off until it is done.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchalertsheldoff
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchalertsheldoff
   - alert: KvwatchDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1303,7 +1316,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} dropped detail {{ $value | printf "%.0f" }} times in 5m to stay within a limit: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内丢弃细节 {{ $value | printf "%.0f" }} 次：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchdropping
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchdropping
   - alert: KvwatchLogsLost
     expr: sum by (job, instance) (increase(kvwatch_gaps_total[5m])) > 0
     for: 0s
@@ -1313,7 +1326,7 @@ groups:
     annotations:
       summary: Log files on {{ $labels.instance }} were removed before kvwatch had read them; counts fall short.
       summary_zh: '{{ $labels.instance }} 上有日志文件在读完之前被删除，计数会偏少。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchlogslost
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchlogslost
   - alert: KvwatchNoLogs
     expr: |-
       time() - kvwatch_last_record_timestamp_seconds > scalar(kvwatch:threshold{name="silence_seconds"})
@@ -1325,7 +1338,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} reads no logs.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 读不到日志。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchnologs
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnologs
   - alert: KvwatchNoAccessLogs
     expr: |-
       sum by (job, instance) (increase(kvwatch_records_total{log=~".*_info"}[5m])) >= scalar(kvwatch:threshold{name="min_requests"})
@@ -1338,7 +1351,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} reads INFO logs but no access logs, so it counts no requests.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnoaccesslogs
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnoaccesslogs
   - alert: KvwatchLogsUnreadable
     expr: kvwatch_files{state="unreadable"} > 0
     for: 5m
@@ -1348,7 +1361,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot read {{ $value | printf "%.0f" }} files.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法读取 {{ $value | printf "%.0f" }} 个文件。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchlogsunreadable
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunreadable
   - alert: KvwatchLogsUnsupported
     expr: kvwatch_files{state="unsupported"} > 0
     for: 5m
@@ -1358,7 +1371,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} does not follow {{ $value | printf "%.0f" }} files, because they are in a container runtime's format.
       summary_zh: '{{ $labels.instance }} 上有 {{ $value | printf "%.0f" }} 个日志文件为容器运行时格式，kvwatch 不会跟踪它们。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunsupported
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunsupported
   - alert: KvwatchLogsChanged
     expr: sum by (job) (increase(kvwatch_records_not_understood_total{reason="changed"}[1h])) >= scalar(kvwatch:threshold{name="changed_lines"})
     for: 5m
@@ -1368,7 +1381,7 @@ groups:
     annotations:
       summary: '{{ $value | printf "%.0f" }} timing lines in the last hour have a wording that kvwatch does not know. Their time is not split into phases. Run `kvwatch check` on the logs to see them.'
       summary_zh: 最近一小时有 {{ $value | printf "%.0f" }} 条耗时日志的措辞 kvwatch 无法识别，其耗时未能细分。请对日志运行 `kvwatch check` 查看。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogschanged
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogschanged
   - alert: KvwatchUnknownOverride
     expr: |-
       kvwatch:threshold:override{op=""} unless on (name) kvwatch:threshold:default
@@ -1380,7 +1393,7 @@ groups:
     annotations:
       summary: 'An override has no effect: there is no threshold {{ $labels.name }}{{ with $labels.op }} for {{ . }}{{ end }}.'
       summary_zh: 有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name }} 的阈值。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchunknownoverride
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchunknownoverride
   - alert: KvwatchLogsNotUnderstood
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total{reason!="changed"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1394,7 +1407,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} did not understand {{ $value | printf "%.0f" }} records in 5m: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 条记录无法解析：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchlogsnotunderstood
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchlogsnotunderstood
   - alert: KvwatchOutputDown
     expr: kvwatch_output_up == 0
     for: 5m
@@ -1404,7 +1417,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchoutputdown
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchoutputdown
   - alert: KvwatchNatsDisconnected
     expr: kvwatch_nats_connected == 0
     for: 5m
@@ -1414,7 +1427,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchnatsdisconnected
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdisconnected
   - alert: KvwatchNatsDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total{reason!="cluster_share"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1426,7 +1439,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 次未能发送数据：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdropping
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdropping
   - alert: KvwatchPartitionSilent
     expr: max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0
     for: 5m
@@ -1436,7 +1449,7 @@ groups:
     annotations:
       summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces are not being joined.'
       summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchpartitionsilent
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchpartitionsilent
 - name: kvwatch-verdicts
   interval: 10s
   rules:
