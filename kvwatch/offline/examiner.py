@@ -15,7 +15,7 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.rpcs import DIRECT_READ
 from kvwatch.offline.clock_traces import ClockTraces
-from kvwatch.offline.focus import FOREVER_US, Focus, deciding_record, has_unnamed_worker, has_wanted_record
+from kvwatch.offline.focus import Focus, closed_range_us, deciding_record, has_unnamed_worker, has_wanted_record
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
@@ -78,8 +78,7 @@ class Examiner:
         self._hooks = hooks
         self._keep_text = keep_text or hooks.observe_trace is not None
         self._sourced = sourced
-        self._since_us = 0
-        self._until_us = FOREVER_US
+        self._since_us, self._until_us = closed_range_us(None, None)
         self._focus: Focus | None = None
         self._named: Final = frozenset(directory.pods.values())
         self._text = ""
@@ -90,8 +89,7 @@ class Examiner:
     def select(self, since_us: int | None, until_us: int | None, focus: Focus | None = None) -> None:
         """Only requests that end in this range are observed. Without a `focus`, the totals still cover all."""
         self._focus = focus
-        self._since_us = 0 if since_us is None else since_us
-        self._until_us = FOREVER_US if until_us is None else until_us
+        self._since_us, self._until_us = closed_range_us(since_us, until_us)
 
     def examine(self, text: str, truncated: bool, claimed: bool) -> None:
         """`truncated` and `claimed` are passed on to `Diagnoser.diagnose`."""

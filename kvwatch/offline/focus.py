@@ -15,7 +15,7 @@ from kvwatch.logs.records import LEVEL_AT
 from kvwatch.logs.rpcs import WRITING_RPCS
 from kvwatch.offline.keys import key_of_record
 
-FOREVER_US: Final = 1 << 61
+_FOREVER_US: Final = 1 << 61
 _TIMED_BY_WORKER: Final = "MultiCreate"
 
 
@@ -62,6 +62,11 @@ class DecisiveLines:
 
 def _may_decide(row: MessageType) -> bool:
     return row.failed or row.role in (Role.TIMEOUT, Role.URMA) or row.tag in tags.FAILED_TRANSFERS
+
+
+def closed_range_us(since_us: int | None, until_us: int | None) -> tuple[int, int]:
+    """The same range with a number for each open end, so that times can be compared with it."""
+    return 0 if since_us is None else since_us, _FOREVER_US if until_us is None else until_us
 
 
 def has_wanted_record(events: list[Event], focus: Focus, since_us: int, until_us: int) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 from typing import Any, Final
 
@@ -11,7 +11,7 @@ from kvwatch.logs.parser import Parser
 from kvwatch.offline import forks
 from kvwatch.offline.buckets import BUCKETS
 from kvwatch.offline.first_pass import FirstPassNotes
-from kvwatch.offline.focus import FOREVER_US, Focus, wanted_keys
+from kvwatch.offline.focus import Focus, closed_range_us, wanted_keys
 from kvwatch.offline.keys import KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
 from kvwatch.offline.pieces import bucket_weights, text_of
 from kvwatch.offline.scratch import Scratch
@@ -39,6 +39,7 @@ class Narrower:
         self._scratch = scratch
         self._run = run
         self._all, self._none = every_nth_key(1), keys_from([])
+        self.for_trace: Final = lru_cache(1)(self._for_trace)  # `show` looks an id up, and then reads that trace
 
     def everything(self) -> Spill:
         return self._spill(self._all, self._none)
@@ -59,14 +60,14 @@ class Narrower:
         spill.cut_like(ranges)
         return spill
 
-    def for_trace(self, trace_id: str) -> Spill:
-        return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
-
     def texts_with(self, needle: bytes) -> Iterator[bytes]:
         """The records of each block that holds `needle`."""
         for pieces, rows in self._shelf.read(self._shelf.blocks(), self._scratch, self._all, self._none):
             if needle in pieces.text:
                 yield text_of(pieces, rows)
+
+    def _for_trace(self, trace_id: str) -> Spill:
+        return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
 
     def _are_workers_named(self, survey: Survey) -> bool:
         """If a worker has not printed its address, any trace may be the one that shows it."""
@@ -91,7 +92,7 @@ class Narrower:
     def _wanted(self, focus: Focus, survey: Survey) -> Keys:
         """Reads the access records of the blocks that may have a wanted one, and no other lines."""
         tasks = self._shelf.tasks()
-        asked = Extent(survey.since_us or 0, FOREVER_US if survey.until_us is None else survey.until_us, focus.pod)
+        asked = Extent(*closed_range_us(survey.since_us, survey.until_us), focus.pod)
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> bytes:
             return keys_from(keys(numbers, advance)).flags
