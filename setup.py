@@ -33,6 +33,7 @@ HOT_MODULES = [
     "kvwatch/stats/distribution.py",
     "kvwatch/stats/time_covered.py",
     "kvwatch/stats/sums.py",
+    "kvwatch/report/batch_keys.py",
     "kvwatch/report/dots.py",
     "kvwatch/report/examples.py",
     "kvwatch/report/pairs.py",

@@ -13,14 +13,13 @@ counts as *link* if an incident names a link that ends at the victim. Any other 
 """
 
 import argparse
-import gzip
-import json
-import re
 import subprocess
 import sys
 from collections import Counter
 from datetime import datetime, timedelta
 from pathlib import Path
+
+from faults import Fault, calls_in, faults_of, kvwatch, pods_by_address
 
 # The release, and the options of record.py. Tune a change on other recordings than those that score it.
 SUITE = {
@@ -38,33 +37,21 @@ SUITE_SECONDS = 52
 CAUSES = {
     "stall": "stalled", "freeze": "stalled", "starve": "stalled", "client": "stalled", "crash": "gone",
     "loss": "network", "link": "network", "narrow": "network", "etcd": None,
+    "restart": "gone", "bounce": "gone", "memory": None, "noisy": None, "surge": None,
 }  # fmt: skip
 ALL_LOGS, WORKERS, ONE_WORKER = "all logs", "workers together", "each worker alone"
 COLUMNS = ("faults", "hurt", "named", "cause", "link", "noticed", "missed", "wrong")
 NAMED_TARGET, CAUSE_TARGET = 0.9, 0.8
 HURT_FROM_S = (0.02, 0.05, 0.1)
 START_UP = timedelta(seconds=15)
-SLACK = timedelta(seconds=2)
 
 
-class Fault:
-    """One entry of faults.json. A killed worker stays dead, so that fault lasts to the end of the recording."""
+def is_during(fault: Fault, incident: dict) -> bool:
+    return fault.overlaps(datetime.fromisoformat(incident["start"]), datetime.fromisoformat(incident["end"]))
 
-    def __init__(self, entry: dict) -> None:
-        self.kind = entry["fault"]
-        self.start = datetime.fromisoformat(entry["from"])
-        self.end = datetime.max - 2 * SLACK if self.kind == "crash" else datetime.fromisoformat(entry["to"])
-        nodes = [entry[field] for field in ("node", "other") if field in entry and self.kind != "etcd"]
-        self.victims = {f"app-{node}-0" if self.kind == "client" else f"ds-worker-{node}" for node in nodes}
 
-    def overlaps(self, start: datetime, end: datetime) -> bool:
-        return start < self.end + SLACK and end > self.start - SLACK
-
-    def during(self, incident: dict) -> bool:
-        return self.overlaps(datetime.fromisoformat(incident["start"]), datetime.fromisoformat(incident["end"]))
-
-    def explains(self, incident: dict) -> bool:
-        return self.during(incident) and bool(self.victims) and self.victims <= set(incident["suspects"])
+def explains(fault: Fault, incident: dict) -> bool:
+    return is_during(fault, incident) and bool(fault.victims) and fault.victims <= set(incident["suspects"])
 
 
 def record(out: Path, pythons: dict[str, str], seed: int) -> None:
@@ -78,28 +65,10 @@ def record(out: Path, pythons: dict[str, str], seed: int) -> None:
             sys.exit(f"remove {out / name}, and run this again to go on from there")
 
 
-def pods_by_address(recording: Path) -> dict[str, str]:
-    """From the flags that each worker prints when it starts: one node's logs know its peers only by address."""
-    pods = {}
-    for log in recording.glob("node-*/worker/*.INFO.*"):
-        data = gzip.decompress(log.read_bytes()) if log.suffix == ".gz" else log.read_bytes()
-        if found := re.search(rb"--worker_address=([\d.:]+)", data):
-            pods[found[1].decode()] = log.parent.parent.name.replace("node", "ds-worker")
-    return pods
-
-
-def kvwatch(*arguments: object) -> list[dict]:
-    command = [sys.executable, "-m", "kvwatch", *map(str, arguments), "--json"]
-    done = subprocess.run(command, capture_output=True, check=True)
-    return [json.loads(line) for line in done.stdout.splitlines()]
-
-
 def hurtful(recording: Path, faults: list[Fault]) -> list[bool]:
     """For each fault, whether it hurt. This goes by the SDKs' access records alone."""
-    requests = []
-    for request in kvwatch("traces", *recording.glob("node-*/sdk/*access*")):
-        end, took = datetime.fromisoformat(request["end"]), timedelta(microseconds=request["total_us"])
-        requests.append((end - took, end, float("inf") if request["outcome"] == "error" else took.total_seconds()))
+    calls = calls_in(recording, "node-*/sdk/*access*")
+    requests = [(call.start, call.end, float("inf") if call.failed else call.took_s) for call in calls]
     warm = min(start for start, _, _ in requests) + START_UP
     calm = [
         took_s
@@ -120,18 +89,18 @@ def hurtful(recording: Path, faults: list[Fault]) -> list[bool]:
 
 def results_of(fault: Fault, incidents: list[dict]) -> list[str]:
     """The columns that the fault counts in."""
-    explained = [incident for incident in incidents if fault.explains(incident)]
+    explained = [incident for incident in incidents if explains(fault, incident)]
     named = [incident for incident in explained if set(incident["suspects"]) == fault.victims]
     if named:
         largest = max(named, key=lambda incident: incident["suspected_requests"])
         return ["named", "cause"] if largest["cause"] == CAUSES[fault.kind] else ["named"]
     if explained:
         return ["link"]
-    return ["noticed"] if any(map(fault.during, incidents)) else ["missed"]
+    return ["noticed"] if any(is_during(fault, each) for each in incidents) else ["missed"]
 
 
 def score_recording(recording: Path, views: list[str], options: list[str], totals: dict) -> None:
-    faults = [Fault(entry) for entry in json.loads((recording / "faults.json").read_text())]
+    faults = faults_of(recording)
     hurt, pods, workers = (
         hurtful(recording, faults),
         pods_by_address(recording),
@@ -148,8 +117,8 @@ def score_recording(recording: Path, views: list[str], options: list[str], total
             if view != ONE_WORKER:
                 print(f"{recording.name:20} {fault.kind:7} {view:17} {' '.join(results) or 'harmless'}", flush=True)
         for incident in incidents:
-            if incident["suspects"] and not any(fault.explains(incident) for fault in faults):
-                kind = next((fault.kind for fault in faults if fault.during(incident)), "none")
+            if incident["suspects"] and not any(explains(fault, incident) for fault in faults):
+                kind = next((fault.kind for fault in faults if is_during(fault, incident)), "none")
                 totals[view][kind]["wrong"] += 1
                 print(f"WRONG in {' '.join(map(str, logs))}: {incident['summary']}")
 

@@ -4,4 +4,4 @@ The public interface is the command line, its JSON, the metrics and the HTTP rou
 Of the Python names, only `__version__` is public.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

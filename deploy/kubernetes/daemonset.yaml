@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvwatch
     app.kubernetes.io/instance: "kvwatch"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -38,7 +38,7 @@ spec:
       initContainers:
         # The kubelet makes a host directory for root, and fsGroup does not apply to it.
         - name: own-state
-          image: "localhost/kvwatch:0.1.0"
+          image: "localhost/kvwatch:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [chown, "1002:1002", /var/lib/kvwatch]
           securityContext:
@@ -58,7 +58,7 @@ spec:
             - {name: state, mountPath: /var/lib/kvwatch}
       containers:
         - name: kvwatch
-          image: "localhost/kvwatch:0.1.0"
+          image: "localhost/kvwatch:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             readOnlyRootFilesystem: true

@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvwatch
     app.kubernetes.io/instance: "kvwatch"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -37,7 +37,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvwatch
     app.kubernetes.io/instance: "kvwatch"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   groups:
     - interval: 15s

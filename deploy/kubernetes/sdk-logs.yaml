@@ -9,7 +9,7 @@ spec:
   securityContext: {runAsUser: 1002, runAsGroup: 1002}
   initContainers:
     - name: own-logs
-      image: localhost/kvwatch:0.1.0
+      image: localhost/kvwatch:0.2.0
       command: [chown, "1002:1002", /sdk-logs]
       securityContext:
         runAsUser: 0

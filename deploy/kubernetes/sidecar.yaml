@@ -19,7 +19,7 @@ spec:
             - {name: logs, mountPath: /home/kvcache/logs}
         # No readiness probe: kvwatch must never take a worker out of service.
         - name: kvwatch
-          image: localhost/kvwatch:0.1.0
+          image: localhost/kvwatch:0.2.0
           # The logs are as young as the pod, so they are read whole.
           args: [run, /logs, --from-start, "--listen=0.0.0.0:9788", --state-dir=/var/lib/kvwatch, --max-memory=400MiB]
           ports:

@@ -97,7 +97,7 @@ SLOW_LIMITS: Final = comma_list(
     "--slow",
     "[OP=]DURATION",
     "A request is slow from this latency upward. Repeat it for single ops: --slow 5ms --slow msetnx=30ms. "
-    "Default: 5ms, but 20ms for batch calls and 200ms for device copies.",
+    "Default: 5ms, but 20ms for batch calls, such as a Get of 8 keys or more, and 200ms for device copies.",
 )
 SLO: Final = comma_list(
     "--slo", "OBJECTIVE", "An objective, such as 'get:p99<2ms': 99 % of Gets succeed in under 2 ms. Repeatable."

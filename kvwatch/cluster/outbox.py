@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
+from collections.abc import Callable
 from itertools import islice
 
 import msgspec
@@ -22,6 +23,7 @@ class Outbox:
         self.size_bytes = 0
         self.dropped: Counter[str] = Counter()
         self.filled = asyncio.Event()
+        self.stand_in: Callable[[Outgoing], msgspec.Struct | None] = lambda lost: None  # sent for a message that went
         self._limit_bytes = limit_bytes
 
     def send(self, subject: str, message: msgspec.Struct) -> None:
@@ -33,8 +35,12 @@ class Outbox:
             self.size_bytes += len(message[1])
             self.filled.set()
         while self.size_bytes > self._limit_bytes:
-            self.size_bytes -= len(self.waiting.popleft()[1])
+            lost = self.waiting.popleft()
+            self.size_bytes -= len(lost[1])
             self.dropped["buffer"] += 1
+            if (stand_in := self.stand_in(lost)) is not None:
+                self.waiting.append((lost[0], encode(stand_in)))
+                self.size_bytes += len(self.waiting[-1][1])
 
     def oldest(self, count: int) -> list[Outgoing]:
         return list(islice(self.waiting, count))

@@ -20,7 +20,6 @@ VERSION: Final = 1
 SLOTS: Final = 32  # agents sort lines into these, so they never need to know how many joiners there are
 SMALL_CLUSTER: Final = 8  # up to this many agents, each ships whole traces at its own full rate
 BATCH_BYTES: Final = 512 << 10  # before deflating; NATS takes 1 MiB by default
-MAX_TRACE_BYTES: Final = 8 << 20  # from one agent at one time
 MAX_WORKERS: Final = 256
 
 # Subjects, below the stream's name.

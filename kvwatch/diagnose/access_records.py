@@ -25,7 +25,7 @@ def request_of(record: Access, total_us: int, slow: SlowLimits) -> Request:
         request.node = record.process.pod or None
     request.pid, request.thread = record.process.pid, record.thread
     request.params, request.source = record.params, record.source
-    request.slow = total_us >= slow.of(operation.name)
+    request.slow = total_us >= slow.of(operation.name, request.keys)
     return request
 
 

@@ -16,8 +16,11 @@ from kvwatch.logs.event import RpcBreakdown
 from kvwatch.logs.message_type import ENTRY, NOTIFY
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
-_CONNECTING_US: Final = 10_000  # a failed call that took longer to send was waiting for its callee to connect
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})
+# Time is in these only because no line inside has claimed it.
+_LEFT_OVER: Final = frozenset(
+    {phases.CLIENT_PROCESS, phases.CLIENT_DEVICE, phases.ENTRY_PROCESS, phases.META_PROCESS, phases.DATA_PROCESS}
+)
 _ON_CALLEE: Final = frozenset({phases.META_PROCESS, phases.DATA_PROCESS})
 
 
@@ -38,24 +41,31 @@ def waited_for(children: list[Span]) -> list[Span]:
 
 @mypyc_attr(acyclic=True)
 class Attribution:
-    """Walks one request's spans and adds to its `times`. Given a `certainty`, it also fills `bars`, the waterfall."""
+    """Walks one request's spans and adds to its `times`. Given a `certainty`, it also fills `bars`, the waterfall.
 
-    def __init__(self, times: SmallSums, certainty: Certainty | None) -> None:
+    If the trace is `truncated`, the time that no line explains is unobserved: the missing lines may have claimed it.
+    """
+
+    def __init__(self, times: SmallSums, certainty: Certainty | None, truncated: bool) -> None:
+        self._truncated: Final = truncated
         self._times: Final = times
         self.bars: list[Bar] = []
         self._certainty: Final = certainty
         self._depth = 0
         self._callee = ""  # of the call being spent
+        self._candidates: tuple[str, ...] = ()  # for it, if it is not known
 
     def spend(self, span: Span, budget_us: int, at_us: int) -> int:
         """Attributes up to `budget_us` to `span` and its children, and returns how much. `at_us` places the bars."""
         budget_us = min(budget_us, span.took_us + span.slack_us)
         if budget_us <= 0:
             return 0
-        bar = self._open(span, at_us) if self._certainty is not None else None
-        outer_callee = self._callee
-        if bar is not None and span.kind is not SpanKind.STEP and span.kind is not SpanKind.URMA:
+        phase = span.phase if span.kind is SpanKind.STEP else self._seen(span.phase)
+        bar = self._open(span, phase, at_us) if self._certainty is not None else None
+        outer_callee, outer_candidates = self._callee, self._candidates
+        if bar is not None and span.kind is not SpanKind.STEP and span.kind is not SpanKind.URMA and not span.guessed:
             self._callee = _callee(span) or (outer_callee if span.fallback else "")
+            self._candidates = span.candidates or (outer_candidates if span.is_rpc() else ())
         breakdown = span.breakdown
         spent_us = 0
         if breakdown is not None and span.hop != NOTIFY:
@@ -66,13 +76,17 @@ class Attribution:
         spent_us += own_us
         if span.lead_us >= 0 and span.phase == phases.ENTRY_RPC:
             own_us = self._split_delays(span, own_us, at_us, spent_us)
-        self._add(span.phase, own_us)
+        self._add(phase, own_us)
         if bar is not None:
             bar.took_us, bar.own_us = spent_us, own_us
+            self._name_candidates(bar)
             self._check_owner(bar, span)
             self._depth -= 1
-            self._callee = outer_callee
+            self._callee, self._candidates = outer_callee, outer_candidates
         return spent_us
+
+    def _seen(self, phase: str) -> str:
+        return phases.UNOBSERVED if self._truncated and phase in _LEFT_OVER else phase
 
     def _spend_inside(self, span: Span, budget_us: int, at_us: int) -> int:
         left_us = budget_us
@@ -100,7 +114,7 @@ class Attribution:
         hop = HOP_PHASES[span.hop]
         own_queue = phases.CLIENT_QUEUE if span.hop == ENTRY or span.process.is_client else phases.ENTRY_QUEUE
         caller = span.process.name
-        send_us = 0 if span.unanswered and breakdown.send_us > _CONNECTING_US else breakdown.send_us
+        send_us = 0 if span.never_connected() else breakdown.send_us
         spent_us = self._add_leaf("send", own_queue, min(send_us, budget_us), at_us, caller, None)
         receive_us = min(breakdown.receive_us, budget_us - spent_us)
         budget_us -= receive_us
@@ -127,11 +141,14 @@ class Attribution:
                 phase = phases.ENTRY_KEY_WAIT if span.served_us else part.phase
         if span.hop == ENTRY and not span.unplaced:
             phase = handler_phase(span.rpc)
+        phase = self._seen(phase)
         self._add_leaf("handler", phase, left_us, at_us + budget_us - left_us, self._callee, None)
-        if phase == phases.ENTRY_PROCESS and left_us > 0 and self._certainty is not None:
-            if span.unplaced:
+        if left_us > 0 and self._certainty is not None:
+            if phase == phases.META_PROCESS:
+                _doubt(self.bars[-1], self._certainty.notified_unseen(span))
+            elif phase == phases.ENTRY_PROCESS and span.unplaced:
                 self._check_owner(self.bars[-1], span.unplaced[-1])
-            else:
+            elif phase == phases.ENTRY_PROCESS:
                 self.bars[-1].uncertain = not self._certainty.understands(self._callee)
         return budget_us
 
@@ -152,6 +169,7 @@ class Attribution:
             owners = (owner,) if other is None else (owner, other)
             bar = Bar(self._depth, label, phase, at_us, () if phase in _NOBODY else owners)
             bar.took_us = bar.own_us = took_us
+            self._name_candidates(bar)
             self.bars.append(bar)
         return took_us
 
@@ -159,31 +177,37 @@ class Attribution:
         if took_us > 0:
             self._times.add(phases.PHASE_NUMBERS[phase], took_us)
 
-    def _open(self, span: Span, at_us: int) -> Bar:
-        bar = Bar(self._depth, _label(span), span.phase, at_us, self._owners(span))
+    def _open(self, span: Span, phase: str, at_us: int) -> Bar:
+        bar = Bar(self._depth, _label(span), phase, at_us, () if phase in _NOBODY else self._owners(span))
         if span.unanswered or (span.kind is SpanKind.URMA and span.failed):
             bar.failed_path = (span.process.name, _callee(span))
         self.bars.append(bar)
         self._depth += 1
         return bar
 
+    def _name_candidates(self, bar: Bar) -> None:
+        if self._candidates and "" in bar.owners:
+            bar.owners = tuple([owner for owner in bar.owners if owner])
+            _doubt(bar, list(self._candidates))
+
     def _check_owner(self, bar: Bar, span: Span) -> None:
-        """Marks the bar as uncertain if its pod is to be blamed only for want of lines."""
-        if self._certainty is None or not bar.own_us or len(bar.owners) != 1:
+        """Marks the bar as uncertain if its owner is to be blamed only for want of lines."""
+        certainty = self._certainty
+        if certainty is None or not bar.own_us or not bar.owners:
             return
-        peers: list[str] | None = None
+        if span.left_open:
+            _doubt(bar, [])
+        if span.is_rpc():
+            _doubt(bar, certainty.notified_unseen(span))
         if span.unanswered:
-            peers = None if span.unplaced else self._certainty.waited_on(span)
-        elif span.kind is SpanKind.CALL or span.kind is SpanKind.HANDLER or span.kind is SpanKind.CALLEE:
-            peers = self._certainty.other_suspects(span, bar.own_us)
-        if peers is not None:
-            bar.uncertain, bar.owners = True, (*bar.owners, *peers)
+            _doubt(bar, None if span.unplaced else certainty.waited_on(span))
+            _doubt(bar, [span.process.name] if certainty.was_asleep(span) else None)
+        elif len(bar.owners) == 1 and span.kind in (SpanKind.CALL, SpanKind.HANDLER, SpanKind.CALLEE):
+            _doubt(bar, certainty.other_suspects(span, bar.own_us))
 
     def _owners(self, span: Span) -> tuple[str, ...]:
-        """Whose time the span's own part is: a pod, both ends of a link, or nobody."""
+        """Whose time the span's own part is: a pod, or both ends of a link."""
         kind, here = span.kind, span.process.name
-        if span.phase in _NOBODY:
-            return ()
         if kind is SpanKind.URMA:
             return (here, span.peer) if span.failed else (here,)
         if kind is SpanKind.RPC or kind is SpanKind.BREAKDOWN or span.phase == phases.ENTRY_RPC:
@@ -195,7 +219,13 @@ class Attribution:
             if kind is SpanKind.STEP
             else kind is SpanKind.HANDLER and span.fallback
         )
-        return (self._callee if reported else here,)
+        return (self._callee if reported or span.guessed else here,)
+
+
+def _doubt(bar: Bar, others: list[str] | None) -> None:
+    """Unless `others` is None, the bar's time may be any of its owners', or theirs."""
+    if others is not None:
+        bar.uncertain, bar.owners = True, (*bar.owners, *others)
 
 
 def _callee(span: Span) -> str:

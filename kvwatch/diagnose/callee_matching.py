@@ -1,15 +1,18 @@
-"""Finds the call that each handler of a master or data worker served.
+"""Finds the call that each handler of a master or data worker served, and so whom each call went to.
 
-They are matched by address, RPC name and duration. Timestamps are never used, since the two clocks differ.
+They are matched by address, RPC name and duration. Timestamps are never used, since the two clocks differ. A callee is
+known by the address that its caller announced, or else by a match of one call to one callee. Among several, a like
+duration places a handler, but names nobody.
 """
 
 from bisect import bisect_left
 from typing import Final
 
 from kvwatch.diagnose import phases
+from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, duration_of
 from kvwatch.logs.message_type import DATA, META
-from kvwatch.logs.rpcs import ONWARD_RPCS
+from kvwatch.logs.rpcs import FANNING_RPCS, ONWARD_RPCS
 
 _CANDIDATES: Final = 32  # the calls nearest in duration that one handler is tried against
 _TIMER_GAP_US: Final = 300  # between a framework's timer and the handler's own
@@ -52,22 +55,82 @@ def match_callees(calls: list[Span], callees: list[Span]) -> list[Span]:
             if len(free) > _CANDIDATES
             else 0
         )
-        best, best_misfit, rivals = -1, 0, 0
+        best, best_misfit = -1, 0
         for at in range(first, min(len(free), first + _CANDIDATES)):
             call = free[at]
             if _could_serve(call, callee):
-                rivals += 1
                 misfit = misfit_us(call, callee)
                 if best < 0 or misfit < best_misfit:
                     best, best_misfit = at, misfit
         if best < 0:
             unmatched.append(callee)
-            continue
-        call = free.pop(best)
-        call.unplaced.append(callee)
-        if not call.peer or call.peer == callee.peer or (rivals == 1 and len(calls) <= 2):
-            call.callee = callee.process.name
+        else:
+            free.pop(best).unplaced.append(callee)
     return unmatched
+
+
+def fill_gaps(handler: Span, callees: list[Span]) -> list[Span]:
+    """An attempt or a branch whose callee was slow often prints no framework line, while a quick one beside it does.
+
+    Puts such callees into the span that holds all attempts or branches. Returns the callees not used.
+    """
+    for call in [handler] if handler.rpc in FANNING_RPCS else handler.children[:_CANDIDATES]:
+        timed = [child for child in call.children if child.hop == META and child.is_rpc()]
+        side_by_side = call is handler or bool(call.candidates)
+        room_us = call.took_us - (0 if side_by_side else sum([child.took_us for child in timed]))
+        for callee in sorted(callees, key=duration_of, reverse=True) if timed else []:
+            fits = callee.rpc in ONWARD_RPCS[handler.rpc] if call is handler else _is_same_rpc(call, callee)
+            if not fits or callee.took_us > room_us + _TIMER_GAP_US:
+                continue
+            if side_by_side:
+                if any(child.took_us >= callee.took_us for child in timed):
+                    break
+                call.children = [child for child in call.children if child not in timed]  # they ended sooner
+                room_us = 0
+            call.unplaced.append(callee)
+            room_us -= callee.took_us
+            callees = [each for each in callees if each is not callee]
+    return callees
+
+
+def name_callees(calls: list[Span], processes: list[ProcessSpans], facts: TraceFacts) -> None:
+    """Gives each call its `callee`, if the lines show which pod that was, or else the `candidates` for it."""
+    for hop in (META, DATA):
+        own = [call for call in calls if call.hop == hop and not call.callee]
+        if not own:
+            continue
+        caller = own[0].process
+        pods = tuple([each.process.name for each in processes if hop in each.served and each.process is not caller])
+        to_one = len(pods) == 1 and _go_to_one(own) and not (hop == META and facts.asked_several)
+        for call in own:
+            served = call.unplaced[-1] if call.unplaced and call.unplaced[-1].kind is SpanKind.CALLEE else None
+            if served is None:
+                if not call.peer and not call.candidates and not call.unanswered:
+                    call.callee, call.candidates = (pods[0], ()) if to_one else ("", pods)
+            elif to_one or (call.peer == served.peer if call.peer else _stands_out(served, call, facts.callees)):
+                call.callee = served.process.name
+            else:
+                served.guessed = True
+                if not call.peer and not call.candidates:
+                    call.candidates = pods
+
+
+def _go_to_one(calls: list[Span]) -> bool:
+    """Whether the calls are attempts, and no branches: they have one address, or one thread."""
+    first = calls[0]
+    return all(
+        not call.candidates and call.peer == first.peer and (call.peer or call.thread == first.thread) for call in calls
+    )
+
+
+def _stands_out(served: Span, call: Span, callees: list[Span]) -> bool:
+    """Whether a handler took most of the call, and no other pod's took nearly as long."""
+    if 2 * served.took_us < call.took_us:
+        return False
+    return not any(
+        other.process is not served.process and _is_same_rpc(served, other) and 2 * other.took_us >= served.took_us
+        for other in callees[:_CANDIDATES]
+    )
 
 
 def misfit_us(call: Span, callee: Span) -> int:
@@ -76,18 +139,20 @@ def misfit_us(call: Span, callee: Span) -> int:
     return spare_us if spare_us >= 0 else -4 * spare_us
 
 
-def _could_serve(call: Span, callee: Span) -> bool:
+def _is_same_rpc(call: Span, callee: Span) -> bool:
     if call.hop != callee.hop or (call.rpc and callee.rpc and call.rpc != callee.rpc):
         return False
-    if call.peer and callee.peer and call.peer != callee.peer:
+    return call.kind is SpanKind.CALLEE or not call.peer or not callee.peer or call.peer == callee.peer
+
+
+def _could_serve(call: Span, callee: Span) -> bool:
+    if not _is_same_rpc(call, callee):
         return False
     if call.unanswered:
         # A short handler of a call that got no answer most likely ran after its caller had left.
         return 2 * callee.took_us >= call.took_us
-    if call.peer and call.peer == callee.peer:
-        return True
-    breakdown = call.breakdown
-    if breakdown is not None and breakdown.handler_us and not callee.fallback:
+    breakdown, addressed = call.breakdown, bool(call.peer) and call.peer == callee.peer
+    if breakdown is not None and breakdown.handler_us and not callee.fallback and not addressed:
         gap_us = abs(breakdown.handler_us - callee.took_us)
         return gap_us <= _TIMER_GAP_US + callee.slack_us + breakdown.handler_us // 2
     return callee.took_us <= 2 * call.took_us + _TIMER_GAP_US

@@ -14,12 +14,15 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.open_calls import open_calls
 from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.diagnose.spans import Span, SpanKind
-from kvwatch.logs.event import Access, Event, Process
-from kvwatch.logs.message_type import ENTRY, Role
-from kvwatch.logs.rpcs import failed_call
+from kvwatch.logs.event import Access, Event, Message, Process
+from kvwatch.logs.message_type import ENTRY, META, NOTIFY, Role
+from kvwatch.logs.messages import CALLER_QUEUE
+from kvwatch.logs.rpcs import NOTIFYING_RPCS, failed_call
 
 # A slow step inside these would be in the INFO log. Without that log, they are only what an access record leaves over.
 _NEED_INFO_LOG: Final = frozenset({phases.ENTRY_PROCESS, phases.CLIENT_DEVICE})
+_MAX_LOOKED_AT: Final = 256
+_WAKING_US: Final = 5000  # the threads of a process that was paused all go on within this time
 
 
 class Certainty:
@@ -30,6 +33,10 @@ class Certainty:
         self._processes: Final = processes
         self._directory: Final = directory
         self._unread: Final = {each.process.key for each in processes if each.unread}
+        self._stirred: Final = [event for event in events if event.type.meaning == CALLER_QUEUE.name][-_MAX_LOOKED_AT:]
+        self._notices: Final = [
+            event for event in events if isinstance(event, Message) and event.type.hop == NOTIFY and event.peer
+        ][-_MAX_LOOKED_AT:]
 
     def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
         """None if the span's own time is surely its pod's. Otherwise the peers that may have taken it, if any."""
@@ -44,6 +51,9 @@ class Certainty:
             peers = [call.begin.peer for call in left_open] + [each.peer for each in span.children if each.at_least]
             could_take_us = sum([call.at_most_us for call in left_open])
             doubtful = doubtful or 2 * could_take_us >= own_us or any(each.at_least for each in span.children)
+            if span.rpc == "MultiPublish" and not span.unplaced:  # a call to a slow master may print nothing
+                doubtful = True
+                peers += [each.process.name for each in self._processes if META in each.served]
             call = failed_call(span.access.reply) if span.failed and span.access is not None else None
             if call is not None and not any(child.hop == call.hop for child in span.children):
                 doubtful = True
@@ -59,6 +69,30 @@ class Certainty:
             if waiting and not process.has_handlers and not process.has_calls:
                 return [peer for peer in waiting if peer]
         return None
+
+    def notified_unseen(self, call: Span) -> list[str] | None:
+        """For a call whose master may have waited on the other holders of a key: those that are known.
+
+        None if the master's own lines time that wait, or show that there was none.
+        """
+        if (
+            call.rpc not in NOTIFYING_RPCS
+            or call.unplaced
+            or call.phase == phases.META_PROCESS
+            or call.never_connected()
+        ):
+            return None
+        master = call.callee or call.peer
+        if not any(self._is_pod(master, each.process) for each in self._processes):
+            return []
+        if call.children:
+            return None
+        return [notice.peer for notice in self._notices if self._is_pod(master, notice.process)] or None
+
+    def was_asleep(self, call: Span) -> bool:
+        """Whether a caller that gave up may have been paused itself: just then, it sent the call or found the reply."""
+        key = call.process.key
+        return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in self._stirred)
 
     def read_info_log(self, span: Span) -> bool:
         key = span.process.key

@@ -3,46 +3,43 @@
 from operator import attrgetter
 from typing import Final
 
+from kvwatch.diagnose import tags
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
-from kvwatch.logs.event import Event
+from kvwatch.logs.cut import CLOSED_EARLY, NOT_READ, TOO_LONG, marked, within_limit
+from kvwatch.logs.messages import LINES_LEFT_OUT
 from kvwatch.logs.parser import Parser
 
-MAX_EVIDENCE_BYTES: Final = 8 << 20  # twice the largest retry storm on record
 _POSITION: Final = attrgetter("at_us", "process.key", "offset")  # offsets alone depend on the order of reading
 _ALL_SLOW: Final = SlowLimits(0)
 
 
 class Evidence:
-    """The lines to keep for one request, in order. If they exceed the limit, those in the middle are left out."""
+    """The lines to keep for one request, in order."""
 
     def __init__(self, request: Request) -> None:
         self.request: Final = request
-        self.events = sorted(request.events, key=_POSITION)
+        self.events: Final = within_limit(sorted(request.events, key=_POSITION))
         self.size_bytes = 0
         for event in self.events:
             self.size_bytes += event.length + 1
-        if self.size_bytes > MAX_EVIDENCE_BYTES:
-            self.size_bytes, half = MAX_EVIDENCE_BYTES, MAX_EVIDENCE_BYTES // 2
-            self.events = _within(self.events, half) + _within(self.events[::-1], half)[::-1]
 
     def records(self) -> bytes:
-        """Ordinary log records, as they were written."""
+        """Ordinary log records, as they were written, and a mark if they are not all."""
         records = [event.text for event in self.events if event.text]
-        return ("\n".join(records) + "\n").encode("latin-1") if records else b""
+        reason = NOT_READ if len(records) < len(self.events) else self._why_cut()
+        return "\n".join([*marked(records, reason), ""]).encode("latin-1")
+
+    def _why_cut(self) -> str:
+        if len(self.events) < len(self.request.events):
+            return TOO_LONG
+        unmarked = tags.TRUNCATED in self.request.tags and all(each.type is not LINES_LEFT_OUT for each in self.events)
+        return CLOSED_EARLY if unmarked else ""
 
 
 def evidence_of(request: Request) -> bytes:
     return Evidence(request).records()
-
-
-def _within(events: list[Event], budget_bytes: int) -> list[Event]:
-    for count, event in enumerate(events):
-        budget_bytes -= event.length + 1
-        if budget_bytes < 0:
-            return events[:count]
-    return events
 
 
 def restore_detail(request: Request, evidence: bytes) -> None:

@@ -61,7 +61,10 @@ def _awaited(call: Span, handlers: list[Span]) -> Span | None:
     handler_us = slowest.breakdown.handler_us
     gaps_us = [abs(handler_us - handler.took_us) for handler in handlers]
     best_us, next_us = sorted(gaps_us)[:2]
-    if slowest.unanswered or next_us - best_us < _TIMER_GAP_US or best_us > _TIMER_GAP_US + handler_us // 2:
+    if slowest.unanswered or best_us > _TIMER_GAP_US + handler_us // 2:
+        return None
+    if next_us - best_us < _TIMER_GAP_US:
+        slowest.candidates = tuple([handler.process.name for handler in handlers])
         return None
     return handlers[gaps_us.index(best_us)]
 

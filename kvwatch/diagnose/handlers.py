@@ -63,10 +63,10 @@ def _handlers(process: ProcessSpans) -> list[Span]:
         if recorded is not None:
             recorded.cost_list = done.cost_list
             _add_parked(recorded, done)
-        elif took_us:
+        elif took_us or done.type.failed:
             handler = span_of(SpanKind.HANDLER, handler_phase(done.type.rpc), done, took_us)
-            handler.cost_list = done.cost_list
-            handler.slack_us = 0 if done.type.timed else WHOLE_MS_SLACK_US
+            handler.cost_list, handler.failed = done.cost_list, done.type.failed
+            handler.slack_us = 0 if done.type.timed or not took_us else WHOLE_MS_SLACK_US
             unrecorded.append(handler)
     return sorted(found + unrecorded, key=end_of) if unrecorded else found
 
@@ -117,13 +117,19 @@ def _adopt(handler: Span, span: Span) -> None:
     if span.kind is SpanKind.INSTANT:
         handler.instants.append(span)
         handler.failed = handler.failed or span.failed
-        return
+        if not span.unanswered or span.hop or handler.rpc != "MultiPublish":
+            return
+        # It calls its masters side by side, and announces none. Only the line that gives one up shows that call.
+        span = Span(SpanKind.RPC, "", span.process, span.thread, span.end_us, span.end_us - handler.start_us)
+        span.unanswered = True
     if span.kind is SpanKind.CALLEE and span.hop == DATA:
         return  # a local master read the value itself
     if not span.phase:
         span.set_hop(DATA if handler.rpc == "Get" and _is_past_queries(handler) else META)
         if span.hop == DATA:
             span.peer = ""  # the announcement on its thread was of a query
+        elif handler.rpc == "MultiPublish":
+            span.rpc = "CreateMultiMeta"
     if handler.children and handler.children[-1].end_us > span.end_us:
         handler.children.insert(first_ending_from(handler.children, span.end_us), span)
     else:

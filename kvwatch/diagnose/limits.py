@@ -35,6 +35,7 @@ OPS: Final = {(side, op): OpProfile(kind, size) for side, kind, size, ops in _PR
 # Their series are exported from the start. Those of other ops appear with their first request.
 MAIN_OPS: Final = ((SDK, "get"), (SDK, "set"), (WORKER, "get"), (WORKER, "publish"))
 
+MANY_KEYS: Final = 8  # from which any call is a batch
 DEFAULT_SLOW_US: Final = {SINGLE: 5_000, BATCH: 20_000, DEVICE: 200_000}
 ERROR_RATIO_NORMAL: Final = 0.001
 ERROR_RATIO_ATTENTION: Final = 0.01
@@ -63,6 +64,7 @@ class SlowLimits:
     """From which duration a request is slow, for each op. This is what `--slow` sets.
 
     An op in `by_op` has its own limit. Every other op has `bare_us` if that is given, or else the default for its size.
+    The size of a Get depends on its number of keys.
     """
 
     def __init__(self, bare_us: int | None = None, by_op: dict[str, int] | None = None) -> None:
@@ -72,8 +74,11 @@ class SlowLimits:
         defaults = {op: DEFAULT_SLOW_US[profile.size] for (_, op), profile in OPS.items()} if bare_us is None else {}
         self._limits_us: Final = defaults | self.by_op
 
-    def of(self, op: str) -> int:
-        return self._limits_us.get(op, self.bare_us)
+    def of(self, op: str, keys: int | None = None) -> int:
+        limit_us = self._limits_us.get(op, self.bare_us)
+        if keys is not None and keys >= MANY_KEYS and self.given_us is None and op not in self.by_op:
+            return max(limit_us, DEFAULT_SLOW_US[BATCH])
+        return limit_us
 
     def __reduce__(self) -> tuple[type["SlowLimits"], tuple[int | None, dict[str, int]]]:
         return SlowLimits, (self.given_us, self.by_op)

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from
 from kvwatch.logs.event import Message
-from kvwatch.logs.message_type import DATA, META, Role
+from kvwatch.logs.message_type import DATA, META
 
 _MAX_ANNOUNCEMENTS: Final = 64  # the last ones; a retry storm has thousands
 _NEARBY: Final = 16
@@ -46,12 +46,40 @@ def _ends(child: Span, begin: Span, over_us: int) -> bool:
     return child.hop == begin.hop and same_callee and child.end_us <= over_us
 
 
+def time_open_pulls(handler: Span) -> None:
+    """Adds a span for pulls that were left open. It lasts until their handler moved on.
+
+    Where a pull beside them was timed, these were only too quick to print their end.
+    """
+    if not any(begin.hop == DATA for begin in handler.instants[-_MAX_ANNOUNCEMENTS:]):
+        return
+    timed_until_us = max([child.end_us for child in handler.children if child.hop == DATA], default=0)
+    by_end: dict[int, list[Span]] = {}
+    for begin, at_most_us in open_calls(handler):
+        if begin.hop == DATA and begin.end_us > timed_until_us:
+            by_end.setdefault(begin.end_us + at_most_us, []).append(begin)
+    for end_us, begins in by_end.items():
+        span = _add_call(handler, begins[0], end_us - begins[0].end_us)
+        span.left_open = True
+        peers = tuple(dict.fromkeys([begin.peer for begin in begins]))
+        if len(peers) > 1:
+            span.peer, span.candidates = "", peers
+
+
+def _add_call(handler: Span, begin: Span, took_us: int) -> Span:
+    span = Span(SpanKind.RPC, "", handler.process, begin.thread, begin.end_us + took_us, took_us)
+    span.set_hop(begin.hop)
+    span.rpc, span.peer = begin.rpc, begin.peer
+    handler.children.insert(first_ending_from(handler.children, span.end_us), span)
+    return span
+
+
 def time_by_callees(handler: Span, processes: list[ProcessSpans], timed_callees: list[Span]) -> None:
-    """An open call lasted at least from its callee's first line to its last. Adds a span of that length."""
-    calls = open_calls(handler)
+    """An open call to a master lasted at least from its callee's first line to its last. Adds a span of that length."""
+    calls = [call for call in open_calls(handler) if call.begin.hop == META]
     for call in calls:
         begin = call.begin
-        peers = [each.begin.peer for each in calls if each.begin.hop == begin.hop]
+        peers = [each.begin.peer for each in calls]
         timed = any(child.hop == begin.hop and child.peer == begin.peer for child in handler.children)
         if timed or peers.count(begin.peer) > 1:
             continue  # the callee's lines belong to several calls
@@ -64,19 +92,14 @@ def time_by_callees(handler: Span, processes: list[ProcessSpans], timed_callees:
         took_us = min(_stretch_us(named[0], begin), call.at_most_us)
         its_own = [each for each in timed_callees if each.process.key == named[0].process.key and each.hop == begin.hop]
         if all(took_us > callee.took_us + _TIMER_GAP_US for callee in its_own):
-            span = Span(SpanKind.RPC, "", handler.process, begin.thread, begin.end_us + took_us, took_us)
-            span.set_hop(begin.hop)
-            span.rpc, span.peer, span.at_least = begin.rpc, begin.peer, True
-            handler.children.insert(first_ending_from(handler.children, span.end_us), span)
+            _add_call(handler, begin, took_us).at_least = True
 
 
 def _stretch_us(callee: ProcessSpans, begin: Span) -> int:
     """For how long the process's lines show it serving this kind of call, on its own clock."""
     first_us = last_us = 0
     for event in callee.events:
-        role = event.type.role
-        serving = event.type.rpc == begin.rpc and role in (Role.CALLEE, Role.CALLEE_RAN, Role.NOTE)
-        if serving or (role is Role.URMA and begin.hop == DATA):
+        if event.type.serves and event.type.rpc == begin.rpc:
             start_us = event.at_us - (event.took_us if isinstance(event, Message) else 0)
             first_us, last_us = min(first_us or start_us, start_us), event.at_us
     return last_us - first_us

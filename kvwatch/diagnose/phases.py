@@ -29,6 +29,7 @@ DATA_QUEUE: Final = "data_queue"
 DATA_PROCESS: Final = "data_process"
 DATA_URMA: Final = "data_urma"
 UNOBSERVED: Final = "unobserved"
+URMA_PHASES: Final = (ENTRY_URMA, DATA_URMA)
 
 # The kinds of op.
 READ: Final = "read"
@@ -172,9 +173,9 @@ PHASES: Final = (
           Text("the UB link, poll thread scheduling", "UB 链路、轮询线程调度"),
           "`[URMA_ELAPSED_TOTAL]` or `[URMA_WAIT_TIMEOUT]` inside a data worker's handler"),
     Phase(UNOBSERVED, "", "#9aa1ad", True, _ALL, False, None, None,
-          Text("nothing but the SDK's access line was seen", "只看到了 SDK 的 access 日志"),
+          Text("only the SDK's access line was seen, or lines were left out", "只看到了 SDK 的 access 日志，或部分日志被舍弃"),
           Text("missing mounts, sampling", "日志目录是否挂载、是否开启采样"),
-          "The SDK access record alone"),
+          "The SDK access record alone, or a trace that is tagged `truncated`"),
 )
 # fmt: on
 PHASE_BY_NAME: Final = {phase.name: phase for phase in PHASES}

@@ -11,9 +11,9 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.cost_lists import listed_total_us
 from kvwatch.diagnose.spans import HOP_PHASES, WHOLE_MS_SLACK_US, Span, SpanKind, span_of
-from kvwatch.logs.event import SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
+from kvwatch.logs.event import REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
-from kvwatch.logs.messages import PULL_RECORD
+from kvwatch.logs.messages import LINES_LEFT_OUT, PULL_RECORD
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import named_durations
 from kvwatch.logs.rpcs import RPC_ALIASES, SERVICE_HOPS
@@ -38,6 +38,9 @@ class TraceFacts:
         self.peers: Final[list[str]] = []  # addresses of the masters and data workers that were called
         self.handlers: Final[list[Span]] = []  # of entry workers
         self.callees: Final[list[Span]] = []  # the handlers of masters and data workers
+        self.master = ""  # the first whose address was announced
+        self.asked_several = False  # and then another's
+        self.is_cut = False  # kvwatch has left some of its lines out
 
 
 @mypyc_attr(acyclic=True)
@@ -56,6 +59,7 @@ class ProcessSpans:
         self.called_peers = False
         self.understood = 0  # INFO lines that were recognised
         self.unread = False  # it wrote a timing line, or a record of an operation, that kvwatch does not know
+        self.served: tuple[str, ...] = ()  # the hops on which it was called
         self.master_visits = 0  # handlers that are known to have run, timed or not
         self.pull_visits = 0
         self._facts: Final = facts
@@ -81,6 +85,8 @@ class ProcessSpans:
         self.understood += 1
         if event.type.tag:
             self._facts.tagged.append(event)
+        if event.type.serves and event.type.hop not in self.served:
+            self.served = (*self.served, event.type.hop)
         if isinstance(event, RpcBreakdown):
             self._breakdown(event)
         elif isinstance(event, Message):
@@ -89,6 +95,8 @@ class ProcessSpans:
             self._unread(event)
         elif event.type.role is not Role.NOTE:
             self._message(Message(event.type, event.at_us, event.process, event.thread))
+        elif event.type is LINES_LEFT_OUT:
+            self._facts.is_cut = True
 
     def _message(self, event: Message) -> None:
         role = event.type.role
@@ -122,6 +130,8 @@ class ProcessSpans:
             instant = span_of(SpanKind.INSTANT, "", event, 0)
             instant.hop, instant.failed = ENTRY, True
             self.orphans.append(instant)
+        elif role is Role.UNREAD:
+            self._unread(event)
         elif role is Role.STEP:
             self.orphans.append(span_of(SpanKind.STEP, event.type.phase, event, event.took_us))
         else:
@@ -146,6 +156,9 @@ class ProcessSpans:
         instant = span_of(SpanKind.INSTANT, "", event, 0)
         instant.peer = event.peer
         self._note_peer(event.peer)
+        if instant.hop == META and event.peer:
+            self._facts.master = self._facts.master or event.peer
+            self._facts.asked_several = self._facts.asked_several or event.peer != self._facts.master
         self._begun[event.thread] = instant
         self.orphans.append(instant)
 
@@ -167,6 +180,7 @@ class ProcessSpans:
         span = span_of(SpanKind.RPC, "", end, end.at_us - begun.end_us)
         span.set_hop(begun.hop)
         span.rpc, span.peer, span.unanswered = begun.rpc, begun.peer or end.peer, end.result == UNANSWERED
+        span.refused = end.result == REFUSED
         self._adopt_into_rpc(span, False)
         self.orphans.append(span)
 
@@ -176,7 +190,7 @@ class ProcessSpans:
         if not message_type.fans_out and not message_type.fallback:
             self._follow_move(event, message_type.hop, took_us)
         span = span_of(SpanKind.RPC, HOP_PHASES[message_type.hop].rpc, event, took_us)
-        span.peer, span.unanswered = event.peer, event.result == UNANSWERED
+        span.peer, span.unanswered, span.refused = event.peer, event.result == UNANSWERED, event.result == REFUSED
         if message_type.hop != ENTRY:
             self._note_peer(event.peer)
         elif event.peer:
@@ -190,28 +204,27 @@ class ProcessSpans:
         self.orphans.append(span)
 
     def _adopt_into_rpc(self, span: Span, fans_out: bool) -> None:
-        announced = 0
+        announced: list[str] = []
         for inner in self._take(span, fans_out):
             if inner.kind is not SpanKind.INSTANT:
-                if (
-                    inner.kind is SpanKind.BREAKDOWN
-                    and inner.hop != NOTIFY
-                    and not (inner.breakdown and inner.breakdown.method)
-                ):
-                    if inner.hop != span.hop:
-                        inner.peer = ""
-                    inner.set_hop(span.hop)
-                    inner.rpc, inner.peer = span.rpc, span.peer or inner.peer
-                elif inner.hop == span.hop and inner.kind is not SpanKind.CALLEE and not inner.peer:
-                    inner.peer = span.peer
                 span.children.append(inner)
             elif inner.unanswered:
                 span.unanswered = True
-            elif inner.hop == span.hop and inner.peer != span.peer:
-                announced += 1
-                span.peer = span.peer or inner.peer
-        if fans_out and announced > 1:
-            span.peer = ""
+            elif inner.hop == span.hop and inner.peer and inner.peer not in announced[:MAX_PEERS]:
+                announced.append(inner.peer)
+        if fans_out and len(announced) > 1:
+            # A branch with a line of its own has its own time.
+            timed = {child.peer for child in span.children}
+            span.candidates = tuple([peer for peer in announced if peer not in timed] or announced)
+        elif announced and not span.peer:
+            span.peer = announced[0]
+        for inner in span.children:
+            if inner.breakdown is not None and not (inner.breakdown.method and inner.hop) and inner.hop != NOTIFY:
+                inner.peer = span.peer or (inner.peer if inner.hop == span.hop or span.candidates else "")
+                inner.set_hop(span.hop)
+                inner.rpc = span.rpc
+            elif inner.hop == span.hop and inner.kind is not SpanKind.CALLEE and not inner.peer:
+                inner.peer = span.peer
 
     def _take(self, parent: Span, any_thread: bool) -> list[Span]:
         """Removes from `orphans`, and returns in order, what lies inside `parent` and can be part of it."""
@@ -222,9 +235,8 @@ class ProcessSpans:
         passed_over = 0
         while at >= 0 and passed_over < _MAX_PASSED_OVER and orphans[at].end_us >= start_us:
             inner = orphans[at]
-            if (any_thread or inner.thread == parent.thread or self._left_behind(inner, parent)) and _can_hold(
-                parent, inner
-            ):
+            on_its_thread = any_thread or inner.thread == parent.thread or self._left_behind(inner, parent)
+            if on_its_thread and (inner.end_us > start_us or not inner.took_us) and _can_hold(parent, inner):
                 taken.append(orphans.pop(at))
             else:
                 passed_over += 1
@@ -314,6 +326,10 @@ class ProcessSpans:
         span.peer, span.failed = event.peer, event.result != SUCCEEDED
         if span.failed:
             self._facts.tagged.append(event)
+        # The chunks of a value are posted together, and waited for one after another.
+        for chunk in self._take(span, False):
+            span.took_us = max(span.took_us, span.end_us - chunk.start_us)
+            span.failed = span.failed or chunk.failed
         self.orphans.append(span)
 
     def _pool(self, event: Message) -> None:
@@ -347,6 +363,8 @@ def _direct_read_us(steps: str) -> int:
 def _can_hold(parent: Span, inner: Span) -> bool:
     """Whether `inner`, which ended during `parent`, is of a kind that can happen inside it."""
     kind = inner.kind
+    if parent.kind is SpanKind.URMA:
+        return kind is SpanKind.URMA
     if kind is SpanKind.INSTANT:
         return not inner.failed
     if parent.kind is SpanKind.CALLEE:

@@ -1,5 +1,6 @@
 """A request: one access record, with where its time went."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
@@ -9,8 +10,9 @@ from kvwatch.diagnose.phase_times import by_name, phase_times
 from kvwatch.diagnose.phases import PHASE_NUMBERS
 from kvwatch.fast.numbers import SmallSums
 from kvwatch.logs.event import Event, readable
+from kvwatch.logs.keys import keys_named
 from kvwatch.logs.operations import status_name
-from kvwatch.logs.params import first_key
+from kvwatch.logs.params import first_key, listed_keys
 from kvwatch.logs.parser import Parser
 
 OK: Final = "ok"
@@ -75,9 +77,11 @@ class Request:
         self.slow = False
         self.bars: list[Bar] = []
         self.events: list[Event] = []
+        self.read_lines: Callable[[], str] | None = None  # of a batch call: gets its trace's text, if that is elsewhere
+        self.refusers: list[str] = []  # whom the lines of a failed request name; empty for one that they do not
         self.culprit: str | None = None
         self.suspects: list[str] = []
-        self.uncertain = False  # the suspects share time that the lines do not explain; they are no link
+        self.uncertain = False  # the lines do not show which of the suspects it was, or show no suspect
         self.blamed_us = 0  # how much of the total belongs to the suspects
         self.blamed_phase = ""  # the largest phase of that time
 
@@ -105,6 +109,19 @@ class Request:
         return readable(first_key(self.params)) or None
 
     @property
+    def is_batch(self) -> bool:
+        """Whether it may have had more than one key."""
+        return bool(self.params) if self.keys is None else self.keys > 1
+
+    def named_keys(self) -> list[str]:
+        """All its keys that its lines name, in no order. Those of a large batch may not be all that it had."""
+        keys = set(listed_keys(self.params))
+        if self.is_batch and len(keys) != self.keys:
+            lines = self.read_lines() if self.read_lines else "\n".join([event.text for event in self.events])
+            keys |= keys_named(first_key(self.params), self.keys, lines)
+        return [readable(key) for key in keys]
+
+    @property
     def bytes_per_s(self) -> int | None:
         """The throughput of a request that moved data."""
         if self.outcome != OK or not self.size_bytes or not self.total_us:
@@ -119,6 +136,11 @@ class Request:
     @property
     def dominant_phase(self) -> str | None:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
+
+    def urma_target(self, write: Bar) -> str:
+        """A data worker writes to the entry worker, and the entry worker and the client write to each other."""
+        to_client = write.owners[0] == self.node or write.owners[-1].endswith(":0")  # an SDK has no port
+        return (self.client if to_client else self.node or self.client) or ""
 
     def as_json(self) -> dict[str, Any]:
         """The public form: fields may be added, never changed."""

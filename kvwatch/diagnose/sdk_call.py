@@ -17,6 +17,7 @@ from kvwatch.logs.operations import UNANSWERED_STATUSES
 from kvwatch.logs.rpcs import DIRECT_READ, FailedCall, failed_call
 
 _CLOCKS_AGREE_US: Final = 2 * SECOND_US  # further apart than this, two stamps say nothing about order
+_MOST_OF_A_WAIT: Final = 0.8  # a worker gives up a little before its caller does
 _MAX_ATTEMPTS: Final = 256  # that one handler is tried against
 
 
@@ -215,7 +216,7 @@ def _began_after(outer: Span, handler: Span) -> bool:
 
 def _relayed_failure(outer: Span, handler: Span, lead_us: int) -> bool:
     """The worker did answer in time, with a timeout of its own."""
-    if not handler.failed or handler.access is None or _began_after(outer, handler):
+    if not handler.failed or handler.access is None or not _began_in_time(outer, handler, lead_us):
         return False
     return max(lead_us, 0) + handler.took_us <= outer.took_us + 1000 and handler.took_us <= outer.took_us
 
@@ -224,7 +225,7 @@ def _began_in_time(outer: Span, handler: Span, lead_us: int) -> bool:
     """Where clocks cannot say, only a handler about as long as the wait can explain it."""
     if lead_us >= 0:
         return True
-    return not _began_after(outer, handler) and 2 * handler.took_us >= outer.took_us
+    return not _began_after(outer, handler) and handler.took_us >= _MOST_OF_A_WAIT * outer.took_us
 
 
 def _add_queues(holder: Span, handler: Span) -> None:

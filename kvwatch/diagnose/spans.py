@@ -12,6 +12,7 @@ from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY
 from kvwatch.logs.rpcs import ALLOCATING_RPCS
 
 WHOLE_MS_SLACK_US: Final = 999
+_CONNECTING_US: Final = 10_000
 
 
 class SpanKind(Enum):
@@ -66,10 +67,14 @@ class Span:
         self.rpc = ""
         self.peer = ""  # the callee's address; of a HANDLER or a CALLEE, its own
         self.callee = ""  # the callee's pod, once its lines are matched
+        self.candidates: tuple[str, ...] = ()  # of a call whose callee is not known: those that it may have been
+        self.guessed = False  # of a CALLEE: only its duration ties it to its call
         self.failed = False
+        self.refused = False  # the callee answered that it had no room, was not ready, or was leaving
         self.unanswered = False  # the callee gave no answer
         self.fallback = False  # it only stands in for a line that was not logged
         self.at_least = False  # of an RPC: only its callee's lines timed it, so it may have been longer
+        self.left_open = False  # of an RPC: no line shows its end, so it may have been shorter
         self.children: list[Span] = []
         self.unplaced: list[Span] = []
         self.instants: list[Span] = []  # of a HANDLER or a CALL
@@ -87,6 +92,11 @@ class Span:
 
     def is_rpc(self) -> bool:
         return self.kind is SpanKind.RPC or self.kind is SpanKind.BREAKDOWN
+
+    def never_connected(self) -> bool:
+        """Whether a call that got no answer took so long to send that it was waiting for its callee to connect."""
+        own = self.breakdown is not None and self.unanswered and self.breakdown.send_us > _CONNECTING_US
+        return own or any(child.never_connected() for child in self.children)
 
     def set_hop(self, hop: str) -> None:
         self.hop = hop

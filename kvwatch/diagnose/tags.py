@@ -13,6 +13,7 @@ WAITED_FOR_KEY: Final = "waited_for_key"
 WORKED_AFTER_CALLER_LEFT: Final = "worked_after_caller_left"
 TIMED_BY_WORKER: Final = "timed_by_worker"
 UNREAD_TIMING: Final = "unread_timing"
+REFUSED: Final = "refused"
 TRUNCATED: Final = "truncated"
 
 TAGS: Final = {
@@ -39,6 +40,9 @@ TAGS: Final = {
     ),
     UNREAD_TIMING: Text(
         "the trace has a timing line that kvwatch cannot read", "trace 中有 kvwatch 无法解析的耗时日志"
+    ),
+    REFUSED: Text(
+        "it failed because a pod was gone, not ready or out of memory", "因某个 pod 已下线、未就绪或内存不足而失败"
     ),
     TRUNCATED: Text("a limit closed the trace early, or dropped lines", "因资源上限提前关闭或丢弃了部分日志"),
 }

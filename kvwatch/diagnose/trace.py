@@ -7,24 +7,32 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import latency_summary, phases, tags
 from kvwatch.diagnose.access_records import outcome, request_of
 from kvwatch.diagnose.attribution import Attribution, waited_for
-from kvwatch.diagnose.callee_matching import attach_unmatched, mark_local, match_callees, onward_calls
+from kvwatch.diagnose.callee_matching import (
+    attach_unmatched,
+    fill_gaps,
+    mark_local,
+    match_callees,
+    name_callees,
+    onward_calls,
+)
 from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.event_index import EventIndex
+from kvwatch.diagnose.failures import refusers
 from kvwatch.diagnose.grouping import events_by_process
 from kvwatch.diagnose.handler_matching import awaited_handlers, match_handlers
 from kvwatch.diagnose.handlers import served_work, sort_roles
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.diagnose.open_calls import time_by_callees
+from kvwatch.diagnose.open_calls import time_by_callees, time_open_pulls
 from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
-from kvwatch.diagnose.request import MISS, OK, Request
+from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers, mark_device_copy, name_failed_callee
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.messages import KEY_NOT_FOUND
 from kvwatch.logs.operations import SDK, STATUS_DEADLINE
-from kvwatch.logs.params import is_retry, summary_values, waits_for_key
+from kvwatch.logs.params import first_key, is_retry, summary_values, waits_for_key
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
 _MAX_UNMATCHED: Final = 64
@@ -66,9 +74,9 @@ class _Trace:
         self._slow = slow
         self._directory = directory
         self._certainty: Certainty | None = None
-        self._truncated = truncated
         self._facts: Final = TraceFacts()
         self._processes: Final = [ProcessSpans(group, self._facts) for group in events_by_process(events)]
+        self._truncated = truncated or self._facts.is_cut
         self._result: Final = Diagnosis()
         self._calls: Final[list[Span]] = []
         self._handlers = self._facts.handlers
@@ -174,15 +182,19 @@ class _Trace:
             values = summary_values(handler.access.params) if handler.access is not None else None
             if values is not None:
                 latency_summary.add_worker_values(handler, values, latency_summary.worker_meaning(values, handler))
-            if handler.instants and len(self._handlers) == 1 and len(self._processes) > 1:
-                time_by_callees(handler, self._processes, self._callees)
+            if handler.instants:
+                time_open_pulls(handler)
+                if len(self._handlers) == 1 and len(self._processes) > 1:
+                    time_by_callees(handler, self._processes, self._callees)
             if handler.children or handler.unplaced:
                 own = onward_calls(handler)
                 mark_local(own, handler.peer)
                 onward += own
         for call in calls:
             onward += onward_calls(call)
-        rest = match_callees(onward, self._callees) if self._callees else []
+        rest = self._place_callees(onward) if self._callees else []
+        if onward and any(process.served for process in self._processes):
+            name_callees(onward, self._processes, self._facts)
         for rpc in onward if self._callees else []:
             if rpc.callee and rpc.unplaced and not rpc.unanswered and rpc.unplaced[-1].kind is SpanKind.CALLEE:
                 self._note_address(rpc.peer, rpc.unplaced[-1])
@@ -191,6 +203,14 @@ class _Trace:
             for parent in reversed(self._handlers or calls):
                 rest = attach_unmatched(parent, parent.rpc, onward_calls(parent), rest)
         latency_summary.add_reported_callees(onward)
+
+    def _place_callees(self, onward: list[Span]) -> list[Span]:
+        """Returns those that fit no call. Nearly any fits a call that got no answer, so such calls choose last."""
+        rest = match_callees([call for call in onward if not call.unanswered], self._callees)
+        if 0 < len(rest) <= _MAX_UNMATCHED and len(self._calls) <= 1:
+            for handler in self._handlers[-_MAX_UNMATCHED:]:
+                rest = fill_gaps(handler, rest)
+        return match_callees([call for call in onward if call.unanswered], rest) if rest else rest
 
     def _finish_call(self, call: Span, handlers: list[Span]) -> None:
         # Python's MCreate starts its clock after the work, and logs a few microseconds.
@@ -223,17 +243,32 @@ class _Trace:
         request.outcome = outcome(record, timed_out, found)
         if root.rpc == "Get":
             request.keys_missing = self._keys_missing(request, handlers)
-        attribution = Attribution(request.times, self._certain() if request.troubled else None)
+        attribution = Attribution(request.times, self._certain() if request.troubled else None, self._truncated)
         attribution.spend(root, root.took_us, 0)
         if request.may_wait and request.took_us(phases.ENTRY_KEY_WAIT):
             found[tags.WAITED_FOR_KEY] = 1
+        if request.outcome == ERROR:
+            request.refusers = refusers(root, handlers, self._lines_of(root, handlers, self._attempts()))
+            if request.refusers:
+                found[tags.REFUSED] = 1
         if request.troubled:
             request.bars = attribution.bars
-            request.events = self._events
-            if self._records > MAX_REQUESTS_SHARING_LINES:
-                self._line_index = self._line_index or EventIndex(self._events)
-                request.events = self._line_index.during(root, handlers)
+            request.events = self._lines_of(root, handlers, MAX_REQUESTS_SHARING_LINES)
         self._result.requests.append(request)
+
+    def _attempts(self) -> int:
+        """How many of the trace's requests may be attempts at one call: only a worker's, for the same keys."""
+        if self._calls or not 1 < self._records <= _MAX_UNMATCHED:
+            return 1
+        keys = {first_key(handler.access.params) for handler in self._handlers if handler.access is not None}
+        return self._records if len(keys) == 1 else 1
+
+    def _lines_of(self, root: Span, handlers: list[Span], max_sharing: int) -> list[Event]:
+        """All lines of the trace, unless it has more requests than `max_sharing`."""
+        if self._records <= max_sharing:
+            return self._events
+        self._line_index = self._line_index or EventIndex(self._events)
+        return self._line_index.during(root, handlers)
 
     def _certain(self) -> Certainty:
         if self._certainty is None:
@@ -319,7 +354,7 @@ def _copy_attempt(span: Span) -> Span:
     """Nested calls share their RPCs, and each attaches the handlers to them anew."""
     copy = Span(span.kind, span.phase, span.process, span.thread, span.end_us, span.took_us)
     copy.hop, copy.rpc, copy.peer, copy.breakdown = span.hop, span.rpc, span.peer, span.breakdown
-    copy.unanswered, copy.failed = span.unanswered, span.failed
+    copy.unanswered, copy.failed, copy.refused = span.unanswered, span.failed, span.refused
     for child in span.children:
         copy.children.append(_copy_attempt(child))
     return copy

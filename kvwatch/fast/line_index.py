@@ -12,12 +12,11 @@ from isal.isal_zlib import crc32
 from librt.vecs import append, vec
 from mypy_extensions import i16, i32, i64, mypyc_attr
 
-MAX_LINES_PER_TRACE: Final = 50_000
 _LINE_BYTES: Final = 11  # with the arrays' room to grow
 _BLOCK_BYTES: Final = 250
 _BUCKET_BITS: Final = 19
 _BUCKET_MASK: Final = (1 << _BUCKET_BITS) - 1
-_MAX_STEPS: Final = 4 * MAX_LINES_PER_TRACE
+_STEPS_PER_LINE: Final = 4  # other traces share a chain
 _FOUND_ONCE_FROM: Final = 1000  # an id that an application uses for everything is announced again and again
 _FOUND: Final = 0xFFFF
 
@@ -96,8 +95,8 @@ class LineIndex:
         if self.size_bytes() > self._limit_bytes:
             self._forget(self._blocks_over(self._limit_bytes * 15 // 16))
 
-    def find(self, fingerprint: int) -> list[Place]:
-        """The places of a trace's lines, the newest first. A place may end with a line break.
+    def find(self, fingerprint: int, most: int) -> list[Place]:
+        """The places of up to `most` of a trace's lines, the newest first. A place may end with a line break.
 
         The low 32 bits of `fingerprint` are the CRC-32 of the id. Only they are compared, so the caller must check
         what it reads. The lines of a trace that has very many are given only once.
@@ -106,8 +105,8 @@ class LineIndex:
         check = hashed >> _BUCKET_BITS
         index: int = self._newest_in_bucket[hashed & _BUCKET_MASK] - self._first
         found: list[int] = []
-        for _ in range(_MAX_STEPS):
-            if index < 0 or len(found) == MAX_LINES_PER_TRACE:
+        for _ in range(_STEPS_PER_LINE * most):
+            if index < 0 or len(found) == most:
                 break
             if self._checks[index] == check:
                 found.append(index)

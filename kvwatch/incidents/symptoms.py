@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose import phases, tags
-from kvwatch.diagnose.limits import OPS, request_limits
+from kvwatch.diagnose.limits import MANY_KEYS, OPS, request_limits
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import STATUS_NAMES, UNANSWERED_STATUSES
 
@@ -35,7 +35,6 @@ _ATTENTION_BY_OP_US: Final = {
     op: int(limits.attention_ms * 1000) for side, op in OPS if (limits := request_limits("p99", side, op)) is not None
 }
 ATTENTION_US: Final = _ATTENTION_BY_OP_US["get"]
-_MANY_KEYS: Final = 8  # from which a Get counts as a batch
 _BLOCKED_US: Final = 1_000_000
 # Linux sends a lost packet again after 200 ms and a little more, and after twice that if it is lost again.
 _RESENT_US: Final = ((200_000, 240_000), (400_000, 480_000), (600_000, 700_000))
@@ -70,7 +69,6 @@ def _statuses(names: str) -> frozenset[int]:
 
 # A timeout is not among them: a paused sender times out on healthy peers.
 _BROKEN_TRANSPORT: Final = _statuses("RPC_PEER_DEAD RPC_NETWORK_BLIP URMA_CONNECT_FAILED")
-_WORKER_EXHAUSTED: Final = _statuses("OUT_OF_MEMORY NO_SPACE FILE_LIMIT_REACHED")
 
 
 class Place(StrEnum):
@@ -126,11 +124,10 @@ def symptom_of(request: Request) -> Symptom | None:
     timed_out = failed and tags.DEADLINE_PASSED in request.tags
     path, explicit = _failed_path(request)
     suspects = tuple(request.suspects) if len(request.suspects) <= MAX_SUSPECTS else ()
-    if not request.slow and not timed_out:  # where a quick failure spent its time says nothing of its cause
+    # Where a quick failure spent its time says nothing of its cause.
+    if not request.slow and not timed_out and tags.REFUSED not in request.tags:
         if path:
             suspects = tuple(filter(None, path if explicit else path[1:]))
-        elif request.status in _WORKER_EXHAUSTED:
-            suspects = (request.node,) if request.node else ()
         elif request.status not in UNANSWERED_STATUSES:
             suspects = ()
     uncertain = request.uncertain
@@ -183,7 +180,7 @@ def _deadline_us(total_us: int) -> int:
 def _is_tolerable(request: Request) -> bool:
     if request.total_us < ATTENTION_US:
         return False
-    many_keys = request.keys is not None and request.keys >= _MANY_KEYS
+    many_keys = request.keys is not None and request.keys >= MANY_KEYS
     return request.total_us < max(
         _ATTENTION_BY_OP_US.get(request.op, 0), _ATTENTION_BY_OP_US["mset"] if many_keys else 0
     )

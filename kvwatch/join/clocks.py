@@ -1,7 +1,10 @@
 """Makes the timestamps of different writers comparable, for closing and ordering only.
 
-A writer is a process that logs. When three traces in a row show the same difference between two writers' clocks,
+A writer is a process that logs. When several traces in a row show the same difference between two writers' clocks,
 the clocks join one group. Within a group, corrected times can be compared. Between groups that is only a guess.
+
+Those traces must lie some time apart. Calls that meet one pause together are all late by the same amount, and so look
+like an offset. Calls that began at other times are late by another.
 """
 
 from typing import Final
@@ -10,6 +13,7 @@ from kvwatch.base.stamps import SECOND_US
 
 _TRACES_NEEDED: Final = 3
 _AGREEMENT_US: Final = SECOND_US // 4
+_APART_US: Final = 3 * _AGREEMENT_US
 _SAME_CLOCK_US: Final = SECOND_US // 2
 _MAX_ESTIMATES: Final = 16
 
@@ -31,9 +35,10 @@ class ClockGroup:
 class _Estimate:
     """How far another group seems to be ahead of a clock, and how many traces in a row have said so."""
 
-    __slots__ = ("difference_us", "traces", "last_trace_id")
+    __slots__ = ("difference_us", "traces", "last_trace_id", "first_at_us")
 
-    def __init__(self, difference_us: int, trace_id: str) -> None:
+    def __init__(self, difference_us: int, trace_id: str, at_us: int) -> None:
+        self.first_at_us = at_us
         self.difference_us = difference_us
         self.traces = 1
         self.last_trace_id = trace_id
@@ -70,11 +75,11 @@ class WriterClock:
         if estimate is None or abs(estimate.difference_us - difference_us) > _AGREEMENT_US:
             if len(self._estimates) >= _MAX_ESTIMATES:
                 self._estimates.clear()
-            self._estimates[theirs] = _Estimate(difference_us, trace_id)
+            self._estimates[theirs] = _Estimate(difference_us, trace_id, at_us)
             return
         estimate.traces += 1
         estimate.last_trace_id = trace_id
-        if estimate.traces >= _TRACES_NEEDED:
+        if estimate.traces >= _TRACES_NEEDED and abs(at_us - estimate.first_at_us) >= _APART_US:
             self._estimates.clear()
             _merge(self.group(), theirs, difference_us if abs(difference_us) > _SAME_CLOCK_US else 0)
 

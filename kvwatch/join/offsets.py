@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from typing import Final
 
+from kvwatch.join.clock_evidence import QUICK_US, is_of_a_call, shows_delay
 from kvwatch.logs.event import Event
-from kvwatch.logs.message_type import Role
 
 MAX_PAIRS: Final = 4096
 SAMPLES_PER_PAIR: Final = 15
@@ -25,17 +25,22 @@ class ClockOffsets:
         self._idle_since_s: dict[tuple[str, str], float] = {}
 
     def learn(self, events: list[Event]) -> None:
-        """`events` are one trace's. A sample is right to within about the request's duration."""
+        """`events` are one trace's. A sample is right to within about the request's duration.
+
+        So a call that was delayed gives one only for pods that have no other.
+        """
         if len(events) > MAX_EVENTS:
             return
         spans: dict[str, tuple[int, int]] = {}
         for event in events:
-            if event.type.role is not Role.OTHER:
+            if is_of_a_call(event):
                 first_us, last_us = spans.get(event.process.name, (event.at_us, event.at_us))
                 spans[event.process.name] = min(first_us, event.at_us), max(last_us, event.at_us)
         pods = sorted(spans)
+        delayed = any(map(shows_delay, events)) or any(last - first > QUICK_US for first, last in spans.values())
         for at in range(1, len(pods)):
-            self.add(pods[at - 1], pods[at], [spans[pods[at]][1] - spans[pods[at - 1]][1]])
+            if not delayed or (pods[at - 1], pods[at]) not in self.samples:
+                self.add(pods[at - 1], pods[at], [spans[pods[at]][1] - spans[pods[at - 1]][1]])
 
     def add(self, one: str, other: str, samples_us: list[int]) -> None:
         kept = self.samples.pop((one, other), [])

@@ -46,7 +46,7 @@ class OpenTrace:
     __slots__ = (
         "trace_id", "events", "size_bytes", "clock", "at_us", "timed", "read_s", "written_s", "opened_tick_s",
         "last_tick_s", "truncated", "late", "claimed", "begun", "sdk_records", "worker_records", "answered",
-        "failed", "unexplained_us", "sdk_record_us", "sdk_line_us",
+        "failed", "unexplained_us", "sdk_record_us", "sdk_line_us", "of_a_call", "delayed",
     )  # fmt: skip
 
     def __init__(self, trace_id: str, clock: WriterClock, at_us: int, tick_s: float) -> None:
@@ -71,6 +71,8 @@ class OpenTrace:
         self.unexplained_us = 0  # SDK time that no worker record covers
         self.sdk_record_us = 0
         self.sdk_line_us = 0
+        self.of_a_call = False  # with `delayed`, whether it can show how clocks differ; see `clock_evidence`
+        self.delayed = False
 
     def note_line(self, event: Event) -> None:
         message_type = event.type

@@ -9,14 +9,16 @@ from itertools import chain
 from typing import Final
 
 from kvwatch.fast.build import NUMBER_BYTES
+from kvwatch.join.clock_evidence import QUICK_US, is_of_a_call, shows_delay
 from kvwatch.join.clocks import WriterClock
 from kvwatch.join.closed_traces import ClosedTraces
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import StreamProgress, Watermarks, WriterProgress
+from kvwatch.logs.cut import MAX_TRACE_RECORDS
 from kvwatch.logs.event import Access, Event, Message, Process
 from kvwatch.logs.message_type import Role
 
-MAX_TRACE_EVENTS: Final = 50_000  # the worst retry storm on record has 18,533
+MAX_REQUESTS_PER_ID: Final = 5000  # a program may give all its calls one id
 MAX_AGE_IN_TTLS: Final = 3
 
 # Measured, with the allocator's overhead.
@@ -76,6 +78,8 @@ class JoinWindow:
         else:
             event.trace_id = trace.trace_id  # one string for all its events
             _move_time(trace, event, clock)
+        trace.delayed = trace.delayed or shows_delay(event)
+        trace.of_a_call = trace.of_a_call or is_of_a_call(event)
         if clock.unused:
             clock.unused = False
             self._resize(trace, _CLOCK_BYTES)
@@ -139,7 +143,7 @@ class JoinWindow:
         if isinstance(event, Access):
             trace.note_record(event)
             size_bytes += _TEXT_BYTES + len(event.params) + len(event.reply)
-        elif len(trace.events) >= MAX_TRACE_EVENTS:
+        elif len(trace.events) >= MAX_TRACE_RECORDS:
             trace.truncated = True
             self.dropped["trace_events"] += 1
             return
@@ -151,7 +155,7 @@ class JoinWindow:
             size_bytes += _TEXT_BYTES + len(event.text)
         trace.events.append(event)
         self._resize(trace, size_bytes)
-        if trace.sdk_records + trace.worker_records >= MAX_TRACE_EVENTS // 10:
+        if trace.sdk_records + trace.worker_records >= MAX_REQUESTS_PER_ID:
             self._close(trace, "size")
 
     def _resize(self, trace: OpenTrace, change_bytes: int) -> None:
@@ -223,11 +227,15 @@ def _worth(trace: OpenTrace) -> int:
 def _move_time(trace: OpenTrace, event: Event, clock: WriterClock) -> None:
     """Keeps the trace's time at its latest line. Lines on clocks that cannot be compared yet help to match them."""
     if clock is trace.clock:
+        trace.delayed = trace.delayed or abs(event.at_us - trace.at_us) > QUICK_US
         trace.at_us = max(trace.at_us, event.at_us)
         return
     if clock.group() is not trace.clock.group():
-        if trace.timed and event.type.role is not Role.OTHER:
+        if trace.of_a_call and not trace.delayed and is_of_a_call(event) and not shows_delay(event):
             clock.compare(event.at_us, trace.clock, trace.at_us, trace.trace_id)
-    elif clock.corrected_us(event.at_us) <= trace.clock.corrected_us(trace.at_us):
-        return
+    else:
+        later_us = clock.corrected_us(event.at_us) - trace.clock.corrected_us(trace.at_us)
+        trace.delayed = trace.delayed or abs(later_us) > 3 * QUICK_US  # clocks of one group differ by up to twice that
+        if later_us <= 0:
+            return
     trace.clock, trace.at_us = clock, event.at_us

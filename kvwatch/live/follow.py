@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from kvwatch.diagnose.diagnoser import Diagnoser
@@ -15,6 +16,7 @@ from kvwatch.live.info_logs import InfoLogs
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import without_text
+from kvwatch.logs.event import Event
 
 _WINDOW_BYTES: Final = 200 << 20
 
@@ -40,12 +42,20 @@ async def follow(
     info_logs = InfoLogs(reader, diagnoser.directory, ttl_s)
     reader.on_read = lambda events: info_logs.note_block(events[0].source, writers_of(events))
 
+    def lines_of(events: list[Event]) -> str:
+        reader.fill_texts(without_text(events))
+        return "\n".join(event.text for event in events)
+
     async def consume(traces: list[OpenTrace]) -> None:
         pods.learn(reader.processes(), traces)
-        requests = [request for diagnosis in diagnose_closed(diagnoser, traces) for request in diagnosis.requests]
-        for request in sorted(requests, key=lambda request: request.end_us):
+        diagnosed = zip(traces, diagnose_closed(diagnoser, traces), strict=True)
+        requests = [(request, trace.events) for trace, diagnosis in diagnosed for request in diagnosis.requests]
+        for request, events in sorted(requests, key=lambda each: each[0].end_us):
             reader.fill_texts(without_text(request.events))
+            if request.is_batch and not request.troubled:
+                request.read_lines = partial(lines_of, events)
             on_request(request)
+            request.read_lines = None
         if on_sweep is not None:
             on_sweep(reader, pods)
         reader.take_resources()

@@ -8,16 +8,28 @@ from kvwatch.fast.scan import Literal, Literals, decimal_number, whole_number
 from kvwatch.logs import site_messages
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
 from kvwatch.logs.drift import TIMING_HINTS, Drift, is_background, kind_of, looks_like_timing
-from kvwatch.logs.event import FAILED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
+from kvwatch.logs.event import FAILED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
-from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, OTHER, PHRASES, PULL_RECORD, SUBJECT_PREFIXES, UNREAD
-from kvwatch.logs.operations import SDK, UNANSWERED_CODE_TEXTS
+from kvwatch.logs.messages import (
+    GATE_PREFIXES,
+    MESSAGES,
+    OTHER,
+    PHRASES,
+    PULL_RECORD,
+    REFUSAL,
+    SUBJECT_PREFIXES,
+    UNREAD,
+)
+from kvwatch.logs.operations import REFUSING_CODE_TEXTS, SDK, UNANSWERED_CODE_TEXTS
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.prefix import LogThread
 from kvwatch.logs.records import MAX_MESSAGE_CHARS, operation_at
+from kvwatch.logs.refusals import refuser_in
 from kvwatch.logs.rpcs import failed_call
 
 MAX_DURATION_US: Final = 10**15
+# Where a span was never begun, the datasystem prints a timestamp as its duration. No real one lasts a day.
+_UNKNOWN_FROM_US: Final = 86_400 * 10**6
 MAX_REPLY_CHARS: Final = 256
 ACCESS_FIELDS: Final = Pattern(r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15}) \| (-?\d{0,20}) \| ?")
 
@@ -26,6 +38,7 @@ _GATE_PREFIXES: Final = Literals(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = Literals(SUBJECT_PREFIXES)
 _SUBJECT_END: Final = Literal("] ")
 _PARAMS_END: Final = Literal("} |")
+_RESULTS: Final = dict.fromkeys(UNANSWERED_CODE_TEXTS, UNANSWERED) | dict.fromkeys(REFUSING_CODE_TEXTS, REFUSED)
 _OK: Final = Literal("OK")
 _MIN_TELLING_LEAD_CHARS: Final = 12  # a shorter lead, such as `object(`, also starts unrelated messages
 _BACKGROUND: Final = [MessageType("background", Role.OTHER, lead) for lead in BACKGROUND_LEADS]
@@ -53,7 +66,7 @@ class BodyParser:
             return Event(OTHER, at_us, process, writer.thread)
         if known.served:
             served = Message(PULL_RECORD, at_us, process, writer.thread)
-            served.took_us, process.is_worker = self._whole(3), True
+            served.took_us, process.is_worker = _duration_us(self._whole(3)), True
             return served
         if not known.known:
             self.drift.add(known.logged, text[start:end])
@@ -78,10 +91,16 @@ class BodyParser:
         return event
 
     def message(self, start: int, end: int, warning: bool, at_us: int, writer: LogThread) -> Event:
+        end = min(end, start + MAX_MESSAGE_CHARS)
+        event = self._message(start, end, warning, at_us, writer)
+        if warning or (isinstance(event, Message) and event.result != SUCCEEDED):
+            return _with_refuser(event, refuser_in(self.text[start:end]))
+        return event
+
+    def _message(self, start: int, end: int, warning: bool, at_us: int, writer: LogThread) -> Event:
         data, process, thread = self.data, writer.process, writer.thread
         if at_us < process.info_from_us or not process.info_from_us:
             process.info_from_us = at_us
-        end = min(end, start + MAX_MESSAGE_CHARS)
         gate_chars = _GATE_PREFIXES.size_at(data, start, end)
         gated = gate_chars > 0
         start = after_prefixes(data, start + gate_chars, end)
@@ -139,14 +158,15 @@ class BodyParser:
         if message_type.failed:
             event.result = FAILED
         if message_type.us_group:
-            event.took_us = self._whole(message_type.us_group)
+            event.took_us = _duration_us(self._whole(message_type.us_group))
         elif message_type.ms_group:
             start, end = self._matcher.span(message_type.ms_group)
-            event.took_us = int(min(decimal_number(self.data, start, end) * 1000.0 + 0.5, float(MAX_DURATION_US)))
+            took_us = min(decimal_number(self.data, start, end) * 1000.0 + 0.5, float(MAX_DURATION_US))
+            event.took_us = _duration_us(int(took_us))
         if message_type.code_group:
             start, end = self._matcher.span(message_type.code_group)
             if start >= 0 and not (end - start == _OK.size and _OK.is_at(self.data, start, end)):
-                event.result = UNANSWERED if self.text[start:end] in UNANSWERED_CODE_TEXTS else FAILED
+                event.result = _RESULTS.get(self.text[start:end], FAILED)
         if message_type.peer_group:
             event.peer = self._interned(message_type.peer_group)
         if message_type.own_group:
@@ -161,10 +181,12 @@ class BodyParser:
 
     def _breakdown(self, event: RpcBreakdown) -> RpcBreakdown:
         send, receive, queue_in, handler, queue_out, network, failed = event.type.breakdown_groups
-        event.took_us = self._whole(event.type.us_group)
-        event.send_us, event.receive_us = self._whole(send), self._whole(receive)
+        event.took_us = _duration_us(self._whole(event.type.us_group))
+        event.send_us, event.receive_us = _duration_us(self._whole(send)), self._whole(receive)
         event.queue_in_us, event.queue_out_us = self._whole(queue_in), self._whole(queue_out)
         event.handler_us, event.network_us = self._whole(handler), self._whole(network)
+        if event.queue_in_us + event.handler_us + event.queue_out_us + event.network_us >= _UNKNOWN_FROM_US:
+            event.queue_in_us = event.handler_us = event.queue_out_us = event.network_us = 0
         event.failed = self._whole(failed) > 0
         if event.receive_us > event.took_us:  # no reply came, and ZMQ prints a timestamp in its place
             event.receive_us, event.failed = 0, True
@@ -200,6 +222,19 @@ def _by_lead(rows: list[MessageType]) -> dict[str, list[MessageType]]:
     for row in rows:
         found.setdefault(row.lead_text[:LEAD_CHARS], []).append(row)
     return found
+
+
+def _duration_us(printed_us: int) -> int:
+    return printed_us if printed_us < _UNKNOWN_FROM_US else 0
+
+
+def _with_refuser(event: Event, refuser: str) -> Event:
+    if not refuser:
+        return event
+    kind = REFUSAL if event.type.role is Role.OTHER else event.type
+    message = event if isinstance(event, Message) else Message(kind, event.at_us, event.process, event.thread)
+    message.refuser = refuser
+    return message
 
 
 def _read_failure(event: Message, message: str) -> None:

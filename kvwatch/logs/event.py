@@ -12,6 +12,7 @@ from kvwatch.logs.operations import Operation
 SUCCEEDED: Final = 0
 FAILED: Final = 1
 UNANSWERED: Final = 2  # failed because no answer came
+REFUSED: Final = 3  # failed because the callee had no room, was not ready, or was leaving
 
 
 def readable(text: str) -> str:
@@ -80,7 +81,7 @@ class Event:
 class Message(Event):
     """An INFO message with values. What it does not give is 0 or empty."""
 
-    __slots__ = ("took_us", "result", "peer", "own", "cost_list")
+    __slots__ = ("took_us", "result", "peer", "own", "cost_list", "refuser")
 
     def __init__(self, message_type: MessageType, at_us: int, process: Process, thread: int) -> None:
         Event.__init__(self, message_type, at_us, process, thread)
@@ -89,6 +90,7 @@ class Message(Event):
         self.peer = ""
         self.own = ""
         self.cost_list = ""
+        self.refuser = ""  # who the line says made a call fail; see `refusals`
 
 
 @mypyc_attr(acyclic=True)

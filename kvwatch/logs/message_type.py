@@ -108,6 +108,8 @@ class MessageType:
         self.fallback: Final = fallback
         self.fans_out: Final = fans_out
         self.relayed: Final = relayed
+        # Only a master or a data worker writes it, while it serves a call.
+        self.serves: Final = role in (Role.CALLEE, Role.CALLEE_RAN) or (role is Role.NOTE and bool(rpc))
         self.from_site: Final = from_site
         self.meaning = name  # a site's row has the name of the built-in row that it rewords
         # The number of each named group, or 0 if the message has none.

@@ -31,6 +31,7 @@ _N: Final = r"\d{1,20}"  # an unrecorded span can come out as a whole timestamp
 
 OTHER: Final = MessageType("other", Role.OTHER)
 UNREAD: Final = MessageType("unread", Role.UNREAD, tag="unread_timing")
+REFUSAL: Final = MessageType("refusal", Role.NOTE)  # any other warning that says who made a call fail
 ACCESS: Final = MessageType("access", Role.ACCESS)
 # A data worker's own access record of a pull. It is work for another node, and no request.
 PULL_RECORD: Final = MessageType("pull_record", Role.CALLEE, "", US, hop=DATA, rpc="Pull")
@@ -61,6 +62,10 @@ QUEUE_IN: Final = MessageType(
 QUEUE_OUT: Final = MessageType(
     "queue_out", Role.QUEUE, ZMQ_PHASE_LEAD + "SERVER_SEND ", rf"[^ ]* server_rsp_queue_us={US}"
 )
+# The caller's RPC framework has sent a request or received a reply. The framework line repeats its durations.
+CALLER_QUEUE: Final = MessageType("queue_repeat", Role.NOTE, ZMQ_PHASE_LEAD + "CLIENT_")
+# kvwatch's own record, among the lines that it hands on when they are not all.
+LINES_LEFT_OUT: Final = MessageType("lines_left_out", Role.NOTE, "[kvwatch] Lines of this trace were left out.")
 KEY_NOT_FOUND: Final = MessageType(
     "not_found", Role.NOTE, "Can't find object ", r"[^, ]*, clientId", tag="object_not_found"
 )
@@ -68,12 +73,12 @@ _READ_FAILED: Final = rf".*?(?:worker|meta owner): {PEER}.*?status: {CODE}"
 
 # fmt: off
 _FRAMEWORK: Final = (
-    *_BREAKDOWNS, QUEUE_IN, QUEUE_OUT,
-    MessageType("queue_repeat", Role.NOTE, ZMQ_PHASE_LEAD + "CLIENT_"),
+    *_BREAKDOWNS, QUEUE_IN, QUEUE_OUT, CALLER_QUEUE, LINES_LEFT_OUT,
     MessageType("rpc_retry", Role.END, "[RPC Retry]: ", f"(?:{CODE})?", tag="rpc_retry"),
     MessageType("stub_slow", Role.NOTE, "[SLOW_RPC_STUB_GET] ", tag="new_connection"),
     MessageType("stub_create", Role.NOTE, "Start to create stub", tag="new_connection"),
     MessageType("connect_slow", Role.NOTE, "[SLOW_WAIT_FOR_CONNECT] ", tag="new_connection"),
+    MessageType("connect_failed", Role.NOTE, "[WAIT_FOR_CONNECT_FAIL] ", rf"\S* status={CODE}"),
     MessageType("urma_connect", Role.NOTE, "[URMA_NEED_CONNECT] ", tag="new_connection"),
     MessageType("urma_import", Role.NOTE, "[URMA_CONNECT] ", tag="new_connection"),
     MessageType("stub_failed", Role.NOTE, "[RPC_STUB_GET_FAIL] ", tag="new_connection"),
@@ -167,6 +172,7 @@ _ENTRY: Final = (
                         ("MultiPublish", "The operations of worker MultiPublish "),
                         ("Exist", "The operations of Exist "),
                         ("DeleteAllCopy", "DeleteAllCopy finish with "))),
+    MessageType("not_ready", Role.HANDLER, "validate worker state failed", failed=True),
     MessageType("get_pool", Role.POOL, "[Get] Receive, ", rf".*, elapsed: {WHOLE_MS}\.\d+ms",
                 phase="entry_pool_wait"),
     MessageType("get_receive", Role.NOTE, "[Get] Receive, ", r".*(?:serverApiReadCost|remainingUs): "),
@@ -202,6 +208,7 @@ _META: Final = (
       for name, lead in (("multi_meta_failed", "CreateMultiMeta attempt failed"),
                          ("multi_meta_gave_up", "CreateMultiMeta retries exhausted"),
                          ("multi_meta_failed_old", "Fail to create all the objects on master"))),
+    MessageType("masters_gone", Role.NOTE, "Check connection failed: ", "masters are ", hop=META, failed=True),
     MessageType("meta_done_old", Role.END, "Request to master success", hop=META),
     *(MessageType(f"{verb.lower()}meta_begin", Role.BEGIN, f"{verb} meta to master[", f"{PEER}?(?:.*, src={OWN}|)",
                   hop=META, rpc=f"{verb}Meta") for verb in ("Create", "Update")),
@@ -237,6 +244,7 @@ _MASTER: Final = (
     *(MessageType(f"{rpc.lower()}_serving", Role.CALLEE_RAN, f"Processing {rpc}Req", f"(?:.*, dst={OWN}|)",
                   hop=META, rpc=rpc)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
+    MessageType("createmultimeta_serving", Role.NOTE, "Processing CreateMultiMeta", hop=META, rpc="CreateMultiMeta"),
     MessageType("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
     MessageType("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
     MessageType("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",
@@ -262,7 +270,7 @@ _DATA: Final = (
     MessageType("fetch_failed", Role.END, "Get from remote failed", f"(?:: {CODE})?",
                 hop=DATA, tag="remote_get_failed"),
     MessageType("fetch_not_found", Role.END, "Object not found in remote worker", hop=DATA, tag="remote_get_failed"),
-    MessageType("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA, tag="remote_get_failed"),
+    MessageType("fetch_no_memory", Role.END, "Out of memory, get remote abort", hop=DATA),
     MessageType("batch_failed", Role.NOTE, "BatchGetObjectFromRemoteOnLock failed", tag="batch_get_failed"),
     MessageType("pull_served_short", Role.CALLEE, "[GetObjRemote] finish, ", rf".*, cost: {MS}ms{FROM_PEER}",
                 hop=DATA, rpc="Pull"),

@@ -54,11 +54,24 @@ _SIZELESS: Final = {
 
 STATUS_OK: Final = 0
 STATUS_NOT_FOUND: Final = 3
+STATUS_OUT_OF_MEMORY: Final = 6
 STATUS_DEADLINE: Final = 1001
 UNANSWERED_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
 # How status texts spell those codes: the transport gave no answer.
 UNANSWERED_CODE_TEXTS: Final = frozenset(
     {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}
+)
+# The callee had no room, was not ready, or was leaving.
+REFUSING_STATUSES: Final = frozenset({STATUS_OUT_OF_MEMORY, 8, 13, 18, 21, 31, 2003})
+REFUSING_CODE_TEXTS: Final = frozenset(
+    {
+        "Out of memory",
+        "Not ready",
+        "No space available",
+        "Shutting down",
+        "The worker is exiting",
+        "The write back queue is full",
+    }
 )
 
 _STATUS_RUNS: Final = {

@@ -24,6 +24,7 @@ from kvwatch.logs.records import (
     id_in_message,
     is_resource_record,
     opens_status,
+    starts_process,
     starts_record,
     tears_fields,
     tears_message,
@@ -76,7 +77,7 @@ class Parser:
             if event is None:
                 tear = find_record(data, start + 1, line_end)
                 if tear >= 0:
-                    self.torn += 1
+                    self.torn += not starts_process(data, tear)
                     start = tear
                     continue
                 self.malformed += 1

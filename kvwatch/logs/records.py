@@ -194,6 +194,11 @@ def is_misspaced_access(data: bytes, start: int, body: int, end: int) -> bool:
     return data[start + SOURCE_AT] == _ACCESS_SOURCE_INITIAL and _ACCESS_BODY.match(data, body, end) is not None
 
 
+def starts_process(data: bytes, start: int) -> bool:
+    """Whether the record at `start` is a process's first. It follows the half line that a killed one left."""
+    return data[start + SOURCE_AT : start + SOURCE_AT + 12] == b"logging.cpp:"
+
+
 def is_resource_record(data: bytes, start: int) -> bool:
     """Whether the record at `start` is one of resource.log, in which a worker reports its memory and thread pools."""
     return data[start + SOURCE_AT : start + SOURCE_AT + 10] == b"res_metric"

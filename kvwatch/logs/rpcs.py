@@ -36,6 +36,10 @@ RPC_ALIASES: Final = {
 
 ALLOCATING_RPCS: Final = frozenset({"Create", "MultiCreate"})
 WRITING_RPCS: Final = ALLOCATING_RPCS | {"Publish", "MultiPublish"}
+# Their master waits until the other holders of a key have been told.
+NOTIFYING_RPCS: Final = frozenset({"CreateMeta", "UpdateMeta", "CreateMultiMeta", "DeleteAllCopyMeta"})
+# Their handler asks its masters side by side, and no line times that as a whole.
+FANNING_RPCS: Final = frozenset({"MultiPublish", "Exist", "DeleteAllCopy"})
 DIRECT_READ: Final = "QueryAndGet"  # an SDK asks the owner of a key by itself
 # The calls that a handler makes to masters and data workers on behalf of its caller.
 ONWARD_RPCS: Final = {

@@ -152,7 +152,9 @@ class Testimony:
     def _add_suspicion(self, request: Request, by_peer: _CallsByPeer) -> None:
         symptom = symptom_of(request)
         failed = request.outcome == ERROR
-        multiple = max(request.total_us // max(1, self._slow.of(request.op)), _LEVEL_OF_A_FAILURE if failed else 1)
+        multiple = max(
+            request.total_us // max(1, self._slow.of(request.op, request.keys)), _LEVEL_OF_A_FAILURE if failed else 1
+        )
         for suspect in symptom.suspects if symptom is not None else ():
             if peer := self._directory.address(suspect):
                 calls = _calls_to(by_peer, peer)
@@ -179,13 +181,11 @@ class Testimony:
 def _is_hearsay(request: Request) -> bool:
     """Whether the suspects of a slow request may only have been near the cause.
 
-    That is so if its lines do not show who held it up. It is also so for time inside the master of an overwritten key:
-    that master must tell the other holders and wait for them, and the caller cannot see that wait.
+    That is so if its lines do not show who held it up. The master of a new key seldom waits on others, so it counts.
     """
-    if request.uncertain and request.outcome != ERROR:
-        return True
     in_master = request.blamed_phase in (phases.META_PROCESS, phases.META_RPC)
-    return in_master and any(bar.label.startswith("UpdateMeta") for bar in request.bars)
+    first_write = in_master and any(bar.label.startswith("CreateMeta") for bar in request.bars)
+    return request.uncertain and request.outcome != ERROR and not first_write
 
 
 def _calls_to(by_peer: _CallsByPeer, peer: str) -> Calls:

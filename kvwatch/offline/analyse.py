@@ -16,7 +16,7 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Event, readable
 from kvwatch.offline import forks
-from kvwatch.offline.batches import batches
+from kvwatch.offline.batches import MAX_BATCH_WEIGHT, MAX_TRACE_WEIGHT, batches
 from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner, Hooks
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
@@ -31,6 +31,7 @@ from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeRange
 
 WORTH_A_CHILD_BYTES: Final = 2 << 20  # less work than this is done before a child has started
+_BYTES_PER_WEIGHT: Final = 3  # what a process takes to diagnose one heavy trace
 _MAX_NAMES_IN_MESSAGE: Final = 8
 
 Progress = Callable[[str, int, int], None]  # stage, done, total; a pipe has total 0, and stage "" ends a stage
@@ -98,6 +99,9 @@ class Logs:
         self.sources: dict[int, str] = {}
         self._max_memory_bytes = max_memory_bytes
         self._children = forks.child_count(max_memory_bytes)
+        self._budget_bytes = max_memory_bytes or (self._children + 1) * forks.PROCESS_MEMORY_BYTES
+        affordable_weight = (self._budget_bytes - forks.PROCESS_MEMORY_BYTES // 2) // _BYTES_PER_WEIGHT
+        self._trace_weight = min(MAX_TRACE_WEIGHT, affordable_weight)
         self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
         self._read = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
@@ -158,14 +162,14 @@ class Logs:
         found = _ids_in(everywhere if self._narrower is None else self._narrower.texts_with(raw), raw, limit, True)
         return sorted(readable(each.decode("latin-1")) for each in found)
 
-    def trace(self, trace_id: str) -> tuple[list[Event], bool]:
-        """A trace's distinct events with their text, and whether they are only a part of a flood."""
+    def trace(self, trace_id: str) -> list[Event]:
+        """A trace's distinct events with their text. Of a flood, that is only a part."""
         raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
         examiner = Examiner(self.survey.directory, SlowLimits(0), Hooks(None), keep_text=True)
-        for batch in batches(*self._bucket_of(raw), self.scratch):
+        for batch in batches(*self._bucket_of(raw), self.scratch, self._trace_weight):
             if events := examiner.traces(batch.text).get(raw):
-                return examiner.distinct(events, batch.text), batch.truncated
-        return [], False
+                return examiner.distinct(events, batch.text)
+        return []
 
     def _bucket_of(self, trace_id: str) -> tuple[Spill, BucketRange]:
         """A bucket that has all records of this trace."""
@@ -214,19 +218,29 @@ class Logs:
             reducer = make_reducer()
             examiner = Examiner(self._read.workers.directory(), slow, Hooks(reducer), keep_text, self._sourced)
             examiner.select(survey.since_us, survey.until_us, focus)
-            second_pass = SecondPass(spill, self.scratch, examiner)
+            second_pass = SecondPass(spill, self.scratch, examiner, self._trace_weight)
             for number in numbers:
                 second_pass.examine(number, ranges[number])
                 advance(ranges[number].weight)
             return reducer, second_pass.finish()
 
         reducer, notes = make_reducer(), SecondPassNotes()
-        for their_reducer, their_notes in self._run("Joining", work, len(ranges), sum(each.weight for each in ranges)):
+        weight, children = sum(each.weight for each in ranges), self._children_for(ranges[0].weight)
+        for their_reducer, their_notes in self._run("Joining", work, len(ranges), weight, children):
             reducer.merge(their_reducer)
             notes.merge(their_notes)
         return reducer, notes
 
-    def _run(self, stage: str, work: forks.Work[forks.Result], task_count: int, total: int) -> Iterator[forks.Result]:
+    def _children_for(self, heaviest_weight: int) -> int:
+        """How many the budget covers, if each of them holds a trace of that weight."""
+        extra_bytes = _BYTES_PER_WEIGHT * max(0, min(heaviest_weight, self._trace_weight) - MAX_BATCH_WEIGHT)
+        if not extra_bytes:
+            return self._children
+        return (self._budget_bytes - forks.PROCESS_MEMORY_BYTES) // (forks.PROCESS_MEMORY_BYTES + extra_bytes)
+
+    def _run(
+        self, stage: str, work: forks.Work[forks.Result], task_count: int, total: int, most: int = forks.MAX_CHILDREN
+    ) -> Iterator[forks.Result]:
         done = 0
 
         def advance(amount: int) -> None:
@@ -234,7 +248,7 @@ class Logs:
             done += amount
             self._progress(stage, done, total)
 
-        children = min(self._children, total // WORTH_A_CHILD_BYTES)
+        children = min(self._children, most, total // WORTH_A_CHILD_BYTES)
         yield from forks.run(work, task_count, children, advance, self.scratch)
         self._progress("", done, total)
 

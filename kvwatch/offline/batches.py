@@ -1,16 +1,17 @@
 """Reads a range of the spill in batches that fit in memory, even if one trace does not.
 
-A trace that is heavier than a batch is a *flood*: a retry storm, or a program that gives all its calls one id. A flood
-keeps every access record, so counts stay exact, but its requests see only some of its other lines.
+A trace that is heavier than a batch is read alone. It is a *flood* if it is too heavy even for that, or if a program
+has given all its calls one id. A flood keeps every access record, so counts stay exact, but its requests see only some
+of its other lines, and a mark that says so.
 """
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Final, NamedTuple
 
+from kvwatch.logs.cut import MAX_TRACE_BYTES, MAX_TRACE_RECORDS, TOO_LONG, marked
 from kvwatch.logs.operations import SDK, Operation
 from kvwatch.logs.records import RECORD_START, operation_of, trace_id_of
 from kvwatch.offline.pieces import RECORD_WEIGHT
@@ -18,34 +19,36 @@ from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 from kvwatch.offline.spill import BucketRange, Spill
 
-MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records: twice the largest retry storm on record
+MAX_BATCH_WEIGHT: Final = 16 << 20  # about 37,000 records
+MAX_TRACE_WEIGHT: Final = MAX_TRACE_BYTES + MAX_TRACE_RECORDS * RECORD_WEIGHT
 _BOUNDARY: Final = re.compile(rf"\n(?={RECORD_START})", re.ASCII)
 
 
 class TraceBatch(NamedTuple):
-    """The records of whole traces or, if `truncated`, a part of one flood."""
+    """The records of whole traces or a part of one flood."""
 
     text: str
-    truncated: bool = False
     claimed: bool = False  # the flood has SDK records, so its worker records are not requests
     opens_flood: bool = False  # this is the flood's first batch
     dropped_duplicates: int = 0
 
 
-class _Flood(NamedTuple):
-    """The weight of a flood's access records, and whether an SDK wrote any of them."""
+class _HeavyTrace(NamedTuple):
+    """The weight of a trace and of its access records, and whether an SDK wrote any of those."""
 
+    weight: int
     access_weight: int
     has_sdk: bool
 
 
-def batches(spill: Spill, buckets: BucketRange, scratch: Scratch) -> Iterator[TraceBatch]:
+def batches(spill: Spill, buckets: BucketRange, scratch: Scratch, trace_weight: int) -> Iterator[TraceBatch]:
+    """A trace is read whole up to `trace_weight`."""
     if buckets.weight <= MAX_BATCH_WEIGHT:
         return (TraceBatch(part.decode("latin-1")) for part in spill.read_traces(buckets, scratch))
-    return _sorted_batches(spill, buckets, scratch)
+    return _sorted_batches(spill, buckets, scratch, trace_weight)
 
 
-def _sorted_batches(spill: Spill, buckets: BucketRange, scratch: Scratch) -> Iterator[TraceBatch]:
+def _sorted_batches(spill: Spill, buckets: BucketRange, scratch: Scratch, trace_weight: int) -> Iterator[TraceBatch]:
     """For a bucket that is too heavy to hold: sorts its records by trace on disk."""
     ordered: Sorter[tuple[str, str]] = Sorter(scratch)
     total = 0
@@ -54,20 +57,20 @@ def _sorted_batches(spill: Spill, buckets: BucketRange, scratch: Scratch) -> Ite
         total += len(records)
         for record in set(records):
             ordered.add((trace_id_of(record), record))
-    floods, distinct = _find_floods(ordered)
+    heavy, distinct = _find_heavy(ordered)
     held: list[str] = []
     held_weight = 0
     for trace_id, trace in _traces(ordered):
-        if trace_id in floods:
-            yield from _flood_batches(trace, floods[trace_id])
+        if trace_id in heavy:
+            yield from _heavy_batches(trace, heavy[trace_id], trace_weight)
             continue
         for records in _slices(trace, MAX_BATCH_WEIGHT):  # several only where there is no id
-            trace_weight = sum(map(_weight, records))
-            if held_weight + trace_weight > MAX_BATCH_WEIGHT // 2:
+            weight = sum(map(_weight, records))
+            if held_weight + weight > MAX_BATCH_WEIGHT // 2:
                 yield TraceBatch("\n".join(held))
                 held, held_weight = [], 0
             held += records
-            held_weight += trace_weight
+            held_weight += weight
     yield TraceBatch("\n".join(held), dropped_duplicates=total - distinct)
 
 
@@ -85,9 +88,9 @@ def _traces(ordered: Sorter[tuple[str, str]]) -> Iterator[tuple[str, Iterator[st
     return ((trace_id, map(itemgetter(1), items)) for trace_id, items in groupby(distinct, itemgetter(0)))
 
 
-def _find_floods(ordered: Sorter[tuple[str, str]]) -> tuple[dict[str, _Flood], int]:
-    """The floods by trace id, and the number of distinct records in all traces."""
-    floods = {}
+def _find_heavy(ordered: Sorter[tuple[str, str]]) -> tuple[dict[str, _HeavyTrace], int]:
+    """The traces that are heavier than a batch, by id, and the number of distinct records in all traces."""
+    heavy = {}
     distinct = 0
     for trace_id, trace in _traces(ordered):
         weight = access_weight = 0
@@ -99,17 +102,19 @@ def _find_floods(ordered: Sorter[tuple[str, str]]) -> tuple[dict[str, _Flood], i
                 access_weight += _weight(record)
                 has_sdk = has_sdk or operation.side == SDK
         if trace_id and weight > MAX_BATCH_WEIGHT:
-            floods[trace_id] = _Flood(access_weight, has_sdk)
-    return floods, distinct
+            heavy[trace_id] = _HeavyTrace(weight, access_weight, has_sdk)
+    return heavy, distinct
 
 
-def _flood_batches(trace: Iterator[str], flood: _Flood) -> Iterator[TraceBatch]:
+def _heavy_batches(trace: Iterator[str], heavy: _HeavyTrace, trace_weight: int) -> Iterator[TraceBatch]:
     part_weight = MAX_BATCH_WEIGHT // 4
-    if flood.access_weight > part_weight // 16:  # a program that gives all its calls one id
+    if heavy.access_weight > part_weight // 4:  # a program that gives all its calls one id
         for number, records in enumerate(_slices(trace, part_weight)):
-            yield TraceBatch("\n".join(records), truncated=True, claimed=flood.has_sdk, opens_flood=number == 0)
-    else:  # a retry storm
-        yield TraceBatch("\n".join(_without_middle(trace, part_weight)), truncated=True, opens_flood=True)
+            yield TraceBatch("\n".join(marked(records, TOO_LONG)), heavy.has_sdk, opens_flood=number == 0)
+    elif heavy.weight > trace_weight:
+        yield TraceBatch("\n".join(marked(_first_part(trace, part_weight), TOO_LONG)), opens_flood=True)
+    else:
+        yield TraceBatch("\n".join(trace))
 
 
 def _slices(records: Iterable[str], most_weight: int) -> Iterator[list[str]]:
@@ -124,18 +129,12 @@ def _slices(records: Iterable[str], most_weight: int) -> Iterator[list[str]]:
     yield held
 
 
-def _without_middle(trace: Iterator[str], end_weight: int) -> list[str]:
-    """The first and the last records, up to `end_weight` of each, and all access records."""
+def _first_part(trace: Iterator[str], most_weight: int) -> list[str]:
+    """The first records, up to `most_weight`, and all access records."""
     kept: list[str] = []
-    tail: deque[str] = deque()
-    head_weight = tail_weight = 0
+    weight = 0
     for record in trace:
-        if head_weight < end_weight or _operation(record):
+        weight += _weight(record)
+        if weight <= most_weight or _operation(record):
             kept.append(record)
-            head_weight += _weight(record)
-            continue
-        tail.append(record)
-        tail_weight += _weight(record)
-        while tail_weight > end_weight:
-            tail_weight -= _weight(tail.popleft())
-    return [*kept, *tail]
+    return kept

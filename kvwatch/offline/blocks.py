@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Final
 
-from kvwatch.logs.records import MAX_RECORD_BYTES, RECORD_START
+from kvwatch.logs.records import MAX_RECORD_BYTES, RECORD_START, starts_record
+from kvwatch.logs.unfinished import is_unfinished
 from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.exports import log_text
 
@@ -46,7 +47,14 @@ def blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
     except (Unreadable, OverLimit):
         yield _cleaned(held[: held.rfind(b"\n") + 1])
         raise
-    yield _cleaned(held)
+    yield _without_cut_record(_cleaned(held))
+
+
+def _without_cut_record(data: bytes) -> bytes:
+    """A running process flushes its log in the middle of a line, so a copy of that log mostly ends there."""
+    start = data.rfind(b"\n") + 1
+    follows_records = start > 0 and starts_record(data, 0, start)
+    return data[:start] if follows_records and is_unfinished(data[start:], data[:start]) else data
 
 
 def _cut(held: bytes) -> int:

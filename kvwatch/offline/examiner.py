@@ -1,6 +1,7 @@
 """Turns the text of whole traces into requests: it parses, drops repeated records, and has each trace diagnosed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from kvwatch.diagnose.access_records import outcome, request_of
@@ -82,7 +83,6 @@ class Examiner:
         self._focus: Focus | None = None
         self._named: Final = frozenset(directory.pods.values())
         self._text = ""
-        self._truncated = False
         self._claimed = False
         self._detailed: dict[tuple[str, str, int, int, int], Request] = {}  # of the current trace
 
@@ -91,9 +91,9 @@ class Examiner:
         self._focus = focus
         self._since_us, self._until_us = closed_range_us(since_us, until_us)
 
-    def examine(self, text: str, truncated: bool, claimed: bool) -> None:
-        """`truncated` and `claimed` are passed on to `Diagnoser.diagnose`."""
-        self._text, self._truncated, self._claimed = text, truncated, claimed
+    def examine(self, text: str, claimed: bool) -> None:
+        """`claimed` is passed on to `Diagnoser.diagnose`."""
+        self._text, self._claimed = text, claimed
         for trace_id, found in self.traces(text).items():
             events = self.distinct(found, text)
             if trace_id:
@@ -139,6 +139,8 @@ class Examiner:
         hooks = self._hooks
         requests = self._diagnose(events) if has_request else []
         for request in requests:
+            if request.is_batch:
+                request.read_lines = partial(_lines_of, events, self._text)
             if self._focus is None:
                 self._count(request, events)
             if not self._since_us <= request.end_us < self._until_us:
@@ -148,6 +150,7 @@ class Examiner:
                 if hooks.wants_detail is not None and hooks.wants_detail(request):
                     self._add_detail(request, events)
                 hooks.observe(request)
+            request.read_lines = None  # a reducer may keep the request, and must not keep the text
         if hooks.observe_trace is not None:
             hooks.observe_trace(events, requests)
         if self._detailed:
@@ -162,7 +165,7 @@ class Examiner:
                 request = request_of(record, record.took_us, self._slow)
                 request.outcome = outcome(record, False, request.tags)
                 return [request]
-        diagnosis = self.diagnoser.diagnose(events, self._truncated, self._claimed)
+        diagnosis = self.diagnoser.diagnose(events, False, self._claimed)
         if diagnosis.addresses and len(self.matched) < 4 * MAX_WORKERS:
             self.matched.update(diagnosis.addresses)
         return diagnosis.requests
@@ -197,7 +200,7 @@ class Examiner:
     def _add_detail(self, request: Request, events: list[Event]) -> None:
         if not request.troubled:
             if not self._detailed:
-                again = self._detail_diagnoser.diagnose(events, self._truncated, self._claimed).requests
+                again = self._detail_diagnoser.diagnose(events, False, self._claimed).requests
                 self._detailed = {_identity(each): each for each in again}
             twin = self._detailed.get(_identity(request), request)
             request.bars, request.events = twin.bars, twin.events
@@ -216,6 +219,10 @@ def _is_direct_read(request: Request, events: list[Event]) -> bool:
 
 def _text_of(event: Event, text: str) -> str:
     return text[event.offset : event.offset + event.length]
+
+
+def _lines_of(events: list[Event], text: str) -> str:
+    return "\n".join([_text_of(event, text) for event in events])
 
 
 def _identity(request: Request) -> tuple[str, str, int, int, int]:

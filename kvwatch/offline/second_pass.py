@@ -91,7 +91,8 @@ class SecondPassNotes:
 class SecondPass:
     """One process's part of the second pass. Call `examine` for each of its ranges, and then `finish`."""
 
-    def __init__(self, spill: Spill, scratch: Scratch, examiner: Examiner) -> None:
+    def __init__(self, spill: Spill, scratch: Scratch, examiner: Examiner, trace_weight: int) -> None:
+        self._trace_weight = trace_weight
         self._spill = spill
         self._scratch = scratch
         self._examiner = examiner
@@ -99,8 +100,8 @@ class SecondPass:
 
     def examine(self, number: int, buckets: BucketRange) -> None:
         notes = self._notes
-        for batch in batches(self._spill, buckets, self._scratch):
-            self._examiner.examine(batch.text, batch.truncated, batch.claimed)
+        for batch in batches(self._spill, buckets, self._scratch, self._trace_weight):
+            self._examiner.examine(batch.text, batch.claimed)
             notes.counts["floods"] += batch.opens_flood
             notes.counts["duplicates"] += batch.dropped_duplicates
         for pair, samples_us in self._examiner.clock_traces.take_samples().items():

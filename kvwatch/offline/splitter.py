@@ -24,6 +24,7 @@ from kvwatch.logs.records import (
     is_resource_record,
     operation_at,
     respaced,
+    starts_process,
     starts_record,
     tears_fields,
     tears_record,
@@ -128,7 +129,7 @@ class Splitter:
             following = find_record(data, start + 1, end)
             if following < 0:
                 return start
-            self.torn += 1
+            self.torn += not starts_process(data, following)
             start = following
         return -1
 

@@ -36,7 +36,7 @@ class Selection:
     @property
     def of_record(self) -> bool:
         """Whether a request's own access record decides all the filters."""
-        return OF_RECORD.issuperset(self.wanted)
+        return OF_RECORD.issuperset(self.wanted) and "key" not in self.wanted  # other lines name more of a batch's keys
 
     def predicate(self, directory: Directory, span_us: Callable[[], tuple[int, int]] = lambda: (0, 0)) -> Predicate:
         """`span_us` gives the first and last time of the input, which a moment such as 02:00 needs for its date."""
@@ -103,9 +103,12 @@ class OccurringValues:
         self._matched: set[str] = set()
         self.counts: dict[str, Counter[Value]] = {name: Counter() for name in selection.wanted}
         self.requests = 0
+        self._partly_named = 0  # requests with keys that no line names
 
     def observe(self, request: Request) -> None:
         self.requests += 1
+        if "key" in self.counts and len(request.named_keys()) < (request.keys or 0):
+            self._partly_named += 1
         for name, counts in self.counts.items():
             if name not in self._matched and self._checks[name](request):
                 self._matched.add(name)
@@ -115,12 +118,13 @@ class OccurringValues:
 
     def merge(self, other: "OccurringValues") -> None:
         self.requests += other.requests
+        self._partly_named += other._partly_named
         self._matched |= other._matched
         for name, counts in other.counts.items():
             self.counts[name].update(counts)
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_matched": self._matched, "counts": self.counts, "requests": self.requests}
+        return {name: getattr(self, name) for name in ("_matched", "counts", "requests", "_partly_named")}
 
     def hints(self) -> Iterator[str]:
         """A sentence for each filter that matches nothing even when it stands alone."""
@@ -131,3 +135,6 @@ class OccurringValues:
             listed = ", ".join(map(str, commonest)) + " and more" * (len(counts) > len(commonest))
             what = f"the values that occur are {listed}" if counts else f"no request has a {DIMENSIONS[name].title.en}"
             yield f"{FILTERS[name].flag} matches nothing; {what}"
+            if name == "key" and self._partly_named:
+                requests = "1 request" if self._partly_named == 1 else f"{self._partly_named:,} requests"
+                yield f"the key may still be in a batch: the logs name only some keys of {requests}"

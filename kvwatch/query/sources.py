@@ -158,7 +158,7 @@ class StoreSource:
         for row_id, request in self.reader.rows(0, since_us, until_us, trace_prefixes):
             detailed = self.reader.detailed(row_id) if wants_detail and wants_detail(request) else None
             request = detailed or request
-            request.slow = request.total_us >= self.slow.of(request.op)
+            request.slow = request.total_us >= self.slow.of(request.op, request.keys)
             reducer.observe(request)
         return reducer
 

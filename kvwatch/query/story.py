@@ -105,24 +105,24 @@ def find_story(source: Source, prefix: str) -> Story:
 def _from_logs(source: LogSource, prefix: str) -> Story:
     logs = source.logs
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
-    events, truncated = logs.trace(trace_id)
-    visit = _visit(_with_detail(events, truncated, logs.survey.directory))
+    events = logs.trace(trace_id)
+    visit = _visit(_with_detail(events, logs.survey.directory))
     focus = Focus(visit.overlaps, pod=visit.node) if visit else Focus(lambda record: False)
     neighbours = source.reduce(lambda: Neighbours(visit), focus, ALL_ARE_SLOW)
     # Only now, after a pass over all lines, does the directory know every worker's name.
-    requests = _with_detail(events, truncated, logs.survey.directory)
+    requests = _with_detail(events, logs.survey.directory)
     for request in requests:
-        request.slow = request.total_us >= source.slow.of(request.op)
+        request.slow = request.total_us >= source.slow.of(request.op, request.keys)
         if not request.troubled:
-            request.culprit, request.suspects = None, []
+            request.culprit, request.suspects, request.uncertain = None, [], False
     return Story(
         trace_id, requests, *_timeline(requests, events, source.offsets), visit, neighbours, False, source.directory
     )
 
 
-def _with_detail(events: list[Event], truncated: bool, directory: Directory) -> list[Request]:
+def _with_detail(events: list[Event], directory: Directory) -> list[Request]:
     """Only slow requests get a waterfall, so here all count as slow."""
-    return sorted(Diagnoser(ALL_ARE_SLOW, directory).diagnose(events, truncated).requests, key=_start)
+    return sorted(Diagnoser(ALL_ARE_SLOW, directory).diagnose(events).requests, key=_start)
 
 
 def _from_store(source: StoreSource, prefix: str) -> Story:

@@ -6,8 +6,10 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.text import Text
 from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.limits import MANY_KEYS, SlowLimits, kind_of
+from kvwatch.diagnose.phases import READ
 from kvwatch.incidents.incident import Incident
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.offline import findings
 from kvwatch.offline.survey import Survey
@@ -136,6 +138,8 @@ class Content:
         by_limit: dict[int, list[str]] = {}
         for op in ops:
             by_limit.setdefault(self.slow.of(op), []).append(op)
+            if kind_of(SDK, op) == READ and self.slow.of(op, MANY_KEYS) != self.slow.of(op):
+                by_limit.setdefault(self.slow.of(op, MANY_KEYS), []).append(f"{op} ≥{MANY_KEYS} keys")
         return sorted(by_limit.items())
 
     def overruling_culprit(self, end_us: int, clock: str, suspects: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.report.batch_keys import BatchKeys
 from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS, MAX_PARTIES, MemoryLimits
 from kvwatch.report.timeline import BUCKETS, bucket_of
 
@@ -29,6 +30,7 @@ class Dot(NamedTuple):
     client: str
     node: str
     key: str
+    key_count: int
     phases: tuple[int, ...]  # for each phase, its place in PHASES and then its microseconds
     peers: tuple[str, ...]
     suspects: tuple[str, ...]
@@ -46,8 +48,8 @@ def dot_of(request: Request) -> Dot:
     return Dot(
         request.end_us, request.total_us, request.trace_id[:MAX_ID_CHARS], request.outcome == ERROR, request.status,
         request.slow, _name(request.clock), _name(request.client), _name(request.node), _name(request.key),
-        tuple(phases), _names(request.peers), _names(request.suspects), bool(request.culprit), request.uncertain,
-        request.troubled and any(event.text for event in request.events),
+        request.keys or 0, tuple(phases), _names(request.peers), _names(request.suspects), bool(request.culprit),
+        request.uncertain, request.troubled and any(event.text for event in request.events),
     )  # fmt: skip
 
 
@@ -102,18 +104,22 @@ class DotSample:
         self.by_latency = [RankedDots(limits.range_dots) for _ in range(BUCKETS // BUCKETS_PER_RANGE)]
         self.failed = RankedDots(limits.failed_dots)
         self.slowest = RankedDots(limits.slowest_dots)
+        self.keys = BatchKeys(limits.batch_keys)
 
     def add(self, request: Request, failed: bool, bucket: int) -> None:
         # A hash, so that the same requests are sampled whichever process sees them.
         rank = (request.end_us + request.total_us * 7919 & 0xFFFFFFF) * 0x9E3779B1 & 0xFFFFFFFF
         (self.failed if failed else self.by_latency[bucket // BUCKETS_PER_RANGE]).offer(rank, request)
         self.slowest.offer(-request.total_us, request)
+        if request.is_batch:
+            self.keys.offer(request)
 
     def merge(self, other: "DotSample") -> None:
         for ours, theirs in zip(self.by_latency, other.by_latency, strict=True):
             ours.merge(theirs)
         self.failed.merge(other.failed)
         self.slowest.merge(other.slowest)
+        self.keys.merge(other.keys)
 
     def group_of(self, dot: Dot) -> RankedDots:
         return self.failed if dot.failed else self.by_latency[bucket_of(dot.total_us) // BUCKETS_PER_RANGE]

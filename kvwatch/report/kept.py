@@ -25,6 +25,7 @@ _RESOURCE_MARGIN_US: Final = 300 * SECOND_US
 _CONTRAST_REQUESTS: Final = 1000
 _MAX_COUNTED: Final = 10_000
 _MAX_DETAILED: Final = 200
+_LINES_PER_DETAILED: Final = 1000  # a longer trace counts as several
 _MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
 _MARGIN_S: Final = 60  # counted before and after an incident, at least
 _MAX_BINS: Final = 120
@@ -215,9 +216,9 @@ class KeptData:
         for request in sorted(requests, key=lambda each: -each.total_us):
             wanted = stats.examples.wants_detail(request) or has_urma(request)
             if wanted and request.trace_id and detailed < _MAX_DETAILED:
-                detailed += 1
                 request = next((each for each in find(request.trace_id) if _is_same(each, request)), request)
-            if content.slow is not None and request.total_us >= content.slow.of(request.op):
+                detailed += 1 + len(request.events) // _LINES_PER_DETAILED
+            if content.slow is not None and request.total_us >= content.slow.of(request.op, request.keys):
                 request.slow = True  # the store does not say whether a failed request was slow as well
             stats.add(request)
         stats.align(content.offsets_us)

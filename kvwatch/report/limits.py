@@ -28,6 +28,7 @@ class MemoryLimits(NamedTuple):
     range_dots: int  # sampled requests in each range of latency
     failed_dots: int
     slowest_dots: int
+    batch_keys: int  # by which the slowest batch calls can be found
 
     # For the whole period.
     peers: int
@@ -51,7 +52,7 @@ class MemoryLimits(NamedTuple):
 class PageLimits(NamedTuple):
     """What one period may take on the page."""
 
-    dot_bytes: int  # shared by the ops
+    dot_bytes: int  # shared by the ops; their keys may take as much again
     columns: int  # of a heat map
     folded_ops: int  # of each side: the ops with little traffic that still get a section
     top_rows: int
@@ -67,21 +68,21 @@ class PageLimits(NamedTuple):
 REPORT_MEMORY: Final = MemoryLimits(
     total_cells=32_768, phase_cells=2048, part_digits=EXACT, nodes=1024, node_cells=32_768,
     clocks=256, min_slot_us=31_250, slots=512, all_slots=8192,
-    range_dots=600, failed_dots=2000, slowest_dots=300,
+    range_dots=600, failed_dots=2000, slowest_dots=300, batch_keys=250_000,
     peers=2048, pairs=20_000, contrast_requests=1500,
     top_n=2000, detailed=500, failure_kinds=24, bars=60, lines=150, line_bytes=40_000,
 )
 INTERVAL_MEMORY: Final = MemoryLimits(
     total_cells=2048, phase_cells=512, part_digits=3, nodes=72, node_cells=4096,
     clocks=16, min_slot_us=250_000, slots=96, all_slots=1024,
-    range_dots=14, failed_dots=80, slowest_dots=50,
+    range_dots=14, failed_dots=80, slowest_dots=50, batch_keys=12_000,
     peers=256, pairs=4500, contrast_requests=0,
     top_n=1000, detailed=50, failure_kinds=8, bars=32, lines=48, line_bytes=14_000,
 )
 # For each of the thirteen five-minute parts of the last hour.
 HOUR_MEMORY: Final = INTERVAL_MEMORY._replace(
     total_cells=1024, phase_cells=400, nodes=0, clocks=0, min_slot_us=16_000_000, slots=128,
-    range_dots=5, failed_dots=40, peers=0, pairs=0,
+    range_dots=5, failed_dots=40, batch_keys=3000, peers=0, pairs=0,
 )
 # For the kept requests on a served page, which are at most a few thousand.
 KEPT_MEMORY: Final = REPORT_MEMORY._replace(contrast_requests=0, detailed=50, bars=32, lines=48, line_bytes=14_000)
@@ -91,7 +92,7 @@ REPORT_PAGE: Final = PageLimits(
     plain_bytes=1_000_000, detail_bytes=8_000_000,
 )
 INTERVAL_PAGE: Final = PageLimits(
-    dot_bytes=50_000, columns=96, folded_ops=0, top_rows=1000, table_rows=80,
+    dot_bytes=48_000, columns=96, folded_ops=0, top_rows=1000, table_rows=80,
     plain_bytes=15_000, detail_bytes=1_400_000,
 )
 HOUR_PAGE: Final = INTERVAL_PAGE._replace(dot_bytes=20_000, table_rows=0, plain_bytes=0)

@@ -116,8 +116,8 @@ def _trace_finder(logs: Logs, slow: SlowLimits) -> Callable[[str], list[Request]
     diagnoser = Diagnoser(slow, logs.survey.directory)
 
     def find(trace_id: str) -> list[Request]:
-        events, truncated = logs.trace(trace_id)
-        return diagnoser.diagnose(events, truncated).requests if events else []
+        events = logs.trace(trace_id)
+        return diagnoser.diagnose(events).requests if events else []
 
     return find
 

@@ -4,8 +4,8 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.phases import DATA_URMA, ENTRY_URMA
-from kvwatch.diagnose.request import Bar, Request
+from kvwatch.diagnose.phases import DATA_URMA, ENTRY_URMA, URMA_PHASES
+from kvwatch.diagnose.request import Request
 from kvwatch.report.limits import MAX_NAME_CHARS
 
 # One column stands for all clients, since each is only ever a suspect of its own requests.
@@ -64,8 +64,8 @@ class Pairs:
         if not request.bars and has_urma(request):
             self.urma_unplaced += 1
         for bar in request.bars:
-            if bar.phase in (DATA_URMA, ENTRY_URMA) and bar.owners:
-                writer, target = bar.owners[0], _target(bar, request)
+            if bar.phase in URMA_PHASES and bar.owners:
+                writer, target = bar.owners[0], bar.failed_path[-1] if bar.failed_path else request.urma_target(bar)
                 self.urma_writes.add(writer, target, 1)
                 self.urma_us.add(writer, target, bar.took_us)
                 if bar.failed_path:
@@ -82,10 +82,3 @@ class Pairs:
 
 def has_urma(request: Request) -> bool:
     return request.took_us(DATA_URMA) > 0 or request.took_us(ENTRY_URMA) > 0
-
-
-def _target(write: Bar, request: Request) -> str:
-    """A data worker writes to the entry worker, and the entry worker and the client write to each other."""
-    if write.failed_path and write.failed_path[-1]:
-        return write.failed_path[-1]
-    return (request.node if request.node and request.node != write.owners[0] else request.client) or ""

@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 
 from kvwatch.logs.operations import status_name
+from kvwatch.report.batch_keys import HASH_BYTES, rank_of
 from kvwatch.report.content import Content
 from kvwatch.report.dots import BUCKETS_PER_RANGE, Dot, DotSample
 from kvwatch.report.timeline import bucket_floor_us
@@ -15,7 +16,7 @@ from kvwatch.report.timeline import bucket_floor_us
 _WEIGHT_BYTES: Final = 6
 
 
-class RequestData(msgspec.Struct, array_like=True):
+class RequestData(msgspec.Struct, array_like=True, omit_defaults=True):
     """One request. templates/selection.js reads the fields in this order. A name is its place in `names`."""
 
     at_us: int  # after the page's `base_us`
@@ -31,6 +32,7 @@ class RequestData(msgspec.Struct, array_like=True):
     overruling_culprit: int
     flags: str  # s: slow, c: has a culprit, u: uncertain, k: the flight recorder kept it
     weight: float = 1  # how many requests it stands for
+    key_hashes: bytes = b""  # of a batch call; see `BatchKeys`
 
 
 class RequestEncoder:
@@ -73,10 +75,12 @@ class RequestEncoder:
             group = sample.group_of(dot)
             if not among_slowest and shown[group] < group.offered:
                 data.weight = round(1 + (group.offered - shown[group]) / drawn_by_lot[group], 2)
+        all_keys = _add_keys(chosen, sample, room_bytes)
         thinned = [at for at, group in enumerate(sample.by_latency) if shown[group] < group.offered]
         return {
             "points": [data for _, _, data in chosen],
             "failed_points": shown[sample.failed],
+            "all_keys": all_keys,
             "all_failed": shown[sample.failed] == sample.failed.offered,
             # Every request that took this long, and did not fail, is among the points.
             "all_from_us": bucket_floor_us((thinned[-1] + 1) * BUCKETS_PER_RANGE) if thinned else 0,
@@ -84,6 +88,17 @@ class RequestEncoder:
 
     def _number(self, party: str) -> int:
         return self.names.setdefault(self._content.name(party), len(self.names))
+
+
+def _add_keys(chosen: list[tuple[Dot, bool, RequestData]], sample: DotSample, room_bytes: int) -> bool:
+    """Gives the batch calls their keys, as far as they fit. True if every dot can then be found by each of its keys."""
+    kept, complete = sample.keys.kept(), True
+    for dot, _, data in chosen:
+        hashes = kept.get(rank_of(dot.total_us, dot.end_us), b"")
+        if (size_bytes := len(hashes) * 4 // 3) <= room_bytes:  # in base64
+            data.key_hashes, room_bytes = hashes, room_bytes - size_bytes
+        complete = complete and max(1, len(data.key_hashes) // HASH_BYTES) >= dot.key_count
+    return complete
 
 
 def _by_worth(sample: DotSample) -> Iterator[tuple[Dot, bool]]:

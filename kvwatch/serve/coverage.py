@@ -16,6 +16,7 @@ from typing import Final
 
 from kvwatch.base.text import Text
 from kvwatch.base.units import size_text
+from kvwatch.diagnose.access_records import keys_of
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live.reader import LiveReader
@@ -155,7 +156,10 @@ def is_troubled_and_waiting(trace: OpenTrace, slow: SlowLimits) -> bool:
     return (
         trace.unexplained_us >= slow.bare_us
         and not trace.is_complete()
-        and any(isinstance(event, Access) and event.took_us >= slow.of(event.operation.name) for event in trace.events)
+        and any(
+            isinstance(event, Access) and event.took_us >= slow.of(event.operation.name, keys_of(event))
+            for event in trace.events
+        )
     )
 
 

@@ -20,7 +20,7 @@ from kvwatch.diagnose.request import OK, OUTCOMES, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
 from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, operation
-from kvwatch.logs.params import listed_keys, named_params
+from kvwatch.logs.params import named_params
 from kvwatch.stats.sums import time_in
 
 Value = str | int | None  # None stands for "not known" or "has none"
@@ -142,11 +142,6 @@ def _dominant_phase_and_hop(request: Request) -> Sequence[Value]:
     return (phase, phase.partition("_")[0]) if phase else ()
 
 
-def _listed_keys(request: Request) -> Sequence[Value]:
-    """All that the access record lists, which for a long list is only the first."""
-    return [readable(key) for key in listed_keys(request.params)]
-
-
 def _prefixes(text: str) -> list[str]:
     """`tenant-b/blk_12` has `tenant-`, `tenant-b/` and `tenant-b/blk_`."""
     return [text[: found.end()] for found in _PREFIX_END.finditer(text)][:_MAX_PREFIXES]
@@ -226,7 +221,8 @@ _ROWS: Final = (
               Filter("--keys", "N", "The number of keys in the call.", _number)),
     Dimension("key_prefix", Text("key prefix", "key 前缀"), _key_prefix, candidates=_key_prefixes),
     Dimension("key", Text("key", "key"), lambda request: (request.key,),
-              Filter("--key", "NAME", "Any one of the request's keys. For a prefix, write 'blk_*'."), _listed_keys),
+              Filter("--key", "NAME", "Any one of the request's keys. For a prefix, write 'blk_*'."),
+              Request.named_keys),
     Dimension("trace_prefix", Text("trace prefix", "trace 前缀"), _trace_prefix),
     Dimension("trace", Text("trace id", "trace id"), lambda request: (request.trace_id,),
               Filter("--trace", "PREFIX", "The start of the trace id.", by_start=True), groups=False, explains=False),

@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -55,7 +56,7 @@ class StoreReader:
                 row_ids = select_ids(connection, f"requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us))
         for page in _pages(sorted(row_id for row_id in row_ids if row_id > after_id), _PAGE_ROWS):
             with self._connect() as connection:
-                requests = _requests_among(connection, page, since_us, until_us)
+                requests = self._requests_among(connection, page, since_us, until_us)
             yield from requests
 
     def find(
@@ -70,14 +71,14 @@ class StoreReader:
     ) -> list[Request]:
         """The last `limit` kept requests that match all that is given, the newest first, without bars or events.
 
-        `id_prefix` matches in any case. `key` is a request's first key. `pod` is its client, its node or a suspect.
+        `id_prefix` matches in any case. `key` is any key of a request. `pod` is its client, its node or a suspect.
         """
         found: list[Request] = []
         term = Term(_storable(name), is_key=bool(key)) if (name := key or pod) else None
         with self._connect() as connection:
             for row_ids in _candidates(connection, id_prefix, term, since_us, until_us):
                 for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
-                    requests = [request for _, request in _requests_among(connection, page, since_us, until_us)]
+                    requests = [request for _, request in self._requests_among(connection, page, since_us, until_us)]
                     found += [request for request in reversed(requests) if _matches(request, key, pod)]
                     if len(found) >= limit:
                         return _newest_first(found[:limit])
@@ -171,11 +172,29 @@ class StoreReader:
         while True:
             with self._connect() as connection:
                 page = select_requests(connection, "id > ? ORDER BY id LIMIT ?", (after_id, _PAGE_ROWS))
-                requests = [(row_id, decode_request(body)) for row_id, body in page]
+                requests = self._decoded(page)
             yield from requests
             if len(page) < _PAGE_ROWS:
                 return
             after_id = page[-1][0]
+
+    def _requests_among(
+        self, connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
+    ) -> list[tuple[int, Request]]:
+        # A plus sign keeps SQLite from using the index on that column.
+        condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
+        return self._decoded(select_requests(connection, condition, _identities(since_us, until_us)))
+
+    def _decoded(self, rows: list[tuple[int, bytes]]) -> list[tuple[int, Request]]:
+        requests = [(row_id, decode_request(body)) for row_id, body in rows]
+        for row_id, request in requests:
+            if request.is_batch:
+                request.read_lines = partial(self._lines, row_id)
+        return requests
+
+    def _lines(self, row_id: int) -> str:
+        with self._connect() as connection:
+            return schema.select_lines(connection, row_id)
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -260,7 +279,9 @@ def _candidates(
 
 
 def _matches(request: Request, key: str | None, pod: str | None) -> bool:
-    return (not key or request.key == key) and (not pod or pod in (request.client, request.node, *request.suspects))
+    if pod and pod not in (request.client, request.node, *request.suspects):
+        return False
+    return not key or request.key == key or key in request.named_keys()
 
 
 def _newest_first(requests: list[Request]) -> list[Request]:
@@ -269,15 +290,6 @@ def _newest_first(requests: list[Request]) -> list[Request]:
 
 def _pages(row_ids: list[int], size: int) -> Iterator[list[int]]:
     return (row_ids[start : start + size] for start in range(0, len(row_ids), size))
-
-
-def _requests_among(
-    connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
-) -> list[tuple[int, Request]]:
-    # A plus sign keeps SQLite from using the index on that column.
-    condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
-    found = select_requests(connection, condition, _identities(since_us, until_us))
-    return [(row_id, decode_request(body)) for row_id, body in found]
 
 
 def _identities(since_us: int | None, until_us: int | None) -> tuple[bytes, bytes]:

@@ -5,6 +5,7 @@ older kvwatch can safely ignore goes into ADDITIONS instead, so that a site can 
 """
 
 import sqlite3
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -41,7 +42,7 @@ ADDITIONS: Final = """
     CREATE TABLE IF NOT EXISTS search_terms (  -- see search_index.py
         block INTEGER, term INTEGER, request_id INTEGER, PRIMARY KEY (block, term, request_id)
     ) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS search_progress (request_id INTEGER NOT NULL, identity BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS search_reach (request_id INTEGER NOT NULL, identity BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS example_requests (  -- examples of incidents, which the size limit pushed out of requests
         id INTEGER PRIMARY KEY,
         identity BLOB NOT NULL UNIQUE,
@@ -144,6 +145,12 @@ def select_requests(
     ).fetchone()
     parts = [part.partition(b" ") for part in (found or b"").split(b"\xff")]
     return sorted((int(number), body) for number, _, body in parts if number.isdigit())
+
+
+def select_lines(connection: sqlite3.Connection, row_id: int) -> str:
+    """The lines of a request, as the parser takes them. They are empty if it has been pruned."""
+    found = connection.execute("SELECT evidence FROM requests WHERE id = ?", (row_id,)).fetchone()
+    return zlib.decompress(found[0]).decode("latin-1") if found else ""
 
 
 def insert_new(

@@ -1,6 +1,7 @@
 """Finds kept requests by key or by pod.
 
-A term is one key or one pod. The table `search_terms` holds a hash of each term of each request, sorted first by
+A term is one key or one pod. The keys of a batch call are in its lines.
+ The table `search_terms` holds a hash of each term of each request, sorted first by
 block, which is a run of 16,384 request ids. So a commit changes only the pages of the newest block, pruning drops
 whole blocks, and a lookup takes one seek in each block.
 
@@ -12,20 +13,26 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Final, NamedTuple
 
 import msgspec
 
-from kvwatch.store.schema import first_and_last, has_table, insert_new, select_ids, select_requests
+from kvwatch.diagnose.request import request_from_json
+from kvwatch.store.schema import first_and_last, has_table, insert_new, select_ids, select_lines, select_requests
 
 BLOCK_BITS: Final = 14
 _REQUESTS_PER_STEP: Final = 2000
+_BATCH_KEYS_PER_STEP: Final = 20_000
+_LEAST_BATCH_KEYS: Final = 100  # reading a batch's lines costs as much as indexing that many
+_NO_BATCH: Final = (b'"keys":1,', b'"keys":null')
 
 
 class _Names(msgspec.Struct):
     """The fields of a stored request that can be searched for."""
 
     key: str | None = None
+    keys: int | None = None
     client: str | None = None
     node: str | None = None
     suspects: list[str] = []
@@ -43,9 +50,12 @@ class Term(NamedTuple):
     def hashed(self) -> int:
         return zlib.crc32(self.name.encode(), self.is_key) >> 1  # 31 bits take four bytes in SQLite
 
-    def as_stored(self) -> bytes:
-        """Text that stands in the JSON of every request with this term."""
-        return (b'"key":' if self.is_key else b"") + msgspec.json.encode(self.name)
+    def condition(self) -> tuple[str, list[bytes]]:
+        """SQL that holds for every request with this term, and its values."""
+        name = msgspec.json.encode(self.name)
+        if self.is_key:
+            return "(instr(request, ?) OR NOT (instr(request, ?) OR instr(request, ?)))", [b'"key":' + name, *_NO_BATCH]
+        return "instr(request, ?)", [name]
 
 
 def indexed_through(connection: sqlite3.Connection) -> int:
@@ -54,16 +64,16 @@ def indexed_through(connection: sqlite3.Connection) -> int:
     SQLite gives an id out again once the last row is deleted, and an older kvwatch does that without telling the
     index. So the id counts only while it still belongs to the same request.
     """
-    if not has_table(connection, "search_progress"):
+    if not has_table(connection, "search_reach"):
         return 0
-    query = "SELECT id FROM search_progress p CROSS JOIN requests r ON r.id = p.request_id AND r.identity = p.identity"
+    query = "SELECT id FROM search_reach p CROSS JOIN requests r ON r.id = p.request_id AND r.identity = p.identity"
     return next((int(row_id) for (row_id,) in connection.execute(query).fetchall()), 0)
 
 
 def set_indexed_through(connection: sqlite3.Connection, row_id: int) -> None:
-    connection.execute("DELETE FROM search_progress")
+    connection.execute("DELETE FROM search_reach")
     connection.execute(
-        "INSERT INTO search_progress SELECT id, identity FROM requests WHERE id <= ? ORDER BY id DESC LIMIT 1",
+        "INSERT INTO search_reach SELECT id, identity FROM requests WHERE id <= ? ORDER BY id DESC LIMIT 1",
         (row_id,),
     )
 
@@ -74,15 +84,25 @@ def extend(connection: sqlite3.Connection) -> bool:
     requests = select_requests(connection, "id > ? ORDER BY id LIMIT ?", values)
     if not requests:
         return False
-    entries = []
+    entries, room = [], _BATCH_KEYS_PER_STEP
     for row_id, body in requests:
-        with suppress(ValueError, msgspec.DecodeError):  # a reader says so when it meets that request
+        with suppress(
+            ValueError, KeyError, zlib.error, msgspec.DecodeError
+        ):  # a reader says so when it meets that request
             names = _DECODER.decode(body)
             terms = [Term(pod, False) for pod in {names.client, names.node, *names.suspects} if pod]
-            terms += [Term(names.key, True)] if names.key else []
+            keys = [names.key] if names.key else []
+            if names.key and names.keys != 1:
+                request = request_from_json(msgspec.json.decode(body))
+                request.read_lines = partial(select_lines, connection, row_id)
+                keys = request.named_keys()
+                room -= max(len(keys), _LEAST_BATCH_KEYS)
+            terms += [Term(key, True) for key in keys]
             entries += [(row_id >> BLOCK_BITS, term.hashed(), row_id) for term in terms]
+        if room <= 0:
+            break
     insert_new(connection, "search_terms", ("block", "term", "request_id"), entries)
-    set_indexed_through(connection, requests[-1][0])
+    set_indexed_through(connection, row_id)
     return True
 
 
@@ -107,9 +127,9 @@ def candidates(connection: sqlite3.Connection, term: Term, first_id: int, last_i
             source = "search_terms WHERE block = ? AND term = ? AND request_id <= ?"
             row_ids = select_ids(connection, source, (block, term.hashed(), through_id), "request_id")
         if through_id < end_id:
-            source = "requests WHERE id BETWEEN ? AND ? AND instr(request, ?)"
-            values = max(start_id, through_id + 1), end_id, term.as_stored()
-            row_ids += select_ids(connection, source, values)
+            condition, texts = term.condition()
+            source = f"requests WHERE id BETWEEN ? AND ? AND {condition}"
+            row_ids += select_ids(connection, source, (max(start_id, through_id + 1), end_id, *texts))
         yield row_ids
 
 

@@ -39,18 +39,21 @@ def test_the_index_finds_every_line_of_the_latest_blocks_and_stays_within_its_bo
 
     oldest = index.spans().get(7, (0, 0))[0]
     for name in IDS:
-        found = [file[offset : offset + length].strip() for _, offset, length in sorted(index.find(fingerprint(name)))]
+        found = [
+            file[offset : offset + length].strip()
+            for _, offset, length in sorted(index.find(fingerprint(name), 10_000))
+        ]
         assert found == [line(name, str(start)).strip() for start in starts[name] if start >= oldest]
 
 
 def test_an_id_that_is_used_for_everything_is_shipped_only_once():
     index = LineIndex(1 << 20, 600)
     index.add(0, ["constant"] * 2000, list(range(2000)), 2000, 0)
-    assert len(index.find(fingerprint("constant"))) == 2000
+    assert len(index.find(fingerprint("constant"), 10_000)) == 2000
 
     index.add(0, ["constant"] * 3, [2000, 2001, 2002], 2003, 0)
 
-    assert len(index.find(fingerprint("constant"))) == 3
+    assert len(index.find(fingerprint("constant"), 10_000)) == 3
 
 
 class Reading:

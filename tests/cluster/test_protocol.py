@@ -13,7 +13,7 @@ from kvwatch.cluster.agent.batcher import LineBatcher
 from kvwatch.cluster.counts_publisher import CountsPublisher
 from kvwatch.cluster.joiner.blame_metrics import BlameMetrics
 from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
-from kvwatch.cluster.joiner.open_traces import OpenTraces
+from kvwatch.cluster.joiner.open_traces import Fragment, OpenTraces
 from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.outbox import Outbox
 from kvwatch.cluster.protocol import (
@@ -176,13 +176,15 @@ def test_a_replay_fills_the_open_traces_and_opens_no_closed_one():
     stream = [(1, [(11, b"closed")]), (2, [(22, b"open")]), (3, [(11, b"answer"), (22, b"answer")])]
     for sequence, fragments in stream:
         before.add(0, sequence, fragments)
-    assert before.take_oldest(1) == (11, [b"closed", b"answer"]) and before.take_oldest(1) is None
+    assert before.take_oldest(1) == (11, [Fragment.of(b"closed"), Fragment.of(b"answer")])
+    assert before.take_oldest(1) is None
 
     after = OpenTraces(dict(before.read_through), before.openings)
     for sequence, fragments in stream[after.closed_through() :] * 2:
         after.add(0, sequence, fragments)
 
-    assert after.take_oldest(3) == (22, [b"open", b"answer"]) and after.take_oldest(3) is None
+    assert after.take_oldest(3) == (22, [Fragment.of(b"open"), Fragment.of(b"answer")])
+    assert after.take_oldest(3) is None
     assert after.size_bytes == 0
 
 

@@ -27,5 +27,5 @@ def test_a_quick_request_prints_no_slow_only_line(tmp_path):
 
     (request,) = requests_under(tmp_path)
 
-    assert (request.side, request.phases) == ("worker", {"entry_process": 310})
+    assert (request.side, request.phases) == ("worker", {"entry_process": 180, "data_rpc": 130})
     assert not any("PLOG" in path.read_text() for path in tmp_path.rglob("*.log"))

@@ -57,6 +57,12 @@ def test_each_op_has_its_own_default_until_a_bare_limit_is_given():
     assert [SlowLimits(7, {"get": 1}).of(op) for op in ops] == [1, 7, 7, 7]
 
 
+def test_a_get_of_many_keys_has_the_limit_of_a_batch_unless_one_is_given():
+    assert [SlowLimits().of("get", keys) for keys in (None, 1, 4, 16)] == [5000, 5000, 5000, 20_000]
+    assert SlowLimits().of("hetero_mgeth2d", 16) == 200_000
+    assert (SlowLimits(7).of("get", 16), SlowLimits(None, {"get": 1}).of("get", 16)) == (7, 1)
+
+
 def test_only_known_ops_are_judged_and_only_device_copies_have_client_device():
     assert {op for _, op in OPS} <= OP_NAMES
     assert {op for side, op in OPS if "client_device" in [phase.name for phase in phases_of(side, op)]} == {
@@ -82,7 +88,7 @@ def exist_rpc(took_us, handler_us, failed=0):
     [
         ((300, 9000, 500), "", ["kvw-b"]),
         ((300, 2000, 900), exist_rpc(9000, 910), ["app", "kvw-c"]),
-        ((300, 310, 320), exist_rpc(9000, 330), ["app"]),
+        ((300, 310, 320), exist_rpc(9000, 330), ["app", "kvw-a", "kvw-b", "kvw-c"]),
         ((300, 2000, 900), exist_rpc(9000, 0, failed=1), []),
     ],
     ids=["longest handler", "slow link", "owners look alike", "no answer"],

@@ -33,13 +33,13 @@ def direct_pull(at_us, took_us, peer, **fields):
     return info(at_us, "app", f"[TransportGet] Phase latency, endpoint={peer}, {steps}", **fields)
 
 
-def test_a_batch_pull_with_no_end_line_lasts_as_long_as_its_callee_s_lines():
+def test_a_batch_pull_with_no_end_line_lasts_until_its_handler_ends():
     assert answer(
         info(50, "kvw-a", f"Remote get request:[batch] src[{A}] --dst({C})--> objects count[3]"),
         info(25_000_160, "kvw-c", f"Processing pull object[k] src[{C}] dst[{A}] offset[0] size[4096]"),
         info(25_009_000, "kvw-c", "send data success with payload size: 3"),
         worker(9300, 9300),
-    ) == ("data_rpc", 8840, ["kvw-a", "kvw-c"])
+    ) == ("data_rpc", 9250, ["kvw-a", "kvw-c"])
 
 
 def test_a_direct_pull_that_timed_out_names_the_data_worker():

@@ -222,7 +222,7 @@ def test_a_worker_that_is_out_of_memory_is_named_for_its_quick_failures():
     requests = list(traffic(60, 90, noise=0))
     for request in requests[3600:4500]:
         if request.node == "kvw-1":
-            failed(slowed(request, 0.3, "entry_network", "app-1", "kvw-1"), 6)
+            failed(slowed(request, 0.3, "entry_network", "kvw-1"), 6).tags["refused"] = 1
     assert verdicts(requests) == [(["kvw-1"], about(40, 50))]
 
 

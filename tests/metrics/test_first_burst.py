@@ -5,7 +5,7 @@ import yaml
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.new_series import STARTING_S, NewSeries
 from kvwatch.metrics.readings import Readings
-from support.lines import append, plain_get, sdk
+from support.lines import append, asks, plain_get, sdk
 from support.monitoring import Server
 from support.processes import Daemon, eventually
 
@@ -33,11 +33,12 @@ def test_a_real_prometheus_sees_the_whole_first_burst_of_a_new_status_op_and_pee
             burst = [sdk(n, 100, trace=f"a{n}", status=4242) for n in range(400)]
             burst += [sdk(n, 100, "BRAND_NEW", trace=f"b{n}") for n in range(30)]
             append(logs, {"sdk/ds_client_access.log": "".join(burst)})
+            append(logs, {"worker/datasystem_worker.INFO.log": asks(40_710, "kvw-b", trace="slow")})
             append(logs, plain_get(50_000, "slow", query_us=9000))
 
             assert rise('kvwatch_requests_total{status="4242"}') == 400
             assert rise('kvwatch_request_duration_seconds_count{op="brand_new"}') == 30
-            assert rise('kvwatch_peer_slow_seconds_total{peer="10.0.0.1:31501"}') >= 0.009
+            assert rise('kvwatch_peer_slow_seconds_total{peer="10.0.0.2:31501"}') >= 0.009
 
 
 def shown(new_series, scraper, now_s, **peers):

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from kvwatch.serve.daemon import Daemon
-from support.lines import append, many_gets, plain_get, sdk, worker
+from support.lines import append, asks, many_gets, plain_get, sdk, worker
 from support.services import quick_settings, running
 
 GOLDEN = Path(__file__).with_name("golden.prom")
@@ -32,6 +32,7 @@ async def test_a_scrape_equals_the_golden_file(tmp_path):
     """Two quick Gets of 1 ms, a slow one of 9.6 ms, a Set that timed out, and a Get that only the worker logged."""
     logs = tmp_path / "logs"
     append(logs, many_gets(2))
+    append(logs, {"worker/datasystem_worker.INFO.log": asks(90_710, "kvw-b", trace="slow")})
     append(logs, plain_get(100_000, "slow", query_us=9000))
     append(logs, {"sdk/ds_client_access.log": sdk(200_000, 20_000, "SET", trace="failed", status=1001)})
     append(logs, {"worker/access.log": worker(300_000, 700, trace="alone")})

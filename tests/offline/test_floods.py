@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvwatch.offline import archives, batches, blocks, sorting
+from kvwatch.offline import analyse, archives, batches, blocks, sorting
 from kvwatch.offline.chunks import MAX_INDEX_BYTES
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.survey import MAX_STRETCHES, Coverage
@@ -33,6 +33,7 @@ def joined(requests):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_WEIGHT", 100_000)
+    monkeypatch.setattr(analyse, "MAX_TRACE_WEIGHT", 200_000)
     monkeypatch.setattr(sorting, "MAX_HELD_BYTES", 30_000)
     monkeypatch.setattr(sorting, "MAX_OPEN_RUNS", 4)
 

@@ -18,7 +18,7 @@ from kvwatch.report.snapshots import ServiceState, Snapshots
 from support.engine import requests_in
 from support.pages import SLOW, access_line, rendered, request, stats_of
 from support.processes import Daemon, json_lines, kvwatch
-from support.samples import RECORDINGS
+from support.samples import RECORDINGS, read
 
 STALL = RECORDINGS / "stall", "--slow", "30ms", "--since", "05:58:05", "--until", "05:58:25"
 # The elements that are wider than their box, or than the window.
@@ -185,6 +185,18 @@ def test_clicks_select_and_rows_open_sort_search_and_copy(visit, stall, lang):
     expect(row).to_contain_class("open")
     background = tab.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (max(map(int, re.findall(r"\d+", background))) < 50) == (lang == "zh")
+
+
+def test_the_search_finds_a_batch_call_by_a_key_that_only_the_worker_s_messages_name(visit, tmp_path):
+    logs = RECORDINGS / "batches/node-1/worker"
+    text = read(logs / "datasystem_worker.INFO.log.gz").decode()
+    trace_id, key = re.findall(r"\| (\S{36}) \|  \|  \[ObjectKey (blk-\d-\d+-9)\] Get from remote", text)[-1]
+    kvwatch("report", logs, "-o", tmp_path / "report.html")
+    tab = visit(tmp_path / "report.html")
+
+    tab.locator("header [data-search]").fill(key)
+    expect(tab.locator(f'#report-top tr.request[data-trace="{trace_id}"]')).to_be_visible()
+    expect(tab.locator("#report-top tr.request")).to_have_count(len(json_lines("traces", logs, "--key", key)))
 
 
 def test_a_selection_among_many_nodes_says_that_it_is_a_sample_and_the_matrix_fits(visit, tmp_path):

@@ -182,8 +182,8 @@ def test_floods_leave_real_requests_counted(tmp_path):
     floods = [
         b"x" * 20_000_000 + b"\n",
         bytes(5_000_000),
-        info(0, "kvw-a", "again", trace="storm").encode() * 60_000,
-        "".join(info(0, "kvw-a", "lost", trace=f"orphan-{n}") for n in range(60_000)).encode(),
+        info(0, "kvw-a", "again", trace="storm").encode() * 210_000,
+        "".join(info(0, "kvw-a", "lost", trace=f"orphan-{n}") for n in range(100_000)).encode(),
         b"\xff\xfe\x80 | \n" * 1000,
     ]
     for turn, flood in enumerate(floods):
@@ -191,7 +191,7 @@ def test_floods_leave_real_requests_counted(tmp_path):
         append(logs, {WORKER_INFO: flood})
     append(logs, {"bomb/access.log.gz": gzip.compress(plain_get(0, "z")["worker/access.log"].encode() + b" " * 10**8)})
 
-    with Daemon(tmp_path, logs, "--from-start", "--ttl", "8s", "--max-memory", "128MiB") as daemon:
+    with Daemon(tmp_path, logs, "--from-start", "--ttl", "8s", "--max-memory", "200MiB") as daemon:
         scrape = daemon.wait_for(REQUESTS, 51)
         scrape = daemon.wait_for("kvwatch_dropped_total", 1, reason="memory_trace")
         daemon.stop()

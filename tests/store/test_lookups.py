@@ -45,7 +45,7 @@ def filled(request, database, reader, tmp_path, monkeypatch):
     indexed = {"indexed": 600, "half indexed": 300, "no index": 0}[request.param]
     database.commit(PendingWrites(all_rows[:indexed]), 5)
     database.close()
-    added = ["search_terms", "search_progress", "example_requests", "resources", "pod_facts"]
+    added = ["search_terms", "search_reach", "example_requests", "resources", "pod_facts"]
     drop = "" if indexed else "".join(f"DROP TABLE {table};" for table in added)
     insert_as_an_older_version(tmp_path, all_rows[indexed:], drop)
     return reader

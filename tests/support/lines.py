@@ -33,6 +33,10 @@ def sdk_rpc(at_us, took_us, status=OK, **fields):
     return info(at_us, "app", f"{text}, dst={ADDRESSES['kvw-a']}", **fields)
 
 
+def asks(at_us, master, **fields):
+    return info(at_us, "kvw-a", f"Query metadata from master: {ADDRESSES[master]}, objects: k, request id: 1", **fields)
+
+
 def query_done(at_us, took_us, **fields):
     return info(at_us, "kvw-a", f"[Get] Master query done, targets: 1, hits: 1, cost: {took_us / 1000:.3f}ms", **fields)
 

@@ -1,6 +1,7 @@
 """The bundled logs, and a reader of their access records that shares no code with kvwatch."""
 
 import gzip
+import heapq
 import re
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
@@ -13,6 +14,7 @@ RECORDING_NAMES = sorted(path.name for path in RECORDINGS.iterdir())
 FIELD_CASES = DATA / "field-cases"
 
 _STAMP = re.compile(rb"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}(?= \|)", re.MULTILINE)
+_RECORD = re.compile(rb"(?m)^(?=\d{4}-\d\d-\d\dT)")
 _SIDES = {"sdk": "DS_KV_CLIENT_", "worker": "DS_POSIX_"}
 
 
@@ -42,6 +44,23 @@ def unpack(name, target, pattern="*", shift=None):
         plain = target / path.relative_to(RECORDINGS / name).with_suffix("")
         plain.parent.mkdir(parents=True, exist_ok=True)
         plain.write_bytes(shifted(read(path), seconds) if seconds else read(path))
+    return target
+
+
+def multiplied(name, target, copies):
+    """Like `unpack`, with each request repeated under new ids, a millisecond apart."""
+
+    def copy(records, number):
+        for record in records:
+            fields = record.split(b" | ", 6)
+            if number == 0:
+                yield record
+            elif len(fields[5]) == 36 and b"res_metric" not in fields[2]:
+                yield shifted(record, number / 1000).replace(fields[5], b"%x" % number + fields[5])
+
+    for path in log_files(unpack(name, target)):
+        records = _RECORD.split(path.read_bytes())[1:]
+        path.write_bytes(b"".join(heapq.merge(*[copy(records, n) for n in range(copies)], key=lambda each: each[:26])))
     return target
 
 

@@ -160,6 +160,7 @@ class Cluster:
         self._framework(node, "worker", 0, self._us["data_queue"], served_us, self._us["data_network"])
         pull_us = waited_us + served_us
         self._gated(node, pull_us, f"Remote get success, objectKey: key, path: TCP, cost: {_ms(pull_us)}{ends}")
+        self._info(node, f"object(key) get from remote finish, size:{SIZE_BYTES}, use {pull_us / 1000} millisecond.")
         if fallback:
             self._info(node, "UB write failed, fallback to TCP payload", level="W")
 

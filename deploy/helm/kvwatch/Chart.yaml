@@ -2,6 +2,6 @@ apiVersion: v2
 name: kvwatch
 description: Per-phase latency metrics, evidence and blame from openYuanrong datasystem logs
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.23.0-0"

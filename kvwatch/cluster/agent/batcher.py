@@ -4,11 +4,15 @@ import time
 from collections import defaultdict
 from typing import Final
 
+import msgspec
+
 from kvwatch.cluster import protocol
-from kvwatch.cluster.outbox import Outbox
+from kvwatch.cluster.outbox import Outbox, Outgoing
+from kvwatch.logs.cut import NOT_SENT, cut_mark
 
 _MAX_GATHERED_BYTES: Final = 4 << 20
 _MAX_FINGERPRINTS: Final = protocol.BATCH_BYTES // 8
+_LINES: Final = msgspec.msgpack.Decoder(protocol.LinesMessage)
 
 
 class LineBatcher:
@@ -17,6 +21,7 @@ class LineBatcher:
     def __init__(self, outbox: Outbox, sender: str) -> None:
         self.sender = sender
         self._outbox = outbox
+        outbox.stand_in = _marks_for
         self._announced: list[int] = []
         self._ended_s = 0.0
         self._lines: defaultdict[int, list[str]] = defaultdict(list)
@@ -48,6 +53,18 @@ class LineBatcher:
                 fragments = [(trace, "\n".join(records).encode("latin-1")) for trace, records in batch.items()]
                 self._outbox.send(f"{protocol.LINES}.{slot}", protocol.LinesMessage(self.sender, fragments))
         self._announced, self._lines, self._size_bytes = [], defaultdict(list), 0
+
+
+def _marks_for(lost: Outgoing) -> protocol.LinesMessage | None:
+    """Tells the joiner which traces lack the lines of a message. Once such marks are lost too, it is long over."""
+    if not lost[0].startswith(protocol.LINES):
+        return None
+    lines = protocol.decode(lost[1], _LINES)
+    texts = [(trace, text.decode("latin-1")) for trace, text in lines.fragments]
+    marks = [
+        (trace, cut_mark(text, NOT_SENT).encode("latin-1")) for trace, text in texts if not text.endswith(NOT_SENT)
+    ]
+    return protocol.LinesMessage(lines.sender, marks) if marks else None
 
 
 def _in_batches(traces: list[tuple[int, list[str]]]) -> list[dict[int, list[str]]]:

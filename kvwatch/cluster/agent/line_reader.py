@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Final
 
-from kvwatch.cluster.protocol import MAX_TRACE_BYTES, fingerprint
-from kvwatch.fast.line_index import MAX_LINES_PER_TRACE, LineIndex
+from kvwatch.cluster.protocol import fingerprint
+from kvwatch.fast.line_index import LineIndex
+from kvwatch.logs.cut import MAX_TRACE_BYTES, MAX_TRACE_RECORDS, NOT_READ, TOO_LONG, cut_mark
 from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.records import MAX_RECORD_BYTES
@@ -84,19 +85,25 @@ class LineReader:
             del self.unbuilt[source]
 
     async def lines(self, wanted: set[int], shipped: dict[int, int]) -> AsyncIterator[tuple[int, str]]:
-        """Yields fingerprints and records. `shipped` has the number of lines that some traces have sent already."""
+        """Yields fingerprints and records, and a mark for each trace of which it had to leave some out.
+
+        `shipped` has the number of lines that some traces have sent already.
+        """
+        cut: dict[int, str] = {}  # the reason, by trace
+        examples: dict[int, str] = {}
         places: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         steps = 0
         for trace in wanted:
-            found = self.index.find(trace)
-            self._dropped["lines"] += len(found) == MAX_LINES_PER_TRACE
+            found = self.index.find(trace, MAX_TRACE_RECORDS + 1)
             if len(found) != shipped.pop(trace, 0):
                 room_bytes = MAX_TRACE_BYTES
-                for source, offset, length in found:
+                for count, (source, offset, length) in enumerate(found):
                     room_bytes -= length
-                    self._dropped["lines"] += room_bytes < 0
-                    if room_bytes >= 0:
+                    if room_bytes >= 0 and count < MAX_TRACE_RECORDS:
                         places[source].append((offset, length, trace))
+                    else:
+                        self._dropped["lines"] += 1
+                        cut[trace] = TOO_LONG
             steps += 1 + len(found)
             if steps >= _STEPS_PER_TURN:
                 steps = 0
@@ -109,10 +116,14 @@ class LineReader:
                     events = parser.parse(data.decode("latin-1"), keep_text=True)
                     if not events:
                         self._dropped["lines"] += 1
+                        cut[trace] = NOT_READ
                     elif fingerprint(events[0].trace_id) == trace:
+                        examples[trace] = events[0].text
                         yield trace, events[0].text
                     if step % _STEPS_PER_TURN == 0:
                         await asyncio.sleep(0)
+        for trace in cut.keys() & examples.keys():
+            yield trace, cut_mark(examples[trace], cut[trace])
 
     @contextmanager
     def _open(self, source: int) -> Iterator[ContentReader | None]:

@@ -7,10 +7,8 @@ for NATS. What is lost is counted: what overflows the outbox, and requests over 
 import asyncio
 import secrets
 import time
-from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate
 from statistics import median_low
 from typing import Final
 
@@ -35,7 +33,8 @@ from kvwatch.fast.line_index import LineIndex
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import NEVER_S
 from kvwatch.live.rereading import forget_texts, without_text
-from kvwatch.logs.event import Access, Event, Process
+from kvwatch.logs.cut import NOT_READ, TOO_LONG, marked, within_limit
+from kvwatch.logs.event import Event, Process
 from kvwatch.logs.kinds import FLUSH_DELAY_S
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.daemon import Daemon
@@ -194,7 +193,7 @@ class Agent(Sink):
 
     def _ship(self, trace: OpenTrace) -> None:
         """Its own lines go at once, so the request is kept even if the index has moved on when NATS is back."""
-        events = _within_limit(trace.events)
+        events = within_limit(trace.events)
         textless = without_text(events)
         self._reader.fill_texts(textless)
         records = [event.text for event in events if event.text]
@@ -208,7 +207,8 @@ class Agent(Sink):
             if len(self._shipped_lines) >= _MAX_REMEMBERED:
                 self._shipped_lines.clear()
             self._shipped_lines[fingerprint] = len(records)
-        for record in records:
+        reason = TOO_LONG if len(events) < len(trace.events) else NOT_READ if trace.truncated else ""
+        for record in marked(records, reason):
             self._batcher.add(fingerprint, record)
 
     async def _read(self, connection: Connection) -> None:
@@ -275,11 +275,3 @@ class Agent(Sink):
     def _forget_stream(self) -> None:
         self._announcements.forget_stream()
         self._counts.forget_stream()
-
-
-def _within_limit(events: list[Event]) -> list[Event]:
-    """Of a trace that is too large, the access records come first."""
-    if sum([event.length for event in events]) <= protocol.MAX_TRACE_BYTES:
-        return events
-    ranked = sorted(events, key=lambda event: not isinstance(event, Access))
-    return ranked[: bisect_right(list(accumulate(event.length for event in ranked)), protocol.MAX_TRACE_BYTES)]

@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Final
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.cluster.joiner.open_traces import Fragment
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.live.drift_report import DriftReport
+from kvwatch.logs.cut import CLOSED_EARLY
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
@@ -44,13 +46,13 @@ class TraceFinisher:
         self._clocks = ClockOffsets()
         self._clock_samples = 0
 
-    def close(self, fingerprint: int, fragments: list[bytes], truncated: bool) -> None:
+    def close(self, fingerprint: int, fragments: list[Fragment], truncated: bool) -> None:
         """What was kept of this trace before must be committed."""
-        events = self._parser.parse(b"\n".join(fragments).decode("latin-1"), keep_text=True)
-        self._parser.resources.clear()
         by_id: defaultdict[str, dict[str, Event]] = defaultdict(dict)
-        for event in events:
-            by_id[event.trace_id][event.text] = event
+        for fragment in fragments:
+            for event in self._parser.parse(fragment.text().decode("latin-1"), keep_text=True):
+                by_id[event.trace_id][event.text] = event
+        self._parser.resources.clear()
         for trace_id, by_text in by_id.items():
             if fingerprint not in self.kept:
                 self._keep_new(fingerprint, self._troubled(list(by_text.values()), truncated))
@@ -78,7 +80,8 @@ class TraceFinisher:
         earlier: dict[bytes, Request] = {}
         with suppress(KvwatchError):
             earlier = {identity_of(request): request for request in self._store.trace(readable(trace_id))}
-        known = {event.text: event for request in earlier.values() for event in request.events}
+        kept_lines = [event for request in earlier.values() for event in request.events]
+        known = {event.text: event for event in kept_lines if not event.text.endswith(CLOSED_EARLY)}  # here is the rest
         if by_text.keys() <= known.keys():
             return
         self.revised += bool(earlier)
@@ -86,7 +89,7 @@ class TraceFinisher:
             before = earlier.pop(identity_of(request), None)
             if before is None:
                 self._keep_new(fingerprint, [request])
-            elif len(request.events) > len(before.events):
+            elif len(request.events) > len(known.keys() & {event.text for event in before.events}):
                 self._recorder.withdraw(before)
                 self._recorder.keep(request, evidence_of(request))
         for before in earlier.values():

@@ -14,6 +14,7 @@ from kvwatch.cluster.protocol import slots_of
 from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
+from kvwatch.logs.cut import NOT_SENT, cut_mark
 from kvwatch.logs.records import MAX_TRACE_ID_CHARS
 from kvwatch.report.kept import Found, Search, search_store
 from kvwatch.store.reader import StoreReader, decode_request
@@ -151,7 +152,9 @@ def _shortened(evidence: bytes, limit_bytes: int) -> bytes:
     if len(evidence) <= limit_bytes:
         return evidence
     half = limit_bytes // 2
-    return evidence[: evidence.rfind(b"\n", 0, half) + 1] + evidence[evidence.find(b"\n", -half - 1) + 1 :]
+    head, tail = evidence[: evidence.rfind(b"\n", 0, half) + 1], evidence[evidence.find(b"\n", -half - 1) + 1 :]
+    mark = cut_mark(head.partition(b"\n")[0].decode("latin-1"), NOT_SENT) + "\n" if head else ""
+    return head + mark.encode("latin-1") + tail
 
 
 def _restored(fields: bytes, evidence: bytes) -> Request:

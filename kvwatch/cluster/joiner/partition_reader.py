@@ -159,7 +159,7 @@ class PartitionReader:
         while open_traces.size_bytes > down_to_bytes and (closed := open_traces.take_oldest(opened_through)):
             self._finisher.close(*closed, truncated=reason == "memory")
             self.closed[reason] += 1
-            turn_bytes += sum(map(len, closed[1]))
+            turn_bytes += sum(each.text_bytes for each in closed[1])
             if turn_bytes >= _BYTES_PER_TURN:
                 turn_bytes = 0
                 await recorder.make_room()

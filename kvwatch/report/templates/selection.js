@@ -6,17 +6,33 @@ let sampled; // by the key of the op
 let selection;
 
 // The fields are those of RequestData in request_data.py.
-function decodeRequest(side, op, [atUs, totalUs, status, id, key, parts, client, node, peers, suspects, overruling, flags, weight]) {
+function decodeRequest(side, op, [atUs, totalUs, status, id, key, parts, client, node, peers, suspects, overruling, flags, weight = 1, keyHashes = ""]) {
   const phases = [];
   for (let at = 0; at < parts.length; at += 2) phases.push([parts[at], parts[at + 1]]);
   const largest = phases.reduce((most, each) => (most && most[1] >= each[1] ? most : each), null);
   const name = (at) => data.names[at];
   return {
-    side, op, ms: data.base_ms + atUs / 1000, totalUs, status, failed: status !== null, id, key, phases, weight,
+    side, op, ms: data.base_ms + atUs / 1000, totalUs, status, failed: status !== null, id, key, phases, weight, keyHashes,
     identity: `${id || atUs}@${totalUs}`, largest: largest ? data.phases[largest[0]][0] : "", largestUs: largest?.[1],
     client: name(client), node: name(node), peers: peers.map(name), suspects: suspects.map(name), overruling: name(overruling),
     slow: flags.includes("s"), hasCulprit: flags.includes("c"), uncertain: flags.includes("u"), kept: flags.includes("k"),
   };
+}
+
+// A batch call travels with the CRC-32 of each of its keys. This gives the four bytes that stand for one key.
+function hashOf(key) {
+  let crc = -1;
+  for (const byte of new TextEncoder().encode(key)) {
+    crc ^= byte;
+    for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
+  }
+  return String.fromCharCode(...[0, 8, 16, 24].map((shift) => (~crc >>> shift) & 255));
+}
+
+function hasKey(request, hash) {
+  const hashes = atob(request.keyHashes);
+  for (let at = hashes.indexOf(hash); at >= 0; at = hashes.indexOf(hash, at + 1)) if (at % 4 === 0) return true;
+  return false;
 }
 
 function readSelection() {
@@ -31,7 +47,7 @@ function readSelection() {
     time: range(given.time, "~", unstamp), us: range(given.us, "-", Number),
   };
   const filters = FILTERS.filter((name) => read[name] !== null);
-  return { ...read, filters, active: filters.length > 0, identity: JSON.stringify(filters.map((name) => read[name])) };
+  return { ...read, keyHash: read.q && hashOf(read.q), filters, active: filters.length > 0, identity: JSON.stringify(filters.map((name) => read[name])) };
 }
 
 function isSelected(request) {
@@ -44,18 +60,18 @@ function isSelected(request) {
     equal(node, request.node || request.client) && equal(phase, request.largest) && equal(status, String(request.status)) &&
     (!incident || (incident[0] <= request.ms && request.ms < incident[1] && (request.slow || request.failed))) &&
     (peer === null || request.peers.includes(peer) || request.suspects.includes(peer)) &&
-    (!q || request.id.toLowerCase().startsWith(q) || named().some((name) => name.toLowerCase().includes(q)))
+    (!q || request.id.toLowerCase().startsWith(q) || named().some((name) => name.toLowerCase().includes(q)) || hasKey(request, selection.keyHash))
   );
 }
 
 // `complete` says that the page holds every request that the selection could match.
 function selectedIn(period, slowOnly = false) {
-  const { op, side, us, incident, status } = selection;
+  const { op, side, us, incident, status, q } = selection;
   const keys = Object.keys(data.ops).filter((key) => data.ops[key].period === period && (op ?? data.ops[key].op) === data.ops[key].op && (side ?? data.ops[key].side) === data.ops[key].side);
   const leastUs = (each) => (status !== null ? Infinity : Math.max(us?.[0] ?? 0, slowOnly || incident ? each.slow_us : 0));
   return {
     requests: keys.flatMap((key) => sampled[key].filter((request) => isSelected(request) && (request.slow || !slowOnly))),
-    complete: keys.every((key) => data.ops[key].all_failed && data.ops[key].all_from_us <= leastUs(data.ops[key])),
+    complete: keys.every((key) => data.ops[key].all_failed && data.ops[key].all_from_us <= leastUs(data.ops[key]) && (!q || data.ops[key].all_keys)),
   };
 }
 

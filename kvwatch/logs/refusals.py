@@ -1,0 +1,45 @@
+"""The words in which the datasystem says who made a call fail: a node that is gone or not ready, or a full memory.
+
+They stand anywhere in a warning or a status text, and are passed on from caller to caller.
+"""
+
+import re
+from typing import Final
+
+from kvwatch.logs.message_type import HOST_PORT
+
+# Whom the words point at, where that is no address.
+WRITER: Final = "writer"  # the process that logged them
+LOST: Final = "lost"  # a worker that is gone, and that no line names
+
+# The address follows.
+_NAMING: Final = (
+    "Disconnected from remote node ",
+    "Check connection failed: masters are ",
+    " from remote worker, addr: ",  # no pull was sent, because that worker is disconnected
+    "[WAIT_FOR_CONNECT_FAIL] ep=tcp://",
+)
+_POINTING: Final = (
+    ("Error while allocating memory", WRITER),
+    ("validate worker state failed", WRITER),
+    # An SDK's own buffers.
+    ("Memory allocation failed", WRITER),
+    ("pageable memory failed", WRITER),
+    ("buffer allocation failed", WRITER),
+    ("Failed to allocate memory buffer pool", WRITER),
+    ("Failed to get memory buffer handle", WRITER),
+    ("no object copy exists", LOST),
+)
+_ADDRESS: Final = re.compile(HOST_PORT, re.ASCII)
+
+
+def refuser_in(text: str) -> str:
+    """An address, `WRITER`, `LOST`, or nothing."""
+    for words in _NAMING:
+        at = text.find(words)
+        if at >= 0 and (address := _ADDRESS.match(text, at + len(words))) is not None:
+            return address[0]
+    for words, party in _POINTING:
+        if words in text:
+            return party
+    return ""
