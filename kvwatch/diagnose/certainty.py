@@ -11,7 +11,7 @@ from typing import Final
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.open_calls import open_calls
+from kvwatch.diagnose.open_calls import has_more_open_calls, open_calls
 from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.diagnose.spans import Span, SpanKind
 from kvwatch.logs.event import Access, Event, Message, Process
@@ -51,6 +51,9 @@ class Certainty:
             peers = [call.begin.peer for call in left_open] + [each.peer for each in span.children if each.at_least]
             could_take_us = sum([call.at_most_us for call in left_open])
             doubtful = doubtful or 2 * could_take_us >= own_us or any(each.at_least for each in span.children)
+            if has_more_open_calls(span):
+                doubtful = True
+                peers += [each.peer for each in span.children[-_MAX_LOOKED_AT:] if each.is_rpc()]
             if span.rpc == "MultiPublish" and not span.unplaced:  # a call to a slow master may print nothing
                 doubtful = True
                 peers += [each.process.name for each in self._processes if META in each.served]

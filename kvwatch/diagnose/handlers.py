@@ -11,7 +11,7 @@ from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import QUEUE_IN
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import waits_for_key
-from kvwatch.logs.rpcs import ONWARD_RPCS
+from kvwatch.logs.rpcs import FANNING_RPCS, ONWARD_RPCS
 
 _NEARBY: Final = 16  # handlers of one trace that can overlap in one process
 _ADJACENT_US: Final = 1000
@@ -130,10 +130,23 @@ def _adopt(handler: Span, span: Span) -> None:
             span.peer = ""  # the announcement on its thread was of a query
         elif handler.rpc == "MultiPublish":
             span.rpc = "CreateMultiMeta"
+        elif handler.rpc in FANNING_RPCS:
+            span = _from_announcement(handler, span)
     if handler.children and handler.children[-1].end_us > span.end_us:
         handler.children.insert(first_ending_from(handler.children, span.end_us), span)
     else:
         handler.children.append(span)
+
+
+def _from_announcement(handler: Span, attempt: Span) -> Span:
+    """An attempt that timed out prints nothing. So a call lasted from its announcement to its last attempt's line."""
+    begin = next((each for each in reversed(handler.instants) if each.thread == attempt.thread), None)
+    if begin is None or begin.peer != attempt.peer or not begin.rpc:
+        return attempt
+    call = Span(SpanKind.RPC, "", attempt.process, attempt.thread, attempt.end_us, attempt.end_us - begin.end_us)
+    call.set_hop(META)
+    call.rpc, call.peer, call.children, attempt.rpc = begin.rpc, begin.peer, [attempt], begin.rpc
+    return call
 
 
 def _is_past_queries(handler: Span) -> bool:

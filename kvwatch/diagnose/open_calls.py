@@ -41,6 +41,11 @@ def open_calls(handler: Span) -> list[OpenCall]:
     return found
 
 
+def has_more_open_calls(handler: Span) -> bool:
+    """Whether it announced more calls than `open_calls` looks at, and most have no line, as in a retry storm."""
+    return len(handler.instants) > max(_MAX_ANNOUNCEMENTS, len([each for each in handler.children if each.is_rpc()]))
+
+
 def _ends(child: Span, begin: Span, over_us: int) -> bool:
     same_callee = not child.peer or not begin.peer or child.peer == begin.peer
     return child.hop == begin.hop and same_callee and child.end_us <= over_us

@@ -60,6 +60,12 @@ def test_a_master_whose_own_line_shows_the_wait_is_named_beside_a_quick_branch()
     assert (request.culprit, request.phases["meta_process"]) == ("kvw-c", 49_000)
 
 
+def test_a_query_that_was_sent_again_lasted_from_its_announcement():
+    request = only(asks(B, 1), asks(C, 2), wire(50_200, 2, 4000), worker(50_400, 50_400, "EXIST", params=KEYS))
+
+    assert (request.suspects, request.phases["meta_rpc"]) == ([C, "kvw-a"], 50_200 - 102 - 4400)
+
+
 def test_time_on_the_wire_to_an_unknown_peer_is_never_the_caller_s():
     assert verdict(wire(50_200, 2, 49_000), MSET) == (None, [], True)
 
