@@ -3,7 +3,7 @@
     python benchmarks/blame.py RECORDING...
 
 A request was *hurt* if it ran during a fault, and failed or took over twice the P99 of its op in calm times, and 20 ms
-more than that P99. A worker that was stopped makes requests fail for a while after its new start, so those count too.
+more than that P99. Requests go on failing for a while after a new start, and after URMA errors, so those count too.
 Each hurt request is one of these:
 
     right      the faulty party is among its suspects; for a bad link, both ends are
@@ -29,7 +29,7 @@ RESULTS = ("right", "uncertain", "wrong", "missed")
 FAIR_TARGET, WRONG_LIMIT = 0.98, 0.005
 LEAST_DELAY_S = 0.02
 RECOVERY = timedelta(seconds=40)
-STOPS = ("restart", "bounce")
+LINGERING = ("restart", "bounce", "urma-fail")
 
 
 def hurt_calls(calls: list[Call], faults: list[Fault]) -> Iterator[tuple[Call, list[Fault]]]:
@@ -48,7 +48,7 @@ def hurt_calls(calls: list[Call], faults: list[Fault]) -> Iterator[tuple[Call, l
 
 
 def _may_hurt(fault: Fault, call: Call) -> bool:
-    lingers = fault.kind in STOPS and call.failed
+    lingers = fault.kind in LINGERING and call.failed
     return call.end > fault.start and call.start < fault.end + lingers * RECOVERY
 
 
@@ -56,7 +56,7 @@ def result_of(request: dict, faults: list[Fault], pods: dict[str, str]) -> str:
     suspects = {pods.get(suspect, suspect) for suspect in request["suspects"]}
     culprit = pods.get(request["culprit"], request["culprit"])
     # A call that got no answer over a bad link is blamed on its far end.
-    if any(fault.victims <= suspects or (culprit in fault.victims and culprit != request["node"]) for fault in faults):
+    if any(fault.is_among(suspects) or (culprit in fault.victims and culprit != request["node"]) for fault in faults):
         return "right"
     return "uncertain" if request["uncertain"] else "wrong" if culprit else "missed"
 

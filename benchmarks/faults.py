@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 SLACK = timedelta(seconds=2)
 _NO_VICTIM = ("etcd", "surge", "noisy")
+_ON_THE_WIRE = ("loss", "delay", "link")
 _ACCESS = re.compile(
     rb"(?m)^(\S{26}) \| I \| \S+ \| (\S*) \| \S+ \| (\S*) \| \S* \| (\d+) \| DS_(?:POSIX|KV_CLIENT)_(\w+) \| (\d+) \|"
 )
@@ -26,6 +27,11 @@ class Fault:
         self.end = datetime.max - 100 * SLACK if self.kind == "crash" else datetime.fromisoformat(entry["to"])
         nodes = [entry[field] for field in ("node", "other") if field in entry and self.kind not in _NO_VICTIM]
         self.victims = {f"app-{node}-0" if self.kind == "client" else f"ds-worker-{node}" for node in nodes}
+
+    def is_among(self, suspects: set[str]) -> bool:
+        """An SDK that reads directly shares its node's network, so it stands for that end of a bad link."""
+        ends = {re.sub(r"app-(\d+)-\d+", r"ds-worker-\1", each) for each in suspects if len(suspects) > 1}
+        return self.victims <= suspects or (self.kind in _ON_THE_WIRE and self.victims <= ends)
 
     def overlaps(self, start: datetime, end: datetime) -> bool:
         return start < self.end + SLACK and end > self.start - SLACK

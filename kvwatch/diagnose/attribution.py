@@ -14,6 +14,7 @@ from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, handler_phase
 from kvwatch.fast.numbers import SmallSums
 from kvwatch.logs.event import RpcBreakdown
 from kvwatch.logs.message_type import ENTRY, NOTIFY
+from kvwatch.logs.rpcs import NOTIFYING_RPCS
 
 _OVERLAP_US: Final = 50  # rounding can make two calls in a row seem to overlap by this much
 _NOBODY: Final = frozenset({phases.ENTRY_KEY_WAIT, phases.UNOBSERVED})
@@ -161,6 +162,8 @@ class Attribution:
         self._add_leaf("before the handler", phases.REQUEST_DELAY, lead_us, at_us, first, second)
         trail_at_us = at_us + whole_us - trail_us
         self._add_leaf("after the handler", phases.RESPONSE_DELAY, trail_us, trail_at_us, first, second)
+        if trail_us and self._certainty is not None and any(each.one_of_several for each in span.unplaced):
+            _doubt(self.bars[-1], [])
         return rest_us - lead_us - trail_us
 
     def _add_leaf(self, label: str, phase: str, took_us: int, at_us: int, owner: str, other: str | None) -> int:
@@ -197,11 +200,14 @@ class Attribution:
             return
         if span.left_open:
             _doubt(bar, [])
+        _doubt(bar, certainty.owners_that_refused(span))
         if span.is_rpc():
             _doubt(bar, certainty.notified_unseen(span))
+        elif span.kind is SpanKind.STEP and span.rpc in NOTIFYING_RPCS:
+            _doubt(bar, [])  # a summary's time of a master includes its wait for the holders of the key
         if span.unanswered:
             _doubt(bar, None if span.unplaced else certainty.waited_on(span))
-            _doubt(bar, [span.process.name] if certainty.was_asleep(span) else None)
+            _doubt(bar, [span.process.name] if certainty.was_asleep(span) or certainty.was_heard(span) else None)
         elif len(bar.owners) == 1 and span.kind in (SpanKind.CALL, SpanKind.HANDLER, SpanKind.CALLEE):
             _doubt(bar, certainty.other_suspects(span, bar.own_us))
 

@@ -17,7 +17,7 @@ from kvwatch.diagnose.spans import Span, SpanKind
 from kvwatch.logs.event import Access, Event, Message, Process
 from kvwatch.logs.message_type import ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import CALLER_QUEUE
-from kvwatch.logs.rpcs import NOTIFYING_RPCS, failed_call
+from kvwatch.logs.rpcs import DIRECT_READ, FANNING_RPCS, NOTIFYING_RPCS, failed_call
 
 # A slow step inside these would be in the INFO log. Without that log, they are only what an access record leaves over.
 _NEED_INFO_LOG: Final = frozenset({phases.ENTRY_PROCESS, phases.CLIENT_DEVICE})
@@ -41,11 +41,14 @@ class Certainty:
     def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
         """None if the span's own time is surely its pod's. Otherwise the peers that may have taken it, if any."""
         if span.fallback and span.kind is SpanKind.HANDLER:
-            return None  # a summary timed it, and lists the calls that it made
+            # A summary timed it. It lists the calls that the handler made, except those of a batch to its masters.
+            return [] if _may_hide_masters(span, own_us) else None
         doubtful = span.process.key in self._unread or (span.phase in _NEED_INFO_LOG and not self.read_info_log(span))
         peers: list[str] = []
         if span.kind is SpanKind.CALL:
             peers = [span.callee or span.peer, *[child.callee or child.peer for child in span.children]]
+            # A summary lists a direct read's own steps. What it leaves over may be a call to the local worker.
+            doubtful = doubtful or any(each.rpc == DIRECT_READ for each in span.unplaced)
         elif span.kind is SpanKind.HANDLER:
             left_open = [call for call in open_calls(span) if not self._is_pod(call.begin.peer, span.process)]
             peers = [call.begin.peer for call in left_open] + [each.peer for each in span.children if each.at_least]
@@ -54,7 +57,7 @@ class Certainty:
             if has_more_open_calls(span):
                 doubtful = True
                 peers += [each.peer for each in span.children[-_MAX_LOOKED_AT:] if each.is_rpc()]
-            if span.rpc == "MultiPublish" and not span.unplaced:  # a call to a slow master may print nothing
+            if _may_hide_masters(span, own_us):
                 doubtful = True
                 peers += [each.process.name for each in self._processes if META in each.served]
             call = failed_call(span.access.reply) if span.failed and span.access is not None else None
@@ -97,6 +100,22 @@ class Certainty:
         key = call.process.key
         return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in self._stirred)
 
+    def was_heard(self, call: Span) -> bool:
+        """Whether the callee of an unanswered call logged work early in it. Then the answer may have been lost."""
+        callee, early_us = call.callee or call.peer, call.start_us + call.took_us // 2
+        return (call.hop == NOTIFY or (call.hop != ENTRY and not call.unplaced)) and any(
+            call.start_us <= event.at_us <= early_us
+            for each in self._processes
+            if each.process is not call.process and self._is_pod(callee, each.process)
+            for event in each.events[:_MAX_LOOKED_AT]
+        )
+
+    def owners_that_refused(self, call: Span) -> list[str] | None:
+        """An SDK that reads directly sleeps and asks again for keys whose owner is gone. No line times that."""
+        events = self._events[:_MAX_LOOKED_AT] if call.kind is SpanKind.CALL or call.rpc == DIRECT_READ else []
+        own = [each for each in events if isinstance(each, Message) and each.process is call.process]
+        return [each.refuser for each in own if ":" in each.refuser] or None
+
     def read_info_log(self, span: Span) -> bool:
         key = span.process.key
         if 0 < self._directory.info_logs.get(key, 0) <= span.end_us:
@@ -112,6 +131,12 @@ class Certainty:
 
     def _is_pod(self, party: str, process: Process) -> bool:
         return bool(party) and self._directory.name(party) == self._directory.name(process.name)
+
+
+def _may_hide_masters(handler: Span, own_us: int) -> bool:
+    """Whether it asked masters without announcing it. Such a call may print nothing, however slow it is."""
+    announced = handler.rpc != "MultiPublish" and any(each.hop == META for each in handler.instants)
+    return handler.rpc in FANNING_RPCS and not announced and own_us > sum([each.took_us for each in handler.unplaced])
 
 
 def _is_info(event: Event) -> bool:

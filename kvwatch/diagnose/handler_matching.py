@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
+from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of, end_of
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.params import first_key
 from kvwatch.logs.rpcs import ALLOCATING_RPCS, DIRECT_READ, WRITING_RPCS
@@ -35,6 +35,8 @@ def awaited_handlers(call: Span, handlers: list[Span]) -> list[Span]:
         group = [handler for handler in handlers if handler.rpc == rpc]
         if _ran_side_by_side(group):
             awaited = _awaited(call, group)
+            if awaited is not None:
+                awaited.one_of_several = True
             handlers = [handler for handler in handlers if handler.rpc != rpc or handler is awaited]
     return handlers
 
@@ -57,7 +59,7 @@ def _awaited(call: Span, handlers: list[Span]) -> Span | None:
     for span in [call, *call.children]:
         span.children = [child for child in span.children if child is slowest or child not in rpcs]
     if slowest is None or slowest.breakdown is None:
-        return longest
+        return _last_to_end(call, handlers) or longest
     handler_us = slowest.breakdown.handler_us
     gaps_us = [abs(handler_us - handler.took_us) for handler in handlers]
     best_us, next_us = sorted(gaps_us)[:2]
@@ -67,6 +69,14 @@ def _awaited(call: Span, handlers: list[Span]) -> Span | None:
         slowest.candidates = tuple([handler.process.name for handler in handlers])
         return None
     return handlers[gaps_us.index(best_us)]
+
+
+def _last_to_end(call: Span, handlers: list[Span]) -> Span | None:
+    """The one that ended most of the call after all the others, if the clocks put them all inside the call."""
+    in_order = sorted(handlers, key=end_of)
+    before, last = in_order[-2:]
+    inside = call.start_us <= in_order[0].start_us and last.end_us <= call.end_us
+    return last if inside and 2 * (last.end_us - before.end_us) > call.took_us else None
 
 
 def _could_serve(call: Span, handler: Span) -> bool:

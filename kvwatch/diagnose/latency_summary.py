@@ -109,7 +109,7 @@ def add_reported_callees(calls: list[Span]) -> None:
     """Once callees' own lines have had their turn, the summary fills in for those that printed none."""
     for call in calls:
         if call.served_us and not call.unplaced:
-            call.add_unplaced(SpanKind.STEP, HOP_PHASES[call.hop].process, call.served_us)
+            call.add_unplaced(SpanKind.STEP, HOP_PHASES[call.hop].process, call.served_us).rpc = call.rpc
 
 
 def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> list[Span]:
@@ -151,8 +151,11 @@ def add_client_values(call: Span, values: dict[str, int], meaning: Meaning, hand
 
 
 def add_own_time(call: Span, values: dict[str, int], handlers: list[Span]) -> None:
-    """The SDK's own value may contain the worker's time. Less the handlers, it is a lower bound under both meanings."""
-    if handlers and not any(span.is_rpc() for span in call.children + call.unplaced):
+    """The SDK's own value may contain the worker's time. Less the handlers, it is a lower bound under both meanings.
+
+    A routed Set reports no RPC at all, and its own value then contains the way to the worker too.
+    """
+    if handlers and _sum(values, "client.rpc.") and not any(span.is_rpc() for span in call.children + call.unplaced):
         unreported_us = sum([handler.took_us for handler in handlers if not handler.fallback])
         own_us = sum([values.get(key, 0) for key in _SDK_OWN]) - unreported_us
         if own_us > 0:

@@ -173,7 +173,8 @@ PHASES: Final = (
           Text("the UB link, poll thread scheduling", "UB 链路、轮询线程调度"),
           "`[URMA_ELAPSED_TOTAL]` or `[URMA_WAIT_TIMEOUT]` inside a data worker's handler"),
     Phase(UNOBSERVED, "", "#9aa1ad", True, _ALL, False, None, None,
-          Text("only the SDK's access line was seen, or lines were left out", "只看到了 SDK 的 access 日志，或部分日志被舍弃"),
+          Text("only the SDK's access line was seen, or lines were left out",
+               "只看到了 SDK 的 access 日志，或部分日志被舍弃"),
           Text("missing mounts, sampling", "日志目录是否挂载、是否开启采样"),
           "The SDK access record alone, or a trace that is tagged `truncated`"),
 )

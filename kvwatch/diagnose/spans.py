@@ -67,6 +67,7 @@ class Span:
         self.rpc = ""
         self.peer = ""  # the callee's address; of a HANDLER or a CALLEE, its own
         self.callee = ""  # the callee's pod, once its lines are matched
+        self.one_of_several = False  # of handlers that ran side by side, and the call to another may have ended later
         self.candidates: tuple[str, ...] = ()  # of a call whose callee is not known: those that it may have been
         self.guessed = False  # of a CALLEE: only its duration ties it to its call
         self.failed = False

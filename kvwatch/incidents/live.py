@@ -32,7 +32,7 @@ MAX_RECENT: Final = 100
 MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
 MAX_WATCHED_PODS: Final = 4096  # for signs of life, which take far less room than whole samples
-MAX_BEATS_PER_POD: Final = 60
+MAX_BEATS_PER_POD: Final = 120
 TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
@@ -114,7 +114,7 @@ class LiveIncidents:
 
     def add_samples(self, samples: list[ResourceSample]) -> None:
         self._resources.add(samples)
-        self._latest |= {sample.pod: (sample, None) for sample in samples}
+        self._latest |= {sample.pod: (sample, None) for sample in samples if sample.has_values}
         self._latest = {pod: each for pod, each in self._latest.items() if pod in self._resources.by_pod}
 
     def advance(

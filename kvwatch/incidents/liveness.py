@@ -12,7 +12,7 @@ from statistics import median_low
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.logs.resources import ResourceSample
+from kvwatch.logs.resources import SAME_REPORT_US, ResourceSample
 
 DEFAULT_INTERVAL_S: Final = 10.0
 ON_TIME_S: Final = 0.09  # healthy workers on a busy host are up to 0.08 s late
@@ -46,7 +46,7 @@ class Beat(NamedTuple):
 
     at_s: float
     pid: int
-    gets: int  # since the worker began
+    gets: int  # since the worker began, or -1 if the record does not say
     empty: bool  # it holds no value, and has never been asked for one
 
 
@@ -73,7 +73,7 @@ class Liveness:
     def add(self, samples: Iterable[ResourceSample]) -> None:
         for sample in samples:
             beats = self._beats[sample.pod] = self._beats.pop(sample.pod, {})
-            gets, used_bytes = sum(sample.gets.values()), sample.memory_used_bytes
+            gets, used_bytes = sum(sample.gets.values()) if sample.gets else -1, sample.memory_used_bytes
             empty = bool(sample.gets) and not gets and used_bytes is not None and used_bytes < _EMPTY_BYTES
             beats[Beat(sample.at_us / SECOND_US, sample.pid, gets, empty)] = None
             if len(beats) > self._max_beats:
@@ -175,7 +175,7 @@ class Liveness:
 
 
 def _life_of(beats: list[Beat]) -> _Life:
-    runs = sorted(_runs(_without_strays(beats)))
+    runs = sorted(_runs(_without_strays(_completed(beats))))
     starts_s = [run[0].at_s for run in runs]
     interval_s = _interval_s([later.at_s - earlier.at_s for run in runs for earlier, later in pairwise(run)])
     silences: list[Silence] = []
@@ -194,6 +194,21 @@ def _life_of(beats: list[Beat]) -> _Life:
     return _Life(
         runs[0][0].at_s, max(run[-1].at_s for run in runs), interval_s, sorted(silences, key=_start), last_empty_s
     )
+
+
+def _completed(beats: list[Beat]) -> list[Beat]:
+    """One beat for a report that stands in both files. What a record does not say is as in the one before it."""
+    merged: list[Beat] = []
+    for beat in sorted(beats):
+        if merged and (beat.at_s - (twin := merged[-1]).at_s) * SECOND_US < SAME_REPORT_US and not twin.pid * beat.pid:
+            merged[-1] = Beat(twin.at_s, twin.pid or beat.pid, max(twin.gets, beat.gets), twin.empty or beat.empty)
+        else:
+            merged.append(beat)
+    last = Beat(0, next((beat.pid for beat in merged if beat.pid), 0), 0, False)
+    return [
+        last := beat._replace(pid=beat.pid or last.pid, gets=last.gets if beat.gets < 0 else beat.gets)
+        for beat in merged
+    ]
 
 
 def _runs(beats: list[Beat]) -> Iterator[list[Beat]]:

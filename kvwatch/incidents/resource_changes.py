@@ -11,7 +11,7 @@ import msgspec
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.liveness import Liveness
-from kvwatch.logs.resources import ResourceSample
+from kvwatch.logs.resources import ResourceSample, once_each
 
 MEMORY: Final = "memory_ratio"
 POOL_WAITING: Final = "pool_waiting"
@@ -84,7 +84,7 @@ class ResourceHistory:
     def samples_of(self, pod: str) -> list[ResourceSample]:
         """In time order."""
         if pod in self.by_pod and pod not in self._in_order:
-            self._in_order[pod] = sorted(self.by_pod[pod].values(), key=_AT)
+            self._in_order[pod] = once_each(self.by_pod[pod].values())
         return self._in_order.get(pod, [])
 
     def changes(self, pods: Sequence[str], start_us: int, end_us: int) -> list[ResourceChange]:

@@ -30,9 +30,10 @@ from kvwatch.logs.rpcs import failed_call
 MAX_DURATION_US: Final = 10**15
 # Where a span was never begun, the datasystem prints a timestamp as its duration. No real one lasts a day.
 _UNKNOWN_FROM_US: Final = 86_400 * 10**6
-MAX_REPLY_CHARS: Final = 256
+MAX_REPLY_CHARS: Final = 512  # an error that was passed back three times names its origin by then
 ACCESS_FIELDS: Final = Pattern(r"(-?\d{1,9}) \| (DS_[A-Z0-9_]{1,64}) \| (\d{1,15}) \| (-?\d{0,20}) \| ?")
 
+_BRPC_ANSWERED_WITH_ERROR: Final = 2001
 _MAX_CACHED: Final = 4096
 _GATE_PREFIXES: Final = Literals(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = Literals(SUBJECT_PREFIXES)
@@ -85,8 +86,8 @@ class BodyParser:
         else:
             process.is_worker = True
         if params.endswith("logSampled:true"):
-            process.sampled += 1
-        else:
+            process.sampled += known.shows_sampling
+        elif known.shows_sampling:
             process.unsampled += 1
         return event
 
@@ -187,7 +188,7 @@ class BodyParser:
         event.handler_us, event.network_us = self._whole(handler), self._whole(network)
         if event.queue_in_us + event.handler_us + event.queue_out_us + event.network_us >= _UNKNOWN_FROM_US:
             event.queue_in_us = event.handler_us = event.queue_out_us = event.network_us = 0
-        event.failed = self._whole(failed) > 0
+        event.failed = self._whole(failed) not in (0, _BRPC_ANSWERED_WITH_ERROR)
         if event.receive_us > event.took_us:  # no reply came, and ZMQ prints a timestamp in its place
             event.receive_us, event.failed = 0, True
         if event.type.method_group:

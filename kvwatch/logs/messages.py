@@ -48,7 +48,7 @@ _BREAKDOWNS: Final = (
                 rf"server_rsp_queue_us=(?P<queue_out>{_N}) {_NETWORK}"),
     MessageType("brpc_wire", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
                 rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} {_CALLEE} {_NETWORK}"
-                r"(?:.* cntl_failed=(?P<failed>1))?"),
+                r"(?:.* cntl_error_code=(?P<failed>\d+) cntl_failed=1)?"),
     MessageType("brpc_wire_early", Role.BREAKDOWN, "[BRPC_RPC_FRAMEWORK_SLOW] trace_id=",
                 rf"[^ ]* method=(?P<method>[^ ]{{0,200}}) {_CALLER} "
                 rf"client_rsp_framework_us=(?P<receive>{_N}) {_CALLEE} "
@@ -158,6 +158,8 @@ _ENTRY: Final = (
     MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
     MessageType("worker_started", Role.NOTE, "Worker start success"),
     MessageType("worker_stopping", Role.NOTE, "Worker process executing a shutdown."),
+    MessageType("cluster_member", Role.NOTE, "CLUSTER_LIFECYCLE ", rf".*? role=worker \S* local_address={OWN}"),
+    MessageType("cluster_stopping", Role.NOTE, "CLUSTER_DEGRADED ", r".*? role=worker .*? reason=shutdown"),
     MessageType("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
                 rpc="Get"),
     MessageType("get_done_list", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: ?(?=exceed|\s*$){LIST}", rpc="Get"),
@@ -245,6 +247,7 @@ _MASTER: Final = (
                   hop=META, rpc=rpc)
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")),
     MessageType("createmultimeta_serving", Role.NOTE, "Processing CreateMultiMeta", hop=META, rpc="CreateMultiMeta"),
+    MessageType("purequerymeta_serving", Role.NOTE, "Master received PureQueryMeta", hop=META, rpc="QueryMeta"),
     MessageType("notify_begin", Role.BEGIN, "Sync notify update object to workers: ", f"{PEER}|", hop=NOTIFY),
     MessageType("notify_done", Role.END, "Notify update object done", hop=NOTIFY),
     MessageType("notify_failed", Role.END, "DoBinaryCacheInvalidationUnlocked failed", f"(?:.*?{CODE})?",

@@ -51,6 +51,8 @@ _SIZELESS: Final = {
     SDK: frozenset({"delete", "exist", "expire", "hetero_delete", "hetero_exist", "mset"}),
     WORKER: frozenset({"multi_create", "multipublish", "exist", "expire"}),
 }
+# In 0.9, a worker's records of these often lack `logSampled:true` although nothing is sampled out.
+_UNMARKED: Final = frozenset({"get", "multipublish"})
 
 STATUS_OK: Final = 0
 STATUS_NOT_FOUND: Final = 3
@@ -61,8 +63,8 @@ UNANSWERED_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
 UNANSWERED_CODE_TEXTS: Final = frozenset(
     {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}
 )
-# The callee had no room, was not ready, or was leaving.
-REFUSING_STATUSES: Final = frozenset({STATUS_OUT_OF_MEMORY, 8, 13, 18, 21, 31, 2003})
+# The callee had no room, was not ready, was leaving, or has started again and does not know its client.
+REFUSING_STATUSES: Final = frozenset({STATUS_OUT_OF_MEMORY, 8, 13, 18, 21, 23, 31, 2003})
 REFUSING_CODE_TEXTS: Final = frozenset(
     {
         "Out of memory",
@@ -116,6 +118,7 @@ class Operation:
         self.rpc: Final = next((rpc for rpc, names in _FINAL_RPCS.items() if name in names), "")
         self.sized: Final = name not in _SIZELESS[side]
         self.served: Final = side == WORKER and name in _SERVED
+        self.shows_sampling: Final = side == SDK or name not in _UNMARKED
         self.copies_to_device: Final = name in DEVICE_COPY_OPS
         self.known: Final = side == SDK or bool(self.rpc) or self.served or name in _OTHER_WORKER_OPS
 

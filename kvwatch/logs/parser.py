@@ -29,6 +29,9 @@ from kvwatch.logs.records import (
     tears_fields,
     tears_message,
 )
+from kvwatch.logs.resources import record_of_named
+
+_BRACE: Final = 123
 
 
 class Parser:
@@ -67,7 +70,10 @@ class Parser:
             if line_end < 0:
                 line_end = size
             if not starts_record(data, start, size):
-                start = self._resume(data, start, line_end)
+                named = record_of_named(data[start:line_end]) if data[start] == _BRACE else None
+                if named is not None:
+                    events += self._named(named, text, data)
+                start = self._resume(data, start, line_end) if named is None else line_end + 1
                 continue
             end = end_of_record(data, line_end)
             body_end = line_end
@@ -91,6 +97,14 @@ class Parser:
             start = end + 1
         self.records += len(events)
         self._bodies.text, self._bodies.data = "", b""
+        return events
+
+    def _named(self, record: bytes, text: str, data: bytes) -> list[Event]:
+        """Reads a line of kv_resource.log, and returns to the block."""
+        events = self.parse(record.decode("latin-1"), keep_text=True)
+        self.records -= len(events)
+        self._bodies.text, self._bodies.data = text, data
+        self.prefixes.begin_block()
         return events
 
     def _resume(self, data: bytes, start: int, line_end: int) -> int:

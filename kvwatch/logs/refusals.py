@@ -18,6 +18,10 @@ _NAMING: Final = (
     "Check connection failed: masters are ",
     " from remote worker, addr: ",  # no pull was sent, because that worker is disconnected
     "[WAIT_FOR_CONNECT_FAIL] ep=tcp://",
+    "Client connection to bound worker ",
+    "UB admission marked peer UNAVAILABLE, peer=",
+    "UB data plane unavailable for peer ",
+    "Client UB read source denied: ",
 )
 _POINTING: Final = (
     ("Error while allocating memory", WRITER),
@@ -31,6 +35,11 @@ _POINTING: Final = (
     ("no object copy exists", LOST),
 )
 _ADDRESS: Final = re.compile(HOST_PORT, re.ASCII)
+# The address comes first.
+_NAMED_BEFORE: Final = (
+    ("] RPC peer dead", re.compile(rf"->\[({HOST_PORT})\] RPC peer dead", re.ASCII)),
+    ("Worker endpoint is absent", re.compile(rf"(?:meta owner|worker): ({HOST_PORT}),", re.ASCII)),
+)
 
 
 def refuser_in(text: str) -> str:
@@ -39,6 +48,9 @@ def refuser_in(text: str) -> str:
         at = text.find(words)
         if at >= 0 and (address := _ADDRESS.match(text, at + len(words))) is not None:
             return address[0]
+    for words, pattern in _NAMED_BEFORE:
+        if words in text and (address := pattern.search(text)) is not None:
+            return address[1]
     for words, party in _POINTING:
         if words in text:
             return party

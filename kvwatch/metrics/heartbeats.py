@@ -18,7 +18,7 @@ from kvwatch.metrics.testimony import WHOLE_WINDOW, WINDOW_S, periods_of, step_o
 FORGET_AFTER_S: Final = 24 * 3600
 # The messages with which a worker starts, and begins an orderly shutdown.
 _STARTING: Final = "worker_started"
-_STOPPING: Final = "worker_stopping"
+_STOPPING: Final = ("worker_stopping", "cluster_stopping")
 _USUAL_INTERVAL_US: Final = 10 * SECOND_US
 _LEAST_PAUSE_US: Final = 100_000  # a healthy worker is up to 60 ms late
 
@@ -74,8 +74,8 @@ class WorkerHeartbeats:
         for event in events:
             name = event.type.name
             # In a container, a worker that starts again has the same pod and process id.
-            if name in (_STOPPING, _STARTING) and (worker := self.workers.get(event.process.key)) is not None:
-                worker.stopping = name == _STOPPING
+            if (name in _STOPPING or name == _STARTING) and (worker := self.workers.get(event.process.key)) is not None:
+                worker.stopping = name in _STOPPING
 
     def advance(self, now_s: float) -> None:
         """Silence counts only while the daemon reads. If the daemon itself was held up, that is no silence."""

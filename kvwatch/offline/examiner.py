@@ -10,7 +10,7 @@ from kvwatch.diagnose.directory import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.diagnose.limits import SlowLimits, kind_of
 from kvwatch.diagnose.phases import PHASES, READ
 from kvwatch.diagnose.request import Request
-from kvwatch.logs.event import Access, Event
+from kvwatch.logs.event import Access, Event, RpcBreakdown
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
@@ -134,7 +134,7 @@ class Examiner:
             role = event.type.role
             if role is not Role.OTHER and role is not Role.UNREAD:
                 self.recognised += 1
-                self.breakdowns += role is Role.BREAKDOWN
+                self.breakdowns += isinstance(event, RpcBreakdown) and not event.failed  # a failure always prints
                 has_request = has_request or role is Role.ACCESS
         hooks = self._hooks
         requests = self._diagnose(events) if has_request else []

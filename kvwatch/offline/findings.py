@@ -9,7 +9,8 @@ from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.offline.releases import NEWEST, OLDEST, QUIET_RELEASES, UNKNOWN_RELEASE, Release, summed_up
+from kvwatch.logs.resources import pods_without_values, resource_samples
+from kvwatch.offline.releases import OLDEST, QUIET_RELEASES, UNKNOWN_RELEASE, Release, summed_up
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import MIN_SILENCE_S, Survey
 
@@ -115,6 +116,11 @@ WORDING: Final = {
              "Upgrade kvwatch, or add a [[message]] row to its configuration.",
              "相应耗时会留在未细分阶段，且不据此判定责任节点。kvwatch check 会列出每一类的样例。"
              "请升级 kvwatch，或在配置中添加 [[message]] 规则。")),
+    "unknown_resource_layout": (
+        Text("The columns of resource.log are not the known ones, on {names}. Memory, pools and hits are not read.",
+             "{names} 的 resource.log 列布局未知，因此未读取内存、线程池和命中数。"),
+        Text("Collect kv_resource.log, which lies beside it and names its values. It needs json_log_monitor=true.",
+             "请收集同目录的 kv_resource.log，其中的数值带有名称。该文件需要 json_log_monitor=true。")),
     "unused_site_messages": (
         Text("Message rows in the configuration that match no line: {names}.",
              "配置中没有匹配到任何日志的消息规则：{names}。"),
@@ -152,9 +158,9 @@ WORDING: Final = {
     "no_rpc_breakdowns": (
         Text("This release seldom prints the RPC framework's line, so network and queue time stay in the *_rpc phases.",
              "该版本很少打印 RPC 框架耗时日志，网络与排队耗时会留在 *_rpc 阶段。"),
-        Text("While you look for such a problem, set enable_perf_trace_log=true on the workers and "
+        Text("From 0.9.2.rc15 on, while you look for such a problem, set enable_perf_trace_log=true on the workers and "
              "DATASYSTEM_PERF_TRACE_LOG=true in the SDK. Each RPC then logs about 390 bytes more.",
-             "排查此类问题期间，请在 worker 上设置 enable_perf_trace_log=true，在 SDK 中设置 "
+             "0.9.2.rc15 起，排查此类问题期间，请在 worker 上设置 enable_perf_trace_log=true，在 SDK 中设置 "
              "DATASYSTEM_PERF_TRACE_LOG=true。每次 RPC 会多写约 390 字节日志。")),
 }
 # fmt: on
@@ -299,6 +305,8 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
         sample = survey.changed_samples.get(kinds[0], kinds[0])[:_MAX_SAMPLE_CHARS]
         counted = [f"{kind} ×{survey.changed[kind]:,}{'+' * survey.partly_examined}" for kind in kinds]
         yield _finding("changed_messages", counted, sample=sample)
+    if pods := pods_without_values(resource_samples(survey.resources)):
+        yield _finding("unknown_resource_layout", pods)
     if unused := [name for name, lines in survey.site_matches.items() if not lines]:
         yield _finding("unused_site_messages", unused)
     if survey.malformed + survey.torn:
@@ -310,7 +318,8 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.remainder_us > survey.total_us * _MOST_REMAINDER:
         code = "old_release" if survey.releases == [OLDEST] else "coarse_phases"
         yield _finding(code, share=survey.remainder_us / survey.total_us, settings=_release(survey).more_timings)
-    if NEWEST in survey.releases and survey.breakdowns < sum(survey.requests.values()) * _LEAST_BREAKDOWNS:
+    is_quiet = not QUIET_RELEASES.isdisjoint(survey.releases)
+    if is_quiet and survey.breakdowns < sum(survey.requests.values()) * _LEAST_BREAKDOWNS:
         yield _finding("no_rpc_breakdowns")
 
 

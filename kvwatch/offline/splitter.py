@@ -29,6 +29,7 @@ from kvwatch.logs.records import (
     tears_fields,
     tears_record,
 )
+from kvwatch.logs.resources import record_of_named
 from kvwatch.offline.focus import DecisiveLines
 from kvwatch.offline.keys import KEYS, key_at, key_of_record
 from kvwatch.offline.pieces import Pieces, PieceWriter
@@ -113,7 +114,7 @@ class Splitter:
 
         `first` is where something on the line started like a record, or -1.
         """
-        record = respaced(data[invalid:end])
+        record = respaced(data[invalid:end]) or record_of_named(data[invalid:end])
         if record is not None and self._may_respace:
             lines, end = self._further_lines(data, end, data[start : max(start, first)])
             self._misspaced += [record, *lines]
@@ -200,7 +201,7 @@ class Splitter:
         end, room = line_end, MAX_MESSAGE_CHARS
         while end + 1 < len(data):
             found = data[end + 1 : end_of_line(data, end + 1)]
-            if starts_record(found, 0, len(found)) or respaced(found) is not None:
+            if starts_record(found, 0, len(found)) or respaced(found) or record_of_named(found):
                 break
             line = _without_lead_in(found, lead_in) if len(found) < room else None
             if line is None:

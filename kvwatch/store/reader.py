@@ -15,7 +15,7 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import parse_stamp
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
-from kvwatch.logs.resources import ResourceSample
+from kvwatch.logs.resources import ResourceSample, once_each
 from kvwatch.store import schema, search_index
 from kvwatch.store.schema import select_ids, select_requests
 from kvwatch.store.search_index import Term
@@ -153,7 +153,7 @@ class StoreReader:
                 "SELECT pod, at_us, sample FROM resources WHERE at_us >= ? AND at_us < ? ORDER BY at_us, pod",
                 (since_us or 0, _END_OF_TIME_US if until_us is None else until_us),
             )
-            return [schema.decode_sample(*row) for row in found]
+            return once_each(schema.decode_sample(*row) for row in found)
 
     def clock_offsets_us(self) -> dict[str, int]:
         """How far each pod's clock was ahead, when the daemon last knew."""

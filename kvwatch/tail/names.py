@@ -8,7 +8,7 @@ from kvwatch.logs import kinds
 
 _IGNORED: Final = re.compile(
     r"\.(WARNING|ERROR|FATAL)(\.|$)"  # they repeat lines of the INFO file
-    r"|^(request_out|sc_metrics|container|ucx|kv_resource|kv_metrics|datasystem_coordinator)[._]"
+    r"|^(request_out|sc_metrics|container|ucx|kv_metrics|datasystem_coordinator)[._]"
     r"|_operation\."
     r"|\.(tmp|swp|html|js|jsonl?|md|csv|tsv|db|db-wal|db-shm|zip|tar|tgz|tar\.gz)$"
 )
@@ -19,7 +19,7 @@ _KINDS: Final = (
     (re.compile(r"ds_client(_\d+)?\.INFO\.log"), kinds.SDK_INFO),
     (re.compile(r"access\.log"), kinds.WORKER_ACCESS),
     (re.compile(r".*\.INFO\.log"), kinds.WORKER_INFO),
-    (re.compile(r"resource\.log"), kinds.RESOURCE),
+    (re.compile(r"(kv_)?resource\.log"), kinds.RESOURCE),
 )
 
 

@@ -8,6 +8,7 @@ from kvwatch.base.stamps import STAMP_CHARS, STAMP_PATTERN, parse_stamp
 from kvwatch.logs import kinds
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.records import RECORD_START, is_resource_record, operation_of
+from kvwatch.logs.resources import NAMED_RECORD_START
 
 SAMPLE_BYTES: Final = 64 << 10
 KEY_BYTES: Final = 128  # holds a timestamp to the microsecond, a pod, a pid and a thread
@@ -16,7 +17,8 @@ KEY_BYTES: Final = 128  # holds a timestamp to the microsecond, a pod, a pid and
 _RECORD: Final = re.compile(
     rf"(?:^|(?<=\x00)|(?<=^\xef\xbb\xbf)){RECORD_START}(?:[^|\n]*\|){{5}}.*\n".encode(), re.MULTILINE
 )
-_STAMP: Final = re.compile(rf"\n({STAMP_PATTERN}) \| ".encode())
+_NAMED_RECORD: Final = re.compile(NAMED_RECORD_START.encode())
+_STAMP: Final = re.compile(rf'\n(?:{{"time":")?({STAMP_PATTERN})(?: \| |",)'.encode())
 _TAR_MAGIC_AT: Final = slice(257, 262)
 
 
@@ -34,7 +36,8 @@ def first_record(sample: bytes, named: str | None) -> tuple[str, int] | None:
     """The kind of log and the first timestamp, given what the file's name suggests."""
     found = _RECORD.search(sample) if b" | " in sample else None
     if found is None:
-        return None
+        found = _NAMED_RECORD.search(sample)
+        return None if found is None else (kinds.RESOURCE, _stamp(found[1]))
     known = operation_of(found[0])
     if known is not None:
         kind = kinds.SDK_ACCESS if known.side == SDK else kinds.WORKER_ACCESS

@@ -58,13 +58,13 @@ def test_a_record_cut_anywhere_gives_no_wrong_value():
     text, whole = " | ".join([*FIELDS[:-1], "5/4/3/2/1234"]) + " |", sample_of([*FIELDS[:-1], "5/4/3/2/1234"])
     for cut in range(len(text)):
         part = resource_sample(WORKER, 0, text[:cut])
-        assert part is None or (part.memory_ratio, part.gets) == (0.6, {})
-        assert part is None or part.pools.items() <= whole.pools.items()
+        assert not part.has_values or (part.memory_ratio, part.gets) == (0.6, {})
+        assert part.pools.items() <= whole.pools.items()
 
 
 @pytest.mark.parametrize("junk", ["", "x", "-1/-1/-1/-1/-1", "1/2", "²/²/²/²/²", "9" * 5000 + "/1/1/1/1"])
-def test_junk_is_no_sample(junk):
-    assert sample_of([junk] * 22) is None
+def test_junk_gives_no_value(junk):
+    assert not sample_of([junk] * 22).has_values
 
 
 def test_a_busy_ratio_that_is_no_number_leaves_its_pool_out():

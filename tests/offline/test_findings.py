@@ -161,7 +161,7 @@ SETTINGS = ("DATASYSTEM_LOG_V", "DATASYSTEM_WORKER_SLOW_US", "slow_log_rpc_slowe
     [
         ("Query meta success: target num 1, success num 1, elapsed 0.1 ms", SETTINGS[:1]),
         ("[PLOG] hello", SETTINGS[1:2]),
-        ("[SLOW LOG] hello", SETTINGS[2:3]),
+        ("[SLOW LOG] hello", SETTINGS[2:]),  # rc15 has no wording of its own in ordinary logs
         ("[CLIENT_WORKER_WARMUP] begin", SETTINGS[2:]),
         ("hello", SETTINGS[1:3]),
     ],

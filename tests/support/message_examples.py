@@ -118,6 +118,10 @@ SDK = [
 ]
 ENTRY = [
     ("worker_address", f"GOT MASTER ADDRESS: {B} at worker: {A} bind on: {A}", "own=A"),
+    ("cluster_member", f"CLUSTER_LIFECYCLE cluster= role=worker state=constructed local_address={A} restart=1",
+     "own=A"),
+    ("cluster_stopping", "CLUSTER_DEGRADED cluster= role=worker previous_level=0 level=4 reason=shutdown published=1",
+     ""),
     ("worker_started", "Worker start success", ""),
     ("worker_stopping", "Worker process executing a shutdown.", ""),
     ("get_done", "[Get] Done, clientId: c, objects: 1, transferPath: TCP, totalCost: 7.250ms, inflightRemoteGet: 0 "
@@ -207,6 +211,7 @@ MASTER = [
     *[(f"{rpc.lower()}_serving", f"Processing {rpc}Req, redirect: 1, {FROM}", "own=A; served a query")
       for rpc in ("QueryMeta", "CreateMeta", "UpdateMeta")],
     ("createmultimeta_serving", f"Processing CreateMultiMeta objectKeys: k1, k2, source: {B}", ""),
+    ("purequerymeta_serving", "Master received PureQueryMeta request, object size: 16", ""),
     ("notify_begin", NOTIFY, "instant B"),
     ("notify_done", "Notify update object done.", "rpc meta_notify 5000 B", NOTIFY),
     ("notify_failed", f"DoBinaryCacheInvalidationUnlocked failed, status: {BROKEN}", "rpc meta_notify 5000 B", NOTIFY),

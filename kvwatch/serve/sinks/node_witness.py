@@ -3,10 +3,13 @@
 from contextlib import suppress
 from typing import Final
 
+import structlog
+
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.logs.event import Event, Process
+from kvwatch.logs.resources import pods_without_values, resource_samples
 from kvwatch.metrics.heartbeats import Heartbeat, WorkerHeartbeats
 from kvwatch.metrics.readings import Readings
 from kvwatch.metrics.testimony import Testimony
@@ -14,6 +17,8 @@ from kvwatch.serve.sink import Context, Sink
 
 _ATTACHMENT: Final = "heartbeats"
 _FORMAT: Final = 1
+
+log = structlog.get_logger()
 
 
 class WitnessSink(Sink):
@@ -23,6 +28,7 @@ class WitnessSink(Sink):
         super().__init__(context)
         self._testimony = Testimony(context.directory, context.settings.slow)
         self._heartbeats = WorkerHeartbeats(context.directory)
+        self._warned = False
 
     def restore(self, attachments: dict[str, bytes]) -> None:
         with suppress(KeyError, ValueError):
@@ -38,8 +44,15 @@ class WitnessSink(Sink):
         self._testimony.add(diagnoses)
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        self._warn_of_layout(records)
         for process, at_us, _ in records:
-            self._heartbeats.add_heartbeat(process, at_us)
+            if process.pid:  # kv_resource.log names no process
+                self._heartbeats.add_heartbeat(process, at_us)
+
+    def _warn_of_layout(self, records: list[tuple[Process, int, str]]) -> None:
+        if not self._warned and (pods := pods_without_values(resource_samples(records))):
+            self._warned = True
+            log.warning("unknown_resource_layout", pods=pods, advice="its values are read only from kv_resource.log")
 
     def advance(self, now_s: float) -> None:
         self._testimony.advance(now_s)
