@@ -172,6 +172,18 @@ PEER_SUSPECTED: Final = _metric(
 PEER_UNANSWERED: Final = _metric(
     "testimony_unanswered_seconds", "gauge", "witness peer",
     "For how long requests have failed on a listed peer, with no healthy request through it.")
+_VERDICT: Final = "kind party culprit end_a end_b"
+VERDICT_REQUESTS: Final = _metric(
+    "verdict_requests", "gauge", _VERDICT,
+    "One series for each verdict that stands: the slow and failed requests that its party has held up. "
+    "`kind` is `node`, `link` or `gone`. `party` is a worker's address, or the two addresses of a link.")
+VERDICT_LASTED: Final = _metric(
+    "verdict_lasted_seconds", "gauge", _VERDICT, "For how long that party was at fault in the last 30 minutes, in all.")
+VERDICT_INFO: Final = _metric(
+    "verdict_info", "gauge", "kind party cause since key",
+    "A verdict's cause, its start in log time, and the key of its incident. It is 2 on a joiner, and 1 on a daemon.")
+JUDGED_WORKERS: Final = _metric(
+    "judged_workers", "gauge", "", "The workers that this process compares with each other. It is 0 on an agent.")
 MISSED_HEARTBEATS: Final = _metric(
     "worker_missed_heartbeats", "gauge", "address pod",
     "How long a worker has written nothing, in intervals of resource.log. It is about 1 at most while it lives.")
