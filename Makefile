@@ -60,7 +60,7 @@ benchmark: build/compiled/kvwatch
 
 programs: .venv/bin/python
 	.ci/programs prometheus promtool prometheus-alertmanager nats-server chromium docker-compose systemd-analyze \
-		helm openssl cc
+		helm openssl cc victoria-metrics vmalert
 
 clean:
 	rm -rf .venv build dist *.egg-info

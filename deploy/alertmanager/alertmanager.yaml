@@ -6,6 +6,9 @@ route:
   group_interval: 10m
   repeat_interval: 4h
   routes:
+    # This alert is only there to mute others.
+    - matchers: [alertname="KvwatchRecentVerdict"]
+      receiver: nobody
     # Verdicts have groups of their own, so that they never wait behind symptoms. The first route that matches wins.
     - matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"', severity="critical"]
       receiver: pager
@@ -33,13 +36,13 @@ inhibit_rules:
     target_matchers: [alertname="KvwatchNodeAtFault"]
     equal: [job, party]
   # Once somebody is named, what the others suffer is no news. Time inside an SDK is never a peer's doing.
-  - source_matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"']
+  - source_matchers: [alertname="KvwatchRecentVerdict"]
     target_matchers:
-      - alertname=~"Kvwatch(PhaseSlow|HopSlow|RequestsSlow|ServedWorkSlow|HiddenTrouble|IncidentOpen|PeerDominatesSlowTime)"
+      - alertname=~"Kvwatch(PhaseSlow|HopSlow|RequestsSlow|ServedWorkSlow|HiddenTrouble|IncidentOpen)"
       - phase!~"client_.*"
     equal: [job]
   # Only a page may stand in for a page.
-  - source_matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"', severity="critical"]
+  - source_matchers: [alertname="KvwatchRecentVerdict", mutes="pages"]
     target_matchers: [alertname="KvwatchRequestsFailing"]
     equal: [job]
   # A slow phase says more than its slow hop, and both say more than slow requests.
@@ -59,6 +62,7 @@ inhibit_rules:
     equal: [job, instance]
 
 receivers:
+  - name: nobody
   - name: pager
     webhook_configs:
       - url: http://receiver:9099/page

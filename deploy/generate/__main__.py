@@ -26,6 +26,7 @@ def outputs() -> Iterator[tuple[str, str]]:
             yield f"{directory}/dashboards/{dashboard.uid}.json", dashboard.as_json()
     for directory in ("deploy/prometheus", f"{CHART}/files"):
         yield f"{directory}/rules.yaml", NOTICE + rules.as_yaml()
+    yield f"{CHART}/files/thresholds.yaml", NOTICE + rules.threshold_names()
     yield f"{CHART}/values.schema.json", chart.values_schema(ROOT / CHART)
     for name, templates in (("daemonset", ["daemonset"]), ("prometheus-operator", ["podmonitor", "prometheusrule"])):
         yield f"deploy/kubernetes/{name}.yaml", NOTICE + chart.manifests(ROOT / CHART, *templates)

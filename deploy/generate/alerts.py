@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 
 from deploy.generate.grafana import GRAFANA_URL
-from deploy.generate.promql import copy_label, named
-from deploy.generate.records import NOT_HELD_OFF, WINDOW, increase
+from deploy.generate.promql import named
+from deploy.generate.records import NOT_HELD_OFF, OP, WINDOW, increase
 from deploy.generate.thresholds import JUDGED_PHASES, scalar
 from kvwatch.base.text import Text
 from kvwatch.diagnose import phases
-from kvwatch.metrics.testimony import WINDOW_S
 
 _JOBS = 'job=~".*kvwatch.*"'
 
@@ -33,66 +32,105 @@ class Alert:
     lasts: str = "5m"
     labels: dict[str, str] = field(default_factory=dict)
     section: str = ""  # of the runbooks, if not the alert's name
-    links: dict[str, str] = field(default_factory=dict)  # annotations beside the runbook's
+    notes: dict[str, str] = field(default_factory=dict)  # annotations beside the summaries and the runbook
 
 
-def _looked_up(query: str, shown: str) -> str:
-    """Template text that runs a query. Its `%[1]q` is the alert's job, and its `%[2]q` the alert's party."""
-    return f"{{{{ with printf `{query}` $labels.job $labels.party | query }}}}{shown}{{{{ end }}}}"
+# A joiner that starts again exports nothing for a while. Without this, its verdicts would end and page again.
+_HELD_FOR = "2m"
+_RECENT_VERDICT = "kvwatch:recent_verdict:lasted_seconds"
+_BURNING = "last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0"
+_CAUSES = {
+    "gone": Text("it has ended or hangs", "进程已退出或卡死"),
+    "stopped": Text("it was stopped in good order and has not come back", "已正常停止，但尚未恢复"),
+    "stalled": Text("its process was not running", "进程曾暂停运行"),
+    "network": Text("the network is slow or loses packets", "网络缓慢或丢包"),
+    "overloaded": Text("it has more work than it can do", "负载过高"),
+    "unknown": Text("the logs do not show why", "日志未显示原因"),
+}
 
 
-def _verdict(name: str, kind: str, verdicts: str, severity: str, finding: Text) -> Alert:
+def _standing(metric: str, kind: str) -> str:
+    """Several processes can export the same verdict."""
+    held = f'last_over_time(kvwatch_verdict_{metric}{{kind="{kind}"}}[{_HELD_FOR}])'
+    return f"max by (job, party, culprit, end_a, end_b) ({held})"
+
+
+def _from_info(kind: str, shown: str) -> str:
+    """Template text in which `.` is the verdict's `kvwatch_verdict_info`.
+
+    A process that answers now is preferred, then a joiner, and then the first by name: topk would take any.
+    """
+    info = f'kvwatch_verdict_info{{job=%[1]q, kind="{kind}", party=%[2]q}}'
+    ranked = f"({info} + 2 or last_over_time({info}[{_HELD_FOR}]))"
+    best = f"printf `{ranked} == scalar(max{ranked})` $labels.job $labels.party | query"
+    first = '. | sortByLabel "key" | sortByLabel "instance" | first'
+    return f"{{{{ with {best} }}}}{{{{ with {first} }}}}{shown}{{{{ end }}}}{{{{ end }}}}"
+
+
+def _verdict(name: str, kind: str, severity: str, finding: Text, condition: str = "") -> Alert:
     """`party` is a worker's address, or the two addresses of a link. The other labels give their pods."""
-    found = f'max without (kind) ({verdicts}{{kind="{kind}"}})'
-    if kind == "link":
-        for end, pattern in (("end_a", "(.+) .+"), ("end_b", ".+ (.+)")):
-            found = named(f'label_replace({found}, "{end}", "$1", "party", "{pattern}")', end)
-    else:
-        found = named(copy_label(found, "party", "culprit"), "culprit")
-    since = _looked_up(
-        "min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})", "{{ . | first | value | humanizeTimestamp }}"
-    )
-    # A witness's highest count is always at the lowest level and over the whole window.
-    about = "link" if kind == "link" else "peer"
-    testimony = f'kvwatch_testimony_suspected{{job=%[1]q, {about}=%[2]q, level="1", period="all"}}'
-    # Without an accuser, a dead worker's own daemon is the witness. An `instance` that is a node's name has no port.
-    witness = _looked_up(
-        f"topk(1, {testimony} or 0 * kvwatch_worker_info{{job=%[1]q, address=%[2]q}})",
-        '{{ $at := . | first | label "instance" }}http://{{ $at }}'
-        '{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents',
-    )
+    cause, since, instance, key = (f'{{{{ label "{each}" . }}}}' for each in ("cause", "since", "instance", "key"))
+    if_cause = '{{ if eq (label "cause" .) "%s" }}%s{{ end }}'
+    in_english = "".join(if_cause % (each, f" ({text.en})") for each, text in _CAUSES.items())
+    in_chinese = "".join(if_cause % (each, f"（{text.zh}）") for each, text in _CAUSES.items())
     summary = Text(
-        f"{finding.en} This has stood since {since}. "
-        f"It held up {_COUNT} slow or failed requests in the last {WINDOW_S} s.",
-        f"{finding.zh}该结论自 {since} 起成立。最近 {WINDOW_S} 秒内有 {_COUNT} 个慢请求或失败请求受其影响。",
+        f"{finding.en}{_from_info(kind, f' since {since}. Cause: {cause}{in_english}')}. "
+        f"It has held up {_COUNT} slow or failed requests.",
+        f"{finding.zh}{_from_info(kind, f'，始于 {since}。原因：{cause}{in_chinese}')}。"
+        f"已有 {_COUNT} 个慢请求或失败请求受其影响。",
     )
-    links = {"dashboard_url": _OVERVIEW, "incident_url": witness}
-    return Alert(name, found, summary, severity, "datasystem", "0s", links=links)
+    # An `instance` that is a node's name has no port.
+    port = '{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}'
+    notes = {
+        "cause": _from_info(kind, cause),
+        "dashboard_url": _OVERVIEW,
+        "incident_url": _from_info(kind, f"http://{instance}{port}/incidents/{key}"),
+    }
+    return Alert(name, _standing("requests", kind) + condition, summary, severity, "datasystem", "0s", notes=notes)
+
+
+def _page_and_notice(name: str, kind: str, finding: Text) -> list[Alert]:
+    lasted = f"{_standing('lasted_seconds', kind)}\n  >= {scalar('page_after_seconds')}"
+    grave = f"\nand (\n  {lasted}\n  or {_standing('requests', kind)} and on (job) {_BURNING}\n)"
+    return [_verdict(name, kind, "critical", finding, grave), _verdict(name, kind, "warning", finding)]
+
+
+def _muting(mutes: str, verdicts: str) -> Alert:
+    """Symptoms outlast their verdict, and a gone worker outlasts its symptoms. So a verdict cannot mute them itself."""
+    summary = Text(
+        "A recent verdict explains the symptoms. This alert only mutes them; send it to nobody.",
+        "近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。",
+    )
+    expression = f"group by (job) ({verdicts})"
+    return Alert("KvwatchRecentVerdict", expression, summary, "none", lasts="0s", labels={"mutes": mutes})
 
 
 _CULPRIT, _ONE_END, _OTHER_END = "{{ $labels.culprit }}", "{{ $labels.end_a }}", "{{ $labels.end_b }}"
-_AT_FAULT = {
-    ("KvwatchNodeAtFault", "node"): Text(
-        f"{_CULPRIT} is at fault: several nodes wait on it far more than on other workers.",
-        f"{_CULPRIT} 是责任节点：多个节点等待它的次数远多于等待其他 worker。",
-    ),
-    ("KvwatchLinkAtFault", "link"): Text(
-        f"The link between {_ONE_END} and {_OTHER_END} is at fault: they wait on each other, and other nodes do not.",
-        f"{_ONE_END} 与 {_OTHER_END} 之间的链路有故障：两者互相等待，而其他节点正常。",
-    ),
-}
-_GONE = Text(
-    f"The worker {_CULPRIT} is gone: it has ended or hangs, and it was not stopped in good order.",
-    f"worker {_CULPRIT} 已失联：进程已退出或卡死，且并非正常停止。",
-)
 VERDICTS = [
-    _verdict("KvwatchWorkerGone", "gone", "kvwatch:verdict", "critical", _GONE),
-    *(
-        _verdict(name, kind, verdicts, severity, finding)
-        for (name, kind), finding in _AT_FAULT.items()
-        for verdicts, severity in (("kvwatch:verdict:paging", "critical"), ("kvwatch:verdict", "warning"))
+    _verdict("KvwatchWorkerGone", "gone", "critical", Text(f"{_CULPRIT} has been gone", f"{_CULPRIT} 已失联")),
+    *_page_and_notice("KvwatchNodeAtFault", "node", Text(f"{_CULPRIT} has been at fault", f"{_CULPRIT} 是责任节点")),
+    *_page_and_notice(
+        "KvwatchLinkAtFault",
+        "link",
+        Text(
+            f"The link between {_ONE_END} and {_OTHER_END} has been at fault",
+            f"{_ONE_END} 与 {_OTHER_END} 之间的链路有故障",
+        ),
     ),
+    _muting("notices", _RECENT_VERDICT),
+    _muting("pages", f'{_RECENT_VERDICT}{{kind="gone"}} or {_RECENT_VERDICT} >= {scalar("page_after_seconds")}'),
 ]
+
+
+def _last_known(over_limit: str) -> str:
+    """Silence is no sign of recovery, so an alert stays if the traffic dries up.
+
+    That does not hold after a verdict: the alert was muted, and would then come as news.
+    """
+    return (
+        f"{over_limit} > 0\nor last_over_time({over_limit}[1h]) > 0\n  unless on ({OP}) kvwatch:judged\n"
+        f"  unless on (job) last_over_time({_RECENT_VERDICT}[1h])"
+    )
 
 
 def _symptom(name: str, expression: str, summary: Text, section: str = "", **labels: str) -> Alert:
@@ -102,7 +140,7 @@ def _symptom(name: str, expression: str, summary: Text, section: str = "", **lab
 def _phase(phase: phases.Phase) -> Alert:
     return _symptom(
         "KvwatchPhaseSlow",
-        f'kvwatch:phase_slow{{phase="{phase.name}"}}',
+        _last_known(f'kvwatch:phase_duration_seconds:over_limit{{phase="{phase.name}"}}'),
         Text(
             f"{_WHERE}: P99 of {phase.name} is {_TIME} ({phase.meaning.en}). Look at: {phase.check.en}.",
             f"{_WHERE}：{phase.name} 的 P99 为 {_TIME}（{phase.meaning.zh}）。请检查：{phase.check.zh}。",
@@ -126,17 +164,13 @@ def _served(work: str) -> Alert:
     )
 
 
-_DOMINANT_PEER = (
-    f"(kvwatch:peer_slow_seconds:share5m > {scalar('peer_share')}"
-    f" and kvwatch:peer_witnesses:count >= {scalar('peer_witnesses')})"
-)
 _IF_NAMED = "{{ if $labels.culprit }}%s{{ else }}%s{{ end }}"
 _OBJECTIVE = "{{ $labels.slo }}"
 
-_DATASYSTEM = [
+SYMPTOMS = [
     Alert(
         "KvwatchBudgetBurn",
-        "kvwatch:budget_burning",
+        _BURNING,
         Text(
             f"{_SHARE} of requests miss the objective {_OBJECTIVE} on the {{{{ $labels.side }}}} side. "
             "That is far more than it allows.",
@@ -145,25 +179,25 @@ _DATASYSTEM = [
         "critical",
         "datasystem",
         lasts="2m",
-        links={"dashboard_url": _OVERVIEW},
+        notes={"dashboard_url": _OVERVIEW},
     ),
     Alert(
         "KvwatchRequestsFailing",
-        "kvwatch:requests_failing",
+        _last_known("kvwatch:errors:over_limit"),
         Text(f"{_WHERE}: {_SHARE} of requests fail.", f"{_WHERE}：{_SHARE} 的请求失败。"),
         "critical",
         "datasystem",
-        links={"dashboard_url": _OVERVIEW},
+        notes={"dashboard_url": _OVERVIEW},
     ),
     _symptom(
         "KvwatchRequestsSlow",
-        "kvwatch:requests_slow",
+        _last_known("kvwatch:request_duration_seconds:over_limit"),
         Text(f"{_WHERE}: P99 of requests is {_TIME}.", f"{_WHERE}：请求的 P99 为 {_TIME}。"),
     ),
     *map(_phase, JUDGED_PHASES),
     _symptom(
         "KvwatchHopSlow",
-        "kvwatch:hop_slow",
+        _last_known("kvwatch:hop_duration_seconds:over_limit"),
         Text(
             f"{_WHERE}: P99 of the whole {{{{ $labels.hop }}}} hop is {_TIME}.",
             f"{_WHERE}：整个 {{{{ $labels.hop }}}} 环节的 P99 为 {_TIME}。",
@@ -179,16 +213,7 @@ _DATASYSTEM = [
             f"{_WHERE}：{_SHARE} 的请求经历了重试或降级（{{{{ $labels.tag }}}}）。",
         ),
     ),
-    Alert(
-        "KvwatchPeerDominatesSlowTime",
-        f"max by (job, peer) ({named(_DOMINANT_PEER, 'peer')})",
-        Text(
-            f"{{{{ $labels.peer }}}} is a suspect in {_SHARE} of all slow time, and several other nodes agree.",
-            f"{_SHARE} 的慢请求耗时与 {{{{ $labels.peer }}}} 有关，且多个其他节点的观测一致。",
-        ),
-        about="datasystem",
-    ),
-    # The detector has its own minimum of samples, and many incidents are over within a minute.
+    # The judge has its own minimum of samples, and many incidents are over within a minute.
     Alert(
         "KvwatchIncidentOpen",
         f"group by (job, phase, culprit) ({named('kvwatch:incidents_open', 'culprit')})",
@@ -298,8 +323,8 @@ _KVWATCH = [
     ),
     Alert(
         "KvwatchUnknownOverride",
-        f'{_OVERRIDE}{{op=""}} unless on (name) kvwatch:threshold:default\n'
-        f'or {_OVERRIDE}{{op!=""}} unless on (name, op) kvwatch:threshold:default',
+        f'{_OVERRIDE}{{op=""}} unless on (name) kvwatch:threshold\n'
+        f'or {_OVERRIDE}{{op!=""}} unless on (name, op) kvwatch:threshold',
         Text(
             "An override has no effect: there is no threshold {{ $labels.name }}"
             "{{ with $labels.op }} for {{ . }}{{ end }}.",
@@ -331,6 +356,15 @@ _NATS_DROPPED = increase('kvwatch_nats_dropped_total{reason!="cluster_share"}', 
 
 _CLUSTER = [
     Alert(
+        "KvwatchNobodyCanBeNamed",
+        "count by (job) (count by (job, address) (kvwatch_worker_info)) >= 2\n"
+        "unless on (job) kvwatch_judged_workers >= 2",
+        Text(
+            f"No joiner compares the {_COUNT} workers, so no node or link can be named as at fault.",
+            f"没有 joiner 在比较这 {_COUNT} 个 worker，因此无法确定责任节点或链路。",
+        ),
+    ),
+    Alert(
         "KvwatchNatsDisconnected",
         "kvwatch_nats_connected == 0",
         Text(f"kvwatch on {_NODE} cannot use its NATS stream.", f"{_NODE} 上的 kvwatch 无法使用 NATS 流。"),
@@ -353,5 +387,5 @@ _CLUSTER = [
     ),
 ]
 
-FROM_RATES = _DATASYSTEM + _KVWATCH + _CLUSTER
-ALERTS = VERDICTS + FROM_RATES
+HEALTH = _KVWATCH + _CLUSTER
+ALERTS = VERDICTS + SYMPTOMS + HEALTH

@@ -1,7 +1,9 @@
-"""The dashboards. They read the daemon's own metrics; threshold lines and verdicts also need the rule file.
+"""The dashboards. They read the daemon's own metrics; threshold lines also need the rule file.
 
 `side` takes one value at a time, so no panel can add the two sides.
 """
+
+from collections.abc import Callable
 
 from deploy.generate import promql
 from deploy.generate.grafana import (
@@ -11,7 +13,6 @@ from deploy.generate.grafana import (
     Panel,
     Query,
     bars,
-    choice,
     heatmap,
     lines,
     matrix,
@@ -22,12 +23,10 @@ from deploy.generate.grafana import (
 from deploy.generate.records import BURN_RATES
 from deploy.generate.thresholds import JUDGED_PHASES
 from kvwatch.diagnose import limits, phases
-from kvwatch.metrics.testimony import LEVELS
 
 SIDE = f'{NODES}, side="$side"'
 OP = f'{SIDE}, op="$op"'
 RANGE = "$__range"
-_SUSPECTED = f'kvwatch_testimony_suspected{{{JOB}, level="$level", period="all"}}'
 
 
 def rate(metric: str, selector: str, by: str = "", over: str = "$__rate_interval") -> str:
@@ -77,24 +76,26 @@ def _with_pods(expression: str, *labels: str) -> str:
     return expression
 
 
-def _suspected_share() -> str:
-    """A node's own requests can look the healthiest while it stalls, so this asks those who call it."""
-    suspected = f"sum by (job, peer) ({_SUSPECTED})"
-    calls = f"sum by (job, peer) (kvwatch_testimony_calls{{{JOB}}})"
-    return f"sum by (peer) ({_with_pods(f'({suspected} / {calls})', 'peer')})"
+def _verdicts() -> str:
+    """Those of the time range, with their pods. The value is 1 while a verdict stands."""
+    info, requests = (f"kvwatch_verdict_{name}{{{JOB}}}" for name in ("info", "requests"))
+    each, pods = "group by (kind, party, cause, since)", "culprit, end_a, end_b"
+    names = f"topk by (kind, party) (1, group by (kind, party, {pods}) (max_over_time({requests}[{RANGE}])))"
+    stands = f"{each} ({info}) or 0 * {each} (max_over_time({info}[{RANGE}]))"
+    return f"({stands}) * on (kind, party) group_left ({pods}) {names}"
+
+
+def _waits(summed: Callable[[str, str, str], str]) -> str:
+    """Slow time by caller and peer. Joiners see whole traces, so where there are any, the nodes are not asked."""
+    on_nodes = _with_pods(summed("peer_slow_seconds_total", JOB, "job, instance, peer"), "peer")
+    on_joiners = summed("cluster_peer_slow_seconds_total", JOB, "job, caller, peer")
+    return f"({on_joiners} or {promql.copy_label(on_nodes, 'instance', 'caller')} unless on (job) {on_joiners})"
 
 
 _SIDE_AND_OP = [_with_traffic("side", NODES), _with_traffic("op", SIDE)]
-_LEVEL = choice("level", [str(level) for level in LEVELS], "Count the requests that took this many times --slow.")
 _DURATION = "request_duration_seconds"
 _ERROR_STEPS = {limits.ERROR_RATIO_NORMAL: "yellow", limits.ERROR_RATIO_ATTENTION: "red"}
 _PEER_TIME = _with_pods(total("peer_slow_seconds_total", NODES, "job, peer"), "peer")
-_STANDING = f'ALERTS{{{JOB}, alertstate="firing", alertname=~"Kvwatch(NodeAtFault|LinkAtFault|WorkerGone)"}}'
-_ACCUSATIONS = _with_pods(
-    f"topk(200, max by (job, witness, peer) (max_over_time({_SUSPECTED}[{RANGE}])))",
-    "witness",
-    "peer",
-)
 _OBJECTIVES = f'{NODES}, side="$side"'
 _MISSED = " / ".join(rate("slo_requests_total", _OBJECTIVES + which, "slo") for which in (', result="bad"', ""))
 _KEY_HITS = f"""{rate("keys_total", OP + ', result="hit"')} / ({rate("keys_total", OP)} > 0)"""
@@ -102,16 +103,15 @@ _KEY_HITS = f"""{rate("keys_total", OP + ', result="hit"')} / ({rate("keys_total
 # fmt: off
 OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault, how slow is it, and where?", {
     "Verdict": [
-        table("Who is at fault", "The verdicts of the time range, whatever the side, op and node. Needs the rule file.",
-              f"max by (alertname, culprit, end_a, end_b) ({_STANDING} or 0 * max_over_time({_STANDING}[{RANGE}]))",
-              {"alertname": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to",
-               "Value": "Still stands (1) or over (0)"}, empty="-"),
-        matrix("Accuser by suspect", "Slow and failed requests in the worst 90 s of the time range; the 200 largest "
-               "counts. A hot column is a bad node, a hot row is a node that was itself held up, and two cells that "
-               "mirror each other are a bad link.", "short", _ACCUSATIONS, rows="witness", columns="peer", width=12),
-        lines("Worst nodes, as their callers see them", "Share of the calls to a worker that were slow because of it, "
-              "according to the nodes that list it. The ten worst.", "percentunit",
-              Query(top(_suspected_share()) + " > 0", "{{peer}}")),
+        table("Who is at fault", "The verdicts of the time range, whatever the side, op and node.", _verdicts(),
+              {"kind": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to", "cause": "Cause",
+               "since": "Since", "Value": "Still stands (1) or over (0)"}, empty="-"),
+        matrix("Who waits on whom", "Slow time in the time range; the 200 worst pairs. A hot column is a bad node, a "
+               "hot row is a node that was itself held up, and two cells that mirror each other are a bad link.", "s",
+               f"topk(200, sum by (caller, peer) {_waits(total)} > 0)", rows="caller", columns="peer", width=12),
+        lines("Worst nodes, as their callers see them", "Seconds that slow requests waited on a worker, per second. "
+              "A stalled node's own requests can look the healthiest. The ten worst.", "s",
+              Query(top(f"sum by (peer) {_waits(rate)}") + " > 0", "{{peer}}")),
     ],
     "Over the time range": [
         stat("Requests", "Of the chosen side and op.", "short", total("requests_total", OP)),
@@ -164,7 +164,7 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault,
         lines("Thread pools: waiting", "Tasks that wait for a thread. The ten longest queues.", "short",
               Query(top(gauge("max", "worker_pool_waiting_tasks", "pod, pool")), "{{pod}} {{pool}}")),
     ],
-}, [*_SIDE_AND_OP, _LEVEL])
+}, _SIDE_AND_OP)
 # fmt: on
 
 _PHASE = "phase_duration_seconds"

@@ -191,18 +191,6 @@ def variable(name: str, query: str, *, many: bool = False, regex: str = "", firs
     }
 
 
-def choice(name: str, values: list[str], description: str) -> Json:
-    """A variable with fixed values. The first is selected at first."""
-    return {
-        "type": "custom",
-        "name": name,
-        "label": name.capitalize(),
-        "description": description,
-        "query": ",".join(values),
-        "current": {"text": values[0], "value": values[0]},
-    }
-
-
 _VARIABLES = [
     {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
     variable("job", "label_values(kvwatch_build_info, job)"),

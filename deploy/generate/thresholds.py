@@ -52,32 +52,19 @@ OTHERS = [
     Threshold(name, value, meaning=meaning)
     for name, value, meaning in (
         ("latency_factor", 1, "Multiplies every default latency above. It leaves your own overrides as they are"),
-        ("min_requests", 500, "A node is judged for a side and an op only if it had this many requests in 5 minutes"),
+        ("min_requests", 500, "The latency of a node, side and op is judged only with this many requests in 5 minutes"),
         ("min_batch_requests", 100, "The same for ops that take many keys, or that copy to or from a device"),
-        ("min_events", 20, "Drops, malformed records, or requests that missed an objective, in 5 minutes"),
+        ("min_events", 20, "Drops, malformed records, or requests that failed or missed an objective, in 5 minutes"),
         ("error_ratio", limits.ERROR_RATIO_ATTENTION, "Share of requests that fail"),
         ("hidden_trouble_ratio", 0.01, "Share of requests that were retried or rescued"),
-        ("fault_evidence", 6, "Evidence needed to name a node or a link, beyond the logarithm of the number of nodes"),
-        ("fault_factor", 3, "How many times more often calls to a suspect must be slow than other calls"),
-        (
-            "fault_share",
-            0.0025,
-            "Share of the calls to a suspect that must be slow. At level 4, a quarter of it will do",
-        ),
-        ("page_after_seconds", 150, "A verdict pages when it has stood this long in all, within 30 minutes"),
-        ("missed_heartbeats", 3, "A worker is gone when it has missed this many records of resource.log"),
-        ("paused_seconds", 0.25, "A worker counts as paused if a record of resource.log came this much late"),
+        ("page_after_seconds", 60, "A verdict pages when its party was at fault this long in all, within 30 minutes"),
         ("changed_lines", 5, "Timing lines with an unknown wording in an hour, on all nodes together"),
-        ("peer_share", 0.4, "Share of the job's slow time in which one peer must be a suspect"),
-        ("peer_witnesses", 2, "How many other nodes must single that peer out"),
-        ("witness_share", 0.7, "A node does so if this share of its slow time on other workers is on that peer"),
-        ("witness_seconds", 0.5, "That slow time must be at least this long, in 5 minutes"),
-        ("witness_cost_ratio", 0.02, "It must also be at least this share of all the node's request time"),
         ("lag_seconds", 120, "How long a log may go without being read to its end"),
         ("silence_seconds", 300, "How long kvwatch may go without reading any record"),
         ("not_understood_ratio", 0.01, "Share of records that do not parse"),
     )
 ]
+BY_OP = {op: [each for each in OP_LATENCIES if each.profile == profile] for op, profile in PROFILE_OF_OP.items()}
 
 
 def series(name: str) -> str:

@@ -3,769 +3,629 @@ groups:
 - name: kvwatch-thresholds
   interval: 15s
   rules:
-  - record: kvwatch:threshold:default
-    expr: vector(1)
-    labels:
-      name: latency_factor
-  - record: kvwatch:threshold:default
-    expr: vector(500)
-    labels:
-      name: min_requests
-  - record: kvwatch:threshold:default
-    expr: vector(100)
-    labels:
-      name: min_batch_requests
-  - record: kvwatch:threshold:default
-    expr: vector(20)
-    labels:
-      name: min_events
-  - record: kvwatch:threshold:default
-    expr: vector(0.01)
-    labels:
-      name: error_ratio
-  - record: kvwatch:threshold:default
-    expr: vector(0.01)
-    labels:
-      name: hidden_trouble_ratio
-  - record: kvwatch:threshold:default
-    expr: vector(6)
-    labels:
-      name: fault_evidence
-  - record: kvwatch:threshold:default
-    expr: vector(3)
-    labels:
-      name: fault_factor
-  - record: kvwatch:threshold:default
-    expr: vector(0.0025)
-    labels:
-      name: fault_share
-  - record: kvwatch:threshold:default
-    expr: vector(150)
-    labels:
-      name: page_after_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(3)
-    labels:
-      name: missed_heartbeats
-  - record: kvwatch:threshold:default
-    expr: vector(0.25)
-    labels:
-      name: paused_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(5)
-    labels:
-      name: changed_lines
-  - record: kvwatch:threshold:default
-    expr: vector(0.4)
-    labels:
-      name: peer_share
-  - record: kvwatch:threshold:default
-    expr: vector(2)
-    labels:
-      name: peer_witnesses
-  - record: kvwatch:threshold:default
-    expr: vector(0.7)
-    labels:
-      name: witness_share
-  - record: kvwatch:threshold:default
-    expr: vector(0.5)
-    labels:
-      name: witness_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(0.02)
-    labels:
-      name: witness_cost_ratio
-  - record: kvwatch:threshold:default
-    expr: vector(120)
-    labels:
-      name: lag_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(300)
-    labels:
-      name: silence_seconds
-  - record: kvwatch:threshold:default
-    expr: vector(0.01)
-    labels:
-      name: not_understood_ratio
-  - record: kvwatch:threshold:factor
-    expr: max(kvwatch:threshold:override{name="latency_factor", op=""}) or max(kvwatch:threshold:default{name="latency_factor"})
-  - record: kvwatch:threshold:default
-    expr: vector(0.005) * scalar(kvwatch:threshold:factor)
-    labels:
-      name: served_master
-  - record: kvwatch:threshold:default
-    expr: vector(0.01) * scalar(kvwatch:threshold:factor)
-    labels:
-      name: served_pull
-  - record: kvwatch:threshold:default
-    expr: vector(0.005) * scalar(kvwatch:threshold:factor)
-    labels:
-      name: served_urma
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: meta_hop
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: data_hop
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: client_process
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.001)
-    labels:
-      name: client_queue
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: request_delay
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: response_delay
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.0075)
-    labels:
-      name: entry_rpc
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: entry_network
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: entry_queue
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: entry_pool_wait
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_l2
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: entry_urma
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: entry_process
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: meta_rpc
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: meta_network
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: meta_queue
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: meta_process
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: data_rpc
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: data_network
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: data_queue
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: data_process
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: data_urma
-      profile: single read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: meta_hop
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: client_process
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.001)
-    labels:
-      name: client_queue
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: request_delay
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: response_delay
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_rpc
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: entry_network
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.002)
-    labels:
-      name: entry_queue
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: entry_urma
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.001)
-    labels:
-      name: entry_create
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: entry_process
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: meta_rpc
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.003)
-    labels:
-      name: meta_network
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: meta_queue
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: meta_process
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.005)
-    labels:
-      name: meta_notify
-      profile: single write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.1)
-    labels:
-      name: request
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_hop
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: client_process
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: client_queue
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request_delay
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: response_delay
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: entry_rpc
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_network
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_queue
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_urma
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: entry_create
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_process
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_rpc
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_network
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_queue
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_process
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_notify
-      profile: batch write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.25)
-    labels:
-      name: request
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_hop
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: data_hop
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: client_process
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.25)
-    labels:
-      name: client_device
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: client_queue
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request_delay
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: response_delay
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.03)
-    labels:
-      name: entry_rpc
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_network
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_queue
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_pool_wait
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: entry_l2
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_urma
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_process
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: meta_rpc
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: meta_network
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_queue
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_process
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: data_rpc
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: data_network
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: data_queue
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: data_process
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: data_urma
-      profile: device read
-  - record: kvwatch:threshold:latency
-    expr: vector(0.25)
-    labels:
-      name: request
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_hop
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: client_process
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.25)
-    labels:
-      name: client_device
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: client_queue
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request_delay
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: response_delay
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.05)
-    labels:
-      name: entry_rpc
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_network
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_queue
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_urma
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: entry_create
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_process
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_rpc
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_network
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_queue
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_process
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: meta_notify
-      profile: device write
-  - record: kvwatch:threshold:latency
-    expr: vector(0.1)
-    labels:
-      name: request
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_hop
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: client_process
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.004)
-    labels:
-      name: client_queue
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: request_delay
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: response_delay
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.03)
-    labels:
-      name: entry_rpc
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_network
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: entry_queue
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.02)
-    labels:
-      name: entry_process
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: meta_rpc
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.01)
-    labels:
-      name: meta_network
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_queue
-      profile: batch other
-  - record: kvwatch:threshold:latency
-    expr: vector(0.015)
-    labels:
-      name: meta_process
-      profile: batch other
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: get
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: object_get
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: set
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: create
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: object_put
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: object_publish
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: object_create
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: msetnx
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: mset
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: mcreate
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="device read"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_mgeth2d
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="device read"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_asyncmgeth2d
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="device write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_msetd2h
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="device write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_asyncmsetd2h
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: exist
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: delete
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_exist
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: hetero_delete
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single read"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: query_and_get
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="single write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: publish
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: multipublish
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch write"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: multi_create
-  - record: kvwatch:threshold:default
-    expr: max by (name) (kvwatch:threshold:latency{profile="batch other"}) * scalar(kvwatch:threshold:factor)
-    labels:
-      op: delete_all_copy
   - record: kvwatch:threshold
     expr: |-
-      max by (name, op) (kvwatch:threshold:override{op!=""})
-      or (0 * kvwatch:threshold:default + on (name) group_left () max by (name) (kvwatch:threshold:override{op=""}))
-      or max by (name, op) (kvwatch:threshold:default)
-- name: kvwatch
+      max by (name) (kvwatch:threshold:override{op="", name=~"served_master|served_pull|served_urma|latency_factor|min_requests|min_batch_requests|min_events|error_ratio|hidden_trouble_ratio|page_after_seconds|changed_lines|lag_seconds|silence_seconds|not_understood_ratio"})
+      or (
+        label_replace(vector(0.005), "name", "served_master", "", "")
+        or label_replace(vector(0.01), "name", "served_pull", "", "")
+        or label_replace(vector(0.005), "name", "served_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+      or (
+        label_replace(vector(1), "name", "latency_factor", "", "")
+        or label_replace(vector(500), "name", "min_requests", "", "")
+        or label_replace(vector(100), "name", "min_batch_requests", "", "")
+        or label_replace(vector(20), "name", "min_events", "", "")
+        or label_replace(vector(0.01), "name", "error_ratio", "", "")
+        or label_replace(vector(0.01), "name", "hidden_trouble_ratio", "", "")
+        or label_replace(vector(60), "name", "page_after_seconds", "", "")
+        or label_replace(vector(5), "name", "changed_lines", "", "")
+        or label_replace(vector(120), "name", "lag_seconds", "", "")
+        or label_replace(vector(300), "name", "silence_seconds", "", "")
+        or label_replace(vector(0.01), "name", "not_understood_ratio", "", "")
+      )
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="get", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.003), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "data_hop", "", "")
+        or label_replace(vector(0.005), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.003), "name", "response_delay", "", "")
+        or label_replace(vector(0.0075), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.002), "name", "entry_pool_wait", "", "")
+        or label_replace(vector(0.01), "name", "entry_l2", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.002), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.002), "name", "meta_network", "", "")
+        or label_replace(vector(0.003), "name", "meta_queue", "", "")
+        or label_replace(vector(0.003), "name", "meta_process", "", "")
+        or label_replace(vector(0.003), "name", "data_rpc", "", "")
+        or label_replace(vector(0.003), "name", "data_network", "", "")
+        or label_replace(vector(0.003), "name", "data_queue", "", "")
+        or label_replace(vector(0.01), "name", "data_process", "", "")
+        or label_replace(vector(0.005), "name", "data_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: get
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="object_get", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.003), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "data_hop", "", "")
+        or label_replace(vector(0.005), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.003), "name", "response_delay", "", "")
+        or label_replace(vector(0.0075), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.002), "name", "entry_pool_wait", "", "")
+        or label_replace(vector(0.01), "name", "entry_l2", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.002), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.002), "name", "meta_network", "", "")
+        or label_replace(vector(0.003), "name", "meta_queue", "", "")
+        or label_replace(vector(0.003), "name", "meta_process", "", "")
+        or label_replace(vector(0.003), "name", "data_rpc", "", "")
+        or label_replace(vector(0.003), "name", "data_network", "", "")
+        or label_replace(vector(0.003), "name", "data_queue", "", "")
+        or label_replace(vector(0.01), "name", "data_process", "", "")
+        or label_replace(vector(0.005), "name", "data_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: object_get
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="set", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: set
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="create", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: create
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="object_put", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: object_put
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="object_publish", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: object_publish
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="object_create", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: object_create
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="msetnx", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: msetnx
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="mset", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: mset
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="mcreate", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: mcreate
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_mgeth2d", name=~"request|meta_hop|data_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|data_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or (
+        label_replace(vector(0.25), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "data_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.25), "name", "client_device", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.01), "name", "entry_pool_wait", "", "")
+        or label_replace(vector(0.05), "name", "entry_l2", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+        or label_replace(vector(0.015), "name", "data_rpc", "", "")
+        or label_replace(vector(0.015), "name", "data_network", "", "")
+        or label_replace(vector(0.015), "name", "data_queue", "", "")
+        or label_replace(vector(0.05), "name", "data_process", "", "")
+        or label_replace(vector(0.02), "name", "data_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_mgeth2d
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_asyncmgeth2d", name=~"request|meta_hop|data_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|data_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or (
+        label_replace(vector(0.25), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "data_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.25), "name", "client_device", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.01), "name", "entry_pool_wait", "", "")
+        or label_replace(vector(0.05), "name", "entry_l2", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+        or label_replace(vector(0.015), "name", "data_rpc", "", "")
+        or label_replace(vector(0.015), "name", "data_network", "", "")
+        or label_replace(vector(0.015), "name", "data_queue", "", "")
+        or label_replace(vector(0.05), "name", "data_process", "", "")
+        or label_replace(vector(0.02), "name", "data_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_asyncmgeth2d
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_msetd2h", name=~"request|meta_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.25), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.25), "name", "client_device", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_msetd2h
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_asyncmsetd2h", name=~"request|meta_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_device|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.25), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.25), "name", "client_device", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_asyncmsetd2h
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="exist", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: exist
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="delete", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: delete
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_exist", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_exist
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="hetero_delete", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: hetero_delete
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="query_and_get", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|data_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_pool_wait|entry_l2|entry_urma|entry_process|meta_rpc|meta_network|meta_queue|meta_process|data_rpc|data_network|data_queue|data_process|data_urma"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.003), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "data_hop", "", "")
+        or label_replace(vector(0.005), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.003), "name", "response_delay", "", "")
+        or label_replace(vector(0.0075), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.002), "name", "entry_pool_wait", "", "")
+        or label_replace(vector(0.01), "name", "entry_l2", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.002), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.002), "name", "meta_network", "", "")
+        or label_replace(vector(0.003), "name", "meta_queue", "", "")
+        or label_replace(vector(0.003), "name", "meta_process", "", "")
+        or label_replace(vector(0.003), "name", "data_rpc", "", "")
+        or label_replace(vector(0.003), "name", "data_network", "", "")
+        or label_replace(vector(0.003), "name", "data_queue", "", "")
+        or label_replace(vector(0.01), "name", "data_process", "", "")
+        or label_replace(vector(0.005), "name", "data_urma", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: query_and_get
+- name: kvwatch-thresholds-2
+  interval: 15s
+  rules:
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="publish", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.02), "name", "request", "", "")
+        or label_replace(vector(0.005), "name", "meta_hop", "", "")
+        or label_replace(vector(0.01), "name", "client_process", "", "")
+        or label_replace(vector(0.001), "name", "client_queue", "", "")
+        or label_replace(vector(0.005), "name", "request_delay", "", "")
+        or label_replace(vector(0.005), "name", "response_delay", "", "")
+        or label_replace(vector(0.01), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.002), "name", "entry_network", "", "")
+        or label_replace(vector(0.002), "name", "entry_queue", "", "")
+        or label_replace(vector(0.005), "name", "entry_urma", "", "")
+        or label_replace(vector(0.001), "name", "entry_create", "", "")
+        or label_replace(vector(0.005), "name", "entry_process", "", "")
+        or label_replace(vector(0.003), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.003), "name", "meta_network", "", "")
+        or label_replace(vector(0.005), "name", "meta_queue", "", "")
+        or label_replace(vector(0.005), "name", "meta_process", "", "")
+        or label_replace(vector(0.005), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: publish
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="multipublish", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: multipublish
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="multi_create", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_urma|entry_create|entry_process|meta_rpc|meta_network|meta_queue|meta_process|meta_notify"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.02), "name", "meta_hop", "", "")
+        or label_replace(vector(0.05), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.02), "name", "response_delay", "", "")
+        or label_replace(vector(0.05), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_urma", "", "")
+        or label_replace(vector(0.004), "name", "entry_create", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.015), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.015), "name", "meta_network", "", "")
+        or label_replace(vector(0.02), "name", "meta_queue", "", "")
+        or label_replace(vector(0.02), "name", "meta_process", "", "")
+        or label_replace(vector(0.02), "name", "meta_notify", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: multi_create
+  - record: kvwatch:threshold
+    expr: |-
+      max by (name) (kvwatch:threshold:override{op="delete_all_copy", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or max by (name) (kvwatch:threshold:override{op="", name=~"request|meta_hop|client_process|client_queue|request_delay|response_delay|entry_rpc|entry_network|entry_queue|entry_process|meta_rpc|meta_network|meta_queue|meta_process"})
+      or (
+        label_replace(vector(0.1), "name", "request", "", "")
+        or label_replace(vector(0.015), "name", "meta_hop", "", "")
+        or label_replace(vector(0.02), "name", "client_process", "", "")
+        or label_replace(vector(0.004), "name", "client_queue", "", "")
+        or label_replace(vector(0.02), "name", "request_delay", "", "")
+        or label_replace(vector(0.015), "name", "response_delay", "", "")
+        or label_replace(vector(0.03), "name", "entry_rpc", "", "")
+        or label_replace(vector(0.01), "name", "entry_network", "", "")
+        or label_replace(vector(0.01), "name", "entry_queue", "", "")
+        or label_replace(vector(0.02), "name", "entry_process", "", "")
+        or label_replace(vector(0.01), "name", "meta_rpc", "", "")
+        or label_replace(vector(0.01), "name", "meta_network", "", "")
+        or label_replace(vector(0.015), "name", "meta_queue", "", "")
+        or label_replace(vector(0.015), "name", "meta_process", "", "")
+      ) * scalar(max(kvwatch:threshold:override{name="latency_factor", op=""}) or vector(1))
+    labels:
+      op: delete_all_copy
+- name: kvwatch-rates
   interval: 30s
   rules:
+  - record: kvwatch:worker_name
+    expr: group by (job, address, pod) (topk by (job, address) (1, 2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h])))
   - record: kvwatch:held_off
     expr: max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
   - record: kvwatch:requests:increase5m
@@ -776,9 +636,7 @@ groups:
         kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
         or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
       )
-      unless on (job, instance) kvwatch:held_off
-  - record: kvwatch:traffic_dried_up
-    expr: last_over_time(kvwatch:judged[1h]) unless kvwatch:judged
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
   - record: kvwatch:request_duration_seconds:p99_5m
     expr: histogram_quantile(0.99, sum by (job, instance, side, op, le) (increase(kvwatch_request_duration_seconds_bucket{op=~"get|object_get|set|create|object_put|object_publish|object_create|msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|query_and_get|publish|multipublish|multi_create|delete_all_copy"}[5m])))
   - record: kvwatch:hop_duration_seconds:p99_5m
@@ -788,16 +646,17 @@ groups:
   - record: kvwatch:errors:ratio5m
     expr: |-
       sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[5m]))
-      / kvwatch:requests:increase5m
+      / sum by (job, instance, side, op) (increase(kvwatch_requests_total[5m]))
   - record: kvwatch:hidden_trouble:ratio5m
     expr: |-
       sum by (job, instance, side, op, tag) (increase(kvwatch_request_tags_total{tag=~"several_attempts|rpc_retry|tcp_fallback|urma_failure|remote_get_failed|master_request_failed"}[5m]))
       / ignoring (tag) group_left () kvwatch:requests:increase5m
   - record: kvwatch:busiest_node_requests:increase5m
     expr: |-
-      max by (job) (sum by (job, instance, side) (
-        kvwatch:requests:increase5m unless on (job, instance) kvwatch:held_off
-      ))
+      max by (job) (
+        sum by (job, instance, side) (increase(kvwatch_requests_total[5m]))
+        unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
+      )
   - record: kvwatch:served_duration_seconds:p99_5m
     expr: |-
       histogram_quantile(0.99,
@@ -805,81 +664,181 @@ groups:
         + on (job, instance, work) group_left ()
         clamp_min(kvwatch:busiest_node_requests:increase5m - on (job) group_right () sum by (job, instance, work) (increase(kvwatch_served_duration_seconds_count[5m])), 0)
       )
-  - record: kvwatch:requests_slow
+  - record: kvwatch:request_duration_seconds:over_limit
     expr: |-
       kvwatch:request_duration_seconds:p99_5m > on (op) group_left () kvwatch:threshold{name="request"}
-      and on (job, instance, side, op) kvwatch:judged
-      or (kvwatch:requests_slow and on (job, instance, side, op) ALERTS{alertname="KvwatchRequestsSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
-        unless kvwatch:request_duration_seconds:p99_5m <= on (op) group_left () kvwatch:threshold{name="request"})
-  - record: kvwatch:hop_slow
+      and on (job, instance, side, op) (
+        kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+        or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
+      )
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
+      or 0 * (kvwatch:request_duration_seconds:p99_5m <= on (op) group_left () kvwatch:threshold{name="request"})
+  - record: kvwatch:hop_duration_seconds:over_limit
     expr: |-
       kvwatch:hop_duration_seconds:p99_5m > on (op, hop) group_left () label_replace(kvwatch:threshold{name=~"(.+)_hop", op!=""}, "hop", "$1", "name", "(.+)_hop")
-      and on (job, instance, side, op) kvwatch:judged
-      or (kvwatch:hop_slow and on (job, instance, side, op, hop) ALERTS{alertname="KvwatchHopSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
-        unless kvwatch:hop_duration_seconds:p99_5m <= on (op, hop) group_left () label_replace(kvwatch:threshold{name=~"(.+)_hop", op!=""}, "hop", "$1", "name", "(.+)_hop"))
-  - record: kvwatch:phase_slow
+      and on (job, instance, side, op) (
+        kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+        or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
+      )
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
+      or 0 * (kvwatch:hop_duration_seconds:p99_5m <= on (op, hop) group_left () label_replace(kvwatch:threshold{name=~"(.+)_hop", op!=""}, "hop", "$1", "name", "(.+)_hop"))
+  - record: kvwatch:phase_duration_seconds:over_limit
     expr: |-
       kvwatch:phase_duration_seconds:p99_5m > on (op, phase) group_left () label_replace(kvwatch:threshold{name=~"(.+)", op!=""}, "phase", "$1", "name", "(.+)")
-      and on (job, instance, side, op) kvwatch:judged
-      or (kvwatch:phase_slow and on (job, instance, side, op, phase) ALERTS{alertname="KvwatchPhaseSlow", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
-        unless kvwatch:phase_duration_seconds:p99_5m <= on (op, phase) group_left () label_replace(kvwatch:threshold{name=~"(.+)", op!=""}, "phase", "$1", "name", "(.+)"))
-  - record: kvwatch:requests_failing
+      and on (job, instance, side, op) (
+        kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+        or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
+      )
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
+      or 0 * (kvwatch:phase_duration_seconds:p99_5m <= on (op, phase) group_left () label_replace(kvwatch:threshold{name=~"(.+)", op!=""}, "phase", "$1", "name", "(.+)"))
+  - record: kvwatch:errors:over_limit
     expr: |-
       kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"})
-      and on (job, instance, side, op) kvwatch:judged
+      and (
+        kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
+        or kvwatch:requests:increase5m{op=~"msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|multipublish|multi_create|delete_all_copy"} >= scalar(kvwatch:threshold{name="min_batch_requests"})
+        or kvwatch:errors:ratio5m * kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_events"})
+      )
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
       unless (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[3m])) > 0)
-      or (kvwatch:requests_failing and on (job, instance, side, op) ALERTS{alertname="KvwatchRequestsFailing", alertstate="firing"} and on (job, instance, side, op) kvwatch:traffic_dried_up
-        unless kvwatch:errors:ratio5m <= scalar(kvwatch:threshold{name="error_ratio"}))
+      or 0 * (kvwatch:requests:increase5m > 0 unless kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"}) or (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[3m])) > 0))
   - record: kvwatch:incidents_open
-    expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open > 0 unless on (job, instance) kvwatch:held_off unless on (job) kvwatch_cluster_agents))
+    expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open > 0 unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0 unless on (job) kvwatch_cluster_agents))
   - record: kvwatch:slo_budget
     expr: max by (job, slo) (kvwatch_slo_budget_ratio)
   - record: kvwatch:slo_requests:increase5m
-    expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total[5m])) unless on (job, instance) kvwatch:held_off)
+    expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total[5m])) unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0)
   - record: kvwatch:slo_bad:increase5m
-    expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total{result="bad"}[5m])) unless on (job, instance) kvwatch:held_off)
-  - record: kvwatch:slo_missed:ratio5m
-    expr: kvwatch:slo_bad:increase5m / kvwatch:slo_requests:increase5m
-  - record: kvwatch:budget_burning
+    expr: sum by (job, side, op, slo) (sum by (job, instance, side, op, slo) (increase(kvwatch_slo_requests_total{result="bad"}[5m])) unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0)
+  - record: kvwatch:slo_missed:over_limit
     expr: |-
       (
-        (kvwatch:slo_missed:ratio5m > on (job, slo) group_left () clamp_max(14.4 * kvwatch:slo_budget, 0.9)
+        (kvwatch:slo_bad:increase5m / kvwatch:slo_requests:increase5m > on (job, slo) group_left () clamp_max(14.4 * kvwatch:slo_budget, 0.9)
           and sum_over_time(kvwatch:slo_bad:increase5m[1h]) / sum_over_time(kvwatch:slo_requests:increase5m[1h]) > on (job, slo) group_left () clamp_max(14.4 * kvwatch:slo_budget, 0.9))
         or (sum_over_time(kvwatch:slo_bad:increase5m[30m]) / sum_over_time(kvwatch:slo_requests:increase5m[30m]) > on (job, slo) group_left () clamp_max(6 * kvwatch:slo_budget, 0.9)
           and sum_over_time(kvwatch:slo_bad:increase5m[6h]) / sum_over_time(kvwatch:slo_requests:increase5m[6h]) > on (job, slo) group_left () clamp_max(6 * kvwatch:slo_budget, 0.9))
       )
       and kvwatch:slo_bad:increase5m >= scalar(kvwatch:threshold{name="min_events"})
-      or kvwatch:budget_burning
-        and kvwatch:slo_requests:increase5m < scalar(kvwatch:threshold{name="min_events"})
-        and max_over_time(kvwatch:slo_bad:increase5m[1h]) >= scalar(kvwatch:threshold{name="min_events"})
-  - record: kvwatch:slow_seconds:increase5m
+      or 0 * (kvwatch:slo_requests:increase5m >= scalar(kvwatch:threshold{name="min_events"}))
+- name: kvwatch-verdicts
+  interval: 5s
+  rules:
+  - record: kvwatch:recent_verdict:lasted_seconds
     expr: |-
-      sum by (job, instance) (increase(kvwatch_slow_seconds_total[5m]))
-      unless on (job, instance) kvwatch:held_off
-  - record: kvwatch:peer_slow_seconds:increase5m
-    expr: |-
-      sum by (job, instance, peer) (increase(kvwatch_peer_slow_seconds_total[5m]))
-      unless on (job, instance) kvwatch:held_off
-  - record: kvwatch:remote_slow_seconds:increase5m
-    expr: |-
-      kvwatch:peer_slow_seconds:increase5m
-      unless on (job, instance, peer) label_replace(kvwatch_worker_info, "peer", "$1", "address", "(.+)")
-  - record: kvwatch:peer_witnesses:count
-    expr: |-
-      count by (job, peer) (
-      (kvwatch:remote_slow_seconds:increase5m >= scalar(kvwatch:threshold{name="witness_seconds"}))
-      > on (job, instance) group_left ()
-        (scalar(kvwatch:threshold{name="witness_share"}) * sum by (job, instance) (kvwatch:remote_slow_seconds:increase5m))
-      > on (job, instance) group_left ()
-        (scalar(kvwatch:threshold{name="witness_cost_ratio"}) * sum by (job, instance) (increase(kvwatch_request_duration_seconds_sum[5m])))
-      and on (job, instance) kvwatch:judged
+      max by (job, kind) (
+        max_over_time(kvwatch_verdict_lasted_seconds{kind!="gone"}[5m])
+        or max_over_time(kvwatch_verdict_lasted_seconds{kind="gone"}[5m])
+        unless on (job, party) max_over_time(kvwatch_verdict_lasted_seconds{kind="gone"}[30m] offset 10m)
       )
-  - record: kvwatch:peer_slow_seconds:share5m
+  - alert: KvwatchWorkerGone
+    expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="gone"}[2m]))
+    for: 0s
+    labels:
+      severity: critical
+      about: datasystem
+    annotations:
+      summary: '{{ $labels.culprit }} has been gone{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order and has not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs do
+        not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+      summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+      cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=2#kvwatchworkergone
+  - alert: KvwatchNodeAtFault
     expr: |-
-      sum by (job, peer) (kvwatch:peer_slow_seconds:increase5m)
-      / on (job) group_left () sum by (job) (kvwatch:slow_seconds:increase5m)
+      max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
+      and (
+        max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_lasted_seconds{kind="node"}[2m]))
+        >= scalar(kvwatch:threshold{name="page_after_seconds"})
+        or max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m])) and on (job) last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0
+      )
+    for: 0s
+    labels:
+      severity: critical
+      about: datasystem
+    annotations:
+      summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order and has not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
+        do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+      cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
+  - alert: KvwatchNodeAtFault
+    expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
+    for: 0s
+    labels:
+      severity: warning
+      about: datasystem
+    annotations:
+      summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order and has not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
+        do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+      cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
+  - alert: KvwatchLinkAtFault
+    expr: |-
+      max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
+      and (
+        max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_lasted_seconds{kind="link"}[2m]))
+        >= scalar(kvwatch:threshold{name="page_after_seconds"})
+        or max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m])) and on (job) last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0
+      )
+    for: 0s
+    labels:
+      severity: critical
+      about: datasystem
+    annotations:
+      summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order and has not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq
+        (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+      cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+  - alert: KvwatchLinkAtFault
+    expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
+    for: 0s
+    labels:
+      severity: warning
+      about: datasystem
+    annotations:
+      summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order and has not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq
+        (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+      cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+  - alert: KvwatchRecentVerdict
+    expr: group by (job) (kvwatch:recent_verdict:lasted_seconds)
+    for: 0s
+    labels:
+      severity: none
+      about: kvwatch
+      mutes: notices
+    annotations:
+      summary: A recent verdict explains the symptoms. This alert only mutes them; send it to nobody.
+      summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+  - alert: KvwatchRecentVerdict
+    expr: group by (job) (kvwatch:recent_verdict:lasted_seconds{kind="gone"} or kvwatch:recent_verdict:lasted_seconds >= scalar(kvwatch:threshold{name="page_after_seconds"}))
+    for: 0s
+    labels:
+      severity: none
+      about: kvwatch
+      mutes: pages
+    annotations:
+      summary: A recent verdict explains the symptoms. This alert only mutes them; send it to nobody.
+      summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+- name: kvwatch-symptoms
+  interval: 30s
+  rules:
   - alert: KvwatchBudgetBurn
-    expr: kvwatch:budget_burning
+    expr: last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0
     for: 2m
     labels:
       severity: critical
@@ -888,9 +847,13 @@ groups:
       summary: '{{ $value | humanizePercentage }} of requests miss the objective {{ $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.'
       summary_zh: '{{ $labels.side }} 侧有 {{ $value | humanizePercentage }} 的请求未达到目标 {{ $labels.slo }}，远超其允许的比例。'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchbudgetburn
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchbudgetburn
   - alert: KvwatchRequestsFailing
-    expr: kvwatch:requests_failing
+    expr: |-
+      kvwatch:errors:over_limit > 0
+      or last_over_time(kvwatch:errors:over_limit[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 5m
     labels:
       severity: critical
@@ -899,9 +862,13 @@ groups:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value | humanizePercentage }} of requests fail.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value | humanizePercentage }} 的请求失败。'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchrequestsfailing
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#kvwatchrequestsfailing
   - alert: KvwatchRequestsSlow
-    expr: kvwatch:requests_slow
+    expr: |-
+      kvwatch:request_duration_seconds:over_limit > 0
+      or last_over_time(kvwatch:request_duration_seconds:over_limit[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -909,9 +876,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of requests is {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：请求的 P99 为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrequestsslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchrequestsslow
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="client_process"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="client_process"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_process"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -920,9 +891,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_process is {{ $value | humanizeDuration }} (in the SDK outside any RPC: copying, mapping, back-off). Look at: value size, client CPU.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_process 的 P99 为 {{ $value | humanizeDuration }}（SDK 内、RPC 之外：拷贝、映射、退避）。请检查：值的大小、客户端 CPU。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_process
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="client_device"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="client_device"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_device"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -931,9 +906,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_device is {{ $value | humanizeDuration }} (in a hetero call outside its RPCs: mostly the copy to or from the device). Look at: bytes in each call, the host-device link, device load.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_device 的 P99 为 {{ $value | humanizeDuration }}（hetero 调用中 RPC 之外的部分：主要是主机与设备之间的拷贝）。请检查：调用的字节数、主机与设备间链路、设备负载。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_device
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_device
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="client_queue"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="client_queue"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_queue"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -942,9 +921,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_queue is {{ $value | humanizeDuration }} (in the SDK''s RPC layer, sending and receiving). Look at: the SDK''s send backlog.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_queue 的 P99 为 {{ $value | humanizeDuration }}（SDK 的 RPC 层收发排队）。请检查：SDK 发送积压。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#client_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_queue
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="request_delay"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="request_delay"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="request_delay"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -953,9 +936,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of request_delay is {{ $value | humanizeDuration }} (between the call''s start and the worker''s handler). Look at: worker pools, the network.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：request_delay 的 P99 为 {{ $value | humanizeDuration }}（从调用开始到 worker 开始处理）。请检查：worker 线程池、网络。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#request_delay
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#request_delay
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="response_delay"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="response_delay"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="response_delay"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -964,9 +951,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of response_delay is {{ $value | humanizeDuration }} (between the handler''s end and the call''s end). Look at: SDK scheduling; with request_delay, the link.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：response_delay 的 P99 为 {{ $value | humanizeDuration }}（从 worker 处理结束到调用返回）。请检查：SDK 调度；若 request_delay 同高，查链路。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#response_delay
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#response_delay
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_rpc"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_rpc"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_rpc"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -975,9 +966,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_rpc is {{ $value | humanizeDuration }} (between SDK and entry worker, where clocks or lines cannot split it). Look at: timeouts, clock skew, missing SDK INFO logs.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_rpc 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间，时钟或日志不足以细分的部分）。请检查：超时、时钟偏差、是否缺少 SDK INFO 日志。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_rpc
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_network"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_network"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_network"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -986,9 +981,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_network is {{ $value | humanizeDuration }} (on the wire between SDK and entry worker). Look at: congestion, subnets; a paused process also shows as network.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_network 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的网络传输）。请检查：拥塞、子网；进程暂停也会表现为网络耗时。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_network
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_queue"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_queue"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_queue"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -997,9 +996,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_queue is {{ $value | humanizeDuration }} (in the entry worker''s RPC layer, incoming and outgoing). Look at: RPC threads.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_queue 的 P99 为 {{ $value | humanizeDuration }}（入口 worker 的 RPC 层收发排队）。请检查：RPC 线程数。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_queue
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_pool_wait"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_pool_wait"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_pool_wait"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1008,9 +1011,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_pool_wait is {{ $value | humanizeDuration }} (waiting for the Get thread pool). Look at: pool use in resource.log.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_pool_wait 的 P99 为 {{ $value | humanizeDuration }}（等待 Get 线程池）。请检查：resource.log 中的线程池使用率。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_pool_wait
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_pool_wait
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_l2"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_l2"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_l2"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1019,9 +1026,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_l2 is {{ $value | humanizeDuration }} (reading persistent storage). Look at: the L2 store.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_l2 的 P99 为 {{ $value | humanizeDuration }}（读取二级持久化存储）。请检查：二级存储。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_l2
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_l2
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_urma"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_urma"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_urma"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1030,9 +1041,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_urma is {{ $value | humanizeDuration }} (URMA write between SDK and entry worker). Look at: the UB link.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_urma 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的 URMA 写）。请检查：UB 链路。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_urma
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_urma
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_create"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_create"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_create"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1041,9 +1056,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_create is {{ $value | humanizeDuration }} (allocating shared memory for a Set). Look at: free memory, locks.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_create 的 P99 为 {{ $value | humanizeDuration }}（为 Set 分配共享内存）。请检查：剩余内存、锁竞争。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_create
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_create
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="entry_process"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="entry_process"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_process"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1052,9 +1071,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_process is {{ $value | humanizeDuration }} (the rest of the entry worker''s handler). Look at: retries, clean-up, allocation.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_process 的 P99 为 {{ $value | humanizeDuration }}（入口 worker 处理中的其余部分）。请检查：重试、清理、内存分配。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#entry_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_process
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="meta_rpc"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="meta_rpc"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_rpc"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1064,9 +1087,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_rpc is {{ $value | humanizeDuration }} (a call to the master, not split further). Look at: retries, new connections, key count.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_rpc 的 P99 为 {{ $value | humanizeDuration }}（对 master 的调用，无法再细分）。请检查：重试、新建连接、key 数量。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_rpc
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="meta_network"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="meta_network"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_network"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1076,9 +1103,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_network is {{ $value | humanizeDuration }} (on the wire to the master). Look at: round-trip time.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_network 的 P99 为 {{ $value | humanizeDuration }}（到 master 的网络传输）。请检查：网络往返时延。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_network
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="meta_queue"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="meta_queue"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_queue"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1088,9 +1119,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_queue is {{ $value | humanizeDuration }} (in the master''s RPC queues). Look at: rpc_thread_num.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_queue 的 P99 为 {{ $value | humanizeDuration }}（master 的 RPC 队列）。请检查：rpc_thread_num 配置。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_queue
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="meta_process"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="meta_process"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_process"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1100,9 +1135,16 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_process is {{ $value | humanizeDuration }} (in the master''s handler). Look at: the metadata lock, etcd, memory.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_process 的 P99 为 {{ $value | humanizeDuration }}（master 内部处理）。请检查：元数据锁、etcd、内存。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_process
+- name: kvwatch-symptoms-2
+  interval: 30s
+  rules:
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="meta_notify"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="meta_notify"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_notify"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1112,9 +1154,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_notify is {{ $value | humanizeDuration }} (master waiting on other holders of an overwritten key). Look at: the notified worker.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_notify 的 P99 为 {{ $value | humanizeDuration }}（覆盖写时 master 等待其他持有者）。请检查：被通知的 worker。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#meta_notify
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_notify
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="data_rpc"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="data_rpc"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_rpc"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1124,9 +1170,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_rpc is {{ $value | humanizeDuration }} (a pull from a data worker, not split further). Look at: retries, new connections.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_rpc 的 P99 为 {{ $value | humanizeDuration }}（从数据 worker 拉取，无法再细分）。请检查：重试、新建连接。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_rpc
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="data_network"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="data_network"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_network"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1136,9 +1186,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_network is {{ $value | humanizeDuration }} (on the wire to the data worker). Look at: round-trip time.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_network 的 P99 为 {{ $value | humanizeDuration }}（到数据 worker 的网络传输）。请检查：网络往返时延。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_network
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="data_queue"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="data_queue"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_queue"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1148,9 +1202,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_queue is {{ $value | humanizeDuration }} (in the data worker''s RPC queues). Look at: its RPC threads.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_queue 的 P99 为 {{ $value | humanizeDuration }}（数据 worker 的 RPC 队列）。请检查：该 worker 的 RPC 线程数。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_queue
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="data_process"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="data_process"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_process"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1160,9 +1218,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_process is {{ $value | humanizeDuration }} (in the data worker''s handler, URMA aside). Look at: its load, cache misses.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_process 的 P99 为 {{ $value | humanizeDuration }}（数据 worker 内部处理（不含 URMA））。请检查：该 worker 的负载、缓存未命中。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_process
   - alert: KvwatchPhaseSlow
-    expr: kvwatch:phase_slow{phase="data_urma"}
+    expr: |-
+      kvwatch:phase_duration_seconds:over_limit{phase="data_urma"} > 0
+      or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_urma"}[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1172,9 +1234,13 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_urma is {{ $value | humanizeDuration }} (waiting for a URMA write). Look at: the UB link, poll thread scheduling.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_urma 的 P99 为 {{ $value | humanizeDuration }}（等待 URMA 写完成）。请检查：UB 链路、轮询线程调度。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#data_urma
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_urma
   - alert: KvwatchHopSlow
-    expr: kvwatch:hop_slow
+    expr: |-
+      kvwatch:hop_duration_seconds:over_limit > 0
+      or last_over_time(kvwatch:hop_duration_seconds:over_limit[1h]) > 0
+        unless on (job, instance, side, op) kvwatch:judged
+        unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
     for: 2m
     labels:
       severity: warning
@@ -1182,12 +1248,12 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of the whole {{ $labels.hop }} hop is {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 {{ $labels.hop }} 环节的 P99 为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#kvwatchhopslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchhopslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="master"} > scalar(kvwatch:threshold{name="served_master"})
       and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 2m
     labels:
       severity: warning
@@ -1196,12 +1262,12 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its master work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 master 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="pull"} > scalar(kvwatch:threshold{name="served_pull"})
       and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 2m
     labels:
       severity: warning
@@ -1210,12 +1276,12 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its pull work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 pull 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="urma"} > scalar(kvwatch:threshold{name="served_urma"})
       and on (job) kvwatch:busiest_node_requests:increase5m >= scalar(kvwatch:threshold{name="min_requests"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 2m
     labels:
       severity: warning
@@ -1224,7 +1290,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its urma work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 urma 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
   - alert: KvwatchHiddenTrouble
     expr: |-
       kvwatch:hidden_trouble:ratio5m > scalar(kvwatch:threshold{name="hidden_trouble_ratio"})
@@ -1236,20 +1302,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value | humanizePercentage }} of requests needed a retry or a fallback ({{ $labels.tag }}).'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value | humanizePercentage }} 的请求经历了重试或降级（{{ $labels.tag }}）。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchhiddentrouble
-  - alert: KvwatchPeerDominatesSlowTime
-    expr: |-
-      max by (job, peer) (max without (pod) (label_replace(
-        ((kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})) * on (job, peer) group_left (pod) label_replace(kvwatch:worker_name, "peer", "$1", "address", "(.+)"))
-        or ignoring (pod) (kvwatch:peer_slow_seconds:share5m > scalar(kvwatch:threshold{name="peer_share"}) and kvwatch:peer_witnesses:count >= scalar(kvwatch:threshold{name="peer_witnesses"})), "peer", "$1", "pod", "(.+)")))
-    for: 5m
-    labels:
-      severity: warning
-      about: datasystem
-    annotations:
-      summary: '{{ $labels.peer }} is a suspect in {{ $value | humanizePercentage }} of all slow time, and several other nodes agree.'
-      summary_zh: '{{ $value | humanizePercentage }} 的慢请求耗时与 {{ $labels.peer }} 有关，且多个其他节点的观测一致。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchpeerdominatesslowtime
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchhiddentrouble
   - alert: KvwatchIncidentOpen
     expr: |-
       group by (job, phase, culprit) (max without (pod) (label_replace(
@@ -1263,6 +1316,9 @@ groups:
       summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
       summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{ $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
       runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchincidentopen
+- name: kvwatch-health
+  interval: 30s
+  rules:
   - alert: KvwatchDown
     expr: up{job=~".*kvwatch.*"} == 0
     for: 5m
@@ -1308,7 +1364,7 @@ groups:
   - alert: KvwatchDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 5m
     labels:
       severity: warning
@@ -1330,7 +1386,7 @@ groups:
   - alert: KvwatchNoLogs
     expr: |-
       time() - kvwatch_last_record_timestamp_seconds > scalar(kvwatch:threshold{name="silence_seconds"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 5m
     labels:
       severity: warning
@@ -1343,7 +1399,7 @@ groups:
     expr: |-
       sum by (job, instance) (increase(kvwatch_records_total{log=~".*_info"}[5m])) >= scalar(kvwatch:threshold{name="min_requests"})
       unless sum by (job, instance) (increase(kvwatch_records_total{log=~".*_access|resource"}[5m])) > 0
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 5m
     labels:
       severity: warning
@@ -1384,8 +1440,8 @@ groups:
       runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogschanged
   - alert: KvwatchUnknownOverride
     expr: |-
-      kvwatch:threshold:override{op=""} unless on (name) kvwatch:threshold:default
-      or kvwatch:threshold:override{op!=""} unless on (name, op) kvwatch:threshold:default
+      kvwatch:threshold:override{op=""} unless on (name) kvwatch:threshold
+      or kvwatch:threshold:override{op!=""} unless on (name, op) kvwatch:threshold
     for: 2m
     labels:
       severity: warning
@@ -1399,7 +1455,7 @@ groups:
       sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total{reason!="changed"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
       > on (job, instance) group_left ()
       (scalar(kvwatch:threshold{name="not_understood_ratio"}) * sum by (job, instance) (increase(kvwatch_records_total[5m])))
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 5m
     labels:
       severity: warning
@@ -1418,6 +1474,18 @@ groups:
       summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
       runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchoutputdown
+  - alert: KvwatchNobodyCanBeNamed
+    expr: |-
+      count by (job) (count by (job, address) (kvwatch_worker_info)) >= 2
+      unless on (job) kvwatch_judged_workers >= 2
+    for: 5m
+    labels:
+      severity: warning
+      about: kvwatch
+    annotations:
+      summary: No joiner compares the {{ $value | printf "%.0f" }} workers, so no node or link can be named as at fault.
+      summary_zh: 没有 joiner 在比较这 {{ $value | printf "%.0f" }} 个 worker，因此无法确定责任节点或链路。
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnobodycanbenamed
   - alert: KvwatchNatsDisconnected
     expr: kvwatch_nats_connected == 0
     for: 5m
@@ -1427,11 +1495,11 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnatsdisconnected
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdisconnected
   - alert: KvwatchNatsDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total{reason!="cluster_share"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
-      unless on (job, instance) kvwatch:held_off
+      unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
     for: 5m
     labels:
       severity: warning
@@ -1439,7 +1507,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 次未能发送数据：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdropping
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchnatsdropping
   - alert: KvwatchPartitionSilent
     expr: max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0
     for: 5m
@@ -1449,386 +1517,4 @@ groups:
     annotations:
       summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces are not being joined.'
       summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchpartitionsilent
-- name: kvwatch-verdicts
-  interval: 10s
-  rules:
-  - record: kvwatch:worker_name
-    expr: group by (job, address, pod) (topk by (job, address) (1, 2 * kvwatch_worker_info or last_over_time(kvwatch_worker_info[1h])))
-  - record: kvwatch:level
-    expr: |-
-      label_replace(vector(1), "level", "1", "", "")
-      or label_replace(vector(4), "level", "4", "", "")
-      or label_replace(vector(16), "level", "16", "", "")
-      or label_replace(vector(256), "level", "256", "", "")
-  - record: kvwatch:witness:catching_up
-    expr: max by (job, instance) (max_over_time(kvwatch_catching_up[90s])) > 0
-  - record: kvwatch:witness:calls
-    expr: |-
-      max by (job, witness) (
-        kvwatch_testimony_all_calls{period="all"}
-        unless on (job, instance) kvwatch:witness:catching_up
-      )
-  - record: kvwatch:witnesses
-    expr: count by (job) (kvwatch:witness:calls)
-  - record: kvwatch:evidence_needed
-    expr: ln(kvwatch:witnesses) + scalar(kvwatch:threshold{name="fault_evidence"})
-  - record: kvwatch:calls
-    expr: sum by (job) (kvwatch:witness:calls) or 0 * count by (job) (kvwatch_build_info)
-  - record: kvwatch:period_calls
-    expr: |-
-      sum by (job, period) (max by (job, witness, period) (
-        kvwatch_testimony_all_calls
-        unless on (job, instance) kvwatch:witness:catching_up
-      ))
-  - record: kvwatch:suspected
-    expr: |-
-      sum by (job, level, period) (max by (job, witness, level, period) (
-        kvwatch_testimony_all_suspected
-        unless on (job, instance) kvwatch:witness:catching_up
-      ))
-  - record: kvwatch:accusation:calls
-    expr: |-
-      max by (job, witness, peer) (
-        kvwatch_testimony_calls
-        unless on (job, instance) kvwatch:witness:catching_up
-      )
-  - record: kvwatch:accusation:unanswered_seconds
-    expr: |-
-      max by (job, witness, peer) (
-        kvwatch_testimony_unanswered_seconds
-        unless on (job, instance) kvwatch:witness:catching_up
-      )
-  - record: kvwatch:accused
-    expr: |-
-      sum by (job, peer, level, period) (max by (job, witness, peer, level, period) (
-        kvwatch_testimony_suspected
-        unless on (job, instance) kvwatch:witness:catching_up
-      ))
-  - record: kvwatch:suspect:listed_by
-    expr: count by (job, peer) (kvwatch:accusation:calls)
-  - record: kvwatch:suspect:listed_calls
-    expr: sum by (job, peer) (kvwatch:accusation:calls) and kvwatch:suspect:listed_by >= 2
-  - record: kvwatch:link:ends
-    expr: |-
-      group by (job, peer) (
-        label_join(kvwatch:accusation:calls, "pair", " ", "witness", "peer")
-        and on (job, pair) label_join(kvwatch:accusation:calls, "pair", " ", "peer", "witness")
-      )
-  - record: kvwatch:witness:period_calls
-    expr: |-
-      max by (job, witness, period) (
-        kvwatch_testimony_all_calls
-        and on (job, witness) label_replace((kvwatch:suspect:listed_calls or kvwatch:link:ends), "witness", "$1", "peer", "(.+)")
-        unless on (job, instance) kvwatch:witness:catching_up
-      )
-  - record: kvwatch:witness:suspected
-    expr: |-
-      max by (job, witness, level, period) (
-        kvwatch_testimony_all_suspected
-        and on (job, witness) label_replace((kvwatch:suspect:listed_calls or kvwatch:link:ends), "witness", "$1", "peer", "(.+)")
-        unless on (job, instance) kvwatch:witness:catching_up
-      )
-  - record: kvwatch:suspect:listed_suspected
-    expr: kvwatch:accused and on (job, peer) kvwatch:suspect:listed_calls
-  - record: kvwatch:suspect:unlisted_calls
-    expr: |-
-      clamp_min(
-        kvwatch:suspect:listed_calls / kvwatch:suspect:listed_by
-        * on (job) group_left () (kvwatch:witnesses - 1) - kvwatch:suspect:listed_calls,
-      0)
-  - record: kvwatch:unlisted_rate
-    expr: |-
-      (kvwatch:suspected - sum by (job, level, period) (kvwatch:accused))
-      / on (job) group_left () clamp_min(kvwatch:calls - sum by (job) (kvwatch:accusation:calls), 1)
-  - record: kvwatch:suspect:all_calls
-    expr: |-
-      0 * kvwatch:suspect:listed_suspected
-      + on (job, peer) group_left () (kvwatch:suspect:listed_calls + kvwatch:suspect:unlisted_calls)
-  - record: kvwatch:suspect:all_suspected
-    expr: |-
-      kvwatch:suspect:listed_suspected
-      + (kvwatch:suspect:all_calls - on (job, peer) group_left () kvwatch:suspect:listed_calls)
-      * on (job, level, period) group_left () kvwatch:unlisted_rate
-  - record: kvwatch:suspect:own_suspected
-    expr: |-
-      max without (witness) (label_replace(kvwatch:witness:suspected, "peer", "$1", "witness", "(.+)")) and kvwatch:suspect:all_suspected
-      or 0 * kvwatch:suspect:all_suspected
-  - record: kvwatch:suspect:own_calls
-    expr: |-
-      0 * kvwatch:suspect:all_calls + on (job, peer) group_left () max without (witness) (label_replace(kvwatch:witness:calls, "peer", "$1", "witness", "(.+)"))
-      or 0 * kvwatch:suspect:all_calls
-  - record: kvwatch:suspect:rest_suspected
-    expr: |-
-      clamp_min(
-        -kvwatch:suspect:all_suspected - kvwatch:suspect:own_suspected
-        + on (job, level, period) group_left () kvwatch:suspected,
-      0.5)
-  - record: kvwatch:suspect:rest_calls
-    expr: -kvwatch:suspect:all_calls - kvwatch:suspect:own_calls + on (job) group_left () kvwatch:calls >= 1
-  - record: kvwatch:suspect:stands_out
-    expr: |-
-      kvwatch:suspect:listed_suspected / on (job, peer) group_left () kvwatch:suspect:listed_calls
-        >= scalar(kvwatch:threshold{name="fault_factor"}) * (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls)
-      and (kvwatch:suspect:all_suspected / kvwatch:suspect:all_calls - (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
-        * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
-  - record: kvwatch:shortlist
-    expr: group by (job, peer) (kvwatch:suspect:stands_out) or kvwatch:link:ends
-  - record: kvwatch:shortlist:pairs
-    expr: |-
-      group by (job, witness, peer, own) (
-        label_replace(kvwatch:accusation:calls and on (job, witness) label_replace(kvwatch:shortlist, "witness", "$1", "peer", "(.+)"), "own", "$1", "witness", "(.+)")
-        or on (job, witness, peer) kvwatch:accusation:calls and on (job, peer) kvwatch:shortlist
-      )
-  - record: kvwatch:accusation:suspected
-    expr: |-
-      max without (own) (topk by (job, peer, level, period, own) (2, max by (job, witness, peer, link, level, period, own) (
-        kvwatch_testimony_suspected
-        * on (job, witness, peer) group_left (own) kvwatch:shortlist:pairs
-        unless on (job, instance) kvwatch:witness:catching_up
-      )))
-  - record: kvwatch:suspect:loudest_accuser
-    expr: |-
-      max by (job, peer, level, period) (kvwatch:accusation:suspected)
-      and count by (job, peer, level, period) (kvwatch:accusation:suspected) >= 2
-      and on (job, peer) kvwatch:shortlist
-  - record: kvwatch:suspect:own_period_calls
-    expr: max without (witness) (label_replace(kvwatch:witness:period_calls, "peer", "$1", "witness", "(.+)"))
-  - record: kvwatch:suspect:own_weight
-    expr: |-
-      (-(kvwatch:suspect:own_calls and kvwatch:suspect:loudest_accuser) + on (job) group_left () kvwatch:calls)
-      * on (job, peer, period) group_left () (
-        kvwatch:suspect:own_period_calls
-        / (-kvwatch:suspect:own_period_calls + on (job, period) group_left () kvwatch:period_calls)
-      )
-      or 0 * kvwatch:suspect:loudest_accuser
-  - record: kvwatch:suspect:worst_link
-    expr: |-
-      kvwatch:suspect:loudest_accuser + (
-        max without (witness) (label_replace(max without (peer, link) (kvwatch:accusation:suspected), "peer", "$1", "witness", "(.+)"))
-        or 0 * kvwatch:suspect:loudest_accuser
-      )
-  - record: kvwatch:suspect:suspected
-    expr: |-
-      label_replace(kvwatch:suspect:all_suspected and kvwatch:suspect:loudest_accuser, "part", "accused", "", "")
-      or label_replace(kvwatch:suspect:own_suspected and kvwatch:suspect:loudest_accuser, "part", "accusing", "", "")
-      or label_replace(kvwatch:suspect:all_suspected - kvwatch:suspect:loudest_accuser, "part", "other_accusers", "", "")
-      or label_replace(kvwatch:suspect:all_suspected + kvwatch:suspect:own_suspected - kvwatch:suspect:worst_link, "part", "other_links", "", "")
-  - record: kvwatch:suspect:calls
-    expr: |-
-      label_replace(kvwatch:suspect:all_calls and kvwatch:suspect:loudest_accuser, "part", "accused", "", "")
-      or label_replace(kvwatch:suspect:own_weight, "part", "accusing", "", "")
-      or label_replace((kvwatch:suspect:all_calls and kvwatch:suspect:loudest_accuser)
-        * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_accusers", "", "")
-      or label_replace((kvwatch:suspect:all_calls + kvwatch:suspect:own_weight)
-        * on (job) group_left () (clamp_min(kvwatch:witnesses - 2, 1) / clamp_min(kvwatch:witnesses - 1, 2)), "part", "other_links", "", "")
-  - record: kvwatch:suspect:evidence
-    expr: |-
-      (
-        kvwatch:suspect:suspected * ln(kvwatch:suspect:suspected / kvwatch:suspect:calls)
-        + on (job, peer, level, period) group_left () (kvwatch:suspect:rest_suspected * ln(kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls))
-        - (kvwatch:suspect:suspected + on (job, peer, level, period) group_left () kvwatch:suspect:rest_suspected)
-          * ln((kvwatch:suspect:suspected + on (job, peer, level, period) group_left () kvwatch:suspect:rest_suspected) / (kvwatch:suspect:calls + on (job, peer, level, period) group_left () kvwatch:suspect:rest_calls))
-      )
-      and kvwatch:suspect:suspected / kvwatch:suspect:calls > on (job, peer, level, period) group_left () (kvwatch:suspect:rest_suspected / kvwatch:suspect:rest_calls) * scalar(kvwatch:threshold{name="fault_factor"}) / 2
-  - record: kvwatch:suspect:total_evidence
-    expr: |-
-      (
-        (kvwatch:suspect:evidence{part="accused"} + ignoring (part) kvwatch:suspect:evidence{part="accusing"}) < 2 * sum without (part) (kvwatch:suspect:evidence{part="accused"})
-        or 2 * sum without (part) (kvwatch:suspect:evidence{part="accused"} and ignoring (part) kvwatch:suspect:evidence{part="accusing"})
-        or sum without (part) (kvwatch:suspect:evidence{part="accused"})
-      )
-      and kvwatch:suspect:stands_out
-  - record: kvwatch:suspect:widely_accused
-    expr: |-
-      max without (part) (kvwatch:suspect:evidence{part=~"other_.*"}) >= 2
-      and kvwatch:suspect:worst_link * on (job) group_left () clamp_max(kvwatch:witnesses - 2, 2)
-        <= 3 * sum without (part) (kvwatch:suspect:suspected{part="other_links"})
-  - record: kvwatch:suspect:paused
-    expr: |-
-      label_replace(kvwatch_worker_paused_seconds{period!="all"}, "peer", "$1", "address", "(.+)") > scalar(kvwatch:threshold{name="paused_seconds"})
-      > on (job) group_left () 4 * quantile by (job) (0.25, kvwatch_worker_paused_seconds{period="all"})
-  - record: kvwatch:suspect:convicted
-    expr: |-
-      kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed
-        and kvwatch:suspect:widely_accused
-        and kvwatch:suspect:total_evidence >= on (job, period) group_left () max by (job, period) (kvwatch:suspect:total_evidence) / 2
-      or kvwatch:suspect:total_evidence{level!="1"} and on (job, peer, period) kvwatch:suspect:paused
-      or kvwatch:suspect:total_evidence >= on (job) group_left () kvwatch:evidence_needed / 2
-        and kvwatch:suspect:widely_accused and kvwatch:suspect:convicted
-  - record: kvwatch:node_at_fault
-    expr: |-
-      max by (job, peer) (
-        kvwatch:suspect:listed_suspected{period="all"}
-        and on (job, peer, level) topk by (job, peer) (1, kvwatch:suspect:convicted)
-      )
-  - record: kvwatch:link:suspected
-    expr: |-
-      kvwatch:accusation:suspected
-      and on (job, link, level, period) count by (job, link, level, period) (kvwatch:accusation:suspected) == 2
-  - record: kvwatch:link:calls
-    expr: 0 * kvwatch:link:suspected + on (job, witness, peer) group_left () kvwatch:accusation:calls
-  - record: kvwatch:link:rest_suspected
-    expr: |-
-      clamp_min(
-        -kvwatch:link:suspected + on (job, witness, level, period) group_left () kvwatch:witness:suspected,
-      0.5)
-  - record: kvwatch:link:rest_calls
-    expr: -kvwatch:link:calls + on (job, witness) group_left () kvwatch:witness:calls > 0
-  - record: kvwatch:link:evidence
-    expr: |-
-      (
-        kvwatch:link:suspected * ln(kvwatch:link:suspected / kvwatch:link:calls)
-        + on (job, witness, peer, link, level, period) group_left () (kvwatch:link:rest_suspected * ln(kvwatch:link:rest_suspected / kvwatch:link:rest_calls))
-        - (kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected)
-          * ln((kvwatch:link:suspected + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_suspected) / (kvwatch:link:calls + on (job, witness, peer, link, level, period) group_left () kvwatch:link:rest_calls))
-      ) >= 2
-      and kvwatch:link:suspected / kvwatch:link:calls >= scalar(kvwatch:threshold{name="fault_factor"}) * kvwatch:link:rest_suspected / kvwatch:link:rest_calls
-      and kvwatch:link:suspected / kvwatch:link:calls * on (level) group_left () kvwatch:level >= scalar(kvwatch:threshold{name="fault_share"})
-      unless on (job, peer, period) kvwatch:suspect:convicted
-      unless on (job, peer, level, period) kvwatch:suspect:widely_accused
-      unless (kvwatch:link:suspected{period="all"} and on (job, peer) kvwatch:suspect:convicted)
-  - record: kvwatch:link:sole_evidence
-    expr: |-
-      kvwatch:link:evidence and on (job, peer, level, period) count by (job, peer, level, period) (
-        kvwatch:accusation:suspected > on (job, peer, level, period) group_left ()
-        max by (job, peer, level, period) (kvwatch:link:suspected and kvwatch:link:evidence) / 3
-      ) == 1
-  - record: kvwatch:link_at_fault
-    expr: |-
-      max by (job, link) (
-        sum by (job, link, level, period) (kvwatch:link:suspected)
-        and count by (job, link, level, period) (kvwatch:link:sole_evidence) == 2
-        and (
-          sum by (job, link, level, period) (kvwatch:link:evidence)
-          >= on (job) group_left () (kvwatch:evidence_needed + ln(kvwatch:witnesses))
-          or sum by (job, link, level, period) (kvwatch:link:evidence)
-            and on (job, link) kvwatch:link_at_fault
-        )
-      )
-  - record: kvwatch:worker_out_of_sight
-    expr: max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_missed_heartbeats[1h]) unless on (job, instance) kvwatch_worker_missed_heartbeats, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-  - record: kvwatch:worker_answers_nobody
-    expr: |-
-      max by (job, peer) (kvwatch:accusation:unanswered_seconds)
-      and count by (job, peer) (kvwatch:accusation:unanswered_seconds)
-        >= clamp_min(0.9 * kvwatch:suspect:listed_by, 2)
-  - record: kvwatch:worker_gone
-    expr: |-
-      (
-        max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats >= scalar(kvwatch:threshold{name="missed_heartbeats"}) unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-        or kvwatch:worker_answers_nobody >= 10
-        or kvwatch:worker_gone and kvwatch:worker_out_of_sight
-      )
-      unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats < scalar(kvwatch:threshold{name="missed_heartbeats"}), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-      unless max by (job, peer) (label_replace(label_replace(kvwatch_worker_stopped == 1, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-      unless (kvwatch:worker_out_of_sight unless max by (job, peer) (label_replace(label_replace(last_over_time(kvwatch_worker_stopped[1h]) == 0, "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")))
-  - record: kvwatch:worker_may_be_gone
-    expr: |-
-      max by (job, peer) (label_replace(label_replace(kvwatch_worker_missed_heartbeats > 1.2 unless on (job, instance) (kvwatch_missing_paths > 0 or kvwatch_files{state="unreadable"} > 0 or kvwatch_stream_lag_seconds > 10), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)"))
-      or kvwatch:worker_answers_nobody unless max by (job, peer) (label_replace(label_replace(10 * kvwatch_worker_missed_heartbeats + time() - timestamp(kvwatch_worker_missed_heartbeats), "peer", "$1", "pod", "(.+)"), "peer", "$1", "address", "(.+)")) < kvwatch:worker_answers_nobody
-  - record: kvwatch:verdict:now
-    expr: |-
-      label_replace(max by (job, party) (label_replace(kvwatch:node_at_fault unless kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "")
-        unless (label_replace(max by (job, party) (label_replace(kvwatch:worker_may_be_gone, "party", "$1", "peer", "(.+)")), "kind", "node", "", "") unless kvwatch:verdict:now)
-      or label_replace(max by (job, party) (label_replace(kvwatch:link_at_fault, "party", "$1", "link", "(.+)")), "kind", "link", "", "")
-      or label_replace(max by (job, party) (label_replace(sum by (job, peer) (kvwatch:accused{level="16", period="all"}) and kvwatch:worker_gone or 0 * kvwatch:worker_gone, "party", "$1", "peer", "(.+)")), "kind", "gone", "", "")
-  - record: kvwatch:verdict
-    expr: |-
-      kvwatch:verdict:now
-      or kvwatch:verdict{kind!="gone"} and on (job) (
-        kvwatch:calls < avg_over_time(kvwatch:calls[1h]) / 5
-        or max_over_time(kvwatch:witnesses[90s]) unless kvwatch:witnesses >= max_over_time(kvwatch:witnesses[90s])
-      )
-  - record: kvwatch:verdict:since
-    expr: kvwatch:verdict:since and kvwatch:verdict or floor(0 * kvwatch:verdict + time())
-  - record: kvwatch:verdict:paging
-    expr: |-
-      kvwatch:verdict and (
-        count_over_time(kvwatch:verdict:now[30m:10s]) * 10 >= scalar(kvwatch:threshold{name="page_after_seconds"})
-        or kvwatch:verdict:now and on (job) kvwatch:budget_burning
-        or kvwatch:verdict:paging
-      )
-  - alert: KvwatchWorkerGone
-    expr: |-
-      max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict{kind="gone"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="gone"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
-    for: 0s
-    labels:
-      severity: critical
-      about: datasystem
-    annotations:
-      summary: 'The worker {{ $labels.culprit }} is gone: it has ended or hangs, and it was not stopped in good order. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the last 90 s.'
-      summary_zh: worker {{ $labels.culprit }} 已失联：进程已退出或卡死，且并非正常停止。该结论自 {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。
-      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q, peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=2#kvwatchworkergone
-  - alert: KvwatchNodeAtFault
-    expr: |-
-      max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict:paging{kind="node"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="node"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
-    for: 0s
-    labels:
-      severity: critical
-      about: datasystem
-    annotations:
-      summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the last 90 s.'
-      summary_zh: '{{ $labels.culprit }} 是责任节点：多个节点等待它的次数远多于等待其他 worker。该结论自 {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
-      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q, peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
-  - alert: KvwatchNodeAtFault
-    expr: |-
-      max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict{kind="node"}), "culprit", "$1", "party", "(.+)") * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="node"}), "culprit", "$1", "party", "(.+)"), "culprit", "$1", "pod", "(.+)"))
-    for: 0s
-    labels:
-      severity: warning
-      about: datasystem
-    annotations:
-      summary: '{{ $labels.culprit }} is at fault: several nodes wait on it far more than on other workers. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the last 90 s.'
-      summary_zh: '{{ $labels.culprit }} 是责任节点：多个节点等待它的次数远多于等待其他 worker。该结论自 {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
-      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q, peer=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
-  - alert: KvwatchLinkAtFault
-    expr: |-
-      max without (pod) (label_replace(
-        (label_replace(max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)") * on (job, end_b) group_left (pod) label_replace(kvwatch:worker_name, "end_b", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict:paging{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)"), "end_b", "$1", "pod", "(.+)"))
-    for: 0s
-    labels:
-      severity: critical
-      about: datasystem
-    annotations:
-      summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at fault: they wait on each other, and other nodes do not. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the last 90 s.'
-      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障：两者互相等待，而其他节点正常。该结论自 {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
-      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q, link=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
-  - alert: KvwatchLinkAtFault
-    expr: |-
-      max without (pod) (label_replace(
-        (label_replace(max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)") * on (job, end_b) group_left (pod) label_replace(kvwatch:worker_name, "end_b", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (pod) (label_replace(
-        (label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+") * on (job, end_a) group_left (pod) label_replace(kvwatch:worker_name, "end_a", "$1", "address", "(.+)"))
-        or ignoring (pod) label_replace(max without (kind) (kvwatch:verdict{kind="link"}), "end_a", "$1", "party", "(.+) .+"), "end_a", "$1", "pod", "(.+)")), "end_b", "$1", "party", ".+ (.+)"), "end_b", "$1", "pod", "(.+)"))
-    for: 0s
-    labels:
-      severity: warning
-      about: datasystem
-    annotations:
-      summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} is at fault: they wait on each other, and other nodes do not. This has stood since {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }}. It held up {{ $value | printf "%.0f" }} slow or failed requests in the last 90 s.'
-      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障：两者互相等待，而其他节点正常。该结论自 {{ with printf `min(kvwatch:verdict:since{job=%[1]q, party=%[2]q})` $labels.job $labels.party | query }}{{ . | first | value | humanizeTimestamp }}{{ end }} 起成立。最近 90 秒内有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
-      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      incident_url: '{{ with printf `topk(1, kvwatch_testimony_suspected{job=%[1]q, link=%[2]q, level="1", period="all"} or 0 * kvwatch_worker_info{job=%[1]q, address=%[2]q})` $labels.job $labels.party | query }}{{ $at := . | first | label "instance" }}http://{{ $at }}{{ if not (match ":[0-9]+$" $at) }}:9788{{ end }}/incidents{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=31#kvwatchpartitionsilent

@@ -40,9 +40,8 @@ def deliver(alertmanager, alerts, notifications=1, groups=None):
     post(f"http://{alertmanager.address}/api/v2/alerts", alerts)
     eventually(lambda: len(alertmanager.sent(job)) >= notifications)
     # A group whose alerts are all muted is never sent, and every other one has been.
-    assert len(alertmanager.api("v2/alerts/groups", filter=f'job="{job}"', inhibited="false")) == (
-        groups or notifications
-    )
+    unmuted = alertmanager.api("v2/alerts/groups", filter=f'job="{job}"', inhibited="false", receiver="pager|notices")
+    assert len(unmuted) == (groups or notifications)
     return sorted(
         (each["receiver"], sorted(Counter(alert["labels"]["alertname"] for alert in each["alerts"]).items()))
         for each in alertmanager.sent(job)
@@ -51,6 +50,10 @@ def deliver(alertmanager, alerts, notifications=1, groups=None):
 
 def verdict(job, name, severity):
     return firing(job, name, severity=severity, party="10.0.0.7:31501", culprit="kvw-7")
+
+
+def recent(job, *mutes):
+    return [firing(job, "RecentVerdict", mutes=each) for each in mutes]
 
 
 def failures(job):
@@ -69,19 +72,36 @@ def test_amtool_accepts_the_configuration():
 
 def test_a_bad_node_that_64_others_suffer_from_is_one_page_about_that_node(alertmanager):
     verdicts = [verdict("named", "NodeAtFault", severity) for severity in ("critical", "warning")]
-    peer = firing("named", "PeerDominatesSlowTime", peer="kvw-7")
+    verdicts += recent("named", "notices", "pages")
 
-    heard = deliver(alertmanager, [*verdicts, peer, *failures("named"), *symptoms("named")])
+    heard = deliver(alertmanager, [*verdicts, *failures("named"), *symptoms("named")])
 
     assert heard == [("pager", [("KvwatchNodeAtFault", 1)])]
 
 
 def test_a_worker_that_is_gone_is_one_page(alertmanager):
     verdicts = [verdict("gone", "WorkerGone", "critical"), verdict("gone", "NodeAtFault", "critical")]
+    verdicts += recent("gone", "notices", "pages")
 
     heard = deliver(alertmanager, [*verdicts, *failures("gone"), *symptoms("gone")])
 
     assert heard == [("pager", [("KvwatchWorkerGone", 1)])]
+
+
+def test_a_worker_that_has_long_been_gone_hides_nothing(alertmanager):
+    heard = deliver(alertmanager, [verdict("old", "WorkerGone", "critical"), *failures("old"), *symptoms("old")], 3)
+
+    assert heard == [
+        ("notices", [("KvwatchPhaseSlow", 64)]),
+        ("pager", [("KvwatchRequestsFailing", 64)]),
+        ("pager", [("KvwatchWorkerGone", 1)]),
+    ]
+
+
+def test_symptoms_are_not_sent_just_after_their_verdict_has_ended(alertmanager):
+    left = [*recent("over", "notices", "pages"), *failures("over"), *symptoms("over")]
+
+    assert deliver(alertmanager, [*left, firing("over", "Down")]) == [("notices", [("KvwatchDown", 1)])]
 
 
 def test_with_nobody_named_slow_phases_are_one_notice_and_no_page(alertmanager):
@@ -90,8 +110,9 @@ def test_with_nobody_named_slow_phases_are_one_notice_and_no_page(alertmanager):
 
 def test_symptoms_that_were_sent_delay_neither_a_verdict_nor_a_burning_budget(alertmanager):
     deliver(alertmanager, symptoms("later"))
+    named = [verdict("later", "NodeAtFault", "warning"), *recent("later", "notices")]
 
-    heard = deliver(alertmanager, [verdict("later", "NodeAtFault", "warning"), firing("later", "BudgetBurn")], 3, 2)
+    heard = deliver(alertmanager, [*named, firing("later", "BudgetBurn")], 3, 2)
 
     assert ("notices", [("KvwatchNodeAtFault", 1)]) in heard
     assert ("pager", [("KvwatchBudgetBurn", 1)]) in heard
@@ -99,10 +120,9 @@ def test_symptoms_that_were_sent_delay_neither_a_verdict_nor_a_burning_budget(al
 
 def test_a_notice_about_a_node_hides_neither_failing_requests_nor_a_slow_client(alertmanager):
     client = firing("both", "PhaseSlow", phase="client_process", instance="node-3", side="sdk", op="set")
+    named = [verdict("both", "NodeAtFault", "warning"), *recent("both", "notices")]
 
-    heard = deliver(
-        alertmanager, [verdict("both", "NodeAtFault", "warning"), client, *failures("both"), *symptoms("both")], 3
-    )
+    heard = deliver(alertmanager, [*named, client, *failures("both"), *symptoms("both")], 3)
 
     assert heard == [
         ("notices", [("KvwatchNodeAtFault", 1)]),

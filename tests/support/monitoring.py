@@ -26,9 +26,8 @@ def load(path):
     return yaml.load(path.read_text(encoding="utf-8"), yaml.CSafeLoader)
 
 
-def alert_rules(but=""):
-    groups = [group for group in load(RULES)["groups"] if group["name"] != but]
-    return [rule for group in groups for rule in group["rules"] if "alert" in rule]
+def alert_rules():
+    return [rule for group in load(RULES)["groups"] for rule in group["rules"] if "alert" in rule]
 
 
 def panels(dashboard):
@@ -45,11 +44,13 @@ def tool(*command, status=0, **options):
 class Server:
     """A child process that is given a free port, and is waited for."""
 
+    listen_flag, ready_route = "--web.listen-address", "/-/ready"
+
     def __init__(self, home, program, *arguments, variables=None):
         self.address = f"127.0.0.1:{free_port()}"
         self._log = home / f"{program}.log"
         with self._log.open("w") as log:
-            command = [program, f"--web.listen-address={self.address}", *arguments]
+            command = [program, f"{self.listen_flag}={self.address}", *arguments]
             self._process = subprocess.Popen(
                 command, stdout=log, stderr=log, cwd=home, env=os.environ | (variables or {})
             )
@@ -69,12 +70,18 @@ class Server:
     def _ready(self):
         assert self._process.poll() is None, self._log.read_text()
         try:
-            return fetch(f"http://{self.address}/-/ready")
+            return fetch(f"http://{self.address}{self.ready_route}")
         except OSError:
             return False
 
     def api(self, route, **parameters):
         return json.loads(fetch(f"http://{self.address}/api/{route}?{urllib.parse.urlencode(parameters)}"))
+
+
+class Victoria(Server):
+    """VictoriaMetrics or vmalert."""
+
+    listen_flag, ready_route = "-httpListenAddr", "/health"
 
 
 def _target(node, daemon):
