@@ -45,6 +45,7 @@ _CAUSES = {
     "stalled": Text("its process was not running", "进程曾暂停运行"),
     "network": Text("the network is slow or loses packets", "网络缓慢或丢包"),
     "overloaded": Text("it has more work than it can do", "负载过高"),
+    "memory": Text("its shared memory is full", "共享内存已满"),
     "unknown": Text("the logs do not show why", "日志未显示原因"),
 }
 

@@ -77,12 +77,13 @@ def _with_pods(expression: str, *labels: str) -> str:
 
 
 def _verdicts() -> str:
-    """Those of the time range, with their pods. The value is 1 while a verdict stands."""
+    """The last of the time range for each party, with its pods. The value is 1 while a verdict stands."""
     info, requests = (f"kvwatch_verdict_{name}{{{JOB}}}" for name in ("info", "requests"))
-    each, pods = "group by (kind, party, cause, since)", "culprit, end_a, end_b"
+    pods = "culprit, end_a, end_b"
     names = f"topk by (kind, party) (1, group by (kind, party, {pods}) (max_over_time({requests}[{RANGE}])))"
-    stands = f"{each} ({info}) or 0 * {each} (max_over_time({info}[{RANGE}]))"
-    return f"({stands}) * on (kind, party) group_left ({pods}) {names}"
+    last = f"topk by (kind, party) (1, timestamp({info}) or max_over_time(timestamp({info})[{RANGE}:1m]))"
+    stands = f"group by (kind, party, cause, since) ({last}) * on (kind, party) group_left ({pods}) {names}"
+    return f"{stands} and on (kind, party) {info} or 0 * {stands}"
 
 
 def _waits(summed: Callable[[str, str, str], str]) -> str:
@@ -103,7 +104,7 @@ _KEY_HITS = f"""{rate("keys_total", OP + ', result="hit"')} / ({rate("keys_total
 # fmt: off
 OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault, how slow is it, and where?", {
     "Verdict": [
-        table("Who is at fault", "The verdicts of the time range, whatever the side, op and node.", _verdicts(),
+        table("Who is at fault", "The last verdict on each party, whatever the side, op and node.", _verdicts(),
               {"kind": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to", "cause": "Cause",
                "since": "Since", "Value": "Still stands (1) or over (0)"}, empty="-"),
         matrix("Who waits on whom", "Slow time in the time range; the 200 worst pairs. A hot column is a bad node, a "

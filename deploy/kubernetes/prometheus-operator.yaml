@@ -808,6 +808,7 @@ spec:
             .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
             .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
             "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
+            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
             eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
             }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q,
@@ -820,8 +821,9 @@ spec:
             end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
             (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
             "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{
-            end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
+            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
+            printf "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="gone"}[2m]))
         for: 0s
         labels:
@@ -858,6 +860,7 @@ spec:
             .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
             .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
             "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
+            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
             eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
             }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
@@ -870,8 +873,9 @@ spec:
             end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
             (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
             "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{
-            end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
+            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
+            printf "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
           and (
@@ -914,6 +918,7 @@ spec:
             .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
             .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
             "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
+            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
             eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
             }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
@@ -926,8 +931,9 @@ spec:
             end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
             (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
             "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{
-            end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
+            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
+            printf "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
         for: 0s
         labels:
@@ -964,7 +970,8 @@ spec:
             not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process
             was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network
             is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
-            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "unknown"
+            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
+            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
             }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
             $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
@@ -977,8 +984,9 @@ spec:
             end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
             (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
             "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{
-            end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
+            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
+            printf "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
           and (
@@ -1021,7 +1029,8 @@ spec:
             not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process
             was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network
             is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
-            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "unknown"
+            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
+            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
             }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
             $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
@@ -1034,8 +1043,9 @@ spec:
             end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
             (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
             "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{
-            end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
+            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
+            printf "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
         for: 0s
         labels:

@@ -1,10 +1,11 @@
-"""Logs in, notification out: real daemons, Prometheus and Alertmanager, with the shipped rules and dashboards.
+"""Logs in, notification out: real daemons, joiners, Prometheus and Alertmanager, with the shipped rules and dashboards.
 
 Several small clusters run at once, each as a job. Traffic flows until the notifications have come; then the daemons are
 stopped, and the tests ask Prometheus about the last moment at which they ran.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import re
@@ -28,6 +29,7 @@ BOTH, WORKER, LEAN, HEALTHY, BAD_PEER, CRASH, DEVICE = (
 FULL = [BOTH, WORKER]
 SIDES = {BOTH: "sdk", WORKER: "worker", LEAN: "worker"}
 LOST_IN_LEAN = ["Slow time by suspect", "How often each was seen", "P99 of whole hops"]
+LOST_IN_LEAN += ["Who waits on whom", "Worst nodes, as their callers see them"]  # without a joiner
 PATIENCE_S = 180
 ROUND = 200  # Gets on each node
 
@@ -51,7 +53,7 @@ def healthy(cluster, at):
 
 
 def bad_peer(cluster, at):
-    """Node 2 is a slow master for both others, who are quick masters for each other."""
+    """Node 2 keeps stalling. It is a slow master for both others, who are quick masters for each other."""
     for node, other in ((0, 1), (1, 0)):
         if at % 4 == 0:
             cluster.get(node, master=2, holder=other, meta_queue=30_000, meta_process=9000)
@@ -111,7 +113,9 @@ class Traffic(threading.Thread):
         while self._heartbeat <= datetime.now():
             for job, cluster in self.clusters.items():
                 for node in SCENES[job][2]:
-                    if (job, node) != (CRASH, 2) or self.rounds == 0:
+                    is_dead = (job, node) == (CRASH, 2) and self.rounds > 0
+                    is_stalled = (job, node) == (BAD_PEER, 2) and self._heartbeat.second % 3 == 0
+                    if not is_dead and not is_stalled:
                         cluster.resources(node, at=self._heartbeat)
             self._heartbeat += timedelta(seconds=0.5)
 
@@ -120,6 +124,7 @@ class Run:
     def __init__(self, prometheus, alertmanager):
         self.prometheus, self.alertmanager = prometheus, alertmanager
         self.stopped_s = math.inf  # when the traffic stopped
+        self.joiner_back_s = math.inf  # when the stall's joiner, which was killed, had its verdict again
         self.gets = 0  # on node 0 of each job
         self.ended = {}  # by job: the time of a scrape that had counted them all
         self.exemplar, self.exemplar_page = {}, ""
@@ -144,7 +149,7 @@ class Run:
             "op": "get",
             "phase": "meta_queue",
         } | variables
-        chosen |= {"level": "1", "__rate_interval": "1h", "__range": "1h"}
+        chosen |= {"__rate_interval": "1h", "__range": "1h"}
         return self.prometheus.query(re.sub(r"\$([a-z_]+)", lambda name: chosen[name[1]], expression), self.ended[job])
 
     def panel(self, job, dashboard, title, query=0, **variables):
@@ -159,11 +164,14 @@ def wait(condition):
     return eventually(condition, PATIENCE_S, every_s=1)
 
 
-def start_daemons(home, clusters, running):
-    """By job and instance. The job with the bad peer runs in cluster mode."""
-    nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url]
-    options = {BAD_PEER: nats} | {job: ["--slo=get:p90<5ms"] for job in SIDES}
-    options |= {job: [*options.get(job, []), "--metrics=lean"] for job in (LEAN, CRASH)}
+def start_joiner(home, job, nats, *arguments):
+    return Daemon(home / f"{job}-joiner", *nats[job], "--ttl=10s", *arguments, command="join")
+
+
+def start_daemons(home, clusters, nats, running):
+    """By job and instance. The jobs in `nats` run in cluster mode."""
+    options = nats | {job: ["--slo=get:p90<5ms"] for job in SIDES}
+    options |= {job: [*options[job], "--metrics=lean"] for job in (LEAN, CRASH)}
     jobs = {job: {} for job in SCENES}
     (home / DEVICE).mkdir()
     jobs[DEVICE] = {"node-0": running.enter_context(Daemon(home / "device", home / DEVICE, "--ttl=2s"))}
@@ -171,8 +179,18 @@ def start_daemons(home, clusters, running):
         for node in nodes:
             arguments = [clusters[job].directory(node), "--ttl=2s", *options.get(job, [])]
             jobs[job][f"node-{node}"] = running.enter_context(Daemon(home / f"{job}-{node}", *arguments))
-    jobs[BAD_PEER]["joiner"] = running.enter_context(Daemon(home / "joiner", *nats, "--ttl=10s", command="join"))
+    for job in nats:
+        jobs[job]["joiner"] = running.enter_context(start_joiner(home, job, nats))
     return jobs
+
+
+def follow_link(jobs, notification):
+    """Fetches `incident_url` as the notification arrives. Its host is a made-up name, so it is looked up in `jobs`."""
+    link = re.fullmatch(r"http://(.+):9788(/.*)", notification["commonAnnotations"].get("incident_url", ""))
+    try:
+        return {"page": jobs[notification["commonLabels"]["job"]][link[1]].get(link[2])} if link else {}
+    except OSError as error:
+        return {"page": str(error)}
 
 
 def device_logs():
@@ -193,11 +211,18 @@ def device_logs():
 def run(tmp_path_factory):
     home = tmp_path_factory.mktemp("end-to-end")
     with contextlib.ExitStack() as servers:
-        alertmanager = servers.enter_context(Alertmanager(home, group_wait="3s", group_interval="1s"))
+        jobs = {}
+        on_arrival = functools.partial(follow_link, jobs)
+        alertmanager = servers.enter_context(Alertmanager(home, on_arrival, group_wait="3s", group_interval="1s"))
         with contextlib.ExitStack() as running:
             clusters = {job: Cluster(home / job, sdk=sdk) for job, (_, sdk, _) in SCENES.items()}
-            jobs = start_daemons(home, clusters, running)
-            found = Run(servers.enter_context(Prometheus(home, jobs, alertmanager)), alertmanager)
+            nats = {
+                job: ["--nats", running.enter_context(NatsServer(home / f"{job}-nats")).url]
+                for job in (BAD_PEER, CRASH)
+            }
+            jobs |= start_daemons(home, clusters, nats, running)
+            # The stall pages at once, or a slow test machine would see its notice turn into a page.
+            found = Run(servers.enter_context(Prometheus(home, jobs, alertmanager, page_after_seconds=0)), alertmanager)
             for daemon in (daemon for daemons in jobs.values() for daemon in daemons.values()):
                 daemon.wait_until_ready()
             wait(lambda: found.has(f"count(kvwatch_build_info) == {sum(map(len, jobs.values()))}"))
@@ -208,13 +233,22 @@ def run(tmp_path_factory):
             wait(lambda: found.has(f'kvwatch_requests_total{{job="{DEVICE}", op="hetero_mgeth2d"}}'))
             append(home / DEVICE, {name: b"".join(lines[10:]) for name, lines in logs.items()})
             with Traffic(clusters) as traffic:
-                wait(lambda: all(found.heard(job) for job in SIDES))
-                wait(lambda: found.verdicts(BAD_PEER) and found.verdicts(CRASH))
+                wait(lambda: found.verdicts(BAD_PEER))
+                joiner = jobs[BAD_PEER]["joiner"]
+                joiner.kill()
+                its = f'job="{BAD_PEER}", instance="joiner"'
+                wait(lambda: found.has(f"max_over_time(up{{{its}}}[6s]) == 0"))
+                same_port = f"--listen={joiner.url.removeprefix('http://')}"
+                running.enter_context(start_joiner(home, BAD_PEER, nats, same_port))
+                wait(lambda: found.has(f"kvwatch_verdict_requests{{{its}}}"))
+                found.joiner_back_s = time.time()
+                wait(lambda: all(found.heard(job) for job in SIDES) and found.verdicts(CRASH))
                 wait(
                     lambda: found.has(f'ALERTS{{job="{DEVICE}", alertname="KvwatchRequestsSlow", alertstate="firing"}}')
                 )
                 wait(lambda: found.has(f'count_over_time(kvwatch:judged{{job="{HEALTHY}"}}[1h]) > 5'))
                 wait(lambda: found.has(f'ALERTS{{job="{BAD_PEER}", alertname="KvwatchIncidentOpen", culprit!=""}}'))
+                wait(lambda: time.time() > found.joiner_back_s + 6)  # a second page would have come by then
             found.stopped_s = time.time()
             found.gets = traffic.rounds * ROUND
             for job in SCENES.keys() - {CRASH}:
@@ -263,34 +297,54 @@ def test_a_healthy_run_fires_nothing_although_all_its_timing_lines_are_slow(run)
 
 
 @pytest.mark.parametrize(
-    ("job", "name", "receiver"), [(BAD_PEER, "KvwatchNodeAtFault", "notices"), (CRASH, "KvwatchWorkerGone", "pager")]
+    ("job", "name", "cause", "proof"),
+    [
+        (BAD_PEER, "KvwatchNodeAtFault", "stalled", ["kvw-2 stalled and held up", "kvw-2 did not run for at least"]),
+        (CRASH, "KvwatchWorkerGone", "gone", ["kvw-2 went down", "kvw-2 stopped writing its resource.log"]),
+    ],
 )
-def test_a_stall_and_a_crash_are_each_one_notification_that_names_the_node(run, job, name, receiver):
+def test_a_stall_and_a_crash_are_each_one_page_whose_link_shows_node_cause_and_proof(run, job, name, cause, proof):
     (notification,) = run.verdicts(job)
     (alert,) = notification["alerts"]
-    notes = alert["annotations"]
+    labels, notes = alert["labels"], alert["annotations"]
 
-    assert (notification["receiver"], alert["labels"]["alertname"], alert["labels"]["culprit"]) == (
-        receiver,
-        name,
-        "kvw-2",
-    )
-    assert re.search(r"kvw-2 .* since 20\d\d-.* UTC\. It held up [1-9]\d* slow or failed requests", notes["summary"])
+    assert (notification["receiver"], labels["alertname"], labels["culprit"]) == ("pager", name, "kvw-2")
+    assert notes["cause"] == cause
+    assert re.search(rf"kvw-2 .* since 20\d\d-.* Cause: {cause} .* held up [1-9]\d* slow or failed", notes["summary"])
     assert notes["dashboard_url"] == f"http://localhost:3000/d/kvwatch-overview?var-job={job}"
-    assert re.fullmatch(r"http://node-[01]:9788/incidents", notes["incident_url"])
     assert notes["runbook_url"].startswith("http://localhost:3000/d/kvwatch-runbooks")
+    assert re.fullmatch(r"http://joiner:9788/incidents/.+", notes["incident_url"])
+    assert [sentence for sentence in proof if sentence not in notification["page"]] == []
+
+
+@pytest.mark.parametrize("job", [BAD_PEER, CRASH])
+def test_symptoms_fire_and_none_is_sent_after_the_verdict(run, job):
+    """Here they wait seconds and not minutes, so some can come before it."""
+    symptoms = f'ALERTS{{job="{job}", about="datasystem", party="", alertstate="firing"}}'
+
+    assert run.prometheus.query(symptoms, run.stopped_s)
+    assert run.heard(job)[-1:] == run.verdicts(job)
+
+
+def test_a_joiner_that_is_killed_in_a_fault_comes_back_with_the_same_incident_and_pages_once(run):
+    (notification,) = run.verdicts(BAD_PEER)
+    ((labels, _),) = run.prometheus.query(f'kvwatch_verdict_info{{job="{BAD_PEER}"}}', run.stopped_s)
+
+    assert notification["received_s"] < run.joiner_back_s
+    assert notification["commonAnnotations"]["incident_url"].endswith(f"/incidents/{labels['key']}")
 
 
 def test_the_overview_opens_on_the_verdict_and_ranks_the_stalled_node_first(run):
-    verdict, accusations, _ = panels(DASHBOARDS["kvwatch-overview"])[:3]
+    verdict, waits, _ = panels(DASHBOARDS["kvwatch-overview"])[:3]
 
     ((labels, stands),) = run.ask(BAD_PEER, verdict["targets"][0]["expr"])
-    cells = run.ask(BAD_PEER, accusations["targets"][0]["expr"])
-    shares = run.panel(BAD_PEER, "overview", "Worst nodes, as their callers see them")
+    cells = run.ask(BAD_PEER, waits["targets"][0]["expr"])
+    without_a_joiner = run.ask(WORKER, waits["targets"][0]["expr"])
 
-    assert (labels["culprit"], stands) == ("kvw-2", 1)
-    assert {(labels["witness"], labels["peer"]) for labels, _ in cells} == {("kvw-0", "kvw-2"), ("kvw-1", "kvw-2")}
-    assert shares == {"kvw-2": pytest.approx(50 / 51, abs=0.02)}
+    assert (labels["kind"], labels["culprit"], labels["cause"], stands) == ("node", "kvw-2", "stalled", 1)
+    assert {(labels["caller"], labels["peer"]) for labels, _ in cells} == {("kvw-0", "kvw-2"), ("kvw-1", "kvw-2")}
+    assert {(labels["caller"], labels["peer"]) for labels, _ in without_a_joiner} == {("node-0", "10.0.0.1:31501")}
+    assert run.panel(BAD_PEER, "overview", "Worst nodes, as their callers see them").keys() == {"kvw-2"}
 
 
 def test_an_open_incident_is_annotated_with_its_culprit(run):

@@ -64,7 +64,7 @@ def alertmanager(tmp_path_factory):
         lines = "".join(line for job, scenario in JOBS.items() for line in samples(job, scenario, now_s))
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.open(f"{url}/api/v1/import/prometheus", lines.encode(), timeout=30).close()
-        eventually(lambda: len(database.api("v1/query", query="up")["data"]["result"]) == len(JOBS))
+        eventually(lambda: len(database.api("v1/query", query="up == 1")["data"]["result"]) == len(JOBS))
         options = [f"-datasource.url={url}", f"-remoteWrite.url={url}", "-remoteWrite.flushInterval=1s"]
         with Victoria(home, "vmalert", "-rule=rules.yaml", f"-notifier.url=http://{found.address}", *options):
             yield found

@@ -92,11 +92,16 @@ def _target(node, daemon):
 class Prometheus(Server):
     """Runs the shipped rules, with their expressions as they are. If `hurried`, the waits are shortened.
 
-    `jobs` maps a job's name to its daemons by node.
+    `jobs` maps a job's name to its daemons by node. `thresholds` are overridden.
     """
 
-    def __init__(self, home, jobs, alertmanager, hurried=True):
+    def __init__(self, home, jobs, alertmanager, hurried=True, **thresholds):
         rules = load(RULES)
+        overrides = [
+            {"record": "kvwatch:threshold:override", "expr": f"vector({value})", "labels": {"name": name}}
+            for name, value in thresholds.items()
+        ]
+        rules["groups"].append({"name": "overrides", "rules": overrides})
         for group in rules["groups"] if hurried else ():
             group["interval"] = "2s"
             for rule in group["rules"]:
@@ -124,16 +129,16 @@ class Prometheus(Server):
 class Alertmanager(Server):
     """Runs the shipped configuration, and keeps what it sends in `notifications`.
 
-    `waits` replace those of every route, such as `group_wait="1s"`.
+    `waits` replace those of every route, such as `group_wait="1s"`. `on_arrival` may add to each notification.
     """
 
-    def __init__(self, home, **waits):
+    def __init__(self, home, on_arrival=lambda notification: {}, **waits):
         self.notifications = notifications = []
 
         class Webhook(BaseHTTPRequestHandler):
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                notifications.append(json.loads(body) | {"received_s": time.time()})
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                notifications.append(body | {"received_s": time.time()} | on_arrival(body))
                 self.send_response(204)
                 self.end_headers()
 
