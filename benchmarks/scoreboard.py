@@ -37,7 +37,8 @@ SUITE_SECONDS = 52
 CAUSES = {
     "stall": "stalled", "freeze": "stalled", "starve": "stalled", "client": "stalled", "crash": "gone",
     "loss": "network", "link": "network", "narrow": "network", "etcd": None,
-    "restart": "gone", "bounce": "gone", "memory": None, "noisy": None, "surge": None,
+    "urma-slow": None, "urma-fail": "network",
+    "restart": "stopped", "bounce": "gone", "memory": "memory", "noisy": None, "surge": None,
 }  # fmt: skip
 ALL_LOGS, WORKERS, ONE_WORKER = "all logs", "workers together", "each worker alone"
 COLUMNS = ("faults", "hurt", "named", "cause", "link", "noticed", "missed", "wrong")

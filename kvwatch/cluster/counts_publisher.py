@@ -1,6 +1,7 @@
 """Ships the counts behind incidents exactly once."""
 
 import secrets
+from itertools import zip_longest
 from typing import Final
 
 from kvwatch.cluster import protocol
@@ -20,8 +21,10 @@ class CountsPublisher:
     only once they are part of a checkpoint: the next process then sends the same numbered message, or none.
     """
 
-    def __init__(self, outbox: Outbox, subject: str) -> None:
+    def __init__(self, outbox: Outbox, subject: str, is_agent: bool) -> None:
         self.pending = SecondCounts(_MAX_PENDING_BYTES)
+        self.early = SecondCounts(_MAX_PENDING_BYTES)  # an agent's shipped requests, which a joiner counts again
+        self._is_agent = is_agent
         self.counted = 0  # the watermark to report: all counts up to it are in the outbox
         self.sealed: list[Outgoing] = []
         self._sealed_counted = 0
@@ -34,19 +37,28 @@ class CountsPublisher:
     def add_resources(self, records: list[protocol.ResourceRecord]) -> None:
         self._resources = (self._resources + records)[-_MAX_RESOURCE_RECORDS:]
 
+    def note_size(self, agents: int) -> None:
+        self.pending.width_s = self.early.width_s = protocol.cell_width_s(agents)
+
     def has_news(self) -> bool:
-        return bool(self.pending or self.pending.dropped or self._resources)
+        return bool(self.pending or self.early or self.pending.dropped or self._resources)
 
     def seal(self, counted: int) -> None:
         """Call for each checkpoint, which must hold `sealed`. Without news, no checkpoint is needed."""
         self._sealed_counted = counted
         if self.has_news():
-            for part in _in_parts(bounded(self.pending)):
+            parts = zip_longest(
+                _in_parts(bounded(self.pending)), _in_parts(bounded(self.early)), fillvalue=SecondCounts()
+            )
+            for part, early in parts:
                 self._number += 1
                 message = protocol.CountsMessage(self._run, self._number, encode_counts(part), self._resources)
+                message.early = encode_counts(early) if self._is_agent else None
                 self.sealed.append((self._subject, protocol.encode(message)))
                 self._resources = []
-            self.pending = SecondCounts(_MAX_PENDING_BYTES)
+            width_s = self.pending.width_s
+            self.pending, self.early = SecondCounts(_MAX_PENDING_BYTES), SecondCounts(_MAX_PENDING_BYTES)
+            self.pending.width_s = self.early.width_s = width_s
 
     def release(self) -> None:
         """Call when no commit is under way. If it failed, counting twice after a crash beats not counting."""

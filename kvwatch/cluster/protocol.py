@@ -29,6 +29,8 @@ STATUS: Final = "status"  # then `agent`, or a joiner's `I-N`
 LOOKUPS: Final = "lookups"  # not stored
 SEARCHES: Final = "searches"  # not stored
 
+_COUNTED_BY_SECOND: Final = 64
+_WIDE_CELL_S: Final = 5
 _MAGIC: Final = b"KVW"
 _MAX_INFLATED_BYTES: Final = 32 << 20
 _END_OF_TIME_US: Final = parse_stamp("8999-12-31")
@@ -72,7 +74,9 @@ class CountsMessage(msgspec.Struct, tag="Counts"):
     run: _Name  # new with each start of a process
     number: _Count
     counts: bytes = msgspec.field(name="tally")  # see `incidents.counts_format`
-    resources: list[ResourceRecord] = []
+    resources: list[ResourceRecord] = []  # with life marks among them
+    # From an agent: counts of the requests that it ships, which stand in until a joiner has counted those.
+    early: bytes | None = None
 
 
 class Heartbeat(msgspec.Struct, tag="Status"):
@@ -168,6 +172,11 @@ def slow_by_op_us(slow: SlowLimits) -> dict[str, int]:
 def slots_of(index: int, count: int) -> range:
     """The slots of joiner `index` of `count`."""
     return range(index, SLOTS, count)
+
+
+def cell_width_s(agents: int) -> int:
+    """In a large cluster, requests are counted in steps of several seconds, so that one joiner can judge them all."""
+    return 1 if agents <= _COUNTED_BY_SECOND else _WIDE_CELL_S
 
 
 def heartbeat_s(ttl_s: float) -> float:

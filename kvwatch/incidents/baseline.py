@@ -1,6 +1,7 @@
 """What is usual: the share of requests at each level, as the median over recent blocks of calm seconds."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate, groupby
 from math import sqrt
 from statistics import median_low
@@ -70,17 +71,12 @@ class Baseline:
     """
 
     def __init__(self, history: Sequence[CalmBlock], window: Sequence[Second]) -> None:
-        self._history = history
         self._tolerable_shares = _tolerable_shares(window) if len(history) < MIN_BLOCKS else []
         self.cold = len(history) < MIN_BLOCKS
         self._blocks = [*history, *blocks_of(window)] if self.cold else history
+        self.usual = cache(self._usual)
 
-    def history_totals(self, level: int) -> tuple[float, int]:
-        """The requests of the history that reached the level, and all its requests."""
-        slow = sum(block.shares[level] * block.requests - 0.5 for block in self._history)
-        return max(0.0, slow), sum(block.requests for block in self._history)
-
-    def usual(self, level: int) -> UsualRate:
+    def _usual(self, level: int) -> UsualRate:
         share = median_low([block.shares[level] for block in self._blocks] or [P99_SHARE])
         if self._blocks:  # a short history is a rough one: allow for its error
             share += _STANDARD_ERRORS * sqrt(share / sum(block.requests for block in self._blocks))

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.episodes import Episode
-from kvwatch.incidents.liveness import DEFAULT_INTERVAL_S, Liveness, SilenceKind
-from kvwatch.incidents.significance import MIN_COUNT
+from kvwatch.incidents.episodes import Basis, Episode
+from kvwatch.incidents.search import MIN_COUNT
 from kvwatch.incidents.symptoms import RESENT, Place
-from kvwatch.incidents.verdict import Basis
+from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY, status_name
+from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives
 
 _MOST: Final = 0.7
 _HALF: Final = 0.5
@@ -20,6 +20,8 @@ class Cause(StrEnum):
     """The kind of a fault. The values are public."""
 
     GONE = "gone"  # the worker ended
+    STOPPED = "stopped"  # in good order
+    MEMORY = "memory"  # its shared memory was full
     STALLED = "stalled"  # the process was not running: paused, or starved of CPU
     NETWORK = "network"  # loss or too little bandwidth, at a node or on a link
     OVERLOADED = "overloaded"  # queues and pools
@@ -28,9 +30,11 @@ class Cause(StrEnum):
 class Sign(StrEnum):
     """What shows the cause. The values are public."""
 
-    LOG_ENDED = SilenceKind.ENDED.value
-    RESTARTED = SilenceKind.RESTARTED.value
-    LOG_LATE = SilenceKind.LATE.value
+    LOG_ENDED = AbsenceKind.ENDED.value
+    RESTARTED = AbsenceKind.RESTARTED.value
+    LOG_LATE = AbsenceKind.LATE.value
+    STOPPED = AbsenceKind.STOPPED.value
+    OUT_OF_MEMORY = "out_of_memory"
     PEER_DEAD = "peer_dead"
     SLOW_EVERYWHERE = "slow_everywhere"
     FAILED_TRANSFERS = "failed_transfers"
@@ -73,60 +77,59 @@ class Explanation(NamedTuple):
     late_us: int = 0
 
 
-def explain(episode: Episode, waits: Waits, liveness: Liveness, now_s: int) -> Explanation | None:
-    if episode.basis is Basis.START_UP or not waits.requests:
-        return None
-    if len(episode.party) == 1 and (found := _not_running(episode, waits, liveness, now_s)):
+def explain(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Explanation | None:
+    is_node = len(episode.party) == 1
+    if is_node and (found := _not_running(episode, waits, lives, now_s)):
         return found
-    if episode.party and (found := _network(episode, waits, liveness)):
+    if not waits.requests:
+        return None
+    if is_node and (refused := waits.statuses.get(STATUS_OUT_OF_MEMORY, 0)) >= _HALF * max(MIN_COUNT, waits.severe):
+        return Explanation(Cause.MEMORY, Sign.OUT_OF_MEMORY, refused)
+    if episode.party and (found := _network(episode, waits, lives)):
         return found
     if waits.share(Place.QUEUE) >= _MOST and waits.role != "client":
         return Explanation(Cause.OVERLOADED, Sign.QUEUED, waits.places[Place.QUEUE])
-    if len(episode.party) == 1 and not waits.worst_are_on_wire and _is_slow_everywhere(waits):
+    if is_node and not waits.worst_are_on_wire and _is_slow_everywhere(waits):
         return Explanation(Cause.STALLED, Sign.SLOW_EVERYWHERE, waits.requests)
     return None
 
 
-def _not_running(episode: Episode, waits: Waits, liveness: Liveness, now_s: int) -> Explanation | None:
-    silence = liveness.silence(episode.party[0], episode.first_s, episode.last_s + 1, now_s)
-    if silence is not None and silence.kind is SilenceKind.LATE:
-        return Explanation(Cause.STALLED, Sign.LOG_LATE, late_us=round(silence.lost_s * 100) * 10_000)
-    if silence is not None:
+def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Explanation | None:
+    (node,) = episode.party
+    # A worker that has started again refuses calls for some seconds more.
+    absence = lives.absence(node, episode.first_s - DEFAULT_INTERVAL_S * bool(waits.failed), episode.last_s + 1, now_s)
+    if absence is not None and absence.kind is AbsenceKind.LATE:
+        return Explanation(Cause.STALLED, Sign.LOG_LATE, late_us=round(absence.lost_s * 100) * 10_000)
+    if absence is not None:
         # A log that ends long before the trouble may only have been collected earlier than the others.
-        ended_then = silence.start_s >= episode.first_s - 2 * DEFAULT_INTERVAL_S
-        stuck = max(waits.failed / waits.requests, waits.share(Place.UNANSWERED))
-        if stuck >= (_SOME if ended_then else _MOST):
-            return Explanation(Cause.GONE, Sign(silence.kind.value))
+        ended_then = absence.start_s >= episode.first_s - 2 * DEFAULT_INTERVAL_S
+        stuck = max(waits.failed / max(1, waits.requests), waits.share(Place.UNANSWERED))
+        if absence.missed_s or absence.kind is not AbsenceKind.ENDED or stuck >= (_SOME if ended_then else _MOST):
+            return Explanation(Cause.STOPPED if absence.kind is AbsenceKind.STOPPED else Cause.GONE, Sign(absence.kind))
     dead = waits.statuses.get(_STATUS_PEER_DEAD, 0)
-    if dead >= _HALF * waits.requests and not liveness.ran_throughout(episode.party[0], episode.last_s, now_s):
+    if dead > _HALF * waits.requests and not lives.ran_throughout(node, episode.last_s, now_s):
         return Explanation(Cause.GONE, Sign.PEER_DEAD, dead)
     return None
 
 
-def _network(episode: Episode, waits: Waits, liveness: Liveness) -> Explanation | None:
+def _network(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:
     """A paused worker also shows as network time, so the workers must be known to have run, or the delays typical."""
-    if waits.broken and (episode.basis is Basis.TRANSPORT or waits.broken >= _HALF * waits.requests):
-        return Explanation(Cause.NETWORK, Sign.FAILED_TRANSFERS, waits.broken)
-    ran = all(liveness.ran_throughout(node, episode.first_s, episode.last_s + 1) for node in episode.party)
+    broken = max(waits.broken, sum(count for status, count in waits.statuses.items() if "URMA" in status_name(status)))
+    if broken and (episode.basis is Basis.TRANSPORT or broken >= _HALF * waits.severe):
+        return Explanation(Cause.NETWORK, Sign.FAILED_TRANSFERS, broken)
     on_wire, resent = waits.places.get(Place.WIRE, 0), waits.findings.get(RESENT, 0)
     if waits.worst_are_on_wire and resent >= _HALF * waits.severe_on_wire:
         return Explanation(Cause.NETWORK, Sign.RESENT, resent)
-    if waits.worst_are_on_wire and ran:
-        return Explanation(Cause.NETWORK, Sign.ON_THE_WIRE, on_wire)
-    if waits.share(Place.INSIDE, Place.QUEUE) > 1 - _MOST:
+    if not all(lives.ran_throughout(node, episode.first_s, episode.last_s + 1) for node in episode.party):
         return None
-    if not ran or waits.severe < _HALF * waits.requests:  # pauses under 50 ms hardly make resource.log late
-        return None
-    if on_wire >= _HALF * waits.requests:
+    if waits.worst_are_on_wire:
         return Explanation(Cause.NETWORK, Sign.ON_THE_WIRE, on_wire)
     # With a deadline, calls give up before the network delivers. A hung handler would leave its own calls healthy.
-    if (
-        waits.share(Place.WIRE, Place.UNANSWERED) >= _MOST
-        and on_wire + waits.unanswered_own >= 2 * _SOME * waits.requests
-    ):
-        return Explanation(
-            Cause.NETWORK, Sign.NO_ANSWERS, on_wire + waits.places[Place.UNANSWERED] + waits.unanswered_own
-        )
+    # Pauses under 50 ms hardly make a heartbeat late.
+    between = on_wire + waits.unanswered_own
+    is_outside = waits.share(Place.INSIDE, Place.QUEUE) <= 1 - _MOST and waits.severe >= _HALF * waits.requests
+    if is_outside and between >= 2 * _SOME * waits.requests:
+        return Explanation(Cause.NETWORK, Sign.NO_ANSWERS, between + waits.places.get(Place.UNANSWERED, 0))
     return None
 
 

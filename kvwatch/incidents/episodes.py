@@ -1,16 +1,39 @@
 """An episode: a stretch of trouble, as one window of seconds shows it."""
 
+from enum import StrEnum
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.significance import CALM_S
 from kvwatch.incidents.symptoms import Symptom
-from kvwatch.incidents.verdict import Basis, Party, waited_on
 
+CALM_S: Final = 10  # trouble that pauses for longer than this is two incidents
 _AFTERMATH_S: Final = 2
+
+Party = tuple[str, ...]  # a node, or the two ends of a link
+
+
+class Basis(StrEnum):
+    """Why a party is named, or why none is. The values are public."""
+
+    NODE = "node"
+    LINK = "link"
+    TRANSPORT = "transport"  # transfers to it failed
+    SILENCE = "silence"  # its own signs of life show that it was not running
+    ALIKE = "alike"  # no node stands out
+    THIN = "thin"  # there are too few requests to compare
+    NO_WITNESS = "no_witness"  # there is too little traffic that avoids the suspect
+    UNATTRIBUTED = "unattributed"  # the requests have no suspects
+    # Only stored incidents have these.
+    BLOCKED = "blocked"
+    START_UP = "start_up"
+
+
+def waited_on(party: Party, suspects: tuple[str, ...]) -> bool:
+    """Whether a request with these suspects waited on the party."""
+    return party[0] in suspects if len(party) == 1 else bool(party) and party == suspects
 
 
 class Episode(NamedTuple):
-    """The detector follows an episode from window to window, and makes an incident of it.
+    """The judge follows an episode from window to window, and makes an incident of it.
 
     `party` is empty if nobody is named. Requests count from `level` up. Both `first_s` and `last_s` are included.
     """
@@ -24,22 +47,11 @@ class Episode(NamedTuple):
     def near(self, other: "Episode") -> bool:
         return self.first_s - other.last_s <= CALM_S and other.first_s - self.last_s <= CALM_S
 
-    def is_like(self, other: "Episode") -> bool:
-        """Whether the two are one incident if they are near each other."""
-        return self.party == other.party and (self.basis is Basis.START_UP) == (other.basis is Basis.START_UP)
-
     def covers(self, at_s: int) -> bool:
         return self.first_s - _AFTERMATH_S <= at_s <= self.last_s + _AFTERMATH_S
 
     def touches(self, symptom: Symptom) -> bool:
-        """Whether the episode explains a symptom. It does for all that entered at its culprit, too."""
-        return not self.party or waited_on(self.party, symptom.suspects) or self.party == (symptom.entry,)
-
-
-class SymptomRow(NamedTuple):
-    """The requests of one second that have the same symptom."""
-
-    at: int  # an index into the window
-    symptom: Symptom
-    requests: int
-    moments: int
+        """Whether the episode explains a symptom. A paused worker accuses its peers, so its own requests count too."""
+        if len(self.party) == 2:
+            return symptom.link == self.party
+        return not self.party or self.party[0] in (*symptom.suspects, symptom.entry, symptom.client)

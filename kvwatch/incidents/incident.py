@@ -7,8 +7,8 @@ import msgspec
 from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.incidents import sentences
 from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.resource_changes import ResourceChange
-from kvwatch.incidents.verdict import Basis
 
 
 class IncidentFinding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -58,6 +58,8 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     cause_evidence: CauseEvidence | None = None
     has_baseline: bool = True  # False if the logs hold too little calm time before it; `usual_requests` is then assumed
+    leader: str | None = None  # if nobody is named: the most suspected node, and how many requests it is ahead by
+    lead_requests: int = 0
 
     def summary(self, lang: str = "en") -> str:
         return sentences.summary(self, lang)

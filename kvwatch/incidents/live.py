@@ -1,7 +1,8 @@
-"""Incidents of a stream whose requests come out of order.
+"""Incidents of a stream whose requests come out of order. Time arrives as an argument.
 
-A second is judged once, when it is complete: half of a second's requests, all from one node, would accuse
-that node. Requests that come after that are counted as `late` and left out. Time arrives as an argument.
+A second is *settled* when it is complete, and the judge then takes it once, as it would offline. Requests that come
+after that are counted as `late` and left out. So that an alert need not wait for this, the judge is also asked every
+few seconds what it would say of all that has arrived.
 """
 
 from collections import deque
@@ -14,31 +15,36 @@ import msgspec
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
+from kvwatch.incidents.board import Board, IncidentChange, overlap
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
-from kvwatch.incidents.detector import CLOSE_AFTER_S, LEAP_S, Detector, IncidentChange
+from kvwatch.incidents.early import EarlySeconds
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.liveness import Beat, Liveness
+from kvwatch.incidents.judge import CLOSE_AFTER_S, LEAP_S, WINDOW_S, Judge
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
 from kvwatch.incidents.symptoms import FAILED
+from kvwatch.incidents.verdicts import Verdict, verdicts_of
 from kvwatch.logs.event import Process
+from kvwatch.logs.life_marks import MARKS
 from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.stats.lives import LifeSign, Lives
 from kvwatch.stats.main_span import main_span
 
 STATE_VERSION: Final = 1
 MAX_WAITING_BYTES: Final = 128 << 20
-MAX_RECENT: Final = 100
 MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
 MAX_WATCHED_PODS: Final = 4096  # for signs of life, which take far less room than whole samples
-MAX_BEATS_PER_POD: Final = 120
+MAX_SIGNS_PER_POD: Final = 120
 TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
 _MAX_STRAYS: Final = 10  # with more requests than this at a far-off date, the clocks have moved there
 _ROOMY_SHARE: Final = 0.25
+_EARLY_EVERY_S: Final = 2
+_EARLY_SYMPTOMS_PER_S: Final = 10_000  # with more of them to look at, it judges early less often
 _SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
 
 
@@ -54,14 +60,16 @@ class SecondTotals(NamedTuple):
 class _SavedIncidents(msgspec.Struct):
     """What a checkpoint holds of `LiveIncidents`."""
 
-    detector: Detector
-    waiting: bytes
-    recent: list[Incident]
-    beats: dict[str, list[Beat]] = {}
+    judge: Judge = msgspec.field(name="detector")
+    waiting: bytes = b""
+    recent: list[Incident] = []
+    signs: dict[str, list[LifeSign]] = msgspec.field(default_factory=dict, name="beats")
+    open: list[Incident] | None = None  # None means those of the judge
+    early: bytes = b""
 
 
 class LiveIncidents:
-    """Holds counts in `waiting` until their second is complete, and then gives them to the detector."""
+    """Holds counts in `waiting` until their second is complete, and then gives them to the judge."""
 
     def __init__(self, wait_s: float = 75, max_bytes: int = MAX_WAITING_BYTES) -> None:
         """`wait_s` is how far out of order requests may come."""
@@ -70,9 +78,14 @@ class LiveIncidents:
         self._wait_s = wait_s
         self.waiting = SecondCounts(max_bytes)  # the caller shows it each request
         self._first_seen_s: dict[CellKey, float] = {}
-        self._detector = Detector()
-        self._recent: deque[Incident] = deque(maxlen=MAX_RECENT)
-        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, Liveness(MAX_WATCHED_PODS, MAX_BEATS_PER_POD))
+        self.early = EarlySeconds(max_bytes // 4)
+        self.lives = Lives(MAX_WATCHED_PODS, MAX_SIGNS_PER_POD)
+        self._judge = Judge()
+        self._board = Board()
+        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, self.lives)
+        self._early_due_s = -inf
+        self._judged_on: object = None  # what had arrived at the last early look
+        self._newest_s = 0
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
@@ -81,11 +94,11 @@ class LiveIncidents:
 
     @property
     def open(self) -> list[Incident]:
-        return self._detector.open
+        return list(self._board.open.values())
 
     @property
     def recent(self) -> list[Incident]:
-        return list(self._recent)
+        return list(self._board.recent)
 
     @property
     def gauged(self) -> list[Incident]:
@@ -93,7 +106,11 @@ class LiveIncidents:
 
         Logs reach the disk half a minute at a time, so a short incident can open and close in the same instant.
         """
-        return self.open + [incident for incident in self._recent if incident.key in self._opened_at_s]
+        return self.open + [incident for incident in self._board.recent if incident.key in self._opened_at_s]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return list(verdicts_of(self.gauged, self.open + self.recent, self.lives, self._newest_s))
 
     @property
     def resources(self) -> list[ResourceSample]:
@@ -109,10 +126,12 @@ class LiveIncidents:
         else:
             self.waiting.merge(counts)
 
-    def add_resources(self, records: Iterable[tuple[Process, int, str]]) -> None:
+    def add_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        self.lives.add_records(record for record in records if record[2] in MARKS)
         self.add_samples(resource_samples(records))
 
     def add_samples(self, samples: list[ResourceSample]) -> None:
+        self.lives.add_samples(samples)
         self._resources.add(samples)
         self._latest |= {sample.pod: (sample, None) for sample in samples if sample.has_values}
         self._latest = {pod: each for pod, each in self._latest.items() if pod in self._resources.by_pod}
@@ -125,44 +144,84 @@ class LiveIncidents:
         self._resources.set_clocks(offsets_us)
         idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
         times = self._without_strays(offsets_us, now_s - self._wait_s)
-        changes = []
-        behind_s = self._detector.complete_s - min(times.values(), default=self._detector.complete_s)
-        leapt_back = bool(times) and self._detector.complete_s - max(times.values()) > LEAP_S
+        closed = []
+        behind_s = self._judge.complete_s - min(times.values(), default=self._judge.complete_s)
+        leapt_back = bool(times) and self._judge.complete_s - max(times.values()) > LEAP_S
         if leapt_back or (idle_s >= self._wait_s and behind_s > SET_BACK_S):
-            changes += self._detector.finish(self._resources)
-            self._detector.rewind()
+            closed += self._judge.finish(self._resources)
+            self._judge.rewind()
         times = self._without_late(times)
         complete_s = self._ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
-        if complete_s > (latest_s := max(times.values(), default=self._detector.complete_s - 1)) + LEAP_S:
+        if complete_s > (latest_s := max(times.values(), default=self._judge.complete_s - 1)) + LEAP_S:
             complete_s = latest_s + 1  # the promise came from a stray
         ripe = [key for key, at_s in times.items() if at_s < complete_s]
-        changes += self._feed(ripe, offsets_us, directory)
+        closed += self._feed(ripe, offsets_us, directory)
         if ripe or self._fed_at_s is None:
             self._fed_at_s, self._idle = now_s, False
         elif not times and not self._idle and idle_s >= CLOSE_AFTER_S + (0 if complete_us is None else self._wait_s):
             self._idle = True  # the logs have stopped, and log time with them
-            changes += self._detector.finish(self._resources)
-        changes += self._detector.advance(complete_s, self._resources)
-        return self._noted(changes)
+            closed += self._judge.finish(self._resources)
+        closed += self._judge.advance(complete_s, self._resources)
+        unripe = [key for key, at_s in times.items() if at_s >= complete_s]
+        return self._tell(closed, unripe, offsets_us, directory)
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
-        """Judges all that waits, and closes every incident."""
+        """Judges all that waits, and closes every incident but those of workers that are still missed."""
         self._resources.set_clocks(offsets_us)
         times = self._without_late(self._without_strays(offsets_us, inf))
-        return self._noted(self._feed(times, offsets_us, directory) + self._detector.finish(self._resources))
+        closed = self._feed(times, offsets_us, directory) + self._judge.finish(self._resources)
+        self._idle, self._early_due_s = True, -inf
+        return self._tell(closed, [], offsets_us, directory)
 
     def dump(self) -> bytes:
         """Of resource.log, only the signs of life are saved, and not its figures."""
-        beats = self._resources.liveness.save()
-        return seal(STATE_VERSION, _SavedIncidents(self._detector, encode_counts(self.waiting), self.recent, beats))
+        waiting, early = encode_counts(self.waiting), encode_counts(self.early.by_agents)
+        return seal(
+            STATE_VERSION, _SavedIncidents(self._judge, waiting, self.recent, self.lives.save(), self.open, early)
+        )
 
     def load(self, data: bytes) -> None:
         """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
         saved = unseal(STATE_VERSION, data, _SavedIncidents)
-        self.merge(decode_counts(saved.waiting))
-        self._detector = saved.detector
-        self._resources.liveness.restore(saved.beats)
-        self._recent.extend(saved.recent)
+        waiting, early = decode_counts(saved.waiting), decode_counts(saved.early) if saved.early else SecondCounts()
+        self.merge(waiting)
+        self.early.add(early)
+        self._judge = saved.judge
+        self.lives.restore(saved.signs)
+        self._board.recent.extend(saved.recent)
+        self._board.open = {each.key: each for each in (saved.judge.open if saved.open is None else saved.open)}
+
+    def _tell(
+        self, closed: list[Incident], unripe: list[CellKey], offsets_us: Mapping[str, int], directory: Directory
+    ) -> list[IncidentChange]:
+        arrived = self._judge.complete_s, self.waiting.size_bytes, self.early.by_agents.size_bytes, self.lives.changes
+        is_due = self._now_s >= self._early_due_s and (arrived, self._idle) != self._judged_on
+        if not closed and not is_due:
+            return []
+        self._judged_on = arrived, self._idle
+        missed = dict(self.lives.missed())
+        changes = list(self._board.settle(closed, missed))
+        current = self._foresee(unripe, offsets_us, directory, [int(each.missed_s) + 1 for each in missed.values()])
+        changes += self._board.show(current, inf if self._idle else (self._judge.complete_s - WINDOW_S) * SECOND_US)
+        self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
+        return changes
+
+    def _foresee(
+        self, unripe: list[CellKey], offsets_us: Mapping[str, int], directory: Directory, missed_s: list[int]
+    ) -> list[Incident]:
+        """The incidents that are open, by all that has arrived. One that names nobody can wait until it is settled."""
+        judge, cells = self._judge, {key: self.waiting.cells[key] for key in unripe}
+        self.early.forget_before(2**62 if self._idle else judge.complete_s, offsets_us)
+        self._newest_s = max([judge.complete_s, *missed_s, *[corrected_s(key, offsets_us) + 1 for key in cells]])
+        self._early_due_s = self._now_s + _EARLY_EVERY_S
+        can_compare = len({entry for cell in cells.values() for entry in cell.entries}) > 1 or self.early.by_agents
+        seconds = self.early.seconds(cells, offsets_us, directory) if can_compare or missed_s else None
+        if seconds is None:
+            return judge.open
+        seconds = [second for second in seconds if second.at_s < self._newest_s + WINDOW_S]
+        self._early_due_s += sum(len(second.symptoms) for second in judge.window + seconds) / _EARLY_SYMPTOMS_PER_S
+        found = judge.foresee(seconds, max([self._newest_s, *[each.at_s + 1 for each in seconds]]), self._resources)
+        return [each for each in found if each.suspects or any(overlap(each, settled) for settled in judge.open)]
 
     def _tidy(self, now_s: float) -> None:
         self._now_s = now_s
@@ -184,8 +243,8 @@ class LiveIncidents:
         """
         times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
         counts = [(at_s * SECOND_US, self.waiting.cells[key].requests) for key, at_s in times.items()]
-        if self._detector.complete_s:
-            counts.append((self._detector.complete_s * SECOND_US, _MAX_STRAYS))
+        if self._judge.complete_s:
+            counts.append((self._judge.complete_s * SECOND_US, _MAX_STRAYS))
         if not counts or max(counts)[0] - min(counts)[0] <= LEAP_S * SECOND_US:
             return times
         span = main_span(counts)
@@ -197,9 +256,9 @@ class LiveIncidents:
 
     def _without_late(self, times: dict[CellKey, int]) -> dict[CellKey, int]:
         for key, at_s in times.items():
-            if at_s < self._detector.complete_s:
+            if at_s < self._judge.complete_s:
                 self.dropped["late"] += self.waiting.take(key).requests
-        return {key: at_s for key, at_s in times.items() if at_s >= self._detector.complete_s}
+        return {key: at_s for key, at_s in times.items() if at_s >= self._judge.complete_s}
 
     def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
         """The first second that is not ready to be judged.
@@ -220,9 +279,7 @@ class LiveIncidents:
             complete_s = at_s + 1
         return complete_s
 
-    def _feed(
-        self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory
-    ) -> list[IncidentChange]:
+    def _feed(self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory) -> list[Incident]:
         cells = {key: self.waiting.take(key) for key in keys}
         seconds = list(seconds_of(cells, offsets_us, directory))
         for second in seconds:
@@ -230,9 +287,4 @@ class LiveIncidents:
             self.traffic.append(
                 SecondTotals(second.at_s, second.requests, sum(second.symptoms.values()) - failed, failed)
             )
-        return self._detector.feed(seconds, self._resources)
-
-    def _noted(self, changes: list[IncidentChange]) -> list[IncidentChange]:
-        self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
-        self._recent.extend(change.incident for change in changes if change.kind == "closed")
-        return changes
+        return self._judge.feed(seconds, self._resources)

@@ -9,9 +9,8 @@ from kvwatch.base.text import Text
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.baseline import MIN_BLOCKS, CalmBlock
-from kvwatch.incidents.detector import Detector
 from kvwatch.incidents.incident import Incident
-from kvwatch.incidents.liveness import Liveness
+from kvwatch.incidents.judge import Judge
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.seconds import seconds_of
@@ -19,6 +18,7 @@ from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.offline.analyse import Logs
 from kvwatch.offline.survey import Survey
+from kvwatch.stats.lives import Lives
 
 NO_BASELINE: Final = Text(
     "the baseline is missing: these logs hold under 30 s of calm outside --since and --until. "
@@ -51,11 +51,11 @@ class SurroundingCounts:
         blocks: list[CalmBlock] = []
         for counts in (self._before, self._after):
             if len(blocks) < MIN_BLOCKS:
-                detector, resources = Detector(), _history_of([], offsets_us)
-                detector.feed(seconds_of(counts.cells, offsets_us, directory), resources)
-                detector.finish(resources)
-                detector.rewind()
-                blocks += detector.history
+                judge, resources = Judge(), _history_of([], None, offsets_us)
+                judge.feed(seconds_of(counts.cells, offsets_us, directory), resources)
+                judge.finish(resources)
+                judge.rewind()
+                blocks += judge.history
         return blocks
 
 
@@ -79,7 +79,8 @@ class RangeCounts:
     def incidents(self, survey: Survey) -> tuple[list[Incident], bool]:
         """Also whether a time range was chosen that has too little calm time around it to compare with."""
         calm = self.around.calm_blocks(survey.offsets, survey.directory)
-        found = find_incidents(self.within, survey.offsets, survey.directory, resource_samples(survey.resources), calm)
+        samples = resource_samples(survey.resources)
+        found = find_incidents(self.within, survey.offsets, survey.directory, samples, calm, survey.lives)
         is_range = (survey.since_us, survey.until_us) != (None, None)
         return found, is_range and self.within.requests > 0 and len(calm) < MIN_BLOCKS
 
@@ -90,23 +91,26 @@ def find_incidents(
     directory: Directory,
     samples: Iterable[ResourceSample] = (),
     calm_blocks: Iterable[CalmBlock] = (),
+    lives: Lives | None = None,
 ) -> list[Incident]:
     """In the order of their starts. None at all if `counts` has dropped anything.
 
-    `calm_blocks` are a baseline to start from: see `SurroundingCounts`.
+    `calm_blocks` are a baseline to start from: see `SurroundingCounts`. Without `lives`, the samples are all the signs.
     """
-    resources = _history_of(samples, offsets_us)
-    detector = Detector(history=list(calm_blocks))
-    incidents = []
+    resources = _history_of(list(samples), lives, offsets_us)
+    judge = Judge(history=list(calm_blocks))
     groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
-    for second in (second for cells in groups for second in seconds_of(cells, offsets_us, directory)):
-        incidents += [change.incident for change in detector.feed([second], resources) if change.kind == "closed"]
-    incidents += [change.incident for change in detector.finish(resources) if change.kind == "closed"]
-    return sorted(incidents, key=lambda incident: (incident.start_us, incident.suspects))
+    incidents = judge.feed(
+        (second for cells in groups for second in seconds_of(cells, offsets_us, directory)), resources
+    )
+    return sorted(incidents + judge.finish(resources), key=lambda incident: (incident.start_us, incident.suspects))
 
 
-def _history_of(samples: Iterable[ResourceSample], offsets_us: Mapping[str, int]) -> ResourceHistory:
-    resources = ResourceHistory(sys.maxsize, sys.maxsize, Liveness(sys.maxsize, sys.maxsize))
-    resources.add(list(samples))
+def _history_of(samples: list[ResourceSample], lives: Lives | None, offsets_us: Mapping[str, int]) -> ResourceHistory:
+    if lives is None:
+        lives = Lives(sys.maxsize, sys.maxsize)
+        lives.add_samples(samples)
+    resources = ResourceHistory(sys.maxsize, sys.maxsize, lives)
+    resources.add(samples)
     resources.set_clocks(offsets_us)
     return resources

@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.incidents.liveness import Liveness
 from kvwatch.logs.resources import ResourceSample, once_each
+from kvwatch.stats.lives import Lives
 
 MEMORY: Final = "memory_ratio"
 POOL_WAITING: Final = "pool_waiting"
@@ -52,20 +52,19 @@ _NOTABLE: Final = {
 
 
 class ResourceHistory:
-    """Each pod's latest samples, and the `liveness` that their times show.
+    """Each pod's latest samples, and its `lives`.
 
     Past a limit, the sample that arrived first goes, or the pod that has been silent the longest.
     """
 
-    def __init__(self, max_pods: int, max_samples: int, liveness: Liveness) -> None:
+    def __init__(self, max_pods: int, max_samples: int, lives: Lives) -> None:
         self.by_pod: dict[str, dict[int, ResourceSample]] = {}  # by their time, in the order of arrival
-        self.liveness = liveness
+        self.lives = lives
         self._in_order: dict[str, list[ResourceSample]] = {}  # until the pod's next sample
         self._max_pods = max_pods
         self._max_samples = max_samples
 
     def add(self, samples: Sequence[ResourceSample]) -> None:
-        self.liveness.add(samples)
         for sample in samples:
             kept = self.by_pod[sample.pod] = self.by_pod.pop(sample.pod, {})
             kept.setdefault(sample.at_us, sample)
@@ -79,7 +78,7 @@ class ResourceHistory:
 
     def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
         """Says how far each pod's clock is ahead of the one that most nodes share."""
-        self.liveness.offsets_us = offsets_us
+        self.lives.offsets_us = offsets_us
 
     def samples_of(self, pod: str) -> list[ResourceSample]:
         """In time order."""
@@ -91,7 +90,7 @@ class ResourceHistory:
         """Those of `pods`, or of all pods if none is given."""
         found: list[ResourceChange] = []
         for pod in pods or sorted(self.by_pod):
-            ahead_us = self.liveness.offsets_us.get(pod, 0)
+            ahead_us = self.lives.offsets_us.get(pod, 0)
             found += _changes_of(self.samples_of(pod), start_us + ahead_us, end_us + ahead_us)
         found.sort(key=lambda change: ((change.before or 0) - change.during) / _NOTABLE[change.figure].step)
         return found[:MAX_CHANGES]

@@ -70,6 +70,7 @@ class SecondCounts:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.max_bytes = max_bytes
         self.cells: dict[CellKey, Cell] = {}
+        self.width_s = 1  # requests are counted in the first second of each stretch of this length
         self.dropped = 0
         self.size_bytes = 0  # an estimate
 
@@ -83,7 +84,8 @@ class SecondCounts:
             return
         sdk = request.side == SDK
         node = request.node
-        cell = self._cell(((request.client if sdk else node) or "", request.end_us // 1_000_000))
+        at_s = request.end_us // 1_000_000
+        cell = self._cell(((request.client if sdk else node) or "", at_s - at_s % self.width_s))
         cell.requests += 1
         if sdk:
             cell.sdk_requests += 1

@@ -20,14 +20,14 @@ class Second(msgspec.Struct):
 
     at_s: int
     requests: int = 0
-    workers: dict[str, int] = {}  # the requests that each worker had a part in
+    callers: dict[str, int] = {}  # requests by the worker at which they entered
+    sdk_callers: dict[str, int] = {}  # the same, where the clients' logs are there too
+    callees: dict[str, int] = msgspec.field(default_factory=dict, name="workers")  # calls from other workers
     clients: dict[str, int] = {}  # the requests that each client made
     symptoms: dict[Symptom, int] = msgspec.field(default_factory=dict, name="marks")
     moments: dict[Symptom, int] = {}  # as `symptoms`, but requests that one hiccup delayed count as one
     examples: list[tuple[ExampleTrace, tuple[str, ...]]] = []  # with their suspects
     in_incident: bool = msgspec.field(default=False, name="spent")  # so it says nothing of what is usual
-    entries: set[str] = set()  # the workers at which requests entered: those whose node's logs are there
-    sdk_entries: set[str] = set()  # those of them whose clients' logs are there too
     named: list[str] = []  # by closed incidents, whose symptoms were taken out
 
 
@@ -68,14 +68,13 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
             second.requests += cell.requests
             if cell.sdk_requests:
                 add(second.clients, key[0], cell.sdk_requests)
-                second.sdk_entries.update(cell.entries)
-            second.entries.update(cell.entries)
-            visits = dict(cell.entries)
+            for entry, count in cell.entries.items():
+                add(second.callers, entry, count)
+                if cell.sdk_requests:
+                    add(second.sdk_callers, entry, count)
             for address, count in cell.calls.items():
                 if len(cell.entries) != 1 or name(address) not in cell.entries:  # not its own master
-                    add(visits, name(address), count)
-            for worker, count in visits.items():
-                add(second.workers, worker, min(count, cell.requests))
+                    add(second.callees, name(address), count)
             for unnamed, (count, moments) in cell.symptoms.items():
                 symptom = named(unnamed)
                 add(second.symptoms, symptom, count)

@@ -7,8 +7,8 @@ from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.incidents import resource_changes, symptoms
 from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.resource_changes import ResourceChange
-from kvwatch.incidents.verdict import Basis
 from kvwatch.logs.operations import status_name
 
 if TYPE_CHECKING:
@@ -30,11 +30,19 @@ _NODE: Final = Text(
 )
 _NODE_DID: Final = {
     Cause.GONE: Text(" went down and", "已退出，"),
+    Cause.STOPPED: Text(" was stopped and", "被正常停止，"),
+    Cause.MEMORY: Text(" ran out of memory and", "内存耗尽，"),
     Cause.STALLED: Text(" stalled and", "发生停顿，"),
     Cause.NETWORK: Text(" had network trouble and", "网络异常，"),
     Cause.OVERLOADED: Text(" was overloaded and", "过载，"),
     None: Text("", ""),
 }
+_UNHURT: Final = {
+    Cause.STOPPED: Text("{culprit} was stopped and did not come back", "{culprit} 被正常停止，之后没有恢复"),
+    Cause.STALLED: Text("{culprit} stopped running for a time", "{culprit} 一度停止运行"),
+    None: Text("{culprit} went down", "{culprit} 已退出"),
+}
+_NO_HARM: Final = Text("No request in these logs has waited for it.", "这些日志中还没有请求因它而受影响。")
 _RESTARTED: Final = Text(" restarted and", "发生重启，")
 _UNREACHABLE: Final = Text(" could not be reached from {senders} senders and", "无法被 {senders} 个发送方访问，")
 _LINK: Final = Text(
@@ -86,6 +94,8 @@ _SIGNS: Final = {
         "{party} did not run for at least {late_s} s: its resource.log, written at a fixed interval, was that late.",
         "{party} 至少有 {late_s} 秒没有运行：它按固定间隔写入的 resource.log 晚了这么久。",
     ),
+    Sign.STOPPED: Text("{party} logged an orderly shutdown.", "{party} 的日志记录了正常停止。"),
+    Sign.OUT_OF_MEMORY: Text("{count} requests were refused for lack of memory.", "{count} 个请求因内存不足被拒绝。"),
     Sign.PEER_DEAD: Text(
         "For {count} requests, the transport said that {party} is dead.",
         "有 {count} 个请求的传输层报告 {party} 已不存在。",
@@ -120,6 +130,14 @@ _ADVICE: Final = {
         "Look at: why the process ended (its exit status, the OOM killer, a core dump, an eviction), and the last "
         "lines of its log.",
         "排查方向：进程退出的原因（退出码、OOM killer、core dump、驱逐），以及它日志的最后几行。",
+    ),
+    Cause.STOPPED: Text(
+        "Look at: who stopped it (a rollout, a drain or a scale-in), and whether its new process starts.",
+        "排查方向：是谁停止了它（滚动升级、节点排空或缩容），以及新进程能否启动。",
+    ),
+    Cause.MEMORY: Text(
+        "Look at: which clients hold the most values, the values' time to live, and shared_memory_size_mb.",
+        "排查方向：哪些客户端占用最多、数据的 TTL，以及 shared_memory_size_mb。",
     ),
     Cause.STALLED: Text(
         "Look at: CPU limits and throttling, other load on its host, swapping, and whatever can pause a process, "
@@ -160,6 +178,10 @@ _NO_RIVAL: Final = Text(
 )
 _ALL: Final = Text(" All of them point at {party}.", "它们全部指向 {party}。")
 _SPREAD: Final = Text(" At most {runner_up} of them point at any one node.", "其中指向同一节点的最多 {runner_up} 个。")
+_LEADER: Final = Text(
+    " {leader} leads: {runner_up} of them point at it, which is {lead} more than at any other.",
+    "其中指向 {leader} 的最多，有 {runner_up} 个，比其他任何节点多 {lead} 个。",
+)
 _THRESHOLD: Final = Text(
     "Only slow requests over {over_ms} ms are counted here. That is higher than --slow, because the trouble stands "
     "out most clearly among them.",
@@ -168,8 +190,8 @@ _THRESHOLD: Final = Text(
 _LOOK_AT: Final = Text(" Look at: {check}.", "排查方向：{check}。")
 _PHASE: Final = Text("The most common phase is {phase}: {meaning}.", "最常见的阶段是 {phase}：{meaning}。")
 _MORE_LOGS: Final = Text(
-    "One node cannot tell its own trouble from its peers': the other nodes' logs of this time may settle it.",
-    "单个节点无法区分是自身还是对端的问题：加入其他节点同一时段的日志或可得出结论。",
+    "One node cannot tell its own trouble from its peers'. A joiner, or the other nodes' logs, may settle it.",
+    "单个节点无法区分是自身还是对端的问题。joiner 或其他节点的日志或可得出结论。",
 )
 _FINDINGS: Final = {
     "status": Text(
@@ -207,7 +229,7 @@ _BEFORE: Final = Text(", from {before}", "，此前为 {before}")
 def summary(incident: "Incident", lang: str) -> str:
     start, end = (format_stamp(at_us)[11:19] for at_us in (incident.start_us, incident.end_us))
     said = _TIMES.say(lang, start=start, end=end) + _verdict(incident).say(lang)
-    if incident.suspects and incident.suspected_requests < SMALL_SAMPLE:
+    if incident.suspects and 0 < incident.suspected_requests < SMALL_SAMPLE:
         said += _SMALL.say(lang)
     if incident.clients:
         said += _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s")
@@ -215,12 +237,13 @@ def summary(incident: "Incident", lang: str) -> str:
 
 
 def details(incident: "Incident", lang: str) -> list[str]:
-    said = [_counts(incident, lang)]
-    if incident.over_us:
+    is_unhurt = bool(incident.suspects) and not incident.suspected_requests
+    said = [_NO_HARM.say(lang) if is_unhurt else _counts(incident, lang)]
+    if incident.over_us and not is_unhurt:
         said.append(_THRESHOLD.say(lang, over_ms=incident.over_us // 1000))
     # The advice for a phase would mislead where the cause is known: a paused worker shows as network time.
     advice = _START_UP_ADVICE if incident.basis is Basis.START_UP else incident.cause and _ADVICE[incident.cause]
-    if phase := PHASE_BY_NAME.get(incident.phase):
+    if not is_unhurt and (phase := PHASE_BY_NAME.get(incident.phase)):
         look_at = "" if advice else _LOOK_AT.say(lang, check=phase.check)
         said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning) + look_at)
     if evidence := incident.cause_evidence:
@@ -242,6 +265,8 @@ def _verdict(incident: "Incident") -> Text:
         return _START_UP.filled(requests=requests, phase=incident.phase)
     if incident.basis in _WHY_NOBODY:
         return _NOBODY.filled(requests=requests, phase=incident.phase, reason=_WHY_NOBODY[incident.basis])
+    if incident.culprit and not incident.suspected_requests:
+        return _UNHURT.get(incident.cause, _UNHURT[None]).filled(culprit=incident.culprit)
     counts = {"suspected": f"{incident.suspected_requests:,}", "requests": requests}
     if len(incident.suspects) == 2:
         link = _LINK if incident.cause is Cause.NETWORK else _LINK_OR_ENDS
@@ -274,16 +299,17 @@ def _counts(incident: "Incident", lang: str) -> str:
         "usual": incident.usual_requests,
         "suspected": incident.suspected_requests,
         "rest": rest,
+        "lead": incident.lead_requests,
         "runner_up": incident.runner_up_requests,
     }
     values = {name: f"{count:,}" for name, count in counts.items()}
     if incident.suspects:
         comparison = _ALL if not rest else _LEAD if incident.runner_up_requests else _NO_RIVAL
     else:
-        comparison = _SPREAD if incident.runner_up_requests else Text("", "")
+        comparison = _LEADER if incident.lead_requests else _SPREAD if incident.runner_up_requests else Text("", "")
     usual = _USUAL if incident.has_baseline else _NO_BASELINE
     parts = [_COUNTS] if incident.basis is Basis.START_UP else [_COUNTS, usual, comparison]
-    return "".join(part.say(lang, party=_party(incident), **values) for part in parts)
+    return "".join(part.say(lang, party=_party(incident), leader=incident.leader, **values) for part in parts)
 
 
 def _finding(finding: "IncidentFinding", lang: str) -> str:

@@ -7,12 +7,14 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.limits import MANY_KEYS, OPS, request_limits
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.logs.operations import STATUS_NAMES, UNANSWERED_STATUSES
+from kvwatch.logs.operations import REFUSING_STATUSES, STATUS_NAMES, UNANSWERED_STATUSES
 
 # A level is a class of durations. Each is watched, since a fault that hides among the many requests just over
 # --slow stands out among the few that are far over it.
 LEVELS_MS: Final = (0, 1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 FAILED: Final = len(LEVELS_MS)  # the top level: a failure counts at every level below it
+SEVERE_LEVEL: Final = LEVELS_MS.index(50)
+BLOCKED_LEVEL: Final = LEVELS_MS.index(1000)
 
 RESCUED_BY_RETRY: Final = "rescued_by_retry"
 RESCUED_BY_TCP: Final = "rescued_by_tcp"
@@ -69,6 +71,7 @@ def _statuses(names: str) -> frozenset[int]:
 
 # A timeout is not among them: a paused sender times out on healthy peers.
 _BROKEN_TRANSPORT: Final = _statuses("RPC_PEER_DEAD RPC_NETWORK_BLIP URMA_CONNECT_FAILED")
+_REFUSALS: Final = REFUSING_STATUSES | _statuses("RPC_PEER_DEAD")
 
 
 class Place(StrEnum):
@@ -104,6 +107,14 @@ class Symptom(NamedTuple):
         """Whether the time was measured inside the suspect, and not inferred from its silence or left over."""
         phase = phases.PHASE_BY_NAME.get(self.phase)
         return self.place in (Place.QUEUE, Place.INSIDE, Place.UNANSWERED) and phase is not None and not phase.remainder
+
+    @property
+    def link(self) -> tuple[str, ...]:
+        """The two ends between which it waited, in order, if the lines show that."""
+        place = self.place
+        if place is Place.UNANSWERED and self.entry not in ("", *self.suspects) and self.status not in _REFUSALS:
+            return tuple(sorted([self.entry, *self.suspects]))
+        return self.suspects if len(self.suspects) == 2 and place is not Place.UNKNOWN else ()
 
     @property
     def place(self) -> Place:

@@ -9,7 +9,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
 from kvwatch.incidents.baseline import Baseline
 from kvwatch.incidents.causes import Waits
-from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.episodes import Episode, waited_on
 from kvwatch.incidents.incident import Incident, IncidentFinding
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
@@ -20,17 +20,16 @@ from kvwatch.incidents.symptoms import (
     LINK_LEFT_OUT,
     PEER_LEFT_OUT,
     RESENT,
+    SEVERE_LEVEL,
     TIMED_OUT,
     TOLERABLE,
     UNCERTAIN,
     Place,
     Symptom,
 )
-from kvwatch.incidents.verdict import waited_on
 
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
-_SEVERE_LEVEL: Final = LEVELS_MS.index(50)
 # These kinds serve the verdict and the cause only.
 _UNTOLD: Final = (TIMED_OUT, RESENT, UNCERTAIN, TOLERABLE, LINK_LEFT_OUT, PEER_LEFT_OUT)
 _CLEAR_SHARE: Final = 0.8
@@ -107,7 +106,7 @@ class IncidentTotals(msgspec.Struct):
         add(self.phases, symptom.phase, count)
         add(self.places, symptom.place.value, count)
         self.broken += count * bool(symptom.broken_path)
-        if symptom.level >= _SEVERE_LEVEL:
+        if symptom.level >= SEVERE_LEVEL:
             self.severe += count
             self.severe_on_wire += count * (symptom.place is Place.WIRE)
         for kind in symptom.findings:
@@ -139,6 +138,7 @@ class IncidentTotals(msgspec.Struct):
 
     def incident(self, key: str, episode: Episode, resources: list[ResourceChange]) -> Incident:
         culprit = episode.party[0] if len(episode.party) == 1 else None
+        (leader, leader_requests), (_, runner_up), *_ = *ranked(self.rivals), (None, 0), (None, 0)
         return Incident(
             key=key,
             start_us=episode.first_s * SECOND_US,
@@ -155,7 +155,9 @@ class IncidentTotals(msgspec.Struct):
             failed_requests=self.failed,
             usual_requests=round(self.usual),
             suspected_requests=self.suspected,
-            runner_up_requests=max(self.rivals.values(), default=0),
+            runner_up_requests=leader_requests,
+            leader=None if episode.party else leader,
+            lead_requests=0 if episode.party else leader_requests - runner_up,
             senders=len(self.senders),
             clients=len(self.clients),
             examples=list(dict.fromkeys(trace_id for _, _, trace_id in self.examples)),

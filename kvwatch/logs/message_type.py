@@ -5,6 +5,7 @@ from typing import Final
 
 from kvwatch.fast.pattern import Pattern
 from kvwatch.fast.scan import Literal
+from kvwatch.logs.life_marks import LOGGED_MARKS
 
 # A hop is one kind of call between two processes.
 ENTRY: Final = "entry"  # from the SDK to its entry worker
@@ -111,6 +112,7 @@ class MessageType:
         # Only a master or a data worker writes it, while it serves a call.
         self.serves: Final = role in (Role.CALLEE, Role.CALLEE_RAN) or (role is Role.NOTE and bool(rpc))
         self.from_site: Final = from_site
+        self.life_mark: Final = LOGGED_MARKS.get(name, "")
         self.meaning = name  # a site's row has the name of the built-in row that it rewords
         # The number of each named group, or 0 if the message has none.
         self.groups: Final = dict(self.rest.regex.groupindex) if self.rest is not None else {}

@@ -156,6 +156,7 @@ _SDK: Final = (
 
 _ENTRY: Final = (
     MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
+    MessageType("worker_launched", Role.NOTE, "Worker non-default flags"),
     MessageType("worker_started", Role.NOTE, "Worker start success"),
     MessageType("worker_stopping", Role.NOTE, "Worker process executing a shutdown."),
     MessageType("cluster_member", Role.NOTE, "CLUSTER_LIFECYCLE ", rf".*? role=worker \S* local_address={OWN}"),

@@ -48,7 +48,7 @@ class Parser:
         self.stray_lines = 0  # lines that belong to no record
         self.prefixes: Final = Prefixes()
         self.processes: Final = self.prefixes.processes
-        # Records of resource.log as (process, timestamp, fields), for the caller to take away.
+        # Records of resource.log and life marks, as (process, timestamp, text), for the caller to take away.
         self.resources: list[tuple[Process, int, str]] = []
         self._bodies: Final = BodyParser()
         # Lines that look like timings and were not understood, and unknown operations: counts and samples by kind.
@@ -130,6 +130,8 @@ class Parser:
             event = self._fields(text, data, start, body, line_end, at_us, writer)
         elif self._untorn or not tears_message(text, data, body, line_end):
             event = self._bodies.message(body + 1, end, data[start + LEVEL_AT] != ord("I"), at_us, writer)
+            if event.type.life_mark:
+                self.resources.append((writer.process, at_us, event.type.life_mark))
             if not trace_id and event.type.role is not Role.OTHER:
                 trace_id = id_in_message(text, body + 1, line_end)
         if event is not None and trace_id != " ":

@@ -16,6 +16,7 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import STAMP_PATTERN
 from kvwatch.logs.event import Process
+from kvwatch.logs.life_marks import MARKS
 
 POOLS: Final = {"client": 5, "worker": 6, "from_master": 7, "master": 8, "master_async": 12}  # by column
 GET_SOURCES: Final = ("memory", "disk", "l2", "remote", "miss")
@@ -124,7 +125,7 @@ def resource_sample(process: Process, at_us: int, text: str) -> ResourceSample:
 
 
 def resource_samples(records: Iterable[tuple[Process, int, str]]) -> list[ResourceSample]:
-    return once_each([resource_sample(process, at_us, text) for process, at_us, text in records])
+    return once_each([resource_sample(process, at_us, text) for process, at_us, text in records if text not in MARKS])
 
 
 def once_each(samples: Iterable[ResourceSample]) -> list[ResourceSample]:

@@ -155,23 +155,6 @@ OTLP_REQUESTS: Final = _metric(
 STATE_RESETS: Final = _metric("state_resets_total", "counter", "", "Damaged databases that were set aside.")
 BUILD_INFO: Final = _metric("build_info", "gauge", "version build", "The version, and `compiled` or `python`.")
 
-# What Prometheus pools to name a node. A witness is the address of a worker here, or a client that reads directly.
-ALL_CALLS: Final = _metric(
-    "testimony_all_calls", "gauge", "witness period",
-    "Calls to other workers in the last 90 s. `period` is `all`, or the number of a stretch of 20 s within that time.")
-ALL_SUSPECTED: Final = _metric(
-    "testimony_all_suspected", "gauge", "witness level period",
-    "Of those, the calls whose request suspects the worker that was called, and took `level` times `--slow` or more. "
-    "A failed request counts up to level 16.")
-PEER_CALLS: Final = _metric(
-    "testimony_calls", "gauge", "witness peer",
-    "Calls to one peer in the last 90 s. At most 8 peers are listed, and none while no peer is suspected.")
-PEER_SUSPECTED: Final = _metric(
-    "testimony_suspected", "gauge", "witness peer link level period",
-    "Of those, the calls whose request suspects the peer. `link` holds both addresses in a fixed order.")
-PEER_UNANSWERED: Final = _metric(
-    "testimony_unanswered_seconds", "gauge", "witness peer",
-    "For how long requests have failed on a listed peer, with no healthy request through it.")
 _VERDICT: Final = "kind party culprit end_a end_b"
 VERDICT_REQUESTS: Final = _metric(
     "verdict_requests", "gauge", _VERDICT,
@@ -189,9 +172,6 @@ MISSED_HEARTBEATS: Final = _metric(
     "How long a worker has written nothing, in intervals of resource.log. It is about 1 at most while it lives.")
 WORKER_STOPPED: Final = _metric(
     "worker_stopped", "gauge", "address pod", "1 if the worker has begun to shut down in good order.")
-WORKER_PAUSED: Final = _metric(
-    "worker_paused_seconds", "gauge", "address pod period",
-    "The longest delay of a record of resource.log in the last 90 s. The worker was not running for that time.")
 SLO_REQUESTS: Final = _metric(
     "slo_requests_total", "counter", "side op slo result",
     "Requests that met an objective of `--slo` (`good`), or were too slow or failed (`bad`).")

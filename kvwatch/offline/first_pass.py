@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO, Final
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.logs.life_marks import MARKS
 from kvwatch.logs.prefix import MAX_WRITERS
 from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, Unwrapper
 from kvwatch.offline.blocks import blocks
@@ -12,7 +13,7 @@ from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.forks import Advance
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
 from kvwatch.offline.keys import KEYS, Keys
-from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords
+from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords, new_lives
 from kvwatch.offline.pieces import Pieces
 from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
 from kvwatch.offline.scratch import Scratch
@@ -21,6 +22,7 @@ from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import Splitter
 from kvwatch.offline.statuses import StatusMender
 from kvwatch.offline.survey import MAX_LOGS, Coverage, Days, FileFacts, Survey
+from kvwatch.stats.lives import Lives
 
 _SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
 
@@ -39,6 +41,7 @@ class FirstPassNotes:
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     days: Days = field(default_factory=Days)
     resources: ResourceRecords = field(default_factory=ResourceRecords)
+    lives: Lives = field(default_factory=new_lives)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     malformed: int = 0
     torn: int = 0
@@ -54,6 +57,7 @@ class FirstPassNotes:
         for log, coverage in other.coverage.items():
             self.coverage_of(log).merge(coverage)
         self.resources.merge(other.resources)
+        self.lives.restore(other.lives.save())
         self.workers.merge(other.workers)
         self.malformed += other.malformed
         self.torn += other.torn
@@ -80,6 +84,7 @@ class FirstPassNotes:
             coverage=self.coverage,
             directory=self.workers.directory(),
             resources=self.resources.in_order(),
+            lives=self.lives,
             unframed=self.malformed + self.torn,
             malformed=self.malformed,
             torn=self.torn,
@@ -164,8 +169,10 @@ class FirstPass:
             self._notes.days.add(second, second, records)
             self._notes.coverage_of((pod, role)).add(second, second)
         seen.clear()
+        self._notes.lives.add_records(parser.resources)
         for process, at_us, fields in parser.resources:
-            self._notes.resources.add(process.pod, process.pid, at_us, fields)
+            if fields not in MARKS:
+                self._notes.resources.add(process.pod, process.pid, at_us, fields)
         parser.resources.clear()
         if len(parser.processes) > MAX_WRITERS // 2:  # before the next block can make the parser forget them
             self._notes.workers.learn(parser.processes.values())

@@ -5,7 +5,10 @@ from typing import Final
 
 from kvwatch.diagnose.directory import MAX_PROCESSES, MAX_WORKERS, Directory
 from kvwatch.logs.event import Process
+from kvwatch.stats.lives import Lives
 
+MAX_LIVES: Final = 4096
+MAX_SIGNS_PER_POD: Final = 17_280  # a day, from both of its files
 MAX_RESOURCE_CHARS: Final = 16 << 20  # 40,000 records or so: 64 nodes for 100 minutes at full resolution
 _RECORD_OVERHEAD: Final = 100
 _BYTES_PER_CHAR: Final = 64  # of --max-memory: a record is held in several forms, and by every process
@@ -76,6 +79,11 @@ def _name(addresses_and_pods: list[tuple[str, str]], directory: Directory) -> No
         holders.setdefault(address, set()).add(pod)
     for address, pod in addresses_and_pods:
         directory.add(address, pod if len(holders[address]) == 1 else address)
+
+
+def new_lives() -> Lives:
+    """Signs of life are never thinned, since a gap among them is evidence. They take far less room than the records."""
+    return Lives(MAX_LIVES, MAX_SIGNS_PER_POD)
 
 
 class ResourceRecords:

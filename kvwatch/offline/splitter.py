@@ -9,9 +9,10 @@ import re
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
-from kvwatch.fast.scan import whole_number
+from kvwatch.fast.scan import Literals, whole_number
 from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
+from kvwatch.logs.messages import MESSAGES
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread
@@ -48,6 +49,7 @@ _PROBE_EVERY: Final = 8
 _BANNER: Final = re.compile(rb"===|==> |--$|Binary file |grep: ")
 _GREP_PATH: Final = re.compile(rb"(.*?)[:-]?(?:\d+[:-]){0,2}\s*", re.DOTALL)
 _GREP_NUMBERS: Final = re.compile(rb"[:-]?(?:\d+[:-]){0,2}")
+_LIFE_LEADS: Final = Literals(tuple([row.lead_text for row in MESSAGES if row.life_mark]))
 _DIGITS: Final = b"0123456789"
 
 
@@ -160,7 +162,7 @@ class Splitter:
         elif not has_fields and not is_misspaced_access(data, start, body, end):
             self._count(writer.process.pod, INFO, prefix.second_us)
             _note_info(writer.process, prefix.second_us, data, start)
-            if _wants_probe(writer):
+            if _wants_probe(writer) or _LIFE_LEADS.size_at(data, body + 1, end):
                 self._parse(start, end)
         elif is_resource_record(data, start):
             self._count(writer.process.pod, RESOURCE, prefix.second_us)

@@ -9,6 +9,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.event import Process
 from kvwatch.offline.releases import better_guess, summed_up
+from kvwatch.stats.lives import Lives
 from kvwatch.stats.main_span import MainSpan, main_span
 
 MAX_PODS_PER_FILE: Final = 16
@@ -132,6 +133,7 @@ class Survey:
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     directory: Directory = field(default_factory=Directory)
     resources: list[tuple[Process, int, str]] = field(default_factory=list)
+    lives: Lives | None = None
     unframed: int = 0  # malformed or torn so badly that they are not among a file's records
     malformed: int = 0
     torn: int = 0

@@ -10,6 +10,7 @@ import structlog
 
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
+from kvwatch.incidents.verdicts import VerdictKind
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live import checkpoint
 from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled, writers_of
@@ -17,7 +18,7 @@ from kvwatch.live.info_logs import InfoLogs
 from kvwatch.live.loop import ReadLoop
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.rereading import forget_texts, without_text
-from kvwatch.logs.event import Event
+from kvwatch.logs.event import Event, Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
@@ -26,9 +27,10 @@ from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Sink
-from kvwatch.serve.sinks.node_witness import WitnessSink
 from kvwatch.serve.sinks.objective_metrics import ObjectiveSink
 from kvwatch.serve.sinks.request_metrics import CountsSink
+from kvwatch.serve.sinks.watchdog import Watchdog
+from kvwatch.serve.verdict_readings import add_verdicts
 from kvwatch.store.admission import Admission
 
 CHECKPOINT_S: Final = 5
@@ -49,6 +51,8 @@ log = structlog.get_logger()
 
 class Daemon(Service):
     """The service that reads log files. It has the shared sinks and the request metrics; `add_sink` adds more."""
+
+    is_agent = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -79,7 +83,8 @@ class Daemon(Service):
         self._progress_at_checkpoint: object = None
         self._counted_old_s: float | None = None  # when a request from old logs was last counted
         self.add_sink(CountsSink(self.context))
-        self.add_sink(WitnessSink(self.context))
+        self._watchdog = Watchdog(self.context, self._observe_resources)
+        self.add_sink(self._watchdog)
         if settings.objectives:
             self.add_sink(ObjectiveSink(self.context))
 
@@ -110,6 +115,8 @@ class Daemon(Service):
         await self._loop.run(self._take_sweep)
 
     async def last_checkpoint(self) -> list[bytes]:
+        self._observe_resources(self.reader.take_resources())
+        self._watchdog.leave()
         return await self._checkpoint(with_text=True)
 
     async def close(self) -> dict[str, object]:
@@ -123,6 +130,7 @@ class Daemon(Service):
         readings.add(catalogue.DROPPED, self._over_recorder_rate, "recorder_rate")
         readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
+        self._add_verdicts(readings)
 
     def caveats(self) -> Caveats:
         not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
@@ -199,10 +207,21 @@ class Daemon(Service):
             kept = set(chosen)
             self.sinks.observe([request for request in troubled if request not in kept])
 
+    def _observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
+        self.sinks.call(lambda sink: sink.observe_resources(records))
+
+    def _add_verdicts(self, readings: Readings) -> None:
+        """It takes the logs of several workers to name a node or a link. An agent leaves that to its joiner."""
+        workers = {each.name for each in self.pods.living_processes(time.monotonic()) if each.is_worker}
+        judged = 0 if self.is_agent else len(workers)
+        readings.add(catalogue.JUDGED_WORKERS, judged)
+        compares = judged > 1 and not self._is_catching_up()
+        verdicts = [each for each in self.context.incidents.verdicts if compares or each.kind is VerdictKind.GONE]
+        add_verdicts(readings, verdicts, self.context.directory, rank=1)
+
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s
-        resources = self.reader.take_resources()
-        self.sinks.call(lambda sink: sink.observe_resources(resources))
+        self._observe_resources(self.reader.take_resources())
         self._info_logs.forget_lost(now_s)
         self.pods.offsets.forget_idle(now_s)
         self.context.clock_offsets_us = self.pods.offsets.by_pod()

@@ -40,7 +40,7 @@ from kvwatch.store.recorder import Recorder
 from kvwatch.tail import open_files
 
 _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it
-_INCIDENT_MARGIN_S: Final = 15  # a request may reach the detector this long after its trace's TTL
+_INCIDENT_MARGIN_S: Final = 15  # a request may reach the judge this long after its trace's TTL
 _ACCEPT_WARNING_S: Final = 60
 _ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
 _YOUNG_COLLECTION_S: Final = 2

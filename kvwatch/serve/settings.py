@@ -61,5 +61,5 @@ class Settings:
 
     @property
     def incident_bytes(self) -> int:
-        """What the incident detector may take for seconds that it has not judged yet."""
+        """What the judge may take for seconds that it has not judged yet."""
         return self.max_memory_bytes // 5

@@ -58,9 +58,8 @@ def test_a_range_without_calm_around_it_says_that_the_baseline_is_missing():
     assert "the baseline is missing" in done.stderr and "The baseline is missing" in done.stdout
 
 
-def test_the_first_seconds_of_a_real_cluster_are_called_start_up():
-    (incident,) = json_lines("incidents", RECORDINGS / "steady")
-    assert (incident["basis"], incident["culprit"], incident["cause"]) == ("start_up", None, None)
+def test_the_first_seconds_of_a_real_cluster_are_no_incident():
+    assert json_lines("incidents", RECORDINGS / "steady") == []
 
 
 def test_the_default_threshold_finds_the_same_faults():
@@ -77,11 +76,18 @@ def test_nobody_is_named_without_a_fault(slow):
 
 
 @pytest.mark.parametrize("node", [0, 1, 2])
-def test_one_workers_logs_name_the_peer_that_was_paused_or_nobody(node):
-    paused = re.search(rb"--worker_address=(\S+)", read(STALL / "node-2/worker/datasystem_worker.INFO.log.gz"))
+def test_one_workers_logs_name_the_peers_that_were_paused(node):
+    logs = [read(STALL / f"node-{fault['node']}/worker/datasystem_worker.INFO.log.gz") for fault in FAULTS]
+    faults = {
+        re.search(rb"--worker_address=(\S+)", log)[1].decode(): fault for log, fault in zip(logs, FAULTS, strict=True)
+    }
+
     found = named(STALL / f"node-{node}" / "worker")
-    assert [incident["suspects"] for incident in found] == ([] if node == 2 else [[paused[1].decode()]])
-    assert all(incident["start"] < FAULTS[1]["to"] and incident["end"] > FAULTS[1]["from"] for incident in found)
+
+    assert [each["suspects"] for each in found] == [[peer] for peer, fault in faults.items() if fault["node"] != node]
+    for incident in found:
+        fault = faults[incident["culprit"]]
+        assert incident["start"] < fault["to"] and incident["end"] > fault["from"]
 
 
 def test_the_target_of_two_failed_urma_writes_is_named_with_its_small_sample():

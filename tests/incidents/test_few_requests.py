@@ -5,7 +5,6 @@ import random
 import pytest
 
 from kvwatch.incidents.live import LiveIncidents
-from kvwatch.incidents.verdict import Basis
 from support.traffic import (
     START_US,
     Fault,
@@ -88,14 +87,6 @@ def test_a_restart_of_kvwatch_does_not_forget_that_a_worker_fell_silent():
     after.finish({}, directory_of(range(NODES)))
 
     assert told(after.recent) == [(["kvw-2"], "gone")]
-
-
-def test_callers_name_a_dead_worker_whose_own_logs_are_missing_but_not_its_cause():
-    requests = calm(101) + [blocked(entry, 2, 100, 160, 1002) for entry in (0, 1)]
-
-    (incident,) = incidents_in(requests, samples=all_alive(200, but=[2]))
-
-    assert (incident.culprit, incident.basis, incident.cause) == ("kvw-2", Basis.BLOCKED, None)
 
 
 @pytest.mark.parametrize("new_pid", [True, False], ids=["new pid", "same pid"])
@@ -204,15 +195,12 @@ def test_queues_are_overload_and_a_slow_handler_has_no_known_cause(phase, cause)
 
 
 @pytest.mark.parametrize("nodes", [(), (1,)], ids=["all nodes", "one node"])
-def test_a_burst_is_start_up_only_if_the_workers_have_just_started(nodes):
+def test_a_burst_is_no_incident_if_the_workers_have_just_started(nodes):
     requests = calm(90, faults=[Fault(nodes, 0, 4, 0.9)])
     fresh = [sample for node in range(NODES) for sample in heartbeats(node, -3, 90, fresh=True)]
 
-    (incident,) = incidents_in(requests, samples=fresh)
-
-    assert (incident.basis, incident.suspects, incident.cause) == (Basis.START_UP, [], None)
-    assert "start-up" in incident.summary()
-    assert [each.basis is Basis.START_UP for each in incidents_in(requests, samples=all_alive(90))] == [False]
+    assert incidents_in(requests, samples=fresh) == []
+    assert [each.suspects for each in incidents_in(requests, samples=all_alive(90))] == [[*map(worker, nodes)]]
 
 
 def test_a_fault_that_outlasts_the_start_up_is_named():

@@ -2,18 +2,15 @@
 
 import json
 import re
-from fractions import Fraction
-from math import comb
 
 import pytest
 from msgspec.structs import replace
 
 from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.incident import CauseEvidence, incident_from_json
 from kvwatch.incidents.live import MAX_PODS, MAX_SAMPLES_PER_POD, LiveIncidents
 from kvwatch.incidents.resource_changes import ResourceChange
-from kvwatch.incidents.significance import chance_of_at_least
-from kvwatch.incidents.verdict import Basis
 from kvwatch.logs.resources import Pool, ResourceSample
 from support.traffic import START_US, Fault, directory_of, failed, healthy, incidents_in, slowed, traffic
 
@@ -130,10 +127,3 @@ def test_every_verdict_has_words_in_both_languages_and_survives_json(basis):
     assert incident.summary("en").isascii()
     assert all(re.search("[一-鿿]", each) for each in [incident.summary("zh"), *incident.details("zh")])
     assert incident_from_json(json.loads(json.dumps(incident.as_json("zh")))) == incident
-
-
-@pytest.mark.parametrize(("hits", "tries", "percent"), [(10, 10, 50), (16, 19, 50), (40, 45, 75), (620, 1000, 55)])
-def test_the_binomial_tail_matches_exact_arithmetic(hits, tries, percent):
-    p = Fraction(percent, 100)
-    exact = sum(comb(tries, k) * p**k * (1 - p) ** (tries - k) for k in range(hits, tries + 1))
-    assert chance_of_at_least(hits, tries, percent / 100) == pytest.approx(float(exact), rel=1e-6)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from kvwatch.base.envelope import seal
 from kvwatch.base.stamps import parse_stamp
+from kvwatch.incidents.board import Board
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.incidents.offline import find_incidents
@@ -87,29 +88,47 @@ def test_a_node_whose_requests_come_first_is_not_accused_of_general_trouble():
     assert {tuple(change.incident.suspects) for change in changes} == {()}
 
 
-def test_a_promise_of_completeness_opens_an_incident_without_the_wait():
+def test_an_incident_is_named_before_its_seconds_are_complete():
     live = LiveIncidents()
-    for request in REQUESTS[: 110 * 30]:
+    (opened, *_) = play(live, arrivals(REQUESTS, late_s=0), last_s=106)
+    assert (opened.kind, opened.incident.culprit, span_s(opened.incident)[0]) == ("opened", "kvw-1", 100)
+    assert [(each.kind, each.incident.key) for each in live.verdicts] == [("node", opened.incident.key)]
+
+
+def test_a_promise_of_completeness_closes_an_incident_without_the_wait():
+    live = LiveIncidents()
+    for request in REQUESTS[: 145 * 30]:
         live.waiting.observe(request)
-    assert live.advance(0, {}, DIRECTORY, START_US + 100_000_000) == []
-    (change,) = live.advance(1, {}, DIRECTORY, START_US + 110_000_000)
-    assert (change.kind, change.incident.culprit, change.incident.open) == ("opened", "kvw-1", True)
-    assert live.open == [change.incident]
+    assert [change.kind for change in live.advance(0, {}, DIRECTORY, START_US + 100_000_000)] == ["opened"]
+    assert live.advance(1, {}, DIRECTORY, START_US + 145_000_000)[-1].kind == "closed"
+    assert live.recent == OFFLINE[:1]
 
 
 def test_an_incident_keeps_its_key_when_more_evidence_names_its_culprit():
-    changes = play(LiveIncidents(), arrivals(traffic(160, faults=[Fault((1,), 109, 130)], seed=3)))
-    told = [(change.kind, change.incident.culprit) for change in changes if change.event]
-    assert told == [("opened", None), ("named", "kvw-1"), ("closed", "kvw-1")]
-    assert len({change.incident.key for change in changes}) == 1
+    (unnamed,), board = incidents_in(traffic(130, faults=[Fault((), 100, 110)])), Board()
+
+    changes = [*board.show([unnamed], 0), *board.show(OFFLINE[:1], 0), *board.settle(OFFLINE[:1], ())]
+
+    assert [(change.kind, change.incident.key) for change in changes] == [
+        (kind, unnamed.key) for kind in ("opened", "named", "closed")
+    ]
+
+
+def test_an_incident_that_named_somebody_is_closed_and_never_withdrawn():
+    board = Board()
+    list(board.show(OFFLINE[:2], 0))
+
+    assert [change.kind for change in board.show([], 0)] == ["withdrawn"]
+    assert [change.kind for change in board.show([], OFFLINE[0].end_us + 1)] == ["closed"]
+    assert list(board.recent) == OFFLINE[:1]
 
 
 def test_an_incident_that_opens_and_closes_in_one_flush_stays_in_the_gauge_for_a_minute():
-    live, turns = LiveIncidents(), {0: REQUESTS[: 145 * 30]}
-    assert [change.event for change in play(live, turns, last_s=76)][-1] == "incident_closed"
-    play(live, {}, first_s=76, last_s=134)
+    live, turns = LiveIncidents(wait_s=5), {0: REQUESTS[: 145 * 30]}
+    assert [change.event for change in play(live, turns, last_s=6)][-1] == "incident_closed"
+    play(live, {}, first_s=6, last_s=59)
     assert (live.open, live.gauged) == ([], OFFLINE[:1])
-    play(live, {}, first_s=134, last_s=137)
+    play(live, {}, first_s=59, last_s=62)
     assert live.gauged == []
 
 

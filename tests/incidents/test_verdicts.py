@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kvwatch.incidents.verdict import Basis
+from kvwatch.incidents.episodes import Basis
 from support.traffic import Fault, address, broke, failed, healthy, incidents_in, slowed, span_s, traffic, worker
 
 
@@ -192,7 +192,8 @@ def test_a_worker_is_not_named_for_a_pool_that_a_silent_peer_has_filled(entries)
         if request.node == "kvw-0":
             waited = ("meta_rpc", address(2)) if request.peers == [address(2)] else ("entry_pool_wait", "kvw-0")
             slowed(request, 40, *waited)
-    assert verdicts(requests) == [([], about(40, 55))]
+    # Only where the other nodes' logs are missing is a single accuser enough.
+    assert [suspects for suspects, _ in verdicts(requests)] == [[]] + [["kvw-2"]] * bool(entries)
 
 
 def test_a_slow_client_is_the_culprit():

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from kvwatch.incidents.liveness import Liveness
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.resources import resource_sample, resource_samples
 from kvwatch.offline.findings import findings
+from kvwatch.stats.lives import Lives
 from support.driver import Driver
 from support.offline import analysed
 from support.samples import DATA, read
@@ -79,11 +79,11 @@ def test_a_later_version_of_the_named_report_gives_no_value(tmp_path):
 
 
 def test_a_restart_under_the_same_pid_is_no_stall_when_the_columns_have_moved():
-    parser, liveness = Parser(), Liveness(10, 1000)
+    parser, lives = Parser(), Lives(10, 1000)
     parser.parse(LATER)
     parser.parse(NAMED)
     samples = [resource_sample(*record) for record in parser.resources]
-    liveness.add(each._replace(pid=min(each.pid, 1)) for each in samples)
+    lives.add_samples(each._replace(pid=min(each.pid, 1)) for each in samples)
 
     first_s, last_s = (pick(each.at_us for each in samples) / 1e6 for pick in (min, max))
-    assert liveness.silence("ds-worker-1", first_s, last_s - 1, last_s).kind == "restarted"
+    assert lives.absence("ds-worker-1", first_s, last_s - 1, last_s).kind == "restarted"

@@ -122,6 +122,7 @@ ENTRY = [
      "own=A"),
     ("cluster_stopping", "CLUSTER_DEGRADED cluster= role=worker previous_level=0 level=4 reason=shutdown published=1",
      ""),
+    ("worker_launched", "Worker non-default flags:", ""),
     ("worker_started", "Worker start success", ""),
     ("worker_stopping", "Worker process executing a shutdown.", ""),
     ("get_done", "[Get] Done, clientId: c, objects: 1, transferPath: TCP, totalCost: 7.250ms, inflightRemoteGet: 0 "

@@ -83,6 +83,7 @@ class Agent(Sink):
     def __init__(self, daemon: Daemon, settings: Settings, nats: NatsSettings) -> None:
         """`settings` are the user's, with the whole of `--max-memory`."""
         super().__init__(daemon.context)
+        daemon.is_agent = True
         self._reader = daemon.reader
         self._clock_offsets = daemon.pods.offsets
         self._settings = settings
@@ -94,7 +95,7 @@ class Agent(Sink):
             index, daemon.reader.open_content, daemon.reader.spare_descriptors(), self._outbox.dropped
         )
         self._batcher = LineBatcher(self._outbox, secrets.token_hex(8))
-        self._counts = CountsPublisher(self._outbox, _SUBJECT)
+        self._counts = CountsPublisher(self._outbox, _SUBJECT, is_agent=True)
         self._announcements = PendingAnnouncements(self._outbox.dropped)
         self._admission = Admission()
         self._share = ClusterShare()
@@ -188,6 +189,8 @@ class Agent(Sink):
             if trace not in chosen:
                 self._outbox.dropped["cluster_share" if request in within_rate else "rate"] += 1
                 self._counts.pending.observe(request)
+            else:
+                self._counts.early.observe(request)
         for trace in chosen:
             self._ship(trace)
 
@@ -224,6 +227,7 @@ class Agent(Sink):
                         self._announcements.add(stored.sequence, announcement, time.monotonic())
                         if announcement.agents:
                             self._share.note_size(announcement.agents, time.monotonic())
+                            self._counts.note_size(announcement.agents)
                 position.sequence = read[-1].sequence
             position.sequence = extent.last
             await asyncio.sleep(self._round_s)

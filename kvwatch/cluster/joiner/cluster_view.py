@@ -74,6 +74,7 @@ class ClusterView:
         if message.number <= numbers.get(message.run, 0):
             return
         counts = bounded(decode_counts(message.counts))  # agents of the first release ship all their peers
+        early = None if message.early is None else decode_counts(message.early)
         numbers.pop(message.run, None)
         numbers[message.run] = message.number
         if len(numbers) > _MAX_RUNS:
@@ -84,6 +85,10 @@ class ClusterView:
         for key in counts.cells:
             first_counted_in.setdefault(key, sequence)
         self._incidents.merge(counts)
+        if early is None:
+            self._incidents.early.replace(counts)
+        else:
+            self._incidents.early.add(early)
         self._observe_resources([(Process(pod, pid), at_us, text) for pod, pid, at_us, text in message.resources])
 
     def take_complete_us(self, offsets_us: dict[str, int]) -> int:

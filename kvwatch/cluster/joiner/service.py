@@ -33,11 +33,13 @@ from kvwatch.diagnose.directory import MAX_WORKERS
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Process
+from kvwatch.metrics.catalogue import JUDGED_WORKERS
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
 from kvwatch.report.kept import Found, Search
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.verdict_readings import add_verdicts
 from kvwatch.store.database import Database
 from kvwatch.store.schema import JOINER_MARK
 
@@ -79,7 +81,7 @@ class Joiner(Service):
         self._session.position = saved.position
         self._lookup = TraceLookup(store, self._session, partition)
         # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
-        self._counts = CountsPublisher(self._outbox, f"{subject}-counts")
+        self._counts = CountsPublisher(self._outbox, f"{subject}-counts", is_agent=False)
         self._blame_metrics = BlameMetrics()
         self._view = ClusterView(saved.view, self.context.directory, self.context.incidents, self._observe_resources)
         self._open_traces = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
@@ -142,6 +144,9 @@ class Joiner(Service):
         readings.add(catalogue.REVISED, self._finisher.revised)
         for incident in self.context.incidents.gauged:
             readings.add(catalogue.INCIDENTS_OPEN, 1, incident.phase, incident.culprit or "")
+        heard = {pod for agent in roster.agents.values() if roster.is_heard(agent) for _, pod in agent.workers}
+        readings.add(JUDGED_WORKERS, 0 if self._session.connection is None else len(heard))
+        add_verdicts(readings, self.context.incidents.verdicts, self.context.directory, rank=2)
         for pod, offset_us in islice(self.context.clock_offsets_us.items(), MAX_WORKERS):
             readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)
 
@@ -174,6 +179,7 @@ class Joiner(Service):
             log.info("agent_back", name=roster.agents[sender].name)
         self._silent = set(silent)
         self._announcer.tell_size(len(roster.agents) - len(silent), now_s)
+        self._counts.note_size(len(roster.agents) - len(silent))
         self._announcer.ask_for_examples(self.context.incidents.gauged)
         self._commit()
 

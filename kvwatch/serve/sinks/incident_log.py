@@ -1,4 +1,4 @@
-"""Feeds the incident detector, and logs and stores what it finds."""
+"""Feeds the judge, and logs and stores what it finds."""
 
 from contextlib import suppress
 from typing import Final
@@ -6,7 +6,7 @@ from typing import Final
 import structlog
 
 from kvwatch.diagnose.request import Request
-from kvwatch.incidents.detector import IncidentChange
+from kvwatch.incidents.board import IncidentChange
 from kvwatch.logs.event import Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
@@ -29,7 +29,7 @@ class IncidentSink(Sink):
         return {_ATTACHMENT: self.context.incidents.dump()}
 
     def observe(self, request: Request) -> None:
-        # A joiner's detector gets the counts of the whole cluster from NATS, and these requests are among them.
+        # A joiner's judge gets the counts of the whole cluster from NATS, and these requests are among them.
         if self.context.sees_all_requests:
             self.context.incidents.waiting.observe(request)
 
@@ -52,6 +52,7 @@ class IncidentSink(Sink):
     def _publish(self, changes: list[IncidentChange]) -> None:
         for change in changes:
             fields = change.incident.as_json(self.context.settings.lang)
+            self.unsaved_changes += change.event is not None
             self.context.recorder.keep_incident(change.incident.key, None if change.kind == "withdrawn" else fields)
             if change.event is not None:
                 write = log.info if change.kind in ("closed", "withdrawn") else log.warning

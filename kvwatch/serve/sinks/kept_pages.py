@@ -121,7 +121,7 @@ class KeptPagesSink(Sink):
         return html(page.render(self._kept.incident_content(incident, known), lang, page.PageForm.SERVED).decode())
 
     def _incidents(self, known: Content) -> list[Incident]:
-        """The newest first. The detector's are newer than their stored copies."""
+        """The newest first. The judge's are newer than their stored copies."""
         by_key = {each.key: each for each in (*kept_incidents(self._kept.store), *known.incidents)}
         return sorted(by_key.values(), key=lambda each: (-each.start_us, each.key))
 

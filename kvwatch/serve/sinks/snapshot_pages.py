@@ -129,8 +129,8 @@ class SnapshotSink(Sink):
 
     def _update_page(self) -> None:
         """An update makes each open browser ask for a new page, so counts in notes wait for the next snapshot."""
-        detector = self.context.incidents
-        incidents: list[Incident] = [*detector.recent[-1:], *detector.open]
+        live = self.context.incidents
+        incidents: list[Incident] = [*live.recent[-1:], *live.open]
         caveats = None if self._has_shown_requests else self.context.caveats()
         shown = (
             incidents,
@@ -139,7 +139,7 @@ class SnapshotSink(Sink):
             caveats and (caveats.warnings, caveats.notes, caveats.watched),
         )
         # A joiner's totals move on with each second that is judged.
-        counted = None if self.context.sees_all_requests or not detector.traffic else detector.traffic[-1].at_s // 15
+        counted = None if self.context.sees_all_requests or not live.traffic else live.traffic[-1].at_s // 15
         if (shown, counted) != self._shown:
             self._shown = shown, counted
             self._snapshots.update(self._state())

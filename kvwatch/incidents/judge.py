@@ -1,4 +1,4 @@
-"""Follows incidents through time. Live, offline and in a cluster, the same seconds give the same incidents.
+"""The judge. It follows incidents through time. Live, offline and in a cluster, the same seconds give the same ones.
 
 Every ten seconds of log time, the last minute is searched again. So the verdict of an open incident can change as
 evidence arrives; that of a closed one never does. A second that leaves the window goes into the totals of the open
@@ -8,7 +8,7 @@ incidents that cover it, or else into the baseline. Only the window, the baselin
 import copy
 import hashlib
 from collections.abc import Iterable
-from typing import Final, Literal, NamedTuple
+from typing import Final
 
 import msgspec
 from msgspec.structs import replace
@@ -16,35 +16,21 @@ from msgspec.structs import replace
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
 from kvwatch.incidents.causes import Sign, explain
-from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.episodes import Basis, Episode
 from kvwatch.incidents.incident import CauseEvidence, Incident
 from kvwatch.incidents.resource_changes import ResourceHistory
-from kvwatch.incidents.search import MAX_LEAD_IN_S, find_episodes
+from kvwatch.incidents.search import MAX_LEAD_IN_S, MIN_COUNT, find_episodes
 from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.significance import MIN_COUNT
-from kvwatch.incidents.symptoms import LEVELS_MS
+from kvwatch.incidents.symptoms import BLOCKED_LEVEL
 from kvwatch.incidents.totals import IncidentTotals, widest_level
-from kvwatch.incidents.verdict import Basis
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
 CLOSE_GONE_AFTER_S: Final = 130  # without a deadline, each call to a dead worker takes a minute or two to fail
 LEAP_S: Final = 86_400  # seconds that lie further apart have nothing to do with each other
-_PAST_LEVEL: Final = LEVELS_MS.index(1000)  # milder symptoms are forgotten when they leave the window
+_PAST_LEVEL: Final = BLOCKED_LEVEL  # milder symptoms are forgotten when they leave the window
 MIN_CALM_S: Final = 20  # before an incident, for its baseline to count as measured
 NEW_NORMAL_AFTER_S: Final = 1800  # from here on, slowness that has no culprit counts towards the baseline
-
-
-class IncidentChange(NamedTuple):
-    """News of an incident. `named` means that its suspects changed, and `withdrawn` that later evidence refuted it."""
-
-    kind: Literal["opened", "updated", "named", "closed", "withdrawn"]
-    incident: Incident
-
-    @property
-    def event(self) -> str | None:
-        """The name to log it under, if it is worth a line."""
-        return None if self.kind == "updated" else f"incident_{self.kind}"
 
 
 class _Tracked(msgspec.Struct):
@@ -71,45 +57,50 @@ class _Tracked(msgspec.Struct):
         return self.earlier is not None or not (self.episode.party or any(map(self.episode.near, episodes)))
 
 
-class Detector(msgspec.Struct):
+class Judge(msgspec.Struct):
     """Takes whole seconds in order, and tells what becomes of incidents. Its fields are its saved state."""
 
     complete_s: int = 0  # every second before this one has been given
     window: list[Second] = []
     history: list[CalmBlock] = []
     tracked: list[_Tracked] = []
-    start_up_end_s: int = 0  # of the last start-up that was closed; a cluster starts only once
     past: list[Second] = []  # the seconds just before the window, since an incident can reach back to them
 
     @property
     def open(self) -> list[Incident]:
         return [each.incident for each in self.tracked]
 
-    def feed(self, seconds: Iterable[Second], resources: ResourceHistory) -> list[IncidentChange]:
-        """`seconds` are whole, in order, and from `complete_s` on."""
-        changes = []
+    def feed(self, seconds: Iterable[Second], resources: ResourceHistory) -> list[Incident]:
+        """`seconds` are whole, in order, and from `complete_s` on. Like the next two, it returns those that closed."""
+        closed = []
         for second in seconds:
-            changes += self.advance(second.at_s, resources)
+            closed += self.advance(second.at_s, resources)
             self.window.append(second)
-            changes += self.advance(second.at_s + 1, resources)
-        return changes
+            closed += self.advance(second.at_s + 1, resources)
+        return closed
 
-    def advance(self, complete_s: int, resources: ResourceHistory) -> list[IncidentChange]:
-        changes = []
+    def advance(self, complete_s: int, resources: ResourceHistory) -> list[Incident]:
+        closed = []
         if complete_s - self.complete_s > LEAP_S and (self.window or self.tracked):
-            changes += self.finish(resources)
+            closed += self.finish(resources)
             self.window, self.past = [], []  # a lone record dated 1970 must not count towards the baseline
         for now_s in range(self.complete_s - self.complete_s % BLOCK_S + BLOCK_S, complete_s + 1, BLOCK_S):
             if not self.window and not self.tracked:
                 break
-            changes += self._review(now_s, resources, final=False)
+            closed += self._review(now_s, resources, final=False)
             self._retire(now_s + BLOCK_S - WINDOW_S)
         self.complete_s = max(self.complete_s, complete_s)
-        return changes
+        return closed
 
-    def finish(self, resources: ResourceHistory) -> list[IncidentChange]:
+    def finish(self, resources: ResourceHistory) -> list[Incident]:
         """Judges the window as it is, and closes everything."""
         return self._review(self.complete_s, resources, final=True)
+
+    def foresee(self, seconds: list[Second], now_s: int, resources: ResourceHistory) -> list[Incident]:
+        """The incidents as they would stand with these further seconds, which may be incomplete. It changes nothing."""
+        window = [replace(second, named=list(second.named)) for second in self.window + seconds]
+        found = replace(self, window=window, tracked=list(self.tracked))._review(now_s, resources, final=True)
+        return [replace(incident, open=True) for incident in found]
 
     def rewind(self) -> None:
         """After `finish`, accepts earlier seconds again. The baseline stays."""
@@ -117,13 +108,11 @@ class Detector(msgspec.Struct):
             self._retire(self.complete_s)
         self.complete_s, self.window, self.past = 0, [], []
 
-    def _review(self, now_s: int, resources: ResourceHistory, final: bool) -> list[IncidentChange]:
-        changes: list[IncidentChange] = []
+    def _review(self, now_s: int, resources: ResourceHistory, final: bool) -> list[Incident]:
+        closed: list[Incident] = []
         while True:
             baseline = Baseline(self.history, self.window)
-            episodes = find_episodes(
-                self.window, baseline, [each.episode for each in self.tracked], resources.liveness, now_s
-            )
+            episodes = find_episodes(self.window, baseline, resources.lives, now_s)
             episodes = [episode for episode in episodes if not self._is_fragment(episode)]
             pairs, lost = self._match(episodes)
             waiting = [each for each in lost if each.awaits_more()]
@@ -131,24 +120,14 @@ class Detector(msgspec.Struct):
             ended = [each for each in lost if each.stands_without(episodes)]
             if not ended:
                 break
-            changes += self._close(ended)
-        changes += [IncidentChange("withdrawn", replace(each.incident, open=False)) for each in lost]
-        self.tracked = waiting
-        for episode, known in pairs:
-            current = self._follow(episode, known, episodes, baseline, now_s, resources)
-            self.tracked.append(current)
-            if known is None:
-                changes.append(IncidentChange("opened", current.incident))
-            elif known.incident != current.incident:
-                changes.append(
-                    IncidentChange("updated" if known.episode.party == episode.party else "named", current.incident)
-                )
-        return changes + self._close([each for each in self.tracked if final or each.is_over(now_s)])
+            closed += self._close(ended)
+        self.tracked = waiting + [
+            self._follow(each, known, episodes, baseline, now_s, resources) for each, known in pairs
+        ]
+        return closed + self._close([each for each in self.tracked if final or each.is_over(now_s)])
 
     def _is_fragment(self, episode: Episode) -> bool:
         """The window's edge can cut a few requests off a long incident, too few to be recognised as its own."""
-        if episode.basis is Basis.START_UP:
-            return abs(episode.first_s - self.start_up_end_s) < WINDOW_S
         lasting = [each.episode for each in self.tracked if each.episode.party and each.earlier is not None]
         return episode.basis is Basis.THIN and any(
             each.covers(episode.first_s) and each.covers(episode.last_s) for each in lasting
@@ -161,7 +140,7 @@ class Detector(msgspec.Struct):
         for same_party in (True, False):
             for episode in episodes:
                 for each in lost:
-                    fits = each.episode.is_like(episode) if same_party else each.earlier is None
+                    fits = each.episode.party == episode.party if same_party else each.earlier is None
                     near = each.episode.near(episode) or (same_party and each.awaits_more())
                     if fits and near and episode not in known:
                         known[episode] = each
@@ -186,23 +165,24 @@ class Detector(msgspec.Struct):
             last_s = max(episode.last_s, known.episode.last_s)
             episode = episode._replace(level=earlier.level, first_s=known.episode.first_s, last_s=last_s)
         else:
-            if known is not None and known.awaits_more() and known.episode.is_like(episode):
+            if known is not None and known.awaits_more() and known.episode.party == episode.party:
                 episode = episode._replace(first_s=min(episode.first_s, known.episode.first_s))
             level = widest_level(self.window, episode, others, baseline)
             reaches_back = bool(self.past) and episode.first_s <= self.past[-1].at_s
             episode = episode._replace(level=max(level, _PAST_LEVEL) if reaches_back else level)
         usual_share = baseline.usual(episode.level).share
+        earlier = copy.deepcopy(earlier)
         if uncounted := [second for second in self.past if uncounted_from_s <= second.at_s <= episode.last_s]:
             earlier = earlier or IncidentTotals(episode.level)
             earlier.count(uncounted, episode, others, usual_share)
         totals = copy.deepcopy(earlier) or IncidentTotals(episode.level)
         totals.count(self.window, episode, others, usual_share)
 
-        key = hashlib.sha256(repr((now_s, episode.first_s, episode.party)).encode()).hexdigest()[:16]
+        key = hashlib.sha256(repr((episode.first_s, episode.party)).encode()).hexdigest()[:16]
         changes = resources.changes(episode.party, episode.first_s * SECOND_US, (episode.last_s + 1) * SECOND_US)
         incident = totals.incident(known.incident.key if known else key, episode, changes)
         incident = replace(incident, has_baseline=self._has_baseline(episode, known))
-        if found := explain(episode, totals.waits(), resources.liveness, now_s):
+        if found := explain(episode, totals.waits(), resources.lives, now_s):
             evidence = CauseEvidence(found.sign, found.requests or None, found.late_us or None)
             incident = replace(incident, cause=found.cause, cause_evidence=evidence)
         elif known is not None and known.earlier is not None:
@@ -216,25 +196,22 @@ class Detector(msgspec.Struct):
         before = [second for second in self.window if second.at_s < episode.first_s and not second.in_incident]
         return len(self.history) * BLOCK_S + len(before) >= MIN_CALM_S
 
-    def _close(self, ended: list[_Tracked]) -> list[IncidentChange]:
+    def _close(self, ended: list[_Tracked]) -> list[Incident]:
         """Takes their requests out of the window, so that nothing is found twice."""
         self.tracked = [each for each in self.tracked if each not in ended]
-        for each in ended:
-            if each.episode.basis is Basis.START_UP:
-                self.start_up_end_s = each.episode.last_s
         for second in self.window:
             closed = [each.episode for each in ended if each.episode.covers(second.at_s)]
             if closed:
                 going_on = [each.episode for each in self.tracked if each.episode.covers(second.at_s)]
                 second.in_incident = True
-                second.named += [node for episode in closed for node in episode.party]
+                second.named += [episode.party[0] for episode in closed if len(episode.party) == 1]
                 second.symptoms = {
                     symptom: count
                     for symptom, count in second.symptoms.items()
                     if any(episode.touches(symptom) for episode in going_on)
                     and not any(episode.party and episode.touches(symptom) for episode in closed)
                 }
-        return [IncidentChange("closed", replace(each.incident, open=False)) for each in ended]
+        return [replace(each.incident, open=False) for each in ended]
 
     def _retire(self, before_s: int) -> None:
         leaving = [second for second in self.window if second.at_s < before_s]

@@ -1,0 +1,144 @@
+"""Notices that a worker of this node has fallen silent. Only a clock can tell that, so the logs alone cannot."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+import structlog
+
+from kvwatch.base.envelope import seal, unseal
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.logs.event import Event, Process
+from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
+from kvwatch.logs.resources import pods_without_values, resource_samples
+from kvwatch.metrics import catalogue
+from kvwatch.metrics.readings import Readings
+from kvwatch.serve.sink import Context, Sink
+from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind
+
+MISSED_HEARTBEATS: Final = 3
+STOPPED_AT_MOST_S: Final = 300  # a worker that was stopped in good order should be back by then
+FORGET_AFTER_S: Final = 24 * 3600
+
+_ATTACHMENT: Final = "heartbeats"
+_FORMAT: Final = 1
+_LONGEST_STEP_S: Final = 5  # if the daemon itself was held up for longer, that is no silence
+
+Record = tuple[Process, int, str]
+log = structlog.get_logger()
+
+
+class _Watched(msgspec.Struct):
+    """One worker process. It is stored in checkpoints. Times in microseconds are on its clock."""
+
+    pod: str
+    first_us: int
+    last_us: int
+    address: str = ""
+    silent_s: float = 0.0  # for how long the daemon has run without a sign of it
+    stopping: bool = False  # it is on its way out or in, so its lines do not show that it serves
+
+
+class Watchdog(Sink):
+    """Reports an overdue worker with a `MISSED` mark at each further heartbeat that it misses."""
+
+    def __init__(self, context: Context, report: Callable[[list[Record]], None]) -> None:
+        super().__init__(context)
+        self._workers: dict[str, _Watched] = {}  # by process
+        self._report = report
+        self._lives = context.incidents.lives
+        self._now_s: float | None = None
+        self._warned = False
+
+    def restore(self, attachments: dict[str, bytes]) -> None:
+        with suppress(KeyError, ValueError):
+            self._workers = unseal(_FORMAT, attachments[_ATTACHMENT], dict[str, _Watched])
+        known = {pod for pod, signs in self._lives.save().items() if any(sign.mark for sign in signs)}
+        stopped = [(key, each) for key, each in self._workers.items() if each.stopping and each.pod not in known]
+        self._lives.add_records([(_process(key, each), each.last_us + 1, STOPPING) for key, each in stopped])
+
+    def save(self) -> dict[str, bytes]:
+        return {_ATTACHMENT: seal(_FORMAT, self._workers)}
+
+    def leave(self) -> None:
+        """Call it before the last checkpoint."""
+        self._report([_mark(key, worker, UNWATCHED) for key, worker in self._current().items()])
+
+    def observe_events(self, events: list[Event]) -> None:
+        """Any line shows that its writer lives, even with `log_monitor` switched off."""
+        worker = self._workers.get(events[-1].process.key) if events else None
+        if worker is not None and not worker.stopping and events[-1].type.life_mark not in (LAUNCHED, STOPPING):
+            worker.last_us, worker.silent_s = max(worker.last_us, events[-1].at_us), 0.0
+
+    def observe_resources(self, records: list[Record]) -> None:
+        for process, at_us, text in records:
+            worker = self._workers.get(process.key)
+            if text in MARKS and text != STARTED:
+                if worker is not None and text in (LAUNCHED, STOPPING):
+                    worker.stopping = True
+            elif worker is not None:
+                worker.last_us, worker.silent_s = at_us, 0.0
+                worker.stopping = worker.stopping and self._is_stopped(worker)
+            elif process.pid and text != STARTED:  # kv_resource.log names no process
+                self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address)
+                if len(self._workers) > catalogue.MAX_PODS:
+                    del self._workers[next(iter(self._workers))]
+        if not self._warned and (pods := pods_without_values(resource_samples(records))):
+            self._warned = True
+            log.warning("unknown_resource_layout", pods=pods, effect="its values are read only from kv_resource.log")
+
+    def advance(self, now_s: float) -> None:
+        passed_s = 0.0 if self._now_s is None else min(now_s - self._now_s, _LONGEST_STEP_S)
+        self._now_s, current, marks = now_s, self._current(), []
+        for key, worker in list(self._workers.items()):
+            worker.address = worker.address or self.context.directory.address(worker.pod)
+            before_s, worker.silent_s = worker.silent_s, worker.silent_s + passed_s
+            if worker.silent_s > FORGET_AFTER_S:
+                del self._workers[key]
+            elif key in current and worker.silent_s // DEFAULT_INTERVAL_S > before_s // DEFAULT_INTERVAL_S:
+                patience_s = (
+                    STOPPED_AT_MOST_S if self._is_stopped(worker) else MISSED_HEARTBEATS * self._interval_s(worker)
+                )
+                marks += [_mark(key, worker, MISSED)] * (worker.silent_s >= patience_s)
+        if marks:
+            self._report(marks)
+            self.unsaved_changes += 1
+
+    def add_readings(self, readings: Readings) -> None:
+        for worker in {(each.address, each.pod): each for each in self._current().values()}.values():
+            labels = worker.address, worker.pod
+            readings.add(catalogue.MISSED_HEARTBEATS, round(worker.silent_s / self._interval_s(worker), 2), *labels)
+            readings.add(catalogue.WORKER_STOPPED, self._is_stopped(worker), *labels)
+
+    def _interval_s(self, worker: _Watched) -> float:
+        return max(DEFAULT_INTERVAL_S, self._lives.interval_s(worker.pod))
+
+    def _is_stopped(self, worker: _Watched) -> bool:
+        away = self._lives.away(worker.pod)
+        return away is not None and away.kind is AbsenceKind.STOPPED
+
+    def _current(self) -> dict[str, _Watched]:
+        """Those with two signs, whose place no later worker has taken."""
+        workers = self._workers
+        return {
+            key: worker
+            for key, worker in workers.items()
+            if worker.last_us > worker.first_us
+            and not any(
+                later.first_us > worker.last_us and not _are_neighbours(worker, later) for later in workers.values()
+            )
+        }
+
+
+def _process(key: str, worker: _Watched) -> Process:
+    return Process(worker.pod, int(key.rpartition("/")[2]))
+
+
+def _mark(key: str, worker: _Watched, mark: str) -> Record:
+    return _process(key, worker), worker.last_us + round(worker.silent_s * SECOND_US) + 1, mark
+
+
+def _are_neighbours(one: _Watched, other: _Watched) -> bool:
+    """Whether two workers listen on different ports, and so can run side by side."""
+    return bool(one.address and other.address) and one.address.rpartition(":")[2] != other.address.rpartition(":")[2]

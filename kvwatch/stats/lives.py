@@ -1,0 +1,293 @@
+"""Signs of life: tells when a worker was not running, and why, from its heartbeats and its starts and stops.
+
+A worker writes a record to resource.log every 10 s, and flushes it at once: its *heartbeat*. It waits for the next in
+steps of 100 ms, so time in which the process did not run makes the next one late by about as much.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from enum import StrEnum
+from itertools import groupby, islice, pairwise
+from math import inf
+from operator import attrgetter
+from statistics import median_low
+from typing import Final, NamedTuple
+
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.logs.event import Process
+from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
+from kvwatch.logs.resources import SAME_REPORT_US, ResourceSample, resource_sample
+
+DEFAULT_INTERVAL_S: Final = 10.0
+ON_TIME_S: Final = 0.09  # healthy workers on a busy host are up to 0.08 s late
+MIN_LATE_S: Final = 0.25  # less than this, in all, proves nothing
+
+_LONGEST_SILENCE_S: Final = 3600  # a log that ended longer ago says nothing of today's trouble
+_LATE_FACTOR: Final = 4  # a worker must be this much later than most others, or they all shared a host that paused
+_EMPTY_BYTES: Final = 1 << 20
+_START_UP_S: Final = 20  # from the last record of an empty worker; the first request comes within 10 s of it
+_COMPARED_PODS: Final = 32
+
+
+class AbsenceKind(StrEnum):
+    """How the logs show that a worker did not run. The values are public."""
+
+    LATE = "log_late"
+    ENDED = "log_ended"
+    RESTARTED = "restarted"
+    STOPPED = "stopped"
+
+
+class Absence(NamedTuple):
+    """A time in which a worker did not run for `lost_s`. It has no `end_s` while the worker is not back."""
+
+    kind: AbsenceKind
+    start_s: float
+    end_s: float = inf
+    lost_s: float = 0.0
+    missed_s: float = 0.0  # when its own daemon last said that it is overdue
+
+
+class LifeSign(NamedTuple):
+    """A heartbeat, or one of the `MARKS`. It is part of the saved state."""
+
+    at_s: float
+    pid: int
+    gets: int = -1  # since the worker began, or -1 if the record does not say
+    empty: bool = False  # it holds no value, and has never been asked for one
+    mark: str = ""
+
+
+class _Life(NamedTuple):
+    """What one pod's signs show, on its own clock."""
+
+    first_s: float
+    last_s: float
+    interval_s: float
+    absences: list[Absence]
+    last_empty_s: list[float]  # for each start: the last heartbeat before any request came
+
+
+class Lives:
+    """Keeps the latest signs of each pod. Times in its answers are on the clock that most nodes share."""
+
+    def __init__(self, max_pods: int, max_signs: int) -> None:
+        self.offsets_us: Mapping[str, int] = {}  # how far each pod's clock is ahead
+        self.changes = 0
+        self._signs: dict[str, dict[LifeSign, None]] = {}  # both in the order of arrival, so the oldest go first
+        self._lives: dict[str, _Life] = {}  # until the pod's next sign
+        self._max_pods = max_pods
+        self._max_signs = max_signs
+
+    def add_records(self, records: Iterable[tuple[Process, int, str]]) -> None:
+        for process, at_us, text in records:
+            if text in MARKS:
+                self._add(process.name, LifeSign(at_us / SECOND_US, process.pid, mark=text))
+            else:
+                self.add_samples([resource_sample(process, at_us, text)])
+
+    def add_samples(self, samples: Iterable[ResourceSample]) -> None:
+        for sample in samples:
+            gets, used_bytes = sum(sample.gets.values()) if sample.gets else -1, sample.memory_used_bytes
+            empty = not gets and used_bytes is not None and used_bytes < _EMPTY_BYTES
+            self._add(sample.pod, LifeSign(sample.at_us / SECOND_US, sample.pid, gets, empty))
+
+    def save(self) -> dict[str, list[LifeSign]]:
+        return {pod: list(signs) for pod, signs in self._signs.items()}
+
+    def restore(self, saved: dict[str, list[LifeSign]]) -> None:
+        for pod, signs in saved.items():
+            for sign in sorted([*self._signs.pop(pod, ()), *signs]):
+                self._add(pod, sign)
+
+    def interval_s(self, pod: str) -> float:
+        return self._life(pod).interval_s if pod in self._signs else DEFAULT_INTERVAL_S
+
+    def last_sign_s(self, pod: str) -> float | None:
+        return self._life(pod).last_s - self._ahead_s(pod) if pod in self._signs else None
+
+    def away(self, pod: str) -> Absence | None:
+        """What has become of the pod's worker since its last heartbeat. A healthy one's log has `ENDED` too."""
+        absences = self._life(pod).absences if pod in self._signs else []
+        found = [self._shifted(pod, each) for each in absences[-_COMPARED_PODS:] if each.end_s == inf]
+        return max(found, key=attrgetter("missed_s", "start_s"), default=None)
+
+    def missed(self) -> Iterator[tuple[str, Absence]]:
+        """The workers that their own daemon has found overdue, and that are not back."""
+        for pod, signs in self._signs.items():
+            absence = self.away(pod) if any(sign.mark == MISSED for sign in islice(reversed(signs), 8)) else None
+            if absence is not None and absence.missed_s:
+                yield pod, absence
+
+    def absence(self, pod: str, start_s: float, end_s: float, now_s: float) -> Absence | None:
+        """Proof that the pod's worker was not running at some time from `start_s` to `end_s`, while others were.
+
+        `now_s` is a time up to which the logs have been read. Several late heartbeats are added up.
+        """
+        found = self._absences(pod, start_s, end_s)
+        for each in found:
+            if each.kind is not AbsenceKind.LATE and (
+                each.kind is not AbsenceKind.ENDED or self._is_over(pod, each, now_s)
+            ):
+                return each
+        late = [each for each in found if each.kind is AbsenceKind.LATE]
+        lost_s = sum(each.lost_s for each in late)
+        if lost_s < MIN_LATE_S or _LATE_FACTOR * self._lost_by_others_s(pod, late[0].start_s, late[-1].end_s) > lost_s:
+            return None
+        return Absence(AbsenceKind.LATE, late[0].start_s, late[-1].end_s, lost_s)
+
+    def ran_throughout(self, pod: str, start_s: float, end_s: float) -> bool:
+        """Whether the pod has heartbeats of that time, and they were about as punctual as the others'."""
+        if not self._has_signs(pod, start_s, end_s):
+            return False
+        lost_s = self._lost_s(pod, start_s, end_s)
+        return lost_s <= min(2 * MIN_LATE_S, MIN_LATE_S / 2 + self._lost_by_others_s(pod, start_s, end_s))
+
+    def is_start_up(self, start_s: float, end_s: float) -> bool:
+        """Whether that time lies within the first seconds of the cluster. Most workers must have been empty then."""
+        pods = self._some_pods(start_s, end_s)
+        moments_s = [at_s - self._ahead_s(pod) for pod in pods for at_s in self._life(pod).last_empty_s]
+        return 2 * sum(end_s - _START_UP_S <= at_s <= end_s for at_s in moments_s) > len(pods)
+
+    def _add(self, pod: str, sign: LifeSign) -> None:
+        signs = self._signs[pod] = self._signs.pop(pod, {})
+        if sign.mark and len(marks := [each for each in signs if each.mark]) >= self._max_signs // 2:
+            del signs[marks[len(marks) // 2]]  # a crash loop must not push out how it began
+        signs[sign] = None
+        if len(signs) > self._max_signs:
+            del signs[next(iter(signs))]
+        self._lives.pop(pod, None)
+        self.changes += 1
+        if len(self._signs) > self._max_pods:
+            longest_silent = next(iter(self._signs))
+            del self._signs[longest_silent]
+            self._lives.pop(longest_silent, None)
+
+    def _absences(self, pod: str, start_s: float, end_s: float) -> list[Absence]:
+        if pod not in self._signs:
+            return []
+        absences, key = self._life(pod).absences, attrgetter("start_s")
+        first, last = (
+            bisect_left(absences, at_s + self._ahead_s(pod), key=key) for at_s in (start_s - _LONGEST_SILENCE_S, end_s)
+        )
+        earlier = [each for each in absences[max(0, first - 1) : first] if each.missed_s]
+        return [
+            shifted for each in earlier + absences[first:last] if (shifted := self._shifted(pod, each)).end_s > start_s
+        ]
+
+    def _shifted(self, pod: str, absence: Absence) -> Absence:
+        kind, start_s, end_s, lost_s, missed_s = absence
+        ahead_s = self._ahead_s(pod)
+        return Absence(kind, start_s - ahead_s, end_s - ahead_s, lost_s, missed_s and missed_s - ahead_s)
+
+    def _lost_s(self, pod: str, start_s: float, end_s: float) -> float:
+        return sum(each.lost_s for each in self._absences(pod, start_s, end_s))
+
+    def _lost_by_others_s(self, pod: str, start_s: float, end_s: float) -> float:
+        others = [other for other in self._some_pods(start_s, end_s) if other != pod]
+        return median_low([self._lost_s(other, start_s, end_s) for other in others] or [0.0])
+
+    def _some_pods(self, start_s: float, end_s: float) -> list[str]:
+        """Of those that have signs of that time, enough to compare with."""
+        pods = (pod for pod in sorted(self._signs) if self._has_signs(pod, start_s, end_s))
+        return list(islice(pods, _COMPARED_PODS))
+
+    def _is_over(self, pod: str, ended: Absence, now_s: float) -> bool:
+        """Whether two heartbeats are missing, and not only that the logs stop here."""
+        due_s = ended.start_s + 2 * self.interval_s(pod) + 1
+        return bool(ended.missed_s) or now_s > due_s or bool(set(self._some_pods(due_s, due_s + 60)) - {pod})
+
+    def _has_signs(self, pod: str, start_s: float, end_s: float) -> bool:
+        if pod not in self._signs:
+            return False
+        life, ahead_s = self._life(pod), self._ahead_s(pod)
+        return life.first_s - ahead_s <= end_s and life.last_s - ahead_s >= start_s
+
+    def _ahead_s(self, pod: str) -> int:
+        return round(self.offsets_us.get(pod, 0) / SECOND_US)
+
+    def _life(self, pod: str) -> _Life:
+        if pod not in self._lives:
+            self._lives[pod] = _life_of(_without_strays(_completed(self._signs[pod])))
+        return self._lives[pod]
+
+
+def _life_of(signs: list[LifeSign]) -> _Life:
+    by_pid = [list(group) for _, group in groupby(sorted(signs, key=attrgetter("pid")), attrgetter("pid"))]
+    beats = [[sign for sign in own if not sign.mark] for own in by_pid]
+    interval_s = _interval_s([later.at_s - earlier.at_s for own in beats for earlier, later in pairwise(own)])
+    served_s = [[sign.at_s for sign in own if sign.mark in ("", STARTED)] for own in by_pid]
+    absences = []
+    for own, own_s in zip(by_pid, served_s, strict=True):
+        for absence in _absences_of(own, interval_s):
+            # Two workers may run side by side under one name, so only one that began later takes another's place.
+            back_s = [each[0] for each in served_s if each and each[0] > max([absence.start_s, *own_s[-1:]])]
+            absences.append(_ended(absence, min(back_s)) if back_s and absence.end_s == inf else absence)
+    alive_s = [at_s for own_s in served_s for at_s in own_s] or [signs[0].at_s]
+    last_empty_s = [
+        one.at_s for own in beats for one, then in pairwise([*own, LifeSign(0, 0)]) if one.empty > then.empty
+    ]
+    return _Life(min(alive_s), max(alive_s), interval_s, sorted(absences, key=attrgetter("start_s")), last_empty_s)
+
+
+def _absences_of(signs: list[LifeSign], interval_s: float) -> Iterator[Absence]:
+    """For the signs of one pid. In a container a new process has the old pid, but its counts start again."""
+    beat: LifeSign | None = None
+    away: Absence | None = None  # if nothing more comes
+    launching = False
+    for sign in signs:
+        if sign.mark == LAUNCHED:
+            launching = True
+        elif sign.mark == STOPPING:
+            if not launching and (away is None or away.kind is not AbsenceKind.STOPPED):
+                away = Absence(AbsenceKind.STOPPED, sign.at_s)
+        elif sign.mark == MISSED:
+            away = (away or Absence(AbsenceKind.ENDED, sign.at_s))._replace(missed_s=sign.at_s)
+        elif sign.mark != UNWATCHED:
+            is_stopped = away is not None and away.kind is AbsenceKind.STOPPED
+            is_new = launching or (is_stopped if sign.mark else beat is not None and sign.gets < beat.gets)
+            if away is not None and is_new:
+                yield _ended(away, sign.at_s)
+            elif beat is not None and not sign.mark and (lost_s := sign.at_s - beat.at_s - interval_s) > ON_TIME_S:
+                yield Absence(AbsenceKind.LATE, beat.at_s, sign.at_s, lost_s)
+            if is_new or not is_stopped:  # heartbeats go on during a shutdown
+                away = Absence(AbsenceKind.ENDED, sign.at_s)
+            beat, launching = (None if is_new else beat) if sign.mark else sign, False
+    if away is not None and (signs[-1].mark != UNWATCHED or away.missed_s or away.kind is AbsenceKind.STOPPED):
+        yield away
+
+
+def _ended(away: Absence, back_s: float) -> Absence:
+    return away._replace(kind=away.kind if away.kind is AbsenceKind.STOPPED else AbsenceKind.RESTARTED, end_s=back_s)
+
+
+def _completed(signs: Iterable[LifeSign]) -> list[LifeSign]:
+    """In order, with one heartbeat for a report that stands in two files. What one does not say is as it was before."""
+    merged: list[LifeSign] = []
+    for sign in sorted(signs):
+        twin = merged[-1] if merged and (sign.at_s - merged[-1].at_s) * SECOND_US < SAME_REPORT_US else None
+        if twin is None or twin.mark or sign.mark or (twin.pid and sign.pid):
+            merged.append(sign)
+        else:
+            merged[-1] = LifeSign(twin.at_s, twin.pid or sign.pid, max(twin.gets, sign.gets), twin.empty or sign.empty)
+    pid, gets = next((sign.pid for sign in merged if sign.pid), 0), -1
+    for at, sign in enumerate(merged):
+        pid, gets = sign.pid or pid, -1 if sign.mark == LAUNCHED else gets if sign.gets < 0 else sign.gets
+        merged[at] = sign._replace(pid=pid, gets=gets)
+    return merged
+
+
+def _without_strays(signs: list[LifeSign]) -> list[LifeSign]:
+    """A heartbeat that lies an hour from all other signs has a wrong date."""
+    close = {sign for pair in pairwise(signs) if pair[1].at_s - pair[0].at_s <= _LONGEST_SILENCE_S for sign in pair}
+    return [sign for sign in signs if sign.mark or sign in close] or signs
+
+
+def _interval_s(gaps_s: list[float]) -> float:
+    """The flag `log_monitor_interval_ms`. Just over the default, it is the default of a worker that is always late.
+
+    It is not the shortest gap, which one step of the clock would set for good.
+    """
+    short_s = sorted(gaps_s)[len(gaps_s) // 4] if gaps_s else DEFAULT_INTERVAL_S
+    is_default = short_s > DEFAULT_INTERVAL_S / 2 if len(gaps_s) < 4 else 1 <= short_s / DEFAULT_INTERVAL_S < 1.4
+    return DEFAULT_INTERVAL_S if is_default else short_s
