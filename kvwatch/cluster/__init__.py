@@ -9,4 +9,5 @@
 | `bounded_counts` | Keeps those counts small, however many peers a node has |
 | `agent` | Runs in each daemon, and ships that node's lines |
 | `joiner` | Puts the lines of all nodes together |
+| `own_nats` | A joiner that runs its own nats-server |
 """

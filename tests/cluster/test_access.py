@@ -129,7 +129,7 @@ def test_a_server_without_jetstream_is_named_as_the_cause(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "needs --nats"),
+        ("--partition 0/2", "give it with --nats URL"),
         ("--nats http://kv:s3cr3t@127.0.0.1", "--nats: give nats://"),
         ("--nats nats://kv:s3cr3t@127.0.0.1:99999", "--nats: give nats://"),
         ("--nats 127.0.0.1 --partition 2/2", "--partition"),
