@@ -1,4 +1,4 @@
-# Any Debian-based image with Python 3.11 or later, its headers and venv will do, on x86-64 or aarch64.
+# Any image based on Debian 12 or later, with Python 3.11 or later, its headers and venv, on x86-64 or aarch64.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
@@ -16,6 +16,8 @@ FROM ${BASE}
 LABEL org.opencontainers.image.title="kvwatch" \
       org.opencontainers.image.description="Per-phase latency, evidence and blame from openYuanrong datasystem logs" \
       org.opencontainers.image.licenses="Apache-2.0"
+# `kvwatch join` runs it, unless --nats names another.
+RUN apt-get update && apt-get install --yes --no-install-recommends nats-server && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/kvwatch /opt/kvwatch
 # 1002 owns the logs in the datasystem's own image, and their directory is closed to everyone else.
 RUN groupadd --gid 1002 kvwatch \
@@ -28,7 +30,7 @@ ENV PATH=/opt/kvwatch/bin:$PATH \
 ENV MALLOC_ARENA_MAX=1
 USER 1002:1002
 WORKDIR /var/lib/kvwatch
-EXPOSE 9788
+EXPOSE 9788 4222
 # To move the port, set KVWATCH_LISTEN rather than --listen, so that this check follows.
 HEALTHCHECK --interval=30s --timeout=10s --start-period=30s CMD ["python", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('localhost', int(os.environ['KVWATCH_LISTEN'].rpartition(':')[2])); c.request('GET', '/healthz'); sys.exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["kvwatch"]

@@ -2,7 +2,7 @@
 #
 #   http://localhost:3000  dashboards       http://localhost:9090  Prometheus
 #   http://localhost:9788  kvwatch's pages  http://localhost:9093  Alertmanager
-#   http://localhost:9789  a joiner's pages
+#   http://localhost:9789  the joiner's pages
 #
 # Notifications are printed by the `receiver` service. Nothing asks for a password, so every port is on loopback.
 
@@ -18,28 +18,21 @@ x-kvwatch: &kvwatch
 services:
   demo:
     <<: *kvwatch
-    command: [demo, --open-pages, "--nats=nats://nats:4222"]
+    command: [demo, --open-pages, "--nats=nats://127.0.0.1:4222"]
     # It writes its logs to a temporary directory. On a tmpfs they would count as its memory.
     environment: {TMPDIR: /var/lib/kvwatch}
     volumes: [/var/lib/kvwatch]
-    ports: ["127.0.0.1:9788:9788"]
+    ports: ["127.0.0.1:9788:9788", "127.0.0.1:9789:9789"]
 
-  # Cluster mode. One node needs none of these three.
-  nats:
-    image: docker.io/library/nats:2.10-alpine
-    command: [--jetstream, --store_dir=/data]
-
-  joiner-0:
+  # It shares the demo's network, so its NATS stays on loopback and needs no token. For agents on other hosts, give
+  # it --nats-listen=0.0.0.0:4222, and give it and them one KVWATCH_NATS_TOKEN.
+  joiner:
     <<: *kvwatch
-    command: [join, --partition=0/2, --slow=30ms, --open-pages, "--nats=nats://nats:4222"]
-    volumes: ["joiner-0:/var/lib/kvwatch"]
-    ports: ["127.0.0.1:9789:9788"]
-
-  joiner-1:
-    <<: *kvwatch
-    command: [join, --partition=1/2, --slow=30ms, --open-pages, "--nats=nats://nats:4222"]
-    volumes: ["joiner-1:/var/lib/kvwatch"]
-    ports: ["127.0.0.1:9790:9788"]
+    command: [join, --slow=30ms, --open-pages]
+    network_mode: service:demo
+    environment: {KVWATCH_LISTEN: "0.0.0.0:9789"}
+    mem_limit: 756m
+    volumes: ["joiner:/var/lib/kvwatch"]
 
   prometheus:
     image: docker.io/prom/prometheus:v2.53.4
@@ -83,5 +76,4 @@ services:
     ports: ["127.0.0.1:3000:3000"]
 
 volumes:
-  joiner-0:
-  joiner-1:
+  joiner:

@@ -16,7 +16,5 @@ scrape_configs:
     static_configs:
       - targets: [demo:9788]
         labels: {instance: localhost:9788}
-      - targets: [joiner-0:9788]
+      - targets: [demo:9789]  # the joiner
         labels: {instance: localhost:9789}
-      - targets: [joiner-1:9788]
-        labels: {instance: localhost:9790}

@@ -28,6 +28,8 @@ def values_schema(chart: Path) -> str:
 def manifests(chart: Path, *templates: str) -> str:
     command = ["helm", "template", "kvwatch", str(chart), "--namespace=default"]
     command += ["--set=podMonitor.enabled=true", "--set=prometheusRule.enabled=true"]
+    # The user makes this Secret: one that Helm generates would be the same for everybody who applies these files.
+    command += ["--set=nats.authSecret=kvwatch-secrets", "--set=pages.passwordSecret=kvwatch-secrets"]
     command += [f"--show-only=templates/{name}.yaml" for name in templates]
     rendered = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
     # Releases of Helm differ in the blank lines that they leave between documents.

@@ -60,6 +60,11 @@ spec:
         - name: kvwatch
           image: "localhost/kvwatch:0.2.0"
           imagePullPolicy: IfNotPresent
+          env:
+            - name: KVWATCH_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: KVWATCH_NATS_TOKEN
+              valueFrom: {secretKeyRef: {name: "kvwatch-secrets", key: token}}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
@@ -75,9 +80,12 @@ spec:
           args:
             - run
             - /logs/0
+            - --nats=nats://kvwatch-joiners:4222
             - --listen=0.0.0.0:9788
             - --state-dir=/var/lib/kvwatch
             - --lang=en
+            - --password-file=/etc/kvwatch/pages/password
+            - "--nats-stream=kvwatch"
             - --max-memory=400MiB
             - --metrics=full
           ports:
@@ -95,6 +103,7 @@ spec:
             - {name: state, mountPath: /var/lib/kvwatch}
             - {name: tmp, mountPath: /tmp}
             - {name: time-zone, mountPath: /etc/localtime, readOnly: true}
+            - {name: pages, mountPath: /etc/kvwatch/pages, readOnly: true}
       volumes:
         - name: logs-0
           hostPath: {path: "/home/yuanrong/datasystem/logs", type: DirectoryOrCreate}
@@ -104,3 +113,5 @@ spec:
           emptyDir: {}
         - name: time-zone
           hostPath: {path: /etc/localtime}
+        - name: pages
+          secret: {secretName: "kvwatch-secrets", defaultMode: 288}  # 0440

@@ -934,6 +934,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchRequestsFailing
         annotations:
@@ -948,6 +949,7 @@ spec:
         for: 5m
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchRequestsSlow
         annotations:
@@ -960,6 +962,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
@@ -974,6 +977,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -989,6 +993,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_device
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1003,6 +1008,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1017,6 +1023,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: request_delay
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1033,6 +1040,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: response_delay
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1049,6 +1057,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1064,6 +1073,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1078,6 +1088,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1092,6 +1103,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_pool_wait
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1106,6 +1118,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_l2
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1121,6 +1134,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_urma
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1135,6 +1149,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_create
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1149,6 +1164,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1165,6 +1181,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1180,6 +1197,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1196,6 +1214,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1211,6 +1230,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1226,6 +1246,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_notify
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1241,6 +1262,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1256,6 +1278,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1272,6 +1295,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1288,6 +1312,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1303,6 +1328,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_urma
           severity: warning
       - alert: KvwatchHopSlow
@@ -1316,6 +1342,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchServedWorkSlow
         annotations:
@@ -1331,6 +1358,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: master
       - alert: KvwatchServedWorkSlow
@@ -1347,6 +1375,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: pull
       - alert: KvwatchServedWorkSlow
@@ -1363,6 +1392,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: urma
       - alert: KvwatchHiddenTrouble
@@ -1379,6 +1409,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchPeerDominatesSlowTime
         annotations:
@@ -1393,6 +1424,7 @@ spec:
         for: 5m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchIncidentOpen
         annotations:
@@ -1408,6 +1440,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchDown
         annotations:
@@ -1418,6 +1451,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchAbsent
         annotations:
@@ -1428,6 +1462,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: critical
       - alert: KvwatchLagging
         annotations:
@@ -1442,6 +1477,7 @@ spec:
         for: 10m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchAlertsHeldOff
         annotations:
@@ -1453,6 +1489,7 @@ spec:
         for: 1h
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchDropping
         annotations:
@@ -1467,6 +1504,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsLost
         annotations:
@@ -1478,6 +1516,7 @@ spec:
         for: 0s
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNoLogs
         annotations:
@@ -1490,6 +1529,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNoAccessLogs
         annotations:
@@ -1504,6 +1544,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsUnreadable
         annotations:
@@ -1516,6 +1557,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsUnsupported
         annotations:
@@ -1528,6 +1570,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsChanged
         annotations:
@@ -1542,6 +1585,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchUnknownOverride
         annotations:
@@ -1556,6 +1600,7 @@ spec:
         for: 2m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsNotUnderstood
         annotations:
@@ -1572,6 +1617,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchOutputDown
         annotations:
@@ -1583,6 +1629,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNatsDisconnected
         annotations:
@@ -1593,6 +1640,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNatsDropping
         annotations:
@@ -1607,6 +1655,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchPartitionSilent
         annotations:
@@ -1618,6 +1667,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
     - interval: 10s
       name: kvwatch-verdicts
@@ -1952,6 +2002,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchNodeAtFault
         annotations:
@@ -1979,6 +2030,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchNodeAtFault
         annotations:
@@ -2006,6 +2058,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchLinkAtFault
         annotations:
@@ -2038,6 +2091,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchLinkAtFault
         annotations:
@@ -2070,4 +2124,5 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning

@@ -168,27 +168,44 @@ def kubernetes(tmp_path_factory):
         yield kubernetes
 
 
-def test_the_chart_s_defaults_give_the_node_a_pod(kubernetes):
+def test_the_chart_s_defaults_give_an_agent_and_a_joiner_without_a_storage_class(kubernetes):
     namespace = kubernetes.namespace("defaults", "privileged")
 
     kubernetes.install("kvwatch", namespace, {})
 
-    (pod,) = kubernetes.wait_for_pods(namespace, 1)
-    assert pod["spec"]["containers"][0]["args"][0] == "run"
+    pods = kubernetes.wait_for_pods(namespace, 2)
+    assert sorted(pod["spec"]["containers"][0]["args"][0] for pod in pods) == ["join", "run"]
+    assert not kubernetes.items("persistentvolumeclaims", namespace)
 
 
-def test_a_release_with_the_longest_name_is_upgraded_to_cluster_mode_grown_and_removed(kubernetes):
+def test_the_generated_secrets_survive_upgrades(kubernetes):
+    namespace = kubernetes.namespace("secrets", "privileged")
+
+    def generated():
+        (secret,) = kubernetes.items("secrets", namespace, "--selector=app.kubernetes.io/name=kvwatch")
+        return secret["data"]
+
+    kubernetes.install("kvwatch", namespace, {})
+    first = generated()
+
+    assert first.keys() == {"token", "password"}
+    for values in ({"lang": "zh"}, {"joiners": {"storage": {"className": "fast"}}}, {"pages": {"open": True}}, {}):
+        kubernetes.install("kvwatch", namespace, values)
+        assert generated() == first
+
+
+def test_a_release_with_the_longest_name_is_moved_to_the_site_s_nats_grown_and_removed(kubernetes):
     namespace, release = kubernetes.namespace("cluster", "privileged"), "r" * 53
     kubernetes.install(release, namespace, {})
 
     for joiners in (2, 3):
         kubernetes.install(release, namespace, CLUSTER_MODE | {"joiners": {"count": joiners}})
-        kubernetes.wait_for_pods(namespace, joiners, "app.kubernetes.io/component=joiner")
+        kubernetes.wait_for_pods(namespace, joiners, "kvwatch-partition")
 
     assert len(kubernetes.items("persistentvolumeclaims", namespace)) == 3
     (dashboards,) = kubernetes.items("configmaps", namespace)
     assert len(dashboards["data"]) == len(DASHBOARDS)
-    kinds = "daemonsets,statefulsets,services,configmaps,podmonitors,prometheusrules"
+    kinds = "daemonsets,deployments,statefulsets,services,configmaps,podmonitors,prometheusrules"
     assert len(kubernetes.items(kinds, namespace)) == 8
     kubernetes.helm("uninstall", release, "--namespace", namespace)
     assert not kubernetes.items(kinds, namespace)
@@ -211,14 +228,14 @@ def test_a_namespace_that_forbids_host_paths_refuses_the_pod(kubernetes):
     kubernetes.helm("install", "kvwatch", CHART, "--namespace", namespace)
 
     with pytest.raises(AssertionError, match="hostPath"):
-        kubernetes.wait_for_pods(namespace, 1)
+        kubernetes.wait_for_pods(namespace, 2)
 
 
 def test_the_plain_manifests_apply(kubernetes):
     for path in sorted(set(PLAIN.glob("*.yaml")) - {PLAIN / "sidecar.yaml"}):
         kubernetes.kubectl("apply", "--warnings-as-errors", "--filename", path)
 
-    kubernetes.wait_for_pods("default", 1)
+    kubernetes.wait_for_pods("default", 2)
     assert len(kubernetes.items("podmonitors,prometheusrules", "default")) == 2
 
 

@@ -1,5 +1,6 @@
 """The chart, the plain manifests, the compose file, the unit and the Dockerfile, as far as they can be run here."""
 
+import base64
 import json
 import re
 import shlex
@@ -20,6 +21,7 @@ from support.processes import Daemon, free_port
 CHART = ROOT / "deploy/helm/kvwatch"
 COMPOSE = ROOT / "deploy/compose/compose.yaml"
 UNIT = ROOT / "deploy/systemd/kvwatch.service"
+JOINER_UNIT = UNIT.with_name("kvwatch-joiner.service")
 PLAIN = sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 EVERYTHING = {
@@ -48,7 +50,12 @@ EVERYTHING = {
     "nats": {"url": "tls://nats:4222", "authSecret": "a", "credsSecret": "b", "caSecret": "c", "tlsSecret": "d"},
     "joiners": {"count": 2, "extraArgs": ["--top-n=20"], "storage": {"className": "fast"}},
 }
-VALUES = {"defaults": {}, "everything": EVERYTHING, "open pages": {"pages": {"open": True}}}
+VALUES = {
+    "defaults": {},
+    "everything": EVERYTHING,
+    "open pages": {"pages": {"open": True}},
+    "a volume": {"joiners": {"storage": {"className": "fast"}}},
+}
 
 
 def helm(verb, values, *arguments, **options):
@@ -56,7 +63,7 @@ def helm(verb, values, *arguments, **options):
 
 
 def render(values):
-    return [each for each in yaml.safe_load_all(helm("template", values, "cache")) if each]
+    return [each for each in yaml.safe_load_all(helm("template", values, "cache", "--namespace=storage")) if each]
 
 
 def of_kind(resources, kind):
@@ -84,6 +91,22 @@ def kvwatch_containers(resources):
     return [each for pod in pods(resources) for each in pod["spec"]["containers"] if each["name"] == "kvwatch"]
 
 
+def nats_listens(container):
+    return [text for text in container["args"] if text.startswith("--nats-listen=")]
+
+
+def secrets_used(resources):
+    """The names of the Secrets that hold the pods' token and password."""
+    tokens = {
+        variable["valueFrom"]["secretKeyRef"]["name"]
+        for container in kvwatch_containers(resources)
+        for variable in container["env"]
+        if variable["name"] == "KVWATCH_NATS_TOKEN"
+    }
+    volumes = [each for pod in pods(resources) for each in pod["spec"]["volumes"]]
+    return tokens, {each["secret"]["secretName"] for each in volumes if each["name"] == "pages"}
+
+
 def write_secrets(directory):
     """The files that the chart's Secrets hold, under the keys that values.yaml asks for."""
     texts = {"pages/password": "secret", "nats-creds/creds": "BEGIN NATS USER JWT\nBEGIN USER NKEY SEED\n"}
@@ -103,6 +126,9 @@ def start(home, arguments):
         if option == "--listen":
             host_and_port(value)
             value = "127.0.0.1:0"
+        elif option == "--nats-listen":
+            host_and_port(value)
+            value = f"127.0.0.1:{free_port()}"
         elif option == "--nats":
             value = re.sub("//.*", f"//127.0.0.1:{free_port()}", value)
         elif value.startswith("/"):
@@ -110,6 +136,8 @@ def start(home, arguments):
         return f"{option}={value}" if option else value
 
     write_secrets(home / "etc/kvwatch")
+    if arguments[0] == "join" and not any(text.startswith(("--nats=", "--nats-listen=")) for text in arguments):
+        arguments = [*arguments, "--nats-listen=127.0.0.1:4222"]
     command, *rest = map(moved, arguments)
     return Daemon(home, *rest, command=command)
 
@@ -141,7 +169,8 @@ def test_selectors_match_and_no_mount_or_probe_dangles(resources):
         mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
         for path in (text.rpartition("=")[2] for text in container["args"]):
             assert not path.startswith("/") or any(Path(path).is_relative_to(mount) for mount in mounts)
-        (port,) = container["ports"]
+        port, *others = container["ports"]
+        assert [f"--nats-listen=0.0.0.0:{each['containerPort']}" for each in others] == nats_listens(container)
         assert f"--listen=0.0.0.0:{port['containerPort']}" in container["args"]
         assert {value["httpGet"]["port"] for key, value in container.items() if "Probe" in key} <= {port["name"]}
 
@@ -149,7 +178,8 @@ def test_selectors_match_and_no_mount_or_probe_dangles(resources):
 def test_every_container_is_confined_and_has_room_for_its_budget(resources):
     for container in kvwatch_containers(resources):
         (budget,) = (text.partition("=")[2] for text in container["args"] if text.startswith("--max-memory="))
-        assert size_bytes("", container["resources"]["limits"]["memory"]) == size_bytes("", budget) * 1.25
+        for_nats = 256 << 20 if nats_listens(container) else 0
+        assert size_bytes("", container["resources"]["limits"]["memory"]) == size_bytes("", budget) * 1.25 + for_nats
         assert container["securityContext"]["readOnlyRootFilesystem"]
         assert all(each["readOnly"] for each in container["volumeMounts"] if each["mountPath"].startswith("/logs"))
 
@@ -176,7 +206,50 @@ def test_joiners_cover_every_partition_behind_one_service():
     shares = [text for pod in served for text in pod["spec"]["containers"][0]["args"] if "--partition" in text]
 
     assert (len(served), shares) == (3, ["--partition=0/3", "--partition=1/3", "--partition=2/3"])
-    assert len({json.dumps(each["spec"]["selector"]) for each in resources if "template" in each["spec"]}) == 4
+    assert len({json.dumps(each["spec"]["selector"]) for each in resources if "template" in each.get("spec", {})}) == 4
+
+
+def test_by_default_the_agents_reach_one_joiner_that_runs_nats_and_needs_no_storage_class():
+    resources = render({})
+    service = of_kind(resources, "Service")
+    (agent,) = kvwatch_containers([of_kind(resources, "DaemonSet")])
+
+    selected = service["spec"]["selector"].items()
+    (pod,) = (each["spec"] for each in pods(resources) if selected <= each["metadata"]["labels"].items())
+    (joiner,) = pod["containers"]
+    (port,) = (each for each in service["spec"]["ports"] if each["name"] == "nats")
+
+    assert sorted(each["kind"] for each in resources) == ["DaemonSet", "Deployment", "Secret", "Service"]
+    assert f"--nats=nats://{service['metadata']['name']}:{port['port']}" in agent["args"]
+    assert {"name": port["targetPort"], "containerPort": 4222} in joiner["ports"]
+    assert nats_listens(joiner) and joiner["env"] == agent["env"]
+    assert pod["volumes"][0]["hostPath"]["path"] == "/var/lib/kvwatch-joiner" and pod["initContainers"]
+
+
+def test_a_storage_class_gives_that_joiner_a_volume():
+    resources = render(VALUES["a volume"])
+    claim, pod = of_kind(resources, "PersistentVolumeClaim"), of_kind(resources, "Deployment")["spec"]["template"]
+
+    assert {"name": "state", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}} in pod["spec"][
+        "volumes"
+    ]
+    assert (claim["spec"]["storageClassName"], claim["spec"]["resources"]["requests"]["storage"]) == ("fast", "3Gi")
+
+
+def test_each_install_gets_secrets_of_its_own():
+    first, second = render({}), render({})
+    values = [base64.b64decode(text) for each in (first, second) for text in of_kind(each, "Secret")["data"].values()]
+
+    assert secrets_used(first) == ({of_kind(first, "Secret")["metadata"]["name"]},) * 2
+    assert len(set(values)) == 4 and min(map(len, values)) >= 32
+
+
+def test_nothing_is_generated_for_a_site_with_its_own_secrets_or_in_the_plain_manifests():
+    own = render({"nats": {"authSecret": "a"}, "pages": {"passwordSecret": "b"}})
+    plain = [each for path in PLAIN for each in yaml.safe_load_all(path.read_text()) if each]
+
+    assert secrets_used(own) == ({"a"}, {"b"})
+    assert "Secret" not in {each["kind"] for each in own + plain}
 
 
 def test_every_variable_that_the_chart_sets_is_an_option_of_its_command(everything):
@@ -187,17 +260,19 @@ def test_every_variable_that_the_chart_sets_is_an_option_of_its_command(everythi
         assert "KVWATCH_NATS_PASSWORD" in {each["name"] for each in container["env"]} <= options
 
 
-def test_the_pod_monitor_selects_every_pod_and_names_a_job_that_the_rules_watch(everything):
-    monitor = of_kind(everything, "PodMonitor")["spec"]
+@pytest.mark.parametrize("values", [EVERYTHING, {"podMonitor": {"enabled": True}}], ids=["a site's NATS", "own NATS"])
+def test_the_pod_monitor_selects_every_pod_and_names_a_job_that_the_rules_watch(values):
+    resources = render(values)
+    monitor = of_kind(resources, "PodMonitor")["spec"]
     (endpoint,) = monitor["podMetricsEndpoints"]
 
-    for pod in pods(everything):
+    for pod in pods(resources):
         assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
         assert pod["spec"]["containers"][0]["ports"][0]["name"] == endpoint["port"]
     assert {"targetLabel": "job", "replacement": "cache-kvwatch"} in endpoint["relabelings"]
 
 
-def test_the_chart_carries_the_rules_with_overrides_and_the_site_s_addresses(tmp_path, everything):
+def test_the_chart_carries_the_rules_with_overrides_its_namespace_and_the_site_s_addresses(tmp_path, everything):
     linked = re.sub(
         r"http://localhost:3000/d/kvwatch-runbooks\?viewPanel=\d+", "https://wiki.example/kvwatch", RULES.read_text()
     )
@@ -211,7 +286,10 @@ def test_the_chart_carries_the_rules_with_overrides_and_the_site_s_addresses(tmp
         ({"name": "meta_queue", "op": "get"}, 0.0075),
         ({"name": "min_requests"}, 10**6),
     ]
-    assert shipped == yaml.safe_load(linked.replace("http://localhost:3000", "https://grafana.example"))["groups"]
+    expected = yaml.safe_load(linked.replace("http://localhost:3000", "https://grafana.example"))["groups"]
+    for alert in (rule for group in expected for rule in group["rules"] if "alert" in rule):
+        alert["labels"]["namespace"] = "storage"
+    assert shipped == expected
 
 
 @pytest.mark.parametrize(
@@ -233,6 +311,7 @@ def test_the_chart_refuses_an_override_that_would_do_nothing(threshold, complain
         ({"logs": {"hostpath": "/logs"}}, "hostpath"),
         ({"memoryBudgetMiB": "400Mi"}, "memoryBudgetMiB"),
         ({"nats": {"url": "nats://nats"}, "joiners": {"count": 33}}, "joiners.count"),
+        ({"nats": {"caSecret": "ca"}}, "nats.caSecret needs nats.url"),
     ],
 )
 def test_the_chart_names_a_wrong_value(values, named):
@@ -265,7 +344,7 @@ def test_each_container_s_command_line_starts_and_answers_its_probes(tmp_path, r
 def test_compose_accepts_its_file_and_every_mount_exists():
     services = yaml.safe_load(tool("docker-compose", "--file", COMPOSE, "config"))["services"]
 
-    assert {"demo", "prometheus", "alertmanager", "grafana"} <= services.keys()
+    assert {"demo", "joiner", "prometheus", "alertmanager", "grafana"} <= services.keys()
     for service in services.values():
         sources = [volume.partition(":")[0] for volume in service.get("volumes", []) if ":" in volume]
         assert all(Path(source).exists() for source in sources if source.startswith("/"))
@@ -288,12 +367,29 @@ def test_each_compose_command_line_starts(tmp_path):
             assert daemon.get("/healthz")
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+@pytest.mark.parametrize("unit", [UNIT, JOINER_UNIT], ids=lambda unit: unit.name)
+def test_systemd_accepts_the_unit(tmp_path, unit):
     installed = str(Path(sys.executable).with_name("kvwatch"))
-    (tmp_path / UNIT.name).write_text(UNIT.read_text().replace("/opt/kvwatch/bin/kvwatch", installed))
+    (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/kvwatch/bin/kvwatch", installed))
 
     # It only warns about a key or a value that it does not know.
-    assert UNIT.name not in tool("systemd-analyze", "verify", tmp_path / UNIT.name)
+    assert unit.name not in tool("systemd-analyze", "verify", tmp_path / unit.name)
+
+
+def test_the_two_units_find_each_other_with_the_example_configuration(tmp_path, monkeypatch):
+    port = free_port()
+    example = UNIT.with_name("kvwatch.toml").read_text().replace('"/home/', f'"{tmp_path}/home/')
+    example = example.replace("# nats =", "nats =").replace("JOINER_HOST", "127.0.0.1").replace("0.0.0.0", "127.0.0.1")
+    (tmp_path / "kvwatch.toml").write_text(example.replace(":4222", f":{port}"))
+    monkeypatch.setenv("KVWATCH_NATS_TOKEN", "secret")
+
+    def start_unit(unit):
+        line = re.search(r"^ExecStart=(.*)", unit.read_text(), re.MULTILINE)[1]
+        _, command, *rest = shlex.split(line.replace("/etc/kvwatch", str(tmp_path)).replace("/var/lib", str(tmp_path)))
+        return Daemon(tmp_path / command, *rest, command=command)
+
+    with start_unit(JOINER_UNIT) as joiner, start_unit(UNIT):
+        joiner.wait_for("kvwatch_cluster_agents", 1, state="heard")
 
 
 def test_the_unit_s_command_line_starts_with_the_example_configuration(tmp_path):

@@ -15,6 +15,7 @@ logs:
 uid: 1002
 
 # The checkpoint, flight recorder and snapshots. On the node, so that they outlive the pod.
+# A joiner without a volume uses this path with `-joiner` added.
 stateHostPath: /var/lib/kvwatch
 
 # A request is slow, and is kept, from this latency upward. By default that is 5 ms, and more for batch and device calls.
@@ -38,9 +39,9 @@ cpu:
 listenHost: 0.0.0.0  # "[::]" in an IPv6 cluster
 port: 9788
 
-# Pages (/ and /trace/<id>) show keys and log lines, so they are closed until one of the first two is set.
+# Pages (/ and /trace/<id>) show keys and log lines, so they ask for a password. By default, the chart generates it.
 pages:
-  # A Secret whose key `password` pages ask for (HTTP basic, any user).
+  # Your own Secret, whose key `password` pages ask for (HTTP basic, any user).
   passwordSecret: ""
   # Serve them to anyone who can reach the pod.
   open: false
@@ -55,26 +56,31 @@ priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
 
-# Cluster mode is on when `url` is set. NATS itself, with JetStream, is yours to run. See docs/cluster.md.
+# By default, one joiner runs its own NATS, with a generated token. Set `url` to use your NATS, with JetStream, and
+# several joiners. See docs/cluster.md.
 nats:
   url: ""  # such as nats://nats.nats:4222; keep credentials out of it
   stream: kvwatch  # one for each datasystem cluster
   # The names of Secrets.
-  authSecret: ""  # keys `user` and `password`, or `token`
+  authSecret: ""  # keys `user` and `password`, or `token`. Without `url`: `token`, in place of the generated one
+  # These three need `url`.
   credsSecret: ""  # key `creds`: a NATS credentials file
   caSecret: ""  # key `ca.crt`
   tlsSecret: ""  # keys `tls.crt` and `tls.key`: a client certificate
 
 joiners:
-  count: 2  # from 1 to 32
+  count: 2  # from 1 to 32. Without nats.url, there is always one
   # Other options of `kvwatch join`.
   extraArgs: []
+  # The container's limit is a quarter more, and another 256 MiB if it runs NATS.
   memoryBudgetMiB: 800
   cpu:
     request: 250m
     limit: ""
   storage:
-    size: 2Gi  # the flight recorder and the snapshots take up to 1.2 GB
+    # By default 2Gi, for the flight recorder and the snapshots, or 3Gi with the joiner's own NATS.
+    size: ""
+    # If empty, the joiner with its own NATS keeps its state on its node. With nats.url, the default class is used.
     className: ""
   nodeSelector: {}
   tolerations: []

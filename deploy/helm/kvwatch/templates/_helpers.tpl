@@ -4,6 +4,15 @@
 {{- contains "kvwatch" $release | ternary $release (printf "%s-kvwatch" $release) -}}
 {{- end -}}
 
+{{- define "kvwatch.generatedSecret" -}}
+{{ include "kvwatch.name" . }}-generated
+{{- end -}}
+
+{{/* Empty if the pages are open. */}}
+{{- define "kvwatch.passwordSecret" -}}
+{{- .Values.pages.passwordSecret | default (ternary "" (include "kvwatch.generatedSecret" .) .Values.pages.open) -}}
+{{- end -}}
+
 {{- define "kvwatch.selector" -}}
 app.kubernetes.io/name: kvwatch
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -69,6 +78,26 @@ securityContext:
 {{- end }}
 {{- end -}}
 
+{{/* Takes the root context, and the values for kvwatch.resources. */}}
+{{- define "kvwatch.ownState" -}}
+{{- $root := index . 0 -}}
+initContainers:
+  # The kubelet makes a host directory for root, and fsGroup does not apply to it.
+  - name: own-state
+    {{- include "kvwatch.image" $root | nindent 4 }}
+    command: [chown, "{{ int $root.Values.uid }}:{{ int $root.Values.uid }}", /var/lib/kvwatch]
+    securityContext:
+      runAsNonRoot: false
+      runAsUser: 0
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL], add: [CHOWN]}
+    resources:
+      {{- include "kvwatch.resources" (index . 1) | nindent 6 }}
+    volumeMounts:
+      - {name: state, mountPath: /var/lib/kvwatch}
+{{- end -}}
+
 {{/* The options that agents and joiners share. */}}
 {{- define "kvwatch.args" -}}
 - --listen={{ .Values.listenHost }}:{{ int .Values.port }}
@@ -77,15 +106,15 @@ securityContext:
 - {{ printf "--slow=%v" . | quote }}
 {{- end }}
 - --lang={{ .Values.lang }}
-{{- if .Values.pages.passwordSecret }}
+{{- if include "kvwatch.passwordSecret" . }}
 - --password-file=/etc/kvwatch/pages/password
-{{- else if .Values.pages.open }}
+{{- else }}
 - --open-pages
 {{- end }}
 {{- with .Values.nats }}
+- {{ printf "--nats-stream=%s" .stream | quote }}
 {{- if .url }}
 - {{ printf "--nats=%s" .url | quote }}
-- {{ printf "--nats-stream=%s" .stream | quote }}
 {{- if .credsSecret }}
 - --nats-creds=/etc/kvwatch/nats-creds/creds
 {{- end }}
@@ -102,17 +131,20 @@ securityContext:
 
 {{- define "kvwatch.container" -}}
 {{ include "kvwatch.image" . }}
-{{- if .Values.nats.url }}
 env:
   - name: KVWATCH_NODE_NAME
     valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+  {{- if .Values.nats.url }}
   {{- with $secret := .Values.nats.authSecret }}
   {{- range list "user" "password" "token" }}
   - name: KVWATCH_NATS_{{ upper . }}
     valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ . }}, optional: true}}
   {{- end }}
   {{- end }}
-{{- end }}
+  {{- else }}
+  - name: KVWATCH_NATS_TOKEN
+    valueFrom: {secretKeyRef: {name: {{ .Values.nats.authSecret | default (include "kvwatch.generatedSecret" .) | quote }}, key: token}}
+  {{- end }}
 securityContext:
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
@@ -128,7 +160,7 @@ livenessProbe:
   failureThreshold: 6
 {{- end -}}
 
-{{/* Takes the values that hold memoryBudgetMiB and cpu. */}}
+{{/* Takes the values that hold memoryBudgetMiB and cpu, and natsMiB if the container runs NATS too. */}}
 {{- define "kvwatch.resources" -}}
 requests:
   cpu: {{ .cpu.request | quote }}
@@ -137,12 +169,12 @@ limits:
   {{- with .cpu.limit }}
   cpu: {{ . | quote }}
   {{- end }}
-  memory: {{ div (mul .memoryBudgetMiB 5) 4 }}Mi
+  memory: {{ add (div (mul .memoryBudgetMiB 5) 4) (.natsMiB | default 0) }}Mi
 {{- end -}}
 
 {{/* The Secrets that are mounted, by their directory under /etc/kvwatch. Some names are empty. */}}
 {{- define "kvwatch.secrets" -}}
-pages: {{ quote .Values.pages.passwordSecret }}
+pages: {{ include "kvwatch.passwordSecret" . | quote }}
 {{- if .Values.nats.url }}
 nats-creds: {{ quote .Values.nats.credsSecret }}
 nats-ca: {{ quote .Values.nats.caSecret }}

@@ -18,21 +18,7 @@ spec:
     spec:
       {{- include "kvwatch.pod" . | nindent 6 }}
       {{- include "kvwatch.placement" .Values | indent 6 }}
-      initContainers:
-        # The kubelet makes a host directory for root, and fsGroup does not apply to it.
-        - name: own-state
-          {{- include "kvwatch.image" . | nindent 10 }}
-          command: [chown, "{{ int .Values.uid }}:{{ int .Values.uid }}", /var/lib/kvwatch]
-          securityContext:
-            runAsNonRoot: false
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [CHOWN]}
-          resources:
-            {{- include "kvwatch.resources" .Values | nindent 12 }}
-          volumeMounts:
-            - {name: state, mountPath: /var/lib/kvwatch}
+      {{- include "kvwatch.ownState" (list . .Values) | nindent 6 }}
       containers:
         - name: kvwatch
           {{- include "kvwatch.container" . | nindent 10 }}
@@ -40,6 +26,9 @@ spec:
             - run
             {{- range $at, $_ := $logs }}
             - /logs/{{ $at }}
+            {{- end }}
+            {{- if not .Values.nats.url }}
+            - --nats=nats://{{ include "kvwatch.name" . }}-joiners:4222
             {{- end }}
             {{- include "kvwatch.args" . | nindent 12 }}
             - --max-memory={{ int .Values.memoryBudgetMiB }}MiB

@@ -2,17 +2,7 @@
 {{- $count := int .Values.joiners.count -}}
 {{- if or (lt $count 1) (gt $count 32) }}
 {{- fail "joiners.count must be from 1 to 32" }}
-{{- end -}}
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "kvwatch.metadata" (list . "-joiners" dict) | nindent 2 }}
-spec:
-  selector:
-    {{- include "kvwatch.selector" . | nindent 4 }}
-    app.kubernetes.io/component: joiner
-  ports:
-    - {name: http, port: {{ int .Values.port }}, targetPort: http}
+{{- end }}
 {{- /* A set for each partition: a new count then reaches all joiners at once, not one after another. */}}
 {{- range $partition := until $count }}
 {{- $labels := dict "app.kubernetes.io/component" "joiner" "kvwatch-partition" (toString $partition) }}
@@ -62,6 +52,6 @@ spec:
         storageClassName: {{ quote . }}
         {{- end }}
         resources:
-          requests: {storage: {{ $.Values.joiners.storage.size }}}
+          requests: {storage: {{ $.Values.joiners.storage.size | default "2Gi" }}}
 {{- end }}
 {{- end }}

@@ -8,6 +8,14 @@
 {{- end }}
 {{- $rules = replace ":9788" (printf ":%v" .Values.port) $rules }}
 {{- $groups := (fromYaml $rules).groups -}}
+{{- /* The operator's Alertmanager routes take only the alerts that carry their namespace. */ -}}
+{{- range $groups }}
+{{- range .rules }}
+{{- if .alert }}
+{{- $_ := set . "labels" (merge (dict "namespace" $.Release.Namespace) (.labels | default dict)) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- /* The thresholds that exist: each name, and each name with the ops whose profile has it. */ -}}
 {{- $known := dict -}}
 {{- range $rule := (first $groups).rules }}
