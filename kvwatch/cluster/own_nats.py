@@ -34,6 +34,8 @@ _COMPLAINT_GAP_S: Final = 60  # an agent with a wrong token causes two complaint
 # The stream has its own limit. The server's default is a share of the disk that is free at each start, and it does
 # not load a stream whose limit is above that.
 _MAX_STORE_BYTES: Final = 1 << 50
+# A soft limit: near it, the server frees its garbage sooner. The chart and the unit allow it 256 MiB.
+_GO_MEMORY_LIMIT: Final = "192MiB"
 
 log = structlog.get_logger()
 
@@ -136,6 +138,7 @@ class _NatsServer:
             f"--store_dir={self._home}",
             f"--addr={self._host}",
             f"--port={self._port}",
+            env={"GOMEMLIMIT": _GO_MEMORY_LIMIT, **os.environ},
             stdin=DEVNULL,
             stdout=DEVNULL,
             stderr=PIPE,
@@ -177,7 +180,8 @@ class _JoinerWithNats(Joiner):
             for task in self._tasks:  # still running if the HTTP port was busy
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await self._nats_server.stop()
+            status = await self._nats_server.stop()
+        log.info("nats_server_stopped", status=status)
 
 
 def run_joiner_with_nats(settings: Settings, nats: NatsSettings, address: tuple[str, int]) -> None:

@@ -1,5 +1,6 @@
 """`kvwatch join` without `--nats`, with the real nats-server that it starts."""
 
+import json
 import os
 import signal
 import socket
@@ -77,9 +78,15 @@ def test_ctrl_c_stops_the_server_after_the_joiner_s_last_heartbeat(start):
     joiner = start("joiner", start_new_session=True)
     joiner.wait_for("kvwatch_nats_connected", 1)
 
+    assert os.getpgid(server_pid(joiner)) != joiner.process.pid
     os.killpg(joiner.process.pid, signal.SIGINT)
 
-    assert joiner.process.wait(60) == 0 and joiner.events("stopped")
+    assert joiner.process.wait(60) == 0
+    assert [json.loads(line)["event"] for line in joiner.output().splitlines()[-2:]] == [
+        "stopped",
+        "nats_server_stopped",
+    ]
+    assert joiner.events("nats_server_stopped")[0]["status"] == 0
     assert not is_running(server_pid(joiner))
     assert joiner.events("nats_down") == joiner.events("nats_server_ended") == []
 
