@@ -828,6 +828,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchNodeAtFault
         annotations:
@@ -886,6 +887,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchNodeAtFault
         annotations:
@@ -938,6 +940,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchLinkAtFault
         annotations:
@@ -997,6 +1000,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchLinkAtFault
         annotations:
@@ -1050,6 +1054,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchRecentVerdict
         annotations:
@@ -1062,6 +1067,7 @@ spec:
         labels:
           about: kvwatch
           mutes: notices
+          namespace: default
           severity: none
       - alert: KvwatchRecentVerdict
         annotations:
@@ -1075,6 +1081,7 @@ spec:
         labels:
           about: kvwatch
           mutes: pages
+          namespace: default
           severity: none
     - interval: 30s
       name: kvwatch-symptoms
@@ -1092,6 +1099,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchRequestsFailing
         annotations:
@@ -1110,6 +1118,7 @@ spec:
         for: 5m
         labels:
           about: datasystem
+          namespace: default
           severity: critical
       - alert: KvwatchRequestsSlow
         annotations:
@@ -1126,6 +1135,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
@@ -1144,6 +1154,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1163,6 +1174,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_device
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1181,6 +1193,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: client_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1199,6 +1212,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: request_delay
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1219,6 +1233,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: response_delay
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1239,6 +1254,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1258,6 +1274,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1276,6 +1293,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1294,6 +1312,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_pool_wait
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1312,6 +1331,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_l2
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1331,6 +1351,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_urma
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1349,6 +1370,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_create
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1367,6 +1389,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           phase: entry_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1387,6 +1410,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1406,6 +1430,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1426,6 +1451,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1445,6 +1471,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_process
           severity: warning
     - interval: 30s
@@ -1467,6 +1494,7 @@ spec:
         labels:
           about: datasystem
           hop: meta
+          namespace: default
           phase: meta_notify
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1486,6 +1514,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_rpc
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1505,6 +1534,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_network
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1525,6 +1555,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_queue
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1545,6 +1576,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_process
           severity: warning
       - alert: KvwatchPhaseSlow
@@ -1564,6 +1596,7 @@ spec:
         labels:
           about: datasystem
           hop: data
+          namespace: default
           phase: data_urma
           severity: warning
       - alert: KvwatchHopSlow
@@ -1581,6 +1614,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchServedWorkSlow
         annotations:
@@ -1596,6 +1630,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: master
       - alert: KvwatchServedWorkSlow
@@ -1612,6 +1647,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: pull
       - alert: KvwatchServedWorkSlow
@@ -1628,6 +1664,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
           work: urma
       - alert: KvwatchHiddenTrouble
@@ -1644,6 +1681,7 @@ spec:
         for: 2m
         labels:
           about: datasystem
+          namespace: default
           severity: warning
       - alert: KvwatchIncidentOpen
         annotations:
@@ -1659,6 +1697,7 @@ spec:
         for: 0s
         labels:
           about: datasystem
+          namespace: default
           severity: warning
     - interval: 30s
       name: kvwatch-health
@@ -1672,6 +1711,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchAbsent
         annotations:
@@ -1682,6 +1722,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: critical
       - alert: KvwatchLagging
         annotations:
@@ -1696,6 +1737,7 @@ spec:
         for: 10m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchAlertsHeldOff
         annotations:
@@ -1707,6 +1749,7 @@ spec:
         for: 1h
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchDropping
         annotations:
@@ -1721,6 +1764,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsLost
         annotations:
@@ -1732,6 +1776,7 @@ spec:
         for: 0s
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNoLogs
         annotations:
@@ -1744,6 +1789,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNoAccessLogs
         annotations:
@@ -1758,6 +1804,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsUnreadable
         annotations:
@@ -1770,6 +1817,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsUnsupported
         annotations:
@@ -1782,6 +1830,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsChanged
         annotations:
@@ -1796,6 +1845,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchUnknownOverride
         annotations:
@@ -1810,6 +1860,7 @@ spec:
         for: 2m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchLogsNotUnderstood
         annotations:
@@ -1826,6 +1877,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchOutputDown
         annotations:
@@ -1837,6 +1889,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNobodyCanBeNamed
         annotations:
@@ -1850,6 +1903,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNatsDisconnected
         annotations:
@@ -1860,6 +1914,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchNatsDropping
         annotations:
@@ -1874,6 +1929,7 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
       - alert: KvwatchPartitionSilent
         annotations:
@@ -1885,4 +1941,5 @@ spec:
         for: 5m
         labels:
           about: kvwatch
+          namespace: default
           severity: warning
