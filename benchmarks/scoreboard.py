@@ -1,25 +1,37 @@
 """Scores `kvwatch incidents` on recordings whose faults are known, by kind of fault.
 
     python benchmarks/scoreboard.py record OUT --python-0.8.1 PYTHON --python-0.8.0 PYTHON
-    python benchmarks/scoreboard.py score OUT/*
+    python benchmarks/scoreboard.py score --live OUT/*
 
 A recording's faults.json lists its faults. Each is scored only if it *hurt*: while it lasted, a request took a
 second, or at least five failed or took over 20, 50 or 100 ms, at three times the rate of the calm time. It is *named*
 if an incident during it has exactly its victims as suspects, and has the right *cause* if that incident says so. It
 counts as *link* if an incident names a link that ends at the victim. Any other incident with a suspect is *wrong*.
 
-`score` fails if any incident is wrong. It also fails if, from all logs or from the workers' logs together, under
+`--live` also replays the workers' logs of all recordings side by side, at real speed, through an agent for each node
+and a joiner. It prints how long after a fault's start the joiner first exported a verdict on its victims.
+
+`score` fails if any incident is wrong. It also fails if, from all logs, from the workers' logs together or live, under
 90 % of the faults are named, or under 80 % have the right cause.
 """
 
 import argparse
 import subprocess
 import sys
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from faults import Fault, calls_in, faults_of, kvwatch, pods_by_address
+from replay import Replay
+from support.bus import NatsServer
+from support.processes import Daemon
 
 # The release, and the options of record.py. Tune a change on other recordings than those that score it.
 SUITE = {
@@ -40,7 +52,7 @@ CAUSES = {
     "urma-slow": None, "urma-fail": "network",
     "restart": "stopped", "bounce": "gone", "memory": "memory", "noisy": None, "surge": None,
 }  # fmt: skip
-ALL_LOGS, WORKERS, ONE_WORKER = "all logs", "workers together", "each worker alone"
+ALL_LOGS, WORKERS, ONE_WORKER, LIVE = "all logs", "workers together", "each worker alone", "live"
 COLUMNS = ("faults", "hurt", "named", "cause", "link", "noticed", "missed", "wrong")
 NAMED_TARGET, CAUSE_TARGET = 0.9, 0.8
 HURT_FROM_S = (0.02, 0.05, 0.1)
@@ -100,7 +112,31 @@ def results_of(fault: Fault, incidents: list[dict]) -> list[str]:
     return ["noticed"] if any(is_during(fault, each) for each in incidents) else ["missed"]
 
 
-def score_recording(recording: Path, views: list[str], options: list[str], totals: dict) -> None:
+def replayed(recording: Path, home: Path, options: list[str]) -> Path:
+    """Returns the joiner's state directory."""
+    logs, faults, seen_s = Replay(recording, home / "logs"), faults_of(recording), {}
+    with ExitStack() as running:
+        nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url, *options]
+        joiner = running.enter_context(Daemon(home / "joiner", *nats, command="join")).wait_until_ready()
+        for node, directory in logs.directories.items():
+            directory.mkdir(parents=True)
+            running.enter_context(Daemon(home / node, directory, *nats, "--node-name", node)).wait_until_ready()
+        began_s = time.time()
+        writing = running.enter_context(ThreadPoolExecutor(1)).submit(logs.write, began_s, as_present=False)
+        while not writing.done():
+            now = logs.start + timedelta(seconds=time.time() - began_s)
+            for verdict in joiner.scrape().select("kvwatch_verdict_requests"):
+                named = {verdict.labels[label] for label in ("culprit", "end_a", "end_b")} - {""}
+                for fault in [each for each in faults if each.victims == named and each.start < now][-1:]:
+                    seen_s.setdefault(fault, (now - fault.start).total_seconds())
+            time.sleep(2)
+        joiner.stop()
+    for fault, after_s in seen_s.items():
+        print(f"{recording.name:20} {fault.kind:7} verdict after {after_s:.0f} s", flush=True)
+    return joiner.state_dir
+
+
+def score_recording(recording: Path, views: list[str], options: list[str], totals: dict, state: Path | None) -> None:
     faults = faults_of(recording)
     hurt, pods, workers = (
         hurtful(recording, faults),
@@ -108,6 +144,7 @@ def score_recording(recording: Path, views: list[str], options: list[str], total
         sorted(recording.glob("node-*/worker")),
     )
     paths = {ALL_LOGS: [[recording]], WORKERS: [workers], ONE_WORKER: [[each] for each in workers]}
+    paths[LIVE] = [["--state-dir", state]]
     for view, logs in [(each, logs) for each in views for logs in paths[each]]:
         incidents = kvwatch("incidents", *logs, *options)
         for incident in incidents:
@@ -126,8 +163,13 @@ def score_recording(recording: Path, views: list[str], options: list[str], total
 
 def score(recordings: list[Path], views: list[str], options: list[str]) -> bool:
     totals = {view: {kind: Counter() for kind in (*CAUSES, "none")} for view in views}
-    for recording in recordings:
-        score_recording(recording, views, options, totals)
+    with TemporaryDirectory() as home, ThreadPoolExecutor(len(recordings)) as pool:
+        live = recordings * (LIVE in views)
+        states = dict(
+            zip(live, pool.map(lambda each: replayed(each, Path(home, each.name), options), live), strict=True)
+        )
+        for recording in recordings:
+            score_recording(recording, views, options, totals, states.get(recording))
     passed = True
     for view, by_kind in totals.items():
         total = sum(by_kind.values(), Counter())
@@ -151,6 +193,7 @@ def main() -> None:
     scoring.add_argument("recordings", type=Path, nargs="+")
     scoring.add_argument("--slow", help="give kvwatch this in place of its default")
     scoring.add_argument("--each-worker", action="store_true", help="also score each worker's logs alone")
+    scoring.add_argument("--live", action="store_true", help="also score agents and a joiner")
     options = parser.parse_args()
     if options.command == "record":
         record(options.out, vars(options), options.seed)
@@ -158,7 +201,7 @@ def main() -> None:
     for path in options.recordings:
         if not (path / "faults.json").is_file():
             parser.error(f"{path} is not a finished recording: it has no faults.json")
-    views = [ALL_LOGS, WORKERS, ONE_WORKER] if options.each_worker else [ALL_LOGS, WORKERS]
+    views = [ALL_LOGS, WORKERS] + [ONE_WORKER] * options.each_worker + [LIVE] * options.live
     sys.exit(not score(options.recordings, views, ["--slow", options.slow] if options.slow else []))
 
 

@@ -792,9 +792,10 @@ spec:
             party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone",
             party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone",
             party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel
-            "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{
-            if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{
-            label "key" . }}{{ end }}{{ end }}'
+            "key" | sortByLabel "instance" | first }}{{ if match "^kvwatch-joiner" (label
+            "instance" .) }}http://kvwatch-joiners.default.svc:9788{{ else }}http://{{
+            label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{
+            end }}{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=2#kvwatchworkergone
           summary: '{{ $labels.culprit }} has been gone{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
@@ -845,9 +846,10 @@ spec:
             party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node",
             party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node",
             party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel
-            "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{
-            if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{
-            label "key" . }}{{ end }}{{ end }}'
+            "key" | sortByLabel "instance" | first }}{{ if match "^kvwatch-joiner" (label
+            "instance" .) }}http://kvwatch-joiners.default.svc:9788{{ else }}http://{{
+            label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{
+            end }}{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
           summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
@@ -904,9 +906,10 @@ spec:
             party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node",
             party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node",
             party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel
-            "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{
-            if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{
-            label "key" . }}{{ end }}{{ end }}'
+            "key" | sortByLabel "instance" | first }}{{ if match "^kvwatch-joiner" (label
+            "instance" .) }}http://kvwatch-joiners.default.svc:9788{{ else }}http://{{
+            label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{
+            end }}{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=3#kvwatchnodeatfault
           summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
@@ -957,9 +960,10 @@ spec:
             party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link",
             party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link",
             party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel
-            "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{
-            if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{
-            label "key" . }}{{ end }}{{ end }}'
+            "key" | sortByLabel "instance" | first }}{{ if match "^kvwatch-joiner" (label
+            "instance" .) }}http://kvwatch-joiners.default.svc:9788{{ else }}http://{{
+            label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{
+            end }}{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
           summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been
             at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}
@@ -1017,9 +1021,10 @@ spec:
             party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link",
             party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link",
             party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel
-            "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{
-            if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{
-            label "key" . }}{{ end }}{{ end }}'
+            "key" | sortByLabel "instance" | first }}{{ if match "^kvwatch-joiner" (label
+            "instance" .) }}http://kvwatch-joiners.default.svc:9788{{ else }}http://{{
+            label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{
+            end }}{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
           summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been
             at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}

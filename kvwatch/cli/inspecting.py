@@ -83,21 +83,22 @@ def check(everything: bool, lang: str, **given: Any) -> None:
     SurveyPrinter(source.logs.survey, zones, lang).write(form, everything)
 
 
-@command(params=[*reading.INPUT, *reading.TIME_RANGE, options.LANG, reading.JSON])
+@command(params=[*reading.INPUT, *reading.TIME_RANGE, *PROPERTY_FILTERS, options.LANG, reading.JSON])
 def incidents(lang: str, **given: Any) -> None:
     """Say when it was bad, in which phase, and because of whom."""
     from kvwatch.incidents.offline import NO_BASELINE
     from kvwatch.query import incident_list
     from kvwatch.query.sources import LogSource
 
-    zones, requests = reading.time_zones(given), None
+    refuse_unknown_ops(given)
+    zones, selection, requests = reading.time_zones(given), selection_from(given), None
     with reading.open_source(given | {"lang": lang}, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
-            found, requests, lacks_baseline = incident_list.found_in(source)
+            found, requests, lacks_baseline = incident_list.found_in(source, selection)
             if lacks_baseline:
                 tell(f"warning: {NO_BASELINE.say(lang)}")
         else:
-            found = incident_list.kept_in(source)
+            found = incident_list.kept_in(source, selection)
     if reading.form(given) is Form.JSON:
         incident_list.write_as_json(found, zones, lang)
     else:

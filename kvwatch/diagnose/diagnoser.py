@@ -19,7 +19,7 @@ class Diagnoser:
     def __init__(self, slow: SlowLimits, directory: Directory) -> None:
         self.directory: Final = directory
         self.internal_errors = 0
-        self._slow: Final = slow
+        self.slow: Final = slow
 
     def diagnose(self, events: list[Event], truncated: bool = False, claimed: bool = False) -> Diagnosis:
         """`events` share one trace id. Events without an id must come one at a time.
@@ -28,7 +28,7 @@ class Diagnoser:
         counted earlier, so the worker's records in `events` are not requests of their own.
         """
         try:
-            diagnosis = diagnose(events, self._slow, truncated, claimed, self.directory)
+            diagnosis = diagnose(events, self.slow, truncated, claimed, self.directory)
             for address, pod in diagnosis.addresses:
                 self.directory.add_matched(address, pod)
             for request in diagnosis.requests:
@@ -50,6 +50,6 @@ class Diagnoser:
         diagnosis.requests = [
             request
             for record in sdk_records or records
-            for request in diagnose([record], self._slow, True, claimed).requests
+            for request in diagnose([record], self.slow, True, claimed).requests
         ]
         return diagnosis

@@ -9,20 +9,26 @@ from kvwatch.incidents.second_counts import Cell, CellKey, SecondCounts
 from kvwatch.incidents.seconds import Second, corrected_s, seconds_of
 
 MAX_SECONDS: Final = 300  # more of them are a backlog, which is judged in order
+_MAX_SHIPPED: Final = 100_000
 
 
 class EarlySeconds:
-    """Agents count their slow requests at once, with the blame that their own lines give. A joiner counts them again
-    when it has the whole traces, half a minute later. Until then, the agents' counts stand in.
+    """Agents count their slow requests at once, with the blame that their own lines give.
+
+    A joiner counts them again when it has the whole traces, half a minute later. Until then, those counts stand in.
     """
 
     def __init__(self, max_bytes: int) -> None:
         self.by_agents = SecondCounts(max_bytes)
+        self.shipped: dict[str, None] = {}  # the latest examples among them: a joiner gets their lines unasked
         self._joined: set[CellKey] = set()
         self._merged: dict[int, tuple[tuple[int, ...], Second]] = {}  # by time, with what it was made of
 
     def add(self, by_agents: SecondCounts) -> None:
         self.by_agents.add_rows([row for row in by_agents.rows() if row[0] not in self._joined], 0)
+        self.shipped |= {each[2]: None for cell in by_agents.cells.values() for each in cell.examples.values()}
+        if len(self.shipped) > _MAX_SHIPPED:
+            self.shipped = dict.fromkeys(list(self.shipped)[_MAX_SHIPPED // 2 :])
         if self.by_agents.dropped:
             self.by_agents = SecondCounts(self.by_agents.max_bytes)
 

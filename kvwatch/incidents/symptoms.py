@@ -112,8 +112,8 @@ class Symptom(NamedTuple):
     def link(self) -> tuple[str, ...]:
         """The two ends between which it waited, in order, if the lines show that."""
         place = self.place
-        if place is Place.UNANSWERED and self.entry not in ("", *self.suspects) and self.status not in _REFUSALS:
-            return tuple(sorted([self.entry, *self.suspects]))
+        if place is Place.UNANSWERED and self.entry not in ("", self.suspects[0]) and self.status not in _REFUSALS:
+            return tuple(sorted([self.entry, self.suspects[0]]))
         return self.suspects if len(self.suspects) == 2 and place is not Place.UNKNOWN else ()
 
     @property

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.incidents.offline import RangeCounts
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.output import write_json
+from kvwatch.query.selection import Selection
 from kvwatch.query.sources import LogSource, StoreSource
 from kvwatch.query.terminal import write_text
 
@@ -33,14 +35,33 @@ class IncidentSearch(NamedTuple):
     lacks_baseline: bool
 
 
-def found_in(source: LogSource) -> IncidentSearch:
-    counts = source.reduce(lambda: RangeCounts(source.logs))
+class _SelectedCounts(RangeCounts):
+    """The judge sees only the requests that pass the filters, in the time range and around it."""
+
+    def __init__(self, source: LogSource, selection: Selection) -> None:
+        super().__init__(source.logs)
+        self._selects = selection.predicate(source.directory)
+
+    def observe(self, request: Request) -> None:
+        if self._selects(request):
+            super().observe(request)
+
+    def observe_outside(self, request: Request) -> None:
+        if self._selects(request):
+            super().observe_outside(request)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"within": self.within, "around": self.around}
+
+
+def found_in(source: LogSource, selection: Selection | None = None) -> IncidentSearch:
+    counts = source.reduce(lambda: _SelectedCounts(source, selection or Selection()))
     found, lacks_baseline = counts.incidents(source.logs.survey)
     return IncidentSearch(found, counts.within.requests, lacks_baseline)
 
 
-def kept_in(source: StoreSource) -> list[Incident]:
-    """The incidents that a daemon kept, if they overlap the time range."""
+def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Incident]:
+    """The incidents that a daemon kept, if they overlap the time range and have a request that passes the filters."""
     try:
         kept = [incident_from_json(fields) for fields in source.reader.incidents()]
     except ValueError as error:
@@ -53,7 +74,19 @@ def kept_in(source: StoreSource) -> list[Incident]:
         incident
         for incident in kept
         if (since_us is None or incident.end_us > since_us) and (until_us is None or incident.start_us < until_us)
+        if selection is None or selection == Selection() or _has_match(source, incident, selection)
     ]
+
+
+def _has_match(source: StoreSource, incident: Incident, selection: Selection) -> bool:
+    selects = selection.predicate(source.directory)
+    offsets_us = [0, *source.offsets.values()]
+    for _, request in source.reader.rows(0, incident.start_us + min(offsets_us), incident.end_us + max(offsets_us)):
+        if incident.start_us <= request.end_us - source.offsets.get(request.clock, 0) < incident.end_us and selects(
+            request
+        ):
+            return True
+    return False
 
 
 def write_as_json(incidents: Sequence[Incident], zones: TimeZones, lang: str) -> None:

@@ -98,6 +98,9 @@ prometheusRule:
   labels: {}
   # Where a browser reaches your Grafana. Alerts link to the Overview and to the runbooks there.
   grafanaUrl: http://localhost:3000
+  # Where a browser reaches the joiners' Service. Alerts link to their incident's page there. If it is empty, they link
+  # to the Service's name inside the cluster.
+  joinerUrl: ""
   # Optional: where your copy of docs/runbooks.md is served, to link to that instead.
   runbookUrl: ""
   # Overrides, with latencies in seconds. docs/runbooks.md lists the names.

@@ -1,6 +1,6 @@
 """What a joiner announces to the agents: the size of the cluster, and the traces that it wants as evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Final
 
 from kvwatch.cluster import protocol
@@ -30,10 +30,10 @@ class Announcer:
             self._size_due_s = now_s + _SIZE_EVERY_S
             self._outbox.send(protocol.ANNOUNCEMENTS, protocol.Announcement(b"", _LONG_AGO_S, agents))
 
-    def ask_for_examples(self, incidents: Iterable[Incident]) -> None:
-        """Each joiner asks once for those of its own partition."""
+    def ask_for_examples(self, incidents: Iterable[Incident], shipped: Container[str]) -> None:
+        """Each joiner asks once for those of its own partition, unless they are `shipped` anyway."""
         asked, kept = self._finisher.counted_by_agents, self._finisher.kept
-        examples = {protocol.fingerprint(trace_id) for incident in incidents for trace_id in incident.examples}
+        examples = {protocol.fingerprint(each) for one in incidents for each in one.examples if each not in shipped}
         own = [each for each in examples if protocol.slot_of(each) in self._slots]
         if wanted := [each for each in own if each not in kept and each not in asked]:
             asked.update(dict.fromkeys(wanted))

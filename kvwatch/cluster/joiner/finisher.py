@@ -7,7 +7,9 @@ from typing import Final
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.cluster.joiner.open_traces import Fragment
+from kvwatch.cluster.protocol import fingerprint as fingerprint_of
 from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
@@ -58,6 +60,21 @@ class TraceFinisher:
                 self._keep_new(fingerprint, self._troubled(list(by_text.values()), truncated))
             elif trace_id:
                 self._revise(fingerprint, trace_id, by_text, truncated)
+
+    def preview(self, trace_id: str, fragments: list[Fragment]) -> list[Request]:
+        """The slow and failed requests of an open trace. It shares no state, so any thread may call it."""
+        if not fragments or fingerprint_of(trace_id) in self.kept:
+            return []
+        text = b"\n".join(fragment.text().rstrip(b"\n") for fragment in fragments).decode("latin-1")
+        events = {
+            each.text: each for each in Parser().parse(text, keep_text=True) if readable(each.trace_id) == trace_id
+        }
+        directory = Directory()
+        for address, pod in dict(self._diagnoser.directory.pods).items():
+            directory.add(address, pod)
+        directory.info_logs.update(dict(self._diagnoser.directory.info_logs))
+        found = Diagnoser(self._diagnoser.slow, directory).diagnose(list(events.values()), False).requests
+        return [request for request in found if request.troubled]
 
     def take_clock_samples(self) -> list[tuple[str, str, list[int]]]:
         samples, self._clocks, self._clock_samples = self._clocks.samples, ClockOffsets(), 0

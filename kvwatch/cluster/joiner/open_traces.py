@@ -63,6 +63,10 @@ class OpenTraces:
         self.note_read(slot, sequence)
         return refused
 
+    def fragments_of(self, trace: int) -> list[Fragment]:
+        """A copy, which any thread may take."""
+        return list(self._fragments.get(trace, ()))
+
     def note_read(self, slot: int, sequence: int) -> None:
         self.read_through[slot] = max(self.read_through[slot], sequence)
 

@@ -125,7 +125,9 @@ class Joiner(Service):
         return self._lookup.search(searches)
 
     def find_trace(self, trace_id: str) -> list[Request]:
-        return self._lookup.find(trace_id)
+        """A verdict comes before its traces are whole, so one that is still open is shown as far as it is known."""
+        fragments = self._open_traces.fragments_of(protocol.fingerprint(trace_id))
+        return self._finisher.preview(trace_id, fragments) or self._lookup.find(trace_id)
 
     def add_readings(self, readings: Readings) -> None:
         roster = self._view.roster
@@ -180,7 +182,7 @@ class Joiner(Service):
         self._silent = set(silent)
         self._announcer.tell_size(len(roster.agents) - len(silent), now_s)
         self._counts.note_size(len(roster.agents) - len(silent))
-        self._announcer.ask_for_examples(self.context.incidents.gauged)
+        self._announcer.ask_for_examples(self.context.incidents.gauged, self.context.incidents.early.shipped)
         self._commit()
 
     def _commit(self) -> None:

@@ -6,6 +6,12 @@
 {{- with .Values.prometheusRule.grafanaUrl }}
 {{- $rules = replace "http://localhost:3000" (trimSuffix "/" .) $rules }}
 {{- end }}
+{{- /* A joiner's `instance` is the name of its pod, which no browser knows. */ -}}
+{{- $name := include "kvwatch.name" . }}
+{{- $joinerUrl := .Values.prometheusRule.joinerUrl | default (printf "http://%s-joiners.%s.svc:%v" $name .Release.Namespace .Values.port) }}
+{{- $ifJoiner := printf `{{ if match "^%s-joiner" (label "instance" .) }}%s{{ else }}` $name (trimSuffix "/" $joinerUrl) }}
+{{- $rules = replace `http://{{ label "instance" . }}` (print $ifJoiner `http://{{ label "instance" . }}`) $rules }}
+{{- $rules = replace `{{ end }}/incidents/` `{{ end }}{{ end }}/incidents/` $rules }}
 {{- $rules = replace ":9788" (printf ":%v" .Values.port) $rules }}
 {{- $groups := (fromYaml $rules).groups -}}
 {{- /* The operator's Alertmanager routes take only the alerts that carry their namespace. */ -}}
