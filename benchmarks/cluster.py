@@ -250,11 +250,12 @@ def nodes(scratch, seconds):
 
 
 def simulated_counts(node, nodes, from_s, chance):
-    """Five seconds of one agent's counts, as they are before they are cut down to its testimony.
+    """Five seconds of one agent's counts, as they are before they are cut down.
 
     Only the slow requests are made one by one. The calls of a second go to a hot node and to 32 random ones.
     """
     counts = SecondCounts()
+    counts.width_s = protocol.cell_width_s(nodes)
     for at_s in range(from_s, from_s + 5):
         slow = [(chance.randrange(nodes) if chance.random() > HOT_SHARE else HOT_NODE, 7) for _ in range(40)]
         if FAULT_S[0] <= at_s < FAULT_S[1]:  # a twentieth of the calls to it, of two calls for each request
@@ -267,47 +268,40 @@ def simulated_counts(node, nodes, from_s, chance):
         quick = REQUESTS_PER_S - len(slow)
         calls = {traffic.address(chance.randrange(nodes)): max(1, 2 * quick // nodes) for _ in range(32)}
         calls[traffic.address(HOT_NODE)] = int(2 * quick * HOT_SHARE)
-        key = traffic.worker(node), traffic.START_US // 10**6 + at_s
+        key = traffic.worker(node), traffic.START_US // 10**6 + at_s - at_s % counts.width_s
         counts.add_rows([(key, (quick, 0, {key[0]: quick}, calls, {}, {}))], 0)
     return counts
 
 
 def judge_simulated(nodes):
-    """A joiner's own cluster view and detector, in this process. Counts wait 130 s to be judged, as in a real one."""
-    chance, incidents, directory = (
-        random.Random(0),
-        LiveIncidents(max_bytes=1 << 40),
-        traffic.directory_of(range(nodes)),
-    )
-    view, found = ClusterView(SavedView(Roster(60)), directory, incidents, list), []
-    before_mib, joiner_s, shipped_bytes, held_bytes, seconds = (
-        peak_mib(multiprocessing.current_process()),
-        0.0,
-        0,
-        0,
-        130,
-    )
+    """A joiner's own cluster view and judge, in this process, with `--max-memory 1GiB`. Seconds settle after 80 s."""
+    chance, directory, seconds = random.Random(0), traffic.directory_of(range(nodes)), 180
+    incidents = LiveIncidents(max_bytes=(1 << 30) // 5)
+    view = ClusterView(SavedView(Roster(60)), directory, incidents, list)
+    beats = [sample for node in range(nodes) for sample in traffic.heartbeats(node, 0, seconds)]
+    joiner_s, shipped_bytes, named_s = 0.0, 0, {}
     for from_s in range(0, seconds, 5):
         messages = [encode_counts(bounded(simulated_counts(node, nodes, from_s, chance))) for node in range(nodes)]
         shipped_bytes += sum(len(zlib.compress(message, 1)) for message in messages)
+        due = [each for each in beats if from_s <= (each.at_us - traffic.START_US) / 1e6 < from_s + 5]
         began_s = time.process_time()
+        incidents.add_samples(due)
         for node, message in enumerate(messages):
             view.count(protocol.CountsMessage(str(node), from_s + 1, message), from_s * nodes + node + 1)
+        for now_s in range(from_s + 5, from_s + 10):
+            incidents.advance(now_s, {}, directory, traffic.START_US + max(0, from_s - 75) * 10**6)
+            for verdict in incidents.verdicts:
+                named_s.setdefault(verdict.incident.culprit, now_s - FAULT_S[0])
         joiner_s += time.process_time() - began_s
-    held_bytes, began_s = incidents.waiting.size_bytes, time.process_time()
-    for through_s in range(10, seconds + 1, 10):
-        changes = incidents.advance(through_s, {}, directory, traffic.START_US + through_s * 10**6)
-        found += [change.incident for change in changes if change.kind == "closed"]
-    joiner_s += time.process_time() - began_s
-    if [incident.suspects for incident in found + incidents.open] != [[traffic.worker(FAULTY_NODE)]]:
-        sys.exit(f"wrong incidents: {[incident.summary() for incident in found + incidents.open]}")
-    grown_mib = peak_mib(multiprocessing.current_process()) - before_mib
-    print(f"{nodes:,} nodes: the slow node is named, and nobody else")
-    print(f"  counts: {shipped_bytes / seconds / 1e3:.0f} kB/s, and {held_bytes >> 20} MiB of them wait")
-    print(f"  memory grew by {grown_mib:.0f} MiB; CPU {joiner_s / seconds:.1%} of a core", flush=True)
+    found = incidents.recent + incidents.open
+    if [incident.suspects for incident in found] != [[traffic.worker(FAULTY_NODE)]] or any(incidents.dropped.values()):
+        sys.exit(f"wrong incidents: {[incident.summary() for incident in found]}; dropped: {incidents.dropped}")
+    print(f"{nodes:,} nodes: the slow node is named after {min(named_s.values())} s, and nobody else")
+    print(f"  counts: {shipped_bytes / seconds / 1e3:.0f} kB/s; CPU {joiner_s / seconds:.1%} of a core")
+    print(f"  highest memory, with the simulation: {peak_mib(multiprocessing.current_process()):.0f} MiB", flush=True)
 
 
-def testimony(scratch, seconds):
+def judge(scratch, seconds):
     """What incidents cost each joiner, by the size of the cluster. No NATS, no log files and no whole traces."""
     for nodes in (64, 250, 1000):
         process = multiprocessing.get_context("spawn").Process(target=judge_simulated, args=(nodes,))
@@ -318,7 +312,7 @@ def testimony(scratch, seconds):
 
 
 def main():
-    parts = {part.__name__: part for part in (agent, backlog, joiner, nodes, testimony)}
+    parts = {part.__name__: part for part in (agent, backlog, joiner, nodes, judge)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=int, default=60, help="of logs, for `agent` and `nodes`")
