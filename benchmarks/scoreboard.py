@@ -79,14 +79,14 @@ def record(out: Path, pythons: dict[str, str], seed: int) -> None:
 
 
 def hurtful(recording: Path, faults: list[Fault]) -> list[bool]:
-    """For each fault, whether it hurt. This goes by the SDKs' access records alone."""
+    """For each fault, whether it hurt. This goes by the SDKs' access records alone. No failure counts as calm."""
     calls = calls_in(recording, "node-*/sdk/*access*")
     requests = [(call.start, call.end, float("inf") if call.failed else call.took_s) for call in calls]
     warm = min(start for start, _, _ in requests) + START_UP
     calm = [
         took_s
         for start, end, took_s in requests
-        if start > warm and not any(each.overlaps(start, end) for each in faults)
+        if start > warm and took_s != float("inf") and not any(each.overlaps(start, end) for each in faults)
     ]
 
     def hurt(fault: Fault) -> bool:

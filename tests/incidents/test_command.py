@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from support.processes import Daemon, eventually, json_lines, kvwatch
-from support.samples import FIELD_CASES, RECORDINGS, access_records, read, unpack
+from support.samples import DATA, FIELD_CASES, RECORDINGS, access_records, read, unpack
 
 STALL = RECORDINGS / "stall"
 URMA = FIELD_CASES / "urma-timeout-tcp-fallback"
@@ -140,3 +140,31 @@ def test_the_daemon_logs_and_keeps_the_incidents_that_the_offline_command_finds(
     assert_are_the_faults(kept)
     assert named("--state-dir", daemon.state_dir, "--since", FAULTS[1]["from"]) == kept[1:]
     assert len(daemon.events("incident_opened")) == len(daemon.events("incident_closed"))
+
+
+def test_filters_choose_the_requests_to_judge():
+    gets = named(STALL, "--slow", "30ms", "--op", "get")
+
+    assert [incident["culprit"] for incident in gets] == [f"ds-worker-{fault['node']}" for fault in FAULTS]
+    for incident in gets:
+        during = [each for each in access_records(STALL) if incident["start"] <= each.end < incident["end"]]
+        assert incident["requests"] == sum(each.op == "get" for each in during) < len(during)
+
+
+def test_an_incident_that_names_nobody_says_who_leads():
+    (incident,) = [each for each in json_lines("incidents", DATA / "faults/restarts") if not each["suspects"]][:1]
+
+    assert incident["leader"].startswith("ds-worker-") and incident["lead_requests"] > 0
+    assert f"{incident['leader']} leads" in incident["details"][0]
+
+
+@pytest.mark.parametrize("recording", sorted(DATA.glob("*/*/faults.json")), ids=lambda path: path.parent.name)
+def test_each_recorded_fault_is_named_with_its_cause_and_nobody_else(recording):
+    causes = {"stall": "stalled", "freeze": "stalled", "starve": "stalled", "crash": "gone", "bounce": "gone"}
+    causes |= {"restart": "stopped", "link": "network", "urma-fail": "network", "urma-slow": None}
+    faults = [each for each in json.loads(recording.read_text()) if each["fault"] in causes]
+    victims = [[f"ds-worker-{each[end]}" for end in ("node", "other") if end in each] for each in faults]
+
+    found = [(each["suspects"], each["cause"]) for each in named(recording.parent)]
+
+    assert found == [(pods, causes[each["fault"]]) for pods, each in zip(victims, faults, strict=True)]
