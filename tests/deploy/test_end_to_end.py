@@ -79,13 +79,18 @@ SCENES = {
 }
 
 
+def heartbeat_interval_s(job, node):
+    """The stalling worker is a second late each time. Elsewhere they are quick, so that the crash is soon known."""
+    return 0.5 if job != BAD_PEER else 11 if node == 2 else 10
+
+
 class Traffic(threading.Thread):
     """Writes whole rounds, of about two seconds each, until it is left."""
 
     def __init__(self, clusters):
         super().__init__()
         self.clusters, self.rounds, self._leaving = clusters, 0, threading.Event()
-        self._heartbeat = datetime.now()
+        self._next_heartbeats = {}  # by job and node
 
     def __enter__(self):
         self.start()
@@ -109,15 +114,16 @@ class Traffic(threading.Thread):
             self.rounds += 1
 
     def _write_heartbeats(self):
-        """One for each half second. Late stamps on a busy test machine would tell of a paused worker."""
-        while self._heartbeat <= datetime.now():
-            for job, cluster in self.clusters.items():
-                for node in SCENES[job][2]:
-                    is_dead = (job, node) == (CRASH, 2) and self.rounds > 0
-                    is_stalled = (job, node) == (BAD_PEER, 2) and self._heartbeat.second % 3 == 0
-                    if not is_dead and not is_stalled:
-                        cluster.resources(node, at=self._heartbeat)
-            self._heartbeat += timedelta(seconds=0.5)
+        """Stamped when they were due. Late stamps on a busy test machine would tell of a paused worker."""
+        now = datetime.now()
+        for job, cluster in self.clusters.items():
+            for node in SCENES[job][2]:
+                every = timedelta(seconds=heartbeat_interval_s(job, node))
+                due = self._next_heartbeats.get((job, node), now - every)
+                while due <= now and ((job, node) != (CRASH, 2) or self.rounds == 0):
+                    cluster.resources(node, at=due)
+                    due += every
+                self._next_heartbeats[job, node] = due
 
 
 class Run:
