@@ -215,9 +215,11 @@ SYMPTOMS = [
         ),
     ),
     # The judge has its own minimum of samples, and many incidents are over within a minute.
+    # The incident of a gone worker stays open for as long as its own alert, and adds nothing to that.
     Alert(
         "KvwatchIncidentOpen",
-        f"group by (job, phase, culprit) ({named('kvwatch:incidents_open', 'culprit')})",
+        f"group by (job, phase, culprit) ({named('kvwatch:incidents_open', 'culprit')})\n"
+        f"unless on (job, culprit) {_standing('requests', 'gone')}",
         Text(
             "An incident is open in {{ $labels.phase }}; "
             + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),

@@ -279,6 +279,9 @@ SCENARIOS = [
              + gauge("cluster_incidents_open", 1, "j0", phase="meta_process", culprit="kvw-c")
              + gauge("cluster_incidents_open", 1, "j1", phase="meta_process", culprit="kvw-c"),
              [alert("IncidentOpen", "", phase="meta_process", culprit="kvw-c")]),
+    Scenario("the incident of a gone worker is no further alert",
+             verdict("gone") + INCIDENT + gauge("incidents_open", 1, phase="meta_rpc", culprit="kvw-8"),
+             [*named("gone", "critical"), alert("IncidentOpen", "", phase="meta_rpc", culprit="kvw-c")]),
     Scenario("a closed incident is quiet", gauge("incidents_open", 0, phase="meta_rpc", culprit="kvw-c")),
     Scenario("catching up holds off all that reads rates",
              CATCHING_UP + tail("phase", 8, phase="meta_queue") + tail("hop", 8, hop="meta") + tail("request", 50)

@@ -1308,6 +1308,7 @@ groups:
       group by (job, phase, culprit) (max without (pod) (label_replace(
         (kvwatch:incidents_open * on (job, culprit) group_left (pod) label_replace(kvwatch:worker_name, "culprit", "$1", "address", "(.+)"))
         or ignoring (pod) kvwatch:incidents_open, "culprit", "$1", "pod", "(.+)")))
+      unless on (job, culprit) max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="gone"}[2m]))
     for: 0s
     labels:
       severity: warning
