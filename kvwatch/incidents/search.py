@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy, deepcopy
 from heapq import nlargest
-from math import inf, log
+from math import inf, log, prod
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
@@ -221,7 +221,8 @@ class _Search:
     def _cases(
         self, party: Party, level: int, by_party: dict[Party, list[_Hit]], shapes: list[Counter[Shape]]
     ) -> Iterator[_Case]:
-        if level < BLOCKED_LEVEL and sum(hit.moments for hit in by_party[party]) < MIN_FACTOR:
+        least = _MANY if level < _MILD_BELOW else MIN_FACTOR if level < BLOCKED_LEVEL else 1
+        if sum(hit.moments for hit in by_party[party]) < least or self._is_as_usual(party, level, by_party[party]):
             return
         series = self._series(party, level, by_party[party], shapes)
         whole = densest(self._times_s, series.hits, series.usual)
@@ -248,6 +249,16 @@ class _Search:
                 and self._stands_alone(party, stretch, by_party, count)
             ):
                 yield _Case(False, against_peers, episode)
+
+    def _is_as_usual(self, party: Party, level: int, own: list[_Hit]) -> bool:
+        """A rough and quick look, which spares calm logs the test."""
+        if level >= SEVERE_LEVEL or self._baseline.cold:
+            return False
+        hits, share = [0] * len(self._window), self._baseline.usual(level).share * prod(map(self._shares.weight, party))
+        for hit in own:
+            hits[hit.at] += hit.requests
+        stretch = densest(self._times_s, hits, [share * second.requests for second in self._window])
+        return stretch is None or stretch.sum(hits) < (_MANY if level < _MILD_BELOW else MIN_COUNT)
 
     def _series(self, party: Party, level: int, own: list[_Hit], shapes: list[Counter[Shape]]) -> _Series:
         series = _Series(*([0.0] * len(self._window) for _ in _Series._fields))

@@ -149,8 +149,8 @@ def pods_without_values(samples: list[ResourceSample]) -> list[str]:
 
 
 def _is_same_report(earlier: ResourceSample, later: ResourceSample) -> bool:
-    same_writer = earlier.pid == later.pid or not earlier.pid or not later.pid
-    return same_writer and later.at_us - earlier.at_us < SAME_REPORT_US
+    in_both_files = bool(earlier.pid) != bool(later.pid) and later.at_us - earlier.at_us < SAME_REPORT_US
+    return in_both_files or earlier == later
 
 
 def _is_known_layout(columns: list[list[str]]) -> bool:

@@ -126,15 +126,15 @@ class Lives:
         """
         found = self._absences(pod, start_s, end_s)
         for each in found:
-            if each.kind is not AbsenceKind.LATE and (
-                each.kind is not AbsenceKind.ENDED or self._is_over(pod, each, now_s)
-            ):
+            if each.kind is not AbsenceKind.LATE and (each.kind is not AbsenceKind.ENDED or self._is_over(pod, each)):
                 return each
         late = [each for each in found if each.kind is AbsenceKind.LATE]
         lost_s = sum(each.lost_s for each in late)
-        if lost_s < MIN_LATE_S or _LATE_FACTOR * self._lost_by_others_s(pod, late[0].start_s, late[-1].end_s) > lost_s:
-            return None
-        return Absence(AbsenceKind.LATE, late[0].start_s, late[-1].end_s, lost_s)
+        if lost_s >= MIN_LATE_S and lost_s >= _LATE_FACTOR * self._lost_by_others_s(
+            pod, late[0].start_s, late[-1].end_s
+        ):
+            return Absence(AbsenceKind.LATE, late[0].start_s, late[-1].end_s, lost_s)
+        return next((each for each in found if each not in late and now_s > self._due_s(pod, each)), None)
 
     def ran_throughout(self, pod: str, start_s: float, end_s: float) -> bool:
         """Whether the pod has heartbeats of that time, and they were about as punctual as the others'."""
@@ -192,10 +192,13 @@ class Lives:
         pods = (pod for pod in sorted(self._signs) if self._has_signs(pod, start_s, end_s))
         return list(islice(pods, _COMPARED_PODS))
 
-    def _is_over(self, pod: str, ended: Absence, now_s: float) -> bool:
-        """Whether two heartbeats are missing, and not only that the logs stop here."""
-        due_s = ended.start_s + 2 * self.interval_s(pod) + 1
-        return bool(ended.missed_s) or now_s > due_s or bool(set(self._some_pods(due_s, due_s + 60)) - {pod})
+    def _is_over(self, pod: str, ended: Absence) -> bool:
+        """Whether two heartbeats are missing while others go on, and not only that the logs stop here."""
+        due_s = self._due_s(pod, ended)
+        return bool(ended.missed_s) or bool(set(self._some_pods(due_s, due_s + 60)) - {pod})
+
+    def _due_s(self, pod: str, ended: Absence) -> float:
+        return ended.start_s + 2 * self.interval_s(pod) + 1
 
     def _has_signs(self, pod: str, start_s: float, end_s: float) -> bool:
         if pod not in self._signs:

@@ -289,6 +289,10 @@ def test_the_chart_carries_the_rules_with_overrides_its_namespace_and_the_site_s
     expected = yaml.safe_load(linked.replace("http://localhost:3000", "https://grafana.example"))["groups"]
     for alert in (rule for group in expected for rule in group["rules"] if "alert" in rule):
         alert["labels"]["namespace"] = "storage"
+        if link := alert["annotations"].get("incident_url"):
+            to_joiner = '{{ if match "^kvwatch-joiner" (label "instance" .) }}http://kvwatch-joiners.storage.svc:9788'
+            link = link.replace("http://", to_joiner + "{{ else }}http://")
+            alert["annotations"]["incident_url"] = link.replace("/incidents/", "{{ end }}/incidents/")
     assert shipped == expected
 
 

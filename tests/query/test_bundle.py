@@ -26,7 +26,7 @@ def out(tmp_path):
 
 
 def test_a_bundle_of_one_incident_gives_its_verdict_from_a_part_of_the_logs(cli, out):
-    (made,) = cli.json("bundle", STALL, "-o", out, "--incident", "2")
+    (made,) = cli.json("bundle", STALL, "-o", out, "--incident", "1")
     again = cli.json("incidents", out)
 
     assert cli.stderr == ""

@@ -22,21 +22,7 @@
 {{- end }}
 {{- end }}
 {{- end }}
-{{- /* The thresholds that exist: each name, and each name with the ops whose profile has it. */ -}}
-{{- $known := dict -}}
-{{- range $rule := (first $groups).rules }}
-{{- $labels := $rule.labels | default dict }}
-{{- with $labels.name }}
-{{- $_ := set $known . true }}
-{{- end }}
-{{- if $labels.op }}
-{{- range (first $groups).rules }}
-{{- if contains (printf "profile=%q" (dig "labels" "profile" "" .)) $rule.expr }}
-{{- $_ := set $known (printf "%s for %s" .labels.name $labels.op) true }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- end -}}
+{{- $known := .Files.Get "files/thresholds.yaml" | fromYaml -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
