@@ -41,7 +41,7 @@ _RECENT_VERDICT = "kvwatch:recent_verdict:lasted_seconds"
 _BURNING = "last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0"
 _CAUSES = {
     "gone": Text("it has ended or hangs", "进程已退出或卡死"),
-    "stopped": Text("it was stopped in good order and has not come back", "已正常停止，但尚未恢复"),
+    "stopped": Text("it was stopped in good order", "已被正常停止"),
     "stalled": Text("its process was not running", "进程曾暂停运行"),
     "network": Text("the network is slow or loses packets", "网络缓慢或丢包"),
     "overloaded": Text("it has more work than it can do", "负载过高"),

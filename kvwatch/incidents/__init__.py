@@ -8,7 +8,8 @@ Requests pass through these modules in this order:
 | `second_counts` | Counts requests and symptoms for each pod and second; `counts_format` ships and stores that |
 | `seconds` | Merges the pods' counts on one clock |
 | `judge` | Slides a window over those seconds, and opens, updates and closes incidents |
-| `search` | Finds the `episodes` in one window and whom each names, with `evidence`, `shares` and `baseline` |
+| `search` | Finds the `episodes` in the `trouble` of one window, and whom each names |
+| `cases` | Tests one party after another, with `evidence`, `shares` and `baseline` |
 | `causes` | Says what kind of fault it is. `stats.lives` tells when a worker was not running |
 | `totals`, `resource_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
 

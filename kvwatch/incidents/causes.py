@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from kvwatch.incidents.episodes import Basis, Episode
-from kvwatch.incidents.search import MIN_COUNT
+from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.symptoms import RESENT, Place
 from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY, status_name
 from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives

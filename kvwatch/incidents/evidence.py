@@ -7,6 +7,11 @@ from typing import Final, NamedTuple
 from kvwatch.incidents.episodes import CALM_S
 
 MIN_FACTOR: Final = 3.0  # trouble is at least this many times what a comparison gives
+MIN_COUNT: Final = 5
+MANY: Final = 20
+MOST: Final = 0.8
+NAMING_EVIDENCE: Final = 7
+STRICT_EVIDENCE: Final = 12  # for a rise that names nobody, mild slowness, a link, and a picked stretch
 _TINY: Final = 1e-9
 
 

@@ -17,12 +17,14 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
 from kvwatch.incidents.causes import Sign, explain
 from kvwatch.incidents.episodes import Basis, Episode
+from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.incident import CauseEvidence, Incident
 from kvwatch.incidents.resource_changes import ResourceHistory
-from kvwatch.incidents.search import MAX_LEAD_IN_S, MIN_COUNT, find_episodes
+from kvwatch.incidents.search import find_episodes
 from kvwatch.incidents.seconds import Second
 from kvwatch.incidents.symptoms import BLOCKED_LEVEL
 from kvwatch.incidents.totals import IncidentTotals, widest_level
+from kvwatch.incidents.trouble import MAX_LEAD_IN_S
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20

@@ -24,7 +24,7 @@ from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
 from kvwatch.incidents.symptoms import FAILED
-from kvwatch.incidents.verdicts import Verdict, verdicts_of
+from kvwatch.incidents.verdicts import Verdict, VerdictKind, verdicts_of
 from kvwatch.logs.event import Process
 from kvwatch.logs.life_marks import MARKS
 from kvwatch.logs.resources import ResourceSample, resource_samples
@@ -86,6 +86,7 @@ class LiveIncidents:
         self._early_due_s = -inf
         self._judged_on: object = None  # what had arrived at the last early look
         self._newest_s = 0
+        self._were_gone: set[str] = set()  # keys
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
         self._idle = False
@@ -110,7 +111,11 @@ class LiveIncidents:
 
     @property
     def verdicts(self) -> list[Verdict]:
-        return list(verdicts_of(self.gauged, self.open + self.recent, self.lives, self._newest_s))
+        """When a worker that was gone is back, its verdict ends. It does not go on as a second one, "at fault"."""
+        found = list(verdicts_of(self.gauged, self.open + self.recent, self.lives, self._newest_s))
+        gone = {each.incident.key for each in found if each.kind is VerdictKind.GONE}
+        self._were_gone = gone | self._were_gone & {each.key for each in self.gauged}
+        return [each for each in found if each.incident.key in gone or each.incident.key not in self._were_gone]
 
     @property
     def resources(self) -> list[ResourceSample]:

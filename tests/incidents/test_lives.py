@@ -8,7 +8,7 @@ from kvwatch.incidents.live import LiveIncidents
 from kvwatch.logs.parser import Parser
 from kvwatch.serve.sinks.watchdog import Watchdog
 from support.offline import analysed, info, prefix
-from support.traffic import START_US, directory_of
+from support.traffic import START_US, directory_of, failed, healthy, slowed
 
 COLUMNS = " | ".join(["9999999/1/99999999", *[""] * 8, "0/1/0.0", *[""] * 11, "{gets}/0/0/0/0"]) + " |\n"
 LAUNCH, READY, SHUTDOWN = "Worker non-default flags:", "Worker start success", "Worker process executing a shutdown."
@@ -68,6 +68,22 @@ def test_a_killed_worker_is_gone_after_three_heartbeats_and_until_it_serves_agai
     (incident,) = node.live.recent + node.live.open
     assert (incident.culprit, incident.start_us) == ("kvw-0", START_US + 100 * 10**6)
     assert "kvw-0 went down" in incident.summary()
+
+
+def test_the_end_of_old_logs_is_no_death():
+    assert Node([(0, text) for _, text in beats(0, 101)]).verdicts(400) == []
+
+
+def test_a_worker_that_is_back_is_not_at_fault_for_what_it_cost_while_it_was_gone():
+    node = Node([*beats(0, 101), says(200, LAUNCH), says(203, READY), *beats(204, 400)])
+    assert node.verdicts(115) == []
+    for at_s in range(105, 115):
+        node.live.waiting.observe(failed(slowed(healthy(at_s, 1 + at_s % 2, 0), 60, "meta_rpc", "kvw-0"), 1002))
+
+    changes = node.verdicts(400, from_s=115)
+
+    assert [standing for _, standing in changes] == [[("gone", "gone")], []]
+    assert (node.live.recent + node.live.open)[0].suspected_requests == 10
 
 
 def test_a_crash_loop_is_no_orderly_stop():

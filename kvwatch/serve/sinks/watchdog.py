@@ -1,5 +1,6 @@
 """Notices that a worker of this node has fallen silent. Only a clock can tell that, so the logs alone cannot."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
@@ -8,7 +9,7 @@ import msgspec
 import structlog
 
 from kvwatch.base.envelope import seal, unseal
-from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.logs.event import Event, Process
 from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
 from kvwatch.logs.resources import pods_without_values, resource_samples
@@ -38,6 +39,7 @@ class _Watched(msgspec.Struct):
     address: str = ""
     silent_s: float = 0.0  # for how long the daemon has run without a sign of it
     stopping: bool = False  # it is on its way out or in, so its lines do not show that it serves
+    is_live: bool = True  # False while all its heartbeats are from old logs, whose end is no death
 
 
 class Watchdog(Sink):
@@ -46,6 +48,7 @@ class Watchdog(Sink):
     def __init__(self, context: Context, report: Callable[[list[Record]], None]) -> None:
         super().__init__(context)
         self._workers: dict[str, _Watched] = {}  # by process
+        self._last_beats: dict[str, tuple[int, float | None]] = {}  # when each was written and read, until it is live
         self._report = report
         self._lives = context.incidents.lives
         self._now_s: float | None = None
@@ -78,12 +81,13 @@ class Watchdog(Sink):
                 if worker is not None and text in (LAUNCHED, STOPPING):
                     worker.stopping = True
             elif worker is not None:
+                worker.is_live = worker.is_live or self._is_live(process, at_us)
                 worker.last_us, worker.silent_s = at_us, 0.0
                 worker.stopping = worker.stopping and self._is_stopped(worker)
             elif process.pid and text != STARTED:  # kv_resource.log names no process
-                self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address)
+                self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address, is_live=False)
                 if len(self._workers) > catalogue.MAX_PODS:
-                    del self._workers[next(iter(self._workers))]
+                    self._forget(next(iter(self._workers)))
         if not self._warned and (pods := pods_without_values(resource_samples(records))):
             self._warned = True
             log.warning("unknown_resource_layout", pods=pods, effect="its values are read only from kv_resource.log")
@@ -95,8 +99,12 @@ class Watchdog(Sink):
             worker.address = worker.address or self.context.directory.address(worker.pod)
             before_s, worker.silent_s = worker.silent_s, worker.silent_s + passed_s
             if worker.silent_s > FORGET_AFTER_S:
-                del self._workers[key]
-            elif key in current and worker.silent_s // DEFAULT_INTERVAL_S > before_s // DEFAULT_INTERVAL_S:
+                self._forget(key)
+            elif (
+                key in current
+                and worker.is_live
+                and worker.silent_s // DEFAULT_INTERVAL_S > before_s // DEFAULT_INTERVAL_S
+            ):
                 patience_s = (
                     STOPPED_AT_MOST_S if self._is_stopped(worker) else MISSED_HEARTBEATS * self._interval_s(worker)
                 )
@@ -110,6 +118,20 @@ class Watchdog(Sink):
             labels = worker.address, worker.pod
             readings.add(catalogue.MISSED_HEARTBEATS, round(worker.silent_s / self._interval_s(worker), 2), *labels)
             readings.add(catalogue.WORKER_STOPPED, self._is_stopped(worker), *labels)
+
+    def _is_live(self, process: Process, at_us: int) -> bool:
+        """Whether a heartbeat has the time of the present in some zone, or the heartbeats come as time passes."""
+        age_us = time.time_ns() // 1000 - at_us
+        if abs(age_us) < FORGET_AFTER_S * SECOND_US and abs(without_zone(age_us)) < STOPPED_AT_MOST_S * SECOND_US:
+            return True
+        before_us, before_s = self._last_beats.get(process.key, (at_us, self._now_s))
+        self._last_beats[process.key] = at_us, self._now_s
+        waited_s = (self._now_s or 0) - (before_s or self._now_s or 0)
+        return 0 < at_us - before_us < 2 * waited_s * SECOND_US
+
+    def _forget(self, key: str) -> None:
+        del self._workers[key]
+        self._last_beats.pop(key, None)
 
     def _interval_s(self, worker: _Watched) -> float:
         return max(DEFAULT_INTERVAL_S, self._lives.interval_s(worker.pod))
