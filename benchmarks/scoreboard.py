@@ -115,6 +115,7 @@ def results_of(fault: Fault, incidents: list[dict]) -> list[str]:
 def replayed(recording: Path, home: Path, options: list[str]) -> Path:
     """Returns the joiner's state directory."""
     logs, faults, seen_s = Replay(recording, home / "logs"), faults_of(recording), {}
+    pods = pods_by_address(recording)
     with ExitStack() as running:
         nats = ["--nats", running.enter_context(NatsServer(home / "nats")).url, *options]
         joiner = running.enter_context(Daemon(home / "joiner", *nats, command="join")).wait_until_ready()
@@ -125,9 +126,12 @@ def replayed(recording: Path, home: Path, options: list[str]) -> Path:
         writing = running.enter_context(ThreadPoolExecutor(1)).submit(logs.write, began_s, as_present=False)
         while not writing.done():
             now = logs.start + timedelta(seconds=time.time() - began_s)
-            for verdict in joiner.scrape().select("kvwatch_verdict_requests"):
-                named = {verdict.labels[label] for label in ("culprit", "end_a", "end_b")} - {""}
-                for fault in [each for each in faults if each.victims == named and each.start < now][-1:]:
+            for verdict in joiner.scrape().select("kvwatch_verdict_info"):
+                named = {pods.get(party, party) for party in verdict.labels["party"].split()}
+                since = datetime.fromisoformat(verdict.labels["since"])
+                for fault in [
+                    each for each in faults if each.victims == named and each.overlaps(since, since + START_UP)
+                ]:
                     seen_s.setdefault(fault, (now - fault.start).total_seconds())
             time.sleep(2)
         joiner.stop()

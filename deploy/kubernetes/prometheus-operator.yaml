@@ -805,13 +805,13 @@ spec:
             . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since"
             . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it
             has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was
-            stopped in good order and has not come back){{ end }}{{ if eq (label "cause"
-            .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
-            .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
-            "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
-            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
-            eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
-            }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+            stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its
+            process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the
+            network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
+            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
+            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -819,12 +819,12 @@ spec:
             kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with
             . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since"
             . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{
-            end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
-            (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
-            "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
-            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
-            printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label
+            "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network"
+            }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
+            }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
+            .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
+            "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="gone"}[2m]))
         for: 0s
         labels:
@@ -859,13 +859,13 @@ spec:
             . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since"
             . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it
             has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was
-            stopped in good order and has not come back){{ end }}{{ if eq (label "cause"
-            .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
-            .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
-            "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
-            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
-            eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
-            }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+            stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its
+            process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the
+            network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
+            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
+            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -873,12 +873,12 @@ spec:
             kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with
             . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since"
             . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{
-            end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
-            (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
-            "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
-            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
-            printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label
+            "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network"
+            }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
+            }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
+            .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
+            "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
           and (
@@ -919,13 +919,13 @@ spec:
             . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since"
             . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it
             has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was
-            stopped in good order and has not come back){{ end }}{{ if eq (label "cause"
-            .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause"
-            .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label
-            "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if
-            eq (label "cause" .) "memory" }} (its shared memory is full){{ end }}{{ if
-            eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end
-            }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
+            stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its
+            process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the
+            network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
+            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
+            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            $value | printf "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -933,12 +933,12 @@ spec:
             kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with
             . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since"
             . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{
-            end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
-            (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
-            "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
-            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
-            printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label
+            "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network"
+            }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
+            }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
+            .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
+            "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
         for: 0s
         labels:
@@ -973,14 +973,14 @@ spec:
             $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel
             "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause"
             . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{
-            if eq (label "cause" .) "stopped" }} (it was stopped in good order and has
-            not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process
-            was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network
-            is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
-            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
-            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
-            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
-            $value | printf "%.0f" }} slow or failed requests.'
+            if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end
+            }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{
+            end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses
+            packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work
+            than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
+            memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
+            do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
+            "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
             `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -988,12 +988,12 @@ spec:
             kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with
             . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since"
             . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{
-            end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
-            (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
-            "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
-            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
-            printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label
+            "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network"
+            }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
+            }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
+            .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
+            "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
           and (
@@ -1034,14 +1034,14 @@ spec:
             $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel
             "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause"
             . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{
-            if eq (label "cause" .) "stopped" }} (it was stopped in good order and has
-            not come back){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process
-            was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network
-            is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
-            }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
-            }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
-            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
-            $value | printf "%.0f" }} slow or failed requests.'
+            if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end
+            }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{
+            end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses
+            packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work
+            than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
+            memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
+            do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
+            "%.0f" }} slow or failed requests.'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
             `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -1049,12 +1049,12 @@ spec:
             kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with
             . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since"
             . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{
-            end }}{{ if eq (label "cause" .) "stopped" }}（已正常停止，但尚未恢复）{{ end }}{{ if eq
-            (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .)
-            "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{
-            end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label
-            "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value |
-            printf "%.0f" }} 个慢请求或失败请求受其影响。'
+            end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label
+            "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network"
+            }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
+            }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
+            .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
+            "%.0f" }} 个慢请求或失败请求受其影响。'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
         for: 0s
         labels:
