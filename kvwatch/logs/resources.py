@@ -103,7 +103,7 @@ def record_of_named(line: bytes) -> bytes | None:
 def _named_column(metrics: dict[str, Any], group: str, names: tuple[str, ...]) -> str:
     found = metrics.get(group)
     values = [found.get(name) for name in names] if isinstance(found, dict) else [None]
-    is_absent_pool = names is _POOL_NAMES and not any(values)
+    is_absent_pool = names == _POOL_NAMES and not any(values)
     return (
         "/".join(map(str, values)) if all(type(each) in (int, float) for each in values) and not is_absent_pool else ""
     )

@@ -200,7 +200,7 @@ class Counted:
 
 def counts_of(*requests):
     outbox = Outbox(1 << 30)
-    publisher = CountsPublisher(outbox, "status.agent")
+    publisher = CountsPublisher(outbox, "status.agent", is_agent=True)
     for each in requests:
         publisher.pending.observe(each)
     publisher.seal(counted=9)
