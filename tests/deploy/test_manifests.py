@@ -290,9 +290,7 @@ def test_the_chart_carries_the_rules_with_overrides_its_namespace_and_the_site_s
     for alert in (rule for group in expected for rule in group["rules"] if "alert" in rule):
         alert["labels"]["namespace"] = "storage"
         if link := alert["annotations"].get("incident_url"):
-            to_joiner = (
-                '{{ if match "^cache-kvwatch-joiner" (label "instance" .) }}http://cache-kvwatch-joiners.storage.svc:9788'
-            )
+            to_joiner = '{{ if match "^cache-kvwatch-joiner" (label "instance" .) }}http://cache-kvwatch-joiners.storage.svc:9788'
             link = link.replace("http://", to_joiner + "{{ else }}http://")
             alert["annotations"]["incident_url"] = link.replace("/incidents/", "{{ end }}/incidents/")
     assert shipped == expected
