@@ -1,4 +1,4 @@
-"""The incidents that a service has made known. Each keeps its key, and one that named somebody is never taken back."""
+"""The incidents that a service has made known. Each keeps its key, and more requests never take a name back."""
 
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -43,13 +43,18 @@ class Board:
             if incident.culprit not in missed:
                 yield self._close((known or incident).key)
 
-    def show(self, current: list[Incident], settled_before_us: float) -> Iterator[IncidentChange]:
-        """Takes all that is open now. One that the judge no longer finds ends when its seconds are settled."""
+    def show(
+        self, current: list[Incident], settled_before_us: float, clocks_moved: bool = False
+    ) -> Iterator[IncidentChange]:
+        """Takes all that is open now. One that the judge no longer finds ends when its seconds are settled.
+
+        If a clock has just turned out to be far off, such an incident was only that node's seconds in the wrong place.
+        """
         pairs = self._pairs(current)
         for incident, known in pairs:
             yield from self._show(incident, known)
         for key in sorted(self.open.keys() - {(known or incident).key for incident, known in pairs}):
-            if not self.open[key].suspects:
+            if clocks_moved or not self.open[key].suspects:
                 yield IncidentChange("withdrawn", replace(self.open.pop(key), open=False))
             elif self.open[key].end_us < settled_before_us:
                 yield self._close(key)

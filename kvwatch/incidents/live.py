@@ -18,6 +18,7 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.board import Board, IncidentChange, overlap
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.early import EarlySeconds
+from kvwatch.incidents.episodes import CALM_S
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import CLOSE_AFTER_S, LEAP_S, WINDOW_S, Judge
 from kvwatch.incidents.resource_changes import ResourceHistory
@@ -86,6 +87,7 @@ class LiveIncidents:
         self._early_due_s = -inf
         self._judged_on: object = None  # what had arrived at the last early look
         self._newest_s = 0
+        self._far_off: set[str] = set()  # pods, by their clocks
         self._were_gone: set[str] = set()  # keys
         self._latest: dict[str, tuple[ResourceSample, float | None]] = {}  # with the time when it was noticed
         self._fed_at_s: float | None = None
@@ -201,13 +203,16 @@ class LiveIncidents:
     ) -> list[IncidentChange]:
         arrived = self._judge.complete_s, self.waiting.size_bytes, self.early.by_agents.size_bytes, self.lives.changes
         is_due = self._now_s >= self._early_due_s and (arrived, self._idle) != self._judged_on
-        if not closed and not is_due:
+        far_off = {pod for pod, offset_us in offsets_us.items() if abs(offset_us) > CALM_S * SECOND_US}
+        clocks_moved, self._far_off = not far_off <= self._far_off, far_off
+        if not (closed or is_due or clocks_moved):
             return []
         self._judged_on = arrived, self._idle
         missed = dict(self.lives.missed())
         changes = list(self._board.settle(closed, missed))
         current = self._foresee(unripe, offsets_us, directory, [int(each.missed_s) + 1 for each in missed.values()])
-        changes += self._board.show(current, inf if self._idle else (self._judge.complete_s - WINDOW_S) * SECOND_US)
+        settled_before_us = inf if self._idle else (self._judge.complete_s - WINDOW_S) * SECOND_US
+        changes += self._board.show(current, settled_before_us, clocks_moved)
         self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
         return changes
 
@@ -226,7 +231,15 @@ class LiveIncidents:
         seconds = [second for second in seconds if second.at_s < self._newest_s + WINDOW_S]
         self._early_due_s += sum(len(second.symptoms) for second in judge.window + seconds) / _EARLY_SYMPTOMS_PER_S
         found = judge.foresee(seconds, max([self._newest_s, *[each.at_s + 1 for each in seconds]]), self._resources)
-        return [each for each in found if each.suspects or any(overlap(each, settled) for settled in judge.open)]
+        # Only one node sees the link between a client and its worker, so nothing in the others' logs can check it yet.
+        clients = {client for second in seconds for client in second.clients.keys() - second.callers.keys()}
+        named = [each for each in found if each.culprit or (each.suspects and clients.isdisjoint(each.suspects))]
+        return [
+            each
+            for each in found
+            if each in named
+            or any(overlap(each, settled) and each.suspects in ([], settled.suspects) for settled in judge.open)
+        ]
 
     def _tidy(self, now_s: float) -> None:
         self._now_s = now_s

@@ -29,6 +29,7 @@ from kvwatch.cluster.protocol import (
 )
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
+from kvwatch.incidents.early import EarlySeconds
 from kvwatch.metrics.readings import Readings
 
 ANY = msgspec.msgpack.Decoder(Announcement | LinesMessage | CountsMessage | Heartbeat)
@@ -193,6 +194,7 @@ class Counted:
 
     def __init__(self):
         self.requests = 0
+        self.early = EarlySeconds(1 << 20)
 
     def merge(self, counts):
         self.requests += sum(cell.requests for cell in counts.cells.values())

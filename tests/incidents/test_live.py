@@ -123,6 +123,22 @@ def test_an_incident_that_named_somebody_is_closed_and_never_withdrawn():
     assert list(board.recent) == OFFLINE[:1]
 
 
+def test_an_early_incident_moves_when_its_node_s_clock_turns_out_to_be_off():
+    requests = list(traffic(150, 90, noise=0))
+    for request in requests:
+        if request.node == "kvw-1":
+            if 100 <= log_s(request) < 110:
+                slowed(request, 40, "entry_queue", "kvw-1")
+            request.end_us += 25 * 10**6
+    live = LiveIncidents()
+    play(live, {0: requests}, last_s=5)
+    assert [span_s(each) for each in live.open] == [(125, 135)]
+
+    play(live, {}, first_s=5, offsets_us={"app-1": 25 * 10**6})
+
+    assert [(each.culprit, span_s(each)) for each in live.recent + live.open] == [("kvw-1", (100, 110))]
+
+
 def test_an_incident_that_opens_and_closes_in_one_flush_stays_in_the_gauge_for_a_minute():
     live, turns = LiveIncidents(wait_s=5), {0: REQUESTS[: 145 * 30]}
     assert [change.event for change in play(live, turns, last_s=6)][-1] == "incident_closed"
