@@ -99,10 +99,9 @@ class Judge(msgspec.Struct):
         return self._review(self.complete_s, resources, final=True)
 
     def foresee(self, seconds: list[Second], now_s: int, resources: ResourceHistory) -> list[Incident]:
-        """The incidents as they would stand with these further seconds, which may be incomplete. It changes nothing."""
+        """The incidents as they would close with these further seconds, which may be incomplete. It changes nothing."""
         window = [replace(second, named=list(second.named)) for second in self.window + seconds]
-        found = replace(self, window=window, tracked=list(self.tracked))._review(now_s, resources, final=True)
-        return [replace(incident, open=True) for incident in found]
+        return replace(self, window=window, tracked=list(self.tracked))._review(now_s, resources, final=True)
 
     def rewind(self) -> None:
         """After `finish`, accepts earlier seconds again. The baseline stays."""

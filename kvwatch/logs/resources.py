@@ -143,9 +143,13 @@ def once_each(samples: Iterable[ResourceSample]) -> list[ResourceSample]:
     return merged
 
 
-def pods_without_values(samples: list[ResourceSample]) -> list[str]:
-    """Those of which no record could be read."""
-    return sorted({each.pod for each in samples} - {each.pod for each in samples if each.has_values})
+def pods_without_values(records: Iterable[tuple[Process, int, str]]) -> list[str]:
+    """Those of which no record could be read. A pod's records are parsed only until one can."""
+    has_values: dict[str, bool] = {}
+    for process, at_us, text in records:
+        if text not in MARKS and not has_values.get(process.name):
+            has_values[process.name] = resource_sample(process, at_us, text).has_values
+    return sorted([pod for pod, found in has_values.items() if not found])
 
 
 def _is_same_report(earlier: ResourceSample, later: ResourceSample) -> bool:

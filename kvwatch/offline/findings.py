@@ -9,7 +9,7 @@ from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.resources import pods_without_values, resource_samples
+from kvwatch.logs.resources import pods_without_values
 from kvwatch.offline.releases import OLDEST, QUIET_RELEASES, UNKNOWN_RELEASE, Release, summed_up
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import MIN_SILENCE_S, Survey
@@ -305,7 +305,7 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
         sample = survey.changed_samples.get(kinds[0], kinds[0])[:_MAX_SAMPLE_CHARS]
         counted = [f"{kind} ×{survey.changed[kind]:,}{'+' * survey.partly_examined}" for kind in kinds]
         yield _finding("changed_messages", counted, sample=sample)
-    if pods := pods_without_values(resource_samples(survey.resources)):
+    if pods := pods_without_values(survey.resources):
         yield _finding("unknown_resource_layout", pods)
     if unused := [name for name, lines in survey.site_matches.items() if not lines]:
         yield _finding("unused_site_messages", unused)

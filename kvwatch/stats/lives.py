@@ -103,9 +103,6 @@ class Lives:
     def interval_s(self, pod: str) -> float:
         return self._life(pod).interval_s if pod in self._signs else DEFAULT_INTERVAL_S
 
-    def last_sign_s(self, pod: str) -> float | None:
-        return self._life(pod).last_s - self._ahead_s(pod) if pod in self._signs else None
-
     def away(self, pod: str) -> Absence | None:
         """What has become of the pod's worker since its last heartbeat. A healthy one's log has `ENDED` too."""
         absences = self._life(pod).absences if pod in self._signs else []

@@ -12,7 +12,7 @@ from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.logs.event import Event, Process
 from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
-from kvwatch.logs.resources import pods_without_values, resource_samples
+from kvwatch.logs.resources import pods_without_values
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.sink import Context, Sink
@@ -88,7 +88,7 @@ class Watchdog(Sink):
                 self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address, is_live=False)
                 if len(self._workers) > catalogue.MAX_PODS:
                     self._forget(next(iter(self._workers)))
-        if not self._warned and (pods := pods_without_values(resource_samples(records))):
+        if not self._warned and (pods := pods_without_values(records)):
             self._warned = True
             log.warning("unknown_resource_layout", pods=pods, effect="its values are read only from kv_resource.log")
 
