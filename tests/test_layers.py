@@ -7,10 +7,10 @@ import pytest
 
 SOURCE = Path(__file__).parent.parent / "kvwatch"
 LAYERS = [
-    "base", "fast", "logs", "diagnose", "join", "tail", "stats", "offline", "incidents", "store", "metrics", "report",
-    "live", "serve", "cluster", "query", "demo", "cli",
+    "base", "fast", "logs", "diagnose", "join", "tail", "stats", "offline", "changes", "incidents", "store",
+    "metrics", "report", "live", "serve", "cluster", "query", "demo", "cli",
 ]  # fmt: skip
-PURE = ["fast", "logs", "diagnose", "join", "stats"]
+PURE = ["fast", "logs", "diagnose", "join", "stats", "changes"]
 IMPURE_MODULES = {"asyncio", "os", "pathlib", "socket", "sqlite3", "subprocess", "threading", "time"}
 COMPILER_NAMES = {"mypy_extensions.i64", "mypy_extensions.u64", "kvwatch.fast.build.COMPILED"}
 

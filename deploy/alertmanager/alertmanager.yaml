@@ -14,7 +14,7 @@ route:
       receiver: pager
       group_wait: 5s
       group_interval: 30s
-    - matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault)"']
+    - matchers: ['alertname=~"Kvwatch(NodeAtFault|LinkAtFault|Rollout)"']
       receiver: notices
       group_wait: 5s
       group_interval: 30s
@@ -35,7 +35,7 @@ inhibit_rules:
   - source_matchers: [alertname="KvwatchWorkerGone"]
     target_matchers: [alertname="KvwatchNodeAtFault"]
     equal: [job, party]
-  # Once somebody is named, what the others suffer is no news. Time inside an SDK is never a peer's doing.
+  # Once somebody is named, or during a rollout, what the others suffer is no news. Time inside an SDK is never a peer's doing.
   - source_matchers: [alertname="KvwatchRecentVerdict"]
     target_matchers:
       - alertname=~"Kvwatch(PhaseSlow|HopSlow|RequestsSlow|ServedWorkSlow|HiddenTrouble|IncidentOpen)"

@@ -39,6 +39,7 @@ class Alert:
 _HELD_FOR = "2m"
 _RECENT_VERDICT = "kvwatch:recent_verdict:lasted_seconds"
 _BURNING = "last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0"
+_ROLLOUT = f"last_over_time(kvwatch_rollout_worker[{_HELD_FOR}])"
 _CAUSES = {
     "gone": Text("it has ended or hangs", "进程已退出或卡死"),
     "stopped": Text("it was stopped in good order", "已被正常停止"),
@@ -68,6 +69,51 @@ def _from_info(kind: str, shown: str) -> str:
     return f"{{{{ with {best} }}}}{{{{ with {first} }}}}{shown}{{{{ end }}}}{{{{ end }}}}"
 
 
+def _of_job(expression: str, shown: str) -> str:
+    """Template text for the value of an expression in which `%[1]q` is the alert's job. Nothing if it has none."""
+    return f"{{{{ with printf `{expression}` $labels.job | query }}}}{shown}{{{{ end }}}}"
+
+
+def _in_rollout(state: str, of_job: str = ", job=%[1]q") -> str:
+    held = f'last_over_time(kvwatch_rollout_worker{{state="{state}"{of_job}}}[{_HELD_FOR}])'
+    return f"count by (job) (group by (job, pod) ({held}))"
+
+
+def _rollout_failures(of_job: str = ", job=%[1]q") -> str:
+    """Without a joiner, each daemon tells of its own node."""
+    cluster, nodes = (
+        f'last_over_time(kvwatch_rollout_failed_requests{{scope="{scope}"{of_job}}}[{_HELD_FOR}])'
+        for scope in ("cluster", "node")
+    )
+    return f"(max by (job) ({cluster}) or sum by (job) ({nodes}))"
+
+
+_VALUE = '{{ . | first | value | printf "%.0f" }}'
+_DURING_ROLLOUT = Text(
+    _of_job(_in_rollout("stopped"), f" A rollout is under way. Workers stopped in it so far: {_VALUE}."),
+    _of_job(_in_rollout("stopped"), f"滚动重启正在进行，已停止 {_VALUE} 个 worker。"),
+)
+
+
+def _rollout() -> Alert:
+    """One restart is news only if requests fail."""
+    stopped, failed = _in_rollout("stopped", ""), _of_job(_rollout_failures(), _VALUE)
+    serving = _of_job(f'{_in_rollout("serving")} or vector(0)', _VALUE)
+    workers = _of_job(f'count(group by (address) (last_over_time(kvwatch_worker_info{{job=%[1]q}}[{_HELD_FOR}])))', "@")
+    pod = _of_job('kvwatch_rollout_worker{state="stopped", job=%[1]q}', '{{ . | first | label "pod" }}')
+    summary = Text(
+        f"{{{{ if gt $value 1.0 }}}}A rolling restart is under way{{{{ else }}}}{pod} was stopped in good order, which may "
+        f"begin a rolling restart{{{{ end }}}}. Workers stopped so far: {_COUNT}{workers.replace('@', f' of {_VALUE}')}. "
+        f"Serving again: {serving}. Requests that have failed since it began: {failed}.",
+        f"{{{{ if gt $value 1.0 }}}}滚动重启正在进行{{{{ else }}}}{pod} 已被正常停止，可能是滚动重启的开始{{{{ end }}}}。"
+        f"已停止 {_COUNT} 个 worker{workers.replace('@', f'（共 {_VALUE} 个）')}，{serving} 个已恢复服务。"
+        f"开始以来有 {failed} 个请求失败。",
+    )
+    expression = f"{stopped} > 1\nor {stopped} and {_rollout_failures('')} > 0"
+    notes = {"cause": "stopped", "dashboard_url": _OVERVIEW}
+    return Alert("KvwatchRollout", expression, summary, about="datasystem", lasts="0s", notes=notes)
+
+
 def _verdict(name: str, kind: str, severity: str, finding: Text, condition: str = "") -> Alert:
     """`party` is a worker's address, or the two addresses of a link. The other labels give their pods."""
     cause, since, instance, key = (f'{{{{ label "{each}" . }}}}' for each in ("cause", "since", "instance", "key"))
@@ -76,9 +122,9 @@ def _verdict(name: str, kind: str, severity: str, finding: Text, condition: str 
     in_chinese = "".join(if_cause % (each, f"（{text.zh}）") for each, text in _CAUSES.items())
     summary = Text(
         f"{finding.en}{_from_info(kind, f' since {since}. Cause: {cause}{in_english}')}. "
-        f"It has held up {_COUNT} slow or failed requests.",
+        f"It has held up {_COUNT} slow or failed requests.{_DURING_ROLLOUT.en}",
         f"{finding.zh}{_from_info(kind, f'，始于 {since}。原因：{cause}{in_chinese}')}。"
-        f"已有 {_COUNT} 个慢请求或失败请求受其影响。",
+        f"已有 {_COUNT} 个慢请求或失败请求受其影响。{_DURING_ROLLOUT.zh}",
     )
     # An `instance` that is a node's name has no port.
     port = '{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}'
@@ -118,7 +164,8 @@ VERDICTS = [
             f"{_ONE_END} 与 {_OTHER_END} 之间的链路有故障",
         ),
     ),
-    _muting("notices", _RECENT_VERDICT),
+    _rollout(),
+    _muting("notices", f"{_RECENT_VERDICT} or {_ROLLOUT}"),
     _muting("pages", f'{_RECENT_VERDICT}{{kind="gone"}} or {_RECENT_VERDICT} >= {scalar("page_after_seconds")}'),
 ]
 
@@ -126,11 +173,11 @@ VERDICTS = [
 def _last_known(over_limit: str) -> str:
     """Silence is no sign of recovery, so an alert stays if the traffic dries up.
 
-    That does not hold after a verdict: the alert was muted, and would then come as news.
+    That does not hold after a verdict or a rollout: the alert was muted, and would then come as news.
     """
     return (
         f"{over_limit} > 0\nor last_over_time({over_limit}[1h]) > 0\n  unless on ({OP}) kvwatch:judged\n"
-        f"  unless on (job) last_over_time({_RECENT_VERDICT}[1h])"
+        f"  unless on (job) last_over_time({_RECENT_VERDICT}[1h])\n  unless on (job) last_over_time(kvwatch_rollout_worker[1h])"
     )
 
 
@@ -174,8 +221,8 @@ SYMPTOMS = [
         _BURNING,
         Text(
             f"{_SHARE} of requests miss the objective {_OBJECTIVE} on the {{{{ $labels.side }}}} side. "
-            "That is far more than it allows.",
-            f"{{{{ $labels.side }}}} 侧有 {_SHARE} 的请求未达到目标 {_OBJECTIVE}，远超其允许的比例。",
+            f"That is far more than it allows.{_DURING_ROLLOUT.en}",
+            f"{{{{ $labels.side }}}} 侧有 {_SHARE} 的请求未达到目标 {_OBJECTIVE}，远超其允许的比例。{_DURING_ROLLOUT.zh}",
         ),
         "critical",
         "datasystem",
@@ -184,7 +231,7 @@ SYMPTOMS = [
     ),
     Alert(
         "KvwatchRequestsFailing",
-        _last_known("kvwatch:errors:over_limit"),
+        f"({_last_known('kvwatch:errors:over_limit')})\nunless on (job) {_ROLLOUT}",
         Text(f"{_WHERE}: {_SHARE} of requests fail.", f"{_WHERE}：{_SHARE} 的请求失败。"),
         "critical",
         "datasystem",

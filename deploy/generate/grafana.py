@@ -207,6 +207,14 @@ _ANNOTATIONS = [
         "iconColor": "red",
     },
     {
+        "name": "Changes",
+        "expr": f"1000 * max by (change, pod) (kvwatch_change_timestamp_seconds{{{JOB}}})",
+        "useValueForTime": "on",
+        "titleFormat": "{{pod}}: {{change}}",
+        "tagKeys": "change",
+        "iconColor": "blue",
+    },
+    {
         "name": "Catching up",
         "expr": f"max(kvwatch_catching_up{{{NODES}}}) > 0",
         "titleFormat": "kvwatch is counting old logs",

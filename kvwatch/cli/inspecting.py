@@ -5,9 +5,11 @@ from typing import Any, Final
 from click import Argument, command
 
 from kvwatch.base.errors import UsageError
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading
 from kvwatch.cli.filters import PROPERTY_FILTERS, refuse_unknown_ops, selection_from
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.output import Form
 from kvwatch.query.terminal import tell
@@ -71,16 +73,16 @@ def worker(pod: str, at: str | None, around: str, everything: bool, **given: Any
 
 @command(params=[reading.PATHS, _EVERYTHING, options.LANG, *reading.OPTIONS, *reading.FORMS])
 def check(everything: bool, lang: str, **given: Any) -> None:
-    """What was found, understood and missing in these logs."""
+    """What was found, understood and missing in these logs, and what changed."""
     from kvwatch.query.check import SurveyPrinter
-    from kvwatch.query.sources import NONE_IS_SLOW, NoReducer
+    from kvwatch.query.incident_list import found_in
 
     form, zones = reading.form(given), reading.time_zones(given)
-    with reading.open_log_source(
-        reading.paths(given["paths"]), given | {"lang": lang}, NONE_IS_SLOW, TimeRange()
-    ) as source:
-        source.reduce(NoReducer)
-    SurveyPrinter(source.logs.survey, zones, lang).write(form, everything)
+    inputs = reading.paths(given["paths"])
+    # A death is dated by the calls that it fails or blocks. Milder slowness is not needed.
+    with reading.open_log_source(inputs, given | {"lang": lang}, SlowLimits(SECOND_US), TimeRange()) as source:
+        judged = found_in(source)
+    SurveyPrinter(source.logs.survey, judged, zones, lang).write(form, everything)
 
 
 @command(params=[*reading.INPUT, *reading.TIME_RANGE, *PROPERTY_FILTERS, options.LANG, reading.JSON])
@@ -94,8 +96,9 @@ def incidents(lang: str, **given: Any) -> None:
     zones, selection, requests = reading.time_zones(given), selection_from(given), None
     with reading.open_source(given | {"lang": lang}, reading.time_range(given, zones)) as source:
         if isinstance(source, LogSource):
-            found, requests, lacks_baseline = incident_list.found_in(source, selection)
-            if lacks_baseline:
+            judged = incident_list.found_in(source, selection)
+            found, requests = judged.incidents, judged.requests
+            if judged.lacks_baseline:
                 tell(f"warning: {NO_BASELINE.say(lang)}")
         else:
             found = incident_list.kept_in(source, selection)

@@ -36,7 +36,7 @@ def _bounded_cell(cell: Cell) -> Cell:
         named = {peer for peer in named if weights[peer] > (usual_level, 1)}
     cut = Cell()
     cut.requests, cut.sdk_requests, cut.entries = cell.requests, cell.sdk_requests, cell.entries
-    cut.examples = cell.examples
+    cut.examples, cut.moved_bytes, cut.written_bytes = cell.examples, cell.moved_bytes, cell.written_bytes
     cut.calls = {peer: cell.calls[peer] for peer in nlargest(MAX_PEERS, cell.calls, key=cell.calls.__getitem__)}
     for symptom, (requests, moments) in cell.symptoms.items():
         cut.add_symptom(symptom if named.issuperset(_peers(symptom)) else _without_peers(symptom), requests, moments)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Final, NamedTuple
 
+from kvwatch.diagnose.phases import ENTRY_CREATE
 from kvwatch.incidents.episodes import Basis, Episode
 from kvwatch.incidents.evidence import MIN_COUNT
-from kvwatch.incidents.symptoms import RESENT, Place
+from kvwatch.incidents.loads import LoadShift
+from kvwatch.incidents.symptoms import RESENT, VALUE_LOST, Place
 from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY, status_name
 from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives
 
@@ -24,7 +26,7 @@ class Cause(StrEnum):
     MEMORY = "memory"  # its shared memory was full
     STALLED = "stalled"  # the process was not running: paused, or starved of CPU
     NETWORK = "network"  # loss or too little bandwidth, at a node or on a link
-    OVERLOADED = "overloaded"  # queues and pools
+    OVERLOADED = "overloaded"  # queues and pools, or a load that rose
 
 
 class Sign(StrEnum):
@@ -34,7 +36,10 @@ class Sign(StrEnum):
     RESTARTED = AbsenceKind.RESTARTED.value
     LOG_LATE = AbsenceKind.LATE.value
     STOPPED = AbsenceKind.STOPPED.value
+    VALUES_LOST = "values_lost"
     OUT_OF_MEMORY = "out_of_memory"
+    MEMORY_FULL = "memory_full"
+    LOAD_ROSE = "load_rose"
     PEER_DEAD = "peer_dead"
     SLOW_EVERYWHERE = "slow_everywhere"
     FAILED_TRANSFERS = "failed_transfers"
@@ -77,16 +82,21 @@ class Explanation(NamedTuple):
     late_us: int = 0
 
 
-def explain(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Explanation | None:
+def explain(
+    episode: Episode, waits: Waits, lives: Lives, now_s: int, is_full: bool, load: LoadShift | None
+) -> Explanation | None:
+    """`is_full` tells whether the named node's own log shows its memory full at that time."""
     is_node = len(episode.party) == 1
     if is_node and (found := _not_running(episode, waits, lives, now_s)):
         return found
     if not waits.requests:
         return None
-    if is_node and (refused := waits.statuses.get(STATUS_OUT_OF_MEMORY, 0)) >= _HALF * max(MIN_COUNT, waits.severe):
-        return Explanation(Cause.MEMORY, Sign.OUT_OF_MEMORY, refused)
-    if episode.party and (found := _network(episode, waits, lives)):
+    if is_node and (found := _memory(waits, is_full)):
         return found
+    if found := _network(episode, waits, lives) if episode.party else _values_lost(episode, waits, lives):
+        return found
+    if load is not None and load.rose and (not episode.party or not {load.pod, load.worker}.isdisjoint(episode.party)):
+        return Explanation(Cause.OVERLOADED, Sign.LOAD_ROSE)
     if waits.share(Place.QUEUE) >= _MOST and waits.role != "client":
         return Explanation(Cause.OVERLOADED, Sign.QUEUED, waits.places[Place.QUEUE])
     if is_node and not waits.worst_are_on_wire and _is_slow_everywhere(waits):
@@ -110,6 +120,24 @@ def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Ex
     if dead > _HALF * waits.requests and not lives.ran_throughout(node, episode.last_s, now_s):
         return Explanation(Cause.GONE, Sign.PEER_DEAD, dead)
     return None
+
+
+def _memory(waits: Waits, is_full: bool) -> Explanation | None:
+    refused, allocating = waits.statuses.get(STATUS_OUT_OF_MEMORY, 0), waits.phases.get(ENTRY_CREATE, 0)
+    if refused >= _HALF * max(MIN_COUNT, waits.severe) or (is_full and refused >= max(1, _HALF * waits.failed)):
+        return Explanation(Cause.MEMORY, Sign.OUT_OF_MEMORY, refused)
+    if is_full and allocating >= _HALF * waits.requests:
+        return Explanation(Cause.MEMORY, Sign.MEMORY_FULL, allocating)
+    return None
+
+
+def _values_lost(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:
+    """Reads go on failing after a worker is back. The lines do not say which worker held the values."""
+    lost = waits.findings.get(VALUE_LOST, 0)
+    latest = lives.latest_end(episode.last_s) if lost >= max(MIN_COUNT, _HALF * waits.severe) else None
+    if latest is None:
+        return None
+    return Explanation(Cause.STOPPED if latest.kind is AbsenceKind.STOPPED else Cause.GONE, Sign.VALUES_LOST, lost)
 
 
 def _network(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:

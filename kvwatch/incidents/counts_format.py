@@ -12,6 +12,7 @@ from kvwatch.incidents.symptoms import FAILED, MAX_SUSPECTS, Symptom
 COUNTS_VERSION: Final = 1
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=1 << 40)]
 _Second = Annotated[int, msgspec.Meta(ge=0, le=parse_stamp("8999-12-31") // SECOND_US)]
 _Key = tuple[str, _Second]
@@ -29,13 +30,15 @@ class _Shipped(msgspec.Struct, array_like=True):
     rows: list[tuple[_Key, _Row]]
     dropped: _Count
     wide: list[tuple[_Key, Symptom, _Hits]] = []
+    sizes: list[tuple[_Bytes, _Bytes]] = []  # for each row, what was moved and what was written
 
 
 def encode_counts(counts: SecondCounts) -> bytes:
     shipped = _Shipped([], counts.dropped)
-    for key, (requests, sdk_requests, entries, calls, symptoms, examples) in counts.rows():
+    for key, (requests, sdk_requests, entries, calls, symptoms, examples, moved_bytes, written_bytes) in counts.rows():
         narrow = {symptom: hits for symptom, hits in symptoms.items() if len(symptom.suspects) <= 2}
         shipped.rows.append((key, (requests, sdk_requests, entries, calls, narrow, examples)))
+        shipped.sizes.append((moved_bytes, written_bytes))
         shipped.wide += [(key, symptom, hits) for symptom, hits in symptoms.items() if symptom not in narrow]
     return seal(COUNTS_VERSION, shipped)
 
@@ -56,5 +59,7 @@ def decode_counts(data: bytes) -> SecondCounts:
             ):
                 raise ValueError("a symptom is out of range")
     counts = SecondCounts()
-    counts.add_rows(shipped.rows, shipped.dropped)
+    sizes = shipped.sizes or [(0, 0)] * len(shipped.rows)
+    rows = [(key, (*row, *size)) for (key, row), size in zip(shipped.rows, sizes, strict=True)]
+    counts.add_rows(rows, shipped.dropped)
     return counts

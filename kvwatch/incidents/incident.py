@@ -1,13 +1,16 @@
 """An incident, as programs and people see it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from kvwatch.base.stamps import format_stamp, parse_stamp
+from kvwatch.changes.change import Change, fields_of_json, shifted
 from kvwatch.incidents import sentences
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.episodes import Basis
+from kvwatch.incidents.loads import LoadShift, Writer
 from kvwatch.incidents.resource_changes import ResourceChange
 
 
@@ -60,6 +63,15 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     has_baseline: bool = True  # False if the logs hold too little calm time before it; `usual_requests` is then assumed
     leader: str | None = None  # if nobody is named: the most suspected node, and how many requests it is ahead by
     lead_requests: int = 0
+    changes: list[Change] = []  # just before and during it
+    load: LoadShift | None = None
+    writers: list[Writer] = []  # with the cause `memory`
+    rollout_workers: int = 0  # if it is part of a rolling restart: how many had been stopped by its end
+
+    def shifted(self, shift_us: Callable[[int], int]) -> "Incident":
+        """With its times on another clock."""
+        start_us, end_us, changes = shift_us(self.start_us), shift_us(self.end_us), shifted(self.changes, shift_us)
+        return msgspec.structs.replace(self, start_us=start_us, end_us=end_us, changes=changes)
 
     def summary(self, lang: str = "en") -> str:
         return sentences.summary(self, lang)
@@ -70,6 +82,7 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     def as_json(self, lang: str = "en") -> dict[str, Any]:
         fields = msgspec.to_builtins(self)
         times = {"start": format_stamp(fields.pop("start_us")), "end": format_stamp(fields.pop("end_us"))}
+        fields["changes"] = [each.as_json(lang) for each in self.changes]
         return {**times, "summary": self.summary(lang), **fields, "details": self.details(lang)}
 
 
@@ -77,6 +90,7 @@ def incident_from_json(fields: dict[str, Any]) -> Incident:
     """Raises ValueError if the fields are not an incident's."""
     try:
         times = {"start_us": parse_stamp(fields["start"]), "end_us": parse_stamp(fields["end"])}
-        return msgspec.convert(fields | times, Incident)
+        changes = [fields_of_json(each) for each in fields.get("changes", [])]
+        return msgspec.convert(fields | times | {"changes": changes}, Incident)
     except (KeyError, TypeError, msgspec.ValidationError) as error:
         raise ValueError(f"not an incident: {error}") from None

@@ -14,17 +14,22 @@ import msgspec
 from msgspec.structs import replace
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.changes.of_loads import MAX_PODS
+from kvwatch.diagnose.phases import ENTRY_RPC
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
-from kvwatch.incidents.causes import Sign, explain
-from kvwatch.incidents.episodes import Basis, Episode
+from kvwatch.incidents.causes import Cause, Sign, explain
+from kvwatch.incidents.episodes import CALM_S, Basis, Episode
 from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.incident import CauseEvidence, Incident
+from kvwatch.incidents.loads import load_shift, writers
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.search import find_episodes
-from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.symptoms import BLOCKED_LEVEL
+from kvwatch.incidents.seconds import Second, add
+from kvwatch.incidents.symptoms import BLOCKED_LEVEL, UNCERTAIN
 from kvwatch.incidents.totals import IncidentTotals, widest_level
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S
+from kvwatch.logs.operations import UNANSWERED_STATUSES
+from kvwatch.stats.lives import AbsenceKind, Lives
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
@@ -67,6 +72,7 @@ class Judge(msgspec.Struct):
     history: list[CalmBlock] = []
     tracked: list[_Tracked] = []
     past: list[Second] = []  # the seconds just before the window, since an incident can reach back to them
+    workers_of_clients: dict[str, str] = {}  # the last that each client is known to have called
 
     @property
     def open(self) -> list[Incident]:
@@ -77,7 +83,7 @@ class Judge(msgspec.Struct):
         closed = []
         for second in seconds:
             closed += self.advance(second.at_s, resources)
-            self.window.append(second)
+            self.window.append(self._with_absent_workers(second, resources.lives))
             closed += self.advance(second.at_s + 1, resources)
         return closed
 
@@ -100,14 +106,34 @@ class Judge(msgspec.Struct):
 
     def foresee(self, seconds: list[Second], now_s: int, resources: ResourceHistory) -> list[Incident]:
         """The incidents as they would close with these further seconds, which may be incomplete. It changes nothing."""
-        window = [replace(second, named=list(second.named)) for second in self.window + seconds]
-        return replace(self, window=window, tracked=list(self.tracked))._review(now_s, resources, final=True)
+        trial = replace(self, tracked=list(self.tracked), workers_of_clients=dict(self.workers_of_clients))
+        seconds = [trial._with_absent_workers(second, resources.lives) for second in seconds]
+        trial.window = [replace(second, named=list(second.named)) for second in self.window + seconds]
+        return trial._review(now_s, resources, final=True)
 
     def rewind(self) -> None:
         """After `finish`, accepts earlier seconds again. The baseline stays."""
         if sum(second.requests for second in self.window) >= MIN_COUNT:
             self._retire(self.complete_s)
         self.complete_s, self.window, self.past = 0, [], []
+
+    def _with_absent_workers(self, second: Second, lives: Lives) -> Second:
+        """From 0.9 on, a client does not log which worker it failed to reach. If its own was not running, it was that."""
+        known = self.workers_of_clients
+        for client, load in second.loads.items():
+            if load.is_client and load.worker and (client in known or len(known) < MAX_PODS):
+                known[client] = load.worker
+        symptoms, moments = dict(second.symptoms), dict(second.moments)
+        for symptom in second.symptoms:
+            if symptom.status in UNANSWERED_STATUSES and not (symptom.suspects or symptom.entry):
+                worker = known.get(symptom.client, "")
+                absence = lives.absence(worker, second.at_s - CALM_S, second.at_s + 1, second.at_s)
+                if absence is not None and absence.kind is not AbsenceKind.LATE:
+                    findings = tuple(kind for kind in symptom.findings if kind != UNCERTAIN)
+                    named = symptom._replace(suspects=(worker,), phase=ENTRY_RPC, findings=findings)
+                    add(symptoms, named, symptoms.pop(symptom))
+                    add(moments, named, moments.pop(symptom))
+        return replace(second, symptoms=symptoms, moments=moments)
 
     def _review(self, now_s: int, resources: ResourceHistory, final: bool) -> list[Incident]:
         closed: list[Incident] = []
@@ -183,13 +209,19 @@ class Judge(msgspec.Struct):
         changes = resources.changes(episode.party, episode.first_s * SECOND_US, (episode.last_s + 1) * SECOND_US)
         incident = totals.incident(known.incident.key if known else key, episode, changes)
         incident = replace(incident, has_baseline=self._has_baseline(episode, known))
-        if found := explain(episode, totals.waits(), resources.lives, now_s):
+        held, load = self.past + self.window, known.incident.load if known and known.earlier else None
+        load = load if load is not None and load.rose else load_shift(held, episode) or load
+        filling_s = resources.filling_s(incident.culprit or "", episode.first_s, episode.last_s + 1)
+        if found := explain(episode, totals.waits(), resources.lives, now_s, filling_s is not None, load):
             evidence = CauseEvidence(found.sign, found.requests or None, found.late_us or None)
             incident = replace(incident, cause=found.cause, cause_evidence=evidence)
         elif known is not None and known.earlier is not None:
             # The records of resource.log that showed the cause may have been forgotten since.
             incident = replace(incident, cause=known.incident.cause, cause_evidence=known.incident.cause_evidence)
-        return _Tracked(episode, incident, earlier)
+        wrote = known.incident.writers if known and known.earlier else []
+        if incident.culprit and incident.cause is Cause.MEMORY and not wrote:
+            wrote = writers(held, incident.culprit, *(filling_s or (episode.first_s - WINDOW_S, episode.last_s)))
+        return _Tracked(episode, replace(incident, load=load, writers=wrote), earlier)
 
     def _has_baseline(self, episode: Episode, known: _Tracked | None) -> bool:
         if known is not None and known.earlier is not None:
@@ -234,4 +266,4 @@ class Judge(msgspec.Struct):
 
 def _for_the_past(second: Second) -> Second:
     symptoms = {symptom: count for symptom, count in second.symptoms.items() if symptom.level >= _PAST_LEVEL}
-    return Second(second.at_s, second.requests, symptoms=symptoms)
+    return Second(second.at_s, second.requests, symptoms=symptoms, loads=second.loads)

@@ -14,6 +14,8 @@ import msgspec
 
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.changes.rollouts import Rollout, rollout_at
+from kvwatch.changes.timeline import Timeline
 from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.board import Board, IncidentChange, overlap
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
@@ -21,13 +23,14 @@ from kvwatch.incidents.early import EarlySeconds
 from kvwatch.incidents.episodes import CALM_S
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import CLOSE_AFTER_S, LEAP_S, WINDOW_S, Judge
+from kvwatch.incidents.nearby_changes import ends_noticed_us, with_changes
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
 from kvwatch.incidents.symptoms import FAILED
 from kvwatch.incidents.verdicts import Verdict, VerdictKind, verdicts_of
 from kvwatch.logs.event import Process
-from kvwatch.logs.life_marks import MARKS
+from kvwatch.logs.life_marks import is_mark
 from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.stats.lives import LifeSign, Lives
 from kvwatch.stats.main_span import main_span
@@ -38,6 +41,7 @@ MAX_PODS: Final = 256
 MAX_SAMPLES_PER_POD: Final = 360  # an hour, at the datasystem's default interval
 MAX_WATCHED_PODS: Final = 4096  # for signs of life, which take far less room than whole samples
 MAX_SIGNS_PER_POD: Final = 120
+MAX_CHANGES: Final = 5000
 TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
@@ -67,6 +71,8 @@ class _SavedIncidents(msgspec.Struct):
     signs: dict[str, list[LifeSign]] = msgspec.field(default_factory=dict, name="beats")
     open: list[Incident] | None = None  # None means those of the judge
     early: bytes = b""
+    timeline: Timeline | None = None
+    were_gone: set[str] = set()
 
 
 class LiveIncidents:
@@ -81,6 +87,7 @@ class LiveIncidents:
         self._first_seen_s: dict[CellKey, float] = {}
         self.early = EarlySeconds(max_bytes // 4)
         self.lives = Lives(MAX_WATCHED_PODS, MAX_SIGNS_PER_POD)
+        self.timeline = Timeline(MAX_CHANGES)
         self._judge = Judge()
         self._board = Board()
         self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, self.lives)
@@ -115,9 +122,27 @@ class LiveIncidents:
     def verdicts(self) -> list[Verdict]:
         """When a worker that was gone is back, its verdict ends. It does not go on as a second one, "at fault"."""
         found = list(verdicts_of(self.gauged, self.open + self.recent, self.lives, self._newest_s))
-        gone = {each.incident.key for each in found if each.kind is VerdictKind.GONE}
-        self._were_gone = gone | self._were_gone & {each.key for each in self.gauged}
-        return [each for each in found if each.incident.key in gone or each.incident.key not in self._were_gone]
+        return [each for each in found if each.kind is VerdictKind.GONE or each.incident.key not in self._were_gone]
+
+    @property
+    def newest_us(self) -> int:
+        """The newest time in the logs."""
+        return max(self._newest_s * SECOND_US, self.timeline.newest_us)
+
+    @property
+    def rollout(self) -> tuple[Rollout, int] | None:
+        """The one under way, with the requests that have failed since it began."""
+        rollout = rollout_at(self.newest_us, self.timeline.in_order())
+        if rollout is None:
+            return None
+        start_s = rollout.start_us // SECOND_US
+        waiting = [
+            requests
+            for key, cell in (*self.waiting.cells.items(), *self.early.by_agents.cells.items())
+            for symptom, (requests, _) in cell.symptoms.items()
+            if symptom.level == FAILED and corrected_s(key, self.lives.offsets_us) >= start_s
+        ]
+        return rollout, sum(waiting) + sum(each.failed for each in self.traffic if each.at_s >= start_s)
 
     @property
     def resources(self) -> list[ResourceSample]:
@@ -134,7 +159,7 @@ class LiveIncidents:
             self.waiting.merge(counts)
 
     def add_resources(self, records: list[tuple[Process, int, str]]) -> None:
-        self.lives.add_records(record for record in records if record[2] in MARKS)
+        self.lives.add_records(record for record in records if is_mark(record[2]))
         self.add_samples(resource_samples(records))
 
     def add_samples(self, samples: list[ResourceSample]) -> None:
@@ -170,7 +195,10 @@ class LiveIncidents:
             closed += self._judge.finish(self._resources)
         closed += self._judge.advance(complete_s, self._resources)
         unripe = [key for key, at_s in times.items() if at_s >= complete_s]
-        return self._tell(closed, unripe, offsets_us, directory)
+        changes = self._tell(closed, unripe, offsets_us, directory)
+        gone = {each.incident.key for each in self.verdicts if each.kind is VerdictKind.GONE}
+        self._were_gone = gone | self._were_gone & {each.key for each in self.gauged}
+        return changes
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
         """Judges all that waits, and closes every incident but those of workers that are still missed."""
@@ -178,14 +206,16 @@ class LiveIncidents:
         times = self._without_late(self._without_strays(offsets_us, inf))
         closed = self._feed(times, offsets_us, directory) + self._judge.finish(self._resources)
         self._idle, self._early_due_s = True, -inf
+        self.timeline.finish()
         return self._tell(closed, [], offsets_us, directory)
 
     def dump(self) -> bytes:
         """Of resource.log, only the signs of life are saved, and not its figures."""
         waiting, early = encode_counts(self.waiting), encode_counts(self.early.by_agents)
-        return seal(
-            STATE_VERSION, _SavedIncidents(self._judge, waiting, self.recent, self.lives.save(), self.open, early)
+        saved = _SavedIncidents(
+            self._judge, waiting, self.recent, self.lives.save(), self.open, early, self.timeline, self._were_gone
         )
+        return seal(STATE_VERSION, saved)
 
     def load(self, data: bytes) -> None:
         """Raises ValueError, and changes nothing, if `data` is damaged or of another version."""
@@ -193,7 +223,7 @@ class LiveIncidents:
         waiting, early = decode_counts(saved.waiting), decode_counts(saved.early) if saved.early else SecondCounts()
         self.merge(waiting)
         self.early.add(early)
-        self._judge = saved.judge
+        self._judge, self.timeline, self._were_gone = saved.judge, saved.timeline or self.timeline, saved.were_gone
         self.lives.restore(saved.signs)
         self._board.recent.extend(saved.recent)
         self._board.open = {each.key: each for each in (saved.judge.open if saved.open is None else saved.open)}
@@ -209,8 +239,11 @@ class LiveIncidents:
             return []
         self._judged_on = arrived, self._idle
         missed = dict(self.lives.missed())
-        changes = list(self._board.settle(closed, missed))
         current = self._foresee(unripe, offsets_us, directory, [int(each.missed_s) + 1 for each in missed.values()])
+        self.timeline.update(self.lives, directory, ends_noticed_us(closed + current))
+        timeline = self.timeline.in_order() if closed or current else []
+        closed, current = ([with_changes(each, timeline, self.lives) for each in some] for some in (closed, current))
+        changes = list(self._board.settle(closed, missed))
         settled_before_us = inf if self._idle else (self._judge.complete_s - WINDOW_S) * SECOND_US
         changes += self._board.show(current, settled_before_us, clocks_moved)
         self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
@@ -301,6 +334,7 @@ class LiveIncidents:
         cells = {key: self.waiting.take(key) for key in keys}
         seconds = list(seconds_of(cells, offsets_us, directory))
         for second in seconds:
+            self.timeline.observe_loads(second.at_s, second.loads)
             failed = sum(count for symptom, count in second.symptoms.items() if symptom.level == FAILED)
             self.traffic.append(
                 SecondTotals(second.at_s, second.requests, sum(second.symptoms.values()) - failed, failed)

@@ -1,19 +1,22 @@
 """Incidents of logs that have been read to their end."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Final
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
+from kvwatch.changes.change import MAX_CHANGES, Change
+from kvwatch.changes.timeline import Timeline
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.baseline import MIN_BLOCKS, CalmBlock
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import Judge
+from kvwatch.incidents.nearby_changes import ends_noticed_us, with_changes
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
-from kvwatch.incidents.seconds import seconds_of
+from kvwatch.incidents.seconds import Second, seconds_of
 from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.offline.analyse import Logs
@@ -27,6 +30,16 @@ NO_BASELINE: Final = Text(
     "只能用该时段自身作对比，贯穿整个时段的变慢可能无法发现。",
 )
 _AROUND_US: Final = 15 * 60 * SECOND_US
+
+
+class Judged(NamedTuple):
+    """What the judge found. With `lacks_baseline`, the time range has too little calm time around it."""
+
+    incidents: list[Incident]
+    changes: list[Change]
+    older_changes: int  # that were past the bound
+    requests: int
+    lacks_baseline: bool
 
 
 class SurroundingCounts:
@@ -45,6 +58,9 @@ class SurroundingCounts:
     def merge(self, other: "SurroundingCounts") -> None:
         self._before.merge(other._before)
         self._after.merge(other._after)
+
+    def seconds_before(self, offsets_us: Mapping[str, int], directory: Directory) -> Iterator[Second]:
+        return seconds_of(self._before.cells, offsets_us, directory)
 
     def calm_blocks(self, offsets_us: Mapping[str, int], directory: Directory) -> list[CalmBlock]:
         """The time without incidents before the range. If that is too little, also the time after it."""
@@ -76,13 +92,18 @@ class RangeCounts:
         self.within.merge(other.within)
         self.around.merge(other.around)
 
-    def incidents(self, survey: Survey) -> tuple[list[Incident], bool]:
-        """Also whether a time range was chosen that has too little calm time around it to compare with."""
+    def judge(self, survey: Survey) -> Judged:
         calm = self.around.calm_blocks(survey.offsets, survey.directory)
         samples = resource_samples(survey.resources)
-        found = find_incidents(self.within, survey.offsets, survey.directory, samples, calm, survey.lives)
+        timeline = Timeline(MAX_CHANGES)
+        for second in self.around.seconds_before(survey.offsets, survey.directory):
+            timeline.observe_loads(second.at_s, second.loads)
+        found = find_incidents(self.within, survey.offsets, survey.directory, samples, calm, survey.lives, timeline)
         is_range = (survey.since_us, survey.until_us) != (None, None)
-        return found, is_range and self.within.requests > 0 and len(calm) < MIN_BLOCKS
+        since_us, until_us = survey.since_us or 0, survey.until_us or sys.maxsize
+        changes = [each for each in timeline.in_order() if since_us <= each.at_us < until_us]
+        lacks_baseline = is_range and self.within.requests > 0 and len(calm) < MIN_BLOCKS
+        return Judged(found, changes, timeline.dropped, self.within.requests, lacks_baseline)
 
 
 def find_incidents(
@@ -92,18 +113,27 @@ def find_incidents(
     samples: Iterable[ResourceSample] = (),
     calm_blocks: Iterable[CalmBlock] = (),
     lives: Lives | None = None,
+    timeline: Timeline | None = None,
 ) -> list[Incident]:
     """In the order of their starts. None at all if `counts` has dropped anything.
 
     `calm_blocks` are a baseline to start from: see `SurroundingCounts`. Without `lives`, the samples are all the signs.
+    The `timeline` gets the changes.
     """
     resources = _history_of(list(samples), lives, offsets_us)
     judge = Judge(history=list(calm_blocks))
     groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
-    incidents = judge.feed(
-        (second for cells in groups for second in seconds_of(cells, offsets_us, directory)), resources
-    )
-    return sorted(incidents + judge.finish(resources), key=lambda incident: (incident.start_us, incident.suspects))
+    timeline, incidents = timeline or Timeline(MAX_CHANGES), []
+    for second in (second for cells in groups for second in seconds_of(cells, offsets_us, directory)):
+        timeline.observe_loads(second.at_s, second.loads)
+        incidents += judge.feed([second], resources)
+    incidents += judge.finish(resources)
+    timeline.finish()
+    resources.lives.touch_all()
+    timeline.update(resources.lives, directory, ends_noticed_us(incidents))
+    changes = timeline.in_order()
+    incidents.sort(key=lambda incident: (incident.start_us, incident.suspects))
+    return [with_changes(incident, changes, resources.lives) for incident in incidents]
 
 
 def _history_of(samples: list[ResourceSample], lives: Lives | None, offsets_us: Mapping[str, int]) -> ResourceHistory:

@@ -12,10 +12,11 @@ from typing import Final
 from kvwatch.incidents.baseline import Baseline
 from kvwatch.incidents.cases import best_case
 from kvwatch.incidents.episodes import Basis, Episode, Party
-from kvwatch.incidents.evidence import MANY, MIN_COUNT, MOST, STRICT_EVIDENCE, Stretch, above_usual, densest
+from kvwatch.incidents.evidence import MANY, MIN_COUNT, MIN_FACTOR, MOST, STRICT_EVIDENCE, Stretch, above_usual, densest
 from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.symptoms import BLOCKED_LEVEL, FAILED, Place
+from kvwatch.incidents.symptoms import BLOCKED, BLOCKED_LEVEL, FAILED, Place
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S, Hit, Trouble
+from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY
 from kvwatch.stats.lives import Lives
 
 _MAX_EPISODES: Final = 16
@@ -24,10 +25,12 @@ _MAX_EPISODES: Final = 16
 def find_episodes(window: Sequence[Second], baseline: Baseline, lives: Lives, now_s: int) -> list[Episode]:
     """`now_s` is a time up to which the logs have been read."""
     trouble, found = Trouble(window, baseline, lives, now_s), []
-    for find in (best_case, _one_of_two, best_case, _failed_transfers, _rise):
+    for find in (best_case, _one_of_two, best_case, _out_of_memory, _failed_transfers, _rise):
         for _ in range(_MAX_EPISODES):
             if not trouble.hits or (episode := find(trouble)) is None:
                 break
+            if not episode.party and trouble.excuse_start_up(episode):
+                continue
             if not _is_start_up(trouble, episode):
                 found.append(episode)
             trouble.set_aside(episode)
@@ -77,6 +80,16 @@ def _one_of_two(trouble: Trouble) -> Episode | None:
     rest.set_aside(rise._replace(party=(max(sorted(suspected), key=suspected.__getitem__),)))
     found = best_case(rest)
     return found if found is not None and len(found.party) == 1 and len(rest.during(found)) >= MANY else None
+
+
+def _out_of_memory(trouble: Trouble) -> Episode | None:
+    """A worker that refuses calls for lack of memory says so itself, and needs no comparison with others."""
+    refused = [hit for hit in trouble.hits if hit.symptom.status == STATUS_OUT_OF_MEMORY]
+    for party in sorted({hit.symptom.suspects for hit in refused if len(hit.symptom.suspects) == 1}):
+        own = [hit for hit in refused if hit.symptom.suspects == party]
+        if sum(hit.requests for hit in own) >= MIN_FACTOR or any(BLOCKED in hit.symptom.findings for hit in own):
+            return _around(trouble, party, own)._replace(basis=Basis.NODE)
+    return None
 
 
 def _failed_transfers(trouble: Trouble) -> Episode | None:

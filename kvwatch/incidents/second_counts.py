@@ -7,9 +7,9 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.request import ERROR, OK, Request
 from kvwatch.incidents.symptoms import Symptom, symptom_of
-from kvwatch.logs.operations import SDK
+from kvwatch.logs.operations import SDK, WRITING_OPS
 
 MAX_BYTES: Final = 1 << 30
 MAX_EXAMPLES_PER_CELL: Final = 4
@@ -17,6 +17,7 @@ MAX_EXAMPLES_PER_CELL: Final = 4
 MOMENT_US: Final = 200_000
 MOMENT_BITS: Final = 60  # moments wrap around, which only ever makes them seem fewer
 
+_MAX_SIZE_BYTES: Final = 1 << 40  # more is a damaged field
 _CELL_BYTES: Final = 800
 _PARTY_BYTES: Final = 50
 _SYMPTOM_BYTES: Final = 500
@@ -24,14 +25,15 @@ _SYMPTOM_BYTES: Final = 500
 CellKey = tuple[str, int]  # the pod that wrote the access record, and the second on its clock
 ExampleTrace = tuple[int, int, str]  # level, total_us and trace id: the greater is the worse
 Hits = tuple[int, int]  # requests, and a bit for each moment in which one began
-CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Symptom, Hits], dict[tuple[str, ...], ExampleTrace]]
+Examples = dict[tuple[str, ...], ExampleTrace]
+CellRow = tuple[int, int, dict[str, int], dict[str, int], dict[Symptom, Hits], Examples, int, int]
 
 
 @mypyc_attr(serializable=True)
 class Cell:
     """The requests that ended in one second of one pod."""
 
-    __slots__ = ("requests", "sdk_requests", "entries", "calls", "symptoms", "examples")
+    __slots__ = ("requests", "sdk_requests", "entries", "calls", "symptoms", "examples", "moved_bytes", "written_bytes")
 
     def __init__(self) -> None:
         self.requests = 0
@@ -39,10 +41,15 @@ class Cell:
         self.entries: dict[str, int] = {}  # requests by entry worker
         self.calls: dict[str, int] = {}  # requests by the address of a master or a data worker that they called
         self.symptoms: dict[Symptom, Hits] = {}
-        self.examples: dict[tuple[str, ...], ExampleTrace] = {}  # the worst for each set of suspects
+        self.examples: Examples = {}  # the worst for each set of suspects
+        self.moved_bytes = 0
+        self.written_bytes = 0
 
     def row(self) -> CellRow:
-        return self.requests, self.sdk_requests, self.entries, self.calls, self.symptoms, self.examples
+        return (
+            self.requests, self.sdk_requests, self.entries, self.calls, self.symptoms, self.examples,
+            self.moved_bytes, self.written_bytes,
+        )  # fmt: skip
 
     def size_bytes(self) -> int:
         return _CELL_BYTES + _PARTY_BYTES * (len(self.entries) + len(self.calls)) + _SYMPTOM_BYTES * len(self.symptoms)
@@ -89,6 +96,12 @@ class SecondCounts:
         cell.requests += 1
         if sdk:
             cell.sdk_requests += 1
+        size_bytes = request.size_bytes
+        # A worker logs a value at its Create, and again at its Publish.
+        if size_bytes is not None and 0 < size_bytes < _MAX_SIZE_BYTES and request.outcome == OK and (sdk or request.op != "create"):
+            cell.moved_bytes += size_bytes
+            if request.op in WRITING_OPS:
+                cell.written_bytes += size_bytes
         if node is not None:
             self._visit(cell.entries, node)
         for address in request.peers:
@@ -105,11 +118,13 @@ class SecondCounts:
         return [(key, cell.row()) for key, cell in self.cells.items()]
 
     def add_rows(self, rows: list[tuple[CellKey, CellRow]], dropped: int) -> None:
-        for key, (requests, sdk_requests, entries, calls, symptoms, examples) in rows:
+        for key, (requests, sdk_requests, entries, calls, symptoms, examples, moved_bytes, written_bytes) in rows:
             cell = self._cell(key)
             self.size_bytes -= cell.size_bytes()
             cell.requests += requests
             cell.sdk_requests += sdk_requests
+            cell.moved_bytes += moved_bytes
+            cell.written_bytes += written_bytes
             _add_counts(cell.entries, entries)
             _add_counts(cell.calls, calls)
             for symptom, (count, moments) in symptoms.items():

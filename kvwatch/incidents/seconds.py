@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.changes.of_loads import Load
 from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.second_counts import Cell, CellKey, ExampleTrace
 from kvwatch.incidents.symptoms import FAILED, Symptom
@@ -29,6 +30,7 @@ class Second(msgspec.Struct):
     examples: list[tuple[ExampleTrace, tuple[str, ...]]] = []  # with their suspects
     in_incident: bool = msgspec.field(default=False, name="spent")  # so it says nothing of what is usual
     named: list[str] = []  # by closed incidents, whose symptoms were taken out
+    loads: dict[str, Load] = {}  # by the pod that logged the requests
 
 
 def add(counts: dict[_Key, int], key: _Key, count: int) -> None:
@@ -66,6 +68,9 @@ def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], dir
         for _, key in group:
             cell = cells[key]
             second.requests += cell.requests
+            worker = ranked(cell.entries)[0][0] if cell.entries else ""
+            load = Load(cell.requests, cell.moved_bytes, cell.written_bytes, worker, cell.sdk_requests > 0)
+            second.loads[key[0]] = load
             if cell.sdk_requests:
                 add(second.clients, key[0], cell.sdk_requests)
             for entry, count in cell.entries.items():

@@ -1,9 +1,13 @@
 """An incident in words, in English or Simplified Chinese. The summary names no party that the verdict does not."""
 
+from collections.abc import Iterator
+from operator import add
 from typing import TYPE_CHECKING, Final
 
 from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
+from kvwatch.base.units import size_text
+from kvwatch.changes.change import told_together
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.incidents import resource_changes, symptoms
 from kvwatch.incidents.causes import Cause, Sign
@@ -53,6 +57,13 @@ _LINK_OR_ENDS: Final = Text(
     "calls between {one} and {other} held up {suspected} of {requests}; either end or the link may be at fault",
     "{one} 与 {other} 之间的调用拖慢了 {requests}中的 {suspected} 个，问题可能在任一端或链路",
 )
+_LINKS: Final[dict[Cause | None, Text]] = {
+    Cause.NETWORK: _LINK,
+    Cause.OVERLOADED: Text(
+        "calls between {one} and {other} were overloaded and held up {suspected} of {requests}",
+        "{one} 与 {other} 之间的调用过载，拖慢了 {requests}中的 {suspected} 个",
+    ),
+}
 _START_UP: Final = Text(
     "start-up: {requests} in the cluster's first seconds, most often in {phase}; nobody is named",
     "启动阶段：集群刚启动的几秒内有 {requests}，最常见的阶段是 {phase}；不指认任何节点",
@@ -95,6 +106,19 @@ _SIGNS: Final = {
         "{party} 至少有 {late_s} 秒没有运行：它按固定间隔写入的 resource.log 晚了这么久。",
     ),
     Sign.STOPPED: Text("{party} logged an orderly shutdown.", "{party} 的日志记录了正常停止。"),
+    Sign.VALUES_LOST: Text(
+        "{count} reads failed because no worker has their value any more. A worker loses its values when it ends, "
+        "and reads of them fail until they are written again.",
+        "{count} 次读取失败，因为已没有 worker 持有其数据。worker 退出时会丢失数据，在重新写入之前读取都会失败。",
+    ),
+    Sign.MEMORY_FULL: Text(
+        "{count} waited for shared memory, while resource.log shows that of {party} full.",
+        "{count} 个请求在等待分配共享内存，而 resource.log 显示 {party} 的共享内存已满。",
+    ),
+    Sign.LOAD_ROSE: Text(
+        "Most of these requests went bad while the load was several times the usual.",
+        "这些请求大多发生在负载达到平时数倍的时段。",
+    ),
     Sign.OUT_OF_MEMORY: Text("{count} requests were refused for lack of memory.", "{count} 个请求因内存不足被拒绝。"),
     Sign.PEER_DEAD: Text(
         "For {count} requests, the transport said that {party} is dead.",
@@ -154,6 +178,40 @@ _ADVICE: Final = {
         "排查方向：请求速率、热点 key，以及 RPC 线程数（rpc_thread_num）。",
     ),
 }
+# These go before the advice for the cause.
+_ADVICE_BY_SIGN: Final = {
+    Sign.VALUES_LOST: Text(
+        "Look at: whether the application writes a value again when its read fails, and whether a worker moves its "
+        "values to others before it stops (a voluntary scale-in).",
+        "排查方向：应用在读取失败后是否会重新写入，以及 worker 停止前是否先迁移数据（主动缩容）。",
+    ),
+    Sign.LOAD_ROSE: Text(
+        "Look at: whether that load is meant to be there, and whether it can be limited or moved to other hosts.",
+        "排查方向：这部分负载是否符合预期，能否限流或迁移到其他主机。",
+    ),
+}
+_ROLLOUT: Final = Text(
+    "This is part of a rolling restart: {count} workers were stopped, one after another.",
+    "这是滚动重启的一部分：已有 {count} 个 worker 先后被停止。",
+)
+_AFTER_LOSS: Final = Text(
+    "{requests}, mostly reads of values that were lost when a worker ended",
+    "出现 {requests}，主要是在读取 worker 退出时丢失的数据",
+)
+_HEAVY: Final = Text("; {pod} raised the load with {rate}", "；{pod} 带来了新的负载：{rate}")
+_HEAVY_AT: Final = Text("; new load came in at {pod}: {rate}", "；{pod} 收到了新的负载：{rate}")
+_LOAD_ROSE: Final = Text("The cluster's load rose to {during}, from {before}.", "集群负载升至{during}，此前为{before}。")
+_LOAD_SPREAD: Final = Text(" No one client made most of the rise.", "增量并非主要来自某一个客户端。")
+_LOAD_STEADY: Final = Text(
+    "The cluster's load did not jump: it was {during}, and {before} before.",
+    "集群负载没有突增：期间为{during}，此前为{before}。",
+)
+_WRITERS: Final = Text("These clients wrote most while it filled: {writers}.", "内存写满期间写入最多的客户端：{writers}。")
+_NO_WRITERS: Final = Text(
+    "These logs do not show which clients filled it: that takes their access logs from that time.",
+    "这些日志无法显示是哪些客户端写满了内存：需要它们当时的 access 日志。",
+)
+_CHANGE: Final = Text("Change at {time}: {change}.", "{time} 的变更：{change}。")
 _START_UP_ADVICE: Final = Text(
     "The workers had just started. The first requests set up connections and touch fresh memory, so this usually "
     "needs no action.",
@@ -231,6 +289,8 @@ def summary(incident: "Incident", lang: str) -> str:
     said = _TIMES.say(lang, start=start, end=end) + _verdict(incident).say(lang)
     if incident.suspects and 0 < incident.suspected_requests < SMALL_SAMPLE:
         said += _SMALL.say(lang)
+    if (load := incident.load) and load.pod_during:
+        said += (_HEAVY_AT if load.pod == load.worker else _HEAVY).say(lang, pod=load.pod, rate=load.pod_during.text())
     if incident.clients:
         said += _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s")
     return said
@@ -243,18 +303,34 @@ def details(incident: "Incident", lang: str) -> list[str]:
         said.append(_THRESHOLD.say(lang, over_ms=incident.over_us // 1000))
     # The advice for a phase would mislead where the cause is known: a paused worker shows as network time.
     advice = _START_UP_ADVICE if incident.basis is Basis.START_UP else incident.cause and _ADVICE[incident.cause]
+    if incident.cause_evidence:
+        advice = _ADVICE_BY_SIGN.get(incident.cause_evidence.kind, advice)
     if not is_unhurt and (phase := PHASE_BY_NAME.get(incident.phase)):
         look_at = "" if advice else _LOOK_AT.say(lang, check=phase.check)
         said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning) + look_at)
     if evidence := incident.cause_evidence:
         values = {"count": f"{evidence.requests or 0:,}", "late_s": f"{(evidence.late_us or 0) // 100_000 / 10:g}"}
         said.append(_SIGNS[evidence.kind].say(lang, party=_party(incident), **values))
+    said += [each.say(lang) for each in _circumstances(incident)]
     if advice:
         said.append(advice.say(lang))
     if incident.basis is Basis.NO_WITNESS:
         said.append(_MORE_LOGS.say(lang))
     said += [_finding(finding, lang) for finding in incident.findings if finding.kind in _FINDINGS]
-    return said + [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
+    said += [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
+    changes = told_together(incident.changes)
+    return said + [_CHANGE.say(lang, time=format_stamp(first.at_us)[11:19], change=text) for first, text in changes]
+
+
+def _circumstances(incident: "Incident") -> Iterator[Text]:
+    if incident.rollout_workers:
+        yield _ROLLOUT.filled(count=incident.rollout_workers)
+    if incident.cause is Cause.MEMORY:
+        writers = ", ".join(f"{each.client} ({size_text(each.written_bytes)})" for each in incident.writers)
+        yield _WRITERS.filled(writers=writers) if writers else _NO_WRITERS
+    if (load := incident.load) and (load.rose or not (incident.suspects or incident.cause)):
+        text = (_LOAD_ROSE if load.rose else _LOAD_STEADY).filled(during=load.during.text(), before=load.before.text())
+        yield Text(*map(add, text, _LOAD_SPREAD)) if load.rose and not load.pod else text
 
 
 def _verdict(incident: "Incident") -> Text:
@@ -263,13 +339,15 @@ def _verdict(incident: "Incident") -> Text:
         requests = Text(requests.en.replace("requests", "request"), requests.zh)
     if incident.basis is Basis.START_UP:
         return _START_UP.filled(requests=requests, phase=incident.phase)
+    if incident.cause_evidence and incident.cause_evidence.kind is Sign.VALUES_LOST:
+        return _AFTER_LOSS.filled(requests=requests)
     if incident.basis in _WHY_NOBODY:
         return _NOBODY.filled(requests=requests, phase=incident.phase, reason=_WHY_NOBODY[incident.basis])
     if incident.culprit and not incident.suspected_requests:
         return _UNHURT.get(incident.cause, _UNHURT[None]).filled(culprit=incident.culprit)
     counts = {"suspected": f"{incident.suspected_requests:,}", "requests": requests}
     if len(incident.suspects) == 2:
-        link = _LINK if incident.cause is Cause.NETWORK else _LINK_OR_ENDS
+        link = _LINKS.get(incident.cause, _LINK_OR_ENDS)
         return link.filled(one=incident.suspects[0], other=incident.suspects[1], **counts)
     did = _NODE_DID[incident.cause]
     if incident.cause_evidence and incident.cause_evidence.kind is Sign.RESTARTED:

@@ -24,6 +24,7 @@ RETRY_STORM: Final = "retry_storm"
 TIMED_OUT: Final = "timed_out"
 BLOCKED: Final = "blocked"
 RESENT: Final = "resent"
+VALUE_LOST: Final = "value_lost"  # its master knows the key, and the worker that held the value no longer does
 UNCERTAIN: Final = "uncertain"  # the lines leave open which of the suspects had the time
 TOLERABLE: Final = "tolerable"  # a large call that is slow, but under the P99 from which such calls need attention
 # In a large cluster, a node names only the peers that it suspects most. These mark the symptoms of the others.
@@ -200,7 +201,8 @@ def _is_tolerable(request: Request) -> bool:
 def _findings(request: Request, failed: bool, timed_out: bool, uncertain: bool) -> tuple[str, ...]:
     found = request.tags
     tolerable = not failed and _is_tolerable(request)
-    if not (found or tolerable or uncertain) and request.total_us < _RESENT_US[0][0]:
+    is_lost = failed and request.refusers == [""]
+    if not (found or tolerable or uncertain or is_lost) and request.total_us < _RESENT_US[0][0]:
         return ()
     between_two = len(request.suspects) == 2 and not timed_out and not uncertain
     attempts = max([found.get(tag, 0) for tag in _RETRY_TAGS])
@@ -211,6 +213,7 @@ def _findings(request: Request, failed: bool, timed_out: bool, uncertain: bool) 
         (NEW_CONNECTIONS, "new_connection" in found),
         (RETRY_STORM, attempts >= STORM_ATTEMPTS),
         (TIMED_OUT, timed_out),
+        (VALUE_LOST, is_lost),
         (UNCERTAIN, uncertain),
         (TOLERABLE, tolerable),
         (BLOCKED, request.total_us >= _BLOCKED_US),

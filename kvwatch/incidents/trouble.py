@@ -1,6 +1,7 @@
 """The slow and failed requests of one window of seconds, as the search for episodes takes them apart."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
@@ -44,6 +45,13 @@ class Trouble:
         self.hits = [hit for hit in self.hits if hit.at not in covered or not episode.touches(hit.symptom)]
         for at in covered if len(episode.party) == 1 else ():
             self.named[at].update(episode.party)
+
+    def excuse_start_up(self, episode: Episode) -> bool:
+        """Drops the slow requests of the cluster's first seconds, if the episode begins with some."""
+        first = list(takewhile(lambda at_s: self.lives.is_start_up(at_s, at_s), range(episode.first_s, episode.last_s)))
+        hits = [hit for hit in self.hits if self.times_s[hit.at] not in first or hit.symptom.level == FAILED]
+        has_some, self.hits = len(hits) < len(self.hits), hits
+        return has_some
 
     def bands(self) -> Iterator[tuple[int, list[Hit]]]:
         """From the highest level down: the hits that each adds to those above it."""

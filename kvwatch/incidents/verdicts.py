@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.incidents.causes import Sign
+from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.incident import Incident
 from kvwatch.stats.lives import AbsenceKind, Lives
 
@@ -48,11 +48,9 @@ def _kind(incident: Incident, lives: Lives, now_s: int) -> VerdictKind | None:
     away = lives.away(incident.culprit)
     if away is not None and away.missed_s:
         return VerdictKind.GONE
-    if not incident.suspected_requests:
+    if not incident.suspected_requests or incident.cause is Cause.STOPPED:  # that is a rollout, and no fault
         return None
-    if away is None or away.kind is AbsenceKind.STOPPED:
-        return VerdictKind.NODE
-    if away.start_s > incident.start_us / SECOND_US + 1:  # it has had a heartbeat since
+    if away is None or away.kind is AbsenceKind.STOPPED or away.start_s > incident.start_us / SECOND_US + 1:  # it has had a heartbeat since
         return VerdictKind.NODE
     if now_s - away.start_s < _HEARTBEATS_AWAITED * lives.interval_s(incident.culprit):
         return None

@@ -37,6 +37,7 @@ class Process:
         "sampled",
         "unsampled",
         "info_from_us",
+        "evicted_us",
     )
 
     def __init__(self, pod: str, pid: int) -> None:
@@ -50,6 +51,7 @@ class Process:
         self.sampled = 0  # access records with `logSampled:true`
         self.unsampled = 0
         self.info_from_us = 0  # the time of its earliest INFO record, or 0 if none was seen
+        self.evicted_us = 0  # the time of the last eviction that was passed on as a mark
 
     def is_sampling(self) -> bool:
         """Without sampling, either every access record has the mark or none has."""

@@ -5,7 +5,6 @@ from typing import Final
 
 from kvwatch.fast.pattern import Pattern
 from kvwatch.fast.scan import Literal
-from kvwatch.logs.life_marks import LOGGED_MARKS
 
 # A hop is one kind of call between two processes.
 ENTRY: Final = "entry"  # from the SDK to its entry worker
@@ -68,6 +67,7 @@ class MessageType:
     - `hop`, `rpc`: the call that it belongs to. The hop decides the phases of a call.
     - `phase`: where the time of a step, a pool wait or a URMA write is spent
     - `tag`: a tag for its request
+    - `life_mark`: the moment in a worker's life that it shows; see `life_marks`
     - `failed`: the line is only written when the work failed
     - `client`: only an SDK writes it
     - `fallback`: it counts only if no more exact line timed the same thing
@@ -86,6 +86,7 @@ class MessageType:
         rpc: str = "",
         phase: str = "",
         tag: str = "",
+        life_mark: str = "",
         failed: bool = False,
         client: bool = False,
         fallback: bool = False,
@@ -112,7 +113,7 @@ class MessageType:
         # Only a master or a data worker writes it, while it serves a call.
         self.serves: Final = role in (Role.CALLEE, Role.CALLEE_RAN) or (role is Role.NOTE and bool(rpc))
         self.from_site: Final = from_site
-        self.life_mark: Final = LOGGED_MARKS.get(name, "")
+        self.life_mark: Final = life_mark
         self.meaning = name  # a site's row has the name of the built-in row that it rewords
         # The number of each named group, or 0 if the message has none.
         self.groups: Final = dict(self.rest.regex.groupindex) if self.rest is not None else {}
@@ -131,6 +132,7 @@ class MessageType:
         row = MessageType(
             name, self.role, lead, rest, hop=self.hop, rpc=self.rpc, phase=self.phase, tag=self.tag, failed=self.failed,
             client=self.client, fallback=self.fallback, fans_out=self.fans_out, relayed=self.relayed, from_site=True,
+            life_mark=self.life_mark,
         )  # fmt: skip
         row.meaning = self.meaning
         return row

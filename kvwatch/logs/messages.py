@@ -8,6 +8,7 @@ For speed, write an optional part as `(?:…|)` and not as `(?:…)?`, and avoid
 
 from typing import Final
 
+from kvwatch.logs import life_marks as marks
 from kvwatch.logs.message_type import (
     CODE,
     DATA,
@@ -154,13 +155,27 @@ _SDK: Final = (
                 phase="client_process", client=True),
 )
 
-_ENTRY: Final = (
+_LIFE: Final = (
     MessageType("worker_address", Role.NOTE, "GOT MASTER ADDRESS: ", rf".*? at worker: {OWN}"),
-    MessageType("worker_launched", Role.NOTE, "Worker non-default flags"),
-    MessageType("worker_started", Role.NOTE, "Worker start success"),
-    MessageType("worker_stopping", Role.NOTE, "Worker process executing a shutdown."),
+    MessageType("worker_launched", Role.NOTE, "Worker non-default flags", life_mark=marks.LAUNCHED),
+    MessageType("worker_started", Role.NOTE, "Worker start success", life_mark=marks.STARTED),
+    MessageType("worker_stopping", Role.NOTE, "Worker process executing a shutdown.", life_mark=marks.STOPPING),
     MessageType("cluster_member", Role.NOTE, "CLUSTER_LIFECYCLE ", rf".*? role=worker \S* local_address={OWN}"),
-    MessageType("cluster_stopping", Role.NOTE, "CLUSTER_DEGRADED ", r".*? role=worker .*? reason=shutdown"),
+    MessageType("cluster_stopping", Role.NOTE, "CLUSTER_DEGRADED ", r".*? role=worker .*? reason=shutdown",
+                life_mark=marks.STOPPING),
+    MessageType("worker_release", Role.OTHER, "Git Commit:", life_mark=marks.RELEASE),
+    MessageType("evicting", Role.OTHER, "EvictionList size before evict", life_mark=marks.EVICTING),
+    MessageType("node_added", Role.OTHER, "Event Type: Add Node: ", r"\S*;start\s*$", life_mark=marks.JOINED),
+    MessageType("node_removed", Role.OTHER, "Event Type: Remove Node: ", life_mark=marks.LEFT),
+    MessageType("cluster_admitted", Role.OTHER, "CLUSTER_MEMBER_TRANSITION ", r"\S* action=ready_to_initial ",
+                life_mark=marks.JOINED),
+    MessageType("cluster_leaving", Role.OTHER, "CLUSTER_MEMBER_TRANSITION ", r"\S* action=active_to_pre_leaving ",
+                life_mark=marks.LEFT),
+    MessageType("cluster_failed", Role.OTHER, "CLUSTER_FAILURE_DETECT ",
+                r".* action=(?:absence_timeout|active_summary_confirmed)", life_mark=marks.LEFT),
+)
+
+_ENTRY: Final = (
     MessageType("get_done", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: {MS}ms[^e]*(?:emoteGet: -?\d+ |){LIST}",
                 rpc="Get"),
     MessageType("get_done_list", Role.HANDLER, "[Get] Done, ", rf".*, totalCost: ?(?=exceed|\s*$){LIST}", rpc="Get"),
@@ -295,7 +310,7 @@ _DATA: Final = (
 )
 # fmt: on
 
-MESSAGES: Final = _FRAMEWORK + _SDK + _ENTRY + _META + _MASTER + _DATA
+MESSAGES: Final = _FRAMEWORK + _SDK + _LIFE + _ENTRY + _META + _MASTER + _DATA
 
 # Warnings whose telling words stand anywhere in the text. The first that is found decides.
 PHRASES: Final = (

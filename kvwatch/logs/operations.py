@@ -43,6 +43,9 @@ OP_NAMES: Final = frozenset({
     *[f"hetero_{name}" for name in _OTHER_HETERO_OPS.split()],
     *[f"stream_{name}" for name in _STREAM_OPS.split()],
 })  # fmt: skip
+WRITING_OPS: Final = frozenset(
+    [name for rpc, names in _FINAL_RPCS.items() for name in names if rpc.endswith(("Create", "Publish"))]
+)
 # The SDK copies their values between host and device, and logs nothing of that.
 DEVICE_COPY_OPS: Final = frozenset({"hetero_mgeth2d", "hetero_asyncmgeth2d", "hetero_msetd2h", "hetero_asyncmsetd2h"})
 

@@ -7,10 +7,11 @@ Nothing here raises on bad input; it is counted and skipped.
 
 from typing import Final
 
-from kvwatch.base.stamps import STAMP_CHARS
+from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
 from kvwatch.fast.scan import whole_number
 from kvwatch.logs.body import BodyParser
-from kvwatch.logs.event import Event, Process
+from kvwatch.logs.event import Event, Process, readable
+from kvwatch.logs.life_marks import EVICTING, marks_in
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.messages import OTHER
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread, Prefixes
@@ -32,6 +33,7 @@ from kvwatch.logs.records import (
 from kvwatch.logs.resources import record_of_named
 
 _BRACE: Final = 123
+_EVICTION_MARK_US: Final = 60 * SECOND_US
 
 
 class Parser:
@@ -93,11 +95,21 @@ class Parser:
                 event.length = end - start
                 if keep_text:
                     event.text = text[start:end]
+                if event.type.life_mark:
+                    self._note_marks(event, text[start:end])
                 events.append(event)
             start = end + 1
         self.records += len(events)
         self._bodies.text, self._bodies.data = "", b""
         return events
+
+    def _note_marks(self, event: Event, record: str) -> None:
+        process, mark = event.process, event.type.life_mark
+        if mark == EVICTING:  # a full worker logs it many times a second
+            if 0 <= event.at_us - process.evicted_us < _EVICTION_MARK_US:
+                return
+            process.evicted_us = event.at_us
+        self.resources += [(process, event.at_us, text) for text in marks_in(mark, readable(record))]
 
     def _named(self, record: bytes, text: str, data: bytes) -> list[Event]:
         """Reads a line of kv_resource.log, and returns to the block."""
@@ -130,8 +142,6 @@ class Parser:
             event = self._fields(text, data, start, body, line_end, at_us, writer)
         elif self._untorn or not tears_message(text, data, body, line_end):
             event = self._bodies.message(body + 1, end, data[start + LEVEL_AT] != ord("I"), at_us, writer)
-            if event.type.life_mark:
-                self.resources.append((writer.process, at_us, event.type.life_mark))
             if not trace_id and event.type.role is not Role.OTHER:
                 trace_id = id_in_message(text, body + 1, line_end)
         if event is not None and trace_id != " ":

@@ -16,7 +16,7 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import STAMP_PATTERN
 from kvwatch.logs.event import Process
-from kvwatch.logs.life_marks import MARKS
+from kvwatch.logs.life_marks import is_mark
 
 POOLS: Final = {"client": 5, "worker": 6, "from_master": 7, "master": 8, "master_async": 12}  # by column
 GET_SOURCES: Final = ("memory", "disk", "l2", "remote", "miss")
@@ -125,7 +125,7 @@ def resource_sample(process: Process, at_us: int, text: str) -> ResourceSample:
 
 
 def resource_samples(records: Iterable[tuple[Process, int, str]]) -> list[ResourceSample]:
-    return once_each([resource_sample(process, at_us, text) for process, at_us, text in records if text not in MARKS])
+    return once_each([resource_sample(process, at_us, text) for process, at_us, text in records if not is_mark(text)])
 
 
 def once_each(samples: Iterable[ResourceSample]) -> list[ResourceSample]:
@@ -147,7 +147,7 @@ def pods_without_values(records: Iterable[tuple[Process, int, str]]) -> list[str
     """Those of which no record could be read. A pod's records are parsed only until one can."""
     has_values: dict[str, bool] = {}
     for process, at_us, text in records:
-        if text not in MARKS and not has_values.get(process.name):
+        if not is_mark(text) and not has_values.get(process.name):
             has_values[process.name] = resource_sample(process, at_us, text).has_values
     return sorted([pod for pod, found in has_values.items() if not found])
 

@@ -165,6 +165,14 @@ VERDICT_LASTED: Final = _metric(
 VERDICT_INFO: Final = _metric(
     "verdict_info", "gauge", "kind party cause since key",
     "A verdict's cause, its start in log time, and the key of its incident. It is 2 on a joiner, and 1 on a daemon.")
+CHANGE_TIME: Final = _metric(
+    "change_timestamp_seconds", "gauge", "change pod", "When a pod last changed in that way, for ten minutes after it.")
+ROLLOUT_WORKER: Final = _metric(
+    "rollout_worker", "gauge", "pod state",
+    "While workers are stopped in good order: each that was `stopped`, and each that has begun `serving` since.")
+ROLLOUT_FAILED: Final = _metric(
+    "rollout_failed_requests", "gauge", "scope",
+    "The requests that have failed since that rollout began, in the whole `cluster` or on this `node`.")
 JUDGED_WORKERS: Final = _metric(
     "judged_workers", "gauge", "", "The workers that this process compares with each other. It is 0 on an agent.")
 MISSED_HEARTBEATS: Final = _metric(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO, Final
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.logs.life_marks import MARKS
+from kvwatch.logs.life_marks import is_mark
 from kvwatch.logs.prefix import MAX_WRITERS
 from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, Unwrapper
 from kvwatch.offline.blocks import blocks
@@ -171,7 +171,7 @@ class FirstPass:
         seen.clear()
         self._notes.lives.add_records(parser.resources)
         for process, at_us, fields in parser.resources:
-            if fields not in MARKS:
+            if not is_mark(fields):
                 self._notes.resources.add(process.pod, process.pid, at_us, fields)
         parser.resources.clear()
         if len(parser.processes) > MAX_WRITERS // 2:  # before the next block can make the parser forget them

@@ -20,6 +20,7 @@ from kvwatch.logs.records import (
     MAX_MESSAGE_CHARS,
     SPACE,
     end_of_line,
+    end_of_record,
     find_record,
     is_misspaced_access,
     is_resource_record,
@@ -162,7 +163,9 @@ class Splitter:
         elif not has_fields and not is_misspaced_access(data, start, body, end):
             self._count(writer.process.pod, INFO, prefix.second_us)
             _note_info(writer.process, prefix.second_us, data, start)
-            if _wants_probe(writer) or _LIFE_LEADS.size_at(data, body + 1, end):
+            if _LIFE_LEADS.size_at(data, body + 1, end):
+                self._parse(start, end_of_record(data, end))
+            elif _wants_probe(writer):
                 self._parse(start, end)
         elif is_resource_record(data, start):
             self._count(writer.process.pod, RESOURCE, prefix.second_us)

@@ -5,12 +5,14 @@ from typing import Any, Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
+from kvwatch.incidents.offline import Judged
 from kvwatch.logs import site_messages
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
+from kvwatch.query.change_list import change_as_json, write_changes
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form
 from kvwatch.query.terminal import Styled, size_text, write_text
@@ -31,10 +33,11 @@ _GAP_COLUMNS: Final = (columns.name("SILENT POD"), Column("LOG"), columns.moment
 
 
 class SurveyPrinter:
-    """Prints a survey: the files, the pods, the silences, a summary, and the findings with their advice."""
+    """Prints a survey: the files, the pods, the silences, the changes, a summary, and the findings with their advice."""
 
-    def __init__(self, survey: Survey, zones: TimeZones, lang: str) -> None:
+    def __init__(self, survey: Survey, judged: Judged, zones: TimeZones, lang: str) -> None:
         self._survey = survey
+        self._judged = judged
         self._zones = zones
         self._lang = lang
 
@@ -45,6 +48,7 @@ class SurveyPrinter:
                 "file": map(self._file, self._survey.files),
                 "pod": self._pods(),
                 "gap": self._gaps(),
+                "change": (change_as_json(each, self._zones, self._lang) for each in self._judged.changes),
                 "message": self._site_rows(),
                 "finding": self._findings(),
             }
@@ -83,6 +87,7 @@ class SurveyPrinter:
             "join_rate": round(survey.joined / to_join, 6) if to_join else None,
             "remainder_share": round(survey.remainder_us / survey.total_us, 6) if survey.total_us else None,
             "sampling": bool(survey.sampling),
+            "changes": len(self._judged.changes) + self._judged.older_changes,
         }
 
     def _file(self, file: FileFacts) -> dict[str, Any]:
@@ -148,6 +153,10 @@ class SurveyPrinter:
         ]
         _write_section(_POD_COLUMNS, pod_rows, most)
         _write_section(_GAP_COLUMNS, [list(gap.values()) for gap in self._gaps()], most)
+        if self._judged.changes:
+            write_text("CHANGES", "bold")
+            write_changes(self._judged.changes, self._zones, self._lang, most)
+            write_text()
         site_rows = [
             [row["name"], row["records"], "" if row["records"] else Styled("matches nothing here", "yellow")]
             for row in self._site_rows()

@@ -1,19 +1,18 @@
 """`incidents`: finds them in logs or fetches them from a daemon's store, and prints them."""
 
 from collections.abc import Sequence
-from typing import Final, NamedTuple
-
-from msgspec.structs import replace
+from typing import Final
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import Text
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
-from kvwatch.incidents.offline import RangeCounts
+from kvwatch.incidents.offline import Judged, RangeCounts
 from kvwatch.offline.times import TimeZones
+from kvwatch.query.change_list import change_as_json
 from kvwatch.query.output import write_json
 from kvwatch.query.selection import Selection
-from kvwatch.query.sources import LogSource, StoreSource
+from kvwatch.query.sources import LogSource, Selected, StoreSource
 from kvwatch.query.terminal import write_text
 
 _NONE_FOUND: Final = Text("No incidents in {requests:,} requests.", "{requests:,} 个请求中没有发现事件。")
@@ -27,37 +26,19 @@ _EXAMPLES: Final = Text("Traces, for kvwatch show:", "相关 trace（可用 kvwa
 _INDENT: Final = "  "
 
 
-class IncidentSearch(NamedTuple):
-    """The incidents in logs, how many requests were looked at, and whether a time range lacks calm around it."""
-
-    incidents: list[Incident]
-    requests: int
-    lacks_baseline: bool
-
-
-class _SelectedCounts(RangeCounts):
-    """The judge sees only the requests that pass the filters, in the time range and around it."""
-
-    def __init__(self, source: LogSource, selection: Selection) -> None:
-        super().__init__(source.logs)
-        self._selects = selection.predicate(source.directory)
-
-    def observe(self, request: Request) -> None:
-        if self._selects(request):
-            super().observe(request)
+class _SelectedAround(Selected[RangeCounts]):
+    """Also passes on the requests around the time range."""
 
     def observe_outside(self, request: Request) -> None:
         if self._selects(request):
-            super().observe_outside(request)
-
-    def __getstate__(self) -> dict[str, object]:
-        return {"within": self.within, "around": self.around}
+            self.reducer.observe_outside(request)
 
 
-def found_in(source: LogSource, selection: Selection | None = None) -> IncidentSearch:
-    counts = source.reduce(lambda: _SelectedCounts(source, selection or Selection()))
-    found, lacks_baseline = counts.incidents(source.logs.survey)
-    return IncidentSearch(found, counts.within.requests, lacks_baseline)
+def found_in(source: LogSource, selection: Selection | None = None) -> Judged:
+    """The judge sees only the requests that pass the filters, in the time range and around it."""
+    selection = selection or Selection()
+    counts = source.reduce(lambda: _SelectedAround(selection.predicate(source.directory), RangeCounts(source.logs)))
+    return counts.reducer.judge(source.logs.survey)
 
 
 def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Incident]:
@@ -91,7 +72,9 @@ def _has_match(source: StoreSource, incident: Incident, selection: Selection) ->
 
 def write_as_json(incidents: Sequence[Incident], zones: TimeZones, lang: str) -> None:
     write_json(
-        _shown(each, zones).as_json(lang) | {"start": zones.show(each.start_us), "end": zones.show(each.end_us)}
+        each.shifted(zones.shown_us).as_json(lang)
+        | {"start": zones.show(each.start_us), "end": zones.show(each.end_us)}
+        | {"changes": [change_as_json(change, zones, lang) for change in each.changes]}
         for each in incidents
     )
 
@@ -105,15 +88,12 @@ def write_as_text(incidents: Sequence[Incident], requests: int | None, zones: Ti
         if number:
             write_text()
         day = zones.show(incident.start_us)[:10] + " UTC" * zones.utc
-        headline = f"{day} {_shown(incident, zones).summary(lang)}"
+        shown = incident.shifted(zones.shown_us)
+        headline = f"{day} {shown.summary(lang)}"
         write_text(headline + _OPEN.say(lang) * incident.open, "red" if incident.open else "bold")
-        for sentence in incident.details(lang):
+        for sentence in shown.details(lang):
             write_text(sentence, lead=_INDENT)
         if incident.examples:
             write_text(_EXAMPLES.say(lang), lead=_INDENT)
         for trace_id in incident.examples:
             write_text(trace_id, lead=_INDENT * 2)
-
-
-def _shown(incident: Incident, zones: TimeZones) -> Incident:
-    return replace(incident, start_us=zones.shown_us(incident.start_us), end_us=zones.shown_us(incident.end_us))

@@ -1,4 +1,4 @@
-"""What one worker was doing at one moment: its requests in flight, its silences, its resources and its warnings."""
+"""What one worker was doing at one moment: its requests in flight, its silences, its resources, changes and warnings."""
 
 import heapq
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
+from kvwatch.changes.change import Change, shifted
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
@@ -15,8 +16,9 @@ from kvwatch.logs.event import Event, Message
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.offline.times import Moment
+from kvwatch.query.incident_list import found_in
 from kvwatch.query.selection import Selection, names_of
-from kvwatch.query.sources import LogSource, NoReducer, Source
+from kvwatch.query.sources import LogSource, Source
 from kvwatch.query.story import ESTIMATE_NOISE_US
 
 MAX_IN_FLIGHT: Final = 1000
@@ -26,6 +28,8 @@ _MAX_SILENCES: Final = 5
 _MAX_PROCESSES: Final = 1000
 _MAX_PODS_NAMED: Final = 8
 _FLUSH_US: Final = 10 * SECOND_US  # logs that were copied at the same moment can end this far apart
+_CHANGES_BEFORE_US: Final = 3600 * SECOND_US
+_CHANGES_AFTER_US: Final = 600 * SECOND_US
 _TICK_US: Final = 10_000
 _ROLES: Final = {"meta": "master", "data": "data"}
 
@@ -92,6 +96,7 @@ class WorkerMoment:
     warnings: dict[str, WarningKind] = field(default_factory=dict)  # by level and source line
     processes: dict[int, ProcessLife] = field(default_factory=dict)  # by pid
     resources: list[ResourceSample] = field(default_factory=list)  # the last before the moment, and the first after
+    changes: list[Change] = field(default_factory=list)  # its own and its clients'
     ticks_us: dict[int, tuple[int, int]] = field(default_factory=dict)  # the first and last record in each tick
 
     def __post_init__(self) -> None:
@@ -233,11 +238,11 @@ class WorkerMoment:
 
 def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, selection: Selection) -> WorkerMoment:
     if isinstance(source, LogSource):
-        source.reduce(NoReducer)  # for the clock offsets and the workers' names
+        changes = found_in(source).changes  # this also gives the clock offsets and the workers' names
         samples = resource_samples(source.logs.survey.resources)
         pods = {pod for pod, _ in source.logs.survey.coverage} | set(source.logs.survey.peers)
     else:
-        samples = source.reader.resources()
+        samples, changes = source.reader.resources(), source.reader.changes()
         pods = {sample.pod for sample in samples} | {typed_pod for _ in source.reader.find(pod=typed_pod, limit=1)}
     directory, offsets_us, at_us = source.directory, dict(source.offsets), at.resolve(*source.span_us)
     pod = _pod_called(typed_pod, {directory.name(each) for each in pods | set(directory.pods) if each}, directory)
@@ -250,6 +255,9 @@ def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, sele
             for (writer, _), coverage in source.logs.survey.coverage.items()
         ]
         moment.end_of_logs_us = max(ends_us, default=0) + offsets_us.get(pod, 0)
+    ahead_us = round(offsets_us.get(pod, 0) / SECOND_US) * SECOND_US
+    changes = shifted([each for each in changes if pod in (each.pod, each.worker)], lambda at_us: at_us + ahead_us)
+    moment.changes = [each for each in changes if -_CHANGES_BEFORE_US <= each.at_us - at_us <= _CHANGES_AFTER_US]
     own = [sample for sample in samples if sample.pod == pod]
     moment.resources = [each for each in own if each.at_us <= at_us][-1:] + [
         each for each in own if each.at_us > at_us

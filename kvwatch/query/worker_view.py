@@ -9,6 +9,7 @@ from kvwatch.logs.event import readable
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
+from kvwatch.query.change_list import change_as_json, write_changes
 from kvwatch.query.columns import Column
 from kvwatch.query.listing import pods_text
 from kvwatch.query.output import Form, write_json, write_rows
@@ -45,6 +46,10 @@ class MomentPrinter:
             for name, texts in (("process", self._life()), ("silent", self._quiet()), ("resources", self._resources())):
                 for number, text in enumerate(texts):
                     write_text(text, lead=f"  {'' if number else name:11}")
+            if moment.changes:
+                write_text()
+                write_text("Changes from an hour before to ten minutes after", "bold")
+                write_changes(moment.changes, self._zones, "en", most)
             self._write_in_flight(most)
             self._write_warnings(most)
 
@@ -68,6 +73,7 @@ class MomentPrinter:
             memory = {"memory_used_bytes": sample.memory_used_bytes, "memory_limit_bytes": sample.memory_limit_bytes}
             pools = {name: pool._asdict() for name, pool in sample.pools.items()}
             yield {"kind": "resources", "time": show(sample.at_us), **memory, "pools": pools}
+        yield from ({"kind": "change", **change_as_json(each, self._zones, "en")} for each in moment.changes)
         for kind in self._warning_kinds():
             yield {"kind": "warning", "count": kind.count, "time": show(kind.at_us), "text": readable(kind.sample)}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from kvwatch.base.text import Text
+from kvwatch.changes.change import Change
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import MANY_KEYS, SlowLimits, kind_of
 from kvwatch.diagnose.phases import READ
@@ -101,6 +102,7 @@ class Content:
     slow: SlowLimits | None  # None where the requests were judged earlier, by a daemon
     objectives: Sequence[Objective] = ()
     incidents: list[Incident] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # in order
     incident_examples: list[Example] = field(default_factory=list)
     subject: Incident | None = None  # if the page is about one incident
     subject_contrast: Contrast | None = None  # of its requests with those kept before it

@@ -159,6 +159,7 @@ class KeptData:
             subject_contrast=self._contrast(incident, content),
             subject_counts=self._counts_around(incident, content),
             incidents=[incident],
+            changes=self.store.changes(first_us, last_us) or incident.changes,
             incident_examples=examples_of([incident], self.forgiving_finder(), KEPT_MEMORY),
             resources=[samples[key] for key in sorted(samples)],
             notes=[TROUBLED_ONLY],

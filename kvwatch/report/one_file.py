@@ -67,15 +67,16 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     survey = logs.survey
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
-    incidents, lacks_baseline = reducer.seconds.incidents(survey)
+    judged = reducer.seconds.judge(survey)
     content = Content(
         periods=[Period("report", reducer.stats, REPORT_PAGE)],
         slow=slow,
         objectives=reducer.objectives,
-        incidents=incidents,
-        incident_examples=examples_of(shown_incidents(incidents), _trace_finder(logs, slow), REPORT_MEMORY),
+        incidents=judged.incidents,
+        changes=judged.changes,
+        incident_examples=examples_of(shown_incidents(judged.incidents), _trace_finder(logs, slow), REPORT_MEMORY),
         resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample.at_us, survey)],
-        warnings=[NO_BASELINE] * lacks_baseline,
+        warnings=[NO_BASELINE] if judged.lacks_baseline else [],
         facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
         offsets_us=offsets_us,
         directory=survey.directory,
@@ -102,6 +103,7 @@ def content_of_store(
         slow=None,
         incidents=incidents,
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
+        changes=store.changes(*time_range_us),
         resources=store.resources(*time_range_us),
         notes=[TROUBLED_ONLY],
         facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],

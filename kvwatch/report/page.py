@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 from markupsafe import Markup
 
+from kvwatch.changes.change import shifted, told_together
 from kvwatch.diagnose.phases import PHASES, Phase
 from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup
@@ -22,6 +23,7 @@ from kvwatch.stats.contrast import Contrast
 
 MAX_NOTES: Final = 40
 _MAX_DIFFERENCES: Final = 8
+_MAX_CHANGES: Final = 300
 _MAX_HALVINGS: Final = 8
 _LIBRARY_SLOT: Final = "<script data-library></script>"
 # The first runs while the chart library, which is large, is still being read.
@@ -71,21 +73,21 @@ def _render(
     base_us = next((content.time_us(each.stats.span().first_us) for each in content.periods if each.stats.sides), 0)
     encoder = RequestEncoder(content, base_us // 1000 * 1000)
     periods = [period_view(period, content, encoder) for period in content.periods]
-    incidents = [
-        msgspec.structs.replace(each, start_us=content.time_us(each.start_us), end_us=content.time_us(each.end_us))
-        for each in shown_incidents(content.incidents)
-    ]
+    incidents = [each.shifted(content.time_us) for each in shown_incidents(content.incidents)]
+    changes = told_together(shifted(content.changes, content.time_us))
     listed = {f"{period.name}-top": period.top for period in periods}
     listed |= {f"{period.name}-failed": period.failed_examples for period in periods} | {"incident-examples": examples}
     workers, lead = resources_view(content), _lead(periods)
     contrast = _contrast(content, lead)
     data = _script_data(periods, incidents, listed, encoder, lang) | {
-        "gauges": _counts_chart(content, lang) + workers.charts
+        "gauges": _counts_chart(content, lang) + workers.charts,
+        "changes": [[first.at_us // 1000, text.say(lang)] for first, text in changes[-_MAX_CHANGES:]],
     }
     scripts = [Markup("\n").join(map(markup.static, names)) for names in _SCRIPTS]
     return markup.render(
         "report.html", lang, content=content, served=form is PageForm.SERVED, alone=form is PageForm.ALONE,
         root="../" if content.subject else "", periods=periods, lead=lead, incidents=incidents,
+        changes=changes[-_MAX_CHANGES:], change_count=len(changes),
         contrast=contrast, differences=contrast.differences()[:_MAX_DIFFERENCES] if contrast else [],
         incident_examples=examples, listed={each.example.trace_id for rows in listed.values() for each in rows},
         notes=content.notes[:MAX_NOTES], workers=workers, places=_places(), scripts=scripts, pack=markup.PackedMarkup(),

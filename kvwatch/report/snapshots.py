@@ -34,6 +34,7 @@ HOUR_S: Final = 3600
 PART_S: Final = 300
 MAX_WAITING: Final = 16  # intervals that no thread has come for, as behind a disk that hangs
 _QUIET_PAGE_S: Final = 900
+_LEAD_IN_US: Final = 60_000_000  # changes are shown from this long before the first request
 _OLDER_INCIDENTS: Final = 5  # the served page lists the newest of these, however long ago they were
 _EARLIER_REQUESTS: Final = 1000
 _INCIDENTS_WITH_EXAMPLES: Final = 10
@@ -146,6 +147,7 @@ class Snapshots:
         if self._periods:
             content.taken = time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(self._periods_taken_s))
         first_us = self._hour_start_us()
+        content.changes = [each for each in content.changes if first_us is None or each.at_us >= first_us - _LEAD_IN_US]
         content.incidents = [
             each for each in content.incidents if each.open or (first_us is not None and each.end_us > first_us)
         ]

@@ -22,6 +22,7 @@ from kvwatch.logs.event import Event, Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
+from kvwatch.serve.change_readings import add_changes
 from kvwatch.serve.coverage import LogCoverage, is_troubled_and_waiting
 from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.service import Service, run_service
@@ -218,6 +219,8 @@ class Daemon(Service):
         compares = judged > 1 and not self._is_catching_up()
         verdicts = [each for each in self.context.incidents.verdicts if compares or each.kind is VerdictKind.GONE]
         add_verdicts(readings, verdicts, self.context.directory, rank=1)
+        if not self._is_catching_up():
+            add_changes(readings, self.context.incidents, "node", time.time())
 
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s

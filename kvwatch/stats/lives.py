@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.event import Process
-from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
+from kvwatch.logs.life_marks import FACTS, LAUNCHED, MISSED, STARTED, STOPPING, UNWATCHED, is_mark
 from kvwatch.logs.resources import SAME_REPORT_US, ResourceSample, resource_sample
 
 DEFAULT_INTERVAL_S: Final = 10.0
@@ -27,6 +27,7 @@ _LATE_FACTOR: Final = 4  # a worker must be this much later than most others, or
 _EMPTY_BYTES: Final = 1 << 20
 _START_UP_S: Final = 20  # from the last record of an empty worker; the first request comes within 10 s of it
 _COMPARED_PODS: Final = 32
+_SIGNS_PER_FACT: Final = 8  # a pod keeps that many times fewer facts of each kind than signs
 
 
 class AbsenceKind(StrEnum):
@@ -49,13 +50,18 @@ class Absence(NamedTuple):
 
 
 class LifeSign(NamedTuple):
-    """A heartbeat, or one of the `MARKS`. It is part of the saved state."""
+    """A heartbeat, or one of the `life_marks`. It is part of the saved state."""
 
     at_s: float
     pid: int
     gets: int = -1  # since the worker began, or -1 if the record does not say
     empty: bool = False  # it holds no value, and has never been asked for one
     mark: str = ""
+    detail: str = ""
+    memory_ratio: float | None = None
+
+
+_ORDER: Final = attrgetter("at_s", "pid", "gets", "mark", "detail")
 
 
 class _Life(NamedTuple):
@@ -75,14 +81,17 @@ class Lives:
         self.offsets_us: Mapping[str, int] = {}  # how far each pod's clock is ahead
         self.changes = 0
         self._signs: dict[str, dict[LifeSign, None]] = {}  # both in the order of arrival, so the oldest go first
+        self._facts: dict[str, dict[str, set[LifeSign]]] = {}  # by pod and mark
+        self._touched: set[str] = set()
         self._lives: dict[str, _Life] = {}  # until the pod's next sign
         self._max_pods = max_pods
         self._max_signs = max_signs
 
     def add_records(self, records: Iterable[tuple[Process, int, str]]) -> None:
         for process, at_us, text in records:
-            if text in MARKS:
-                self._add(process.name, LifeSign(at_us / SECOND_US, process.pid, mark=text))
+            if is_mark(text):
+                mark, _, detail = text.partition(" ")
+                self._add(process.name, LifeSign(at_us / SECOND_US, process.pid, mark=mark, detail=detail))
             else:
                 self.add_samples([resource_sample(process, at_us, text)])
 
@@ -90,23 +99,45 @@ class Lives:
         for sample in samples:
             gets, used_bytes = sum(sample.gets.values()) if sample.gets else -1, sample.memory_used_bytes
             empty = not gets and used_bytes is not None and used_bytes < _EMPTY_BYTES
-            self._add(sample.pod, LifeSign(sample.at_us / SECOND_US, sample.pid, gets, empty))
+            ratio = None if sample.memory_ratio is None else round(sample.memory_ratio, 3)
+            self._add(sample.pod, LifeSign(sample.at_us / SECOND_US, sample.pid, gets, empty, memory_ratio=ratio))
 
     def save(self) -> dict[str, list[LifeSign]]:
-        return {pod: list(signs) for pod, signs in self._signs.items()}
+        return {pod: self._all_of(pod) for pod in self._facts | self._signs}
 
     def restore(self, saved: dict[str, list[LifeSign]]) -> None:
         for pod, signs in saved.items():
-            for sign in sorted([*self._signs.pop(pod, ()), *signs]):
+            for sign in sorted([*self._signs.pop(pod, ()), *signs], key=_ORDER):
                 self._add(pod, sign)
+
+    def take_touched(self) -> set[str]:
+        """The pods that have got a sign since the last call."""
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def touch_all(self) -> None:
+        self._touched = self._signs.keys() | self._facts.keys()
+
+    def signs_of(self, pod: str) -> list[LifeSign]:
+        """In order, with its facts, and on its own clock."""
+        return sorted(self._all_of(pod), key=_ORDER)
+
+    def absences_of(self, pod: str) -> list[Absence]:
+        """On its own clock. A healthy worker's log has `ENDED` too."""
+        return self._life(pod).absences if pod in self._signs else []
+
+    def is_heard_after(self, pod: str, at_us: int) -> bool:
+        return self._has_signs(pod, at_us / SECOND_US + 1, inf)
+
+    def ahead_s(self, pod: str) -> int:
+        return round(self.offsets_us.get(pod, 0) / SECOND_US)
 
     def interval_s(self, pod: str) -> float:
         return self._life(pod).interval_s if pod in self._signs else DEFAULT_INTERVAL_S
 
     def away(self, pod: str) -> Absence | None:
         """What has become of the pod's worker since its last heartbeat. A healthy one's log has `ENDED` too."""
-        absences = self._life(pod).absences if pod in self._signs else []
-        found = [self._shifted(pod, each) for each in absences[-_COMPARED_PODS:] if each.end_s == inf]
+        found = [self._shifted(pod, each) for each in self.absences_of(pod)[-_COMPARED_PODS:] if each.end_s == inf]
         return max(found, key=attrgetter("missed_s", "start_s"), default=None)
 
     def missed(self) -> Iterator[tuple[str, Absence]]:
@@ -133,6 +164,12 @@ class Lives:
             return Absence(AbsenceKind.LATE, late[0].start_s, late[-1].end_s, lost_s)
         return next((each for each in found if each not in late and now_s > self._due_s(pod, each)), None)
 
+    def latest_end(self, before_s: float) -> Absence | None:
+        """The last time, in the hour before, that any worker was stopped or is known to have died."""
+        found = [each for pod in self._signs for each in self._absences(pod, before_s - _LONGEST_SILENCE_S, before_s)]
+        ends = [each for each in found if each.missed_s or each.kind in (AbsenceKind.STOPPED, AbsenceKind.RESTARTED)]
+        return max(ends, key=attrgetter("start_s"), default=None)
+
     def ran_throughout(self, pod: str, start_s: float, end_s: float) -> bool:
         """Whether the pod has heartbeats of that time, and they were about as punctual as the others'."""
         if not self._has_signs(pod, start_s, end_s):
@@ -143,10 +180,28 @@ class Lives:
     def is_start_up(self, start_s: float, end_s: float) -> bool:
         """Whether that time lies within the first seconds of the cluster. Most workers must have been empty then."""
         pods = self._some_pods(start_s, end_s)
-        moments_s = [at_s - self._ahead_s(pod) for pod in pods for at_s in self._life(pod).last_empty_s]
+        moments_s = [at_s - self.ahead_s(pod) for pod in pods for at_s in self._life(pod).last_empty_s]
         return 2 * sum(end_s - _START_UP_S <= at_s <= end_s for at_s in moments_s) > len(pods)
 
+    def _all_of(self, pod: str) -> list[LifeSign]:
+        return [*self._signs.get(pod, ()), *[fact for facts in self._facts.get(pod, {}).values() for fact in facts]]
+
+    def _add_fact(self, pod: str, fact: LifeSign) -> None:
+        by_mark = self._facts[pod] = self._facts.pop(pod, {})
+        facts = by_mark.setdefault(fact.mark, set())
+        facts.add(fact)
+        if len(facts) > self._max_signs // _SIGNS_PER_FACT:
+            facts.remove(min(facts, key=_ORDER))
+        if len(self._facts) > self._max_pods:
+            del self._facts[next(iter(self._facts))]
+
     def _add(self, pod: str, sign: LifeSign) -> None:
+        self.changes += 1
+        if len(self._touched) < self._max_pods:
+            self._touched.add(pod)
+        if sign.mark in FACTS:
+            self._add_fact(pod, sign)
+            return
         signs = self._signs[pod] = self._signs.pop(pod, {})
         if sign.mark and len(marks := [each for each in signs if each.mark]) >= self._max_signs // 2:
             del signs[marks[len(marks) // 2]]  # a crash loop must not push out how it began
@@ -154,7 +209,6 @@ class Lives:
         if len(signs) > self._max_signs:
             del signs[next(iter(signs))]
         self._lives.pop(pod, None)
-        self.changes += 1
         if len(self._signs) > self._max_pods:
             longest_silent = next(iter(self._signs))
             del self._signs[longest_silent]
@@ -165,7 +219,7 @@ class Lives:
             return []
         absences, key = self._life(pod).absences, attrgetter("start_s")
         first, last = (
-            bisect_left(absences, at_s + self._ahead_s(pod), key=key) for at_s in (start_s - _LONGEST_SILENCE_S, end_s)
+            bisect_left(absences, at_s + self.ahead_s(pod), key=key) for at_s in (start_s - _LONGEST_SILENCE_S, end_s)
         )
         earlier = [each for each in absences[max(0, first - 1) : first] if each.missed_s]
         return [
@@ -174,7 +228,7 @@ class Lives:
 
     def _shifted(self, pod: str, absence: Absence) -> Absence:
         kind, start_s, end_s, lost_s, missed_s = absence
-        ahead_s = self._ahead_s(pod)
+        ahead_s = self.ahead_s(pod)
         return Absence(kind, start_s - ahead_s, end_s - ahead_s, lost_s, missed_s and missed_s - ahead_s)
 
     def _lost_s(self, pod: str, start_s: float, end_s: float) -> float:
@@ -200,11 +254,8 @@ class Lives:
     def _has_signs(self, pod: str, start_s: float, end_s: float) -> bool:
         if pod not in self._signs:
             return False
-        life, ahead_s = self._life(pod), self._ahead_s(pod)
+        life, ahead_s = self._life(pod), self.ahead_s(pod)
         return life.first_s - ahead_s <= end_s and life.last_s - ahead_s >= start_s
-
-    def _ahead_s(self, pod: str) -> int:
-        return round(self.offsets_us.get(pod, 0) / SECOND_US)
 
     def _life(self, pod: str) -> _Life:
         if pod not in self._lives:
@@ -264,7 +315,7 @@ def _ended(away: Absence, back_s: float) -> Absence:
 def _completed(signs: Iterable[LifeSign]) -> list[LifeSign]:
     """In order, with one heartbeat for a report that stands in two files. What one does not say is as it was before."""
     merged: list[LifeSign] = []
-    for sign in sorted(signs):
+    for sign in sorted(signs, key=_ORDER):
         twin = merged[-1] if merged and (sign.at_s - merged[-1].at_s) * SECOND_US < SAME_REPORT_US else None
         if twin is None or twin.mark or sign.mark or (twin.pid and sign.pid):
             merged.append(sign)

@@ -17,9 +17,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import msgspec
 import structlog
 
 from kvwatch.base.errors import KvwatchError, UsageError
+from kvwatch.changes.change import Change
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema, search_index
 from kvwatch.store.directory import Command, StateDirectory, is_intact
@@ -41,13 +43,14 @@ class PendingWrites:
     rows: list[RequestRow] = field(default_factory=list)
     withdrawn: list[bytes] = field(default_factory=list)  # identities; they go before `rows` come
     incidents: dict[str, bytes | None] = field(default_factory=dict)  # None removes one
+    changes: dict[str, Change | None] = field(default_factory=dict)  # the same
     resources: list[ResourceSample] = field(default_factory=list)
     pod_facts: dict[str, bytes] = field(default_factory=dict)
     checkpoint: list[bytes] | None = None
 
     def can_wait(self) -> bool:
         """Resource samples and facts about pods are not worth a commit of their own."""
-        return self.checkpoint is None and not (self.rows or self.withdrawn or self.incidents)
+        return self.checkpoint is None and not (self.rows or self.withdrawn or self.incidents or self.changes)
 
 
 class StoreStatus(NamedTuple):
@@ -267,6 +270,9 @@ def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -
                 "ON CONFLICT (key) DO UPDATE SET kept_at_s = excluded.kept_at_s, incident = excluded.incident",
                 (key, wall_s, incident),
             )
+    connection.executemany("DELETE FROM changes WHERE key = ?", [(key,) for key in writes.changes])
+    changes = [(key, each.at_us, wall_s, msgspec.json.encode(each)) for key, each in writes.changes.items() if each]
+    schema.insert_new(connection, "changes", ("key", "at_us", "kept_at_s", "change"), changes)
     connection.executemany("INSERT OR REPLACE INTO pod_facts VALUES (?, ?)", writes.pod_facts.items())
     if writes.checkpoint is not None:
         connection.execute("DELETE FROM checkpoint")

@@ -15,11 +15,12 @@ from kvwatch.store import search_index
 STEP_ROWS: Final = 256  # deleting a row changes about one page of an index
 _STEP_BYTES: Final = 32 << 20  # of deleted rows; their own pages are freed without being copied
 _RESOURCE_ROW_BYTES: Final = 400  # about, with its index entry
-_SIDE_TABLE_SHARE: Final = 0.1  # of the room, for each of incidents, their examples, and resource samples
+_SIDE_TABLE_SHARE: Final = 0.1  # of the room, for each table but `requests`
 
 # The tables that are pruned, each with the size of a row. Rows are in the order in which they were kept.
 _ROW_BYTES: Final = {
     "incidents": "length(incident)",
+    "changes": "2 * length(change)",  # with its key and the indexes
     "example_requests": "length(request) + length(evidence)",
     "resources": str(_RESOURCE_ROW_BYTES),
     "requests": "length(request) + length(evidence)",
@@ -35,7 +36,7 @@ class _Examples(msgspec.Struct):
 class Pruner:
     """Removes what is too old and, when the room is used up, the oldest requests. Then it shrinks the file.
 
-    Incidents, their example requests and resource samples are small and are what people come back for. They outlast
+    Incidents, their examples, changes and resource samples are small and are what people come back for. They outlast
     the other requests, as long as each kind takes no more than a tenth of the room.
     """
 
@@ -70,7 +71,7 @@ class Pruner:
         if connection.execute(f"DELETE FROM incidents WHERE rowid IN ({expired})", (oldest_s, self.step_rows)).rowcount:
             self.note_incidents_changed()
             return True
-        for table in ("example_requests", "resources", "requests"):
+        for table in ("changes", "example_requests", "resources", "requests"):
             first = connection.execute(f"SELECT kept_at_s FROM {table} ORDER BY rowid LIMIT 1").fetchone()
             if first is not None and first[0] < oldest_s:
                 last_id = self._end_of_step(connection, table, _STEP_BYTES)
@@ -94,7 +95,7 @@ class Pruner:
 
     def _table_over_its_share(self, connection: sqlite3.Connection) -> tuple[str, int] | None:
         """A table other than `requests` that takes more than its tenth, and by how many bytes."""
-        for table in ("incidents", "example_requests", "resources"):
+        for table in ("incidents", "changes", "example_requests", "resources"):
             over_bytes = int(_size_bytes(connection, table) - self._room_bytes * _SIDE_TABLE_SHARE)
             if over_bytes > 0:
                 return table, over_bytes

@@ -13,6 +13,7 @@ import msgspec
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import parse_stamp
+from kvwatch.changes.change import MAX_CHANGES, Change
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.logs.resources import ResourceSample, once_each
@@ -143,6 +144,17 @@ class StoreReader:
         with self._connect() as connection:
             found = connection.execute("SELECT incident FROM incidents WHERE key = ?", (_storable(key),)).fetchone()
             return dict(msgspec.json.decode(found[0])) if found else None
+
+    def changes(self, since_us: int | None = None, until_us: int | None = None) -> list[Change]:
+        """The newest `MAX_CHANGES` in the range, in order."""
+        with self._connect() as connection:
+            if not schema.has_table(connection, "changes"):
+                return []
+            found = connection.execute(
+                "SELECT change FROM changes WHERE at_us >= ? AND at_us < ? ORDER BY at_us DESC, key DESC LIMIT ?",
+                (since_us or 0, _END_OF_TIME_US if until_us is None else until_us, MAX_CHANGES),
+            )
+            return [msgspec.json.decode(body, type=Change) for (body,) in found][::-1]
 
     def resources(self, since_us: int | None = None, until_us: int | None = None) -> list[ResourceSample]:
         """The samples of resource.log in the range, in the order of their timestamps."""

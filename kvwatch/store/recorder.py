@@ -12,6 +12,7 @@ import msgspec
 import structlog
 from isal import isal_zlib
 
+from kvwatch.changes.change import Change
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema
@@ -87,6 +88,10 @@ class Recorder:
         if key in self._batch.incidents or len(self._batch.incidents) < _MAX_PENDING_INCIDENTS:
             self._batch.incidents[key] = None if fields is None else msgspec.json.encode(fields)
 
+    def keep_changes(self, changes: dict[str, Change | None]) -> None:
+        if len(self._batch.changes) < _MAX_PENDING_SAMPLES:
+            self._batch.changes |= changes
+
     def keep_resources(self, samples: list[ResourceSample]) -> None:
         self._batch.resources += samples
         del self._batch.resources[:-_MAX_PENDING_SAMPLES]
@@ -146,6 +151,7 @@ class Recorder:
             self.up = False
             self.dropped["recorder_down"] += len(batch.rows)
             self._batch.incidents = batch.incidents | self._batch.incidents
+            self._batch.changes = batch.changes | self._batch.changes
         else:
             if not self.up:
                 log.info("recorder_up")

@@ -60,6 +60,13 @@ ADDITIONS: Final = """
         sample BLOB NOT NULL,  -- JSON of a StoredSample
         UNIQUE (at_us, pod)
     );
+    CREATE TABLE IF NOT EXISTS changes (
+        key TEXT NOT NULL UNIQUE,
+        at_us INTEGER NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        change BLOB NOT NULL  -- JSON of a Change
+    );
+    CREATE INDEX IF NOT EXISTS changes_by_time ON changes (at_us);
     CREATE TABLE IF NOT EXISTS pod_facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);  -- JSON, the latest only
 """
 

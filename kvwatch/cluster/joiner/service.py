@@ -37,6 +37,7 @@ from kvwatch.metrics.catalogue import JUDGED_WORKERS
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
 from kvwatch.report.kept import Found, Search
+from kvwatch.serve.change_readings import add_changes
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.verdict_readings import add_verdicts
@@ -149,6 +150,7 @@ class Joiner(Service):
         heard = {pod for agent in roster.agents.values() if roster.is_heard(agent) for _, pod in agent.workers}
         readings.add(JUDGED_WORKERS, 0 if self._session.connection is None else len(heard))
         add_verdicts(readings, self.context.incidents.verdicts, self.context.directory, rank=2)
+        add_changes(readings, self.context.incidents, "cluster", time.time())
         for pod, offset_us in islice(self.context.clock_offsets_us.items(), MAX_WORKERS):
             readings.add(catalogue.CLOCK_OFFSET, offset_us / SECOND_US, pod)
 

@@ -8,6 +8,7 @@ const POD_STYLES = [
   [null, "solid"], ["#2a92c9", "dash"], ["#e69f00", "dot"], ["#c66aa6", "dashdot"], ["#1fae84", "longdash"], ["#9aa1ad", "solid"],
 ];
 const MAX_BARS = 120;
+const MAX_CHANGE_MARKS = 60;
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 const switches = {}; // by the key of the op. They outlast an update of the page
 let printing = false;
@@ -77,7 +78,19 @@ function incidentMarks(place) {
 }
 
 function marksInTime([from, to]) {
-  return incidentMarks((start, end) => end > from && start < to && [stamp(Math.max(start, from)), stamp(Math.min(end, to))]);
+  const marks = incidentMarks((start, end) => end > from && start < to && [stamp(Math.max(start, from)), stamp(Math.min(end, to))]);
+  // Changes that would overprint each other share a mark.
+  const shown = selection.time ?? [from, to], step = (shown[1] - shown[0]) / MAX_CHANGE_MARKS;
+  const inView = data.changes.filter(([ms]) => shown[0] <= ms && ms <= shown[1]);
+  const slotOf = ([ms]) => Math.floor(ms / step);
+  for (const slot of new Set(inView.map(slotOf))) {
+    const together = inView.filter((each) => slotOf(each) === slot);
+    const x = stamp(together[0][0]), color = colour("quiet");
+    const hovertext = together.slice(0, 8).map(([ms, text]) => `${stamp(ms).slice(11, 19)} ${plain(text)}`).join("<br>");
+    marks.shapes.push({ type: "line", name: "change", layer: "below", yref: "paper", x0: x, x1: x, y0: 0, y1: 1, line: { color, width: 1, dash: "dot" } });
+    marks.annotations.push({ x, yref: "paper", y: 1, yanchor: "top", yshift: 3, showarrow: false, text: "▼", hovertext, font: { color, size: 9 } });
+  }
+  return marks;
 }
 
 class OpCharts {

@@ -1,4 +1,4 @@
-"""Feeds the judge, and logs and stores what it finds."""
+"""Feeds the judge, and logs and stores what it finds, with the timeline of changes."""
 
 from contextlib import suppress
 from typing import Final
@@ -50,6 +50,10 @@ class IncidentSink(Sink):
             readings.add(catalogue.DROPPED, count, f"incident_{reason}")
 
     def _publish(self, changes: list[IncidentChange]) -> None:
+        timeline = self.context.incidents.timeline
+        self.context.recorder.keep_changes(timeline.news)
+        self.unsaved_changes += len(timeline.news)
+        timeline.news = {}
         for change in changes:
             fields = change.incident.as_json(self.context.settings.lang)
             self.unsaved_changes += change.event is not None

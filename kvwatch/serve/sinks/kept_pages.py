@@ -34,6 +34,7 @@ def known_now(context: Context) -> Content:
         slow=context.settings.slow,
         objectives=context.settings.objectives,
         incidents=[*context.incidents.recent, *context.incidents.open],
+        changes=context.incidents.timeline.in_order(),
         resources=context.incidents.resources,
         offsets_us=real_offsets(context.clock_offsets_us),
         directory=context.directory,

@@ -134,6 +134,7 @@ class SnapshotSink(Sink):
         caveats = None if self._has_shown_requests else self.context.caveats()
         shown = (
             incidents,
+            len(live.timeline.by_key),
             self._problem,
             self.context.recorder.up,
             caveats and (caveats.warnings, caveats.notes, caveats.watched),

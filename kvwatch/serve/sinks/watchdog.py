@@ -11,7 +11,7 @@ import structlog
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.logs.event import Event, Process
-from kvwatch.logs.life_marks import LAUNCHED, MARKS, MISSED, STARTED, STOPPING, UNWATCHED
+from kvwatch.logs.life_marks import LAUNCHED, MISSED, STARTED, STOPPING, UNWATCHED, is_mark
 from kvwatch.logs.resources import pods_without_values
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
@@ -77,7 +77,7 @@ class Watchdog(Sink):
     def observe_resources(self, records: list[Record]) -> None:
         for process, at_us, text in records:
             worker = self._workers.get(process.key)
-            if text in MARKS and text != STARTED:
+            if is_mark(text) and text != STARTED:
                 if worker is not None and text in (LAUNCHED, STOPPING):
                     worker.stopping = True
             elif worker is not None:
