@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from kvwatch.diagnose.latency_summary import KEYS
 from kvwatch.logs.drift import is_background
-from kvwatch.logs.operations import STATUS_NAMES, UNANSWERED_CODE_TEXTS, UNANSWERED_STATUSES
 from kvwatch.logs.parser import Parser
+from kvwatch.logs.statuses import STATUS_NAMES, UNANSWERED_CODE_TEXTS, UNANSWERED_STATUSES
 from log_statements import Statement, statements
 
 OLDEST_TAG = "v0.8.1.rc17"

@@ -16,8 +16,7 @@ BURN_RATES = {14.4: ("5m", "1h"), 6: ("30m", "6h")}
 
 _JUDGED_OPS = f'op=~"{"|".join(PROFILE_OF_OP)}"'
 _BATCH_OPS = f'op=~"{"|".join(op for op, profile in PROFILE_OF_OP.items() if not profile.startswith("single"))}"'
-# Status 2004 is a set-if-absent that found the key: an answer, not a fault.
-_ERRORS = 'kvwatch_requests_total{outcome="error", status!="2004"}'
+_ERRORS = 'kvwatch_requests_total{outcome="error"}'
 OP = "job, instance, side, op"
 _REQUESTS, _ERROR_RATIO = "kvwatch:requests:increase5m", "kvwatch:errors:ratio5m"
 _ENOUGH_REQUESTS = (

@@ -10,6 +10,7 @@ from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
 from kvwatch.cluster import catalogue as cluster
 from kvwatch.diagnose import limits, phases, tags
+from kvwatch.logs.statuses import STATUSES
 from kvwatch.metrics import catalogue
 
 PAGES = ("docs/metrics.md", "docs/options.md", "docs/phase-reference.md", "docs/runbooks.md")
@@ -149,7 +150,22 @@ def _op_limits() -> str:
     )
 
 
+def _answers() -> str:
+    rows = [
+        (
+            f"{status.code} `{status.name}`",
+            _code(answer.ops),
+            f"`{answer.outcome}`",
+            answer.meaning + (f". It is an `error` if the reply says `{status.unless}`" if status.unless else ""),
+        )
+        for status in STATUSES
+        for answer in status.answers
+    ]
+    return _table("Status, Ops, Outcome, Meaning", rows)
+
+
 _BLOCKS = {
+    "answers": _answers,
     "phase_table": _phase_table,
     "phase_lines": lambda: _table("Phase, Log lines", [(f"`{each.name}`", each.lines) for each in phases.PHASES]),
     "op_limits": _op_limits,

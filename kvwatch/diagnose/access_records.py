@@ -2,13 +2,12 @@
 
 from typing import Final
 
-from kvwatch.diagnose import tags
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.diagnose.request import ERROR, MISS, OK, Request
+from kvwatch.diagnose.request import ERROR, OK, Request, status_outcome
 from kvwatch.logs.event import Access, readable
-from kvwatch.logs.operations import SDK, STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import key_count, parameter
-from kvwatch.logs.rpcs import DIRECT_READ
+from kvwatch.logs.statuses import STATUS_NOT_FOUND, STATUS_OK
 
 _MISS_REPLY: Final = "Cannot get objects"
 
@@ -31,15 +30,17 @@ def request_of(record: Access, total_us: int, slow: SlowLimits) -> Request:
 
 def outcome(record: Access, timed_out: bool, found_tags: dict[str, int]) -> str:
     """`timed_out` says that the worker logged a passed deadline, which it records as status 0."""
-    if record.operation.rpc != "Get":
-        not_held = record.status == STATUS_NOT_FOUND and record.operation.rpc == DIRECT_READ
-        return OK if record.status == STATUS_OK else MISS if not_held else ERROR
-    if timed_out or record.status not in (STATUS_OK, STATUS_NOT_FOUND):
-        return ERROR
-    empty = record.size == 0 and record.operation.name == "get"  # values cannot be empty
-    if record.status == STATUS_OK and not empty and not record.reply.startswith(_MISS_REPLY):
+    operation = record.operation
+    if record.status != STATUS_OK:
+        return status_outcome(operation.name, record.status, found_tags)
+    if operation.rpc != "Get":
         return OK
-    return MISS if found_tags.keys().isdisjoint(tags.FAILED_TRANSFERS) else ERROR
+    if timed_out:
+        return ERROR
+    empty = record.size == 0 and operation.name == "get"  # values cannot be empty
+    if empty or record.reply.startswith(_MISS_REPLY):
+        return status_outcome(operation.name, STATUS_NOT_FOUND, found_tags)
+    return OK
 
 
 def size_bytes(record: Access, keys: int | None) -> int | None:

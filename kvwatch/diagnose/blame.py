@@ -5,7 +5,7 @@ from typing import Final
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.directory import NAME_SEPARATOR, Directory
 from kvwatch.diagnose.request import Request
-from kvwatch.logs.operations import UNANSWERED_STATUSES
+from kvwatch.logs.statuses import UNANSWERED_STATUSES
 
 # With a caller that agreed to wait for a key, time here may be that wait, unlogged.
 _MAY_BE_PARKED: Final = frozenset({phases.ENTRY_PROCESS, phases.ENTRY_RPC, phases.RESPONSE_DELAY})

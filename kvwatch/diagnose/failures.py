@@ -8,8 +8,8 @@ from typing import Final
 from kvwatch.diagnose.spans import Span, SpanKind, descendants
 from kvwatch.logs.event import Access, Event, Message
 from kvwatch.logs.message_type import ENTRY
-from kvwatch.logs.operations import REFUSING_STATUSES, STATUS_OUT_OF_MEMORY, UNANSWERED_STATUSES
 from kvwatch.logs.refusals import LOST, WRITER, refuser_in
+from kvwatch.logs.statuses import REFUSING_STATUSES, STATUS_OUT_OF_MEMORY, UNANSWERED_STATUSES
 
 UNKNOWN: Final = ""
 

@@ -11,7 +11,7 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.cost_lists import listed_total_us
 from kvwatch.diagnose.spans import HOP_PHASES, WHOLE_MS_SLACK_US, Span, SpanKind, span_of
-from kvwatch.logs.event import REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
+from kvwatch.logs.event import ANSWERED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import LINES_LEFT_OUT, PULL_RECORD
 from kvwatch.logs.operations import SDK
@@ -83,7 +83,7 @@ class ProcessSpans:
                 self.unread = self.unread or not event.operation.known
             return
         self.understood += 1
-        if event.type.tag:
+        if event.type.tag and not (isinstance(event, Message) and event.result == ANSWERED):
             self._facts.tagged.append(event)
         if event.type.serves and event.type.hop not in self.served:
             self.served = (*self.served, event.type.hop)

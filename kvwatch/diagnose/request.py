@@ -6,18 +6,21 @@ from typing import Any, Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
+from kvwatch.diagnose import tags
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.phase_times import by_name, phase_times
 from kvwatch.diagnose.phases import PHASE_NUMBERS
 from kvwatch.fast.numbers import SmallSums
+from kvwatch.logs import statuses
 from kvwatch.logs.event import Event, readable
 from kvwatch.logs.keys import keys_named
-from kvwatch.logs.operations import status_name
 from kvwatch.logs.params import first_key, listed_keys
 from kvwatch.logs.parser import Parser
 
-OK: Final = "ok"
-MISS: Final = "miss"
-ERROR: Final = "error"
+# Outcomes are defined beside the statuses, and used with requests.
+OK: Final = statuses.OK
+MISS: Final = statuses.MISS
+ERROR: Final = statuses.ERROR
 OUTCOMES: Final = (OK, MISS, ERROR)
 _NOT_IN_JSON: Final = ("params", "source", "may_wait", "slow", "bars", "blamed_us", "blamed_phase")
 
@@ -150,7 +153,7 @@ class Request:
             "op": self.op,
             "outcome": self.outcome,
             "status": self.status,
-            "status_name": status_name(self.status),
+            "status_name": statuses.status_name(self.status),
             "end": format_stamp(self.end_us),
             "total_us": self.total_us,
             "size_bytes": self.size_bytes,
@@ -205,4 +208,23 @@ def request_from_json(fields: dict[str, Any]) -> Request:
     request.culprit = fields["culprit"]
     request.suspects = fields["suspects"]
     request.uncertain = fields.get("uncertain", False)
+    if request.outcome == ERROR and request.status:
+        _judge_again(request)
     return request
+
+
+def status_outcome(op: str, status: int, found_tags: dict[str, int]) -> str:
+    """What the table of statuses says, unless the tags show a failure behind the answer."""
+    outcome = statuses.outcome_of(op, status)
+    if outcome == MISS:
+        return MISS if found_tags.keys().isdisjoint(tags.FAILED_TRANSFERS) else ERROR
+    return ERROR if status and tags.REFUSED in found_tags else outcome
+
+
+def _judge_again(request: Request) -> None:
+    """An earlier release may have stored an answer as a failure, and blamed somebody for it."""
+    request.outcome = status_outcome(request.op, request.status, request.tags)
+    if request.outcome != ERROR:
+        request.slow = request.total_us >= SlowLimits().of(request.op, request.keys)  # its own limit was not stored
+        if not request.slow:
+            request.culprit, request.suspects, request.uncertain = None, [], False

@@ -13,8 +13,8 @@ from kvwatch.diagnose import phases
 from kvwatch.diagnose.callee_matching import misfit_us
 from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
 from kvwatch.logs.message_type import ENTRY, META
-from kvwatch.logs.operations import UNANSWERED_STATUSES
 from kvwatch.logs.rpcs import DIRECT_READ, FailedCall, failed_call
+from kvwatch.logs.statuses import UNANSWERED_STATUSES
 
 _CLOCKS_AGREE_US: Final = 2 * SECOND_US  # further apart than this, two stamps say nothing about order
 _MOST_OF_A_WAIT: Final = 0.8  # a worker gives up a little before its caller does

@@ -31,8 +31,9 @@ from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.messages import KEY_NOT_FOUND
-from kvwatch.logs.operations import SDK, STATUS_DEADLINE
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import first_key, is_retry, summary_values, waits_for_key
+from kvwatch.logs.statuses import STATUS_DEADLINE, hides_refusal
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
 _MAX_UNMATCHED: Final = 64
@@ -311,6 +312,10 @@ class _Trace:
             _count_tags(self._tag_index.during(root, handlers), found)
         if record.status and (record.status == STATUS_DEADLINE or "RPC_RECV_TIMEOUT" in record.reply):
             found.setdefault(tags.DEADLINE_PASSED, 1)
+        if record.status:
+            replies = [handler.access.reply for handler in handlers if handler.access is not None]
+            if hides_refusal(record.status, " ".join([record.reply, *replies])):  # Python's MSet logs no reply
+                found[tags.REFUSED] = 1
         for handler in handlers:
             if handler.rpc == "Publish" and handler.access is not None and is_retry(handler.access.params):
                 found.setdefault(tags.SEVERAL_ATTEMPTS, 2)

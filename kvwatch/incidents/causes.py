@@ -7,13 +7,12 @@ from typing import Final, NamedTuple
 from kvwatch.incidents.episodes import Basis, Episode
 from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.symptoms import RESENT, Place
-from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY, status_name
+from kvwatch.logs.statuses import STATUS_OUT_OF_MEMORY, STATUS_PEER_DEAD, URMA_STATUSES
 from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives
 
 _MOST: Final = 0.7
 _HALF: Final = 0.5
 _SOME: Final = 0.1
-_STATUS_PEER_DEAD: Final = 1011
 
 
 class Cause(StrEnum):
@@ -106,7 +105,7 @@ def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Ex
         stuck = max(waits.failed / max(1, waits.requests), waits.share(Place.UNANSWERED))
         if absence.missed_s or absence.kind is not AbsenceKind.ENDED or stuck >= (_SOME if ended_then else _MOST):
             return Explanation(Cause.STOPPED if absence.kind is AbsenceKind.STOPPED else Cause.GONE, Sign(absence.kind))
-    dead = waits.statuses.get(_STATUS_PEER_DEAD, 0)
+    dead = waits.statuses.get(STATUS_PEER_DEAD, 0)
     if dead > _HALF * waits.requests and not lives.ran_throughout(node, episode.last_s, now_s):
         return Explanation(Cause.GONE, Sign.PEER_DEAD, dead)
     return None
@@ -114,7 +113,7 @@ def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Ex
 
 def _network(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:
     """A paused worker also shows as network time, so the workers must be known to have run, or the delays typical."""
-    broken = max(waits.broken, sum(count for status, count in waits.statuses.items() if "URMA" in status_name(status)))
+    broken = max(waits.broken, sum(count for status, count in waits.statuses.items() if status in URMA_STATUSES))
     if broken and (episode.basis is Basis.TRANSPORT or broken >= _HALF * waits.severe):
         return Explanation(Cause.NETWORK, Sign.FAILED_TRANSFERS, broken)
     on_wire, resent = waits.places.get(Place.WIRE, 0), waits.findings.get(RESENT, 0)

@@ -9,7 +9,7 @@ from kvwatch.incidents import resource_changes, symptoms
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.resource_changes import ResourceChange
-from kvwatch.logs.operations import status_name
+from kvwatch.logs.statuses import status_name
 
 if TYPE_CHECKING:
     from kvwatch.incidents.incident import Incident, IncidentFinding

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose import phases, tags
 from kvwatch.diagnose.limits import MANY_KEYS, OPS, request_limits
 from kvwatch.diagnose.request import ERROR, Request
-from kvwatch.logs.operations import REFUSING_STATUSES, STATUS_NAMES, UNANSWERED_STATUSES
+from kvwatch.logs.statuses import BROKEN_TRANSPORT_STATUSES, REFUSING_STATUSES, STATUS_PEER_DEAD, UNANSWERED_STATUSES
 
 # A level is a class of durations. Each is watched, since a fault that hides among the many requests just over
 # --slow stands out among the few that are far over it.
@@ -63,15 +63,7 @@ _CLIENT_LINKS: Final = frozenset(
     {phases.ENTRY_NETWORK, phases.ENTRY_RPC, phases.REQUEST_DELAY, phases.RESPONSE_DELAY, phases.ENTRY_URMA}
 )
 _URMA_PHASES: Final = frozenset({phases.DATA_URMA, phases.ENTRY_URMA})
-
-
-def _statuses(names: str) -> frozenset[int]:
-    return frozenset(status for status, name in STATUS_NAMES.items() if name.removeprefix("K_") in names.split())
-
-
-# A timeout is not among them: a paused sender times out on healthy peers.
-_BROKEN_TRANSPORT: Final = _statuses("RPC_PEER_DEAD RPC_NETWORK_BLIP URMA_CONNECT_FAILED")
-_REFUSALS: Final = REFUSING_STATUSES | _statuses("RPC_PEER_DEAD")
+_REFUSALS: Final = REFUSING_STATUSES | {STATUS_PEER_DEAD}
 
 
 class Place(StrEnum):
@@ -169,7 +161,7 @@ def _failed_path(request: Request) -> tuple[tuple[str, ...], bool]:
             path = bar.failed_path
             if bar.phase in _URMA_PHASES:
                 return path, True
-    return path, request.status in _BROKEN_TRANSPORT
+    return path, request.status in BROKEN_TRANSPORT_STATUSES
 
 
 def _hung_on_peer(request: Request, path: tuple[str, ...]) -> bool:

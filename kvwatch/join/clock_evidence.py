@@ -9,7 +9,7 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.event import SUCCEEDED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import Role
-from kvwatch.logs.operations import STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.statuses import is_failure
 
 QUICK_US: Final = SECOND_US // 4
 
@@ -22,7 +22,7 @@ def is_of_a_call(event: Event) -> bool:
 
 def shows_delay(event: Event) -> bool:
     if isinstance(event, Access):
-        return event.took_us > QUICK_US or (event.status != STATUS_OK and event.status != STATUS_NOT_FOUND)
+        return event.took_us > QUICK_US or is_failure(event.operation.name, event.status, event.reply)
     if isinstance(event, Message):
         return event.took_us > QUICK_US or event.result != SUCCEEDED
     return isinstance(event, RpcBreakdown) and (event.took_us > QUICK_US or event.failed)

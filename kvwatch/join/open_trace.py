@@ -9,8 +9,9 @@ from kvwatch.join.clocks import WriterClock
 from kvwatch.logs import kinds
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.message_type import NOTIFY, Role
-from kvwatch.logs.operations import SDK, STATUS_NOT_FOUND
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.rpcs import ALLOCATING_RPCS
+from kvwatch.logs.statuses import is_failure
 
 _ROOM_FOR_A_RETRY_US: Final = 20_000
 
@@ -85,7 +86,7 @@ class OpenTrace:
 
     def note_record(self, record: Access) -> None:
         self.timed = True
-        if record.status != 0 and record.status != STATUS_NOT_FOUND:
+        if is_failure(record.operation.name, record.status, record.reply):
             self.failed = True
         if record.operation.side == SDK:
             self.sdk_records += 1

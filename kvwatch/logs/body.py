@@ -8,7 +8,7 @@ from kvwatch.fast.scan import Literal, Literals, decimal_number, whole_number
 from kvwatch.logs import site_messages
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
 from kvwatch.logs.drift import TIMING_HINTS, Drift, is_background, kind_of, looks_like_timing
-from kvwatch.logs.event import FAILED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
+from kvwatch.logs.event import ANSWERED, FAILED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
 from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
 from kvwatch.logs.messages import (
     GATE_PREFIXES,
@@ -20,12 +20,13 @@ from kvwatch.logs.messages import (
     SUBJECT_PREFIXES,
     UNREAD,
 )
-from kvwatch.logs.operations import REFUSING_CODE_TEXTS, SDK, UNANSWERED_CODE_TEXTS
+from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.prefix import LogThread
 from kvwatch.logs.records import MAX_MESSAGE_CHARS, operation_at
 from kvwatch.logs.refusals import refuser_in
 from kvwatch.logs.rpcs import failed_call
+from kvwatch.logs.statuses import ANSWER_CODE_TEXTS, REFUSING_CODE_TEXTS, UNANSWERED_CODE_TEXTS
 
 MAX_DURATION_US: Final = 10**15
 # Where a span was never begun, the datasystem prints a timestamp as its duration. No real one lasts a day.
@@ -39,7 +40,11 @@ _GATE_PREFIXES: Final = Literals(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = Literals(SUBJECT_PREFIXES)
 _SUBJECT_END: Final = Literal("] ")
 _PARAMS_END: Final = Literal("} |")
-_RESULTS: Final = dict.fromkeys(UNANSWERED_CODE_TEXTS, UNANSWERED) | dict.fromkeys(REFUSING_CODE_TEXTS, REFUSED)
+_RESULTS: Final = (
+    dict.fromkeys(UNANSWERED_CODE_TEXTS, UNANSWERED)
+    | dict.fromkeys(REFUSING_CODE_TEXTS, REFUSED)
+    | dict.fromkeys(ANSWER_CODE_TEXTS, ANSWERED)
+)
 _OK: Final = Literal("OK")
 _MIN_TELLING_LEAD_CHARS: Final = 12  # a shorter lead, such as `object(`, also starts unrelated messages
 _BACKGROUND: Final = [MessageType("background", Role.OTHER, lead) for lead in BACKGROUND_LEADS]

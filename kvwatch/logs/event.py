@@ -13,6 +13,7 @@ SUCCEEDED: Final = 0
 FAILED: Final = 1
 UNANSWERED: Final = 2  # failed because no answer came
 REFUSED: Final = 3  # failed because the callee had no room, was not ready, or was leaving
+ANSWERED: Final = 4  # with a status that is no failure, such as a key that exists
 
 
 def readable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The operations and status codes of access records."""
+"""The operations of access records."""
 
 from typing import Final
 
@@ -54,54 +54,10 @@ _SIZELESS: Final = {
 # In 0.9, a worker's records of these often lack `logSampled:true` although nothing is sampled out.
 _UNMARKED: Final = frozenset({"get", "multipublish"})
 
-STATUS_OK: Final = 0
-STATUS_NOT_FOUND: Final = 3
-STATUS_OUT_OF_MEMORY: Final = 6
-STATUS_DEADLINE: Final = 1001
-UNANSWERED_STATUSES: Final = frozenset({1000, 1001, 1002, 1011, 1012})
-# How status texts spell those codes: the transport gave no answer.
-UNANSWERED_CODE_TEXTS: Final = frozenset(
-    {"RPC cancelled", "RPC deadline exceeded", "RPC unavailable", "RPC peer dead", "RPC network blip"}
-)
-# The callee had no room, was not ready, was leaving, or has started again and does not know its client.
-REFUSING_STATUSES: Final = frozenset({STATUS_OUT_OF_MEMORY, 8, 13, 18, 21, 23, 31, 2003})
-REFUSING_CODE_TEXTS: Final = frozenset(
-    {
-        "Out of memory",
-        "Not ready",
-        "No space available",
-        "Shutting down",
-        "The worker is exiting",
-        "The write back queue is full",
-    }
-)
 
-_STATUS_RUNS: Final = {
-    0: """OK DUPLICATED INVALID NOT_FOUND KVSTORE_ERROR RUNTIME_ERROR OUT_OF_MEMORY IO_ERROR NOT_READY
-        NOT_AUTHORIZED UNKNOWN_ERROR INTERRUPTED OUT_OF_RANGE NO_SPACE NOT_LEADER_MASTER RECOVERY_ERROR
-        RECOVERY_IN_PROGRESS FILE_NAME_TOO_LONG FILE_LIMIT_REACHED TRY_AGAIN DATA_INCONSISTENCY
-        SHUTTING_DOWN WORKER_ABNORMAL CLIENT_WORKER_DISCONNECT WORKER_TIMEOUT MASTER_TIMEOUT
-        NOT_FOUND_IN_L2CACHE REPLICA_NOT_READY CLIENT_WORKER_VERSION_MISMATCH SERVER_FD_CLOSED
-        RETRY_IF_LEAVING SCALE_DOWN SCALING CLIENT_DEADLOCK LRU_HARD_LIMIT LRU_SOFT_LIMIT NOT_SUPPORTED
-        NO_AVAILABLE_WORKER NOT_OWNER METADATA_OWNER_UNAVAILABLE""",
-    1000: """RPC_CANCELLED RPC_DEADLINE_EXCEEDED RPC_UNAVAILABLE RPC_STREAM_END URMA_ERROR RDMA_ERROR
-        URMA_NEED_CONNECT RDMA_NEED_CONNECT URMA_TRY_AGAIN URMA_CONNECT_FAILED URMA_WAIT_TIMEOUT
-        RPC_PEER_DEAD RPC_NETWORK_BLIP""",
-    2000: """OC_ALREADY_SEALED OC_OBJECT_NOT_IN_USED OC_REMOTE_GET_NOT_ENOUGH WRITE_BACK_QUEUE_FULL
-        OC_KEY_ALREADY_EXIST WORKER_PULL_OBJECT_NOT_FOUND BUFFER_DEPRECATED URMA_WORKER_UNAVAILABLE
-        URMA_DATA_WORKER_UNAVAILABLE URMA_READ_SOURCE_DENIED""",
-    3000: """SC_STREAM_NOT_FOUND SC_PRODUCER_NOT_FOUND SC_CONSUMER_NOT_FOUND SC_END_OF_PAGE
-        SC_STREAM_IN_RESET_STATE SC_WORKER_WAS_LOST SC_STREAM_IN_USE SC_STREAM_DELETE_IN_PROGRESS
-        SC_STREAM_RESOURCE_ERROR SC_ALREADY_CLOSED SC_STREAM_NOTIFICATION_PENDING""",
-    5000: "ACL_ERROR HCCL_ERROR FUTURE_TIMEOUT CUDA_ERROR NCCL_ERROR",
-}
-STATUS_NAMES: Final = {
-    first + step: f"K_{name}" for first, names in _STATUS_RUNS.items() for step, name in enumerate(names.split())
-}
-
-
-def status_name(status: int) -> str:
-    return STATUS_NAMES.get(status, "unknown")
+def ops_of(*rpcs: str) -> tuple[str, ...]:
+    """The ops that these RPCs complete."""
+    return tuple([name for rpc in rpcs for name in _FINAL_RPCS[rpc]])
 
 
 class Operation:

@@ -10,7 +10,8 @@ from kvwatch.diagnose.phases import HOPS, OTHER, PHASE_BY_NAME, PHASE_NAMES, PHA
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.operations import OP_NAMES, SIDES
+from kvwatch.logs.statuses import STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import MAX_OPS, MAX_PEERS, MAX_STATUSES, OVERFLOW, PEER_EXPIRY_S
 from kvwatch.metrics.histogram import Histogram

@@ -10,9 +10,10 @@ from kvwatch.logs.body import after_prefixes
 from kvwatch.logs.event import SUCCEEDED, Access, Event, Message
 from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
 from kvwatch.logs.messages import MESSAGES, PHRASES
-from kvwatch.logs.operations import SDK, STATUS_OK, Operation
+from kvwatch.logs.operations import SDK, Operation
 from kvwatch.logs.records import LEVEL_AT
 from kvwatch.logs.rpcs import WRITING_RPCS
+from kvwatch.logs.statuses import STATUS_OK
 from kvwatch.offline.keys import key_of_record
 
 _FOREVER_US: Final = 1 << 61

@@ -11,7 +11,8 @@ import msgspec
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import ERROR, Request, request_from_json
-from kvwatch.logs.operations import SDK, status_name
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.statuses import status_name
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
 from kvwatch.offline.times import TimeZones

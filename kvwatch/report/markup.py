@@ -21,7 +21,7 @@ from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import HOP_COLOURS, PHASE_BY_NAME, PHASES
 from kvwatch.diagnose.tags import TAGS
-from kvwatch.logs.operations import status_name
+from kvwatch.logs.statuses import status_name
 from kvwatch.report import formats, report_stats
 
 TEMPLATES: Final = Path(__file__).parent / "templates"

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from kvwatch.logs.operations import status_name
+from kvwatch.logs.statuses import status_name
 from kvwatch.report.batch_keys import HASH_BYTES, rank_of
 from kvwatch.report.content import Content
 from kvwatch.report.dots import BUCKETS_PER_RANGE, Dot, DotSample

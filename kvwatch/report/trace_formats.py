@@ -10,7 +10,8 @@ from kvwatch.base.trace_ids import otlp_trace_id
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import ERROR, Bar, Request
-from kvwatch.logs.operations import SDK, status_name
+from kvwatch.logs.operations import SDK
+from kvwatch.logs.statuses import status_name
 from kvwatch.offline.times import TimeZones
 
 _INTERNAL, _SERVER, _CLIENT = 1, 2, 3  # OTLP's kinds of span

@@ -19,8 +19,9 @@ from kvwatch.diagnose.phases import HOPS, PHASE_BY_NAME
 from kvwatch.diagnose.request import OK, OUTCOMES, Request
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
-from kvwatch.logs.operations import OP_NAMES, SIDES, STATUS_NAMES, operation
+from kvwatch.logs.operations import OP_NAMES, SIDES, operation
 from kvwatch.logs.params import named_params
+from kvwatch.logs.statuses import STATUS_NAMES
 from kvwatch.stats.sums import time_in
 
 Value = str | int | None  # None stands for "not known" or "has none"

@@ -14,7 +14,7 @@ import msgspec
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import parse_stamp
 from kvwatch.diagnose.evidence import restore_detail
-from kvwatch.diagnose.request import Request, request_from_json
+from kvwatch.diagnose.request import ERROR, Request, request_from_json
 from kvwatch.logs.resources import ResourceSample, once_each
 from kvwatch.store import schema, search_index
 from kvwatch.store.schema import select_ids, select_requests
@@ -230,8 +230,9 @@ class StoreReader:
 
 
 def decode_request(body: bytes) -> Request:
-    request = request_from_json(msgspec.json.decode(body))
-    request.slow = request.outcome != "error"  # one of the two is why it was kept
+    fields = msgspec.json.decode(body)
+    request = request_from_json(fields)
+    request.slow = request.slow or fields["outcome"] != ERROR  # one of the two is why it was kept
     return request
 
 

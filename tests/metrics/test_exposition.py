@@ -3,7 +3,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.logs.operations import STATUS_NAMES
+from kvwatch.logs.statuses import STATUS_NAMES
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.exposition import render

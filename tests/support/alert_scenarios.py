@@ -171,7 +171,10 @@ SCENARIOS = [
     Scenario("errors fire", FAILING, [alert("RequestsFailing", **GET)]),
     Scenario("rare errors, misses and keys that exist are quiet",
              requests() + requests(9, outcome="error", status=1002) + requests(500, outcome="miss", status=3)
-             + requests(500, outcome="error", status=2004)),
+             + requests(op="set") + requests(500, op="set", outcome="ok", status=2004)),
+    Scenario("the outcome alone says what is an error",
+             requests(op="set") + requests(500, op="set", outcome="error", status=2004),
+             [alert("RequestsFailing", **GET | {"op": "set"})]),
     Scenario("errors in too few requests are quiet", requests(3, outcome="error", status=1002)),
     Scenario("nine errors in ten fire at half a request a second",
              requests(3) + requests(27, outcome="error", status=1002), [alert("RequestsFailing", **GET)]),

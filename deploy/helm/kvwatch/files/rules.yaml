@@ -645,7 +645,7 @@ groups:
     expr: histogram_quantile(0.99, sum by (job, instance, side, op, phase, le) (increase(kvwatch_phase_duration_seconds_bucket{op=~"get|object_get|set|create|object_put|object_publish|object_create|msetnx|mset|mcreate|hetero_mgeth2d|hetero_asyncmgeth2d|hetero_msetd2h|hetero_asyncmsetd2h|exist|delete|hetero_exist|hetero_delete|query_and_get|publish|multipublish|multi_create|delete_all_copy"}[5m])))
   - record: kvwatch:errors:ratio5m
     expr: |-
-      sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[5m]))
+      sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error"}[5m]))
       / sum by (job, instance, side, op) (increase(kvwatch_requests_total[5m]))
   - record: kvwatch:hidden_trouble:ratio5m
     expr: |-
@@ -700,8 +700,8 @@ groups:
         or kvwatch:errors:ratio5m * kvwatch:requests:increase5m >= scalar(kvwatch:threshold{name="min_events"})
       )
       unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0
-      unless (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[3m])) > 0)
-      or 0 * (kvwatch:requests:increase5m > 0 unless kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"}) or (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error", status!="2004"}[3m])) > 0))
+      unless (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error"}[3m])) > 0)
+      or 0 * (kvwatch:requests:increase5m > 0 unless kvwatch:errors:ratio5m > scalar(kvwatch:threshold{name="error_ratio"}) or (sum by (job, instance, side, op) (increase(kvwatch_requests_total[3m])) > 0 unless sum by (job, instance, side, op) (increase(kvwatch_requests_total{outcome="error"}[3m])) > 0))
   - record: kvwatch:incidents_open
     expr: group by (job, phase, culprit) (kvwatch_cluster_incidents_open > 0 or (kvwatch_incidents_open > 0 unless on (job, instance) max by (job, instance) (max_over_time(kvwatch_catching_up[5m])) > 0 unless on (job) kvwatch_cluster_agents))
   - record: kvwatch:slo_budget
