@@ -28,7 +28,7 @@ from kvwatch.incidents.seconds import Second, add
 from kvwatch.incidents.symptoms import BLOCKED_LEVEL, UNCERTAIN
 from kvwatch.incidents.totals import IncidentTotals, widest_level
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S
-from kvwatch.logs.operations import UNANSWERED_STATUSES
+from kvwatch.logs.statuses import UNANSWERED_STATUSES
 from kvwatch.stats.lives import AbsenceKind, Lives
 
 WINDOW_S: Final = 60

@@ -16,7 +16,7 @@ from kvwatch.incidents.evidence import MANY, MIN_COUNT, MIN_FACTOR, MOST, STRICT
 from kvwatch.incidents.seconds import Second
 from kvwatch.incidents.symptoms import BLOCKED, BLOCKED_LEVEL, FAILED, Place
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S, Hit, Trouble
-from kvwatch.logs.operations import STATUS_OUT_OF_MEMORY
+from kvwatch.logs.statuses import STATUS_OUT_OF_MEMORY
 from kvwatch.stats.lives import Lives
 
 _MAX_EPISODES: Final = 16
