@@ -123,7 +123,8 @@ def explain(limit: int, **given: Any) -> None:
         contrast = select(given, selection, source, lambda selects: Selected(selects, Contrast(SAMPLE_SIZE))).reducer
         found = contrast.differences()[:limit]
         if found and not contrast.is_exact:
-            recount = source.reduce(lambda: Selected(predicate(selection, source), Recount(found)))
+            heavy = contrast.client_bytes.heavy_times()
+            recount = source.reduce(lambda: Selected(predicate(selection, source), Recount(found, heavy)))
             found = recount.reducer.differences()
         if source.kept_only:
             tell("warning: a daemon keeps only slow and failed requests, so the others are those under this --slow")

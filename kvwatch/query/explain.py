@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from kvwatch.base.units import size_text
 from kvwatch.diagnose.directory import Directory
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form, write_rows
 from kvwatch.query.terminal import bar, percent, write_text
-from kvwatch.stats.contrast import Contrast, Difference, Trait
+from kvwatch.stats.contrast import Contrast
+from kvwatch.stats.differences import Difference, Trait
 from kvwatch.stats.dimensions import pod_at
 
 SAMPLE_SIZE: Final = 20_000  # of each kind of request, in which findings are looked for
@@ -36,7 +38,7 @@ def write_differences(differences: Sequence[Difference], contrast: Contrast, for
         write_text()
     if differences:
         write_text("OF SLOW is the share of the slow and failed requests that have the value, and OF OTHERS that of "
-                   "the rest. The most telling come first; what chance could give is left out.", "dim")  # fmt: skip
+                   "the rest. What you can act on and explains most comes first.", "dim")  # fmt: skip
 
 
 def why_nothing(troubled: int, others: int) -> str:
@@ -56,6 +58,14 @@ def _rows(differences: Sequence[Difference], directory: Directory) -> Iterator[l
     def label(trait: Trait) -> str:
         return directory.name(trait.label) if trait.field == "peer" else trait.label
 
+    def notes(each: Difference) -> Iterator[str]:
+        if each.bytes_per_s and each.value_bytes:
+            yield f"while it moved {size_text(each.bytes_per_s)}/s, {size_text(each.value_bytes)} a request"
+        if each.worst_share:
+            yield f"{percent(each.worst_share)} of the worst"
+        if each.aliases:
+            yield "same requests as " + ", ".join(f"{alias.field} {label(alias)}" for alias in each.aliases)
+
     for each in differences:
         yield [
             each.trait.field,
@@ -63,6 +73,6 @@ def _rows(differences: Sequence[Difference], directory: Directory) -> Iterator[l
             percent(each.slow_share),
             percent(each.other_share),
             each.slow,
-            bar(each.strength / max(other.strength for other in differences), _BAR_CELLS),
-            "" if each.same_as is None else f"same requests as {each.same_as.field} {label(each.same_as)}",
+            bar(each.explained, _BAR_CELLS),
+            "; ".join(notes(each)),
         ]

@@ -65,7 +65,6 @@ class Dimension(NamedTuple):
     within: tuple[str, ...] = ()  # the dimensions without which a value means nothing: a pid needs its pod
     groups: bool = True  # whether `--by` takes it
     explains: bool = True  # false for what follows from being slow or failing, such as the culprit
-    logged_when_slow: bool = False  # whether quick requests often do not log it
     show: Callable[[Value], str] = str  # for people; never called with None
 
 
@@ -190,7 +189,6 @@ def _unknown(request: Request) -> Sequence[Value]:
     return (None,)
 
 
-# Where two dimensions explain the slow requests equally well, `kvwatch explain` puts the earlier row first.
 # fmt: off
 _ROWS: Final = (
     Dimension("side", Text("side", "视角"), lambda request: (request.side,),
@@ -208,8 +206,7 @@ _ROWS: Final = (
     Dimension("node", Text("entry worker", "入口 worker"), lambda request: (request.node,),
               Filter("--node", "POD", "The worker that the SDK called, by its pod or its address.", of_pods=True)),
     Dimension("peer", Text("peer", "对端"), lambda request: request.peers or (None,),
-              Filter("--peer", "POD", "A master or data worker that was called for the request.", of_pods=True),
-              logged_when_slow=True),
+              Filter("--peer", "POD", "A master or data worker that was called for the request.", of_pods=True)),
     Dimension("pod", Text("pod", "pod"), lambda request: (request.clock or None,), groups=False, explains=False),
     Dimension("pid", Text("process", "进程"), lambda request: (request.pid,),
               Filter("--pid", "N", "The process that wrote the access record.", _number), within=("pod",)),

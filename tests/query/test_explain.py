@@ -2,6 +2,7 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -91,7 +92,7 @@ def test_past_the_sample_size_the_counts_are_still_exact(cli, log, monkeypatch):
     assert cli.json("explain", path) == whole
 
 
-def test_values_that_the_logs_cannot_tell_apart_are_both_given(cli, log):
+def test_values_that_the_logs_cannot_tell_apart_are_one_finding(cli, log):
     path = log(*(
         worker_get(at - 0.0001, f"t{at}", pod=f"kvw-{at % 3}")
         + sdk_get(at, f"t{at}", 900 if at % 3 else 9000, pod=f"app-{at % 3}")
@@ -100,7 +101,7 @@ def test_values_that_the_logs_cannot_tell_apart_are_both_given(cli, log):
 
     rows = [(row["field"], row["value"], row["same_as"]) for row in cli.json("explain", path)]
 
-    assert rows == [("client", "app-0", None), ("node", "kvw-0", "client=app-0")]
+    assert rows == [("node", "kvw-0", "client=app-0")]
 
 
 @pytest.mark.parametrize(("peers", "found"), [([2, 3, 4], []), ([2, 2, 2, 2, 3, 4], ["10.0.0.2:1"])])
@@ -116,10 +117,39 @@ def test_a_peer_is_no_finding_just_because_only_slow_requests_log_theirs(cli, lo
     assert [row["value"] for row in rows] == found
 
 
-def test_on_a_real_stall_what_follows_from_being_slow_comes_last(cli):
+def test_a_value_that_only_stands_for_an_op_is_no_finding(cli, log):
+    gets = [sdk_get(at, f"g{at}", 9000 if at % 20 == 0 else 900, key=f"blk_{at}") for at in range(200)]
+    sets = [
+        sdk_get(at + 0.5, f"s{at}", 9000 if at % 2 else 900, key=f"kv-{at}", params=",ttl_second:0").replace(
+            "CLIENT_GET", "CLIENT_SET"
+        )
+        for at in range(200)
+    ]
+
+    assert [(row["field"], row["value"]) for row in cli.json("explain", log(*gets, *sets))] == [("op", "set")]
+
+
+@pytest.mark.parametrize(("slow_from_s", "found"), [(10, [("job", 160 << 20, 8 << 20)]), (25, [])])
+def test_a_heavy_client_is_found_if_the_others_are_slow_meanwhile(cli, log, slow_from_s, found):
+    heavy = [sdk_get(10.01 + at / 20, f"h{at}", 900, pod="job", size=8 << 20) for at in range(100)]
+    usual = [sdk_get(at / 10, f"u{at}", 9000 if 0 <= at / 10 - slow_from_s < 5 else 900, size=100) for at in range(400)]
+
+    rows = cli.json("explain", log(*heavy, *usual))
+
+    assert [(row["value"], row["bytes_per_s"], row["value_bytes"]) for row in rows] == found
+
+
+def test_real_restarts_lead_with_the_restarted_workers_and_their_status(cli):
+    rows = cli.json("explain", Path(__file__).parents[1] / "data/faults/restarts")
+
+    assert {row["within"].get("culprit", row["value"]) for row in rows[:2]} == {"ds-worker-0", "ds-worker-2"}
+    assert ("status", 8) in [(row["field"], row["value"]) for row in rows[:2]]
+
+
+def test_a_real_stall_leads_with_its_worker_and_what_follows_from_being_slow_comes_last(cli):
     lines = cli.text("explain", RECORDINGS / "stall", "--slow", "20ms", "--side", "sdk").splitlines()
 
-    assert lines[2].split()[:2] == ["size", "<=1MiB"]
+    assert lines[2].split()[:2] in (["suspect", "ds-worker-1"], ["suspect", "ds-worker-2"])
     assert ["tag", "deadline_passed"] in [line.split()[:2] for line in lines[3:]]
     assert any(re.match(r"Their suspects: ds-worker-[12] .* ds-worker-[12] ", line) for line in lines)
 
