@@ -98,15 +98,18 @@ _DURING_ROLLOUT = Text(
 def _rollout() -> Alert:
     """One restart is news only if requests fail."""
     stopped, failed = _in_rollout("stopped", ""), _of_job(_rollout_failures(), _VALUE)
-    serving = _of_job(f'{_in_rollout("serving")} or vector(0)', _VALUE)
-    workers = _of_job(f'count(group by (address) (last_over_time(kvwatch_worker_info{{job=%[1]q}}[{_HELD_FOR}])))', "@")
+    serving = _of_job(f"{_in_rollout('serving')} or vector(0)", _VALUE)
+    workers = f"count(group by (address) (last_over_time(kvwatch_worker_info{{job=%[1]q}}[{_HELD_FOR}])))"
     pod = _of_job('kvwatch_rollout_worker{state="stopped", job=%[1]q}', '{{ . | first | label "pod" }}')
+    either = "{{ if gt $value 1.0 }}%s{{ else }}%s{{ end }}"
     summary = Text(
-        f"{{{{ if gt $value 1.0 }}}}A rolling restart is under way{{{{ else }}}}{pod} was stopped in good order, which may "
-        f"begin a rolling restart{{{{ end }}}}. Workers stopped so far: {_COUNT}{workers.replace('@', f' of {_VALUE}')}. "
-        f"Serving again: {serving}. Requests that have failed since it began: {failed}.",
-        f"{{{{ if gt $value 1.0 }}}}滚动重启正在进行{{{{ else }}}}{pod} 已被正常停止，可能是滚动重启的开始{{{{ end }}}}。"
-        f"已停止 {_COUNT} 个 worker{workers.replace('@', f'（共 {_VALUE} 个）')}，{serving} 个已恢复服务。"
+        either
+        % ("A rolling restart is under way.", f"{pod} was stopped in good order. More workers may follow.")
+        + f" Workers stopped so far: {_COUNT}{_of_job(workers, f' of {_VALUE}')}. Serving again: {serving}."
+        f" Requests that have failed since it began: {failed}.",
+        either
+        % ("滚动重启正在进行。", f"{pod} 已被正常停止，可能还会有其他 worker。")
+        + f"已停止 {_COUNT} 个 worker{_of_job(workers, f'（共 {_VALUE} 个）')}，{serving} 个已恢复服务。"
         f"开始以来有 {failed} 个请求失败。",
     )
     expression = f"{stopped} > 1\nor {stopped} and {_rollout_failures('')} > 0"
@@ -177,7 +180,8 @@ def _last_known(over_limit: str) -> str:
     """
     return (
         f"{over_limit} > 0\nor last_over_time({over_limit}[1h]) > 0\n  unless on ({OP}) kvwatch:judged\n"
-        f"  unless on (job) last_over_time({_RECENT_VERDICT}[1h])\n  unless on (job) last_over_time(kvwatch_rollout_worker[1h])"
+        f"  unless on (job) last_over_time({_RECENT_VERDICT}[1h])\n"
+        "  unless on (job) last_over_time(kvwatch_rollout_worker[1h])"
     )
 
 
@@ -222,7 +226,8 @@ SYMPTOMS = [
         Text(
             f"{_SHARE} of requests miss the objective {_OBJECTIVE} on the {{{{ $labels.side }}}} side. "
             f"That is far more than it allows.{_DURING_ROLLOUT.en}",
-            f"{{{{ $labels.side }}}} 侧有 {_SHARE} 的请求未达到目标 {_OBJECTIVE}，远超其允许的比例。{_DURING_ROLLOUT.zh}",
+            f"{{{{ $labels.side }}}} 侧有 {_SHARE} 的请求未达到目标 {_OBJECTIVE}，远超其允许的比例。"
+            + _DURING_ROLLOUT.zh,
         ),
         "critical",
         "datasystem",

@@ -811,7 +811,10 @@ spec:
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
             }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
-            $value | printf "%.0f" }} slow or failed requests.'
+            $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
+            (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
+            job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
+            stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -824,7 +827,10 @@ spec:
             }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
             }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
             .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
-            "%.0f" }} 个慢请求或失败请求受其影响。'
+            "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job) (group by (job, pod)
+            (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="gone"}[2m]))
         for: 0s
         labels:
@@ -865,7 +871,10 @@ spec:
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
             }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
-            $value | printf "%.0f" }} slow or failed requests.'
+            $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
+            (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
+            job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
+            stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -878,7 +887,10 @@ spec:
             }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
             }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
             .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
-            "%.0f" }} 个慢请求或失败请求受其影响。'
+            "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job) (group by (job, pod)
+            (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
           and (
@@ -925,7 +937,10 @@ spec:
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
             }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
-            $value | printf "%.0f" }} slow or failed requests.'
+            $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
+            (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
+            job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
+            stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -938,7 +953,10 @@ spec:
             }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
             }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
             .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
-            "%.0f" }} 个慢请求或失败请求受其影响。'
+            "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job) (group by (job, pod)
+            (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="node"}[2m]))
         for: 0s
         labels:
@@ -980,7 +998,10 @@ spec:
             than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
             memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
             do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
-            "%.0f" }} slow or failed requests.'
+            "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by
+            (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }} A rollout is under way. Workers stopped in it so far:
+            {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
             `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -993,7 +1014,10 @@ spec:
             }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
             }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
             .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
-            "%.0f" }} 个慢请求或失败请求受其影响。'
+            "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job) (group by (job, pod)
+            (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: |-
           max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
           and (
@@ -1041,7 +1065,10 @@ spec:
             than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
             memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
             do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
-            "%.0f" }} slow or failed requests.'
+            "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by
+            (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }} A rollout is under way. Workers stopped in it so far:
+            {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf
             `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q,
             kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q,
@@ -1054,8 +1081,49 @@ spec:
             }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end
             }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause"
             .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf
-            "%.0f" }} 个慢请求或失败请求受其影响。'
+            "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job) (group by (job, pod)
+            (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: max by (job, party, culprit, end_a, end_b) (last_over_time(kvwatch_verdict_requests{kind="link"}[2m]))
+        for: 0s
+        labels:
+          about: datasystem
+          namespace: default
+          severity: warning
+      - alert: KvwatchRollout
+        annotations:
+          cause: stopped
+          dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
+            | urlquery }}
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrollout
+          summary: '{{ if gt $value 1.0 }}A rolling restart is under way.{{ else }}{{
+            with printf `kvwatch_rollout_worker{state="stopped", job=%[1]q}` $labels.job
+            | query }}{{ . | first | label "pod" }}{{ end }} was stopped in good order.
+            More workers may follow.{{ end }} Workers stopped so far: {{ $value | printf
+            "%.0f" }}{{ with printf `count(group by (address) (last_over_time(kvwatch_worker_info{job=%[1]q}[2m])))`
+            $labels.job | query }} of {{ . | first | value | printf "%.0f" }}{{ end }}.
+            Serving again: {{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="serving",
+            job=%[1]q}[2m]))) or vector(0)` $labels.job | query }}{{ . | first | value
+            | printf "%.0f" }}{{ end }}. Requests that have failed since it began: {{
+            with printf `(max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster",
+            job=%[1]q}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node",
+            job=%[1]q}[2m])))` $labels.job | query }}{{ . | first | value | printf "%.0f"
+            }}{{ end }}.'
+          summary_zh: '{{ if gt $value 1.0 }}滚动重启正在进行。{{ else }}{{ with printf `kvwatch_rollout_worker{state="stopped",
+            job=%[1]q}` $labels.job | query }}{{ . | first | label "pod" }}{{ end }} 已被正常停止，可能还会有其他
+            worker。{{ end }}已停止 {{ $value | printf "%.0f" }} 个 worker{{ with printf `count(group
+            by (address) (last_over_time(kvwatch_worker_info{job=%[1]q}[2m])))` $labels.job
+            | query }}（共 {{ . | first | value | printf "%.0f" }} 个）{{ end }}，{{ with printf
+            `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="serving",
+            job=%[1]q}[2m]))) or vector(0)` $labels.job | query }}{{ . | first | value
+            | printf "%.0f" }}{{ end }} 个已恢复服务。开始以来有 {{ with printf `(max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster",
+            job=%[1]q}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node",
+            job=%[1]q}[2m])))` $labels.job | query }}{{ . | first | value | printf "%.0f"
+            }}{{ end }} 个请求失败。'
+        expr: |-
+          count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped"}[2m]))) > 1
+          or count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped"}[2m]))) and (max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster"}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node"}[2m]))) > 0
         for: 0s
         labels:
           about: datasystem
@@ -1063,11 +1131,11 @@ spec:
           severity: warning
       - alert: KvwatchRecentVerdict
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrecentverdict
           summary: A recent verdict explains the symptoms. This alert only mutes them;
             send it to nobody.
           summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
-        expr: group by (job) (kvwatch:recent_verdict:lasted_seconds)
+        expr: group by (job) (kvwatch:recent_verdict:lasted_seconds or last_over_time(kvwatch_rollout_worker[2m]))
         for: 0s
         labels:
           about: kvwatch
@@ -1076,7 +1144,7 @@ spec:
           severity: none
       - alert: KvwatchRecentVerdict
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrecentverdict
           summary: A recent verdict explains the symptoms. This alert only mutes them;
             send it to nobody.
           summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
@@ -1095,11 +1163,17 @@ spec:
         annotations:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchbudgetburn
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchbudgetburn
           summary: '{{ $value | humanizePercentage }} of requests miss the objective {{
-            $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.'
+            $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.{{
+            with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
+            job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
+            stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
           summary_zh: '{{ $labels.side }} 侧有 {{ $value | humanizePercentage }} 的请求未达到目标
-            {{ $labels.slo }}，远超其允许的比例。'
+            {{ $labels.slo }}，远超其允许的比例。{{ with printf `count by (job) (group by (job,
+            pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
+            $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }}
+            个 worker。{{ end }}'
         expr: last_over_time(kvwatch:slo_missed:over_limit[1h]) > 0
         for: 2m
         labels:
@@ -1110,16 +1184,18 @@ spec:
         annotations:
           dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job
             | urlquery }}
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#kvwatchrequestsfailing
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#kvwatchrequestsfailing
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value
             | humanizePercentage }} of requests fail.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value
             | humanizePercentage }} 的请求失败。'
         expr: |-
-          kvwatch:errors:over_limit > 0
+          (kvwatch:errors:over_limit > 0
           or last_over_time(kvwatch:errors:over_limit[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h]))
+          unless on (job) last_over_time(kvwatch_rollout_worker[2m])
         for: 5m
         labels:
           about: datasystem
@@ -1127,7 +1203,7 @@ spec:
           severity: critical
       - alert: KvwatchRequestsSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchrequestsslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#kvwatchrequestsslow
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             requests is {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：请求的
@@ -1137,6 +1213,7 @@ spec:
           or last_over_time(kvwatch:request_duration_seconds:over_limit[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1144,7 +1221,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_process is {{ $value | humanizeDuration }} (in the SDK outside any
             RPC: copying, mapping, back-off). Look at: value size, client CPU.'
@@ -1156,6 +1233,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_process"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1164,7 +1242,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_device
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_device
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_device is {{ $value | humanizeDuration }} (in a hetero call outside
             its RPCs: mostly the copy to or from the device). Look at: bytes in each call,
@@ -1176,6 +1254,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_device"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1184,7 +1263,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             client_queue is {{ $value | humanizeDuration }} (in the SDK''s RPC layer,
             sending and receiving). Look at: the SDK''s send backlog.'
@@ -1195,6 +1274,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_queue"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1203,7 +1283,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#request_delay
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#request_delay
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             request_delay is {{ $value | humanizeDuration }} (between the call''s start
             and the worker''s handler). Look at: worker pools, the network.'
@@ -1214,6 +1294,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="request_delay"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1222,7 +1303,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#response_delay
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#response_delay
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             response_delay is {{ $value | humanizeDuration }} (between the handler''s
             end and the call''s end). Look at: SDK scheduling; with request_delay, the
@@ -1235,6 +1316,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="response_delay"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1243,7 +1325,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_rpc is {{ $value | humanizeDuration }} (between SDK and entry worker,
             where clocks or lines cannot split it). Look at: timeouts, clock skew, missing
@@ -1256,6 +1338,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_rpc"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1264,7 +1347,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_network is {{ $value | humanizeDuration }} (on the wire between SDK
             and entry worker). Look at: congestion, subnets; a paused process also shows
@@ -1276,6 +1359,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_network"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1284,7 +1368,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_queue is {{ $value | humanizeDuration }} (in the entry worker''s RPC
             layer, incoming and outgoing). Look at: RPC threads.'
@@ -1295,6 +1379,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_queue"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1303,7 +1388,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_pool_wait
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_pool_wait
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_pool_wait is {{ $value | humanizeDuration }} (waiting for the Get thread
             pool). Look at: pool use in resource.log.'
@@ -1314,6 +1399,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_pool_wait"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1322,7 +1408,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_l2
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_l2
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_l2 is {{ $value | humanizeDuration }} (reading persistent storage).
             Look at: the L2 store.'
@@ -1333,6 +1419,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_l2"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1341,7 +1428,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_urma
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_urma
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_urma is {{ $value | humanizeDuration }} (URMA write between SDK and
             entry worker). Look at: the UB link.'
@@ -1353,6 +1440,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_urma"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1361,7 +1449,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_create
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_create
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_create is {{ $value | humanizeDuration }} (allocating shared memory
             for a Set). Look at: free memory, locks.'
@@ -1372,6 +1460,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_create"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1380,7 +1469,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             entry_process is {{ $value | humanizeDuration }} (the rest of the entry worker''s
             handler). Look at: retries, clean-up, allocation.'
@@ -1391,6 +1480,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_process"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1399,7 +1489,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_rpc is {{ $value | humanizeDuration }} (a call to the master, not split
             further). Look at: retries, new connections, key count.'
@@ -1411,6 +1501,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_rpc"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1420,7 +1511,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_network is {{ $value | humanizeDuration }} (on the wire to the master).
             Look at: round-trip time.'
@@ -1431,6 +1522,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_network"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1440,7 +1532,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_queue is {{ $value | humanizeDuration }} (in the master''s RPC queues).
             Look at: rpc_thread_num.'
@@ -1452,6 +1544,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_queue"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1461,7 +1554,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_process is {{ $value | humanizeDuration }} (in the master''s handler).
             Look at: the metadata lock, etcd, memory.'
@@ -1472,6 +1565,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_process"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1484,7 +1578,7 @@ spec:
       rules:
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_notify
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_notify
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             meta_notify is {{ $value | humanizeDuration }} (master waiting on other holders
             of an overwritten key). Look at: the notified worker.'
@@ -1495,6 +1589,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_notify"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1504,7 +1599,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_rpc
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_rpc
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_rpc is {{ $value | humanizeDuration }} (a pull from a data worker, not
             split further). Look at: retries, new connections.'
@@ -1515,6 +1610,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_rpc"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1524,7 +1620,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_network
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_network
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_network is {{ $value | humanizeDuration }} (on the wire to the data worker).
             Look at: round-trip time.'
@@ -1535,6 +1631,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_network"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1544,7 +1641,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_queue
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_queue
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_queue is {{ $value | humanizeDuration }} (in the data worker''s RPC queues).
             Look at: its RPC threads.'
@@ -1556,6 +1653,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_queue"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1565,7 +1663,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_process
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_process
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_process is {{ $value | humanizeDuration }} (in the data worker''s handler,
             URMA aside). Look at: its load, cache misses.'
@@ -1577,6 +1675,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_process"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1586,7 +1685,7 @@ spec:
           severity: warning
       - alert: KvwatchPhaseSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_urma
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_urma
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             data_urma is {{ $value | humanizeDuration }} (waiting for a URMA write). Look
             at: the UB link, poll thread scheduling.'
@@ -1597,6 +1696,7 @@ spec:
           or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_urma"}[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1606,7 +1706,7 @@ spec:
           severity: warning
       - alert: KvwatchHopSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchhopslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchhopslow
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of
             the whole {{ $labels.hop }} hop is {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 {{
@@ -1616,6 +1716,7 @@ spec:
           or last_over_time(kvwatch:hop_duration_seconds:over_limit[1h]) > 0
             unless on (job, instance, side, op) kvwatch:judged
             unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+            unless on (job) last_over_time(kvwatch_rollout_worker[1h])
         for: 2m
         labels:
           about: datasystem
@@ -1623,7 +1724,7 @@ spec:
           severity: warning
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its master work for other nodes is
             about {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 master 工作，P99 约为 {{ $value | humanizeDuration
@@ -1640,7 +1741,7 @@ spec:
           work: master
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its pull work for other nodes is about
             {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 pull 工作，P99 约为 {{ $value | humanizeDuration
@@ -1657,7 +1758,7 @@ spec:
           work: pull
       - alert: KvwatchServedWorkSlow
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
           summary: '{{ $labels.instance }}: P99 of its urma work for other nodes is about
             {{ $value | humanizeDuration }}.'
           summary_zh: '{{ $labels.instance }}：为其他节点执行的 urma 工作，P99 约为 {{ $value | humanizeDuration
@@ -1674,7 +1775,7 @@ spec:
           work: urma
       - alert: KvwatchHiddenTrouble
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchhiddentrouble
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchhiddentrouble
           summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value
             | humanizePercentage }} of requests needed a retry or a fallback ({{ $labels.tag
             }}).'
@@ -1690,7 +1791,7 @@ spec:
           severity: warning
       - alert: KvwatchIncidentOpen
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchincidentopen
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchincidentopen
           summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the
             culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
           summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{
@@ -1710,7 +1811,7 @@ spec:
       rules:
       - alert: KvwatchDown
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchdown
           summary: kvwatch on {{ $labels.instance }} does not answer.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无响应。'
         expr: up{job=~".*kvwatch.*"} == 0
@@ -1721,7 +1822,7 @@ spec:
           severity: warning
       - alert: KvwatchAbsent
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchabsent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchabsent
           summary: No kvwatch is being scraped, so no other alert can fire.
           summary_zh: 没有可抓取的 kvwatch，其他告警均不会触发。
         expr: absent(up{job=~".*kvwatch.*"} == 1)
@@ -1732,7 +1833,7 @@ spec:
           severity: critical
       - alert: KvwatchLagging
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchlagging
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchlagging
           summary: kvwatch on {{ $labels.instance }} has not reached the end of a log
             for {{ $value | humanizeDuration }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 已有 {{ $value | humanizeDuration
@@ -1747,7 +1848,7 @@ spec:
           severity: warning
       - alert: KvwatchAlertsHeldOff
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchalertsheldoff
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchalertsheldoff
           summary: kvwatch on {{ $labels.instance }} has been reading old logs for an
             hour. The node's alerts are off until it is done.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。'
@@ -1759,7 +1860,7 @@ spec:
           severity: warning
       - alert: KvwatchDropping
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchdropping
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchdropping
           summary: 'kvwatch on {{ $labels.instance }} dropped detail {{ $value | printf
             "%.0f" }} times in 5m to stay within a limit: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内丢弃细节 {{ $value | printf
@@ -1774,7 +1875,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsLost
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchlogslost
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchlogslost
           summary: Log files on {{ $labels.instance }} were removed before kvwatch had
             read them; counts fall short.
           summary_zh: '{{ $labels.instance }} 上有日志文件在读完之前被删除，计数会偏少。'
@@ -1786,7 +1887,7 @@ spec:
           severity: warning
       - alert: KvwatchNoLogs
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnologs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnologs
           summary: kvwatch on {{ $labels.instance }} reads no logs.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 读不到日志。'
         expr: |-
@@ -1799,7 +1900,7 @@ spec:
           severity: warning
       - alert: KvwatchNoAccessLogs
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnoaccesslogs
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchnoaccesslogs
           summary: kvwatch on {{ $labels.instance }} reads INFO logs but no access logs,
             so it counts no requests.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。'
@@ -1814,7 +1915,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsUnreadable
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunreadable
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunreadable
           summary: kvwatch on {{ $labels.instance }} cannot read {{ $value | printf "%.0f"
             }} files.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法读取 {{ $value | printf "%.0f"
@@ -1827,7 +1928,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsUnsupported
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunsupported
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogsunsupported
           summary: kvwatch on {{ $labels.instance }} does not follow {{ $value | printf
             "%.0f" }} files, because they are in a container runtime's format.
           summary_zh: '{{ $labels.instance }} 上有 {{ $value | printf "%.0f" }} 个日志文件为容器运行时格式，kvwatch
@@ -1840,7 +1941,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsChanged
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogschanged
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchlogschanged
           summary: '{{ $value | printf "%.0f" }} timing lines in the last hour have a
             wording that kvwatch does not know. Their time is not split into phases. Run
             `kvwatch check` on the logs to see them.'
@@ -1855,7 +1956,7 @@ spec:
           severity: warning
       - alert: KvwatchUnknownOverride
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchunknownoverride
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchunknownoverride
           summary: 'An override has no effect: there is no threshold {{ $labels.name }}{{
             with $labels.op }} for {{ . }}{{ end }}.'
           summary_zh: 有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name
@@ -1870,7 +1971,7 @@ spec:
           severity: warning
       - alert: KvwatchLogsNotUnderstood
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchlogsnotunderstood
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchlogsnotunderstood
           summary: 'kvwatch on {{ $labels.instance }} did not understand {{ $value | printf
             "%.0f" }} records in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
@@ -1887,7 +1988,7 @@ spec:
           severity: warning
       - alert: KvwatchOutputDown
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchoutputdown
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchoutputdown
           summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output
             }}.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
@@ -1899,7 +2000,7 @@ spec:
           severity: warning
       - alert: KvwatchNobodyCanBeNamed
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnobodycanbenamed
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnobodycanbenamed
           summary: No joiner compares the {{ $value | printf "%.0f" }} workers, so no
             node or link can be named as at fault.
           summary_zh: 没有 joiner 在比较这 {{ $value | printf "%.0f" }} 个 worker，因此无法确定责任节点或链路。
@@ -1913,7 +2014,7 @@ spec:
           severity: warning
       - alert: KvwatchNatsDisconnected
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdisconnected
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchnatsdisconnected
           summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
         expr: kvwatch_nats_connected == 0
@@ -1924,7 +2025,7 @@ spec:
           severity: warning
       - alert: KvwatchNatsDropping
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchnatsdropping
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=31#kvwatchnatsdropping
           summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners
             {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
           summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f"
@@ -1939,7 +2040,7 @@ spec:
           severity: warning
       - alert: KvwatchPartitionSilent
         annotations:
-          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=31#kvwatchpartitionsilent
+          runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=32#kvwatchpartitionsilent
           summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces
             are not being joined.'
           summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'

@@ -738,8 +738,9 @@ groups:
       about: datasystem
     annotations:
       summary: '{{ $labels.culprit }} has been gone{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared memory is full){{ end
-        }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
-      summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.culprit }} 已失联{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by (job)
+        (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
       incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="gone", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
@@ -758,8 +759,9 @@ groups:
       about: datasystem
     annotations:
       summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared memory is full){{
-        end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
-      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by
+        (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
       incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
@@ -772,8 +774,9 @@ groups:
       about: datasystem
     annotations:
       summary: '{{ $labels.culprit }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared memory is full){{
-        end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
-      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.culprit }} 是责任节点{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。{{ with printf `count by
+        (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
       incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="node", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
@@ -792,8 +795,9 @@ groups:
       about: datasystem
     annotations:
       summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
-        }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
-      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。{{
+        with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
       incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
@@ -806,14 +810,30 @@ groups:
       about: datasystem
     annotations:
       summary: 'The link between {{ $labels.end_a }} and {{ $labels.end_b }} has been at fault{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }} since {{ label "since" . }}. Cause: {{ label "cause" . }}{{ if eq (label "cause" .) "gone" }} (it has ended or hangs){{ end }}{{ if eq (label "cause" .) "stopped" }} (it was stopped in good order){{ end }}{{ if eq (label "cause" .) "stalled" }} (its process was not running){{ end }}{{ if eq (label "cause" .) "network" }} (the network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
-        }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.'
-      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。'
+        }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.end_a }} 与 {{ $labels.end_b }} 之间的链路有故障{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}，始于 {{ label "since" . }}。原因：{{ label "cause" . }}{{ if eq (label "cause" .) "gone" }}（进程已退出或卡死）{{ end }}{{ if eq (label "cause" .) "stopped" }}（已被正常停止）{{ end }}{{ if eq (label "cause" .) "stalled" }}（进程曾暂停运行）{{ end }}{{ if eq (label "cause" .) "network" }}（网络缓慢或丢包）{{ end }}{{ if eq (label "cause" .) "overloaded" }}（负载过高）{{ end }}{{ if eq (label "cause" .) "memory" }}（共享内存已满）{{ end }}{{ if eq (label "cause" .) "unknown" }}（日志未显示原因）{{ end }}{{ end }}{{ end }}。已有 {{ $value | printf "%.0f" }} 个慢请求或失败请求受其影响。{{
+        with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       cause: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}{{ label "cause" . }}{{ end }}{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
       incident_url: '{{ with printf `(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])) == scalar(max(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q} + 2 or last_over_time(kvwatch_verdict_info{job=%[1]q, kind="link", party=%[2]q}[2m])))` $labels.job $labels.party | query }}{{ with . | sortByLabel "key" | sortByLabel "instance" | first }}http://{{ label "instance" . }}{{ if not (match ":[0-9]+$" (label "instance" .)) }}:9788{{ end }}/incidents/{{ label "key" . }}{{ end }}{{ end }}'
       runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=4#kvwatchlinkatfault
+  - alert: KvwatchRollout
+    expr: |-
+      count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped"}[2m]))) > 1
+      or count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped"}[2m]))) and (max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster"}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node"}[2m]))) > 0
+    for: 0s
+    labels:
+      severity: warning
+      about: datasystem
+    annotations:
+      summary: '{{ if gt $value 1.0 }}A rolling restart is under way.{{ else }}{{ with printf `kvwatch_rollout_worker{state="stopped", job=%[1]q}` $labels.job | query }}{{ . | first | label "pod" }}{{ end }} was stopped in good order. More workers may follow.{{ end }} Workers stopped so far: {{ $value | printf "%.0f" }}{{ with printf `count(group by (address) (last_over_time(kvwatch_worker_info{job=%[1]q}[2m])))` $labels.job | query }} of {{ . | first | value | printf "%.0f" }}{{ end }}. Serving again: {{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="serving", job=%[1]q}[2m]))) or vector(0)` $labels.job | query }}{{ . | first | value | printf "%.0f" }}{{ end }}. Requests that have failed since it began: {{ with printf `(max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster", job=%[1]q}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node", job=%[1]q}[2m])))` $labels.job | query }}{{ . | first
+        | value | printf "%.0f" }}{{ end }}.'
+      summary_zh: '{{ if gt $value 1.0 }}滚动重启正在进行。{{ else }}{{ with printf `kvwatch_rollout_worker{state="stopped", job=%[1]q}` $labels.job | query }}{{ . | first | label "pod" }}{{ end }} 已被正常停止，可能还会有其他 worker。{{ end }}已停止 {{ $value | printf "%.0f" }} 个 worker{{ with printf `count(group by (address) (last_over_time(kvwatch_worker_info{job=%[1]q}[2m])))` $labels.job | query }}（共 {{ . | first | value | printf "%.0f" }} 个）{{ end }}，{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="serving", job=%[1]q}[2m]))) or vector(0)` $labels.job | query }}{{ . | first | value | printf "%.0f" }}{{ end }} 个已恢复服务。开始以来有 {{ with printf `(max by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="cluster", job=%[1]q}[2m])) or sum by (job) (last_over_time(kvwatch_rollout_failed_requests{scope="node", job=%[1]q}[2m])))` $labels.job | query }}{{ . | first | value | printf "%.0f" }}{{ end }} 个请求失败。'
+      cause: stopped
+      dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrollout
   - alert: KvwatchRecentVerdict
-    expr: group by (job) (kvwatch:recent_verdict:lasted_seconds)
+    expr: group by (job) (kvwatch:recent_verdict:lasted_seconds or last_over_time(kvwatch_rollout_worker[2m]))
     for: 0s
     labels:
       severity: none
@@ -822,7 +842,7 @@ groups:
     annotations:
       summary: A recent verdict explains the symptoms. This alert only mutes them; send it to nobody.
       summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrecentverdict
   - alert: KvwatchRecentVerdict
     expr: group by (job) (kvwatch:recent_verdict:lasted_seconds{kind="gone"} or kvwatch:recent_verdict:lasted_seconds >= scalar(kvwatch:threshold{name="page_after_seconds"}))
     for: 0s
@@ -833,7 +853,7 @@ groups:
     annotations:
       summary: A recent verdict explains the symptoms. This alert only mutes them; send it to nobody.
       summary_zh: 近期的结论已能解释各项症状。此告警仅用于抑制症状告警，无需通知任何人。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=5#kvwatchrecentverdict
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchrecentverdict
 - name: kvwatch-symptoms
   interval: 30s
   rules:
@@ -844,16 +864,18 @@ groups:
       severity: critical
       about: datasystem
     annotations:
-      summary: '{{ $value | humanizePercentage }} of requests miss the objective {{ $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.'
-      summary_zh: '{{ $labels.side }} 侧有 {{ $value | humanizePercentage }} 的请求未达到目标 {{ $labels.slo }}，远超其允许的比例。'
+      summary: '{{ $value | humanizePercentage }} of requests miss the objective {{ $labels.slo }} on the {{ $labels.side }} side. That is far more than it allows.{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers stopped in it so far: {{ . | first | value | printf "%.0f" }}.{{ end }}'
+      summary_zh: '{{ $labels.side }} 侧有 {{ $value | humanizePercentage }} 的请求未达到目标 {{ $labels.slo }}，远超其允许的比例。{{ with printf `count by (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))` $labels.job | query }}滚动重启正在进行，已停止 {{ . | first | value | printf "%.0f" }} 个 worker。{{ end }}'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=6#kvwatchbudgetburn
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchbudgetburn
   - alert: KvwatchRequestsFailing
     expr: |-
-      kvwatch:errors:over_limit > 0
+      (kvwatch:errors:over_limit > 0
       or last_over_time(kvwatch:errors:over_limit[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h]))
+      unless on (job) last_over_time(kvwatch_rollout_worker[2m])
     for: 5m
     labels:
       severity: critical
@@ -862,13 +884,14 @@ groups:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value | humanizePercentage }} of requests fail.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value | humanizePercentage }} 的请求失败。'
       dashboard_url: http://localhost:3000/d/kvwatch-overview?var-job={{ $labels.job | urlquery }}
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#kvwatchrequestsfailing
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#kvwatchrequestsfailing
   - alert: KvwatchRequestsSlow
     expr: |-
       kvwatch:request_duration_seconds:over_limit > 0
       or last_over_time(kvwatch:request_duration_seconds:over_limit[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -876,13 +899,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of requests is {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：请求的 P99 为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=7#kvwatchrequestsslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=8#kvwatchrequestsslow
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="client_process"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_process"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -891,13 +915,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_process is {{ $value | humanizeDuration }} (in the SDK outside any RPC: copying, mapping, back-off). Look at: value size, client CPU.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_process 的 P99 为 {{ $value | humanizeDuration }}（SDK 内、RPC 之外：拷贝、映射、退避）。请检查：值的大小、客户端 CPU。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_process
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="client_device"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_device"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -906,13 +931,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_device is {{ $value | humanizeDuration }} (in a hetero call outside its RPCs: mostly the copy to or from the device). Look at: bytes in each call, the host-device link, device load.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_device 的 P99 为 {{ $value | humanizeDuration }}（hetero 调用中 RPC 之外的部分：主要是主机与设备之间的拷贝）。请检查：调用的字节数、主机与设备间链路、设备负载。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_device
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_device
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="client_queue"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="client_queue"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -921,13 +947,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of client_queue is {{ $value | humanizeDuration }} (in the SDK''s RPC layer, sending and receiving). Look at: the SDK''s send backlog.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：client_queue 的 P99 为 {{ $value | humanizeDuration }}（SDK 的 RPC 层收发排队）。请检查：SDK 发送积压。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#client_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#client_queue
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="request_delay"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="request_delay"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -936,13 +963,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of request_delay is {{ $value | humanizeDuration }} (between the call''s start and the worker''s handler). Look at: worker pools, the network.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：request_delay 的 P99 为 {{ $value | humanizeDuration }}（从调用开始到 worker 开始处理）。请检查：worker 线程池、网络。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#request_delay
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#request_delay
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="response_delay"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="response_delay"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -951,13 +979,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of response_delay is {{ $value | humanizeDuration }} (between the handler''s end and the call''s end). Look at: SDK scheduling; with request_delay, the link.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：response_delay 的 P99 为 {{ $value | humanizeDuration }}（从 worker 处理结束到调用返回）。请检查：SDK 调度；若 request_delay 同高，查链路。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#response_delay
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#response_delay
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_rpc"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_rpc"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -966,13 +995,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_rpc is {{ $value | humanizeDuration }} (between SDK and entry worker, where clocks or lines cannot split it). Look at: timeouts, clock skew, missing SDK INFO logs.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_rpc 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间，时钟或日志不足以细分的部分）。请检查：超时、时钟偏差、是否缺少 SDK INFO 日志。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_rpc
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_network"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_network"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -981,13 +1011,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_network is {{ $value | humanizeDuration }} (on the wire between SDK and entry worker). Look at: congestion, subnets; a paused process also shows as network.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_network 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的网络传输）。请检查：拥塞、子网；进程暂停也会表现为网络耗时。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_network
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_queue"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_queue"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -996,13 +1027,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_queue is {{ $value | humanizeDuration }} (in the entry worker''s RPC layer, incoming and outgoing). Look at: RPC threads.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_queue 的 P99 为 {{ $value | humanizeDuration }}（入口 worker 的 RPC 层收发排队）。请检查：RPC 线程数。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_queue
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_pool_wait"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_pool_wait"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1011,13 +1043,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_pool_wait is {{ $value | humanizeDuration }} (waiting for the Get thread pool). Look at: pool use in resource.log.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_pool_wait 的 P99 为 {{ $value | humanizeDuration }}（等待 Get 线程池）。请检查：resource.log 中的线程池使用率。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_pool_wait
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_pool_wait
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_l2"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_l2"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1026,13 +1059,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_l2 is {{ $value | humanizeDuration }} (reading persistent storage). Look at: the L2 store.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_l2 的 P99 为 {{ $value | humanizeDuration }}（读取二级持久化存储）。请检查：二级存储。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_l2
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_l2
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_urma"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_urma"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1041,13 +1075,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_urma is {{ $value | humanizeDuration }} (URMA write between SDK and entry worker). Look at: the UB link.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_urma 的 P99 为 {{ $value | humanizeDuration }}（SDK 与入口 worker 之间的 URMA 写）。请检查：UB 链路。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_urma
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_urma
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_create"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_create"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1056,13 +1091,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_create is {{ $value | humanizeDuration }} (allocating shared memory for a Set). Look at: free memory, locks.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_create 的 P99 为 {{ $value | humanizeDuration }}（为 Set 分配共享内存）。请检查：剩余内存、锁竞争。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_create
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_create
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="entry_process"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="entry_process"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1071,13 +1107,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of entry_process is {{ $value | humanizeDuration }} (the rest of the entry worker''s handler). Look at: retries, clean-up, allocation.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：entry_process 的 P99 为 {{ $value | humanizeDuration }}（入口 worker 处理中的其余部分）。请检查：重试、清理、内存分配。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#entry_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#entry_process
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="meta_rpc"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_rpc"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1087,13 +1124,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_rpc is {{ $value | humanizeDuration }} (a call to the master, not split further). Look at: retries, new connections, key count.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_rpc 的 P99 为 {{ $value | humanizeDuration }}（对 master 的调用，无法再细分）。请检查：重试、新建连接、key 数量。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_rpc
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="meta_network"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_network"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1103,13 +1141,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_network is {{ $value | humanizeDuration }} (on the wire to the master). Look at: round-trip time.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_network 的 P99 为 {{ $value | humanizeDuration }}（到 master 的网络传输）。请检查：网络往返时延。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_network
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="meta_queue"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_queue"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1119,13 +1158,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_queue is {{ $value | humanizeDuration }} (in the master''s RPC queues). Look at: rpc_thread_num.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_queue 的 P99 为 {{ $value | humanizeDuration }}（master 的 RPC 队列）。请检查：rpc_thread_num 配置。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_queue
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="meta_process"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_process"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1135,7 +1175,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_process is {{ $value | humanizeDuration }} (in the master''s handler). Look at: the metadata lock, etcd, memory.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_process 的 P99 为 {{ $value | humanizeDuration }}（master 内部处理）。请检查：元数据锁、etcd、内存。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_process
 - name: kvwatch-symptoms-2
   interval: 30s
   rules:
@@ -1145,6 +1185,7 @@ groups:
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="meta_notify"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1154,13 +1195,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of meta_notify is {{ $value | humanizeDuration }} (master waiting on other holders of an overwritten key). Look at: the notified worker.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：meta_notify 的 P99 为 {{ $value | humanizeDuration }}（覆盖写时 master 等待其他持有者）。请检查：被通知的 worker。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#meta_notify
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#meta_notify
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="data_rpc"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_rpc"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1170,13 +1212,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_rpc is {{ $value | humanizeDuration }} (a pull from a data worker, not split further). Look at: retries, new connections.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_rpc 的 P99 为 {{ $value | humanizeDuration }}（从数据 worker 拉取，无法再细分）。请检查：重试、新建连接。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_rpc
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_rpc
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="data_network"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_network"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1186,13 +1229,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_network is {{ $value | humanizeDuration }} (on the wire to the data worker). Look at: round-trip time.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_network 的 P99 为 {{ $value | humanizeDuration }}（到数据 worker 的网络传输）。请检查：网络往返时延。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_network
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_network
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="data_queue"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_queue"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1202,13 +1246,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_queue is {{ $value | humanizeDuration }} (in the data worker''s RPC queues). Look at: its RPC threads.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_queue 的 P99 为 {{ $value | humanizeDuration }}（数据 worker 的 RPC 队列）。请检查：该 worker 的 RPC 线程数。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_queue
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_queue
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="data_process"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_process"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1218,13 +1263,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_process is {{ $value | humanizeDuration }} (in the data worker''s handler, URMA aside). Look at: its load, cache misses.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_process 的 P99 为 {{ $value | humanizeDuration }}（数据 worker 内部处理（不含 URMA））。请检查：该 worker 的负载、缓存未命中。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_process
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_process
   - alert: KvwatchPhaseSlow
     expr: |-
       kvwatch:phase_duration_seconds:over_limit{phase="data_urma"} > 0
       or last_over_time(kvwatch:phase_duration_seconds:over_limit{phase="data_urma"}[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1234,13 +1280,14 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of data_urma is {{ $value | humanizeDuration }} (waiting for a URMA write). Look at: the UB link, poll thread scheduling.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：data_urma 的 P99 为 {{ $value | humanizeDuration }}（等待 URMA 写完成）。请检查：UB 链路、轮询线程调度。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=9#data_urma
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#data_urma
   - alert: KvwatchHopSlow
     expr: |-
       kvwatch:hop_duration_seconds:over_limit > 0
       or last_over_time(kvwatch:hop_duration_seconds:over_limit[1h]) > 0
         unless on (job, instance, side, op) kvwatch:judged
         unless on (job) last_over_time(kvwatch:recent_verdict:lasted_seconds[1h])
+        unless on (job) last_over_time(kvwatch_rollout_worker[1h])
     for: 2m
     labels:
       severity: warning
@@ -1248,7 +1295,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: P99 of the whole {{ $labels.hop }} hop is {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：整个 {{ $labels.hop }} 环节的 P99 为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=10#kvwatchhopslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchhopslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="master"} > scalar(kvwatch:threshold{name="served_master"})
@@ -1262,7 +1309,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its master work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 master 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="pull"} > scalar(kvwatch:threshold{name="served_pull"})
@@ -1276,7 +1323,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its pull work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 pull 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
   - alert: KvwatchServedWorkSlow
     expr: |-
       kvwatch:served_duration_seconds:p99_5m{work="urma"} > scalar(kvwatch:threshold{name="served_urma"})
@@ -1290,7 +1337,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }}: P99 of its urma work for other nodes is about {{ $value | humanizeDuration }}.'
       summary_zh: '{{ $labels.instance }}：为其他节点执行的 urma 工作，P99 约为 {{ $value | humanizeDuration }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=11#kvwatchservedworkslow
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchservedworkslow
   - alert: KvwatchHiddenTrouble
     expr: |-
       kvwatch:hidden_trouble:ratio5m > scalar(kvwatch:threshold{name="hidden_trouble_ratio"})
@@ -1302,7 +1349,7 @@ groups:
     annotations:
       summary: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}: {{ $value | humanizePercentage }} of requests needed a retry or a fallback ({{ $labels.tag }}).'
       summary_zh: '{{ $labels.instance }} {{ $labels.side }} {{ $labels.op }}：{{ $value | humanizePercentage }} 的请求经历了重试或降级（{{ $labels.tag }}）。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=12#kvwatchhiddentrouble
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchhiddentrouble
   - alert: KvwatchIncidentOpen
     expr: |-
       group by (job, phase, culprit) (max without (pod) (label_replace(
@@ -1316,7 +1363,7 @@ groups:
     annotations:
       summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
       summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{ $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=13#kvwatchincidentopen
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchincidentopen
 - name: kvwatch-health
   interval: 30s
   rules:
@@ -1329,7 +1376,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} does not answer.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无响应。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchdown
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchdown
   - alert: KvwatchAbsent
     expr: absent(up{job=~".*kvwatch.*"} == 1)
     for: 5m
@@ -1339,7 +1386,7 @@ groups:
     annotations:
       summary: No kvwatch is being scraped, so no other alert can fire.
       summary_zh: 没有可抓取的 kvwatch，其他告警均不会触发。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=15#kvwatchabsent
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchabsent
   - alert: KvwatchLagging
     expr: |-
       max by (job, instance) (kvwatch_stream_lag_seconds) > scalar(kvwatch:threshold{name="lag_seconds"})
@@ -1351,7 +1398,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} has not reached the end of a log for {{ $value | humanizeDuration }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 已有 {{ $value | humanizeDuration }} 未读到日志末尾。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=16#kvwatchlagging
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchlagging
   - alert: KvwatchAlertsHeldOff
     expr: kvwatch:held_off
     for: 1h
@@ -1361,7 +1408,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} has been reading old logs for an hour. The node's alerts are off until it is done.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 追读旧日志已达一小时，该节点的告警一直处于暂停状态。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=17#kvwatchalertsheldoff
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchalertsheldoff
   - alert: KvwatchDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_dropped_total[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1373,7 +1420,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} dropped detail {{ $value | printf "%.0f" }} times in 5m to stay within a limit: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内丢弃细节 {{ $value | printf "%.0f" }} 次：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=18#kvwatchdropping
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchdropping
   - alert: KvwatchLogsLost
     expr: sum by (job, instance) (increase(kvwatch_gaps_total[5m])) > 0
     for: 0s
@@ -1383,7 +1430,7 @@ groups:
     annotations:
       summary: Log files on {{ $labels.instance }} were removed before kvwatch had read them; counts fall short.
       summary_zh: '{{ $labels.instance }} 上有日志文件在读完之前被删除，计数会偏少。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=19#kvwatchlogslost
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchlogslost
   - alert: KvwatchNoLogs
     expr: |-
       time() - kvwatch_last_record_timestamp_seconds > scalar(kvwatch:threshold{name="silence_seconds"})
@@ -1395,7 +1442,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} reads no logs.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 读不到日志。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=20#kvwatchnologs
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnologs
   - alert: KvwatchNoAccessLogs
     expr: |-
       sum by (job, instance) (increase(kvwatch_records_total{log=~".*_info"}[5m])) >= scalar(kvwatch:threshold{name="min_requests"})
@@ -1408,7 +1455,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} reads INFO logs but no access logs, so it counts no requests.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 只读到 INFO 日志而没有 access 日志，因此统计不到请求。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=21#kvwatchnoaccesslogs
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchnoaccesslogs
   - alert: KvwatchLogsUnreadable
     expr: kvwatch_files{state="unreadable"} > 0
     for: 5m
@@ -1418,7 +1465,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot read {{ $value | printf "%.0f" }} files.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法读取 {{ $value | printf "%.0f" }} 个文件。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=22#kvwatchlogsunreadable
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunreadable
   - alert: KvwatchLogsUnsupported
     expr: kvwatch_files{state="unsupported"} > 0
     for: 5m
@@ -1428,7 +1475,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} does not follow {{ $value | printf "%.0f" }} files, because they are in a container runtime's format.
       summary_zh: '{{ $labels.instance }} 上有 {{ $value | printf "%.0f" }} 个日志文件为容器运行时格式，kvwatch 不会跟踪它们。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=23#kvwatchlogsunsupported
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogsunsupported
   - alert: KvwatchLogsChanged
     expr: sum by (job) (increase(kvwatch_records_not_understood_total{reason="changed"}[1h])) >= scalar(kvwatch:threshold{name="changed_lines"})
     for: 5m
@@ -1438,7 +1485,7 @@ groups:
     annotations:
       summary: '{{ $value | printf "%.0f" }} timing lines in the last hour have a wording that kvwatch does not know. Their time is not split into phases. Run `kvwatch check` on the logs to see them.'
       summary_zh: 最近一小时有 {{ $value | printf "%.0f" }} 条耗时日志的措辞 kvwatch 无法识别，其耗时未能细分。请对日志运行 `kvwatch check` 查看。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=24#kvwatchlogschanged
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchlogschanged
   - alert: KvwatchUnknownOverride
     expr: |-
       kvwatch:threshold:override{op=""} unless on (name) kvwatch:threshold
@@ -1450,7 +1497,7 @@ groups:
     annotations:
       summary: 'An override has no effect: there is no threshold {{ $labels.name }}{{ with $labels.op }} for {{ . }}{{ end }}.'
       summary_zh: 有一条阈值覆盖未生效：{{ with $labels.op }}{{ . }} {{ end }}不存在名为 {{ $labels.name }} 的阈值。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=25#kvwatchunknownoverride
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchunknownoverride
   - alert: KvwatchLogsNotUnderstood
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_records_not_understood_total{reason!="changed"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1464,7 +1511,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} did not understand {{ $value | printf "%.0f" }} records in 5m: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 条记录无法解析：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=26#kvwatchlogsnotunderstood
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchlogsnotunderstood
   - alert: KvwatchOutputDown
     expr: kvwatch_output_up == 0
     for: 5m
@@ -1474,7 +1521,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot write its {{ $labels.output }}.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法写入 {{ $labels.output }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=27#kvwatchoutputdown
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchoutputdown
   - alert: KvwatchNobodyCanBeNamed
     expr: |-
       count by (job) (count by (job, address) (kvwatch_worker_info)) >= 2
@@ -1486,7 +1533,7 @@ groups:
     annotations:
       summary: No joiner compares the {{ $value | printf "%.0f" }} workers, so no node or link can be named as at fault.
       summary_zh: 没有 joiner 在比较这 {{ $value | printf "%.0f" }} 个 worker，因此无法确定责任节点或链路。
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=28#kvwatchnobodycanbenamed
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnobodycanbenamed
   - alert: KvwatchNatsDisconnected
     expr: kvwatch_nats_connected == 0
     for: 5m
@@ -1496,7 +1543,7 @@ groups:
     annotations:
       summary: kvwatch on {{ $labels.instance }} cannot use its NATS stream.
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 无法使用 NATS 流。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=29#kvwatchnatsdisconnected
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchnatsdisconnected
   - alert: KvwatchNatsDropping
     expr: |-
       sum by (job, instance, reason) (increase(kvwatch_nats_dropped_total{reason!="cluster_share"}[5m])) >= scalar(kvwatch:threshold{name="min_events"})
@@ -1508,7 +1555,7 @@ groups:
     annotations:
       summary: 'kvwatch on {{ $labels.instance }} could not send data to the joiners {{ $value | printf "%.0f" }} times in 5m: {{ $labels.reason }}.'
       summary_zh: '{{ $labels.instance }} 上的 kvwatch 在 5m 内有 {{ $value | printf "%.0f" }} 次未能发送数据：{{ $labels.reason }}。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=30#kvwatchnatsdropping
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=31#kvwatchnatsdropping
   - alert: KvwatchPartitionSilent
     expr: max by (job) (kvwatch_cluster_partitions{state="silent"}) > 0
     for: 5m
@@ -1518,4 +1565,4 @@ groups:
     annotations:
       summary: 'Partitions without a joiner: {{ $value | printf "%.0f" }}. Their traces are not being joined.'
       summary_zh: '{{ $value | printf "%.0f" }} 个分区没有 joiner，其中的 trace 未被合并。'
-      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=31#kvwatchpartitionsilent
+      runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=32#kvwatchpartitionsilent

@@ -128,6 +128,6 @@ def told_together(changes: Iterable[Change]) -> list[tuple[Change, Text]]:
 
 
 def _listed(pods: list[str]) -> Text:
-    named = Text(", ".join(pods[:_PODS_NAMED]), "、".join(pods[:_PODS_NAMED]))
-    more = len(pods) - _PODS_NAMED
-    return _AND_MORE.filled(pods=named, count=more, all=len(pods)) if more > 0 else named
+    shown = pods if len(pods) <= _PODS_NAMED + 1 else pods[:_PODS_NAMED]
+    named = Text(", ".join(shown), "、".join(shown))
+    return named if shown == pods else _AND_MORE.filled(pods=named, count=len(pods) - len(shown), all=len(pods))

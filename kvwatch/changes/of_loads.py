@@ -1,6 +1,7 @@
 """Notices a client that appears, and a load that jumps. Without a client's logs, its load counts as its worker's."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 import msgspec
@@ -40,6 +41,7 @@ class _Usual(msgspec.Struct, array_like=True):
     peak: Rate = Rate(0, 0)
     steps: int = 0
     told_s: int = 0
+    rising_s: int = 0  # if the last step ended in a jump that the next must confirm: when that began
 
 
 class LoadWatch(msgspec.Struct):
@@ -81,7 +83,7 @@ class LoadWatch(msgspec.Struct):
 
     def _changes(self, by_pod: Mapping[str, dict[int, Load]], known: dict[str, _Usual]) -> Iterator[Change]:
         for pod, seconds in sorted(by_pod.items()):
-            usual = known[pod] = known.pop(pod, None) or _Usual()
+            usual = known[pod] = known.pop(pod, _Usual())
             if len(known) > MAX_PODS:
                 del known[next(iter(known))]
             rate, change = _rate_from(min(seconds) // STEP_S * STEP_S, seconds), self._change(pod, seconds, usual)
@@ -89,6 +91,11 @@ class LoadWatch(msgspec.Struct):
                 usual.told_s = min(seconds)
                 yield change
             usual.steps += 1
+            rising = _last_run_over(usual.peak, seconds)
+            is_pending = change is None and usual.steps > _KNOWN_AFTER_STEPS and not usual.rising_s
+            usual.rising_s = rising[-1] if rising and is_pending else 0
+            if usual.rising_s:
+                continue
             usual.peak = Rate(
                 max(rate.requests_per_s, _PEAK_KEPT * usual.peak.requests_per_s),
                 max(rate.bytes_per_s, round(_PEAK_KEPT * usual.peak.bytes_per_s)),
@@ -105,12 +112,20 @@ class LoadWatch(msgspec.Struct):
                 return Change(first_s * SECOND_US, ChangeKind.NEW_CLIENT, pod, worker=worker, rate=rate)
         is_known = usual.steps >= _KNOWN_AFTER_STEPS and first_s - usual.told_s > _TOLD_FOR_S
         if is_known and has_jumped(_rate_from(first_s // STEP_S * STEP_S, seconds), usual.peak):
-            at_s = next(
-                (at_s for at_s, each in seconds.items() if has_jumped(Rate(*each[:2]), usual.peak)), first_s
-            )  # fmt: skip
+            at_s = next((at_s for at_s, load in seconds.items() if _is_over(usual.peak, load)), first_s)
             rate, peak = _rate_from(at_s, seconds), Rate(round(usual.peak.requests_per_s, 1), usual.peak.bytes_per_s)
-            return Change(at_s * SECOND_US, ChangeKind.LOAD_ROSE, pod, worker=worker, rate=rate, usual_rate=peak)
+            at_us = (usual.rising_s or at_s) * SECOND_US
+            return Change(at_us, ChangeKind.LOAD_ROSE, pod, worker=worker, rate=rate, usual_rate=peak)
         return None
+
+
+def _is_over(peak: Rate, load: Load) -> bool:
+    return has_jumped(Rate(load.requests, load.moved_bytes), peak)
+
+
+def _last_run_over(peak: Rate, seconds: dict[int, Load]) -> list[int]:
+    """The latest first."""
+    return list(takewhile(lambda at_s: _is_over(peak, seconds[at_s]), sorted(seconds, reverse=True)))
 
 
 def _rate_from(first_s: int, seconds: dict[int, Load]) -> Rate:

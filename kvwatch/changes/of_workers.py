@@ -1,5 +1,6 @@
 """The changes that one worker's signs of life show. Their times are on its own clock."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Final
@@ -7,11 +8,11 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.logs import life_marks as marks
-from kvwatch.stats.lives import DEFAULT_INTERVAL_S, Absence, AbsenceKind, LifeSign
+from kvwatch.stats.lives import DEFAULT_INTERVAL_S, Absence, AbsenceKind, LifeSign, Lives
 
-FULL_RATIO: Final = 0.9
+FULL_RATIO: Final = 0.85  # allocations fail from about here, because the free rest is in pieces
 ROOMY_RATIO: Final = 0.5  # under the lowest level to which a worker evicts, so a cache that stays full is no news
-_NOT_FULL_RATIO: Final = 0.8
+_NOT_FULL_RATIO: Final = 0.75
 _SEEN_NOT_EVICTING_S: Final = 300
 _OWN_FLAGS: Final = ("worker_address=", "bind_address=")  # a new pod has a new address
 _MAX_FLAGS_TOLD: Final = 8
@@ -30,6 +31,20 @@ def changes_of(pod: str, signs: Sequence[LifeSign], absences: Sequence[Absence])
         is_back = absence.kind is not AbsenceKind.LATE and absence.end_s <= signs[-1].at_s
         if is_back and not any(abs(at_s - absence.end_s) < DEFAULT_INTERVAL_S for at_s in started_s):
             yield _change(absence.end_s, ChangeKind.SERVING, pod)
+
+
+def filling_s(lives: Lives, pod: str, start_s: int, end_s: int) -> tuple[int, int] | None:
+    """If the pod's memory was full then: when it last had room, and when it was first full, on the shared clock."""
+    memory, ahead_s = lives.memory_of(pod), lives.ahead_s(pod)
+    first, last = (bisect_left(memory, (at_s + ahead_s, 0)) for at_s in (start_s, end_s))
+    around = range(max(0, first - 1), min(last + 1, len(memory)))
+    full = next((at for at in around if memory[at][1] >= FULL_RATIO), None)
+    if full is None:
+        return None
+    while full and memory[full - 1][1] >= FULL_RATIO:
+        full -= 1
+    roomy = next((at for at in reversed(range(full)) if memory[at][1] < ROOMY_RATIO), 0)
+    return int(memory[roomy][0]) - ahead_s, int(memory[full][0]) - ahead_s
 
 
 def _change(at_s: float, kind: ChangeKind, pod: str) -> Change:

@@ -55,7 +55,9 @@ class Timeline(msgspec.Struct):
             beats_us = [round(sign.at_s * SECOND_US) - ahead_us for sign in signs if sign.mark in ("", marks.MISSED)]
             found = dict(_own_changes(pod, lives, ended_us.get(pod, [])))
             for key in revisable.get(pod, []) if beats_us else []:
-                is_dated = self.by_key[key].kind is ChangeKind.DIED and not lives.is_heard_after(pod, self.by_key[key].at_us)
+                is_dated = self.by_key[key].kind is ChangeKind.DIED and not lives.is_heard_after(
+                    pod, self.by_key[key].at_us
+                )
                 if key not in found and self.by_key[key].at_us > beats_us[0] + _EDGE_US and not is_dated:
                     del self.by_key[key]
                     self.news[key] = None
@@ -119,7 +121,8 @@ def _own_changes(pod: str, lives: Lives, ended_us: list[int]) -> Iterator[tuple[
 
     # That a log ends proves no death, unless its daemon or its callers miss the worker.
     absences = [
-        each._replace(missed_s=each.start_s) if noticed_us(round(each.start_s * SECOND_US)) else each for each in absences
+        each._replace(missed_s=each.start_s) if noticed_us(round(each.start_s * SECOND_US)) else each
+        for each in absences
     ]
     for change in changes_of(pod, lives.signs_of(pod), absences):
         noticed = noticed_us(change.at_us) if change.kind is ChangeKind.DIED else []

@@ -11,7 +11,8 @@ Requests pass through these modules in this order:
 | `search` | Finds the `episodes` in the `trouble` of one window, and whom each names |
 | `cases` | Tests one party after another, with `evidence`, `shares` and `baseline` |
 | `causes` | Says what kind of fault it is. `stats.lives` tells when a worker was not running |
-| `totals`, `loads`, `resource_changes`, `nearby_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
+| `totals`, `loads`, `resource_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
+| `nearby_changes` | Adds what the timeline has just before and during it |
 
 `offline` feeds the judge from logs that were read to their end, and `live` from a stream. `live` also asks it `early`,
 keeps what it has told on a `board`, and gives the `verdicts` that alerts stand on.

@@ -7,8 +7,9 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import replace
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.incidents.episodes import CALM_S
+from kvwatch.incidents.episodes import CALM_S, NOBODY
 from kvwatch.incidents.incident import Incident
+from kvwatch.incidents.pairing import paired
 
 MAX_RECENT: Final = 100
 
@@ -60,16 +61,13 @@ class Board:
                 yield self._close(key)
 
     def _pairs(self, found: list[Incident]) -> list[tuple[Incident, Incident | None]]:
-        free, known = list(self.open.values()), {}
-        for same_party in (True, False):
-            for at, incident in enumerate(found):
-                for each in free:
-                    fits = each.suspects == incident.suspects if same_party else not each.suspects
-                    if at not in known and fits and overlap(each, incident):
-                        known[at] = each
-                        free.remove(each)
-                        break
-        return [(incident, known.get(at)) for at, incident in enumerate(found)]
+        def continues(incident: Incident, each: Incident) -> bool:
+            return each.subject == incident.subject and overlap(each, incident)
+
+        def names(incident: Incident, each: Incident) -> bool:
+            return each.subject == NOBODY and bool(incident.suspects) and overlap(each, incident)
+
+        return paired(found, self.open.values(), continues, names)[0]
 
     def _show(self, incident: Incident, known: Incident | None) -> Iterator[IncidentChange]:
         if known is not None and known.suspected_requests and incident.suspects and not incident.suspected_requests:

@@ -8,7 +8,7 @@ from kvwatch.diagnose.phases import ENTRY_CREATE
 from kvwatch.incidents.episodes import Basis, Episode
 from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.loads import LoadShift
-from kvwatch.incidents.symptoms import RESENT, VALUE_LOST, Place
+from kvwatch.incidents.symptoms import RESENT, Place
 from kvwatch.logs.statuses import STATUS_OUT_OF_MEMORY, STATUS_PEER_DEAD, URMA_STATUSES
 from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives
 
@@ -92,7 +92,10 @@ def explain(
         return None
     if is_node and (found := _memory(waits, is_full)):
         return found
-    if found := _network(episode, waits, lives) if episode.party else _values_lost(episode, waits, lives):
+    if episode.basis is Basis.LOST and (latest := lives.latest_end(episode.last_s)):
+        cause = Cause.STOPPED if latest.kind is AbsenceKind.STOPPED else Cause.GONE
+        return Explanation(cause, Sign.VALUES_LOST, waits.requests)
+    if episode.party and (found := _network(episode, waits, lives)):
         return found
     if load is not None and load.rose and (not episode.party or not {load.pod, load.worker}.isdisjoint(episode.party)):
         return Explanation(Cause.OVERLOADED, Sign.LOAD_ROSE)
@@ -123,20 +126,11 @@ def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Ex
 
 def _memory(waits: Waits, is_full: bool) -> Explanation | None:
     refused, allocating = waits.statuses.get(STATUS_OUT_OF_MEMORY, 0), waits.phases.get(ENTRY_CREATE, 0)
-    if refused >= _HALF * max(MIN_COUNT, waits.severe) or (is_full and refused >= max(1, _HALF * waits.failed)):
+    if refused >= max(1 if is_full else MIN_COUNT, _HALF * waits.failed):
         return Explanation(Cause.MEMORY, Sign.OUT_OF_MEMORY, refused)
     if is_full and allocating >= _HALF * waits.requests:
         return Explanation(Cause.MEMORY, Sign.MEMORY_FULL, allocating)
     return None
-
-
-def _values_lost(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:
-    """Reads go on failing after a worker is back. The lines do not say which worker held the values."""
-    lost = waits.findings.get(VALUE_LOST, 0)
-    latest = lives.latest_end(episode.last_s) if lost >= max(MIN_COUNT, _HALF * waits.severe) else None
-    if latest is None:
-        return None
-    return Explanation(Cause.STOPPED if latest.kind is AbsenceKind.STOPPED else Cause.GONE, Sign.VALUES_LOST, lost)
 
 
 def _network(episode: Episode, waits: Waits, lives: Lives) -> Explanation | None:

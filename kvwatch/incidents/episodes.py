@@ -1,9 +1,10 @@
 """An episode: a stretch of trouble, as one window of seconds shows it."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Final, NamedTuple
 
-from kvwatch.incidents.symptoms import Symptom
+from kvwatch.incidents.symptoms import VALUE_LOST, Symptom
 
 CALM_S: Final = 10  # trouble that pauses for longer than this is two incidents
 _AFTERMATH_S: Final = 2
@@ -22,9 +23,19 @@ class Basis(StrEnum):
     THIN = "thin"  # there are too few requests to compare
     NO_WITNESS = "no_witness"  # there is too little traffic that avoids the suspect
     UNATTRIBUTED = "unattributed"  # the requests have no suspects
+    LOST = "lost"  # they read values that were lost with a worker
     # Only stored incidents have these.
     BLOCKED = "blocked"
     START_UP = "start_up"
+
+
+Subject = tuple[Party, bool]
+NOBODY: Final[Subject] = ((), False)
+
+
+def subject_of(party: Sequence[str], basis: Basis) -> Subject:
+    """What an incident is about. Lost values can be missed for long, and must not hide other trouble meanwhile."""
+    return tuple(party), basis is Basis.LOST
 
 
 def waited_on(party: Party, suspects: tuple[str, ...]) -> bool:
@@ -44,6 +55,10 @@ class Episode(NamedTuple):
     first_s: int
     last_s: int
 
+    @property
+    def subject(self) -> Subject:
+        return subject_of(self.party, self.basis)
+
     def near(self, other: "Episode") -> bool:
         return self.first_s - other.last_s <= CALM_S and other.first_s - self.last_s <= CALM_S
 
@@ -52,6 +67,8 @@ class Episode(NamedTuple):
 
     def touches(self, symptom: Symptom) -> bool:
         """Whether the episode explains a symptom. A paused worker accuses its peers, so its own requests count too."""
+        if self.basis is Basis.LOST:
+            return VALUE_LOST in symptom.findings
         if len(self.party) == 2:
             return symptom.link == self.party
         return not self.party or self.party[0] in (*symptom.suspects, symptom.entry, symptom.client)

@@ -9,7 +9,7 @@ from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.changes.change import Change, fields_of_json, shifted
 from kvwatch.incidents import sentences
 from kvwatch.incidents.causes import Cause, Sign
-from kvwatch.incidents.episodes import Basis
+from kvwatch.incidents.episodes import Basis, Subject, subject_of
 from kvwatch.incidents.loads import LoadShift, Writer
 from kvwatch.incidents.resource_changes import ResourceChange
 
@@ -67,6 +67,10 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     load: LoadShift | None = None
     writers: list[Writer] = []  # with the cause `memory`
     rollout_workers: int = 0  # if it is part of a rolling restart: how many had been stopped by its end
+
+    @property
+    def subject(self) -> Subject:
+        return subject_of(self.suspects, self.basis)
 
     def shifted(self, shift_us: Callable[[int], int]) -> "Incident":
         """With its times on another clock."""

@@ -15,13 +15,15 @@ from msgspec.structs import replace
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.of_loads import MAX_PODS
+from kvwatch.changes.of_workers import filling_s
 from kvwatch.diagnose.phases import ENTRY_RPC
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
 from kvwatch.incidents.causes import Cause, Sign, explain
-from kvwatch.incidents.episodes import CALM_S, Basis, Episode
+from kvwatch.incidents.episodes import CALM_S, NOBODY, Basis, Episode
 from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.incident import CauseEvidence, Incident
 from kvwatch.incidents.loads import load_shift, writers
+from kvwatch.incidents.pairing import paired
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.search import find_episodes
 from kvwatch.incidents.seconds import Second, add
@@ -118,7 +120,7 @@ class Judge(msgspec.Struct):
         self.complete_s, self.window, self.past = 0, [], []
 
     def _with_absent_workers(self, second: Second, lives: Lives) -> Second:
-        """From 0.9 on, a client does not log which worker it failed to reach. If its own was not running, it was that."""
+        """From 0.9 on, a client does not log whom it failed to reach. If its own worker was away, it was that."""
         known = self.workers_of_clients
         for client, load in second.loads.items():
             if load.is_client and load.worker and (client in known or len(known) < MAX_PODS):
@@ -162,18 +164,15 @@ class Judge(msgspec.Struct):
 
     def _match(self, episodes: list[Episode]) -> tuple[list[tuple[Episode, _Tracked | None]], list[_Tracked]]:
         """Pairs each episode with the incident that it continues. Also gives the incidents that none continues."""
-        known: dict[Episode, _Tracked] = {}
-        lost = list(self.tracked)
-        for same_party in (True, False):
-            for episode in episodes:
-                for each in lost:
-                    fits = each.episode.party == episode.party if same_party else each.earlier is None
-                    near = each.episode.near(episode) or (same_party and each.awaits_more())
-                    if fits and near and episode not in known:
-                        known[episode] = each
-                        lost.remove(each)
-                        break
-        return [(episode, known.get(episode)) for episode in episodes], lost
+
+        def continues(episode: Episode, each: _Tracked) -> bool:
+            return each.episode.subject == episode.subject and (each.episode.near(episode) or each.awaits_more())
+
+        def revises(episode: Episode, each: _Tracked) -> bool:
+            is_of_losses = Basis.LOST in (episode.basis, each.episode.basis)
+            return each.earlier is None and each.episode.near(episode) and not is_of_losses
+
+        return paired(episodes, self.tracked, continues, revises)
 
     def _follow(
         self,
@@ -211,8 +210,8 @@ class Judge(msgspec.Struct):
         incident = replace(incident, has_baseline=self._has_baseline(episode, known))
         held, load = self.past + self.window, known.incident.load if known and known.earlier else None
         load = load if load is not None and load.rose else load_shift(held, episode) or load
-        filling_s = resources.filling_s(incident.culprit or "", episode.first_s, episode.last_s + 1)
-        if found := explain(episode, totals.waits(), resources.lives, now_s, filling_s is not None, load):
+        filled_s = filling_s(resources.lives, incident.culprit or "", episode.first_s, episode.last_s + 1)
+        if found := explain(episode, totals.waits(), resources.lives, now_s, filled_s is not None, load):
             evidence = CauseEvidence(found.sign, found.requests or None, found.late_us or None)
             incident = replace(incident, cause=found.cause, cause_evidence=evidence)
         elif known is not None and known.earlier is not None:
@@ -220,7 +219,7 @@ class Judge(msgspec.Struct):
             incident = replace(incident, cause=known.incident.cause, cause_evidence=known.incident.cause_evidence)
         wrote = known.incident.writers if known and known.earlier else []
         if incident.culprit and incident.cause is Cause.MEMORY and not wrote:
-            wrote = writers(held, incident.culprit, *(filling_s or (episode.first_s - WINDOW_S, episode.last_s)))
+            wrote = writers(held, incident.culprit, *(filled_s or (episode.first_s - WINDOW_S, episode.last_s)))
         return _Tracked(episode, replace(incident, load=load, writers=wrote), earlier)
 
     def _has_baseline(self, episode: Episode, known: _Tracked | None) -> bool:
@@ -237,12 +236,13 @@ class Judge(msgspec.Struct):
             if closed:
                 going_on = [each.episode for each in self.tracked if each.episode.covers(second.at_s)]
                 second.in_incident = True
+                are_losses = all(episode.basis is Basis.LOST for episode in closed)
                 second.named += [episode.party[0] for episode in closed if len(episode.party) == 1]
                 second.symptoms = {
                     symptom: count
                     for symptom, count in second.symptoms.items()
-                    if any(episode.touches(symptom) for episode in going_on)
-                    and not any(episode.party and episode.touches(symptom) for episode in closed)
+                    if (are_losses or any(episode.touches(symptom) for episode in going_on))
+                    and not any(episode.subject != NOBODY and episode.touches(symptom) for episode in closed)
                 }
         return [replace(each.incident, open=False) for each in ended]
 

@@ -20,7 +20,7 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.board import Board, IncidentChange, overlap
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.early import EarlySeconds
-from kvwatch.incidents.episodes import CALM_S
+from kvwatch.incidents.episodes import CALM_S, NOBODY
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import CLOSE_AFTER_S, LEAP_S, WINDOW_S, Judge
 from kvwatch.incidents.nearby_changes import ends_noticed_us, with_changes
@@ -271,7 +271,7 @@ class LiveIncidents:
             each
             for each in found
             if each in named
-            or any(overlap(each, settled) and each.suspects in ([], settled.suspects) for settled in judge.open)
+            or any(overlap(each, settled) and each.subject in (NOBODY, settled.subject) for settled in judge.open)
         ]
 
     def _tidy(self, now_s: float) -> None:

@@ -14,13 +14,14 @@ from kvwatch.incidents.seconds import Second, ranked
 
 _LEAST_STEPS_BEFORE: Final = 2
 _LEAST_HEAVY_S: Final = 3  # clients catch up in a burst after any pause
+_LEAST_PART: Final = 0.2  # of a rise, for its largest maker to be named
 _MAX_WRITERS: Final = 3
 
 
 class LoadShift(msgspec.Struct, frozen=True, omit_defaults=True):
     """The whole cluster's load. It `rose` if it was several times the usual while most of the requests went bad.
 
-    `pod` made most of that rise: a client or, without the clients' logs, the `worker` at which it came in.
+    `pod` made the largest part of that rise: a client or, without the clients' logs, the `worker` at which it came in.
     """
 
     before: Rate
@@ -61,7 +62,7 @@ def load_shift(seconds: Sequence[Second], episode: Episode) -> LoadShift | None:
         totals.update({pod: load.moved_bytes if by_bytes else load.requests for pod, load in second.loads.items()})
     pod = ranked(totals)[0][0]
     own, own_before = _rate(heavy, len(heavy) * width_s, pod), _usual(steps.values(), pod)
-    if 2 * _rise(own, own_before, by_bytes) < _rise(rate, before, by_bytes):
+    if _rise(own, own_before, by_bytes) < _LEAST_PART * _rise(rate, before, by_bytes):
         return LoadShift(before, rate, rose=True)
     worker = next((load.worker for load in _loads(heavy, pod) if load.worker), None)
     return LoadShift(before, rate, True, pod, worker, own)

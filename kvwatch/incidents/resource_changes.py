@@ -10,7 +10,6 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.changes.of_workers import FULL_RATIO, ROOMY_RATIO
 from kvwatch.logs.resources import ResourceSample, once_each
 from kvwatch.stats.lives import Lives
 
@@ -87,18 +86,6 @@ class ResourceHistory:
             self._in_order[pod] = once_each(self.by_pod[pod].values())
         return self._in_order.get(pod, [])
 
-    def filling_s(self, pod: str, start_s: int, end_s: int) -> tuple[int, int] | None:
-        """If the pod's memory was full in that time: from when it last had room to when it was first full."""
-        samples, ahead_s = self.samples_of(pod), self.lives.ahead_s(pod)
-        first, last = (bisect_left(samples, (at_s + ahead_s) * SECOND_US, key=_AT) for at_s in (start_s, end_s))
-        full = next((at for at in range(max(0, first - 1), min(last + 1, len(samples))) if _is_full(samples[at])), None)
-        if full is None:
-            return None
-        while full and _is_full(samples[full - 1]):
-            full -= 1
-        roomy = next((at for at in reversed(range(full)) if (samples[at].memory_ratio or 0) < ROOMY_RATIO), 0)
-        return samples[roomy].at_us // SECOND_US - ahead_s, samples[full].at_us // SECOND_US - ahead_s
-
     def changes(self, pods: Sequence[str], start_us: int, end_us: int) -> list[ResourceChange]:
         """Those of `pods`, or of all pods if none is given."""
         found: list[ResourceChange] = []
@@ -107,10 +94,6 @@ class ResourceHistory:
             found += _changes_of(self.samples_of(pod), start_us + ahead_us, end_us + ahead_us)
         found.sort(key=lambda change: ((change.before or 0) - change.during) / _NOTABLE[change.figure].step)
         return found[:MAX_CHANGES]
-
-
-def _is_full(sample: ResourceSample) -> bool:
-    return (sample.memory_ratio or 0) >= FULL_RATIO
 
 
 def _changes_of(samples: list[ResourceSample], start_us: int, end_us: int) -> Iterator[ResourceChange]:

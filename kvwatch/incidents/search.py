@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from copy import copy, deepcopy
 from typing import Final
 
+from kvwatch.changes.of_workers import filling_s
 from kvwatch.incidents.baseline import Baseline
 from kvwatch.incidents.cases import best_case
-from kvwatch.incidents.episodes import Basis, Episode, Party
-from kvwatch.incidents.evidence import MANY, MIN_COUNT, MIN_FACTOR, MOST, STRICT_EVIDENCE, Stretch, above_usual, densest
+from kvwatch.incidents.episodes import NOBODY, Basis, Episode, Party
+from kvwatch.incidents.evidence import MANY, MIN_COUNT, MOST, STRICT_EVIDENCE, Stretch, above_usual, densest
 from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.symptoms import BLOCKED, BLOCKED_LEVEL, FAILED, Place
+from kvwatch.incidents.symptoms import BLOCKED_LEVEL, FAILED, VALUE_LOST, Place
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S, Hit, Trouble
 from kvwatch.logs.statuses import STATUS_OUT_OF_MEMORY
 from kvwatch.stats.lives import Lives
@@ -25,16 +26,24 @@ _MAX_EPISODES: Final = 16
 def find_episodes(window: Sequence[Second], baseline: Baseline, lives: Lives, now_s: int) -> list[Episode]:
     """`now_s` is a time up to which the logs have been read."""
     trouble, found = Trouble(window, baseline, lives, now_s), []
-    for find in (best_case, _one_of_two, best_case, _out_of_memory, _failed_transfers, _rise):
+    for find in (_lost_values, best_case, _one_of_two, best_case, _out_of_memory, _failed_transfers, _rise):
         for _ in range(_MAX_EPISODES):
             if not trouble.hits or (episode := find(trouble)) is None:
                 break
-            if not episode.party and trouble.excuse_start_up(episode):
+            if episode.subject == NOBODY and trouble.excuse_start_up(episode):
                 continue
             if not _is_start_up(trouble, episode):
                 found.append(episode)
             trouble.set_aside(episode)
-    return _joined(_with_missed(found, lives, now_s))
+    found = _joined(_with_missed(found, lives, now_s))
+    return [episode for episode in found if not _is_side_effect(episode, found)]
+
+
+def _is_side_effect(episode: Episode, found: list[Episode]) -> bool:
+    """While a worker is away, the others retry their calls to it, and the lines often show that as their own time."""
+    return episode.subject == NOBODY and any(
+        each.basis is Basis.SILENCE and each.covers(episode.first_s) and each.covers(episode.last_s) for each in found
+    )
 
 
 def _with_missed(found: list[Episode], lives: Lives, now_s: int) -> list[Episode]:
@@ -53,7 +62,7 @@ def _with_missed(found: list[Episode], lives: Lives, now_s: int) -> list[Episode
 def _joined(episodes: list[Episode]) -> list[Episode]:
     joined: list[Episode] = []
     for episode in episodes:
-        for known in [each for each in joined if each.party == episode.party and each.near(episode)]:
+        for known in [each for each in joined if each.subject == episode.subject and each.near(episode)]:
             joined.remove(known)
             episode = known._replace(
                 first_s=min(known.first_s, episode.first_s), last_s=max(known.last_s, episode.last_s)
@@ -67,6 +76,14 @@ def _is_start_up(trouble: Trouble, episode: Episode) -> bool:
     if episode.basis is Basis.SILENCE or not trouble.lives.is_start_up(episode.first_s, episode.last_s):
         return False
     return not any(hit.symptom.level == FAILED for hit in trouble.during(episode))
+
+
+def _lost_values(trouble: Trouble) -> Episode | None:
+    """Reads go on failing after a worker is back. Their lines do not say which worker held the values."""
+    lost = [hit for hit in trouble.hits if VALUE_LOST in hit.symptom.findings]
+    if sum(hit.requests for hit in lost) < MIN_COUNT or trouble.lives.latest_end(trouble.times_s[lost[-1].at]) is None:
+        return None
+    return Episode((), Basis.LOST, FAILED, trouble.times_s[lost[0].at], trouble.times_s[lost[-1].at])
 
 
 def _one_of_two(trouble: Trouble) -> Episode | None:
@@ -87,8 +104,10 @@ def _out_of_memory(trouble: Trouble) -> Episode | None:
     refused = [hit for hit in trouble.hits if hit.symptom.status == STATUS_OUT_OF_MEMORY]
     for party in sorted({hit.symptom.suspects for hit in refused if len(hit.symptom.suspects) == 1}):
         own = [hit for hit in refused if hit.symptom.suspects == party]
-        if sum(hit.requests for hit in own) >= MIN_FACTOR or any(BLOCKED in hit.symptom.findings for hit in own):
-            return _around(trouble, party, own)._replace(basis=Basis.NODE)
+        episode = _around(trouble, party, own)._replace(basis=Basis.NODE)
+        is_full = filling_s(trouble.lives, party[0], episode.first_s, episode.last_s + 1) is not None
+        if is_full or sum(hit.requests for hit in own) >= MIN_COUNT:
+            return episode
     return None
 
 

@@ -98,7 +98,12 @@ class SecondCounts:
             cell.sdk_requests += 1
         size_bytes = request.size_bytes
         # A worker logs a value at its Create, and again at its Publish.
-        if size_bytes is not None and 0 < size_bytes < _MAX_SIZE_BYTES and request.outcome == OK and (sdk or request.op != "create"):
+        if (
+            size_bytes is not None
+            and 0 < size_bytes < _MAX_SIZE_BYTES
+            and request.outcome == OK
+            and (sdk or request.op != "create")
+        ):
             cell.moved_bytes += size_bytes
             if request.op in WRITING_OPS:
                 cell.written_bytes += size_bytes

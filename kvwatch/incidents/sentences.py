@@ -79,6 +79,7 @@ _WHY_NOBODY: Final = {
         "these logs show too little healthy traffic elsewhere to compare with",
         "这些日志中其他节点的正常流量太少，无从对比",
     ),
+    Basis.LOST: Text("the lines do not say which worker held the values", "日志没有说明数据原先在哪个 worker 上"),
     Basis.UNATTRIBUTED: Text("their lines point at no node", "日志没有指向任何节点"),
 }
 _ROLES: Final = {
@@ -194,19 +195,26 @@ _ROLLOUT: Final = Text(
     "This is part of a rolling restart: {count} workers were stopped, one after another.",
     "这是滚动重启的一部分：已有 {count} 个 worker 先后被停止。",
 )
-_AFTER_LOSS: Final = Text(
-    "{requests}, mostly reads of values that were lost when a worker ended",
-    "出现 {requests}，主要是在读取 worker 退出时丢失的数据",
-)
+_WITHOUT_CULPRIT: Final = {
+    Sign.VALUES_LOST: Text(
+        "{requests}, mostly reads of values that were lost when a worker ended",
+        "出现 {requests}，主要是在读取 worker 退出时丢失的数据",
+    ),
+    Sign.LOAD_ROSE: Text("the cluster was overloaded, with {requests}", "集群过载，出现 {requests}"),
+}
 _HEAVY: Final = Text("; {pod} raised the load with {rate}", "；{pod} 带来了新的负载：{rate}")
 _HEAVY_AT: Final = Text("; new load came in at {pod}: {rate}", "；{pod} 收到了新的负载：{rate}")
-_LOAD_ROSE: Final = Text("The cluster's load rose to {during}, from {before}.", "集群负载升至{during}，此前为{before}。")
-_LOAD_SPREAD: Final = Text(" No one client made most of the rise.", "增量并非主要来自某一个客户端。")
+_LOAD_ROSE: Final = Text(
+    "The cluster's load rose to {during}, from {before}.", "集群负载升至{during}，此前为{before}。"
+)
+_LOAD_SPREAD: Final = Text(" The rise is spread over many clients.", "增量分散在多个客户端。")
 _LOAD_STEADY: Final = Text(
     "The cluster's load did not jump: it was {during}, and {before} before.",
     "集群负载没有突增：期间为{during}，此前为{before}。",
 )
-_WRITERS: Final = Text("These clients wrote most while it filled: {writers}.", "内存写满期间写入最多的客户端：{writers}。")
+_WRITERS: Final = Text(
+    "These clients wrote most while it filled: {writers}.", "内存写满期间写入最多的客户端：{writers}。"
+)
 _NO_WRITERS: Final = Text(
     "These logs do not show which clients filled it: that takes their access logs from that time.",
     "这些日志无法显示是哪些客户端写满了内存：需要它们当时的 access 日志。",
@@ -289,7 +297,8 @@ def summary(incident: "Incident", lang: str) -> str:
     said = _TIMES.say(lang, start=start, end=end) + _verdict(incident).say(lang)
     if incident.suspects and 0 < incident.suspected_requests < SMALL_SAMPLE:
         said += _SMALL.say(lang)
-    if (load := incident.load) and load.pod_during:
+    is_about_load = incident.cause in (Cause.OVERLOADED, Cause.MEMORY) or not (incident.cause or incident.suspects)
+    if (load := incident.load) and load.pod_during and is_about_load:
         said += (_HEAVY_AT if load.pod == load.worker else _HEAVY).say(lang, pod=load.pod, rate=load.pod_during.text())
     if incident.clients:
         said += _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s")
@@ -339,8 +348,8 @@ def _verdict(incident: "Incident") -> Text:
         requests = Text(requests.en.replace("requests", "request"), requests.zh)
     if incident.basis is Basis.START_UP:
         return _START_UP.filled(requests=requests, phase=incident.phase)
-    if incident.cause_evidence and incident.cause_evidence.kind is Sign.VALUES_LOST:
-        return _AFTER_LOSS.filled(requests=requests)
+    if incident.cause_evidence and incident.cause_evidence.kind in _WITHOUT_CULPRIT and not incident.suspects:
+        return _WITHOUT_CULPRIT[incident.cause_evidence.kind].filled(requests=requests)
     if incident.basis in _WHY_NOBODY:
         return _NOBODY.filled(requests=requests, phase=incident.phase, reason=_WHY_NOBODY[incident.basis])
     if incident.culprit and not incident.suspected_requests:

@@ -9,7 +9,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
 from kvwatch.incidents.baseline import Baseline
 from kvwatch.incidents.causes import Waits
-from kvwatch.incidents.episodes import Episode, waited_on
+from kvwatch.incidents.episodes import Basis, Episode, waited_on
 from kvwatch.incidents.incident import Incident, IncidentFinding
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
@@ -24,6 +24,7 @@ from kvwatch.incidents.symptoms import (
     TIMED_OUT,
     TOLERABLE,
     UNCERTAIN,
+    VALUE_LOST,
     Place,
     Symptom,
 )
@@ -31,7 +32,7 @@ from kvwatch.incidents.symptoms import (
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
 # These kinds serve the verdict and the cause only.
-_UNTOLD: Final = (TIMED_OUT, RESENT, UNCERTAIN, TOLERABLE, LINK_LEFT_OUT, PEER_LEFT_OUT)
+_UNTOLD: Final = (TIMED_OUT, RESENT, UNCERTAIN, TOLERABLE, VALUE_LOST, LINK_LEFT_OUT, PEER_LEFT_OUT)
 _CLEAR_SHARE: Final = 0.8
 _MIN_PILE: Final = 3
 _PILE_SHARE: Final = 0.25
@@ -81,6 +82,7 @@ class IncidentTotals(msgspec.Struct):
                     if example[0] >= self.level
                     and not _of_another(second.at_s, suspects, episode, others)
                     and (not episode.party or waited_on(episode.party, suspects))
+                    and not (episode.basis is Basis.LOST and suspects)
                 ]
         self.examples = sorted(set(self.examples), reverse=True)[:MAX_EXAMPLES]
 
@@ -194,7 +196,11 @@ def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[E
 
 
 def _symptoms_of(second: Second, episode: Episode, others: Sequence[Episode]) -> Iterator[tuple[Symptom, int]]:
-    return (item for item in second.symptoms.items() if not _of_another(second.at_s, item[0].suspects, episode, others))
+    has_losses = any(each.basis is Basis.LOST and each.covers(second.at_s) for each in (episode, *others))
+    for symptom, count in second.symptoms.items():
+        is_loss = has_losses and VALUE_LOST in symptom.findings
+        if is_loss == (episode.basis is Basis.LOST) and not _of_another(second.at_s, symptom.suspects, episode, others):
+            yield symptom, count
 
 
 def _of_another(at_s: int, suspects: tuple[str, ...], episode: Episode, others: Sequence[Episode]) -> bool:

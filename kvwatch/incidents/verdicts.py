@@ -50,7 +50,9 @@ def _kind(incident: Incident, lives: Lives, now_s: int) -> VerdictKind | None:
         return VerdictKind.GONE
     if not incident.suspected_requests or incident.cause is Cause.STOPPED:  # that is a rollout, and no fault
         return None
-    if away is None or away.kind is AbsenceKind.STOPPED or away.start_s > incident.start_us / SECOND_US + 1:  # it has had a heartbeat since
+    if (
+        away is None or away.kind is AbsenceKind.STOPPED or away.start_s > incident.start_us / SECOND_US + 1
+    ):  # it has had a heartbeat since
         return VerdictKind.NODE
     if now_s - away.start_s < _HEARTBEATS_AWAITED * lives.interval_s(incident.culprit):
         return None

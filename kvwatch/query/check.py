@@ -33,7 +33,7 @@ _GAP_COLUMNS: Final = (columns.name("SILENT POD"), Column("LOG"), columns.moment
 
 
 class SurveyPrinter:
-    """Prints a survey: the files, the pods, the silences, the changes, a summary, and the findings with their advice."""
+    """Prints a survey: the files, pods, silences and changes, a summary, and the findings with their advice."""
 
     def __init__(self, survey: Survey, judged: Judged, zones: TimeZones, lang: str) -> None:
         self._survey = survey

@@ -1,4 +1,4 @@
-"""What one worker was doing at one moment: its requests in flight, its silences, its resources, changes and warnings."""
+"""What one worker was doing at one moment: its requests in flight, silences, resources, changes and warnings."""
 
 import heapq
 from collections.abc import Iterator, Mapping

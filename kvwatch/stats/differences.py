@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.text import Text
 from kvwatch.diagnose import tags
-from kvwatch.logs.operations import status_name
+from kvwatch.logs.statuses import status_name
 from kvwatch.stats.dimensions import DIMENSIONS, Value
 
 HEAVY_CLIENT: Final = "heavy_client"  # the field of "it ended while this client moved much data"

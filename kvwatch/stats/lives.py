@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.event import Process
-from kvwatch.logs.life_marks import FACTS, LAUNCHED, MISSED, STARTED, STOPPING, UNWATCHED, is_mark
+from kvwatch.logs.life_marks import EVICTING, FACTS, LAUNCHED, MISSED, STARTED, STOPPING, UNWATCHED, is_mark
 from kvwatch.logs.resources import SAME_REPORT_US, ResourceSample, resource_sample
 
 DEFAULT_INTERVAL_S: Final = 10.0
@@ -72,6 +72,7 @@ class _Life(NamedTuple):
     interval_s: float
     absences: list[Absence]
     last_empty_s: list[float]  # for each start: the last heartbeat before any request came
+    memory: list[tuple[float, float]]  # the time of each heartbeat that tells it, and the share in use
 
 
 class Lives:
@@ -125,6 +126,9 @@ class Lives:
     def absences_of(self, pod: str) -> list[Absence]:
         """On its own clock. A healthy worker's log has `ENDED` too."""
         return self._life(pod).absences if pod in self._signs else []
+
+    def memory_of(self, pod: str) -> list[tuple[float, float]]:
+        return self._life(pod).memory if pod in self._signs else []
 
     def is_heard_after(self, pod: str, at_us: int) -> bool:
         return self._has_signs(pod, at_us / SECOND_US + 1, inf)
@@ -191,7 +195,10 @@ class Lives:
         facts = by_mark.setdefault(fact.mark, set())
         facts.add(fact)
         if len(facts) > self._max_signs // _SIGNS_PER_FACT:
-            facts.remove(min(facts, key=_ORDER))
+            ordered = sorted(facts, key=_ORDER)
+            # What matters of evictions is when they began, so those are thinned.
+            closest = min(pairwise(ordered[:-1]), key=lambda pair: pair[1].at_s - pair[0].at_s, default=ordered)
+            facts.remove(closest[-1] if fact.mark == EVICTING else ordered[0])
         if len(self._facts) > self._max_pods:
             del self._facts[next(iter(self._facts))]
 
@@ -278,7 +285,9 @@ def _life_of(signs: list[LifeSign]) -> _Life:
     last_empty_s = [
         one.at_s for own in beats for one, then in pairwise([*own, LifeSign(0, 0)]) if one.empty > then.empty
     ]
-    return _Life(min(alive_s), max(alive_s), interval_s, sorted(absences, key=attrgetter("start_s")), last_empty_s)
+    absences.sort(key=attrgetter("start_s"))
+    memory = [(sign.at_s, sign.memory_ratio) for sign in signs if sign.memory_ratio is not None]
+    return _Life(min(alive_s), max(alive_s), interval_s, absences, last_empty_s, memory)
 
 
 def _absences_of(signs: list[LifeSign], interval_s: float) -> Iterator[Absence]:
@@ -320,7 +329,9 @@ def _completed(signs: Iterable[LifeSign]) -> list[LifeSign]:
         if twin is None or twin.mark or sign.mark or (twin.pid and sign.pid):
             merged.append(sign)
         else:
-            merged[-1] = LifeSign(twin.at_s, twin.pid or sign.pid, max(twin.gets, sign.gets), twin.empty or sign.empty)
+            ratio = sign.memory_ratio if twin.memory_ratio is None else twin.memory_ratio
+            pid, gets = twin.pid or sign.pid, max(twin.gets, sign.gets)
+            merged[-1] = LifeSign(twin.at_s, pid, gets, twin.empty or sign.empty, memory_ratio=ratio)
     pid, gets = next((sign.pid for sign in merged if sign.pid), 0), -1
     for at, sign in enumerate(merged):
         pid, gets = sign.pid or pid, -1 if sign.mark == LAUNCHED else gets if sign.gets < 0 else sign.gets

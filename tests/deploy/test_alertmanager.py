@@ -104,6 +104,16 @@ def test_symptoms_are_not_sent_just_after_their_verdict_has_ended(alertmanager):
     assert deliver(alertmanager, [*left, firing("over", "Down")]) == [("notices", [("KvwatchDown", 1)])]
 
 
+def test_a_rolling_restart_is_one_notice(alertmanager):
+    incidents = [firing("roll", "IncidentOpen", phase="entry_rpc", culprit=node) for node in NODES]
+
+    heard = deliver(
+        alertmanager, [firing("roll", "Rollout"), *recent("roll", "notices"), *incidents, *symptoms("roll")]
+    )
+
+    assert heard == [("notices", [("KvwatchRollout", 1)])]
+
+
 def test_with_nobody_named_slow_phases_are_one_notice_and_no_page(alertmanager):
     assert deliver(alertmanager, symptoms("unnamed")) == [("notices", [("KvwatchPhaseSlow", 64)])]
 

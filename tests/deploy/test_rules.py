@@ -21,10 +21,13 @@ from support.alert_scenarios import (
     alert,
     at_limits,
     named,
+    objective,
     phase_alert,
+    rollout,
     selector,
     series,
     verdict,
+    worker,
 )
 from support.monitoring import DASHBOARDS, ROOT, RULES, alert_rules, load, tool
 from support.processes import Scrape
@@ -161,6 +164,44 @@ def test_a_verdict_gives_its_cause_its_start_and_its_page(tmp_path, exporters, p
     check = {"eval_time": "2m", "alertname": name, "exp_alerts": [expected]}
 
     promtool_test(tmp_path, [{"interval": "1m", "input_series": exporters, "alert_rule_test": [check]}])
+
+
+@pytest.mark.parametrize(
+    "exporters",
+    [
+        rollout(2, 1, 700) + rollout(2, 1, 700, node="j1") + rollout(1, 1, 300, node="a", scope="node"),
+        rollout(1, 1, 300, node="a", scope="node") + rollout(1, 0, 400, node="b", scope="node", first=1),
+    ],
+    ids=["joiners", "daemons alone"],
+)
+def test_a_rollout_tells_its_progress_and_its_cost_and_a_page_tells_of_the_rollout(tmp_path, exporters):
+    def check(name, labels, summary, summary_zh, **notes):
+        notes |= {"summary": summary, "summary_zh": summary_zh}
+        notes["dashboard_url"] = "http://localhost:3000/d/kvwatch-overview?var-job=kvwatch"
+        notes["runbook_url"] = (
+            f"http://localhost:3000/d/kvwatch-runbooks?viewPanel={RUNBOOKS[name]['id']}#{name.lower()}"
+        )
+        expected = {"exp_labels": labels | {"job": "kvwatch", "about": "datasystem"}, "exp_annotations": notes}
+        return {"eval_time": "12m", "alertname": name, "exp_alerts": [expected]}
+
+    notice = check(
+        "KvwatchRollout",
+        {"severity": "warning"},
+        "A rolling restart is under way. Workers stopped so far: 2 of 3. Serving again: 1. "
+        "Requests that have failed since it began: 700.",
+        "滚动重启正在进行。已停止 2 个 worker（共 3 个），1 个已恢复服务。开始以来有 700 个请求失败。",
+        cause="stopped",
+    )
+    page = check(
+        "KvwatchBudgetBurn",
+        {"severity": "critical", "slo": "get:p99<2ms", **GET},
+        "15% of requests miss the objective get:p99<2ms on the sdk side. That is far more than it allows. "
+        "A rollout is under way. Workers stopped in it so far: 2.",
+        "sdk 侧有 15% 的请求未达到目标 get:p99<2ms，远超其允许的比例。滚动重启正在进行，已停止 2 个 worker。",
+    )
+    inputs = exporters + worker("a") + worker("b") + worker("c") + objective(150)
+
+    promtool_test(tmp_path, [{"interval": "1m", "input_series": inputs, "alert_rule_test": [notice, page]}])
 
 
 def test_groups_are_small_and_chains_of_rules_are_short():

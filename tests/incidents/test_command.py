@@ -152,7 +152,7 @@ def test_filters_choose_the_requests_to_judge():
 
 
 def test_an_incident_that_names_nobody_says_who_leads():
-    (incident,) = [each for each in json_lines("incidents", DATA / "faults/restarts") if not each["suspects"]][:1]
+    (incident,) = [each for each in json_lines("incidents", DATA / "memory-and-noisy") if not each["suspects"]]
 
     assert incident["leader"].startswith("ds-worker-") and incident["lead_requests"] > 0
     assert f"{incident['leader']} leads" in incident["details"][0]

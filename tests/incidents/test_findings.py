@@ -108,7 +108,7 @@ def test_every_cause_has_evidence_and_advice_in_both_languages_and_survives_json
     plain = replace(found, cause=None, cause_evidence=None)
     incident = replace(found, cause=cause, cause_evidence=CauseEvidence(sign, 3, 1_500_000))
     assert incident.summary("en") != plain.summary("en") and incident.summary("zh") != plain.summary("zh")
-    assert len(incident.details()) == len(plain.details()) + 2
+    assert len(incident.details()) == len(plain.details()) + (3 if cause is Cause.MEMORY else 2)  # and who filled it
     assert all(re.search("[一-鿿]", each) for each in incident.details("zh"))
     assert incident_from_json(json.loads(json.dumps(incident.as_json()))) == incident
 

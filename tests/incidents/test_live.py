@@ -233,7 +233,7 @@ def test_the_judged_seconds_add_up_to_the_traffic():
 def test_a_symptom_with_many_suspects_is_shipped_where_the_first_release_does_not_look():
     counts = counts_of([slowed(healthy(1), 40, "entry_process", "a", "b", "c")])
     shipped = encode_counts(counts)
-    _, (rows, _, _) = msgspec.msgpack.decode(shipped)
+    _, (rows, *_) = msgspec.msgpack.decode(shipped)
 
     assert decode_counts(shipped).rows() == counts.rows()
     assert rows[0][1][4] == {}

@@ -30,7 +30,7 @@ def span_words(span):
 
 def answer_to(events):
     trace = TraceFacts()
-    process = ProcessSpans(events, trace)
+    process = ProcessSpans([event for event in events if event.type.role is not Role.OTHER], trace)
     if process.has_handlers:
         sort_roles(process, trace)
     facts = [span_words(span) for span in trace.handlers + process.orphans]

@@ -91,6 +91,14 @@ def muting(*what):
     return [alert("RecentVerdict", "", mutes=each) for each in what]
 
 
+def rollout(stopped, serving, failed, minutes="Vx99", node="j0", scope="cluster", first=0):
+    found = series("kvwatch_rollout_failed_requests", minutes.replace("V", str(failed)), node, scope=scope)
+    for state, count in (("stopped", stopped), ("serving", serving)):
+        for pod in range(first, first + count):
+            found += series("kvwatch_rollout_worker", minutes.replace("V", "1"), node, pod=f"kvw-{pod}", state=state)
+    return found
+
+
 def objective(bad_a_minute, slo="get:p99<2ms", budget=0.01, a_minute=1000):
     found = gauge("slo_budget_ratio", budget, slo=slo)
     found += counter("slo_requests_total", bad_a_minute, slo=slo, result="bad", **GET)
@@ -263,6 +271,15 @@ SCENARIOS = [
              [phase_alert("meta_queue"), *muting("notices")], minute=10),
     Scenario("nothing of a fault is left when the muting ends, even if the traffic has dried up",
              verdict("node", minutes="Vx7 stale") + until(6, FAILING + SLOW_QUEUE[1:]), minute=13),
+    Scenario("a long rolling restart is one notice, and its failures page nobody", rollout(9, 8, 4000) + FAILING,
+             [alert("Rollout", ""), *muting("notices")], minute=40),
+    Scenario("one restart that costs nothing is no notice", rollout(1, 1, 0), muting("notices")),
+    Scenario("a rollout that burns the budget pages", rollout(3, 2, 900) + objective(150),
+             [alert("Rollout", ""), *muting("notices"), alert("BudgetBurn", "", slo="get:p99<2ms", **GET)]),
+    Scenario("a worker that does not come back from a rollout pages", rollout(3, 2, 900) + verdict("gone"),
+             [alert("Rollout", ""), *named("gone", "critical"), *muting("notices", "pages")], minute=5),
+    Scenario("failures that outlast a rollout page", rollout(3, 3, 900, "Vx7 stale") + FAILING,
+             [alert("RequestsFailing", **GET)], minute=16),
     Scenario("workers without a joiner fire", worker("a") + worker("b") + gauge("judged_workers", 0),
              [alert("NobodyCanBeNamed", "")]),
     Scenario("workers whose joiner is down fire",
