@@ -1,8 +1,6 @@
 """Gathers the changes of all pods on one clock. Signs of life may come in any order, and revise what was told."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from operator import attrgetter
 from typing import Final
 
 import msgspec
@@ -17,10 +15,10 @@ from kvwatch.logs import life_marks as marks
 from kvwatch.stats.lives import Lives
 
 _MEMBERSHIP: Final = {marks.JOINED: ChangeKind.JOINED, marks.LEFT: ChangeKind.LEFT}
-_SAME_EVENT_US: Final = 30 * SECOND_US  # every worker logs a change of membership
+_SAME_EVENT_US: Final = 30 * SECOND_US
+_MEMBERS_AND_STOPS: Final = (ChangeKind.JOINED, ChangeKind.LEFT, ChangeKind.STOPPED)
 _REVISED: Final = (ChangeKind.DIED, ChangeKind.SERVING, ChangeKind.STOPPED, ChangeKind.START_FAILED)
 _EDGE_US: Final = 60 * SECOND_US  # near the oldest sign that is held, what came before it is missing
-_AT: Final = attrgetter("at_us")
 
 
 class Timeline(msgspec.Struct):
@@ -45,49 +43,49 @@ class Timeline(msgspec.Struct):
 
     def update(self, lives: Lives, directory: Directory, ended_us: Mapping[str, list[int]]) -> None:
         """Looks at the pods that have new signs. `ended_us` tells, by pod, when calls to it began to find it gone."""
-        newest_us, members = 0, []
-        revisable: dict[str, list[str]] = {}
+        told: dict[str, dict[str, Change]] = {}
         for key, change in self.by_key.items():
-            if change.kind in _REVISED:
-                revisable.setdefault(change.pod, []).append(key)
+            told.setdefault(change.pod, {})[key] = change
+        newest_us, members = 0, []
         for pod in sorted(lives.take_touched() | ended_us.keys()):
-            signs, ahead_us = lives.signs_of(pod), lives.ahead_s(pod) * SECOND_US
-            beats_us = [round(sign.at_s * SECOND_US) - ahead_us for sign in signs if sign.mark in ("", marks.MISSED)]
+            ahead_us = lives.ahead_s(pod) * SECOND_US
+            signs = [(round(sign.at_s * SECOND_US) - ahead_us, sign) for sign in lives.signs_of(pod)]
+            beats_us = [at_us for at_us, sign in signs if sign.mark in ("", marks.MISSED)]
             found = dict(_own_changes(pod, lives, ended_us.get(pod, [])))
-            for key in revisable.get(pod, []) if beats_us else []:
-                is_dated = self.by_key[key].kind is ChangeKind.DIED and not lives.is_heard_after(
-                    pod, self.by_key[key].at_us
-                )
-                if key not in found and self.by_key[key].at_us > beats_us[0] + _EDGE_US and not is_dated:
-                    del self.by_key[key]
-                    self.news[key] = None
+            for key, change in told.get(pod, {}).items():
+                # A death may be known only from calls that the judge has forgotten since.
+                may_stand = change.kind is ChangeKind.DIED and not lives.is_heard_after(pod, change.at_us)
+                is_in_view = change.kind in _REVISED and beats_us and change.at_us > beats_us[0] + _EDGE_US
+                if key not in found and is_in_view and not may_stand:
+                    self._take_back(key)
+                elif key in found and change.kind is ChangeKind.DIED and found[key].at_us < change.at_us:
+                    del found[key]
             for key, change in found.items():
-                known = self.by_key.get(key)
-                if change.kind is not ChangeKind.DIED or known is None or known.at_us < change.at_us:
-                    self._put(key, change)
+                self._put(key, change)
             newest_us = max([newest_us, *beats_us[-1:]])
-            members += [
-                Change(round(sign.at_s * SECOND_US) - ahead_us, _MEMBERSHIP[sign.mark], sign.detail)
-                for sign in signs
-                if sign.mark in _MEMBERSHIP
-            ]
+            members += [Change(at_us, _MEMBERSHIP[s.mark], s.detail) for at_us, s in signs if s.mark in _MEMBERSHIP]
         self.newest_us = newest_us or self.newest_us
-        self._add_members(members, directory)
+        self._settle_members(members, directory)
         self._trim()
 
-    def _add_members(self, members: list[Change], directory: Directory) -> None:
-        """A worker that stops also leaves, which is no further news."""
-        told_us: dict[tuple[str, ChangeKind], list[int]] = {}
-        for change in self.in_order() if members else []:
-            kind = ChangeKind.LEFT if change.kind is ChangeKind.STOPPED else change.kind
-            told_us.setdefault((directory.name(change.pod), kind), []).append(change.at_us)
-        for change in sorted(members, key=_AT):
-            pod = directory.name(change.pod)
-            times_us = told_us.setdefault((pod, change.kind), [])
-            at = bisect_left(times_us, change.at_us - _SAME_EVENT_US)
-            if at == len(times_us) or times_us[at] > change.at_us + _SAME_EVENT_US:
-                times_us.insert(at, change.at_us)
-                self._put(_key(change), replace(change, pod=pod))
+    def _settle_members(self, members: list[Change], directory: Directory) -> None:
+        """Every worker logs a change of membership, and the earliest stands. To leave after a stop is no news."""
+        candidates = {_key(change): change for change in members} | {
+            key: change for key, change in self.by_key.items() if change.kind in _MEMBERS_AND_STOPS
+        }
+        latest_us: dict[tuple[str, bool], int] = {}
+        for key, change in sorted(candidates.items(), key=lambda item: item[1].at_us):
+            pod, is_stop = directory.name(change.pod), change.kind is ChangeKind.STOPPED
+            event = pod, change.kind is ChangeKind.JOINED
+            if is_stop or change.at_us - latest_us.get(event, 0) > _SAME_EVENT_US:
+                latest_us[event] = change.at_us
+                self._put(key, change if is_stop else replace(change, pod=pod))
+            elif key in self.by_key:
+                self._take_back(key)
+
+    def _take_back(self, key: str) -> None:
+        del self.by_key[key]
+        self.news[key] = None
 
     def _add_all(self, changes: Iterable[Change]) -> None:
         for change in changes:

@@ -30,7 +30,9 @@ def span_words(span):
 
 def answer_to(events):
     trace = TraceFacts()
-    process = ProcessSpans([event for event in events if event.type.role is not Role.OTHER], trace)
+    if events[-1].type.role is Role.OTHER:  # it adds nothing to a trace
+        return ""
+    process = ProcessSpans(events, trace)
     if process.has_handlers:
         sort_roles(process, trace)
     facts = [span_words(span) for span in trace.handlers + process.orphans]
