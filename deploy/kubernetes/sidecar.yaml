@@ -28,10 +28,12 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 500Mi}
             limits: {cpu: 500m, memory: 500Mi}
+          # Only the worker's user can read its logs, and in this chart's image that is root. With no capabilities,
+          # root can open only what it owns. If your worker runs as another user, put that uid here.
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 1002  # the worker's user
-            runAsGroup: 1002
+            runAsUser: 0
+            runAsGroup: 0
+            seccompProfile: {type: RuntimeDefault}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

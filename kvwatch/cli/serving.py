@@ -33,6 +33,7 @@ OPTIONS: Final = (
     ),
     options.path("--password-file", "FILE", "Read that password from a file."),
     OPEN_PAGES,
+    options.several("--allow-host", "NAME", "On loopback, also serve pages under this name, for a reverse proxy."),
     *otlp_options.OPTIONS,
     options.LANG,
     options.choice("--log-level", ("debug", "info", "warning", "error"), "Of kvwatch's own log.", "info"),
@@ -86,6 +87,7 @@ def settings_from(given: options.Given) -> Settings:
         worker_addresses=workers,
         password=_password(given["password"], given["password_file"]),
         open_pages=given["open_pages"],
+        allowed_hosts=tuple(map(_host_name, given["allow_host"])),
         log_level=given["log_level"],
         otlp=otlp_options.target_from(given),
     )
@@ -97,6 +99,12 @@ def _at_least(name: str, text: str, least: str, parse: Any) -> int:
     if value < parse(option, least):
         raise UsageError(f"{option}: {text} is too small; the least is {least}")
     return value
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(:\d+)?", text, re.ASCII):
+        raise UsageError(f"--allow-host: {text!r} is not a host's name, such as kvwatch.example.org")
+    return text
 
 
 def _password(password: str | None, path: Path | None) -> str | None:

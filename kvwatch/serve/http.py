@@ -7,6 +7,7 @@ import hmac
 import ipaddress
 import os
 import re
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -29,6 +30,11 @@ _REFUSED: Final = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*(;|$)")
 _PAGES_CLOSED: Final = (
     "Pages show keys from the logs, so beyond loopback they need --password or --open-pages.\n"
     "/metrics, /healthz and /readyz are served.\n"
+)
+_UNKNOWN_HOST: Final = (
+    "These pages have no password, so they answer only to localhost and to IP addresses. Otherwise a web site could "
+    "read them through a browser on this machine.\n"
+    "Behind a reverse proxy, give its name with --allow-host, or set --password.\n"
 )
 
 # The handlers of GET and HEAD, by path in aiohttp's notation, such as `/trace/{trace_id}`.
@@ -65,7 +71,7 @@ def is_loopback(host: str) -> bool:
 @asynccontextmanager
 async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
     """Serves the routes until the block ends. Yields the server's URL."""
-    gate = _Gate(settings.password)
+    gate = _Gate(settings)
     application = web.Application(middlewares=[gate.answer])
     application.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(application, shutdown_timeout=0.1)
@@ -76,10 +82,11 @@ async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
     server = await _listen(lambda: _Connection(handlers, connections), settings.host, settings.port)
     try:
         addresses = [listener.getsockname()[:2] for listener in server.sockets]
-        gate.pages_open = settings.open_pages or all(is_loopback(host) for host, _ in addresses)
+        gate.is_on_loopback = all(is_loopback(host) for host, _ in addresses)
         host, port = addresses[0]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        pages = "password" if settings.password is not None else "open" if gate.pages_open else "closed"
+        is_open = settings.open_pages or gate.is_on_loopback
+        pages = "password" if settings.password is not None else "open" if is_open else "closed"
         log.info("listening", url=url, pages=pages)
         yield url
     finally:
@@ -92,9 +99,10 @@ async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
 class _Gate:
     """Every request passes through here. It checks access, calls the route's handler, and sends the response."""
 
-    def __init__(self, password: str | None) -> None:
-        self.pages_open = False  # whether pages are served when no password is set
-        self._password = password
+    def __init__(self, settings: Settings) -> None:
+        self.is_on_loopback = False
+        self._settings = settings
+        self._names = {_name_of(host) for host in ("localhost", socket.gethostname(), *settings.allowed_hosts)}
 
     @web.middleware
     async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -106,13 +114,22 @@ class _Gate:
     def _refusal(self, call: web.Request) -> web.Response | None:
         if call.path in PUBLIC_ROUTES:
             return None
-        if self._password is None:
-            return None if self.pages_open else plain(_PAGES_CLOSED, HTTPStatus.FORBIDDEN)
-        if _has_password(call, self._password):
+        if self._settings.password is None:
+            if self._settings.open_pages or (self.is_on_loopback and self._is_own_host(call)):
+                return None
+            return plain(_UNKNOWN_HOST if self.is_on_loopback else _PAGES_CLOSED, HTTPStatus.FORBIDDEN)
+        if _has_password(call, self._settings.password):
             return None
         response = plain("401: Unauthorized\n", HTTPStatus.UNAUTHORIZED)
         response.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="kvwatch", charset="UTF-8"'
         return response
+
+    def _is_own_host(self, call: web.Request) -> bool:
+        """A web site can point its own name at loopback. Its scripts can send X-Forwarded-Host, but not Via."""
+        name = _name_of(call.headers.get(hdrs.HOST, "localhost"))
+        with suppress(ValueError):
+            return ipaddress.ip_address(name) is not None
+        return name in self._names or name.endswith(".localhost") or hdrs.VIA in call.headers
 
 
 class _Connection(web.RequestHandler):
@@ -199,6 +216,11 @@ async def _listen(connect: Callable[[], _Connection], host: str, port: int) -> a
             raise KvwatchError(f"cannot listen on {host}:{port}: the port is in use; give another --listen") from None
         cause = os.strerror(number) if number > 0 else getattr(error, "strerror", None) or "no such address here"
         raise UsageError(f"--listen: cannot listen on {host}:{port}: {cause}") from None
+
+
+def _name_of(host: str) -> str:
+    """Without its port, and without the brackets of an IPv6 address."""
+    return re.sub(r":\d*$", "", host.strip()).strip("[]").removesuffix(".").lower()
 
 
 def _has_password(call: web.Request, password: str) -> bool:

@@ -51,6 +51,7 @@ class Settings:
     worker_addresses: list[str] = field(default_factory=list)
     password: str | None = field(default=None, repr=False)
     open_pages: bool = False
+    allowed_hosts: tuple[str, ...] = ()
     log_level: str = "info"
     otlp: OtlpTarget | None = field(default=None, repr=False)
 

@@ -416,3 +416,12 @@ def test_the_image_s_command_line_starts_and_its_health_check_tells_up_from_down
     with start(tmp_path, command) as daemon:
         assert status(daemon.url) == 0
     assert status(daemon.url) == 1
+
+
+def test_the_sidecar_is_the_user_who_owns_the_logs_of_the_deployment_chart_and_has_no_further_rights():
+    """That chart's image sets no user, and `dscli` writes logs of mode 0600."""
+    _, sidecar = load(ROOT / "deploy/kubernetes/sidecar.yaml")["spec"]["template"]["spec"]["containers"]
+    rights = sidecar["securityContext"]
+
+    assert (rights["runAsUser"], rights.get("runAsNonRoot"), rights["capabilities"]) == (0, None, {"drop": ["ALL"]})
+    assert [each["readOnly"] for each in sidecar["volumeMounts"] if each["name"] == "logs"] == [True]

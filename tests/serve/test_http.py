@@ -48,6 +48,30 @@ async def test_on_loopback_everything_is_served(settings):
     assert await statuses(settings) == [200] * 5
 
 
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:8080"}, 200),
+        ({"Host": "[::1]:19788"}, 200),
+        ({"Host": "192.0.2.7"}, 200),
+        ({"Host": "KVwatch.example.org.:443"}, 200),
+        ({"Host": "proxied.example", "Via": "1.1 proxy"}, 200),
+        ({"Host": "site.example:9788"}, 403),
+        ({"Host": "localhost.site.example"}, 403),
+        ({"Host": "127.0.0.1.site.example"}, 403),
+        ({"Host": "site.example", "X-Forwarded-Host": "localhost", "X-Forwarded-For": "127.0.0.1"}, 403),
+    ],
+)
+async def test_pages_that_are_open_only_for_loopback_answer_to_no_other_name(settings, headers, status):
+    settings = replace(settings, allowed_hosts=("kvwatch.example.org",))
+
+    async with http.serving(settings, ROUTES) as url, aiohttp.ClientSession(headers=headers) as session:
+        page, metrics = await session.get(url + "/trace/x"), await session.get(url + "/metrics")
+
+        assert (page.status, metrics.status) == (status, 200)
+        assert status == 200 or "--allow-host" in await page.text()
+
+
 async def test_beyond_loopback_pages_are_closed_unless_opened(settings, beyond_loopback):
     assert await statuses(settings) == [403, 403, 200, 200, 200]
     assert await statuses(replace(settings, open_pages=True)) == [200] * 5

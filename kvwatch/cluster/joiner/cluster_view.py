@@ -73,8 +73,8 @@ class ClusterView:
         numbers, first_counted_in = self.saved.numbers, self.saved.first_counted_in
         if message.number <= numbers.get(message.run, 0):
             return
-        counts = bounded(decode_counts(message.counts))  # agents of the first release ship all their peers
-        early = None if message.early is None else decode_counts(message.early)
+        counts = bounded(decode_counts(message.counts))
+        early = None if message.early is None else bounded(decode_counts(message.early))
         numbers.pop(message.run, None)
         numbers[message.run] = message.number
         if len(numbers) > _MAX_RUNS:
