@@ -88,6 +88,7 @@ class LiveIncidents:
         self.early = EarlySeconds(max_bytes // 4)
         self.lives = Lives(MAX_WATCHED_PODS, MAX_SIGNS_PER_POD)
         self.timeline = Timeline(MAX_CHANGES)
+        self.rollout: tuple[Rollout, int] | None = None  # the one under way, with the requests that have failed since
         self._judge = Judge()
         self._board = Board()
         self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, self.lives)
@@ -128,21 +129,6 @@ class LiveIncidents:
     def newest_us(self) -> int:
         """The newest time in the logs."""
         return max(self._newest_s * SECOND_US, self.timeline.newest_us)
-
-    @property
-    def rollout(self) -> tuple[Rollout, int] | None:
-        """The one under way, with the requests that have failed since it began."""
-        rollout = rollout_at(self.newest_us, self.timeline.in_order())
-        if rollout is None:
-            return None
-        start_s = rollout.start_us // SECOND_US
-        waiting = [
-            requests
-            for key, cell in (*self.waiting.cells.items(), *self.early.by_agents.cells.items())
-            for symptom, (requests, _) in cell.symptoms.items()
-            if symptom.level == FAILED and corrected_s(key, self.lives.offsets_us) >= start_s
-        ]
-        return rollout, sum(waiting) + sum(each.failed for each in self.traffic if each.at_s >= start_s)
 
     @property
     def resources(self) -> list[ResourceSample]:
@@ -198,6 +184,7 @@ class LiveIncidents:
         changes = self._tell(closed, unripe, offsets_us, directory)
         gone = {each.incident.key for each in self.verdicts if each.kind is VerdictKind.GONE}
         self._were_gone = gone | self._were_gone & {each.key for each in self.gauged}
+        self._follow_rollout()
         return changes
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
@@ -273,6 +260,21 @@ class LiveIncidents:
             if each in named
             or any(overlap(each, settled) and each.subject in (NOBODY, settled.subject) for settled in judge.open)
         ]
+
+    def _follow_rollout(self) -> None:
+        """Its failures never fall, as they would for a moment when a joiner's counts replace those of the agents."""
+        rollout, earlier = rollout_at(self.newest_us, self.timeline.in_order()), self.rollout
+        if rollout is None:
+            self.rollout = None
+            return
+        start_s = rollout.start_us // SECOND_US
+        failed = sum(each.failed for each in self.traffic if each.at_s >= start_s) + sum(
+            requests
+            for key, cell in (*self.waiting.cells.items(), *self.early.by_agents.cells.items())
+            for symptom, (requests, _) in cell.symptoms.items()
+            if symptom.level == FAILED and corrected_s(key, self.lives.offsets_us) >= start_s
+        )
+        self.rollout = rollout, max(failed, earlier[1] if earlier and earlier[0].start_us == rollout.start_us else 0)
 
     def _tidy(self, now_s: float) -> None:
         self._now_s = now_s
