@@ -48,6 +48,9 @@ WRITING_OPS: Final = frozenset(
 )
 # The SDK copies their values between host and device, and logs nothing of that.
 DEVICE_COPY_OPS: Final = frozenset({"hetero_mgeth2d", "hetero_asyncmgeth2d", "hetero_msetd2h", "hetero_asyncmsetd2h"})
+# Python's SDK starts their clock after the work. A time below UNTIMED_US is such a time, and means nothing.
+UNTIMED_OPS: Final = frozenset({"mcreate"})
+UNTIMED_US: Final = 100
 
 # Their SIZE field is zero, a count, a key's length or the size of the first object only.
 _SIZELESS: Final = {

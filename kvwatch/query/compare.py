@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
+from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form, write_rows
@@ -18,6 +19,7 @@ from kvwatch.stats.comparison import (
     FIGURE_NAMES,
     LEAST_REQUESTS,
     SAME,
+    UNCLEAR,
     WORSE,
     Change,
     Figures,
@@ -29,14 +31,14 @@ from kvwatch.stats.comparison import (
     verdict_of,
 )
 from kvwatch.stats.dimensions import DIMENSIONS, Value
-from kvwatch.stats.runs import MAX_OPS, OpRun, Run
+from kvwatch.stats.runs import MAX_OPS, SHARES, OpRun, Run
 
 RUN_NAMES: Final = ("before", "after")
 _MAX_PHASES_SHOWN: Final = 6
 _MAX_CLASSES_NAMED: Final = 5
-_WIDE_RANGE: Final = 0.3
-_LARGE_FACTOR: Final = 2
-_STYLES: Final = {WORSE: "red", BETTER: "green", SAME: ""}
+_MAIN_SHARE: Final = 0.05
+_MAIN_REQUESTS: Final = 200
+_STYLES: Final = {WORSE: "red", BETTER: "green", UNCLEAR: "yellow", SAME: ""}
 _FIGURE_COLUMNS: Final = (
     Column(""), columns.number("BEFORE"), columns.number("AFTER"), columns.number("CHANGE"),
     columns.number("COULD BE FROM"), columns.number("TO"), Column(""),
@@ -54,15 +56,9 @@ _TOO_FEW: Final = Text(
     "{name} is not judged: it has {before:,} requests before and {after:,} after, and needs {least}, spread over time.",
     "未评判 {name}：之前 {before:,} 个请求，之后 {after:,} 个；每次至少需要 {least} 个且分布在不同时刻。",
 )
-_UNSURE: Final = Text(
-    "The {figure} of {name} changed more than twofold, but in too short a part of a run to be told from noise. "
-    "Run longer, or look at kvwatch incidents.",
-    "{name} 的 {figure} 变化超过一倍，但只出现在很短的时段内，无法与噪声区分。请延长运行，或查看 kvwatch incidents。",
-)
-_UNEVEN: Final = Text(
-    "{name} varies so much within the runs that a change of {share:.0%} could pass as the same. "
-    "Leave out the warm-up, as with --since +10s, or run longer.",
-    "{name} 在运行期间波动很大，即使变化 {share:.0%} 也可能被判为持平。请排除预热阶段（如 --since +10s）或延长运行。",
+_UNTIMED: Final = Text(
+    "The times of {name} are not judged: Python's SDK starts its clock after the work.",
+    "未评判 {name} 的时延：Python SDK 在操作完成后才开始计时。",
 )
 _TOO_MANY_OPS: Final = Text("Only the first {most} ops are compared.", "只比较前 {most} 种操作。")
 
@@ -74,6 +70,9 @@ class NamedRun:
     label: str
     run: Run
     offsets_us: Mapping[str, int]
+
+    def is_main(self, op: OpRun) -> bool:
+        return op.sums.count >= max(LEAST_REQUESTS, min(self.run.count * _MAIN_SHARE, _MAIN_REQUESTS))
 
     def rate(self, op: OpRun) -> float | None:
         """Requests a second, over the op's own span."""
@@ -107,13 +106,8 @@ class Comparison:
             if mix_differs(op.before.sizes, op.after.sizes):
                 mixes = {"before": _mix_text(op.before.sizes, "size"), "after": _mix_text(op.after.sizes, "size")}
                 yield _SIZES_DIFFER.filled(name=op.name, **mixes)
-            large = [name for name, change in op.figures.items() if name != "errors" and _is_large(change)]
-            if large and op.verdict == SAME:
-                yield _UNSURE.filled(name=op.name, figure=large[0])
-            typical = op.figures["typical"]
-            unseen = (typical.high - typical.difference) / max(typical.before.value, 1)
-            if unseen > _WIDE_RANGE and op.verdict == SAME:
-                yield _UNEVEN.filled(name=op.name, share=unseen)
+            if op.is_untimed:
+                yield _UNTIMED.filled(name=op.name)
         if self.before.run.left_out or self.after.run.left_out:
             yield _TOO_MANY_OPS.filled(most=MAX_OPS)
 
@@ -123,17 +117,20 @@ class Comparison:
             yield "there is no data: no op has enough requests in both runs"
             return
         for op in self.ops:
+            before, after = op.before.sums, op.after.sums
             # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
-            is_main = op.before.sums.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
-            if not op.is_judged and is_main and op.after.sums.count < min(LEAST_REQUESTS, op.before.sums.count / 2):
-                yield f"{op.name} has no data after: {op.after.sums.count} requests, against {op.before.sums.count:,}"
-            worse = [
-                f"{name} {figure_text(name, change.before.value)} -> {figure_text(name, change.after.value)}"
-                for name, change in op.figures.items()
-                if change.verdict == WORSE and change.relative > tolerated
-            ]
-            if worse:
+            was_used = before.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
+            if was_used and after.count < min(LEAST_REQUESTS, before.count / 5):
+                yield f"{op.name} has no data after: {after.count} requests, against {before.count:,}"
+            is_main = self.before.is_main(op.before) or self.after.is_main(op.after)
+            if is_main and not before.count and after.errors >= max(after.count * ERROR_RATIO_ATTENTION, 3):
+                yield f"{op.name} is new, and {after.errors:,} of its {after.count:,} requests failed"
+            over = {name: change for name, change in op.figures.items() if _rise(name, change) > tolerated}
+            if worse := [_move_text(name, change) for name, change in over.items() if change.verdict == WORSE]:
                 yield f"{op.name} is worse by over {tolerated * 100:g}%: {', '.join(worse)}"
+            large = [_move_text(name, change) for name, change in over.items() if change.is_large]
+            if large and is_main:
+                yield f"{op.name} is unclear (a burst, or a short run), but rose too far to pass: {', '.join(large)}"
 
     def write(self, form: Form) -> None:
         if form is not Form.TABLE:
@@ -148,7 +145,7 @@ class Comparison:
         write_text()
         write_text(
             f"Durations in ms. The true change lies in the range with {CONFIDENCE:.1%} confidence. "
-            "Typical is the mean with every request cut off at the P90.",
+            "Typical is the mean with every request cut off at the P90. Unclear: it may have changed; run longer.",
             "dim",
         )
 
@@ -161,7 +158,7 @@ class Comparison:
             "side": op.side,
             "op": op.op,
             "phase": phase,
-            "change": verdict_of(figures),
+            "change": op.verdict if phase is None else verdict_of(figures),
             "judged": op.is_judged,
         }
         for name, run, rate in zip(RUN_NAMES, (op.before, op.after), self.rates(op), strict=True):
@@ -188,7 +185,7 @@ class Comparison:
         columns.write_table(_FIGURE_COLUMNS, rows)
         if phases := telling_phases(op):
             self._write_phases(op, phases)
-        if op.verdict != SAME:
+        if op.time_verdict != SAME and not op.is_untimed:
             for title, changes in (("Entry workers", op.nodes()), ("Blamed", op.suspects())):
                 listed = ", ".join(f"{'<->'.join(each.pods)} {each.adds_us / 1000:+z.3f}" for each in changes)
                 if listed:
@@ -221,19 +218,29 @@ def telling_phases(op: OpComparison) -> dict[str, Figures]:
     return dict(telling[:_MAX_PHASES_SHOWN])
 
 
+def _rise(name: str, change: Change) -> float:
+    """From 95 % misses to 100 % is a small rise, but the loss of every hit."""
+    lost = change.difference / (1 - change.before.value) if name in SHARES and change.before.value < 1 else 0
+    return max(change.relative, lost)
+
+
+def _move_text(name: str, change: Change) -> str:
+    return f"{name} {figure_text(name, change.before.value)} -> {figure_text(name, change.after.value)}"
+
+
 def figure_text(name: str, value: float) -> str:
-    return f"{value:.2%}" if name == "errors" else f"{milliseconds(value)} ms"
+    return f"{value:.2%}" if name in SHARES else f"{milliseconds(value)} ms"
 
 
 def figure_cells(name: str, change: Change) -> list[str]:
-    """Before, after, the change, and the two ends of its range. Errors change by percentage points."""
-    is_errors = name == "errors"
-    base = 1 if is_errors else change.before.value
+    """Before, after, the change, and the two ends of its range. Shares change by percentage points."""
+    is_share = name in SHARES
+    base = 1 if is_share else change.before.value
     moves = [
         "?"
         if math.isinf(move) or not base
         else f"{move * 100:+z.2f}pt"
-        if is_errors
+        if is_share
         else f"{max(move / base, -1):+z.1%}"
         for move in (change.difference, change.low, change.high)
     ]
@@ -245,7 +252,7 @@ def _verdict_cell(verdict: str) -> Styled:
 
 
 def _figure_fields(name: str, change: Change | None) -> dict[str, Any]:
-    unit, digits = ("", 6) if name == "errors" else ("_us", 1)
+    unit, digits = ("", 6) if name in SHARES else ("_us", 1)
     values = [None] * 4 if change is None else [change.before.value, change.after.value, change.low, change.high]
     parts = zip((*RUN_NAMES, "low", "high"), values, strict=True)
     fields = {f"{name}_{part}{unit}": _rounded(value, digits) for part, value in parts}
@@ -259,11 +266,6 @@ def _pod_fields(change: PodChange) -> dict[str, Any]:
 
 def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None or math.isinf(value) else round(value, digits)
-
-
-def _is_large(change: Change) -> bool:
-    smaller, larger = sorted((change.before.value, change.after.value))
-    return larger > _LARGE_FACTOR * smaller
 
 
 def _mix_text(counts: Counter[Value], dimension: str) -> str:

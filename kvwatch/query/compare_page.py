@@ -8,7 +8,7 @@ from kvwatch.base.text import Text
 from kvwatch.query.compare import Comparison, figure_cells, telling_phases
 from kvwatch.report import markup
 from kvwatch.stats.comparison import CONFIDENCE, Change, OpComparison, main_measure, verdict_of
-from kvwatch.stats.runs import OpRun
+from kvwatch.stats.runs import SHARES, OpRun
 
 _CURVE_POINTS: Final = 60
 _NINES: Final = 3  # the curves end at P99.9
@@ -20,11 +20,14 @@ _WORDS: Final = {
     "worse": Text("worse", "变差"),
     "better": Text("better", "变好"),
     "same": Text("same", "持平"),
+    "unclear": Text("unclear", "无法确定"),
     "change": Text("Change", "变化"),
     "range": Text("Could be", "可能范围"),
     "requests": Text("requests", "请求数"),
     "rate": Text("requests/s", "请求/秒"),
     "errors": Text("errors", "错误率"),
+    "misses": Text("misses", "未命中率"),
+    "missing_keys": Text("missing keys", "缺失键比例"),
     "typical": Text("typical", "典型值"),
     "mean": Text("mean", "平均值"),
     "curve": Text("Latency by percentile, in ms", "各分位时延（ms）"),
@@ -56,6 +59,7 @@ def render(comparison: Comparison, lang: str) -> bytes:
     return markup.render(
         "compare.html", lang, comparison=comparison, ops=[op for op in comparison.ops if op.is_judged],
         words={key: text.say(lang) for key, text in _WORDS.items()}, curves=_curves, range_of=_range_of,
+        shares=SHARES,
         figure_cells=figure_cells, telling_phases=telling_phases, main_measure=main_measure, verdict_of=verdict_of,
     ).encode()  # fmt: skip
 

@@ -13,7 +13,7 @@ from kvwatch.diagnose.limits import (
     request_limits,
 )
 from kvwatch.diagnose.phases import PHASE_BY_NAME, PHASES, UNOBSERVED, Limits, Phase
-from kvwatch.logs.operations import SDK
+from kvwatch.logs.operations import SDK, UNTIMED_OPS
 from kvwatch.report.content import Content
 from kvwatch.report.report_stats import OpStats, PeerCounts, ReportStats, SideStats
 from kvwatch.stats.distribution import Distribution
@@ -105,7 +105,7 @@ def percentile(took_us: int, share: Fraction, requests: int, limits: Limits | No
 def is_untimed(side: str, name: str, op: OpStats) -> bool:
     """Python's MCreate starts its clock after the work. Without a worker's record, its true time is not known."""
     unobserved = op.phases.seen.get(UNOBSERVED)
-    return (side, name) == (SDK, "mcreate") and unobserved is not None and 2 * unobserved.count >= op.whole.count
+    return side == SDK and name in UNTIMED_OPS and unobserved is not None and 2 * unobserved.count >= op.whole.count
 
 
 def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Objective], node: str = "") -> GroupRow:

@@ -12,28 +12,37 @@ from itertools import pairwise
 from statistics import NormalDist
 from typing import Final, NamedTuple
 
+from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION, ERROR_RATIO_NORMAL
+from kvwatch.logs.operations import UNTIMED_OPS, UNTIMED_US
 from kvwatch.stats.dimensions import Value
-from kvwatch.stats.runs import TOTAL, Block, OpRun, Run
+from kvwatch.stats.runs import ERRORS, SHARES, TOTAL, OpRun, Run
 
 WORSE: Final = "worse"
 BETTER: Final = "better"
 SAME: Final = "same"
+UNCLEAR: Final = "unclear"
 
-CONFIDENCE: Final = 0.999  # high, because each op has six figures that could cry wolf
+CONFIDENCE: Final = 0.999  # high, because each op has many figures that could cry wolf
 LEAST_REQUESTS: Final = 20  # in each run; an op with fewer is not judged
 LEAST_CHANGE: Final = 0.03  # a smaller change is called the same, however certain it is
+LEAST_CHANGE_US: Final = 10  # and so is this: logging a line takes as long
 PERCENTILES: Final = {"p50": Fraction(50, 100), "p90": Fraction(90, 100), "p99": Fraction(99, 100)}
-FIGURE_NAMES: Final = ("errors", *PERCENTILES, "typical", "mean")
+FIGURE_NAMES: Final = (*SHARES, *PERCENTILES, "typical", "mean")
 # A range that rests on the few slowest requests is itself unsure, so it must stay this far from no change.
 _TAIL_MARGINS: Final = {"p90": 0.1, "p99": 0.2}
+# By which factor a time must move to be unclear rather than the same, and to be large although it is not certain.
+_FACTORS: Final = {"p50": (1.1, 1.75), "typical": (1.1, 1.75), "mean": (1.25, 2), "p90": (1.25, 2.5), "p99": (1.5, 3)}
+_WIDE_RANGE: Final = 0.5  # a typical time that could hide such a change is unclear
+_LEAST_SLOW: Final = 10
+_TIMES_AS_COMMON: Final = 5
+_HICCUP_SHARE: Final = 0.03  # any machine now and then delays so many requests of a short run,
+_HICCUP_US: Final = 40_000  # by so long
 _LEAST_BEYOND: Final = 5
 _LEAST_BLOCKS: Final = 4
 _CONFIDENCE_IN_A_CAUSE: Final = 0.99  # for a phase that moves the way the total is known to have moved
 _CONFIDENCE_IN_A_SHIFT: Final = 0.99999  # for a phase that moves by itself; there are two dozen of them
 _MAX_LIKENESS: Final = 0.7
-_NORMAL_ERROR_SHARE: Final = 0.001
-_BAD_ERROR_SHARE: Final = 0.01
-_LEAST_ERRORS: Final = 10
+_LARGE_SHARE: Final = 0.05
 _LEAST_MIX_CHANGE: Final = 0.1
 _MAX_PODS_LISTED: Final = 5
 
@@ -52,6 +61,7 @@ class Change(NamedTuple):
     before: Estimate
     after: Estimate
     verdict: str = SAME
+    is_large: bool = False  # it is unclear, but rose too far for a gate to pass it
 
     @property
     def difference(self) -> float:
@@ -77,7 +87,7 @@ class Change(NamedTuple):
         return self._replace(verdict=WORSE if self.low > surely else BETTER if self.high < -surely else SAME)
 
 
-Figures = dict[str, Change]  # by name: errors (a share), and in microseconds mean, typical, p50, p90 and p99
+Figures = dict[str, Change]  # by name: the SHARES that are known, and in microseconds mean, typical, p50, p90 and p99
 
 
 class PodChange(NamedTuple):
@@ -102,11 +112,16 @@ class OpComparison(NamedTuple):
     after: OpRun
     figures: Figures  # empty if a run lacks the op
     phases: dict[str, Figures]  # the one that accounts for most of the change comes first
-    is_judged: bool  # false if a run has too few requests; every verdict is then `same`
+    is_judged: bool  # false if a run has too few requests; it is then `unclear`
+    is_untimed: bool = False  # its logged times mean nothing
 
     @property
     def verdict(self) -> str:
-        return verdict_of(self.figures)
+        return verdict_of(self.figures) if self.is_judged else UNCLEAR
+
+    @property
+    def time_verdict(self) -> str:
+        return verdict_of({name: each for name, each in self.figures.items() if name not in SHARES})
 
     @property
     def name(self) -> str:
@@ -116,7 +131,7 @@ class OpComparison(NamedTuple):
         """How much of the op's change lies in a phase. None if the op's latency did not change."""
         measure = main_measure(self.figures)
         whole = self.figures[measure].difference
-        return self.phases[phase][measure].difference / whole if whole and self.verdict != SAME else None
+        return self.phases[phase][measure].difference / whole if whole and self.time_verdict != SAME else None
 
     def nodes(self) -> list[PodChange]:
         """The entry workers whose mean moved the way the op's did, by how much they account for."""
@@ -137,15 +152,17 @@ class OpComparison(NamedTuple):
         return self._largest(found)
 
     def _largest(self, changes: list[PodChange]) -> list[PodChange]:
-        sign = -1 if self.verdict == BETTER else 1
+        sign = _direction(self.time_verdict, self.figures)
         same_way = [each for each in changes if each.adds_us * sign > 0]
         return sorted(same_way, key=lambda each: (-abs(each.adds_us), each.pods))[:_MAX_PODS_LISTED]
 
 
 def verdict_of(figures: Figures) -> str:
-    """Worse if any figure is worse; otherwise better if any is better."""
+    """That of the gravest figure. A large rise that is unclear outweighs a figure that is better."""
     verdicts = {change.verdict for change in figures.values()}
-    return WORSE if WORSE in verdicts else BETTER if BETTER in verdicts else SAME
+    if any(change.is_large for change in figures.values()):
+        verdicts.discard(BETTER)
+    return next((each for each in (WORSE, BETTER, UNCLEAR) if each in verdicts), SAME)
 
 
 def compare_runs(before: Run, after: Run) -> list[OpComparison]:
@@ -170,8 +187,12 @@ def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
     cap_us = max(run.sums.durations.percentiles([PERCENTILES["p90"]])[0] for run in (before, after))
     pair = _Pair(before, after, cap_us)
     totals = {name: pair.percentile(share) for name, share in PERCENTILES.items()} | pair.means(TOTAL, CONFIDENCE)
-    least_us = {name: change.before.value * LEAST_CHANGE for name, change in totals.items()}
-    figures = {"errors": pair.errors()}
+    least_us = {name: max(change.before.value * LEAST_CHANGE, LEAST_CHANGE_US) for name, change in totals.items()}
+    shares = {name: change for name in SHARES if (change := pair.share(name))}
+    if op in UNTIMED_OPS and min(each.value for each in totals["p50"][:2]) < UNTIMED_US:
+        untimed = {name: change._replace(verdict=UNCLEAR) for name, change in totals.items()}
+        return OpComparison(side, op, before, after, shares | untimed, {}, pair.is_enough, True)
+    figures = {}
     for name, change in totals.items():
         figures[name] = change.judged(least_us[name], change.before.value * _TAIL_MARGINS.get(name, 0))
 
@@ -186,9 +207,15 @@ def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
     for phase in pair.phases if verdict != SAME else ():
         if verdict_of(likely := judged_phase(phase, _CONFIDENCE_IN_A_CAUSE)) == verdict:
             phases[phase] = likely
-    measure, sign = main_measure(figures), -1 if verdict == BETTER else 1
+    figures = {name: pair.doubted(name, change) for name, change in figures.items()}
+    for each in phases.values():  # a phase that could make the total unclear is unclear too
+        for name, change in each.items():
+            is_moved = abs(change.difference) > totals[name].before.value * (_FACTORS[name][0] - 1)
+            if not pair.is_enough or (change.verdict == SAME and is_moved):
+                each[name] = change._replace(verdict=UNCLEAR)
+    measure, sign = main_measure(figures), _direction(verdict_of(figures), figures)
     ranked = sorted(phases.items(), key=lambda item: (-sign * item[1][measure].difference, item[0]))
-    return OpComparison(side, op, before, after, figures, dict(ranked), pair.is_enough)
+    return OpComparison(side, op, before, after, shares | figures, dict(ranked), pair.is_enough)
 
 
 def _judged_by_phases(whole: Change, phases: list[Change], least_us: float) -> Change:
@@ -202,10 +229,15 @@ def _judged_by_phases(whole: Change, phases: list[Change], least_us: float) -> C
     return whole._replace(verdict=WORSE if certain_us > 0 else BETTER)
 
 
+def _direction(verdict: str, figures: Figures) -> int:
+    has_fallen = verdict == BETTER or (verdict == UNCLEAR and figures[main_measure(figures)].difference < 0)
+    return -1 if has_fallen else 1
+
+
 def main_measure(figures: Figures) -> str:
     """Which of its two means shows an op's change better: the plain one if the change lies in the tail."""
     typical, mean = figures["typical"], figures["mean"]
-    if verdict_of(figures) == SAME or (typical.verdict != SAME and mean.verdict == SAME):
+    if all(figures[name].verdict == SAME for name in _FACTORS) or (typical.verdict != SAME and mean.verdict == SAME):
         return "typical"
     return "mean"
 
@@ -216,33 +248,62 @@ class _Pair:
     def __init__(self, before: OpRun, after: OpRun, cap_us: int) -> None:
         self._runs = before, after
         self._blocks = [run.blocks() for run in self._runs]
+        self._counts = [[block.count for block in blocks] for blocks in self._blocks]
         self._sums_us = {
             name: [[block.sums_us(limit_us) for block in blocks] for blocks in self._blocks]
             for name, limit_us in (("typical", cap_us), ("mean", math.inf))
         }
         self.phases = {phase for run in self._sums_us["mean"] for sums_us in run for phase in sums_us} - {TOTAL}
-        self.is_enough = all(run.sums.count >= LEAST_REQUESTS for run in self._runs) and all(
-            len(blocks) >= _LEAST_BLOCKS for blocks in self._blocks
-        )
+        self.is_enough = _are_enough(self._counts)
 
     def means(self, phase: str, confidence: float) -> Figures:
         figures = {}
         for name, runs in self._sums_us.items():
             sums_us = [[block.get(phase, 0) for block in run] for run in runs]
-            figures[name] = self._ratios(sums_us, confidence)
+            figures[name] = _ratios(sums_us, self._counts, confidence)
         return figures
 
-    def errors(self) -> Change:
-        errors: list[list[float]] = [[block.errors for block in blocks] for blocks in self._blocks]
-        pooled = sum(map(sum, errors)) / sum(run.sums.count for run in self._runs)
-        change = self._ratios(errors, CONFIDENCE, pooled).judged(_NORMAL_ERROR_SHARE)
-        # Failures come in bursts, and one burst proves nothing. But nobody would call such a run the same.
-        for verdict, healthy, failing in ((WORSE, *self._runs), (BETTER, *self._runs[::-1])):
-            is_healthy = healthy.sums.errors <= healthy.sums.count * _NORMAL_ERROR_SHARE
-            is_failing = failing.sums.errors >= max(failing.sums.count * _BAD_ERROR_SHARE, _LEAST_ERRORS)
-            if self.is_enough and is_healthy and is_failing and healthy.sums.count * _BAD_ERROR_SHARE >= 3:
-                return change._replace(verdict=verdict)
-        return change
+    def share(self, name: str) -> Change | None:
+        """One of SHARES. None if a run does not tell it, or if it is about keys and neither run missed any."""
+        runs = [[block for block in blocks if block.known[name]] for blocks in self._blocks]
+        bad: list[list[float]] = [[block.bad[name] for block in blocks] for blocks in runs]
+        counts = [[block.known[name] for block in blocks] for blocks in runs]
+        if not all(runs) or (name != ERRORS and not any(map(any, bad))):
+            return None
+        pooled = sum(map(sum, bad)) / sum(map(sum, counts))
+        change = _ratios(bad, counts, CONFIDENCE, pooled).judged(ERROR_RATIO_NORMAL)
+        low, moved = min(change.before.value, change.after.value), abs(change.difference)
+        chance = math.sqrt(
+            pooled * (1 - pooled) * sum(1 / sum(each) for each in counts)
+        )  # if requests were independent
+        if change.verdict != SAME or moved < max(ERROR_RATIO_NORMAL, low / 10):
+            return change
+        # One burst proves nothing. But it must not pass if it doubles the share, or adds a tenth of all requests.
+        is_far = moved >= max(min(low, 0.1), ERROR_RATIO_ATTENTION if name == ERRORS else _LARGE_SHARE)
+        if is_far and name == ERRORS and moved > 3 * chance:
+            return change._replace(verdict=WORSE if change.difference > 0 else BETTER)
+        are_first_errors = name == ERRORS and not low and moved >= _LARGE_SHARE and sum(bad[1]) >= 3
+        is_large = change.difference > 0 and is_far and (moved > 3 * chance or are_first_errors)
+        return change._replace(verdict=UNCLEAR, is_large=is_large) if is_far or moved > 2 * chance else change
+
+    def doubted(self, name: str, change: Change) -> Change:
+        """A time that is not surely worse or better is the same only if it moved little."""
+        before_us, after_us = change.before.value, change.after.value
+        doubtful, large = _FACTORS[name]
+        is_near = max(before_us, after_us) <= min(before_us, after_us) * doubtful + LEAST_CHANGE_US
+        is_wide = name == "typical" and change.high - change.difference > before_us * _WIDE_RANGE + LEAST_CHANGE_US
+        if change.verdict != SAME or (is_near and not is_wide and self.is_enough):
+            return change
+        is_large = after_us > before_us * large + LEAST_CHANGE_US
+        if name in _TAIL_MARGINS:
+            # One stall more can lift a tail manifold. So such requests must also have become far more common.
+            was, now = (
+                sum(block.count - block.count_up_to(round(after_us / large)) for block in run) for run in self._blocks
+            )
+            usual = was * self._runs[1].sums.count / self._runs[0].sums.count
+            is_hiccup = now < self._runs[1].sums.count * _HICCUP_SHARE and change.difference < _HICCUP_US
+            is_large = is_large and not is_hiccup and now >= max(_LEAST_SLOW, usual * _TIMES_AS_COMMON)
+        return change._replace(verdict=UNCLEAR, is_large=is_large)
 
     def percentile(self, share: Fraction) -> Change:
         """Woodruff's method: find how far the share of requests below the percentile could be off, and look that up."""
@@ -252,7 +313,7 @@ class _Pair:
         ]
         estimates = []
         for run, value_us, margin in zip(
-            self._runs, values_us, self._margins(below, CONFIDENCE, float(share)), strict=True
+            self._runs, values_us, _margins(below, self._counts, CONFIDENCE, float(share)), strict=True
         ):
             low, high = share - margin, share + margin
             low_us = run.sums.durations.percentiles([Fraction(low)])[0] if low > 0 else 0
@@ -260,28 +321,34 @@ class _Pair:
             estimates.append(Estimate(value_us, low_us, high_us))
         return Change(estimates[0], estimates[1])
 
-    def _ratios(self, sums: list[list[float]], confidence: float, share: float = 0) -> Change:
-        values = [sum(each) / run.sums.count for each, run in zip(sums, self._runs, strict=True)]
-        margins = self._margins(sums, confidence, share)
-        before, after = (Estimate(mid, max(mid - by, 0), mid + by) for mid, by in zip(values, margins, strict=True))
-        return Change(before, after)
 
-    def _margins(self, sums: list[list[float]], confidence: float, share: float) -> list[float]:
-        """How far each run's sum for each request could be off. `sums` has a figure for each block of each run.
+def _are_enough(counts: list[list[int]]) -> bool:
+    return all(sum(each) >= LEAST_REQUESTS and len(each) >= _LEAST_BLOCKS for each in counts)
 
-        If the figure is a `share` of the requests, it is never more certain than independent requests would make it.
-        """
-        if not self.is_enough:
-            return [math.inf, math.inf]
-        residuals = [_residuals(each, blocks) for each, blocks in zip(sums, self._blocks, strict=True)]
-        likeness = min(max(sum(map(_likeness, residuals)) / 2, 0), _MAX_LIKENESS)
-        widening = (1 + likeness) / (1 - likeness)
-        factor = _student_t(confidence, sum(len(each) - 1 for each in residuals))
-        margins = []
-        for run, each in zip(self._runs, residuals, strict=True):
-            variance = sum(residual**2 for residual in each) * (len(each) - 1) / len(each) * widening
-            margins.append(factor * math.sqrt(max(variance, run.sums.count * share * (1 - share))) / run.sums.count)
-        return margins
+
+def _ratios(sums: list[list[float]], counts: list[list[int]], confidence: float, share: float = 0) -> Change:
+    values = [sum(each) / sum(count) for each, count in zip(sums, counts, strict=True)]
+    margins = _margins(sums, counts, confidence, share)
+    before, after = (Estimate(mid, max(mid - by, 0), mid + by) for mid, by in zip(values, margins, strict=True))
+    return Change(before, after)
+
+
+def _margins(sums: list[list[float]], counts: list[list[int]], confidence: float, share: float) -> list[float]:
+    """How far each run's sum for each request could be off. `sums` and `counts` go by run, then by block.
+
+    If the figure is a `share` of the requests, it is never more certain than independent requests would make it.
+    """
+    if not _are_enough(counts):
+        return [math.inf, math.inf]
+    residuals = list(map(_residuals, sums, counts))
+    likeness = min(max(sum(map(_likeness, residuals)) / 2, 0), _MAX_LIKENESS)
+    widening = (1 + likeness) / (1 - likeness)
+    factor = _student_t(confidence, sum(len(each) - 1 for each in residuals))
+    margins = []
+    for count, each in zip(map(sum, counts), residuals, strict=True):
+        variance = sum(residual**2 for residual in each) * (len(each) - 1) / len(each) * widening
+        margins.append(factor * math.sqrt(max(variance, count * share * (1 - share))) / count)
+    return margins
 
 
 def _longest_us(run: OpRun, share: Fraction) -> float:
@@ -289,15 +356,13 @@ def _longest_us(run: OpRun, share: Fraction) -> float:
     return run.sums.durations.max_us if run.sums.count * (1 - share) >= _LEAST_BEYOND else math.inf
 
 
-def _residuals(sums: list[float], blocks: list[Block]) -> list[float]:
+def _residuals(sums: list[float], counts: list[int]) -> list[float]:
     """What each block holds beyond what the other blocks would predict for it (the jackknife).
 
     Measured against the mean of all blocks, a burst that holds half of a run's requests would look usual.
     """
-    whole, count = sum(sums), sum(block.count for block in blocks)
-    return [
-        each - (whole - each) / (count - block.count) * block.count for each, block in zip(sums, blocks, strict=True)
-    ]
+    whole, requests = sum(sums), sum(counts)
+    return [each - (whole - each) / (requests - count) * count for each, count in zip(sums, counts, strict=True)]
 
 
 def _likeness(residuals: list[float]) -> float:

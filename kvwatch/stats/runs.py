@@ -4,13 +4,17 @@ import math
 from collections import Counter
 from typing import Final
 
-from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.stats.dimensions import DIMENSIONS, Value
 from kvwatch.stats.sums import RequestSums
 from kvwatch.stats.time_covered import TimeCovered
 
 BLOCKS: Final = 16
 TOTAL: Final = ""  # stands for the whole request where a phase's name is expected
+ERRORS: Final = "errors"
+MISSES: Final = "misses"
+MISSING_KEYS: Final = "missing_keys"  # of the batch Gets that succeeded: one hit is enough for status 0
+SHARES: Final = (ERRORS, MISSES, MISSING_KEYS)
 MAX_OPS: Final = 200
 _MAX_SLOTS: Final = 2 * BLOCKS
 _MAX_CELLS: Final = 20_000
@@ -23,14 +27,21 @@ class Block:
 
     def __init__(self) -> None:
         self.count = 0
-        self.errors = 0
+        self.bad: Counter[str] = Counter()  # by each of SHARES: the sum of each request's own share
+        self.known: Counter[str] = Counter()  # and the requests that have one
         self._counts: Counter[int] = Counter()  # by band
         self._sums_us: dict[int, Counter[str]] = {}  # by band, then by phase or TOTAL
 
     def add(self, request: Request) -> None:
         band = int(_position(request.total_us))
         self.count += 1
-        self.errors += request.outcome == ERROR
+        shares: dict[str, float] = {ERRORS: request.outcome == ERROR}
+        if request.outcome != ERROR:
+            shares[MISSES] = request.outcome == MISS
+        if request.outcome == OK and request.keys_missing is not None and request.keys and request.keys > 1:
+            shares[MISSING_KEYS] = request.keys_missing / request.keys
+        self.bad.update(shares)
+        self.known.update(shares.keys())
         self._counts[band] += 1
         sums_us = self._sums_us.get(band) or self._sums_us.setdefault(band, Counter())
         sums_us[TOTAL] += request.total_us
@@ -39,7 +50,8 @@ class Block:
 
     def merge(self, other: "Block") -> None:
         self.count += other.count
-        self.errors += other.errors
+        self.bad.update(other.bad)
+        self.known.update(other.known)
         self._counts.update(other._counts)
         for band, sums_us in other._sums_us.items():
             self._sums_us.setdefault(band, Counter()).update(sums_us)

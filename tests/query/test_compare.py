@@ -1,12 +1,15 @@
 """`compare`, on made-up traffic whose truth is known, and on a calm recording."""
 
 import csv
+import itertools
 import math
 import random
+import re
 
 import pytest
 
 from kvwatch.diagnose.request import Request
+from kvwatch.query.compare import Comparison, NamedRun
 from kvwatch.stats.comparison import compare_runs, verdict_of
 from kvwatch.stats.runs import Run
 from support.offline import info, sdk_get, use_children, worker_get
@@ -40,7 +43,9 @@ def test_the_two_halves_of_the_same_traffic_are_the_same_in_19_of_20_splits():
     for seed in range(20):
         calls = list(traffic(seed))
         (get,) = compare_runs(run_of(calls[: len(calls) // 2]), run_of(calls[len(calls) // 2 :]))
-        alarms += any(verdict_of(figures) != "same" for figures in (get.figures, *get.phases.values()))
+        verdicts = {verdict_of(figures) for figures in (get.figures, *get.phases.values())}
+        # One stall more leaves the tail unclear, but not the bulk.
+        alarms += bool(verdicts & {"worse", "better"}) or get.figures["typical"].verdict != "same"
 
     assert alarms <= 1
 
@@ -84,11 +89,15 @@ def test_the_order_of_requests_and_of_merging_does_not_matter():
     assert compare_runs(merged, other)[0].figures == compare_runs(run_of(calls), other)[0].figures
 
 
-def test_the_two_halves_of_a_calm_recording_are_the_same(cli):
-    rows = cli.json("compare", RECORDINGS / "steady", "--split", "+36s")
+def test_the_two_halves_of_a_calm_recording_pass_the_gate(cli):
+    rows = cli.json("compare", RECORDINGS / "steady", "--split", "+36s", "--fail-if-worse", "10%")
 
     assert {row["op"] for row in rows if row["judged"]} >= {"get", "set"}
-    assert {row["change"] for row in rows} == {"same"}
+    assert {row["change"] for row in rows} <= {"same", "unclear"}
+    assert {row["change"] for row in rows if not row["judged"]} == {"unclear"}
+    # Its Gets drift by an eighth, which is too much to call the same. Their outcomes do not move.
+    get = next(row for row in rows if row["op"] == "get")
+    assert [get[f"{name}_change"] for name in ("errors", "misses", "missing_keys")] == ["same"] * 3
 
 
 @pytest.fixture
@@ -152,6 +161,125 @@ def test_the_gate(cli, run_log, after, options, status, said):
     assert said in cli.stderr
 
 
+def calls(count=3000, seconds=60, op="get", seed=1, took_us=500, during=(0, 0), run=None, **fault):
+    """Even traffic. In the part of the run `during`, requests take on the fields in `fault`."""
+    draw, run = random.Random(seed), run or Run()
+    for number in range(count):
+        request = Request("", "sdk", op, 0, number * seconds * 10**6 // count, round(took_us * draw.uniform(0.8, 1.2)))
+        request.keys, request.keys_missing = 16, 0
+        for name, value in fault.items() if during[0] <= number / count < during[1] else ():
+            setattr(request, name, value)
+        run.observe(request)
+    return run
+
+
+def judge(before, after):
+    comparison = Comparison(NamedRun("", before, {}), NamedRun("", after, {}))
+    return {op.op: op.verdict for op in comparison.ops}, "; ".join(comparison.gate_failures(0.1))
+
+
+ALL, EIGHTH = (0, 1), (0.5, 0.625)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change", "said"),
+    [
+        ({}, {"during": ALL, "outcome": "miss", "total_us": 100}, "worse", "misses 0.00% -> 100.00%"),
+        ({}, {"during": EIGHTH, "outcome": "miss"}, "unclear", "too far to pass: misses 0.00% -> 12.50%"),
+        ({}, {"during": ALL, "keys_missing": 15, "total_us": 100}, "worse", "missing_keys 0.00% -> 93.75%"),
+        ({}, {"during": EIGHTH, "keys_missing": 8}, "unclear", "missing_keys 0.00% -> 6.25%"),
+        (
+            {"during": (0, 0.002), "outcome": "error"},
+            {"during": EIGHTH, "outcome": "error"},
+            "worse",
+            "0.20% -> 12.50%",
+        ),
+        ({"count": 190}, {"count": 190, "during": (0, 0.078), "outcome": "error"}, "worse", "errors 0.00% -> 7.89%"),
+        ({"count": 38}, {"count": 38, "during": (0, 0.078), "outcome": "error"}, "unclear", "errors 0.00% -> 7.89%"),
+        ({}, {"during": (0.5, 0.502), "total_us": 4_000_000}, "unclear", "too far to pass: mean"),
+        (
+            {"seconds": 15, "count": 750, "took_us": 38_000},
+            {"seconds": 15, "count": 750, "took_us": 38_000, "during": (0.5, 0.52), "total_us": 241_000},
+            "unclear",
+            "-> 241.000 ms",
+        ),
+        ({"count": 40}, {"count": 15, "took_us": 50_000}, "unclear", "there is no data"),
+    ],
+)
+def test_a_broken_run_fails_the_gate_and_its_repair_passes(before, after, change, said):
+    good, broken = calls(**before), calls(seed=2, **after)
+
+    verdicts, failures = judge(good, broken)
+
+    assert verdicts == {"get": change}
+    assert said in failures
+    assert not any(figure in judge(broken, good)[1] for figure in ("errors", "miss", "too far"))
+
+
+@pytest.mark.parametrize("start", [0, 0.2, 0.43, 0.5, 0.875])
+@pytest.mark.parametrize("seconds", [15, 30, 60])
+def test_a_slow_eighth_fails_the_gate_wherever_it_lies(start, seconds):
+    slowed = calls(1000, seconds, during=(start, start + 0.125), total_us=50_600)
+
+    verdicts, failures = judge(calls(1000, seconds), slowed)
+
+    assert verdicts["get"] in {"worse", "unclear"}
+    assert re.search(r"p99 0\.\d+ ms -> 50\.600 ms", failures)
+
+
+def test_the_loss_of_the_last_hits_fails_the_gate():
+    before = calls(during=ALL, outcome="miss", run=calls(count=200))
+
+    assert "misses 93.75% -> 100.00%" in judge(before, calls(during=ALL, outcome="miss"))[1]
+
+
+def test_keys_that_the_logs_do_not_tell_of_are_not_judged():
+    assert judge(calls(during=ALL, keys_missing=8), calls(during=ALL, keys_missing=None)) == ({"get": "same"}, "")
+
+
+@pytest.mark.parametrize(
+    ("op", "before_us", "after_us", "change"),
+    [
+        ("mcreate", 3, 4, "unclear"),
+        ("mcreate", 9, 40, "unclear"),
+        ("mcreate", 4, 6000, "unclear"),  # only the second run has the worker's records
+        ("mcreate", 3000, 4000, "worse"),
+        ("hetero_generatekey", 3, 4, "same"),
+        ("get", 30, 60, "worse"),
+    ],
+)
+def test_a_time_that_means_nothing_fails_no_gate(op, before_us, after_us, change):
+    verdicts, failures = judge(calls(500, op=op, took_us=before_us), calls(500, op=op, took_us=after_us))
+
+    assert (verdicts[op], bool(failures)) == (change, change == "worse")
+
+
+def test_errors_count_where_times_mean_nothing():
+    failing = calls(op="mcreate", took_us=4, during=EIGHTH, outcome="error")
+
+    assert "errors 0.00% -> 12.50%" in judge(calls(op="mcreate", took_us=4), failing)[1]
+
+
+def test_a_new_op_is_unclear_and_fails_the_gate_only_if_it_fails():
+    assert judge(calls(), calls(op="set", run=calls())) == ({"get": "same", "set": "unclear"}, "")
+    failing = calls(op="set", run=calls(), during=ALL, outcome="error")
+    assert judge(calls(), failing)[1] == "sdk set is new, and 3,000 of its 3,000 requests failed"
+
+
+def test_an_op_with_too_few_requests_to_judge_fails_the_gate_if_it_is_far_slower():
+    before, after = calls(40, op="set", run=calls(300)), calls(15, op="set", took_us=50_000, run=calls(300))
+
+    assert "sdk set is unclear" in judge(before, after)[1]
+
+
+def test_calm_runs_with_drift_and_stalls_pass_the_gate_19_times_in_20():
+    runs = [run_of(traffic(seed, 40)) for seed in range(11)]
+
+    failures = [judge(before, after)[1] for before, after in itertools.permutations(runs, 2)]
+
+    assert sum(map(bool, failures)) <= len(failures) / 20
+
+
 def test_the_gate_fails_if_an_op_has_vanished(cli, log, run_log):
     sets = run_log("sets").read_text().replace("DS_KV_CLIENT_GET", "DS_KV_CLIENT_DELETE")
     before = log(run_log("old").read_text(), "".join(line for line in sets.splitlines(True) if "DELETE" in line))
@@ -175,6 +303,16 @@ def test_two_times_of_one_log(cli, run_log):
     assert (whole["count_before"], whole["count_after"]) == (50, 100)
     assert "give AFTER too" in cli.refusal("compare", run_log("one"))
     assert "is not a range" in cli.refusal("compare", run_log("one"), "--before", "02:00", "--after", "02:01..")
+
+
+@pytest.mark.parametrize(("lang", "word"), [("en", "unclear"), ("zh", "无法确定")])
+def test_the_page_and_the_rows_say_unclear(cli, run_log, tmp_path, lang, word):
+    paths = run_log("old", count=38), run_log("new", count=38, failing=3)
+
+    whole, *_ = cli.json("compare", *paths, "-o", tmp_path / "c.html", "--lang", lang)
+
+    assert (whole["change"], whole["errors_change"]) == ("unclear", "unclear")
+    assert f'sdk get <span class="verdict is-unclear">{word}' in (tmp_path / "c.html").read_text()
 
 
 @pytest.mark.parametrize(("lang", "verdict"), [("en", "worse"), ("zh", "变差")])
