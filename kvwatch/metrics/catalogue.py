@@ -151,7 +151,8 @@ RECORDER_BYTES: Final = _metric("recorder_bytes", "gauge", "", "The size of the 
 OUTPUT_UP: Final = _metric("output_up", "gauge", "output", "0 while an output cannot be written.")
 OTLP_REQUESTS: Final = _metric(
     "otlp_requests_total", "counter", "result",
-    "Kept requests for `--otlp`: `sent`, or dropped as `queue_full` or because the receiver `rejected` them.")
+    "Kept requests for `--otlp`: `sent`, or dropped as `queue_full` or because the receiver `rejected` them. "
+    "`partly_rejected` were in a batch of which it rejected some spans, and it does not say which.")
 STATE_RESETS: Final = _metric("state_resets_total", "counter", "", "Damaged databases that were set aside.")
 BUILD_INFO: Final = _metric("build_info", "gauge", "version build", "The version, and `compiled` or `python`.")
 

@@ -12,7 +12,8 @@ import msgspec
 from kvwatch.base.text import printable
 from kvwatch.query.terminal import safe
 
-_FORMULA_STARTS: Final = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+# A spreadsheet may split at a semicolon, and then ignores our quotes. Tabs and line ends are printed as escapes.
+_BEFORE_A_FORMULA: Final = re.compile(r'(?<![^,;])(?=[ "]*[-=+@＝＋－＠])')
 _NOT_PLAIN_ASCII: Final = re.compile(r"[^\0-~]")
 _encode: Final = msgspec.json.Encoder().encode
 
@@ -52,7 +53,7 @@ def write_json(objects: Iterable[dict[str, Any]]) -> None:
 
 def write_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(_Lines(), lineterminator="")
-    writer.writerow(columns)
+    writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(cell) for cell in row] for row in rows)
 
 
@@ -79,7 +80,4 @@ def _csv_cell(value: Any) -> Any:
         value = " ".join(str(each["name"] if isinstance(each, dict) else each) for each in value)
     elif isinstance(value, dict):
         value = " ".join(f"{name}={each}" for name, each in value.items())
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return "'" + text if text.lstrip(' "').startswith(_FORMULA_STARTS) else text
+    return _BEFORE_A_FORMULA.sub("'", printable(value)) if isinstance(value, str) else value

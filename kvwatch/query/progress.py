@@ -52,4 +52,5 @@ def _start(stage: str, total: int) -> "Display":
     )
     display.add_task(stage, total=total or None)
     display.start()
+    display.console.show_cursor()  # or Ctrl-Z and SIGTERM would leave it hidden
     return display

@@ -15,6 +15,7 @@ from typing import Any, Final
 import msgspec
 from rich.console import Console
 from rich.control import Control
+from rich.screen import Screen as Page
 from rich.text import Text
 
 from kvwatch.base.errors import KvwatchError
@@ -89,14 +90,50 @@ async def _show_screens(
 
 @contextmanager
 def _full_screen(title: str, zones: TimeZones, stop: asyncio.Event) -> Iterator[Callable[[Screen], None]]:
-    with _quitting_on_q(stop), Console().screen() as display:
+    """Holds the terminal only while in the foreground, and gives it back for Ctrl-Z and at any end."""
+    loop, console, held = asyncio.get_running_loop(), Console(), ExitStack()
+    latest: Screen | None = None
 
-        def show(screen: Screen) -> None:
-            lines = lines_of(screen, f"{title}  (q quits)", zones, shutil.get_terminal_size().lines)
-            display.console.control(Control.home())
-            display.update(Text.from_ansi("\n".join(lines), no_wrap=True, overflow="crop"))
+    def show(screen: Screen | None = None) -> None:
+        nonlocal latest
+        latest = screen or latest
+        if not _in_foreground():
+            return
+        if not console.is_alt_screen:
+            held.enter_context(_quitting_on_q(stop))
+            held.enter_context(console.screen())
+        if latest is not None:
+            lines = lines_of(latest, f"{title}  (q quits)", zones, shutil.get_terminal_size().lines)
+            console.control(Control.home())
+            console.print(Page(Text.from_ansi("\n".join(lines), no_wrap=True, overflow="crop")), end="")
 
+    def suspend() -> None:
+        held.close()
+        loop.remove_signal_handler(signal.SIGTSTP)
+        signal.raise_signal(signal.SIGTSTP)
+        loop.add_signal_handler(signal.SIGTSTP, suspend)
+
+    def resume() -> None:
+        held.close()  # after a SIGSTOP, which cannot be caught, the shell has changed the terminal
+        show()
+
+    handlers = {signal.SIGTSTP: suspend, signal.SIGCONT: resume, signal.SIGWINCH: show}
+    for number, handler in (handlers | {signal.SIGHUP: stop.set, signal.SIGQUIT: stop.set}).items():
+        loop.add_signal_handler(number, handler)
+    try:
+        show()
         yield show
+    finally:
+        for number in handlers:
+            loop.remove_signal_handler(number)
+        with suppress(OSError):  # the terminal may have gone
+            held.close()
+
+
+def _in_foreground() -> bool:
+    with suppress(OSError):  # a terminal that does not control this process has no foreground
+        return os.tcgetpgrp(1) == os.getpgrp()
+    return True
 
 
 @contextmanager
@@ -121,7 +158,8 @@ def _quitting_on_q(stop: asyncio.Event) -> Iterator[None]:
     finally:
         loop.remove_reader(0)
         with suppress(termios.error):
-            termios.tcsetattr(0, termios.TCSADRAIN, modes)
+            if _in_foreground():
+                termios.tcsetattr(0, termios.TCSADRAIN, modes)
 
 
 def lines_of(screen: Screen, title: str, zones: TimeZones, height: int) -> list[str]:

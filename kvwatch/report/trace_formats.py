@@ -1,8 +1,10 @@
 """A request's waterfall in the formats of other tools: OTLP for Tempo and Jaeger, and Chrome's JSON for Perfetto."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any, Final, NamedTuple
 
 from kvwatch import __version__
@@ -34,6 +36,7 @@ def otlp_resource_spans(
     zones: TimeZones,
     lines: Sequence[ExportedLine] = (),
     max_spans: int | None = None,
+    resource: dict[str, str] | None = None,
 ) -> list[dict[str, Any]]:
     """The entries of `resourceSpans` in OTLP's JSON: a span for each bar, and the lines as events of the first.
 
@@ -45,31 +48,30 @@ def otlp_resource_spans(
     trace_id = otlp_trace_id(request.trace_id or identity)
     bars = _bars(request)
     by_resource: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    open_ids: list[str] = []  # of the latest span at each depth
-    for number, bar in enumerate(bars[:max_spans]):
-        span_id = hashlib.sha256(f"{identity} {number}".encode(errors="replace")).hexdigest()[:16]
-        del open_ids[max(bar.depth, 1) :]
+    first_id = int(hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16], 16)
+    for number, (bar, parent) in enumerate(zip(bars[:max_spans], _parents(bars), strict=False)):
         fields = _bar_fields(bar, directory)
         span: dict[str, Any] = {
             "traceId": trace_id,
-            "spanId": span_id,
+            "spanId": f"{first_id ^ number:016x}",
             "name": bar.label,
             "kind": _INTERNAL,
             "startTimeUnixNano": _nanoseconds(start_us + bar.start_us),
             "endTimeUnixNano": _nanoseconds(start_us + bar.start_us + bar.took_us),
         }
         if number:
-            span["parentSpanId"] = open_ids[-1]
+            span["parentSpanId"] = f"{first_id ^ parent:016x}"
             span |= {"status": {"code": _STATUS_ERROR}} if bar.failed_path else {}
         else:
             fields |= _request_fields(request) | {"spans_left_out": len(bars[max_spans:]) if max_spans else 0}
             span |= _root_fields(request, lines, to_utc_us)
         span["attributes"] = _attributes({f"kvwatch.{name}": value for name, value in fields.items()})
-        open_ids.append(span_id)
         by_resource.setdefault(_resource(request, bar, directory, is_root=not number), []).append(span)
     return [
         {
-            "resource": {"attributes": _attributes({"service.name": service, "k8s.pod.name": pod or None})},
+            "resource": {
+                "attributes": _attributes({"service.name": service, **(resource or {}), "k8s.pod.name": pod or None})
+            },
             "scopeSpans": [{"scope": {"name": "kvwatch", "version": __version__}, "spans": spans}],
         }
         for (service, pod), spans in by_resource.items()
@@ -79,31 +81,55 @@ def otlp_resource_spans(
 def perfetto_trace(
     requests: Sequence[Request], directory: Directory, zones: TimeZones, lines: Iterable[ExportedLine]
 ) -> dict[str, Any]:
-    """Each request is a track of nested slices, and each pod's lines are a track of instants."""
-    events: list[dict[str, Any]] = []
+    """Each request is a track of nested slices, with more for what overlaps. Each pod's lines are instants on one."""
+    events: list[dict[str, Any]] = [
+        {"ph": "M", "name": "process_name", "pid": process, "tid": 0, "ts": 0, "args": {"name": name}}
+        for process, name in ((1, "requests"), (2, "log lines"))
+    ]
+    tracks: dict[tuple[object, ...], dict[str, int]] = {}
 
-    def name_track(process: int, thread: int, name: str) -> None:
-        kind = "thread_name" if thread else "process_name"
-        events.append({"ph": "M", "name": kind, "pid": process, "tid": thread, "ts": 0, "args": {"name": name}})
+    def track(process: int, name: str, *key: int) -> dict[str, int]:
+        if (name, *key) not in tracks:
+            place = tracks[name, *key] = {"pid": process, "tid": len(tracks) + 1}
+            events.append({"ph": "M", "name": "thread_name", **place, "ts": 0, "args": {"name": name}})
+        return tracks[name, *key]
 
     to_utc_us = _to_utc_us(requests[0], zones) if requests else 0
-    name_track(1, 0, "requests")
-    for thread, request in enumerate(requests, start=1):
-        name_track(1, thread, f"{request.side} {request.op} {request.trace_id}")
-        start_us = request.end_us - request.total_us + to_utc_us
-        for number, bar in enumerate(_bars(request)):
+    for request_number, request in enumerate(requests):
+        start_us, bars = request.end_us - request.total_us + to_utc_us, _bars(request)
+        for number, (bar, lane) in enumerate(zip(bars, _lanes(bars), strict=True)):
             arguments = _bar_fields(bar, directory) | ({} if number else _request_fields(request))
-            place = {"pid": 1, "tid": thread, "ts": start_us + bar.start_us, "dur": bar.took_us}
-            events.append({"ph": "X", "name": bar.label, "cat": bar.phase, **place, "args": arguments})
-    name_track(2, 0, "log lines")
-    threads: dict[str, int] = {}
+            place = track(1, f"{request.side} {request.op} {request.trace_id}", request_number, lane)
+            times = {"ts": start_us + bar.start_us, "dur": bar.took_us}
+            events.append({"ph": "X", "name": bar.label, "cat": bar.phase, **place, **times, "args": arguments})
     for line in lines:
-        if line.pod not in threads:
-            threads[line.pod] = len(requests) + len(threads) + 1
-            name_track(2, threads[line.pod], line.pod)
-        place = {"pid": 2, "tid": threads[line.pod], "ts": line.at_us + to_utc_us}
+        place = track(2, line.pod) | {"ts": line.at_us + to_utc_us}
         events.append({"ph": "i", "s": "t", "name": _headline(line), **place, "args": {"text": line.text}})
     return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _parents(bars: list[Bar]) -> Iterator[int]:
+    """By their places in the list. The first bar stands for its own."""
+    latest = [0]  # at each depth
+    for number, bar in enumerate(bars):
+        del latest[max(bar.depth, 1) :]
+        yield latest[-1]
+        latest.append(number)
+
+
+def _lanes(bars: list[Bar]) -> list[int]:
+    """A track shows only nesting. So a bar lies right under its parent, or else starts on a lane that is free."""
+    parents, lanes = list(_parents(bars)), [0] * len(bars)
+    ends_us = [bar.start_us + bar.took_us for bar in bars]
+    open_by_lane: defaultdict[int, list[int]] = defaultdict(list)
+    for number in sorted(range(len(bars)), key=lambda each: (bars[each].start_us, -ends_us[each])):
+        for lane in chain([lanes[parents[number]]], count()):
+            above = open_by_lane[lane] = [each for each in open_by_lane[lane] if ends_us[each] > bars[number].start_us]
+            if not above or (above[-1] == parents[number] and ends_us[number] <= ends_us[above[-1]]):
+                above.append(number)
+                lanes[number] = lane
+                break
+    return lanes
 
 
 def _to_utc_us(request: Request, zones: TimeZones) -> int:
@@ -155,7 +181,7 @@ def _headline(line: ExportedLine) -> str:
 
 
 def _nanoseconds(at_us: int) -> str:
-    return str(max(at_us, 0) * 1000)
+    return str(min(max(at_us, 0) * 1000, _MAX_INTEGER))  # one absurd date must not spoil a whole batch
 
 
 def _attributes(fields: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from ssl import SSLContext
 from typing import Final, NamedTuple
 
 from kvwatch.diagnose.limits import SlowLimits
@@ -23,6 +24,11 @@ class OtlpTarget(NamedTuple):
     url: str
     headers: dict[str, str]
     zones: TimeZones
+    timeout_s: float = 10  # 0 is no limit
+    gzip: bool = False
+    protobuf: bool = False
+    tls: SSLContext | None = None
+    resource: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,3 +70,8 @@ class Settings:
     def incident_bytes(self) -> int:
         """What the judge may take for seconds that it has not judged yet."""
         return self.max_memory_bytes // 5
+
+    @property
+    def otlp_bytes(self) -> int:
+        """What traces may take while they wait for the receiver."""
+        return self.max_memory_bytes // 12

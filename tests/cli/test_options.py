@@ -75,5 +75,5 @@ def test_an_otlp_url_gets_its_path_and_its_password_stays_out_of_the_log(setting
     settings = settings_for("logs", "--otlp", typed)
 
     assert settings.otlp.url == "http://tempo:4318/otlp/v1/traces"
-    assert settings.otlp.headers == {"Authorization": "Basic bWU6cEBzcw=="}
+    assert settings.otlp.headers == {"authorization": "Basic bWU6cEBzcw=="}
     assert "bWU6" not in repr(settings)

@@ -2,26 +2,40 @@
 
 import asyncio
 import base64
+import gzip
 import hashlib
 import json
+import os
 import re
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import permutations
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from google.protobuf.json_format import ParseDict
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from kvwatch.base.errors import UsageError
+from kvwatch.cli.otlp_options import target_from
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.evidence import Evidence
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
+from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import TimeZones
-from kvwatch.serve.settings import OtlpTarget
+from kvwatch.report.trace_formats import perfetto_trace
+from kvwatch.serve.settings import Settings
 from kvwatch.serve.sinks import otlp
 from support.offline import analysed, sdk_get
 from support.processes import Daemon, eventually
@@ -30,14 +44,18 @@ from support.samples import FIELD_CASES, RECORDINGS, access_records
 CASE = FIELD_CASES / "get-rpc-timeout-retry"
 
 
-def spans_in(text):
+def message_in(text):
     """OTLP's JSON differs from protobuf's in one thing: ids are hexadecimal, and not base64."""
 
     def as_base64(fields):
         ids = {name: fields[name] for name in ("traceId", "spanId", "parentSpanId") if name in fields}
         return fields | {name: base64.b64encode(bytes.fromhex(each)).decode() for name, each in ids.items()}
 
-    message = ParseDict(json.loads(text, object_hook=as_base64), ExportTraceServiceRequest())
+    return ParseDict(json.loads(text, object_hook=as_base64), ExportTraceServiceRequest())
+
+
+def spans_in(text):
+    message = message_in(text)
     return [span for resource in message.resource_spans for scope in resource.scope_spans for span in scope.spans]
 
 
@@ -90,25 +108,59 @@ def test_perfetto_has_a_slice_for_each_span_and_an_instant_for_each_line(cli):
     assert [each["args"]["text"] for each in events if each["ph"] == "i"] == [line["text"] for line in shown["lines"]]
 
 
+class Troubled(list):
+    def observe(self, request):
+        self += [request] if request.bars else []
+
+    merge = list.extend
+
+
+def troubled_in(path):
+    return analyse([str(path)], Troubled, slow=SlowLimits(3000))[0]
+
+
+@pytest.mark.parametrize("name", ["recordings/verbose", "recordings/release-0.8.0", "0.9.2/advised"])
+def test_no_slices_cross_on_a_track_and_none_is_moved_or_lost(name):
+    requests, with_more_tracks = troubled_in(RECORDINGS.parent / name), 0
+    for request in requests:
+        events = perfetto_trace([request], Directory(), TimeZones(), [])["traceEvents"]
+        slices = [(each["tid"], each["ts"], each["ts"] + each["dur"]) for each in events if each["ph"] == "X"]
+        for (track, start, end), (other_track, other_start, other_end) in permutations(slices, 2):
+            assert not (track == other_track and start < other_start < end < other_end), request.trace_id
+        zero = slices[0][1]
+        assert [(start - zero, end - start) for _, start, end in slices] == [
+            (bar.start_us, bar.took_us) for bar in request.bars
+        ]
+        with_more_tracks += len({track for track, *_ in slices}) > 1
+    assert 0 < with_more_tracks < len(requests) / 2
+
+
 @contextmanager
-def receiver(*statuses):
-    """On loopback. It answers with these statuses in turn, and then with 200."""
-    answers, taken = iter(statuses), []
+def receiver(*answers, limit_bytes=1 << 20, delay_s=0, tls=None):
+    """On loopback, with nginx's limit. It gives these answers in turn (a status, headers and a body), and then 200."""
+    answers, taken = iter(answers), []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, status = self.rfile.read(int(self.headers["Content-Length"])), next(answers, 200)
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            status, headers, reply = (413, {}, b"") if len(body) > limit_bytes else next(answers, (200, {}, b"{}"))
             taken.extend([(self.path, self.headers, body)] * (status == 200))
+            threading.Event().wait(delay_s)
             self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
             self.end_headers()
+            self.wfile.write(reply)
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", taken
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", taken
         finally:
             server.shutdown()
 
@@ -155,49 +207,200 @@ def test_a_burst_of_slow_requests_reaches_a_healthy_receiver_whole(tmp_path):
         eventually(lambda: slow_ids <= ids_taken())
         daemon.stop()
 
-    assert sum(len(body) for *_, body in taken) > otlp.MAX_QUEUE_BYTES
+    assert sum(len(body) for *_, body in taken) > 8 << 20
 
 
-def sink_for(url):
-    settings = SimpleNamespace(otlp=OtlpTarget(url, {}, TimeZones()))
+@pytest.fixture
+def target_for(monkeypatch):
+    """Names in capitals are OpenTelemetry's variables, without the exporter's prefix."""
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        monkeypatch.delenv(name)
+
+    def parse(typed, *headers, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name if name.startswith("OTEL_") else f"OTEL_EXPORTER_OTLP_{name}", str(value))
+        return target_from({"otlp": typed, "otlp_header": headers, "log_timezone": None})
+
+    return parse
+
+
+@pytest.mark.parametrize(
+    ("typed", "variables", "url"),
+    [
+        (None, {"ENDPOINT": "http://c:4318", "TIMEOUT": "soon"}, None),
+        ("env", {"ENDPOINT": "http://c:4318", "TRACES_ENDPOINT": ""}, "http://c:4318/v1/traces"),
+        ("env", {"ENDPOINT": "http://c:4318/mycollector/"}, "http://c:4318/mycollector/v1/traces"),
+        ("env", {"ENDPOINT": "http://other", "TRACES_ENDPOINT": "http://c:4318"}, "http://c:4318/"),
+        ("env", {"TRACES_ENDPOINT": "https://c/ingest/?a=1"}, "https://c/ingest/?a=1"),
+        ("http://tempo", {"ENDPOINT": "c:4317", "PROTOCOL": "grpc"}, "http://tempo/v1/traces"),
+    ],
+)
+def test_the_endpoint_follows_the_specification_and_needs_the_option(target_for, typed, variables, url):
+    target = target_for(typed, **variables)
+
+    assert (target and target.url) == url
+
+
+def test_headers_from_the_environment_go_only_to_their_own_receiver(target_for):
+    variables = {"ENDPOINT": "http://c:4318", "HEADERS": "no=1", "TRACES_HEADERS": "A=Basic%20x%2C==, b = 2,"}
+
+    assert target_for("http://c:4318/x", "B=3", **variables).headers == {"a": "Basic x,==", "b": "3"}
+    assert target_for("http://c:431").headers == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PROTOCOL", "grpc"),
+        ("TIMEOUT", "10s"),
+        ("TRACES_COMPRESSION", "zstd"),
+        ("HEADERS", "secret"),
+        ("HEADERS", "a=secret%0Ab"),
+        ("CERTIFICATE", "/no/such/file"),
+        ("TRACES_ENDPOINT", "secret:4317"),
+    ],
+)
+def test_a_bad_variable_is_named_without_its_value(target_for, name, value):
+    with pytest.raises(UsageError, match=f"OTEL_EXPORTER_OTLP_{name}") as refusal:
+        target_for("env", ENDPOINT="https://c", **{name: value})
+
+    assert value not in str(refusal.value)
+
+
+def sink_for(target, **settings):
+    settings = Settings(Path(), Path(), otlp=target, **settings)
     return otlp.OtlpSink(SimpleNamespace(settings=settings, directory=Directory()))
 
 
 def keep(sink, count):
     for number in range(count):
         sink.keep(Evidence(Request(f"t{number}", "sdk", "get", 0, 10**15, 9000)))
+    return sink
 
 
 def counts(sink):
     readings = Readings()
     sink.add_readings(readings)
-    return tuple(readings.values[catalogue.OTLP_REQUESTS][result,] for result in ("sent", "queue_full", "rejected"))
+    return {result: count for (result,), count in readings.values[catalogue.OTLP_REQUESTS].items() if count}
 
 
-@pytest.mark.parametrize(("status", "expected"), [(503, (3, 0, 0)), (400, (0, 0, 3))])
-async def test_a_busy_receiver_is_tried_again_and_a_rejection_is_counted(status, expected):
-    with receiver(status) as (url, _):
-        sink = sink_for(url)
-        keep(sink, 3)
+def rejecting(spans):
+    return 200, {}, json.dumps({"partialSuccess": {"rejectedSpans": spans, "errorMessage": "too old"}}).encode()
+
+
+BINARY_REJECTION = ExportTraceServiceResponse(partial_success={"rejected_spans": 3}).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("answer", "result"),
+    [
+        *(((status, {}, b""), "sent") for status in (429, 502, 503, 504)),
+        *(((status, {}, b""), "rejected") for status in (302, 400, 401, 500)),
+        *(((200, {}, reply), "sent") for reply in (b"", b"OK", b"[]", b'{"partialSuccess":null}')),
+        (rejecting(0), "sent"),
+        (rejecting("2"), "partly_rejected"),
+        (rejecting(3), "rejected"),
+        ((200, {"Content-Type": "application/x-protobuf"}, BINARY_REJECTION), "rejected"),
+    ],
+)
+async def test_a_busy_receiver_is_tried_again_and_a_rejection_is_counted(target_for, answer, result):
+    with receiver(answer) as (url, _):
+        sink = keep(sink_for(target_for(url)), 3)
 
         await sink.close()
         await sink.close()
 
-    assert counts(sink) == expected
+    assert counts(sink) == {result: 3}
 
 
-async def test_a_receiver_that_hangs_costs_only_the_bounded_queue(monkeypatch):
-    monkeypatch.setattr(otlp, "MAX_QUEUE_BYTES", 4_000)
-    monkeypatch.setattr(otlp, "_LAST_TRY_S", 0.05)
+@pytest.mark.parametrize(
+    ("header", "least_s", "most_s"),
+    [
+        ("120", 120, 120),
+        ("Sun, 09 Sep 2001 01:47:40 GMT", 60, 60),
+        ("Sunday, 09-Sep-01 01:40:00 GMT", 1, 2),
+        ("soon", 1, 2),
+        ("9" * 30, 3600, 3600),
+    ],
+)
+async def test_the_pause_is_what_retry_after_asks_for(target_for, monkeypatch, header, least_s, most_s):
+    async def stop_at_the_pause(pause_s):
+        raise InterruptedError(pause_s)
+
+    monkeypatch.setattr(otlp, "time", SimpleNamespace(time=lambda: 10**9))  # 2001-09-09 01:46:40 UTC
+    monkeypatch.setattr(otlp, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": stop_at_the_pause}))
+    with receiver((429, {"Retry-After": header}, b"")) as (url, _), pytest.raises(InterruptedError) as pause:
+        await keep(sink_for(target_for(url)), 1).run()
+
+    assert least_s <= pause.value.args[0] <= most_s
+
+
+@pytest.mark.parametrize(("limit_bytes", "result"), [(20_000, "sent"), (100, "rejected")])
+async def test_a_batch_that_is_too_large_is_split(target_for, limit_bytes, result):
+    with receiver(limit_bytes=limit_bytes) as (url, taken):
+        sink = keep(sink_for(target_for(url)), 50)
+        await sink.close()
+
+    arrived = [attribute(span, "trace_id") for *_, body in taken for span in spans_in(body)]
+    assert counts(sink) == {result: 50}
+    assert sorted(arrived) == sorted(f"t{number}" for number in range(counts(sink).get("sent", 0)))
+
+
+async def test_a_burst_of_20000_fits_the_queue_and_arrives_even_at_a_stop(target_for, monkeypatch):
+    monkeypatch.setattr(otlp, "_LAST_TRY_S", 60)
+    monkeypatch.setattr(otlp, "_MAX_STOP_S", 600)
+    usual = next(each for each in troubled_in(RECORDINGS / "release-0.8.0") if len(each.bars) == 8)
+    with receiver(delay_s=0.1) as (url, taken):
+        sink = sink_for(target_for(url))
+        for _ in range(20_000):
+            sink.keep(Evidence(usual))
+        await sink.close()
+
+    assert counts(sink) == {"sent": 20_000}
+    assert sum(body.count(b'"spanId"') for *_, body in taken) == 20_000 * 8
+
+
+@pytest.fixture
+def key_and_certificate(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key, certificate
+
+
+async def test_protobuf_and_gzip_over_mutual_tls_carry_what_json_carries(target_for, key_and_certificate):
+    key, certificate = key_and_certificate
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.load_cert_chain(certificate, key)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    files = {"CERTIFICATE": certificate, "CLIENT_CERTIFICATE": certificate, "TRACES_CLIENT_KEY": key}
+    resource = {"OTEL_SERVICE_NAME": "cache", "OTEL_RESOURCE_ATTRIBUTES": "site=a%20b,k8s.pod.name=sidecar"}
+    requests = [*troubled_in(CASE), Request("in-the-year-8307", "sdk", "get", 0, 2 * 10**17, 9000)]
+    with receiver(tls=tls) as (url, taken):
+        for form in ({}, {"PROTOCOL": "http/protobuf", "COMPRESSION": "GZIP"}):
+            sink = sink_for(target_for("env", ENDPOINT=url, **files, **resource, **form))
+            for request in requests:
+                sink.keep(Evidence(request))
+            await sink.close()
+
+    (*_, text), (_, headers, binary) = taken
+    assert (headers["Content-Type"], headers["Content-Encoding"]) == ("application/x-protobuf", "gzip")
+    assert ExportTraceServiceRequest.FromString(gzip.decompress(binary)) == message_in(text)
+    attributes = message_in(text).resource_spans[0].resource.attributes
+    expected = {"service.name": "cache", "site": "a b", "k8s.pod.name": requests[0].clock}
+    assert {each.key: each.value.string_value for each in attributes} == expected
+
+
+async def test_a_receiver_that_hangs_costs_only_the_bounded_queue(target_for):
     connections = []
     async with await asyncio.start_server(lambda reader, writer: connections.append(writer), "127.0.0.1", 0) as server:
-        sink = sink_for(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-        keep(sink, 100)
+        target = target_for(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", TIMEOUT=50)
+        sink = keep(sink_for(target, max_memory_bytes=48_000), 100)
 
         await sink.close()
         for connection in connections:
             connection.close()
 
-    sent, dropped, rejected = counts(sink)
-    assert (sent, rejected) == (0, 0)
-    assert 80 < dropped < 100
+    assert target.timeout_s == 0.05
+    assert list(counts(sink)) == ["queue_full"]
+    assert 80 < counts(sink)["queue_full"] < 100

@@ -165,6 +165,19 @@ def test_control_characters_from_logs_are_never_printed(cli, log, command, form)
     assert printed.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize("command", ["traces", "top", "stats --by key,client", "freq --by key", "show t1", "check"])
+def test_no_separator_makes_a_formula_of_text_from_logs(cli, log, command):
+    texts = ["k;=2+2", "k; +2", 'k;"=2', "k\t=2", "k;;@A1", "k;-2", "k,=2", "k;＝2", "k\r=2"]
+    path = log(*(sdk_get(1, f"t{at}", key=text, pod="p;=1") for at, text in enumerate(texts)))
+
+    printed = cli.text(*command.split(), path, "--csv")
+
+    for separator in ",;\t":
+        cells = [cell for row in csv.reader(printed.splitlines(), delimiter=separator) for cell in row]
+        assert [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@＝"))] == []
+    assert ";'" in printed
+
+
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-1", "@SUM(A1)"])
 def test_formulas_from_logs_reach_a_spreadsheet_as_text(cli, log, formula):
     (row,) = csv.DictReader(cli.text("traces", log(sdk_get(1, formula, key=formula)), "--csv").splitlines())

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import select
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.offline import analysed, in_order, sdk_get, worker_get
-from support.processes import KVWATCH, Daemon, eventually
+from support.processes import KVWATCH, Daemon, eventually, is_readable
 from support.samples import FIELD_CASES
 
 CASE = FIELD_CASES / "worker-pool-stall"
@@ -117,7 +116,7 @@ def first_printed(process, path):
         at_s = next(numbers)
         with path.open("a") as file:
             file.write(sdk_get(at_s, f"fast-{at_s}", 900) + sdk_get(at_s + 0.5, f"slow-{at_s}", 9000))
-        return select.select([process.stdout], [], [], 0)[0]
+        return is_readable(process.stdout, 0)
 
     eventually(printed)
     return json.loads(process.stdout.readline())

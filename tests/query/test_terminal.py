@@ -5,21 +5,22 @@ import json
 import os
 import pty
 import re
-import select
+import shlex
+import signal
 import socket
 import struct
 import subprocess
 import sys
 import termios
 import unicodedata
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from kvwatch.diagnose.request import Request
 from kvwatch.stats.activity import Activity
 from support.offline import analysed, sdk_get
-from support.processes import KVWATCH, Daemon, eventually
+from support.processes import KVWATCH, Daemon, eventually, is_readable
 from support.samples import FIELD_CASES
 
 CASE = FIELD_CASES / "get-rpc-timeout-retry"
@@ -33,7 +34,7 @@ class Terminal:
         self._near_end = near_end
 
     def read(self):
-        while select.select([self._near_end], [], [], 0.05)[0]:
+        while is_readable(self._near_end, 0.05):
             self.output += os.read(self._near_end, 1 << 16)
         return self.output.decode(errors="replace")
 
@@ -47,6 +48,14 @@ class Terminal:
 
     def press(self, key):
         os.write(self._near_end, key)
+
+    def foreground(self):
+        return os.tcgetpgrp(self._near_end)
+
+    def modes(self):
+        """Whether the alternate screen is on, the cursor is hidden, and keys are passed on without Enter."""
+        text, by_line = self.read(), termios.tcgetattr(self.device)[3] & termios.ICANON
+        return text.rfind("?1049h") > text.rfind("?1049l"), text.rfind("?25l") > text.rfind("?25h"), not by_line
 
 
 @contextmanager
@@ -184,6 +193,60 @@ def test_watch_fills_the_terminal_and_gives_it_back(daemon, requests, columns, s
     )
     assert screen.process.returncode == 0
     assert is_echoing and "\x1b[?1049l" in everything
+
+
+TAKEN, GIVEN_BACK = (True, True, True), (False, False, False)
+
+
+@contextmanager
+def watch_in_a_shell(daemon):
+    """With job control. The interval is so long that only a signal can cause a second drawing."""
+    with terminal(["setsid", "--ctty", "sh", "-i"], 120) as screen:
+        command = [*KVWATCH, "watch", daemon.url, "--password", "secret", "--interval", "1h"]
+        screen.press(f"{shlex.join(map(str, command))}\n".encode())
+        eventually(lambda: "REQ/S" in screen.read())
+        job = screen.foreground()
+        try:
+            yield screen, job
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(job, signal.SIGKILL)
+
+
+def test_watch_gives_the_terminal_back_for_ctrl_z_and_takes_it_again(daemon):
+    with watch_in_a_shell(daemon) as (screen, job):
+        for back in (b"fg\n", b"bg; sleep 0.2; fg\n"):
+            screen.press(b"\x1a")
+            eventually(lambda: screen.foreground() != job)
+            assert screen.modes() == GIVEN_BACK
+            screen.press(back)
+            eventually(lambda: screen.modes() == TAKEN and "REQ/S" in screen.read().rpartition("?1049h")[2])
+        screen.output = b""
+        fcntl.ioctl(screen.device, termios.TIOCSWINSZ, struct.pack("HHHH", 12, 60, 0, 0))
+        eventually(lambda: "REQ/S" in screen.read())
+        assert (widest(screen.read()), len(screen.read().splitlines())) == (60, 12)
+
+        screen.press(b"q")
+        eventually(lambda: screen.foreground() != job)
+        screen.press(b"echo status $?\n")
+        eventually(lambda: "status 0" in screen.read())
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT])
+def test_watch_gives_the_terminal_back_when_a_signal_ends_it(daemon, ending):
+    with watch_in_a_shell(daemon) as (screen, job):
+        assert screen.modes() == TAKEN
+        os.kill(job, ending)
+        eventually(lambda: screen.foreground() != job)
+        assert screen.modes() == GIVEN_BACK
+
+
+def test_the_progress_bar_leaves_the_cursor_when_it_is_killed():
+    program = "import os, kvwatch.query.progress as bar; shown = bar._start('Reading', 9); os._exit(0)"
+
+    with terminal([sys.executable, "-P", "-c", program], 80) as screen:
+        assert "Reading" in screen.read_to_end()
+        assert screen.modes() == GIVEN_BACK
 
 
 def test_requests_leave_the_screen_a_minute_after_they_were_counted():

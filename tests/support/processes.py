@@ -2,6 +2,7 @@
 
 import json
 import os
+import selectors
 import signal
 import socket
 import subprocess
@@ -120,3 +121,10 @@ class Daemon:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+def is_readable(file, wait_s):
+    """Not with `select`, which refuses descriptors from 1024 up."""
+    with selectors.PollSelector() as selector:
+        selector.register(file, selectors.EVENT_READ)
+        return bool(selector.select(wait_s))

@@ -1,33 +1,42 @@
-"""Sends the kept requests to an OpenTelemetry receiver, as OTLP over HTTP in JSON.
+"""Sends the kept requests to an OpenTelemetry receiver, as OTLP over HTTP.
 
 Sending never holds up the service. Traces wait in a bounded queue; what does not fit, and what the receiver rejects,
-is dropped and counted. What still waits at a stop gets one short try.
+is dropped and counted. OpenTelemetry's own exporter would count spans that a receiver rejects as sent.
 """
 
 import asyncio
-from collections import deque
+import random
+import time
+from collections.abc import Iterator
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from itertools import count, islice
 from typing import Final
 
 import aiohttp
 import msgspec
 import structlog
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 
+from kvwatch import __version__
 from kvwatch.diagnose.evidence import Evidence
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.trace_formats import otlp_resource_spans
+from kvwatch.serve.settings import OtlpTarget
 from kvwatch.serve.sink import Context, Sink
 
-MAX_QUEUE_BYTES: Final = 8 << 20
 MAX_SPANS: Final = 200  # of one request; a retry storm has thousands
-_MAX_BATCH_BYTES: Final = 1 << 20
+_MAX_BODY_BYTES: Final = 1_000_000  # nginx takes 1 MiB by default
+_PARALLEL_BATCHES: Final = 4
 _FIRST_PAUSE_S: Final = 2
 _MAX_PAUSE_S: Final = 30
-_TIMEOUT_S: Final = 10
-_LAST_TRY_S: Final = 2
+_MAX_RETRY_AFTER_S: Final = 3600
+_LAST_TRY_S: Final = 2  # for each answer at a stop
+_MAX_STOP_S: Final = 20
 _WORTH_A_RETRY: Final = frozenset({429, 502, 503, 504})  # as OTLP prescribes
+_TOO_LARGE: Final = 413
+_PROTOBUF: Final = "application/x-protobuf"
 
 log = structlog.get_logger()
 
@@ -39,34 +48,52 @@ class OtlpSink(Sink):
         super().__init__(context)
         self._target = context.settings.otlp
         # Each request's entries of `resourceSpans`, as deflated JSON: an incident brings thousands at once.
-        self._queue: deque[bytes] = deque()
+        self._queue: dict[int, bytes] = {}
+        self._numbers = count()
         self._queue_bytes = 0
+        self._batch_bytes = _MAX_BODY_BYTES
         self._has_news = asyncio.Event()
-        self._results = {"sent": 0, "queue_full": 0, "rejected": 0}
+        self._results = {"sent": 0, "queue_full": 0, "rejected": 0, "partly_rejected": 0}
         self._problem = ""
 
     def keep(self, evidence: Evidence) -> None:
-        if self._target is None:
+        if (target := self._target) is None:
             return
-        if self._queue_bytes >= MAX_QUEUE_BYTES:
+        if self._queue_bytes >= self.context.settings.otlp_bytes:
             self._results["queue_full"] += 1
             return
-        spans = otlp_resource_spans(evidence.request, self.context.directory, self._target.zones, max_spans=MAX_SPANS)
-        self._queue.append(isal_zlib.compress(msgspec.json.encode(spans)[1:-1], 1))
-        self._queue_bytes += len(self._queue[-1])
+        spans = otlp_resource_spans(
+            evidence.request, self.context.directory, target.zones, (), MAX_SPANS, target.resource
+        )
+        if not self._queue:  # a receiver's smaller limit is learnt again for each burst
+            self._batch_bytes = _MAX_BODY_BYTES
+        deflated = self._queue[next(self._numbers)] = isal_zlib.compress(msgspec.json.encode(spans)[1:-1], 1)
+        self._queue_bytes += len(deflated)
         self._has_news.set()
 
     async def run(self) -> None:
-        while await self._has_news.wait():
-            self._has_news.clear()
-            pause_s = _FIRST_PAUSE_S
-            while not await self._send_all():
-                await asyncio.sleep(pause_s)
-                pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+        if self._target is None:
+            return
+        async with aiohttp.ClientSession() as session:
+            pause_s, batches = _FIRST_PAUSE_S, 1
+            while self._queue or await self._has_news.wait():
+                self._has_news.clear()
+                waits_s = await self._send_round(session, self._target, batches)
+                if len(waits_s) < batches:
+                    pause_s = _FIRST_PAUSE_S
+                if waits_s:
+                    await asyncio.sleep(max(waits_s) or pause_s * random.uniform(0.5, 1))
+                    pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+                batches = _PARALLEL_BATCHES if self._queue and not waits_s else 1
 
     async def close(self) -> None:
+        if self._target is None:
+            return
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._send_all(), _LAST_TRY_S)
+            async with asyncio.timeout(_MAX_STOP_S), aiohttp.ClientSession() as session:
+                while self._queue:
+                    if await asyncio.wait_for(self._send_round(session, self._target, _PARALLEL_BATCHES), _LAST_TRY_S):
+                        break
         if self._queue:
             log.warning("otlp_unsent", requests=len(self._queue))
 
@@ -76,40 +103,49 @@ class OtlpSink(Sink):
             readings.add(catalogue.OUTPUT_UP, not self._problem, "otlp")
             readings.add_each(catalogue.OTLP_REQUESTS, self._results)
 
-    async def _send_all(self) -> bool:
-        """Whether the queue was emptied."""
-        if self._target is None or not self._queue:
-            return True
-        headers = {**self._target.headers, "Content-Type": "application/json"}
-        async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as session:
-            while self._queue:
-                if not await self._send_batch(session, self._target.url):
-                    return False
-        return True
+    async def _send_round(self, session: aiohttp.ClientSession, target: OtlpTarget, batches: int) -> list[float]:
+        """For each batch that must be tried again, how long the receiver asked to wait, or 0."""
+        sending = [self._send_batch(session, target, batch) for batch in islice(self._batches(), batches)]
+        return [wait_s for wait_s in await asyncio.gather(*sending) if wait_s is not None]
 
-    async def _send_batch(self, session: aiohttp.ClientSession, url: str) -> bool:
-        """Whether the batch is done with: taken, or rejected for good."""
-        batch, size_bytes = [], 0
-        for entries in self._queue:
-            if size_bytes >= _MAX_BATCH_BYTES:
-                break
-            batch.append(isal_zlib.decompress(entries))
-            size_bytes += len(batch[-1])
-        body = b'{"resourceSpans":[' + b",".join(batch) + b"]}"
+    def _batches(self) -> Iterator[dict[int, bytes]]:
+        batch: dict[int, bytes] = {}
+        size_bytes = 0
+        for number, deflated in self._queue.items():
+            entries = isal_zlib.decompress(deflated)
+            if batch and size_bytes + len(entries) > self._batch_bytes:
+                yield batch
+                batch, size_bytes = {}, 0
+            batch[number] = entries
+            size_bytes += len(entries)
+        if batch:
+            yield batch
+
+    async def _send_batch(
+        self, session: aiohttp.ClientSession, target: OtlpTarget, batch: dict[int, bytes]
+    ) -> float | None:
+        text = b'{"resourceSpans":[' + b",".join(batch.values()) + b"]}"
         try:
-            async with session.post(url, data=body, allow_redirects=False) as answer:
-                status = answer.status
+            answer, reply = await _post(session, target, text)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._note(f"{type(error).__name__}: {getattr(error, 'strerror', None) or 'no answer'}")
-            return False
-        is_taken = 200 <= status < 300
-        self._note("" if is_taken else f"HTTP status {status}")
-        if status in _WORTH_A_RETRY:
-            return False
-        for _ in batch:
-            self._queue_bytes -= len(self._queue.popleft())
-        self._results["sent" if is_taken else "rejected"] += len(batch)
-        return True
+            return 0
+        if answer.status == _TOO_LARGE and len(batch) > 1:
+            self._batch_bytes = min(self._batch_bytes, len(text) // 2)
+            return None
+        result, problem = "sent", ""
+        if not 200 <= answer.status < 300:
+            result, problem = "rejected", f"HTTP status {answer.status}"
+        elif (partial := _partial_success(answer.content_type, reply)).rejected_spans > 0:
+            spans = text.count(b'"spanId":')
+            result = "partly_rejected" if partial.rejected_spans < spans else "rejected"
+            problem = f"{partial.rejected_spans} of {spans} spans rejected: {partial.error_message[:200]}"
+        self._note(problem)
+        if answer.status in _WORTH_A_RETRY:
+            return _retry_after_s(answer.headers.get("Retry-After", ""))
+        self._queue_bytes -= sum(len(self._queue.pop(number)) for number in batch)
+        self._results[result] += len(batch)
+        return None
 
     def _note(self, problem: str) -> None:
         """Logs only a change, and never the URL, which may hold a secret."""
@@ -118,3 +154,47 @@ class OtlpSink(Sink):
         elif self._problem and not problem:
             log.info("otlp_recovered")
         self._problem = problem
+
+
+async def _post(
+    session: aiohttp.ClientSession, target: OtlpTarget, body: bytes
+) -> tuple[aiohttp.ClientResponse, bytes]:
+    headers = {"user-agent": f"kvwatch/{__version__}", **target.headers, "content-type": "application/json"}
+    if target.protobuf:
+        from kvwatch.serve.sinks.otlp_protobuf import request_from_json
+
+        body, headers["content-type"] = await asyncio.to_thread(request_from_json, body), _PROTOBUF
+    if target.gzip:
+        body, headers["content-encoding"] = igzip.compress(body, 1), "gzip"
+    timeout = aiohttp.ClientTimeout(target.timeout_s or None)
+    async with session.post(
+        target.url, data=body, headers=headers, timeout=timeout, ssl=target.tls or True, allow_redirects=False
+    ) as answer:
+        try:
+            return answer, await answer.content.readexactly(_MAX_BODY_BYTES)
+        except asyncio.IncompleteReadError as shorter:
+            return answer, shorter.partial
+
+
+class _PartialSuccess(msgspec.Struct, rename="camel"):
+    rejected_spans: int = 0
+    error_message: str = ""
+
+
+def _partial_success(content_type: str, reply: bytes) -> _PartialSuccess:
+    """A reply that is empty or not OTLP rejects nothing."""
+    if content_type == _PROTOBUF:
+        from kvwatch.serve.sinks.otlp_protobuf import rejection_in
+
+        return _PartialSuccess(*rejection_in(reply))
+    with suppress(msgspec.MsgspecError, ValueError, LookupError, TypeError, RecursionError):
+        return msgspec.convert(msgspec.json.decode(reply)["partialSuccess"], _PartialSuccess, strict=False)
+    return _PartialSuccess()
+
+
+def _retry_after_s(header: str) -> float:
+    """It is a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(header)
+        return min(max(mktime_tz(date) - time.time() if date else int(header), 0), _MAX_RETRY_AFTER_S)
+    return 0
