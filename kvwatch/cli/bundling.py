@@ -22,7 +22,7 @@ _LEAST_TARGET_BYTES: Final = 10_000
         options.path("--output -o", "FILE", "The archive to write.", "kvwatch-bundle.tar.gz"),
         options.text("--incident", "N", "Only this incident: its number in kvwatch incidents, from 1, or its key."),
         *reading.TIME_RANGE,
-        options.switch("--redact", "Replace each key by an alias, and leave out messages that kvwatch does not use."),
+        options.switch("--redact", "Replace each key by an alias, and keep only text that is known to be harmless."),
         options.size("--target-size", "Thin out healthy traffic if the lines would take more than this.", "25MB"),
         options.LANG, reading.JSON, *reading.INPUT,
     ]
@@ -60,11 +60,19 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
             raise KvwatchError(f"cannot write {output}: {error.strerror}") from None
     for caveat in caveats(contents):
         tell(f"warning: {caveat}")
+    written_bytes = output.stat().st_size
+    is_over = written_bytes > target_bytes
+    if is_over:
+        tell(
+            f"warning: the bundle takes {size_text(written_bytes)}, more than --target-size {target_size}. It keeps "
+            "the report, every slow or failed request, and what the verdict needs. Choose one --incident, or less time."
+        )
     if given["as_json"]:
-        write_json([{"path": str(output), "size_bytes": output.stat().st_size, **bundler.fields(contents)}])
+        made = {"path": str(output), "size_bytes": written_bytes, "over_target": is_over}
+        write_json([made | bundler.fields(contents)])
         return
     checked = "; its lines give the same verdict" * contents.same_verdict
-    write_text(f"Bundle: {output} ({size_text(output.stat().st_size)}, {contents.records:,} records{checked})")
+    write_text(f"Bundle: {output} ({size_text(written_bytes)}, {contents.records:,} records{checked})")
     for each in contents.incidents:
         write_text(each.summary(lang), lead="  ")
     if not contents.incidents:

@@ -92,7 +92,7 @@ def _runs(paths: list[str], given: Given) -> list["NamedRun"]:
             source = sources[path]
             source.time_range = time_range
             run = select(given, selection, source, lambda selects: Selected(selects, Run())).reducer
-            runs.append(NamedRun(f"{path} {typed}".strip(), run, dict(source.offsets)))
+            runs.append(NamedRun(f"{path} {typed}".strip(), run, dict(source.offsets), source.logs.survey.thinning))
     return runs
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from click import Argument
+from click import Argument, get_current_context
 
 from kvwatch.base.errors import GateError, KvwatchError, UsageError
 from kvwatch.base.units import size_bytes
@@ -17,7 +17,7 @@ from kvwatch.cli.config import outranks
 from kvwatch.cli.options import MIN_MEMORY_BYTES
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
-from kvwatch.query.output import Form
+from kvwatch.query.output import Form, input_caveats
 from kvwatch.query.progress import progress_bar
 from kvwatch.query.terminal import tell as tell
 from kvwatch.serve.settings import default_state_dir
@@ -118,6 +118,9 @@ def open_log_source(
             inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, narrow=narrow
         ) as logs,
     ):
+        if logs.survey.thinning != 1:
+            input_caveats["thinned"] = True
+            get_current_context().call_on_close(input_caveats.clear)
         source = LogSource(logs, inputs, slow, time_range, warn)
         try:
             yield source

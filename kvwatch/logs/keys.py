@@ -11,7 +11,7 @@ from kvwatch.logs.params import listed_keys
 _RECORD: Final = re.compile(r"\| DS_(POSIX_|)\w+ \| \d+ \| -?\d* \| \{(Object_key:[^|]*)\} \|")
 # Only messages about the call's own keys. An eviction that it sets off names other keys under the same trace id.
 # Each has a pattern of its own, because one that starts with fixed text is found far quicker.
-_MESSAGES: Final = tuple([
+MESSAGES: Final = tuple([
     re.compile(pattern)
     for pattern in (
         r"Query metadata from master: \S*, objects: ([^\n|]*), request id",
@@ -35,9 +35,13 @@ def keys_named(first_key: str, count: int | None, lines: str) -> set[str]:
     calls = [keys for by_worker, keys in records if not by_worker] or [keys for _, keys in records]
     if any(keys[:1] != [first_key] for keys in calls):
         return found  # other calls share the trace id, and a message does not say whose it is
-    for message in _MESSAGES:
+    for message in MESSAGES:
         if count is not None and len(found) >= count:
             break
         for listed in message.findall(lines):
-            found.update(_LIST_CUT.sub("", listed).split(", ") if ", " in listed else [listed])
+            found.update(split_list(listed))
     return found - {""}
+
+
+def split_list(listed: str) -> list[str]:
+    return _LIST_CUT.sub("", listed).split(", ") if ", " in listed else [listed]

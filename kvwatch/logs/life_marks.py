@@ -37,7 +37,7 @@ def is_mark(text: str) -> bool:
 def marks_in(mark: str, record: str) -> list[str]:
     """What a record says, whose message has this `mark`."""
     if mark == LAUNCHED:
-        flags = _FLAG.findall(record)[:_MAX_DETAILS]
+        flags = flags_in(record)
         return [LAUNCHED, FLAGS + " " + "\n".join(flags)] if flags else [LAUNCHED]
     if mark == RELEASE:
         found = _RELEASE.search(record)
@@ -45,3 +45,13 @@ def marks_in(mark: str, record: str) -> list[str]:
     if mark in (JOINED, LEFT):
         return [f"{mark} {address}" for address in _MEMBER.findall(record)[:_MAX_DETAILS]]
     return [mark]
+
+
+def flags_in(record: str) -> list[str]:
+    return _FLAG.findall(record)[:_MAX_DETAILS]
+
+
+def telling_spans(mark: str, message: str) -> list[tuple[int, int]]:
+    """Where `marks_in` reads a release or members."""
+    pattern = _RELEASE if mark == RELEASE else _MEMBER if mark in (JOINED, LEFT) else None
+    return [] if pattern is None else [found.span() for found in pattern.finditer(message)]

@@ -40,6 +40,7 @@ _NAMED_BEFORE: Final = (
     ("] RPC peer dead", re.compile(rf"->\[({HOST_PORT})\] RPC peer dead", re.ASCII)),
     ("Worker endpoint is absent", re.compile(rf"(?:meta owner|worker): ({HOST_PORT}),", re.ASCII)),
 )
+WORDS: Final = (*_NAMING, *[row[0] for row in _POINTING], *[row[0] for row in _NAMED_BEFORE])
 
 
 def refuser_in(text: str) -> str:

@@ -24,7 +24,7 @@ _METHODS: Final = {
     DATA: "GetObjectRemote BatchGetObjectRemote WorkerWorkerExchangeUrmaConnectInfo",
     NOTIFY: "UpdateNotification DeleteNotification DeleteNotificationSend DeleteNotificationReceive PublishMeta",
 }
-_METHOD_HOPS: Final = {method: hop for hop, methods in _METHODS.items() for method in methods.split()}
+METHOD_HOPS: Final = {method: hop for hop, methods in _METHODS.items() for method in methods.split()}
 # One RPC goes by several names across lines; these are brought to one.
 RPC_ALIASES: Final = {
     "GetObjectRemote": "Pull",
@@ -51,8 +51,8 @@ ONWARD_RPCS: Final = {
     "DeleteAllCopy": frozenset({"DeleteAllCopyMeta"}),
 }
 
-_FAILED_CALL: Final = re.compile(rf"(\]-)?(?:\w{{1,64}}\.)?(\w{{1,64}})->\[({HOST_PORT})\]", re.ASCII)
-_MAX_STATUS_CHARS: Final = 2048
+FAILED_CALL: Final = re.compile(rf"(\]-)?(?:\w{{1,64}}\.)?(\w{{1,64}})->\[({HOST_PORT})\]", re.ASCII)
+MAX_STATUS_CHARS: Final = 2048
 
 
 class FailedCall(NamedTuple):
@@ -68,8 +68,8 @@ def failed_call(status: str) -> FailedCall | None:
 
     If errors are nested, the innermost is returned. Releases up to 0.8.1 name no callee.
     """
-    found = _FAILED_CALL.findall(status, 0, _MAX_STATUS_CHARS) if "->[" in status else None
+    found = FAILED_CALL.findall(status, 0, MAX_STATUS_CHARS) if "->[" in status else None
     if not found:
         return None
     after_caller, method, callee = found[-1]
-    return FailedCall(_METHOD_HOPS.get(method, ENTRY), callee, bool(after_caller))
+    return FailedCall(METHOD_HOPS.get(method, ENTRY), callee, bool(after_caller))

@@ -57,6 +57,12 @@ _MONITOR: Final = Text(
 # fmt: off
 # By code: what was found, and what to do about it.
 WORDING: Final = {
+    "thinned_bundle": (
+        Text("This is a thinned bundle: it holds {share:.2g}% of the healthy requests, so counts, rates and "
+             "percentiles from it are wrong.",
+             "这是经过抽稀的证据包：只含 {share:.2g}% 的正常请求，因此由它得出的计数、速率和分位数都不准确。"),
+        Text("Take such figures from the whole logs, or from the report.html of a bundle that was made from them.",
+             "请以完整日志，或由完整日志生成的证据包中的 report.html 为准。")),
     "damaged_files": (
         Text("Files not read in full: {names}.", "未能完整读取的文件：{names}。"),
         Text("Their requests may be missing. Collect them again.", "其中的请求可能缺失，请重新收集。")),
@@ -178,7 +184,15 @@ def warnings(survey: Survey) -> list[Text]:
     if len(damaged) > _MAX_FILE_WARNINGS:
         texts.append(_MORE_FILES.filled(count=len(damaged) - _MAX_FILE_WARNINGS))
     found = [finding for finding in findings(survey) if finding.code in _WARNED]
-    return texts + [_BOTH.filled(first=finding.text, second=finding.advice) for finding in found]
+    return (
+        thinned_warning(survey.thinning)
+        + texts
+        + [_BOTH.filled(first=finding.text, second=finding.advice) for finding in found]
+    )
+
+
+def thinned_warning(thinning: int) -> list[Text]:
+    return [_BOTH.filled(first=each.text, second=each.advice) for each in _of_thinning(thinning)]
 
 
 def gaps(survey: Survey) -> list[Gap]:
@@ -237,7 +251,13 @@ def _finding(code: str, names: Sequence[str] = (), **values: Any) -> InputFindin
     return InputFinding(code, text.filled(names=shown, **values), advice.filled(names=shown, **values))
 
 
+def _of_thinning(thinning: int) -> Iterator[InputFinding]:
+    if thinning != 1:
+        yield _finding("thinned_bundle", share=thinning and 100 / thinning)
+
+
 def _of_files(survey: Survey) -> Iterator[InputFinding]:
+    yield from _of_thinning(survey.thinning)
     if damaged := [f"{file.name} ({file.problem})" for file in survey.files if file.problem]:
         yield _finding("damaged_files", damaged)
     if disordered := [file for file in survey.files if file.unplaced_lines]:

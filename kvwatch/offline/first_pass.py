@@ -1,5 +1,6 @@
 """The first pass: reads every input once, and stores its records: in the spill by trace id, or else on the shelf."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Final
@@ -21,10 +22,11 @@ from kvwatch.offline.shelf import Extent, Shelf
 from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import Splitter
 from kvwatch.offline.statuses import StatusMender
-from kvwatch.offline.survey import MAX_LOGS, Coverage, Days, FileFacts, Survey
+from kvwatch.offline.survey import MAX_LOGS, THINNED_HEAD, Coverage, Days, FileFacts, Survey
 from kvwatch.stats.lives import Lives
 
 _SOURCES_PER_INPUT: Final = 2 * MAX_MEMBERS
+_THINNED: Final = re.compile(THINNED_HEAD.encode() + rb"(\d{1,9})")
 
 
 @dataclass
@@ -153,6 +155,8 @@ class FirstPass:
                 # The release only chooses advice, which no query gives.
                 if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES and not self._shelved:
                     facts.release = better_guess(facts.release, likely_release(block))
+                if not facts.size_bytes and (thinned := _THINNED.match(block)):
+                    facts.thinning = int(thinned[1])
                 facts.size_bytes += len(block)
                 self._take_notes(facts)
         except Unreadable as error:

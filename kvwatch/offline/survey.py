@@ -1,5 +1,6 @@
 """Facts about the logs themselves, as opposed to the requests in them."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,6 +19,7 @@ MAX_DAYS: Final = 50_000
 _DAY_S: Final = 86_400
 MIN_SILENCE_S: Final = 30
 MAX_STRETCHES: Final = 32  # beyond this, the shortest silences are forgotten
+THINNED_HEAD: Final = "=== kvwatch bundle: healthy traces are left out; thinning="  # starts each file of such a bundle
 
 
 class Coverage:
@@ -92,6 +94,7 @@ class FileFacts:
     release: str = ""
     problem: str = ""  # why it was not read in full
     unplaced_lines: int = 0  # lines of error statuses that were so out of order that their records are not known
+    thinning: int = 1
 
     @property
     def records(self) -> int:
@@ -166,6 +169,11 @@ class Survey:
     @property
     def records(self) -> int:
         return sum(file.records for file in self.files)
+
+    @property
+    def thinning(self) -> int:
+        """A bundle kept one healthy trace in this many, or none if it is 0."""
+        return math.lcm(*(file.thinning for file in self.files))
 
     @property
     def releases(self) -> list[str]:

@@ -7,6 +7,7 @@ verdict differs, a wider one is tried.
 import math
 import shutil
 import tarfile
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ from pathlib import Path
 from typing import Any, BinaryIO, Final
 
 import msgspec
+from msgspec.structs import replace
 
 from kvwatch import __version__
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, format_stamp
+from kvwatch.base.text import printable
 from kvwatch.base.units import duration_text
+from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs import site_messages
@@ -27,6 +31,7 @@ from kvwatch.offline.analyse import open_logs
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
 from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
+from kvwatch.query.redaction import Redactor, harmless_flags
 from kvwatch.query.sources import LogSource, Source, StoreSource
 
 BUNDLE_VERSION: Final = 1
@@ -57,6 +62,7 @@ class Contents:
     until_us: int
     cut: Extent
     records: int = 0
+    thinning: int = 1  # of the cut, and of a bundle that it was cut from
     same_verdict: bool = False
     kept_only: bool = False
 
@@ -70,6 +76,7 @@ class Bundler:
         self._render = render
         self._home = home
         self._logs = home / "logs"
+        self._redactor = Redactor() if options.redact else None
 
     def fill(self) -> Contents:
         source = self._source
@@ -78,16 +85,27 @@ class Bundler:
             self._cut_logs(source, contents)
         else:
             self._cut_store(source, contents)
-        source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
-        if self._options.redact:  # the report shows keys too
-            with self._excerpt() as redacted:
-                report = self._render(redacted)
-        else:
-            report = self._render(source)
-        (self._home / "report.html").write_bytes(report)
+        if self._options.redact:
+            contents.incidents = [
+                replace(each, changes=list(map(_redacted, each.changes))) for each in contents.incidents
+            ]
+        (self._home / "report.html").write_bytes(self._report(contents.cut))
         (self._home / "verdict.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.fields(contents))))
         (self._home / "README.txt").write_text("\n\n".join(self._readme(contents)) + "\n", encoding="utf-8")
         return contents
+
+    def _report(self, cut: Extent) -> bytes:
+        """A report shows keys too, so a redacted one is made from redacted lines: from all, for true figures."""
+        source, logs = self._source, self._logs
+        if not self._options.redact:
+            source.time_range = _range(cut.since_us, cut.until_us)
+            return self._render(source)
+        with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
+            if isinstance(source, LogSource) and cut.thinning > 1:
+                logs = Path(whole) / "logs"
+                self._cut_of(source, cut._replace(thinning=1)).write(logs, source.logs.survey.thinning)
+            with self._excerpt(logs) as redacted:
+                return self._render(redacted)
 
     def fields(self, contents: Contents) -> dict[str, Any]:
         return {
@@ -97,7 +115,7 @@ class Bundler:
             "until": format_stamp(contents.until_us),
             "slow": slow_arguments(self._source.slow),
             "records": contents.records,
-            "thinning": contents.cut.thinning,
+            "thinning": contents.thinning,
             "redacted": self._options.redact,
             "kept_only": contents.kept_only,
             "same_verdict": contents.same_verdict,
@@ -132,13 +150,15 @@ class Bundler:
         return Contents(incidents, since_us, until_us, cut, kept_only=source.kept_only)
 
     def _cut_logs(self, source: LogSource, contents: Contents) -> None:
-        offsets_us = dict(source.offsets)
         for cut in self._cuts(source, contents.cut):
             shutil.rmtree(self._logs, ignore_errors=True)
-            excerpt = source.reduce(partial(Excerpt, source.scratch, cut, offsets_us, self._options.redact))
-            contents.cut, contents.records = cut, excerpt.write(self._logs)
+            contents.cut, contents.thinning = cut, math.lcm(cut.thinning, source.logs.survey.thinning)
+            contents.records = self._cut_of(source, cut).write(self._logs, contents.thinning)
             if self._is_same_verdict(contents):
                 return
+
+    def _cut_of(self, source: LogSource, cut: Extent) -> Excerpt:
+        return source.reduce(partial(Excerpt, source.scratch, cut, dict(source.offsets), self._redactor))
 
     def _cuts(self, source: LogSource, core: Extent) -> Iterator[Extent]:
         """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
@@ -157,14 +177,14 @@ class Bundler:
     def _cut_store(self, source: StoreSource, contents: Contents) -> None:
         reach_us = max(map(abs, source.offsets.values()), default=0)
         source.time_range = _range(contents.cut.since_us - reach_us, contents.cut.until_us + reach_us)
-        excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._options.redact))
-        contents.records = excerpt.write(self._logs)
+        excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._redactor))
+        contents.records = excerpt.write(self._logs, 0)
         self._is_same_verdict(contents)
 
     def _is_same_verdict(self, contents: Contents) -> bool:
         if not contents.records:
             raise KvwatchError("there are no records in that time")
-        with self._excerpt() as excerpt:
+        with self._excerpt(self._logs) as excerpt:
             found = incident_list.found_in(excerpt).incidents
         wanted = {_verdict(incident) for incident in contents.incidents}
         within = {_verdict(incident) for incident in _overlapping(found, contents.since_us, contents.until_us)}
@@ -172,24 +192,25 @@ class Bundler:
         return contents.same_verdict
 
     @contextmanager
-    def _excerpt(self) -> Iterator[LogSource]:
-        with open_logs([str(self._logs)], max_memory_bytes=self._options.memory_bytes) as logs:
+    def _excerpt(self, directory: Path) -> Iterator[LogSource]:
+        with open_logs([str(directory)], max_memory_bytes=self._options.memory_bytes) as logs:
             yield LogSource(logs, [], self._source.slow, TimeRange(), lambda survey: None)
 
     def _readme(self, contents: Contents) -> Iterator[str]:
         lang, slow = self._options.lang, "".join(f" --slow {each}" for each in slow_arguments(self._source.slow))
         since, until = (format_stamp(at_us)[:19] for at_us in (contents.since_us, contents.until_us))
         yield f"Evidence from {since} to {until}, by kvwatch {__version__}."
-        yield from ("\n  ".join([each.summary(lang), *each.details(lang)]) for each in contents.incidents)
+        for each in contents.incidents:
+            yield "\n  ".join(map(printable, [each.summary(lang), *each.details(lang)]))
         if not contents.incidents:
             yield "kvwatch found no incident in this time."
         yield (
             "report.html opens in any browser. verdict.json has the verdict for programs. logs/ has the lines.\n"
-            f"Every kvwatch command reads the archive as it is:\n  kvwatch incidents ARCHIVE{slow}"
+            f"Every kvwatch command reads the archive as it is:\n  kvwatch incidents ARCHIVE{printable(slow)}"
         )
         yield from caveats(contents)
         if self._options.redact:
-            yield "Keys are replaced by aliases, and messages that kvwatch does not use are left out."
+            yield "Keys are replaced by aliases. A * stands for text that is not known to be harmless."
         if site_messages.installed():
             yield f"Reading it needs these [[message]] rows of the sender: {', '.join(site_messages.installed())}."
 
@@ -202,9 +223,9 @@ def caveats(contents: Contents) -> Iterator[str]:
         )
     elif not contents.same_verdict:
         yield "The lines alone give another verdict than the whole logs did. verdict.json has that of the whole logs."
-    if contents.cut.thinning > 1:
+    if contents.thinning > 1:
         yield (
-            f"To stay small, the lines hold only 1 in {contents.cut.thinning} healthy requests, so rates and "
+            f"To stay small, the lines hold only 1 in {contents.thinning} healthy requests, so rates and "
             "percentiles from them are wrong. A larger --target-size keeps more."
         )
 
@@ -239,6 +260,12 @@ def _range(since_us: int | None, until_us: int | None) -> TimeRange:
 
 def _overlapping(incidents: Sequence[Incident], since_us: int | None, until_us: int | None) -> list[Incident]:
     return [each for each in incidents if each.end_us > (since_us or 0) and each.start_us < (until_us or math.inf)]
+
+
+def _redacted(change: Change) -> Change:
+    if change.kind is not ChangeKind.FLAGS:
+        return change
+    return replace(change, before=harmless_flags(change.before), after=harmless_flags(change.after))
 
 
 def _verdict(incident: Incident) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
+from kvwatch.offline.findings import thinned_warning
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form, write_rows
@@ -74,6 +75,7 @@ class NamedRun:
     label: str
     run: Run
     offsets_us: Mapping[str, int]
+    thinning: int = 1
 
     def rate(self, op: OpRun) -> float | None:
         """Requests a second, over the op's own span."""
@@ -93,6 +95,7 @@ class Comparison:
         return self.before.rate(op.before), self.after.rate(op.after)
 
     def warnings(self) -> Iterator[Text]:
+        yield from thinned_warning(self.before.thinning) or thinned_warning(self.after.thinning)
         for side in sorted({op.side for op in self.ops}):
             of_side = [op for op in self.ops if op.side == side]
             before: Counter[Value] = Counter({op.op: op.before.sums.count for op in of_side})

@@ -10,12 +10,12 @@ from typing import Any, Final, NamedTuple
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.event import Access, Event
-from kvwatch.logs.message_type import Role
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.records import is_resource_record
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.sorting import Sorter
-from kvwatch.query.redaction import Redactor, without_message
+from kvwatch.offline.survey import THINNED_HEAD
+from kvwatch.query.redaction import Redactor
 
 _LATE_WORK_US: Final = SECOND_US  # workers go on logging for a request after its caller has returned
 _HEAD_CHARS: Final = 64
@@ -31,13 +31,16 @@ class Extent(NamedTuple):
 
 
 class Excerpt:
-    """A reducer. It takes every trace with a request that overlaps the cut, and all other records within it."""
+    """A reducer. It takes every trace with a request that overlaps the cut, and all other records within it.
 
-    def __init__(self, scratch: Scratch, cut: Extent, offsets_us: Mapping[str, int], redact: bool) -> None:
+    The lines of the timeline of changes are taken even from a trace that is left out.
+    """
+
+    def __init__(self, scratch: Scratch, cut: Extent, offsets_us: Mapping[str, int], redactor: Redactor | None) -> None:
         self._records: Sorter[tuple[str, int, str]] = Sorter(scratch)  # file name, time, text
         self._cut = cut
         self._offsets_us = offsets_us
-        self._redact = redact
+        self._redactor = redactor
 
     def observe(self, request: Request) -> None:
         pass
@@ -48,18 +51,18 @@ class Excerpt:
             overlapping = [span for span in map(self._span_us, requests) if span[0] < until_us and span[1] >= since_us]
             is_healthy = not any(request.troubled for request in requests)
             if not overlapping or (is_healthy and thinning > 1 and _number_of(events[0]) % thinning):
-                return
-            since_us = min(since_us, *(start_us for start_us, _ in overlapping)) - _LATE_WORK_US
-            until_us = max(until_us, *(end_us for _, end_us in overlapping)) + _LATE_WORK_US
+                events = [event for event in events if event.type.life_mark]
+            else:
+                since_us = min(since_us, *(start_us for start_us, _ in overlapping)) - _LATE_WORK_US
+                until_us = max(until_us, *(end_us for _, end_us in overlapping)) + _LATE_WORK_US
         for event in events:
             if since_us <= event.at_us - self._offsets_us.get(event.process.name, 0) < until_us:
                 self.add(event)
 
     def add(self, event: Event) -> None:
-        log = _log_of(event)
-        is_opaque = self._redact and event.type.role is Role.OTHER and log != "resource.log"
+        text = event.text if self._redactor is None else self._redactor.redact(event)
         directory = re.sub(r"[^\w-]+|^$", "_", event.process.name, flags=re.ASCII)[:_MAX_NAME_CHARS]
-        self._records.add((f"{directory}/{log}", event.at_us, without_message(event.text) if is_opaque else event.text))
+        self._records.add((f"{directory}/{_log_of(event)}", event.at_us, text))
 
     def merge(self, other: "Excerpt") -> None:
         self._records.merge(other._records)
@@ -67,18 +70,17 @@ class Excerpt:
     def __getstate__(self) -> dict[str, Any]:
         return {"_records": self._records}
 
-    def write(self, directory: Path) -> int:
-        """Writes a file for each pod and kind of log. Returns the number of records."""
-        redactor, count = Redactor(), 0
-        if self._redact:
-            for _, _, text in self._records:
-                redactor.learn(text)
+    def write(self, directory: Path, thinning: int) -> int:
+        """Writes a file for each pod and kind of log. Returns the number of records. See `Survey.thinning`."""
+        count = 0
         directory.mkdir()
         for name, records in groupby(self._distinct(), key=lambda record: record[0]):
             (directory / name).parent.mkdir(exist_ok=True)
             with (directory / name).open("w", encoding="latin-1", newline="") as file:
+                if thinning != 1:
+                    file.write(f"{THINNED_HEAD}{thinning} in {name}\n")  # a daemon tells files by their first line
                 for _, _, text in records:
-                    file.write((redactor.redact(text) if self._redact else text) + "\n")
+                    file.write(text + "\n")
                     count += 1
         return count
 

@@ -15,6 +15,7 @@ from kvwatch.query.terminal import safe
 _FORMULA_STARTS: Final = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _NOT_PLAIN_ASCII: Final = re.compile(r"[^\0-~]")
 _encode: Final = msgspec.json.Encoder().encode
+input_caveats: Final[dict[str, Any]] = {}  # fields for every JSON object that the running command prints
 
 
 class Form(Enum):
@@ -37,7 +38,7 @@ def write_raw(records: bytes) -> None:
 
 def json_line(fields: dict[str, Any]) -> str:
     """In ASCII: some characters beyond it are controls to a terminal, or line ends to a reader."""
-    line = _encode(fields).decode()
+    line = _encode(fields | input_caveats if input_caveats else fields).decode()
     return line if line.isascii() and "\x7f" not in line else _NOT_PLAIN_ASCII.sub(_json_escape, line)
 
 

@@ -1,119 +1,186 @@
-"""Replaces the keys in log records, each always by the same alias."""
+"""Rewrites log records so that they hold only what is known to be harmless.
+
+Keys cannot be searched for, because a key can look like anything. So nothing stays for its looks, only for its place:
+the fixed wording and the values that the parser reads. Keys at known places become aliases, and all the rest a star.
+"""
 
 import hmac
 import re
 import secrets
+from functools import cache
 from typing import Final
 
-from kvwatch.logs.params import listed_keys
+from kvwatch.logs import keys, life_marks, refusals, rpcs
+from kvwatch.logs.background_messages import BACKGROUND_LEADS, BACKGROUND_PHRASES
+from kvwatch.logs.body import ACCESS_FIELDS, MAX_REPLY_CHARS, after_prefixes
+from kvwatch.logs.event import Event
+from kvwatch.logs.message_type import HOST_PORT, Role
+from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, PHRASES, SUBJECT_PREFIXES
+from kvwatch.logs.records import MAX_MESSAGE_CHARS, STATUS_BEGINS, is_resource_record
+from kvwatch.logs.statuses import STATUSES
 
-LEFT_OUT: Final = "(left out)"
-_PREFIX_BARS: Final = 7
-_KEY_CHARACTER: Final = r'[^\s,\[\]"|{}]'
-_KEY: Final = _KEY_CHARACTER + "++"
-_OPENING: Final = r"""(?: ?[:=] ?\[{0,2}"?|\[)"""
-# After a comma and a space, a list goes on only with what cannot be the label of the next field.
-_FURTHER_KEYS: Final = rf"(?:,{_KEY}|, (?!src=|dst=){_KEY}(?<!:)(?=[,\]\n]|$| before))*"
-# The ways in which messages introduce keys. Each row is a label, and the key or keys that follow it.
-_CONTEXTS: Final = (
-    (rf"\b(?:(?:object|obj|nested)?[ _]?keys|(?:object |failed )?ids|objects){_OPENING}", _KEY + _FURTHER_KEYS),
-    (r"\bmultiput object\.|\bfailed id:", _KEY + _FURTHER_KEYS),
-    (rf"\b(?:first ?)?(?:(?:object|obj)[ _]?(?:key|id)|object|obj|key|identifier){_OPENING}", _KEY),
-    (r"\[objectkey |\bfind object |\bfor object key ", _KEY),
-    (r"\bobject\(", rf"{_KEY_CHARACTER}{{1,1024}}(?=\)(?:[\s,.]|$))"),
-    (r"\(", rf"{_KEY_CHARACTER}{{1,1024}}+(?=,[^\s,]*,\d+,\d+\))"),  # a batch pull lists (key, request, offset, size)
+
+def _any_of(*texts: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(filter(None, texts), key=len, reverse=True))))
+
+
+# What becomes of a character.
+_DROP: Final = b"d"
+_KEEP: Final = b"k"
+_KEYS: Final = b"a"
+_METHOD: Final = b"m"
+_ENDS: Final = {"}": "}", "]": "]", "|": "|", "\n": "|", " ": " ", ",": " "}  # what ended a value must still end it
+_RUN: Final = re.compile(rb"d+|k+|a+|m+")
+
+_LEADS: Final = _any_of(*(row.lead_text for row in MESSAGES), *BACKGROUND_LEADS)
+_PREFIXES: Final = _any_of(*GATE_PREFIXES, *SUBJECT_PREFIXES, "] ")
+_CODES: Final = _any_of("OK", *(row.text for row in STATUSES))
+_PHRASES: Final = _any_of(
+    *refusals.WORDS, *BACKGROUND_PHRASES, *(row.lead_text for row in PHRASES),
+    *(phrase for row in MESSAGES for phrase in row.relayed), *(row.text for row in STATUSES),
+    *(row.unless for row in STATUSES), "Cannot get objects", "RPC_RECV_TIMEOUT", "inflightRemoteGet",
+    "Runtime error", "Key not found", "Invalid parameter", "Try again", "RPC timed out", "Connection refused",
+)  # fmt: skip
+_KEY_PLACES: Final = (
+    re.compile(r"(?:\b(?:first)?(?:[oO]bj(?:ect)?[ _]?)?[kK]ey: |^(?:\[[A-Z ]+\] )?\[ObjectKey )([^\s,\]]+)"),
+    *keys.MESSAGES,
 )
-_LABELLED: Final = re.compile("|".join(f"(?:{label})({keys})" for label, keys in _CONTEXTS), re.IGNORECASE)
-_COUNT: Final = re.compile(r"\d{1,5}")  # `objects: 3` is usually no key
-_VARYING: Final = re.compile(r"(?<![a-z])[a-f]*+\d[\da-f]*+|\d++")
-_PARAMS: Final = re.compile(r"\{(Object_key:.*?)\}(?= \|)")
-_NESTED: Final = re.compile(r"(?<=Nested_keys:\[)[^\]]*")
-_WORD: Final = re.compile(_KEY)
-_KEY_START: Final = re.compile(r"^|(?<=[:(.=$])")
-_NO_KEYS: Final = re.compile(r"\*\*\*|\+count:\d+|total:\d+")
-_PUNCTUATION: Final = ".):;"
-_MAX_SHAPE_CHARS: Final = 256
-_MAX_STARTS: Final = 8
+_METHODS: Final = {*rpcs.METHOD_HOPS, *rpcs.ONWARD_RPCS, *rpcs.WRITING_RPCS}
+# In the text of a pattern: a part that takes any text, or else an escape or a class, which are skipped.
+_WILDCARD: Final = re.compile(r"((?:\.|\\S|\[\^(?:\\.|[^\]\\])+\])[*+]\??)|\\.|\[(?:\\.|[^\]\\])+\]")
+
+_NO_KEY: Final = re.compile(r"(?<=:)\+count:0|\*\*\*(?=[,\]])|(?<=,)(?:total:\d{1,9}(?=\])|Nested_keys:(?=\[))")
+_OFFSETS: Final = re.compile(r" off:\d+(?=,)| size:\d+(?=\])")
+# A parameter that comes again later was part of a key.
+_PARAMETER: Final = re.compile(
+    r"(?:(count|(?:sub_)?timeout|keep|[wW]rite_mode|consistency_type|is_seal|is_retry|ttl_second|cacheType|existence):"
+    r"-?\d{1,10}(?!.*,\1:)|transportType:(?:SHM|UB|TCP|UNKNOWN)|logSampled:(?:true|false)"
+    r"|latencySummary:\{(?:(?:client|worker|master)\.[a-z0-9_.]+:\d+,?)*\}?)(?=,|$)|(?P<other>[^,]+)"
+)
+_HARMLESS_FLAG: Final = re.compile(
+    rf"\w+=(?:true|false|)|\w+_address={HOST_PORT}(?:,{HOST_PORT})*"
+    r"|(?:v|minloglevel|\w+_(?:[mu]?s|[kmg]b|size|num|count|threads?|threshold|ratio|rate|limit|than))=-?[\d.]{1,15}",
+    re.ASCII,
+)
 
 
 class Redactor:
-    """Call `learn` with every record, and then `redact`.
-
-    A key is replaced wherever a label such as `objectKey:` introduces it. A key that was seen so is also replaced
-    anywhere else, unless it is a plain word or number. So is a word that differs from a key only in its numbers.
-    Aliases come from a secret that is thrown away, so a key cannot be found by trying likely ones.
-    """
+    """An alias is a hash under a secret that is thrown away, so a key cannot be found by trying likely ones."""
 
     def __init__(self) -> None:
         self._secret = secrets.token_bytes(16)
-        self._keys: set[str] = set()
-        self._shapes: set[str] = set()
 
-    def learn(self, record: str) -> None:
-        body = _split(record)[1]
-        params = _PARAMS.search(body)
-        keys = [] if params is None else listed_keys(params[1])
-        for found in _LABELLED.finditer(body, 0 if params is None else params.end()):
-            keys += [key for key in _WORD.findall(found[found.lastindex or 0]) if not _COUNT.fullmatch(key)]
-        self._keys.update(keys)
-        self._shapes.update(shape for shape in map(_shape, keys) if shape[:2].isalpha())
+    def redact(self, event: Event) -> str:
+        """A record that the parser reads as it did the event's own text."""
+        line = event.text.partition("\n")[0]
+        body = line.split("|", 7)[-1].removeprefix(" ")
+        prefix = line[: len(line) - len(body)]
+        if is_resource_record(prefix.encode("latin-1"), 0):
+            return prefix + re.sub(r"[^|/]+", lambda found: "*" if found[0].strip("0123456789.- ") else found[0], body)
+        if fields := ACCESS_FIELDS.regex.match(body):
+            params, closing, reply = event.text[len(prefix) + fields.end() + 1 :].partition("} |")
+            if not closing or "\n" in params:
+                return f"{prefix}{fields[0]}{{{self._params(body[fields.end() + 1 :])}"
+            reply = (reply if STATUS_BEGINS in line else reply.partition("\n")[0])[1 : MAX_REPLY_CHARS - len(closing)]
+            return f"{prefix}{fields[0]}{{{self._params(params)}}} | {self._text(reply, bytearray(_DROP * len(reply)))}"
+        prefix += " " if body.startswith(" ") else ""
+        message = (event.text if STATUS_BEGINS in line else line)[len(prefix) :][:MAX_MESSAGE_CHARS]
+        flags = life_marks.flags_in(event.text) if event.type.life_mark == life_marks.LAUNCHED else []
+        return "\n--".join([prefix + self._message(message, event), *map(self._flag, flags)])
 
-    def redact(self, record: str) -> str:
-        prefix, body = _split(record)
-        params = _PARAMS.search(body)
-        if params is None:
-            return prefix + self._in_text(body)
-        return prefix + body[: params.start(1)] + self._in_params(params[1]) + self._in_text(body[params.end(1) :])
+    def _alias(self, text: str, kind: str = "key") -> str:
+        return text and f"{kind}-{hmac.digest(self._secret, text.encode('latin-1'), 'sha256')[:6].hex()}"
 
-    def _alias(self, key: str) -> str:
-        if not key or _NO_KEYS.fullmatch(key):
-            return key
-        return "key-" + hmac.new(self._secret, key.encode("latin-1"), "sha256").hexdigest()[:12]
+    def _flag(self, flag: str) -> str:
+        name, _, value = flag.partition("=")
+        return flag if _HARMLESS_FLAG.fullmatch(flag) else f"{name}={self._alias(value, 'value')}"
 
-    def _in_params(self, params: str) -> str:
-        keys, (name, _, rest) = set(listed_keys(params)), params.partition(":")
-        rest = re.sub(r"[^,\[\]]+", lambda found: self._alias(found[0]) if found[0] in keys else found[0], rest)
-        return f"{name}:{_NESTED.sub(lambda found: ','.join(map(self._alias, found[0].split(','))), rest)}"
+    def _params(self, params: str) -> str:
+        """Commas and brackets stay, because keys are counted by them."""
+        label, end = "Object_key:", 0
+        if params.startswith(label):
+            is_cut_list = params.startswith(label + "[") and "]" not in params
+            end = len(params) if is_cut_list else (params + ",").index(",", params.rfind("]") + 1)
 
-    def _in_text(self, text: str) -> str:
-        parts, done = [], 0
-        for found in _LABELLED.finditer(text):
-            start, end = found.span(found.lastindex or 0)
-            parts += [_WORD.sub(self._in_word, text[done:start]), _WORD.sub(self._labelled_alias, text[start:end])]
-            done = end
-        return "".join([*parts, _WORD.sub(self._in_word, text[done:])])
+        def key(found: re.Match[str]) -> str:
+            at = len(label) + found.start()
+            known = _NO_KEY.match(params, at) or (params.startswith(label + "[[") and _OFFSETS.match(params, at))
+            return found[0] if known and known[0] == found[0] else self._alias(found[0])
 
-    def _labelled_alias(self, found: re.Match[str]) -> str:
-        """A full stop or a bracket after a known key is no part of it."""
-        for key in (found[0].rstrip(_PUNCTUATION), found[0]):
-            if key in self._keys:
-                return self._alias(key) + found[0][len(key) :]
-        return found[0]
+        listed = label + re.sub(r"[^,\[\]]+", key, params[len(label) : end]) if end else ""
+        return listed + _PARAMETER.sub(lambda found: "*" if found["other"] else found[0], params[end:])
 
-    def _in_word(self, found: re.Match[str]) -> str:
-        word = found[0]
-        for start in [each.start() for each in _KEY_START.finditer(word)][:_MAX_STARTS]:
-            for key in (word[start:], word[start:].rstrip(_PUNCTUATION)):
-                if (key in self._keys or _shape(key) in self._shapes) and not _is_plain(key):
-                    return word[:start] + self._alias(key) + word[start + len(key) :]
-        return word
+    def _message(self, message: str, event: Event) -> str:
+        row, fates = event.type, bytearray(_DROP * len(message))
+        start = after_prefixes(message.encode("latin-1"), 0, len(message))
+        for found in _PREFIXES.finditer(message, 0, start):
+            _mark(fates, found.span())
+        if row.lead_text and message.startswith(row.lead_text, start):
+            _mark(fates, (start, start + len(row.lead_text)))
+            if row.rest and (rest := _with_gaps(row.rest.regex).match(message, start + len(row.lead_text))):
+                _mark_wording(fates, rest)
+                if "code" in row.groups and _CODES.fullmatch(rest["code"] or ""):
+                    _mark(fates, rest.span("code"))
+        elif lead := _LEADS.match(message, start):
+            _mark(fates, lead.span())
+        for span in life_marks.telling_spans(row.life_mark, message):
+            _mark(fates, span)
+        if event.trace_id and (at := message.find(f"trace_id={event.trace_id} ")) >= 0:
+            _mark(fates, (at, at + len(f"trace_id={event.trace_id} ")))
+        text = self._text(message, fates)
+        if len(text) > MAX_MESSAGE_CHARS and row.role is not Role.OTHER:  # long aliases would push its values out
+            text = re.sub(r"(?:, key-\w{12})+", "", text)
+        return text + " [SLOW]" if row.role is Role.UNREAD else text  # it must still look like a timing
+
+    def _text(self, text: str, fates: bytearray) -> str:
+        """Adds what can stand anywhere in a message or a status, and carries out the `fates`."""
+        for found in _PHRASES.finditer(text):
+            _mark(fates, found.span())
+        if (refuser := refusals.refuser_in(text)) not in ("", refusals.WRITER, refusals.LOST):
+            for found in re.finditer(rf"(?:meta owner: |worker: |->\[|){re.escape(refuser)},?", text):
+                _mark(fates, found.span())
+        for found in rpcs.FAILED_CALL.finditer(text, 0, rpcs.MAX_STATUS_CHARS) if "->[" in text else ():
+            _mark(fates, found.span())
+            _mark(fates, (max(found.end(1), found.start()), found.end(2)), _METHOD)
+        places = [found for place in _KEY_PLACES for found in place.finditer(text)]
+        for found in places:
+            _mark_wording(fates, _with_gaps(found.re).match(text, found.start()) or found)
+        for found in places:  # last, so that whatever a key looks like, it does not stay
+            _mark(fates, found.span(1), _KEYS)
+        return "".join([self._piece(text[run.start() : run.end()], run[0][:1]) for run in _RUN.finditer(fates)])
+
+    def _piece(self, text: str, fate: bytes) -> str:
+        if fate == _KEYS:
+            return ", ".join(map(self._alias, keys.split_list(text)))
+        if fate == _METHOD:
+            method = text.rpartition(".")[2]
+            return method if method in _METHODS else "Call"
+        if fate == _KEEP or text in (" ", ", ", ". ", ": "):
+            return text
+        end = _ENDS.get(text[0], "")
+        return end + ("* " if text[-1] == " " else "*") if end != text else text
 
 
-def _shape(key: str) -> str:
-    """`blk-12-3f` has the shape `blk-0-0`."""
-    return _VARYING.sub("0", key[:_MAX_SHAPE_CHARS])
+def harmless_flags(flags: str | None) -> str | None:
+    """For the flags of a change, in which spaces part flags and can also stand inside values."""
+    return flags and " ".join(each if _HARMLESS_FLAG.fullmatch(each) else "*" for each in flags.split(" "))
 
 
-def _is_plain(key: str) -> bool:
-    """Such a key could also be a count or a word of a message."""
-    return key.isascii() and (key.isalpha() or key.isdigit()) and len(key) < 12
+@cache
+def _with_gaps(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    """The same pattern, with a group `gap…` around each part that takes any text."""
+    text = _WILDCARD.sub(lambda found: f"(?P<gap{found.start()}>{found[1]})" if found[1] else found[0], pattern.pattern)
+    return re.compile(text, pattern.flags)
 
 
-def _split(record: str) -> tuple[str, str]:
-    body = record.split("|", _PREFIX_BARS)[-1]
-    return record[: len(record) - len(body)], body
+def _mark_wording(fates: bytearray, found: re.Match[str]) -> None:
+    """Keeps a match of `_with_gaps`, without its gaps."""
+    start = found.start()
+    for gap in sorted(found.span(name) for name in found.re.groupindex if name.startswith("gap") and found[name]):
+        _mark(fates, (start, gap[0]))
+        start = gap[1]
+    _mark(fates, (start, found.end()))
 
 
-def without_message(record: str) -> str:
-    """For a record that kvwatch does not understand, and which may therefore hold a key anywhere."""
-    return f"{_split(record)[0]}  {LEFT_OUT}"
+def _mark(fates: bytearray, span: tuple[int, int], fate: bytes = _KEEP) -> None:
+    fates[span[0] : span[1]] = fate * (span[1] - span[0])

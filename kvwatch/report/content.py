@@ -112,6 +112,7 @@ class Content:
     notes: list[Note] = field(default_factory=list)
     unread: Sequence[UnreadLines] = ()
     watched: Sequence[WatchedPath] = ()
+    thinned: bool = False  # the logs are a bundle that lacks healthy requests
     partitioned: bool = False  # other joiners have the rest of the cluster's requests
     facts: list[tuple[str, str]] = field(default_factory=list)  # a key of words.toml, and its value
     cluster: ClusterTotals | None = None
@@ -160,6 +161,7 @@ def with_findings(content: Content, survey: Survey) -> Content:
     return replace(
         content,
         warnings=content.warnings + findings.warnings(survey),
+        thinned=survey.thinning != 1,
         notes=content.notes + notes,
         unread=sorted(unread, key=lambda each: (-each.lines, each.kind)),
     )

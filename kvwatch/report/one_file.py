@@ -69,7 +69,7 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     reducer.stats.align(offsets_us)
     judged = reducer.seconds.judge(survey)
     content = Content(
-        periods=[Period("report", reducer.stats, REPORT_PAGE)],
+        periods=[Period("report", reducer.stats, REPORT_PAGE, troubled_only=not survey.thinning)],
         slow=slow,
         objectives=reducer.objectives,
         incidents=judged.incidents,

@@ -1,14 +1,20 @@
+import base64
 import json
+import random
 import re
 import tarfile
+import zlib
 
 import pytest
 
+from kvwatch.logs.parser import Parser
 from kvwatch.query.redaction import Redactor
+from support.message_examples import EXAMPLES
 from support.offline import info, sdk_get, worker_get
-from support.samples import FIELD_CASES, RECORDINGS, log_files, read
+from support.samples import DATA, FIELD_CASES, RECORDINGS, log_files, read
 
 STALL = RECORDINGS / "stall"
+PACKED = rb"(?<![\w+/])eJ[\w+/]{40,}"
 
 
 def members(path):
@@ -95,48 +101,139 @@ def test_only_an_earlier_bundle_is_overwritten(cli, log, out, tmp_path):
     assert "nothing lies in that time" in cli.refusal("bundle", path, "-o", out, "--since", "2030-01-01", status=1)
 
 
-@pytest.mark.parametrize(
-    "case", ["get-rpc-timeout-retry", "direct-read-rc12", "key-like-a-parameter", "may-2026-shapes"]
-)
+@pytest.mark.parametrize("case", sorted(path.name for path in FIELD_CASES.iterdir()))
 def test_redaction_changes_nothing_but_the_keys_and_keeps_equal_keys_equal(cli, out, case):
     cli.text("bundle", FIELD_CASES / case, "-o", out, "--redact", "--since", "2000-01-01")
 
     plain, redacted = cli.json("traces", FIELD_CASES / case), cli.json("traces", out)
     pairs = {(one.pop("key"), other.pop("key")) for one, other in zip(plain, redacted, strict=True)}
+    lines = b"".join(data for name, data in members(out).items() if "logs/" in name)
+    bodies = re.sub(rb"(?m)^(?:[^|\n]*\|){7}", b"", lines)  # a pod may have the name of a key
     assert redacted == plain
     assert len(pairs) == len(dict(pairs)) == len({alias for _, alias in pairs})
-    assert not [
-        key
-        for key, _ in pairs
-        if key and any(key.encode() in data for name, data in members(out).items() if "logs/" in name)
+    assert not [key for key, _ in pairs if key and re.search(rb"\b%s\b" % re.escape(key.encode()), bodies)]
+
+
+def unpacked(files):
+    """Everything that the files hold, with the packed data of the page."""
+    packed = [base64.b64decode(each + b"==") for each in re.findall(PACKED, files["report.html"])]
+    return b"\n".join([*(re.sub(PACKED, b"", data) for data in files.values()), *map(zlib.decompress, packed)])
+
+
+ODD_KEYS = [
+    "{w}", "{n}", "{w}-{n}", "10.{n}.0.1:31501", "{w}:80", "{n}-129d-44f5-85d7-33845f4b91f2", "timeout:{n}",
+    "{w} {w}", "{w},{w}", "{w}, {w}", "{w}|{w}", "{w} | {w}", '"{w}"', "{w}]{w}", "[{w}] {w}", "{w}}} | {w}",
+    "{w}\n{w}", "\xd6{w}\xff", "/a/{w}/{n}", "{w}...({n})", "count={n}", "{w} cost {n}ms", "{w}\n--{w}={n}",
+]  # fmt: skip
+
+
+def test_nothing_of_an_odd_key_reaches_any_file(cli, out, tmp_path):
+    chance = random.Random(5)
+
+    def odd_key(_=None):
+        word = "zqx" + "".join(chance.choices("abcdefgh", k=4))
+        return chance.choice(ODD_KEYS).format(w=word, n=f"9876543{chance.randrange(10)}").encode("latin-1")
+
+    records, shapes = [], set()
+    for root in (RECORDINGS / "verbose" / "node-0", DATA / "0.9.2" / "batch" / "node-0", FIELD_CASES):
+        for path in log_files(root):
+            for record in re.split(rb"(?m)^(?=\d{4}-\d\d-\d\dT)", read(path)[:300_000]):
+                shape = re.sub(rb"[\da-f]+", b"", record[:250])
+                if re.search(rb"(?:kv-|blk[-_])\w", record) and shape not in shapes:
+                    shapes.add(shape)
+                    records.append(record[:2000].rstrip(b"\n") + b"\n")
+    assert len(records) > 100
+    planted = []
+    for number in range(3000):
+        record = re.sub(rb"(?:kv-|blk[-_])[\w-]+", odd_key, chance.choice(records))
+        body = record.split(b" | ", 7)[-1]
+        body = body[: chance.randrange(len(body))] + b"\n" if number % 5 == 0 else body
+        planted.append(info(number / 100, f"t{number // 5}", "").encode()[:-2] + body)
+        if number % 20 == 0:
+            for wording in ("New wording about {} took 5ms", "New wording\n{}", "Publish failed: {}"):
+                message = wording.format(odd_key().decode("latin-1"))
+                planted.append(info(number / 100, f"t{number // 5}", message).encode("latin-1"))
+    (tmp_path / "odd.log").write_bytes(b"".join(planted))
+
+    cli.text("bundle", tmp_path / "odd.log", "-o", out, "--redact", "--since", "+0s", "--slow", "1us")
+
+    everything = unpacked(members(out))
+    assert re.search(PACKED, members(out)["report.html"])
+    assert [everything[each.start() - 99 : each.end()] for each in re.finditer(rb"zqx|9876543", everything)][:9] == []
+    assert everything.count(b"key-") > 1000
+
+
+def test_a_redacted_bundle_gives_the_requests_incidents_and_changes_of_its_logs(cli, out):
+    root = DATA / "faults" / "restarts"
+
+    def answers(path):
+        changes = [each for each in cli.json("check", path) if each["kind"] == "change"]
+        return [each | {"key": None} for each in cli.json("traces", path)], cli.json("incidents", path), changes
+
+    cli.text("bundle", root, "-o", out, "--redact", "--since", "2000-01-01")
+
+    assert answers(out) == answers(root)
+
+
+def test_flags_keep_only_harmless_values_and_their_change_stays(cli, log, out):
+    flags = "Worker non-default flags:\n--rpc_thread_num={0}\n--secret_key=9876543{0}\n--log_dir=/zqx/{0} zqx"
+    starts = [info(at, "", flags.format(at)) + info(at + 1, "", "Worker start success") for at in (8, 61)]
+    calls = [sdk_get(at / 20, f"t{at}", 90_000 if 1260 < at < 1400 else 900) for at in range(1800)]
+
+    (made,) = cli.json("bundle", log(*starts, *calls), "-o", out, "--redact", "--since", "+0s")
+
+    assert "rpc_thread_num=61" in json.dumps(made["incidents"])
+    assert not re.search(rb"zqx|9876543", unpacked(members(out)))
+    (change,) = [each for each in cli.json("check", out) if "rpc_thread_num=61" in each.get("text", "")]
+    assert re.fullmatch(r"log_dir=value-\w+ rpc_thread_num=61 secret_key=value-\w+", change["after"])
+
+
+def test_a_thinned_bundle_has_a_true_report_and_every_reader_says_that_it_is_thinned(cli, log, out, tmp_path):
+    calls = [sdk_get(at / 50, f"t{at}", 900 if at % 500 else 9000) for at in range(1543)]
+    path = log(*calls, *(info(at / 50, f"t{at}", f"EvictionList size before evict: {at}") for at in range(1, 10)))
+
+    (made,) = cli.json("bundle", path, "-o", out, "--target-size", "10kB", "--redact")
+
+    assert made["over_target"] and "more than --target-size 10kB" in cli.stderr
+    files = members(out)
+    assert b"1,543" in files["report.html"] and b"thinned bundle" not in files["report.html"]
+    assert files["logs/kvw/datasystem.INFO.log"].count(b"EvictionList") == 9
+    for command in (["stats"], ["traces"], ["show", "t500"], ["compare", out]):
+        printed = cli.json(*command, out)
+        assert printed and all(each["thinned"] for each in printed) and "thinned bundle" in cli.stderr
+    assert "thinned_bundle" in [each.get("code") for each in cli.json("check", out)]
+    for command in (["report"], ["compare", out]):
+        cli.text(*command, out, "-o", tmp_path / "page.html")
+        page = (tmp_path / "page.html").read_text()
+        assert "thinned bundle" in page and "are exact" not in page
+    assert cli.json("bundle", out, "-o", tmp_path / "again.tgz")[0]["thinning"] == made["thinning"]
+    assert "thinned" not in cli.json("stats", path)[0]
+
+
+def test_the_readme_holds_no_control_bytes(cli, log, out):
+    slow = [1200 < at < 1400 for at in range(1800)]
+    calls = [
+        worker_get(at / 20 - 0.0001, f"t{at}", 89_000 if each else 500, pod="a\x1b[2Jb")
+        + sdk_get(at / 20, f"t{at}", 90_000 if each else 900)
+        for at, each in enumerate(slow)
     ]
 
+    cli.text("bundle", log(*calls), "-o", out)
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Query metadata from master: 10.0.0.1:1, objects: secret_1,secret_2, request id: 7",
-        "[ObjectKey secret] Get from remote failed",
-        "object(secret(1)) get from remote finish, size:1, use 1.5 millisecond.",
-        "Remote get request:[7] object:[secret], offset[0] size[1]",
-        "[Get/RemotePull] finish, count: 2, firstObjectKey: secret, payload size: 1",
-        'RemoveMeta finished cost 1 ms, req: object_key: "secret"',
-        "code: [Key not found], msg: [Can't find object secret, clientId 7]",
-        "[Get] Receive, clientId: 7, objects: secret_1, secret_2, secret, threadPool: idle(31)",
-        "[Get] Done, clientId: 7, objects: 2, transferPath: UB, totalCost: 2.869ms",
-        'RemoveMeta finished cost 1 ms, req: address: "10.0.0.1:1" ids: "secret_1" ids: "secret_2" cause: EVICTION',
-        "BatchGetObjectRemote request (objectKey, requestId, readOffset, readSize): (secret_1,,0,9), (secret,,0,9)",
-        "TryWLock timeout after 3 retries for object key secret, cost 5ms",
-        "Some new wording about secret_7, which is in no access record",
-        "Some new wording about tenant$secret-listed.",
-    ],
-)
-def test_a_key_is_replaced_however_a_message_brings_it(message):
-    redactor, records = Redactor(), [sdk_get(1, "t", key="[a,secret-listed,secret_9]"), info(1, "t", message)]
-    for record in records:
-        redactor.learn(record)
+    readme = members(out)["README.txt"].decode()
+    assert "[2Jb" in readme and readme.replace("\n", "").isprintable()
 
-    redacted = redactor.redact(records[1])
 
-    assert "secret" not in redacted
-    assert re.sub(r"key-[\da-f]{12}", "K", redacted) == re.sub(r"secret(_\d|\(1\)|-listed)?", "K", records[1])
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_every_known_message_reads_the_same_after_redaction_and_loses_its_key(example):
+    def read_as(event):
+        names = {name for kind in type(event).__mro__[:-1] for name in kind.__slots__}
+        return {name: getattr(event, name) for name in names - {"process", "length", "text"}}
+
+    record = info(1, "t1", re.sub(r"\bk\d?\b", "9876543", example.line)).replace("| I |", "| W |")
+    (event,) = Parser().parse(record, keep_text=True)
+
+    redacted = Redactor().redact(event)
+
+    assert "9876543" not in redacted
+    assert read_as(Parser().parse(redacted)[0]) == read_as(event)
