@@ -99,8 +99,9 @@ class Redactor:
         """Commas and brackets stay, because keys are counted by them."""
         label, end = "Object_key:", 0
         if params.startswith(label):
-            is_cut_list = params.startswith(label + "[") and "]" not in params
-            end = len(params) if is_cut_list else (params + ",").index(",", params.rfind("]") + 1)
+            end = (params + ",").index(",", params.rfind("]") + 1)
+            if params.startswith(label + "[") and params[end - 1] != "]":  # the list is cut, so all of it is keys
+                end = len(params)
 
         def key(found: re.Match[str]) -> str:
             at = len(label) + found.start()

@@ -14,7 +14,7 @@ from support.offline import info, sdk_get, worker_get
 from support.samples import DATA, FIELD_CASES, RECORDINGS, log_files, read
 
 STALL = RECORDINGS / "stall"
-PACKED = rb"(?<![\w+/])eJ[\w+/]{40,}"
+PACKED = rb"(?<=id=\"packed\">)[\w+/]+"
 
 
 def members(path):
