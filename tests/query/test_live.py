@@ -5,6 +5,7 @@ import json
 import select
 import signal
 import subprocess
+import tarfile
 from contextlib import contextmanager
 
 import pytest
@@ -71,6 +72,14 @@ def test_kept_evidence_exports_as_logs_that_give_the_same_phases(cli, log, state
     again, _ = analysed(log(cli.text("traces", *state, "--raw")))
 
     assert [each["phases"] for each in in_order(again)] == [each["phases"] for each in troubled]
+
+
+def test_a_redacted_bundle_from_a_state_directory_claims_no_exact_figures(cli, state, tmp_path):
+    cli.text("bundle", *state, "--since", "2000-01-01", "--redact", "-o", tmp_path / "kept.tgz")
+
+    with tarfile.open(tmp_path / "kept.tgz") as archive:
+        page = archive.extractfile("kvwatch-bundle/report.html").read().decode()
+    assert "it holds 0% of the healthy requests" in page and "are exact" not in page
 
 
 def test_a_bundle_from_a_state_directory_has_its_requests_and_says_what_it_lacks(cli, state, troubled, tmp_path):
