@@ -30,7 +30,7 @@ class _Stretch:
     def fill(self, text: str) -> None:
         for event in self.events:
             own = text[event.offset - self.start : event.offset - self.start + event.length]
-            if len(own) == event.length and event.trace_id in own:
+            if len(own) == event.length and event.trace_id in own and not own.startswith("\0"):
                 event.text = own
 
 

@@ -184,4 +184,9 @@ SLO_REQUESTS: Final = _metric(
     "slo_requests_total", "counter", "side op slo result",
     "Requests that met an objective of `--slo` (`good`), or were too slow or failed (`bad`).")
 SLO_BUDGET: Final = _metric("slo_budget_ratio", "gauge", "slo", "The share of requests that may miss the objective.")
+
+FROM_REQUESTS: Final = (  # they add up across restarts
+    REQUESTS, REQUEST_DURATION, PHASE_DURATION, HOP_DURATION, PHASE_MEASURED, SLOW_SECONDS, PEER_SLOW_SECONDS,
+    REQUEST_TAGS, KEYS, SERVED_DURATION, SERVED_TAGS, SLO_REQUESTS,
+)
 # fmt: on

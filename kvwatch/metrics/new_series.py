@@ -27,8 +27,8 @@ class NewSeries:
         self._started_s = started_s
         self._shown: dict[Hashable, dict[Metric, set[Labels]]] = {}  # the scraper that came last is last
 
-    def show_at_zero(self, readings: Readings, scraper: Hashable, now_s: float) -> None:
-        """Sets to zero the counters and histograms in `readings` that were not in this scraper's last scrape."""
+    def show_at_zero(self, readings: Readings, scraper: Hashable, now_s: float) -> set[tuple[str, Labels]]:
+        """Sets to zero the counters and histograms that were not in this scraper's last scrape, and returns them."""
         counters = {
             metric: values
             for metric, values in readings.values.items()
@@ -39,9 +39,11 @@ class NewSeries:
         if len(self._shown) > MAX_SCRAPERS:
             del self._shown[next(iter(self._shown))]
         if shown is None and now_s - self._started_s > STARTING_S:
-            return
+            return set()
         shown = shown or {}
+        new = {metric: series - shown.get(metric, set()) for metric, series in self._shown[scraper].items()}
         for metric, values in counters.items():
-            values.update(dict.fromkeys(values.keys() - shown.get(metric, set()), 0))
+            values.update(dict.fromkeys(new[metric], 0))
         for metric, histograms in readings.histograms.items():
-            histograms.update(dict.fromkeys(histograms.keys() - shown.get(metric, set()), Histogram().sums()))
+            histograms.update(dict.fromkeys(new[metric], Histogram().sums()))
+        return {(metric.name, labels) for metric, series in new.items() for labels in series}

@@ -59,6 +59,7 @@ class Daemon(Service):
         super().__init__(settings)
         self._saved = self.database.start("run")
         self._header = self._read_header()
+        self.carry_over.restore(self._header.attachments if self._header else {})
         self.reader = LiveReader(
             settings.paths,
             ttl_s=settings.ttl_s,
@@ -248,7 +249,7 @@ class Daemon(Service):
         log.debug("checkpoint", size_bytes=sum(map(len, parts)), cpu_s=round(cost_s, 3), requests=self._requests)
 
     async def _checkpoint(self, with_text: bool) -> list[bytes]:
-        attachments = self.pods.save() | self._info_logs.save() | self.sinks.save()
+        attachments = self.pods.save() | self._info_logs.save() | self.save_outputs()
         parts = []
         for part in checkpoint.save(self.reader, attachments, with_text):
             parts.append(part)

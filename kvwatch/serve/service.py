@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http import HTTPStatus
 from math import inf
 from typing import Any, Final
@@ -23,6 +24,7 @@ from kvwatch.diagnose.request import Request
 from kvwatch.fast.build import BUILD_NAME
 from kvwatch.incidents.live import LiveIncidents
 from kvwatch.metrics import catalogue, exposition
+from kvwatch.metrics.carry_over import CarryOver
 from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.lean import LeanMetrics
 from kvwatch.metrics.new_series import NewSeries
@@ -42,6 +44,7 @@ from kvwatch.tail import open_files
 _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it
 _INCIDENT_MARGIN_S: Final = 15  # a request may reach the judge this long after its trace's TTL
 _ACCEPT_WARNING_S: Final = 60
+_SLOW_DISK_WAIT_S: Final = 1  # that a scrape waits for the note of what it shows
 _ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
 _YOUNG_COLLECTION_S: Final = 2
 _YOUNG_COLLECTIONS_PER_FULL: Final = 15
@@ -56,6 +59,7 @@ class Service(ABC):
     """
 
     sees_all_requests = True
+    request_metrics: Sequence[catalogue.Metric] = catalogue.FROM_REQUESTS
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -77,11 +81,13 @@ class Service(ABC):
         self.stopping = asyncio.Event()
         self._ready = False
         self._new_series = NewSeries(time.monotonic())
-        self._lean = LeanMetrics() if settings.lean_metrics else None
+        self.carry_over = CarryOver(self.request_metrics, settings.state_dir / "scraped", time.monotonic())
+        self._lean = LeanMetrics(), LeanMetrics()  # by audience
         self._tasks: list[asyncio.Task[None]] = []
         self._dead_tasks: list[str] = []
         # Apart from the pages' thread, so that a heavy page never delays a scrape.
         self._scrape_thread = ThreadPoolExecutor(1, "scrapes")
+        self._carry_over_thread = ThreadPoolExecutor(1, "carry-over")
 
     @abstractmethod
     async def start(self) -> dict[str, object]:
@@ -122,6 +128,10 @@ class Service(ABC):
     def restore_sinks(self, attachments: dict[str, bytes]) -> None:
         for sink in self.sinks.members:
             sink.restore(attachments)
+
+    def save_outputs(self) -> dict[str, bytes]:
+        """Attachments for a checkpoint. Give them to `carry_over.restore` in `__init__`, and to `restore_sinks`."""
+        return self.sinks.save() | self.carry_over.save(self.readings(), time.monotonic())
 
     def run_in_background(self, name: str, work: Coroutine[None, None, None]) -> None:
         """Runs `work` until the service stops. If it raises, that is logged and `/healthz` fails from then on."""
@@ -171,12 +181,15 @@ class Service(ABC):
             log.error("task_died", task=task.get_name(), effect="/healthz fails until kvwatch is restarted")
 
     async def _serve_metrics(self, call: web.Request) -> web.Response:
-        readings = self.readings()
-        if self._lean is not None:
-            self._lean.thin_out(readings)
-        if _SENT_BY_PROMETHEUS in call.headers:
+        readings, is_prometheus, withheld = self.readings(), _SENT_BY_PROMETHEUS in call.headers, set()
+        self.carry_over.adjust(readings, is_prometheus, time.monotonic())
+        if self.settings.lean_metrics:
+            self._lean[is_prometheus].thin_out(readings)
+        if is_prometheus:
             scraper = call.remote, call.headers.get(hdrs.USER_AGENT), call.headers[_SENT_BY_PROMETHEUS]
-            self._new_series.show_at_zero(readings, scraper, time.monotonic())
+            withheld = self._new_series.show_at_zero(readings, scraper, time.monotonic())
+        if call.method == hdrs.METH_GET:
+            self.carry_over.note_shown(is_prometheus, withheld)
         accept, encodings = ",".join(accepted(call, hdrs.ACCEPT)), accepted(call, hdrs.ACCEPT_ENCODING)
 
         def render() -> web.Response:
@@ -186,7 +199,13 @@ class Service(ABC):
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
             return web.Response(body=body, headers=headers)
 
-        return await asyncio.get_running_loop().run_in_executor(self._scrape_thread, render)
+        loop = asyncio.get_running_loop()
+        response = await loop.run_in_executor(self._scrape_thread, render)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                loop.run_in_executor(self._carry_over_thread, self.carry_over.write), _SLOW_DISK_WAIT_S
+            )
+        return response
 
     async def _serve_health(self, call: web.Request) -> web.Response:
         if self._dead_tasks:

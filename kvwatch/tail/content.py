@@ -74,28 +74,31 @@ class ContentReader:
     """Reads one file through a descriptor of its own, so it works on after the file is renamed or deleted.
 
     In a gzip, offsets must not go back from one read to the next. Whoever gets one must close it.
+    Offsets are those from before `cut_bytes` were cut off its head. Those bytes read as NULs.
     """
 
-    def __init__(self, descriptor: int, compressed: bool) -> None:
+    def __init__(self, descriptor: int, compressed: bool, cut_bytes: int = 0) -> None:
+        self._cut_bytes = cut_bytes
         self.compressed = compressed
         self._descriptor = os.dup(descriptor)
         self._inflater = Inflater() if compressed else None
 
     def approach(self, offset: int) -> bool:
         """Takes one short step through a gzip towards `offset`. True once a read there will be quick."""
-        return self._inflater is None or self._inflater.approach(self._descriptor, offset)
+        return self._inflater is None or self._inflater.approach(self._descriptor, offset - self._cut_bytes)
 
     def read(self, offset: int, size: int) -> bytes:
+        gone, offset = bytes(min(size, max(0, self._cut_bytes - offset))), max(0, offset - self._cut_bytes)
         if self._inflater is None:
-            return os.pread(self._descriptor, size, offset)
-        return self._inflater.read(self._descriptor, offset, size)
+            return gone + os.pread(self._descriptor, size - len(gone), offset)
+        return gone + self._inflater.read(self._descriptor, offset, size - len(gone))
 
     def is_deleted(self) -> bool:
         return os.fstat(self._descriptor).st_nlink == 0
 
     def duplicate(self) -> "ContentReader":
         """Another reader of the same file, which is closed on its own."""
-        return ContentReader(self._descriptor, self.compressed)
+        return ContentReader(self._descriptor, self.compressed, self._cut_bytes)
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -8,7 +8,6 @@ for more of this file. Nothing is buffered: a half line is simply read again.
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 import msgspec
@@ -17,6 +16,8 @@ from kvwatch.logs.records import MAX_RECORD_BYTES
 from kvwatch.tail import framing
 from kvwatch.tail.content import Inflater
 from kvwatch.tail.disk_file import DiskFile
+from kvwatch.tail.names import kind_by_name
+from kvwatch.tail.overlap import Mark, with_mark
 from kvwatch.tail.sniff import identity_key
 
 BLOCK_BYTES: Final = 256 << 10
@@ -43,6 +44,9 @@ class FilePosition(msgspec.Struct):
     inode: tuple[int, int] = (0, 0)
     live: bool = False  # it has not been rotated
     gone_at_s: float | None = None  # the wall time at which a scan first missed it
+    first_us: int = 0  # its first timestamp
+    marks: list[Mark] = []  # some of the records that were read; the last one comes last
+    copy: tuple[int, int] | None = None  # the source that holds its end, and how many bytes earlier
 
 
 class RecordBlock(NamedTuple):
@@ -90,8 +94,14 @@ class LogFile:
         if disk_file is not before or not disk_file.compressed:
             self._inflater = None
         self.position.inode, self.position.live = disk_file.inode, disk_file.is_live
-        self.position.size_bytes = disk_file.content_bytes
-        self.position.pending = not disk_file.compressed or disk_file.content_bytes != self.position.offset % (1 << 32)
+        self.position.size_bytes, self.position.first_us = disk_file.content_bytes, disk_file.first_us
+        stream = os.fsdecode(self.position.stream)
+        if kind_by_name(os.path.basename(disk_file.path)) and not kind_by_name(os.path.basename(stream)):
+            self.position.stream = os.fsencode(stream := disk_file.stream)  # it was first seen as a temporary file
+        if disk_file.compressed:
+            self.position.pending = disk_file.content_bytes != self.position.offset % (1 << 32)
+        else:  # an older backup must not pass for a truncation
+            self.position.pending = disk_file.path == stream or disk_file.content_bytes >= self.position.offset
 
     def drop(self, disk_file: DiskFile) -> None:
         was_read = disk_file is self.current
@@ -102,18 +112,24 @@ class LogFile:
         if was_read and self.disk_files:
             self.choose_current()
             if not self.current.compressed and self.position.size_bytes <= self.position.offset:
-                self.position.pending = False  # an older backup, which must not pass for a truncation
+                self.position.pending = False
 
     def skip_old_bytes(self) -> None:
         """Moves past the lines that were there before kvwatch began."""
         disk_file = self.current
         if disk_file.compressed:
-            self.position.offset, self.position.anchor = disk_file.content_bytes, None
+            self.skip_to(disk_file.content_bytes)
         else:
             end = min(disk_file.old_bytes, disk_file.content_bytes)
             tail = disk_file.before(end, _KEPT_OF_OVERSIZE_BYTES)
-            self.position.offset = end - len(tail) + tail.rfind(b"\n") + 1
-            self.position.anchor = zlib.crc32(disk_file.before(self.position.offset, _ANCHOR_BYTES))
+            self.skip_to(end - len(tail) + tail.rfind(b"\n") + 1)
+
+    def skip_to(self, offset: int) -> None:
+        self.position.offset, self.position.anchor = offset, None
+        if not self.current.compressed:
+            tail = self.current.before(offset, _KEPT_OF_OVERSIZE_BYTES)
+            self.position.anchor = zlib.crc32(tail[-_ANCHOR_BYTES:])
+            self.position.marks = with_mark(self.position.marks, tail, offset)
         self.choose_current()
 
     def read(self, now_s: float, hold_s: float) -> RecordBlock | None:
@@ -134,6 +150,7 @@ class LogFile:
         offset = position.offset
         position.offset += taken
         position.anchor = zlib.crc32(whole[max(0, back + taken - _ANCHOR_BYTES) : back + taken])
+        position.marks = with_mark(position.marks, whole[: back + taken], position.offset)
         position.pending = bool(taken) and (len(data) == size or taken < len(data))
         if not position.pending:
             self._stop_inflating()
@@ -143,15 +160,6 @@ class LogFile:
         seekable = not disk_file.compressed and disk_file.missing_since_s is None
         text = str(memoryview(data)[:text_bytes], "latin-1")
         return RecordBlock(text, position.source, offset, taken, seekable, disk_file.changed_s, last_us)
-
-    def texts(self, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
-        """Reads (offset, length) spans again. They must be sorted, so that a gzip is passed through once."""
-        disk_file = self.current
-        descriptor = disk_file.descriptor()
-        inflater = Inflater() if disk_file.compressed else None
-        for offset, length in spans:
-            data = inflater.read(descriptor, offset, length) if inflater else os.pread(descriptor, length, offset)
-            yield data.decode("latin-1")
 
     def _fetch(self, disk_file: DiskFile, back: int, size: int) -> bytes | None:
         descriptor, start = disk_file.descriptor(), self.position.offset - back

@@ -18,7 +18,7 @@ _RECORD: Final = re.compile(
     rf"(?:^|(?<=\x00)|(?<=^\xef\xbb\xbf)){RECORD_START}(?:[^|\n]*\|){{5}}.*\n".encode(), re.MULTILINE
 )
 _NAMED_RECORD: Final = re.compile(NAMED_RECORD_START.encode())
-_STAMP: Final = re.compile(rf'\n(?:{{"time":")?({STAMP_PATTERN})(?: \| |",)'.encode())
+STAMP: Final = re.compile(rf'\n(?:{{"time":")?({STAMP_PATTERN})(?: \| |",)'.encode())
 _TAR_MAGIC_AT: Final = slice(257, 262)
 
 
@@ -50,7 +50,7 @@ def first_record(sample: bytes, named: str | None) -> tuple[str, int] | None:
 
 def last_stamp(sample: bytes) -> int:
     """The timestamp of the last record that starts in `sample`, or 0."""
-    stamps = _STAMP.findall(b"\n" + sample)
+    stamps = STAMP.findall(b"\n" + sample)
     return _stamp(stamps[-1]) if stamps else 0
 
 

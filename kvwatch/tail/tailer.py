@@ -8,7 +8,7 @@ Time comes in as an argument, and nothing here waits.
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Final
 
 from kvwatch.tail import open_files
@@ -122,29 +122,26 @@ class Tailer:
 
     def texts(self, source: int, spans: Iterable[tuple[int, int]]) -> Iterator[str]:
         """The text at sorted (offset, length) spans of a file, for as long as that can be read."""
-        if self.has(source):
-            with suppress(OSError):
-                yield from self._registry.files[source].texts(spans)
+        if content := self.open_content(source):
+            with closing(content), suppress(OSError):
+                for offset, length in spans:
+                    yield content.read(offset, length).decode("latin-1")
 
     def open_content(self, source: int) -> ContentReader | None:
         """A reader of that file, which the caller must close. None if the file is gone or cannot be opened."""
-        if self.has(source):
-            disk_file = self._registry.files[source].current
-            with suppress(OSError):
-                return ContentReader(disk_file.descriptor(), disk_file.compressed)
+        disk_files, cut_bytes = self._registry.holders(source)
+        with suppress(OSError):
+            return (
+                ContentReader(disk_files[0].descriptor(), disk_files[0].compressed, cut_bytes) if disk_files else None
+            )
         return None
-
-    def has(self, source: int) -> bool:
-        return source in self._registry.files and bool(self._registry.files[source].disk_files)
 
     def is_on_disk(self, source: int) -> bool:
         """Whether another process could still open it."""
-        return self.has(source) and any(
-            each.missing_since_s is None for each in self._registry.files[source].disk_files
-        )
+        return any(each.missing_since_s is None for each in self._registry.holders(source)[0])
 
     def is_seekable(self, source: int) -> bool:
-        return self.has(source) and not self._registry.files[source].current.compressed
+        return any(not each.compressed for each in self._registry.holders(source)[0])
 
     def stream_name(self, source: int) -> str:
         file = self._registry.files.get(source)
@@ -182,8 +179,13 @@ class Tailer:
         changed = [disk_file for disk_file in self._note_listed(now_s, wall_s) if self._inspect(disk_file)]
         for disk_file in [disk_file for inode, disk_file in self._disk_files.items() if inode not in self._found.files]:
             self._note_missing(disk_file, now_s)
-        for disk_file in sorted(changed, key=lambda disk_file: (disk_file.compressed, -disk_file.content_bytes)):
-            self._identify(disk_file)
+        self._registry.begin_scan()
+        # Known and older files come first, since a new one may repeat them.
+        changed.sort(
+            key=lambda each: (not self._registry.knows(each), each.compressed, each.first_us, -each.content_bytes)
+        )
+        for disk_file in changed:
+            self._identify(disk_file, now_s)
         self._skip_old = self._skip_old and self._files_are_moving
         if self._regroup:
             self._registry.forget_long_gone(wall_s)
@@ -237,13 +239,13 @@ class Tailer:
             self._regroup = True
         return True
 
-    def _identify(self, disk_file: DiskFile) -> None:
+    def _identify(self, disk_file: DiskFile, now_s: float) -> None:
         if disk_file in self._registry.owners:
             self._registry.refresh(disk_file)
         elif disk_file.kind is not None:
             self._regroup = True
             try:
-                self._registry.attach(disk_file)
+                self._registry.attach(disk_file, now_s)
             except OSError:  # it went away just now; if it is back, it is followed from its end
                 self._registry.detach(disk_file)
                 disk_file.size_and_mtime = UNSEEN

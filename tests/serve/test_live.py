@@ -77,9 +77,8 @@ def test_every_request_is_counted_once_across_a_clean_restart(tmp_path):
     for _ in range(6):
         next(writer)
     with Daemon(tmp_path, *arguments).wait_until_ready() as first:
-        eventually(lambda: first.scrape().total("kvwatch_open_traces"))
+        shown = eventually(lambda: (scrape := first.scrape()).total("kvwatch_open_traces") and scrape)
         first.stop()
-    counted_before = first.events("stopped")[0]["requests"]
     list(writer)
 
     with Daemon(tmp_path, *arguments, "--ttl", "2s") as second:
@@ -87,7 +86,8 @@ def test_every_request_is_counted_once_across_a_clean_restart(tmp_path):
         second.stop(signal.SIGINT)
 
     assert second.events("resumed")[0]["open_traces"] > 0
-    assert counted_before + scrape.total(REQUESTS) == len(expected)
+    assert shown.total(REQUESTS) + scrape.total(REQUESTS) == len(expected)
+    assert sum(each.events("stopped")[0]["requests"] for each in (first, second)) == len(expected)
     assert kept(tmp_path) == offline(logs)
 
 

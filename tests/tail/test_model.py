@@ -25,9 +25,9 @@ STATUS = "Thread ID 14 Key not found.\nLine of code : 1\nFile         : a.cpp\nt
 
 
 class Tailing(RuleBasedStateMachine):
-    """A record may be lost only if its file was pruned or truncated before a checkpoint covered it. None may come
-    twice or out of order, once what a killed process did after its last checkpoint is taken back. A gap may be reported
-    only if something was removed.
+    """A record may be lost only if its file was pruned, cut or truncated before a checkpoint covered it. None may
+    come twice or out of order, once what a killed process did after its last checkpoint is taken back. A gap may be
+    reported only if something was removed.
     """
 
     def __init__(self):
@@ -132,6 +132,33 @@ class Tailing(RuleBasedStateMachine):
         self.unwritten = b""
         self.lose(self.holds[self.live])
         self.holds[self.live] = []
+
+    @precondition(lambda self: len(self.holds[self.live]) > 1)
+    @rule(
+        share=st.floats(0, 1),
+        in_place=st.booleans(),
+        beside=st.booleans(),
+        mid_line=st.booleans(),
+        seen_midway=st.booleans(),
+    )
+    def cut_head(self, share, in_place, beside, mid_line, seen_midway):
+        """As `tail f > t` does, followed by `cat t > f` or `mv t f`. The copy may lie beside the log."""
+        self.finish_line()
+        records = self.holds[self.live]
+        count = 1 + int(share * (len(records) - 2))
+        rest = "".join(records[count:]).encode()
+        rest = records[count - 1][-9:].encode() + rest if mid_line else rest
+        copy = (self.root if beside else self.root.parent) / "t"
+        copy.write_bytes(rest)
+        if seen_midway:
+            self.poll(0)
+        if in_place:
+            self.live.write_bytes(rest)
+            copy.unlink()
+        else:
+            copy.replace(self.live)
+        self.lose(records[:count])
+        self.holds[self.live] = records[count:]
 
     @rule(count=st.sampled_from([1, 5]))
     def short_lived_files_come_and_go(self, count):

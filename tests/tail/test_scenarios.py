@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import subprocess
 import tarfile
 import time
 from contextlib import nullcontext
@@ -162,6 +163,67 @@ def test_copytruncate_loses_and_repeats_nothing_and_its_hole_is_counted(live, fo
 
     assert follower.ids() + follower.ids(6) == ids(10, 15)
     assert follower.tailer.troubles["hole_bytes"] == 3_000_000
+
+
+CUTS = [
+    "tail -n 600 access.log > ../t; cat ../t > access.log",
+    "tail -n 600 access.log > t; cat t > access.log",
+    "tail -n 600 access.log > t; mv t access.log",
+    "tail -n 6 access.log > t; mv t access.log",
+    "tail -c 50001 access.log > ../t; cat ../t > access.log",
+    "sed -i 1,600d access.log",
+    "sed -i.bak 1,600d access.log",
+    "sed -i 2,600d access.log",
+    "fallocate --collapse-range -o 0 -l 65536 access.log",
+]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
+@pytest.mark.parametrize("command", CUTS)
+def test_a_log_whose_head_is_cut_off_goes_on_where_it_was(tmp_path, command, restart):
+    logs = tmp_path / "logs"
+    append(logs, {"access.log": records(0, 1200)})
+    follower = Follower(logs)
+    assert follower.ids() == ids(0, 1200)
+    source, last = follower.tailer.positions()[0].source, records(1199, 1200)
+    for first in (1200, 1900):
+        follower = follower.restarted() if restart else follower
+        append(logs, {"access.log": records(first, first + 2)})
+        if subprocess.run(command, shell=True, cwd=logs).returncode and "fallocate" in command:
+            pytest.skip("this file system cannot collapse a range")
+        append(logs, {"access.log": records(first + 2, first + 700)})
+
+        assert follower.ids() + follower.ids(4) + follower.ids() == ids(first, first + 700)
+        if first == 1200:  # an open trace can still read its line
+            assert list(follower.tailer.texts(source, [(len(records(0, 1199)), len(last))])) == [last.decode()]
+    assert follower.tailer.troubles["gaps"] == 0
+    follower = follower.restarted()
+    assert follower.ids() + follower.ids(4) == []
+
+
+def test_a_cut_that_is_seen_half_done_or_drops_the_last_lines_repeats_nothing(live, follower):
+    for first in range(10, 100, 10):
+        append(live.parent, {live.name: records(first, first + 10)})
+        assert follower.ids() == ids(first, first + 10)
+    live.write_bytes(records(41, 44))
+    assert follower.ids() == []
+    live.write_bytes(records(41, 93) + records(100, 105))
+
+    assert follower.ids(1) + follower.ids(3) == ids(100, 105)
+
+
+def test_other_records_of_the_same_time_are_no_cut(live, follower):
+    live.write_text("".join(worker(n, 7, trace=f"other{n}") for n in range(5, 12)))
+
+    assert follower.ids() + follower.ids(4) == [f"other{n}" for n in range(5, 12)]
+
+
+def test_lines_from_before_the_start_are_not_read_after_a_cut(live):
+    follower = Follower(live.parent, from_start=False)
+    assert follower.ids() == []
+    live.write_bytes(records(5, 12))
+
+    assert follower.ids() == ids(10, 12)
 
 
 def test_fresh_zeros_are_waited_for_since_data_may_still_come(live, follower):

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
+from math import inf
 from typing import Final
 
 import msgspec
@@ -68,6 +69,7 @@ class Joiner(Service):
     """The service that gets its traces from NATS, whole, with the lines of every node that took part."""
 
     sees_all_requests = False
+    request_metrics = catalogue.REQUESTS, catalogue.SLOW_SECONDS, catalogue.PEER_SLOW_SECONDS
 
     def __init__(self, settings: Settings, nats: NatsSettings, partition: tuple[int, int]) -> None:
         super().__init__(settings)
@@ -76,6 +78,7 @@ class Joiner(Service):
         subject = "{}.{}-{}".format(protocol.STATUS, *partition)
         self._name, self._partition = nats.name, partition
         self._attachments = saved.outputs
+        self.carry_over.restore(saved.outputs)
         self._outbox = Outbox(_OUTBOX_BYTES)
         self._outbox.extend(saved.outbox)
         self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), subject)
@@ -93,7 +96,7 @@ class Joiner(Service):
             settings, partition, self._session, self._view, self._open_traces, self._finisher, recorder, self._commit
         )
         self._kept_through = self._committing_through = 0
-        self._checkpointed_s, self._checkpoint_gap_s = time.monotonic(), 0.0
+        self._checkpointed_s, self._checkpoint_gap_s = -inf, 0.0  # the first comes before anything is counted
         self._silent: set[str] = set()
 
     async def start(self) -> dict[str, object]:
@@ -214,7 +217,7 @@ class Joiner(Service):
             self._open_traces.openings,
             protocol.pack_fingerprints(self._finisher.kept),
             [*self._outbox.waiting, *self._counts.sealed],
-            self.sinks.save(),
+            self.save_outputs(),
         )
         return [JOINER_MARK, zlib.compress(seal(STATE_VERSION, saved), 1)]
 
