@@ -75,6 +75,7 @@ class DiskFile:
         self.deleted = False
         self.differs_from: set[int] = set()  # log files that begin like it, and go on differently
         self.copy_since_s: dict[int, float] = {}  # the log files whose end it may repeat, and since when
+        self._head = b""
         self._descriptors = descriptors
 
     @property
@@ -106,9 +107,10 @@ class DiskFile:
         self.content_bytes = status.st_size
         if self.compressed:
             self.content_bytes = min(stated_size(descriptor, status.st_size), status.st_size * _MAX_EXPANSION)
-        key = sniff.identity_key(self.head(sniff.KEY_BYTES))
-        if key != self.key or self.kind is None:
-            self.key, self.differs_from, self.copy_since_s = key, set(), {}
+        head = self.head(2 * sniff.KEY_BYTES)  # with the first timestamp, even behind the rest of a line
+        if head != self._head or self.kind is None:
+            key = sniff.identity_key(head)
+            self._head, self.key, self.differs_from, self.copy_since_s = head, key, set(), {}
             self.kind, self.first_us = self._classify() if key else (None, 0)
             self.wrapper = self._find_wrapper() if key and self.kind is None else None
         self.size_and_mtime = status.st_size, status.st_mtime_ns

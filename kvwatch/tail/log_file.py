@@ -86,6 +86,11 @@ class LogFile:
     def unread_bytes(self) -> int:
         return max(0, self.position.size_bytes - self.position.offset) if self.position.pending else 0
 
+    def begins_like(self, disk_file: DiskFile) -> bool:
+        """The first line alone says little if it is the rest of one that was cut."""
+        firsts_us = {self.position.first_us, disk_file.first_us} - {0}
+        return self.position.key == disk_file.key and len(firsts_us) < 2
+
     def choose_current(self) -> None:
         """Prefers a plain file to a gzip, then the longest. Call it when the files on disk have changed."""
         before = self.current

@@ -55,7 +55,7 @@ def find_mark(disk_file: DiskFile, mark: Mark) -> int | None:
 def begins_inside(disk_file: DiskFile, other: DiskFile) -> bool:
     """Whether its first record is in the other file. A first line that both begin with does not count."""
     lines = [] if other.compressed else disk_file.head(sniff.SAMPLE_BYTES).splitlines(keepends=True)
-    lines = lines[1:] if disk_file.key == other.key else lines
+    lines = lines[1:] if (disk_file.key, disk_file.first_us) == (other.key, other.first_us) else lines
     first = next((mark for line in lines for mark in with_mark([], line, other.content_bytes)), None)
     return first is not None and find_mark(other, first) is not None
 

@@ -42,12 +42,14 @@ class FileRegistry:
         self._by_place = {}
 
     def knows(self, disk_file: DiskFile) -> bool:
-        return disk_file.key in self._by_key
+        return any(file.begins_like(disk_file) for file in self._by_key.get(disk_file.key, []))
 
     def attach(self, disk_file: DiskFile, now_s: float) -> None:
         """Finds the log file that `disk_file` holds, or begins a new one, or leaves that to a later scan."""
         lookalikes = [
-            file for file in self._by_key.get(disk_file.key, []) if file.position.source not in disk_file.differs_from
+            file
+            for file in self._by_key.get(disk_file.key, [])
+            if file.begins_like(disk_file) and file.position.source not in disk_file.differs_from
         ]
         lookalikes.sort(key=lambda file: (file.position.inode != disk_file.inode, -file.position.source))
         file = next((file for file in lookalikes[:_MAX_LOOKALIKES] if _may_hold(disk_file, file)), None)
@@ -73,8 +75,8 @@ class FileRegistry:
     def holders(self, source: int) -> tuple[list[DiskFile], int]:
         """The files on disk that hold a log file or its end, the best first, and how much is cut off their head."""
         file, cut_bytes = self.files.get(source), 0
-        while file and not file.disk_files and file.position.copy:
-            file, cut_bytes = self.files.get(file.position.copy[0]), cut_bytes + file.position.copy[1]
+        while file and not file.disk_files and (copy := file.position.copy):
+            file, cut_bytes = self.files.get(copy[0]), cut_bytes + copy[1]
         return file.disk_files if file else [], cut_bytes
 
     def refresh(self, disk_file: DiskFile) -> None:
@@ -157,7 +159,7 @@ def _is_too_early(disk_file: DiskFile, original: LogFile, now_s: float) -> bool:
         if original.disk_files:
             may_be_copy = _begins_within(disk_file, original) and begins_inside(disk_file, original.current)
         else:
-            may_be_copy = _begins_within(disk_file, original) and position.key != disk_file.key
+            may_be_copy = _begins_within(disk_file, original) and not original.begins_like(disk_file)
         if not may_be_copy:
             return False
         since_s[position.source] = min(now_s, disk_file.changed_s)

@@ -234,7 +234,7 @@ class Tailer:
             return False
         self._regroup |= disk_file.wrapper != wrapper
         file = self._registry.owners.get(disk_file)
-        if file is not None and file.position.key != disk_file.key:
+        if file is not None and not file.begins_like(disk_file):
             self._registry.detach(disk_file)
             self._regroup = True
         return True
