@@ -22,6 +22,7 @@ from kvwatch.logs import site_messages
 MAX_FILE_BYTES: Final = 1 << 20
 _MAX_DOTS_IN_A_LINE: Final = 500  # tomllib's memory grows with the square of the parts of a dotted key
 _STRENGTH: Final = {ParameterSource.COMMANDLINE: 3, ParameterSource.ENVIRONMENT: 2, ParameterSource.DEFAULT_MAP: 1}
+_SERVICES: Final = ("run", "join", "demo")
 # In each row, the groups of parameters exclude each other. The group from the strongest source puts the others aside.
 _RIVALS: Final = (
     ("as_json", "as_csv", "raw", "export"),
@@ -41,6 +42,18 @@ def outranks(name: str, other: str) -> bool:
     """Whether one parameter of the running command comes from a stronger source than another."""
     context = get_current_context()
     return _strength(context, name) > _strength(context, other)
+
+
+def given_twice(flag: str, command: str | None = None) -> None:
+    """A service only warns, since a deployment overrides its own options by adding more."""
+    if (command or get_current_context().command.name) not in _SERVICES:
+        raise UsageError(f"{flag} is given twice, and takes one value")
+    import structlog
+
+    from kvwatch.base.own_log import configure_log
+
+    configure_log("warning")
+    structlog.get_logger().warning("option_repeated", option=flag, effect="the last value holds")
 
 
 def _strength(context: Context, name: str) -> int:
@@ -81,7 +94,7 @@ def bind(commands: Mapping[str, Command]) -> None:
 
 def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
     """`--config` may stand before or after the command. Returns the file and the other arguments."""
-    path = os.environ.get("KVWATCH_CONFIG")
+    path = None
     rest: list[str] = []
     remaining = iter(arguments)
     for argument in remaining:
@@ -89,11 +102,14 @@ def take_config_path(arguments: list[str]) -> tuple[Path | None, list[str]]:
         if argument == "--":
             rest += [argument, *remaining]
         elif flag == "--config":
+            if path:
+                raise UsageError("--config is given twice, and takes one file")
             path = value if equals else next(remaining, None)
             if not path:
                 raise UsageError("--config needs a file")
         else:
             rest.append(argument)
+    path = path or os.environ.get("KVWATCH_CONFIG")
     return (Path(os.path.expanduser(path)) if path else None), rest
 
 

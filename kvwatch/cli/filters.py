@@ -9,7 +9,7 @@ from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading
 from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.operations import OP_NAMES, operation
-from kvwatch.offline.times import parse_moment
+from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.selection import Bounds, OccurringValues, Predicate, Selection
 from kvwatch.query.terminal import tell
 from kvwatch.stats import dimensions
@@ -78,10 +78,11 @@ def select(
 
     `totals_only` says that the reducer looks at nothing but what a request's own access record says.
     """
-    from kvwatch.offline.findings import NOTABLE_OFFSET_US
-
     totals_only = totals_only and selection.of_record
-    reducer = source.query(lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes, totals_only)
+    timed = series or selection.in_flight_at is not None
+    reducer = source.query(
+        lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes, totals_only, timed
+    )
     unknown_ops = _unknown_ops(given)
     # A large store is not read whole just to say that it has no such id.
     is_costly = source.kept_only and selection.trace_prefixes
@@ -95,9 +96,8 @@ def select(
         tell("no requests match" + span * bool(last_us))
         for hint in occurring.hints():
             tell(hint)
-    uses_times = series or given["since"] or given["until"] or given["at"]
-    if uses_times and any(abs(offset_us) >= NOTABLE_OFFSET_US for offset_us in source.offsets.values()):
-        tell("warning: clocks differ between pods, and each request is timed by its own; see kvwatch check")
+    if (timed or source.time_range != TimeRange()) and source.corrections_us:
+        tell("clocks differ between pods: times follow the clock that most of them share, but each end is as logged")
     return reducer
 
 

@@ -65,7 +65,7 @@ def worker(pod: str, at: str | None, around: str, everything: bool, **given: Any
     when, selection = parse_moment("--at", at, zones), selection_from(given)
     with reading.open_source(given, TimeRange()) as source:
         moment = find_moment(source, pod, when, around_us, selection)
-        first_us, last_us = source.span_us
+        first_us, last_us = source.logged_span_us
     if not first_us <= moment.at_us <= last_us:
         tell(f"warning: the records only run from {zones.show_second(first_us)} to {zones.show_second(last_us)}")
     MomentPrinter(moment, zones).write(form, everything)

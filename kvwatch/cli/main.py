@@ -27,6 +27,21 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Of two values for one option, click would keep the last without a word."""
+        name, command, rest = super().resolve_command(ctx, args)
+        typed = (
+            command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(rest[:])[2]
+            if command
+            else []
+        )
+        for each in dict.fromkeys(typed):
+            if isinstance(each, click.Option) and not (each.multiple or each.is_flag) and typed.count(each) > 1:
+                config.given_twice(each.opts[0], name)
+        return name, command, rest
+
 
 def build_command() -> click.Group:
     purpose = "Per-phase latency, evidence and blame from openYuanrong datasystem logs."

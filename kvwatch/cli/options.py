@@ -16,6 +16,7 @@ from click.types import StringParamType
 from kvwatch.base.errors import UsageError
 from kvwatch.base.text import LANGUAGES
 from kvwatch.base.units import duration_us
+from kvwatch.cli.config import given_twice
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.times import parse_zone
 from kvwatch.stats.dimensions import op_name
@@ -36,6 +37,8 @@ class _Count(IntRange):
 
 class _Path(PathType):
     """An empty one is refused: it usually comes from a variable that was not set, and would mean this directory."""
+
+    envvar_list_splitter = "\0"  # a variable names one path, whatever it holds
 
     def convert(self, value: Any, param: Parameter | None, ctx: Context | None) -> Any:
         if value == "":
@@ -84,6 +87,10 @@ def path(flags: str, metavar: str, meaning: str, default: str | None = None) -> 
     return Option(flags.split(), type=kind, metavar=metavar, help=meaning, default=default, show_default=True)
 
 
+def paths(flags: str, metavar: str, meaning: str) -> Option:
+    return Option(flags.split(), type=_Path(path_type=Path), metavar=metavar, help=meaning, multiple=True)
+
+
 def choice(flags: str, choices: Sequence[str], meaning: str, default: str | None) -> Option:
     return Option(flags.split(), type=Choice(choices), help=meaning, default=default, show_default=True)
 
@@ -109,16 +116,16 @@ LANG: Final = choice("--lang", LANGUAGES, "The language of pages and verdicts.",
 
 
 def slow_limits(given: Given) -> SlowLimits:
-    """From `SLOW_LIMITS`. Of two values for the same op, the later one holds."""
-    bare_us, by_op = None, {}
+    """From `SLOW_LIMITS`."""
+    by_op: dict[str, int] = {}
     for typed in given["slow"]:
         for part in re.split(r"\s*,\s*|\s+(?=[\d.]|\w+=)", re.sub(r"\s*=\s*", "=", typed.strip())):
             op, equals, least = part.rpartition("=")
-            if equals:
-                by_op[op_name("--slow", op)] = duration_us("--slow", least)
-            else:
-                bare_us = duration_us("--slow", least)
-    return SlowLimits(bare_us, by_op)
+            name, least_us = op_name("--slow", op) if equals else "", duration_us("--slow", least)
+            if by_op.get(name, least_us) != least_us:
+                given_twice(f"--slow {name}".strip())
+            by_op[name] = least_us
+    return SlowLimits(by_op.pop("", None), by_op)
 
 
 def log_zone(given: Given) -> tzinfo | None:

@@ -172,16 +172,16 @@ def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
     from kvwatch.query import arrivals
     from kvwatch.query.listing import text_of, write_requests
     from kvwatch.query.sources import directory_of
-    from kvwatch.store.reader import StoreReader
+    from kvwatch.store.stores import Stores
 
     if given["since"] or given["until"] or given["at"]:
         raise UsageError("--follow starts from now, and takes no --since, --until or --at")
-    selection, zones, state_dir = selection_from(given), reading.time_zones(given), reading.store_to_read(given)
+    selection, zones, state_dirs = selection_from(given), reading.time_zones(given), reading.stores_to_read(given)
     refuse_unknown_ops(given)
     directory = Directory()
-    if state_dir is not None:
-        directory = directory_of(StoreReader(state_dir))
-        requests = arrivals.from_store(state_dir, detailed=form is Form.RAW)
+    if state_dirs:
+        directory = directory_of(Stores(state_dirs))
+        requests = arrivals.from_store(Stores(state_dirs), detailed=form is Form.RAW)
     elif not given["paths"] or "-" in given["paths"]:
         raise UsageError("--follow needs files, or a --state-dir")
     else:

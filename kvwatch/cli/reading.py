@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PATHS: Final = Argument(
     ["paths"], nargs=-1, metavar="[PATH]...", help="Log files, directories, globs or archives; - for standard input."
 )
-STATE_DIR: Final = options.path("--state-dir", "DIR", "With no PATH, read what a daemon kept there.")
+STATE_DIR: Final = options.paths("--state-dir", "DIR", "With no PATH, read what a daemon kept there. Repeatable.")
 TIME_RANGE: Final = (
     options.text("--since", "TIME", "Requests that end from this time on: '2026-05-10 02:00', 02:00:30, 10m (ago)."),
     options.text("--until", "TIME", "Requests that end before this time."),
@@ -58,22 +58,21 @@ def form(given: options.Given) -> Form:
     return asked[0] if asked else Form.TABLE
 
 
-def store_to_read(given: options.Given) -> Path | None:
-    """The one place that chooses between logs and a store: the state directory to read, or None for logs.
+def stores_to_read(given: options.Given) -> list[Path]:
+    """The one place that chooses between logs and a store: the state directories to read, or none for logs.
 
     PATHs win over --state-dir, unless they come from a weaker source, such as a daemon's configuration. With nothing
     given and nothing piped in, a daemon's default directory will do.
     """
-    state_dir: Path | None = given["state_dir"]
     if given["paths"] and not outranks("state_dir", "paths"):
-        return None
-    if state_dir is not None:
-        return state_dir.expanduser()
+        return []
+    if given["state_dir"]:
+        return [each.expanduser() for each in given["state_dir"]]
     if is_piped():
-        return None
+        return []
     if not default_state_dir().exists():
         raise UsageError("give a PATH (a log file, directory, glob or archive), or a daemon's --state-dir")
-    return default_state_dir()
+    return [default_state_dir()]
 
 
 @contextmanager
@@ -85,10 +84,9 @@ def open_source(
     from kvwatch.query.sources import StoreSource
 
     slow, _ = options.slow_limits(given), memory_bytes(given)
-    state_dir = store_to_read(given)
-    if state_dir is not None:
+    if state_dirs := stores_to_read(given):
         with closing(Scratch()) as scratch:
-            yield StoreSource(state_dir, scratch, time_range, slow)
+            yield StoreSource(state_dirs, scratch, time_range, slow if given["slow"] else None)
         return
     with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, narrow) as source:
         yield source

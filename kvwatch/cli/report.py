@@ -73,7 +73,7 @@ def report_content(source: "Source", zones: TimeZones, top_n: int, objectives: S
         reading.tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
     kept = source.reduce(lambda: one_file.StoreReducer(top_n))
     time_range_us = source.time_range.resolve(*source.span_us)
-    return one_file.content_of_store(kept, source.reader, source.directory, time_range_us, zones)
+    return one_file.content_of_store(kept, source.reader, source.known_slow, source.directory, time_range_us, zones)
 
 
 def check_output(output: Path, inputs: Sequence[str]) -> None:

@@ -54,8 +54,8 @@ def _feed(given: Given) -> "Feed":
         url = paths[0]
     elif all(not given[name] or outranks("url", name) for name in ("paths", "state_dir")):
         url = given["url"]
-    elif (state_dir := reading.store_to_read(given)) is not None:
-        return StoreFeed(state_dir, selection, lang)
+    elif state_dirs := reading.stores_to_read(given):
+        return StoreFeed(state_dirs, selection, lang)
     else:
         ttl_s = duration_us("--ttl", given["ttl"]) / 1e6
         return LogFeed(paths, options.slow_limits(given), ttl_s, given["from_start"], selection, lang)

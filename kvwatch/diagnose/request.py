@@ -7,7 +7,6 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
 from kvwatch.diagnose import tags
-from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.phase_times import by_name, phase_times
 from kvwatch.diagnose.phases import PHASE_NUMBERS
 from kvwatch.fast.numbers import SmallSums
@@ -22,7 +21,7 @@ OK: Final = statuses.OK
 MISS: Final = statuses.MISS
 ERROR: Final = statuses.ERROR
 OUTCOMES: Final = (OK, MISS, ERROR)
-_NOT_IN_JSON: Final = ("params", "source", "may_wait", "slow", "bars", "blamed_us", "blamed_phase")
+_STORED_TOO: Final = ("slow", "blamed_us", "blamed_phase", "may_wait", "refusers", "params")
 
 
 @mypyc_attr(acyclic=True, serializable=True)
@@ -62,6 +61,7 @@ class Request:
         self.outcome = OK
         self.status = status
         self.end_us = end_us  # on the clock of the pod that wrote the access record
+        self.ahead_us = 0  # how far that clock is ahead of the shared one; only queries that use times set it
         self.total_us = total_us
         self.size_bytes: int | None = None
         self.keys: int | None = None
@@ -137,6 +137,10 @@ class Request:
         return (self.client if self.side == "sdk" else self.node) or ""
 
     @property
+    def shared_end_us(self) -> int:
+        return self.end_us - self.ahead_us
+
+    @property
     def dominant_phase(self) -> str | None:
         return max(sorted(self.phases), key=self.phases.__getitem__) if self.phases else None
 
@@ -173,22 +177,24 @@ class Request:
             "uncertain": self.uncertain,
         }
 
+    def as_stored(self) -> dict[str, Any]:
+        """All that a diagnosis found but the bars. The parser has cut `params` to MAX_PARAMS_CHARS."""
+        return self.as_json() | {name: getattr(self, name) for name in _STORED_TOO}
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Events refer to their parser's tables, so they are pickled as text. Those without text are left out."""
-        hidden = {name: getattr(self, name) for name in _NOT_IN_JSON}
-        return _unpickle, (self.as_json(), hidden, "\n".join([event.text for event in self.events]))
+        return _unpickle, (self.as_stored(), self.source, self.bars, "\n".join([event.text for event in self.events]))
 
 
-def _unpickle(fields: dict[str, Any], hidden: dict[str, Any], text: str) -> Request:
+def _unpickle(fields: dict[str, Any], source: int, bars: list[Bar], text: str) -> Request:
     request = request_from_json(fields)
-    for name, value in hidden.items():
-        setattr(request, name, value)
+    request.source, request.bars = source, bars
     request.events = Parser().parse(text, keep_text=True) if text else []
     return request
 
 
 def request_from_json(fields: dict[str, Any]) -> Request:
-    """The way back from `as_json`. Fields that an earlier release did not store get their defaults."""
+    """The way back from `as_json` and `as_stored`. Fields that are missing get their defaults."""
     request = Request(
         fields["trace_id"], fields["side"], fields["op"], fields["status"], parse_stamp(fields["end"]),
         fields["total_us"],
@@ -208,8 +214,9 @@ def request_from_json(fields: dict[str, Any]) -> Request:
     request.culprit = fields["culprit"]
     request.suspects = fields["suspects"]
     request.uncertain = fields.get("uncertain", False)
-    if request.outcome == ERROR and request.status:
-        _judge_again(request)
+    for name in _STORED_TOO:
+        if name in fields:
+            setattr(request, name, fields[name])
     return request
 
 
@@ -219,12 +226,3 @@ def status_outcome(op: str, status: int, found_tags: dict[str, int]) -> str:
     if outcome == MISS:
         return MISS if found_tags.keys().isdisjoint(tags.FAILED_TRANSFERS) else ERROR
     return ERROR if status and tags.REFUSED in found_tags else outcome
-
-
-def _judge_again(request: Request) -> None:
-    """An earlier release may have stored an answer as a failure, and blamed somebody for it."""
-    request.outcome = status_outcome(request.op, request.status, request.tags)
-    if request.outcome != ERROR:
-        request.slow = request.total_us >= SlowLimits().of(request.op, request.keys)  # its own limit was not stored
-        if not request.slow:
-            request.culprit, request.suspects, request.uncertain = None, [], False

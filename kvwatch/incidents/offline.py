@@ -50,9 +50,9 @@ class SurroundingCounts:
         self._before, self._after = SecondCounts(), SecondCounts()
 
     def observe(self, request: Request) -> None:
-        if self._since_us is not None and 0 < self._since_us - request.end_us <= _AROUND_US:
+        if self._since_us is not None and 0 < self._since_us - request.shared_end_us <= _AROUND_US:
             self._before.observe(request)
-        elif self._until_us is not None and 0 <= request.end_us - self._until_us < _AROUND_US:
+        elif self._until_us is not None and 0 <= request.shared_end_us - self._until_us < _AROUND_US:
             self._after.observe(request)
 
     def merge(self, other: "SurroundingCounts") -> None:

@@ -1,6 +1,7 @@
-"""How far apart the pods' clocks are, from the traces that they share. For order and display only."""
+"""How far apart the pods' clocks are, from the traces that they share. No join or duration depends on it."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from typing import Final
 
 from kvwatch.join.clock_evidence import QUICK_US, is_of_a_call, shows_delay
@@ -10,7 +11,7 @@ MAX_PAIRS: Final = 4096
 SAMPLES_PER_PAIR: Final = 15
 MAX_EVENTS: Final = 64  # longer traces are retry storms or background threads
 IDLE_S: Final = 600
-_SAME_CLOCK_US: Final = 500_000
+SAME_CLOCK_US: Final = 500_000  # a smaller offset is within the error of its estimate
 
 
 class ClockOffsets:
@@ -73,6 +74,11 @@ class ClockOffsets:
         return {pod: offsets[pod] for pair in reversed(list(self.samples)) for pod in pair}
 
 
+def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:
+    """The clock offsets that are large enough to correct."""
+    return {pod: ahead_us for pod, ahead_us in offsets_us.items() if abs(ahead_us) >= SAME_CLOCK_US}
+
+
 def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict[str, int]:
     """How far each pod that can be reached from `start` is ahead of it. Pairs with more samples are used first."""
     group = {start: 0}
@@ -88,7 +94,7 @@ def _connected(start: str, links: dict[str, list[tuple[int, str, int]]]) -> dict
 def _from_majority(group: dict[str, int]) -> dict[str, int]:
     """The same offsets, measured from the middle of the largest set of clocks that agree."""
     values = sorted(group.values())
-    firsts = [bisect_left(values, value - _SAME_CLOCK_US) for value in values]
+    firsts = [bisect_left(values, value - SAME_CLOCK_US) for value in values]
     count, first = max([(last - first + 1, first) for last, first in enumerate(firsts)])
     shared_us = values[first + count // 2]
     return {pod: offset_us - shared_us for pod, offset_us in group.items()}

@@ -9,7 +9,7 @@ from kvwatch.logs import site_messages
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
 from kvwatch.logs.drift import TIMING_HINTS, Drift, is_background, kind_of, looks_like_timing
 from kvwatch.logs.event import ANSWERED, FAILED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
-from kvwatch.logs.message_type import LEAD_CHARS, MessageType, Role
+from kvwatch.logs.message_type import LEAD_CHARS, MIN_TELLING_LEAD_CHARS, MessageType, Role
 from kvwatch.logs.messages import (
     GATE_PREFIXES,
     MESSAGES,
@@ -23,7 +23,7 @@ from kvwatch.logs.messages import (
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.prefix import LogThread
-from kvwatch.logs.records import MAX_MESSAGE_CHARS, operation_at
+from kvwatch.logs.records import MAX_MESSAGE_CHARS, SPACE, operation_at
 from kvwatch.logs.refusals import refuser_in
 from kvwatch.logs.rpcs import failed_call
 from kvwatch.logs.statuses import ANSWER_CODE_TEXTS, REFUSING_CODE_TEXTS, UNANSWERED_CODE_TEXTS
@@ -46,7 +46,6 @@ _RESULTS: Final = (
     | dict.fromkeys(ANSWER_CODE_TEXTS, ANSWERED)
 )
 _OK: Final = Literal("OK")
-_MIN_TELLING_LEAD_CHARS: Final = 12  # a shorter lead, such as `object(`, also starts unrelated messages
 _BACKGROUND: Final = [MessageType("background", Role.OTHER, lead) for lead in BACKGROUND_LEADS]
 
 
@@ -58,7 +57,9 @@ class BodyParser:
         self.data = b""
         self.drift: Final = Drift()
         self.site_matches: Final[dict[str, int]] = {}  # lines by the name of the site's row that read them
-        self._rows: Final = _by_lead([*site_messages.installed_types(), *MESSAGES, *_BACKGROUND])
+        site = site_messages.installed_types()
+        ignored = [row for row in site if row.meaning == row.name]  # they get only the lines that no other row reads
+        self._rows: Final = _by_lead([*[row for row in site if row not in ignored], *MESSAGES, *ignored, *_BACKGROUND])
         self._matcher: Final = Matcher()
         self._rows_by_lead: Final = Memo[list[MessageType]](_MAX_CACHED)
         self._strings: Final = Memo[str](_MAX_CACHED)
@@ -103,6 +104,13 @@ class BodyParser:
             return _with_refuser(event, refuser_in(self.text[start:end]))
         return event
 
+    def is_understood(self, start: int, end: int, at_us: int, writer: LogThread) -> bool:
+        """False for every body of one line that would count as drift or as malformed."""
+        if start >= end or self.data[start] == SPACE:
+            return self._message(start + 1, end, False, at_us, writer).type is not UNREAD
+        known = operation_at(self.data, start, end)
+        return (known is None or known.known) and self._matcher.match(ACCESS_FIELDS, self.text, self.data, start, end)
+
     def _message(self, start: int, end: int, warning: bool, at_us: int, writer: LogThread) -> Event:
         data, process, thread = self.data, writer.process, writer.thread
         if at_us < process.info_from_us or not process.info_from_us:
@@ -123,6 +131,8 @@ class BodyParser:
                     unmatched = row
                 continue
             if row.from_site:
+                if warning and row.role is Role.OTHER and self._phrase_in(start, end) is not None:
+                    continue
                 self.site_matches[row.name] = self.site_matches.get(row.name, 0) + 1
             if row.role is Role.BREAKDOWN:
                 return self._breakdown(RpcBreakdown(row, at_us, process, thread))
@@ -138,11 +148,10 @@ class BodyParser:
         self, start: int, end: int, unmatched: MessageType | None, gated: bool, warning: bool
     ) -> MessageType:
         """`unmatched` is a timed row that has the message's lead, and does not match the rest."""
-        if warning:
-            for row in PHRASES:
-                if row.lead.find(self.data, start, end) >= 0:
-                    return row
-        changed = unmatched if unmatched is not None and unmatched.lead.size >= _MIN_TELLING_LEAD_CHARS else None
+        phrase = self._phrase_in(start, end) if warning else None
+        if phrase is not None:
+            return phrase
+        changed = unmatched if unmatched is not None and unmatched.lead.size >= MIN_TELLING_LEAD_CHARS else None
         if changed is None and not gated and not TIMING_HINTS.any_in(self.data, start, end):
             return OTHER
         message = self.text[start:end]
@@ -150,6 +159,12 @@ class BodyParser:
             return OTHER
         self.drift.add(kind_of(message) if changed is None else changed.name, message)
         return UNREAD
+
+    def _phrase_in(self, start: int, end: int) -> MessageType | None:
+        for row in PHRASES:
+            if row.lead.find(self.data, start, end) >= 0:
+                return row
+        return None
 
     def _candidates(self, start: int) -> list[MessageType]:
         end = start + LEAD_CHARS

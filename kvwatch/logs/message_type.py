@@ -13,6 +13,7 @@ DATA: Final = "data"  # to the worker that holds a value
 NOTIFY: Final = "notify"  # from a master to the other holders of an overwritten key
 
 LEAD_CHARS: Final = 7  # rows are found by this many first characters, so no lead may be shorter
+MIN_TELLING_LEAD_CHARS: Final = 12  # a shorter lead, such as `object(`, also starts unrelated messages
 
 # Pieces of patterns.
 _NUMBER: Final = r"\d{1,12}+(?:\.\d{1,20}+|)(?:e[-+]?\d{1,2}|)"

@@ -13,7 +13,17 @@ import re
 from typing import Final
 
 from kvwatch.base.errors import UsageError
-from kvwatch.logs.message_type import BREAKDOWN_GROUPS, LEAD_CHARS, MS, OWN, PEER, US, MessageType, Role
+from kvwatch.logs.message_type import (
+    BREAKDOWN_GROUPS,
+    LEAD_CHARS,
+    MIN_TELLING_LEAD_CHARS,
+    MS,
+    OWN,
+    PEER,
+    US,
+    MessageType,
+    Role,
+)
 from kvwatch.logs.messages import GATE_PREFIXES, MESSAGES, SUBJECT_PREFIXES
 
 MAX_ROWS: Final = 200
@@ -38,7 +48,7 @@ _installed: Final[list[MessageType]] = []
 
 
 def install(rows: list[dict[str, object]]) -> None:
-    """Makes every parser that is created from now on try these rows first. Raises UsageError for a bad row."""
+    """Makes every parser that is created from now on know these rows. Raises UsageError for a bad row."""
     if len(rows) > MAX_ROWS:
         raise UsageError(f"there are {len(rows)} [[message]] tables, and the limit is {MAX_ROWS}")
     made: list[MessageType] = []
@@ -75,6 +85,11 @@ def _message_type(row: object, earlier: list[MessageType]) -> MessageType:
         raise ValueError("it needs either like, with the name of a known message, or ignore = true")
     lead, rest = _lead_and_rest(row.get("text", ""))
     if not like:
+        for known in MESSAGES:
+            covers = known.role is not Role.OTHER and not rest and known.lead_text.startswith(lead)
+            narrows = known.timed and known.lead.size >= MIN_TELLING_LEAD_CHARS and lead.startswith(known.lead_text)
+            if covers or narrows:
+                raise ValueError(f"{name} would hide the known message {known.name}: change its text, or use like")
         return MessageType(name, Role.OTHER, lead, rest, from_site=True)
     model = next((each for each in MESSAGES if each.name == like), None)
     if model is None:

@@ -14,6 +14,7 @@ from typing import Final, Protocol, Self, TypeVar
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.event import Event, readable
 from kvwatch.offline import forks
 from kvwatch.offline.batches import MAX_BATCH_WEIGHT, MAX_TRACE_WEIGHT, batches
@@ -138,18 +139,34 @@ class Logs:
         """The second pass: shows the requests that end in `window` to reducers, and returns those merged into one.
 
         This also completes the survey. With `keep_text`, the events of slow and failed requests have their text.
-        A `focus` saves the work that the reducers have no use for.
+        A `focus` saves the work that the reducers have no use for. `window` is on the shared clock. Only a pass can
+        show that clocks differ, so the first one is repeated if it does, and if times matter.
         """
+        survey, window = self.survey, window or TimeRange()
+        reducer = self._reduce_needed(make_reducer, slow, keep_text, window, focus)
+        if not survey.corrections_us and (corrections_us := real_offsets(survey.offsets)):
+            survey.corrections_us = corrections_us
+            if window != TimeRange() or (focus is not None and focus.timed):
+                del reducer
+                reducer = self._reduce_needed(make_reducer, slow, keep_text, window, focus)
+        return reducer
+
+    def _reduce_needed(
+        self,
+        make_reducer: Callable[[], AnyReducer],
+        slow: SlowLimits,
+        keep_text: bool,
+        window: TimeRange,
+        focus: Focus | None,
+    ) -> AnyReducer:
         survey = self.survey
-        survey.since_us, survey.until_us = (window or TimeRange()).resolve(survey.first_us, survey.last_us)
+        survey.since_us, survey.until_us = window.resolve(*survey.shared_span_us)
         part = self._narrower.for_focus(focus, survey) if self._narrower and focus else None
         if part is not None:
             reducer = self._reduce_and_survey(part, make_reducer, slow, keep_text, focus)
-            survey.partly_examined = are_clocks_known(survey)
-            if survey.partly_examined:
+            if are_clocks_known(survey):
                 return reducer
             del reducer
-        survey.partly_examined = False
         return self._reduce_and_survey(self._whole_spill(), make_reducer, slow, keep_text, focus)
 
     def trace_ids(self, prefix: str, limit: int) -> list[str]:
@@ -217,7 +234,7 @@ class Logs:
         def work(numbers: Iterator[int], advance: forks.Advance) -> tuple[AnyReducer, SecondPassNotes]:
             reducer = make_reducer()
             examiner = Examiner(self._read.workers.directory(), slow, Hooks(reducer), keep_text, self._sourced)
-            examiner.select(survey.since_us, survey.until_us, focus)
+            examiner.select(survey.window, focus)
             second_pass = SecondPass(spill, self.scratch, examiner, self._trace_weight)
             for number in numbers:
                 second_pass.examine(number, ranges[number])

@@ -16,7 +16,7 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.rpcs import DIRECT_READ
 from kvwatch.offline.clock_traces import ClockTraces
-from kvwatch.offline.focus import Focus, closed_range_us, deciding_record, has_unnamed_worker, has_wanted_record
+from kvwatch.offline.focus import Focus, Window, deciding_record, has_unnamed_worker, has_wanted_record
 from kvwatch.offline.splitter import SOURCE_MARK
 
 _MAX_SAME_MOMENT: Final = 64  # records of one thread and microsecond that are compared with each other
@@ -79,17 +79,17 @@ class Examiner:
         self._hooks = hooks
         self._keep_text = keep_text or hooks.observe_trace is not None
         self._sourced = sourced
-        self._since_us, self._until_us = closed_range_us(None, None)
+        self._window = Window(None, None, {})
         self._focus: Focus | None = None
         self._named: Final = frozenset(directory.pods.values())
         self._text = ""
         self._claimed = False
         self._detailed: dict[tuple[str, str, int, int, int], Request] = {}  # of the current trace
 
-    def select(self, since_us: int | None, until_us: int | None, focus: Focus | None = None) -> None:
+    def select(self, window: Window, focus: Focus | None = None) -> None:
         """Only requests that end in this range are observed. Without a `focus`, the totals still cover all."""
         self._focus = focus
-        self._since_us, self._until_us = closed_range_us(since_us, until_us)
+        self._window = window
 
     def examine(self, text: str, claimed: bool) -> None:
         """`claimed` is passed on to `Diagnoser.diagnose`."""
@@ -143,7 +143,7 @@ class Examiner:
                 request.read_lines = partial(_lines_of, events, self._text)
             if self._focus is None:
                 self._count(request, events)
-            if not self._since_us <= request.end_us < self._until_us:
+            if not self._window.place(request):
                 if hooks.observe_outside is not None:
                     hooks.observe_outside(request)
             elif hooks.observe is not None:
@@ -159,7 +159,7 @@ class Examiner:
     def _diagnose(self, events: list[Event]) -> list[Request]:
         focus = self._focus
         if focus is not None and (focus.totals_only or not has_unnamed_worker(events, self._named)):
-            if not has_wanted_record(events, focus, self._since_us, self._until_us):
+            if not has_wanted_record(events, focus, self._window):
                 return []
             if focus.totals_only and not self._claimed and (record := deciding_record(events)) is not None:
                 request = request_of(record, record.took_us, self._slow)

@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US, format_stamp, without_zone
 from kvwatch.base.text import Text
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import pods_without_values
@@ -14,7 +15,6 @@ from kvwatch.offline.releases import OLDEST, QUIET_RELEASES, UNKNOWN_RELEASE, Re
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import MIN_SILENCE_S, Survey
 
-NOTABLE_OFFSET_US: Final = 500_000
 _LEAST_JOIN_RATE: Final = 0.98
 _LEAST_BREAKDOWNS: Final = 0.5  # for each request; with enable_perf_trace_log there is at least one
 _MOST_REMAINDER: Final = 0.5
@@ -103,8 +103,8 @@ WORDING: Final = {
              "这些记录仍会计数，但速率、图表以及 +60s、02:00 这类时间以其余日志为准。请检查该节点的时钟。")),
     "clock_offsets": (
         Text("Clocks differ from the majority: {names}.", "以下节点的时钟与多数节点不一致：{names}。"),
-        Text("Durations and joins are unaffected. Times, and filters on them, follow each log's own clock.",
-             "耗时与关联不受影响；时间戳及时间过滤以各日志自身的时钟为准。")),
+        Text("Durations and joins are unaffected. Time filters follow the majority; a request's end is as logged.",
+             "耗时与关联不受影响；时间过滤以多数节点的时钟为准，请求的结束时间保持日志原样。")),
     "sampling": (
         Text("Log sampling is on: {share:.0%} of the access records of {names} belong to traces that were kept.",
              "已开启日志采样：{names} 的 access 记录中有 {share:.0%} 属于被保留的 trace。"),
@@ -291,8 +291,8 @@ def _of_time(survey: Survey) -> Iterator[InputFinding]:
         for gap in longest_first
     ]:
         yield _finding("gaps", silences)
-    furthest_first = sorted(survey.offsets.items(), key=lambda item: -abs(item[1]))
-    if apart := [f"{pod} {offset_text(us)}" for pod, us in furthest_first if abs(us) >= NOTABLE_OFFSET_US]:
+    furthest_first = sorted(real_offsets(survey.offsets).items(), key=lambda item: -abs(item[1]))
+    if apart := [f"{pod} {offset_text(us)}" for pod, us in furthest_first]:
         yield _finding("clock_offsets", apart)
 
 
@@ -303,7 +303,7 @@ def _of_lines(survey: Survey) -> Iterator[InputFinding]:
     if survey.changed:
         kinds = sorted(survey.changed, key=lambda kind: (-survey.changed[kind], kind))
         sample = survey.changed_samples.get(kinds[0], kinds[0])[:_MAX_SAMPLE_CHARS]
-        counted = [f"{kind} ×{survey.changed[kind]:,}{'+' * survey.partly_examined}" for kind in kinds]
+        counted = [f"{kind} ×{survey.changed[kind]:,}" for kind in kinds]
         yield _finding("changed_messages", counted, sample=sample)
     if pods := pods_without_values(survey.resources):
         yield _finding("unknown_resource_layout", pods)

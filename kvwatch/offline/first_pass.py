@@ -38,6 +38,7 @@ class FirstPassNotes:
     spill: Spill = field(default_factory=Spill)
     shelf: Shelf = field(default_factory=Shelf)
     decisive: bytes = b""  # with a shelf, the flags of the `Keys` whose access records may not tell the outcome
+    doubtful: bytes = b""  # the same, of those whose lines may give a warning
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     days: Days = field(default_factory=Days)
     resources: ResourceRecords = field(default_factory=ResourceRecords)
@@ -53,6 +54,7 @@ class FirstPassNotes:
         self.shelf.merge(other.shelf)
         if other.decisive:
             self.decisive = (Keys(self.decisive or bytes(KEYS)) | Keys(other.decisive)).flags
+            self.doubtful = (Keys(self.doubtful or bytes(KEYS)) | Keys(other.doubtful)).flags
         self.days.merge(other.days)
         for log, coverage in other.coverage.items():
             self.coverage_of(log).merge(coverage)
@@ -125,6 +127,7 @@ class FirstPass:
 
     def finish(self) -> FirstPassNotes:
         self._notes.spill, self._notes.decisive = self._spill.finish(), bytes(self._splitter.decisive)
+        self._notes.doubtful = bytes(self._splitter.doubtful)
         self._notes.workers.learn(self._splitter.parser.processes.values())
         self._notes.malformed, self._notes.torn = self._splitter.malformed, self._splitter.torn
         return self._notes

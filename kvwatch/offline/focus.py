@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from kvwatch.diagnose import tags
+from kvwatch.diagnose.request import Request
 from kvwatch.fast.scan import Literals
 from kvwatch.logs import site_messages
 from kvwatch.logs.body import after_prefixes
@@ -25,15 +26,20 @@ class Focus:
 
     A trace may be skipped unless it has an access record in the time range that `wants` accepts. With `totals_only`,
     a request may come with nothing but what its own access record says: no phases, node, peers, tags or blame.
-    `pod` is a promise that `wants` accepts no other pod's records.
+    `pod` is a promise that `wants` accepts no other pod's records. `timed` says that it reads `shared_end_us`.
     """
 
     def __init__(
-        self, wants: Callable[[Access], bool] | None = None, totals_only: bool = False, pod: str | None = None
+        self,
+        wants: Callable[[Access], bool] | None = None,
+        totals_only: bool = False,
+        pod: str | None = None,
+        timed: bool = False,
     ) -> None:
         self.wants: Final = wants
         self.totals_only: Final = totals_only
         self.pod: Final = pod
+        self.timed: Final = timed
 
 
 class DecisiveLines:
@@ -65,24 +71,49 @@ def _may_decide(row: MessageType) -> bool:
     return row.failed or row.role in (Role.TIMEOUT, Role.URMA) or row.tag in tags.FAILED_TRANSFERS
 
 
-def closed_range_us(since_us: int | None, until_us: int | None) -> tuple[int, int]:
-    """The same range with a number for each open end, so that times can be compared with it."""
-    return 0 if since_us is None else since_us, _FOREVER_US if until_us is None else until_us
+class Window:
+    """A time range on the shared clock. `corrections_us` says how far pods are ahead of that clock."""
+
+    def __init__(self, since_us: int | None, until_us: int | None, corrections_us: dict[str, int]) -> None:
+        self.since_us: Final = -_FOREVER_US if since_us is None else since_us
+        self.until_us: Final = _FOREVER_US if until_us is None else until_us
+        self.corrections_us: Final = corrections_us
+
+    def holds(self, at_us: int, pod: str) -> bool:
+        return self.since_us <= at_us - self.corrections_us.get(pod, 0) < self.until_us
+
+    def place(self, request: Request) -> bool:
+        """Gives the request its `ahead_us`, and says whether it ends in the range."""
+        if self.corrections_us:
+            request.ahead_us = self.corrections_us.get(request.clock, 0)
+        return self.since_us <= request.shared_end_us < self.until_us
+
+    def on_own_clocks(self) -> list[tuple[int, int]]:
+        """Ranges that cover this one on every pod's clock. They do not overlap."""
+        ranges: list[tuple[int, int]] = []
+        for ahead_us in sorted({0} | set(self.corrections_us.values())):
+            since_us = self.since_us + ahead_us
+            if ranges and since_us <= ranges[-1][1]:
+                since_us = ranges.pop()[0]
+            ranges.append((since_us, self.until_us + ahead_us))
+        return ranges
 
 
-def has_wanted_record(events: list[Event], focus: Focus, since_us: int, until_us: int) -> bool:
-    return any(_is_wanted(event, focus, since_us, until_us) for event in events)
+def has_wanted_record(events: list[Event], focus: Focus, window: Window) -> bool:
+    return any(_is_wanted(event, focus, window) for event in events)
 
 
-def wanted_keys(events: list[Event], text: str, focus: Focus, since_us: int, until_us: int) -> list[int]:
+def wanted_keys(events: list[Event], text: str, focus: Focus, window: Window) -> list[int]:
     """The keys of the traces that a query needs. `events` were parsed from `text`."""
-    wanted = [event for event in events if _is_wanted(event, focus, since_us, until_us)]
+    wanted = [event for event in events if _is_wanted(event, focus, window)]
     return [key_of_record(text[event.offset : event.offset + event.length]) for event in wanted]
 
 
-def _is_wanted(event: Event, focus: Focus, since_us: int, until_us: int) -> bool:
+def _is_wanted(event: Event, focus: Focus, window: Window) -> bool:
     wants = focus.wants
-    return isinstance(event, Access) and since_us <= event.at_us < until_us and (wants is None or wants(event))
+    return (
+        isinstance(event, Access) and window.holds(event.at_us, event.process.pod) and (wants is None or wants(event))
+    )
 
 
 def has_unnamed_worker(events: list[Event], named: frozenset[str]) -> bool:

@@ -11,7 +11,7 @@ from kvwatch.logs.parser import Parser
 from kvwatch.offline import forks
 from kvwatch.offline.buckets import BUCKETS
 from kvwatch.offline.first_pass import FirstPassNotes
-from kvwatch.offline.focus import Focus, closed_range_us, wanted_keys
+from kvwatch.offline.focus import Focus, wanted_keys
 from kvwatch.offline.keys import KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
 from kvwatch.offline.pieces import bucket_weights, text_of
 from kvwatch.offline.scratch import Scratch
@@ -21,7 +21,7 @@ from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import Survey
 
 WORTH_NARROWING_BYTES: Final = 32 << 20  # less is examined whole in under a second
-# Beside the traces that a query needs, a sample of the others shows how clocks differ, and lines that have changed.
+# Beside the traces that a query needs, a sample of the others shows how clocks differ.
 _SAMPLE_BYTES_PER_POD: Final = 200 << 10
 _LOW_WEIGHT_PER_POD: Final = 36 << 10  # of one range: about 12 traces for each client, of which 3 are used
 _CLOCK_RANGES: Final = 40  # in which a full read has found enough samples for every usual pair of pods
@@ -52,7 +52,8 @@ class Narrower:
         if not focus.totals_only and not (is_selective and self._are_workers_named(survey)):
             return None
         ranges = ranges_of(bucket_weights(self._shelf.indexes(self._scratch)))
-        sample, wanted = self._sample(ranges, survey), self._wanted(focus, survey) if is_selective else self._all
+        sample = self._sample(ranges, survey) | Keys(self._read.doubtful)
+        wanted = self._wanted(focus, survey) if is_selective else self._all
         if focus.totals_only:
             spill = self._spill(sample | (wanted & Keys(self._read.decisive)), wanted)
         else:
@@ -92,7 +93,8 @@ class Narrower:
     def _wanted(self, focus: Focus, survey: Survey) -> Keys:
         """Reads the access records of the blocks that may have a wanted one, and no other lines."""
         tasks = self._shelf.tasks()
-        asked = Extent(*closed_range_us(survey.since_us, survey.until_us), focus.pod)
+        window = survey.window
+        asked = [Extent(since_us, until_us, focus.pod) for since_us, until_us in window.on_own_clocks()]
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> bytes:
             return keys_from(keys(numbers, advance)).flags
@@ -103,7 +105,7 @@ class Narrower:
                 blocks = self._shelf.within(tasks[number], asked)
                 for pieces, rows in self._shelf.read(blocks, self._scratch, self._none, self._all):
                     text = text_of(pieces, rows).decode("latin-1")
-                    yield from wanted_keys(parser.parse(text), text, focus, asked.since_us, asked.until_us)
+                    yield from wanted_keys(parser.parse(text), text, focus, window)
                 advance(self._shelf.bytes_in(tasks[number]))
 
         return reduce(or_, map(Keys, self._run("Choosing", work, len(tasks), self._shelf.size_bytes)))

@@ -66,9 +66,9 @@ class Shelf:
         """All blocks, in runs that processes can share out."""
         return [self.blocks()[first : first + _BLOCKS_PER_TASK] for first in self.blocks()[::_BLOCKS_PER_TASK]]
 
-    def within(self, blocks: range, extent: Extent) -> list[int]:
-        """Those of the blocks that may have a record of that time and pod."""
-        return [block for block in blocks if self._extents[block].meets(extent)]
+    def within(self, blocks: range, extents: list[Extent]) -> list[int]:
+        """Those of the blocks that may have a record of one of these times and pods."""
+        return [block for block in blocks if any(map(self._extents[block].meets, extents))]
 
     def bytes_in(self, blocks: range) -> int:
         return sum(self._text_sizes_bytes[blocks.start : blocks.stop])

@@ -10,6 +10,7 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
 from kvwatch.fast.scan import Literals, whole_number
+from kvwatch.logs.body import BodyParser
 from kvwatch.logs.event import Process
 from kvwatch.logs.kinds import RESOURCE, SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.messages import MESSAGES
@@ -18,6 +19,7 @@ from kvwatch.logs.parser import Parser
 from kvwatch.logs.prefix import SECOND_CHARS, LogThread
 from kvwatch.logs.records import (
     MAX_MESSAGE_CHARS,
+    MAX_TRACE_ID_CHARS,
     SPACE,
     end_of_line,
     end_of_record,
@@ -57,11 +59,14 @@ _DIGITS: Final = b"0123456789"
 class Splitter:
     """Indexes blocks. It also counts records by pod, role and second in `seen`, for the caller to take away.
 
-    With `notes_decisive`, it sets a flag in `decisive` for the key of each trace that has one of the `DecisiveLines`.
+    With `notes_decisive`, it sets a flag in `decisive` for the key of each trace that has one of the `DecisiveLines`,
+    and one in `doubtful` if parsing the trace may give a warning.
     """
 
     def __init__(self, notes_decisive: bool = False) -> None:
         self.decisive: Final = bytearray(KEYS if notes_decisive else 0)
+        self.doubtful: Final = bytearray(len(self.decisive))
+        self._bodies: Final = BodyParser()
         self._decisive_lines: Final = DecisiveLines() if notes_decisive else None
         self._pieces = PieceWriter(b"")
         self.seen: dict[tuple[str, str, int], int] = {}
@@ -96,6 +101,7 @@ class Splitter:
         self._pieces = PieceWriter(data)
         self.parser.prefixes.begin_block()
         text = self._text = data.decode("latin-1")
+        self._bodies.text, self._bodies.data = text, data
         size = len(data)
         start = 0
         while start < size:
@@ -182,8 +188,13 @@ class Splitter:
         self._pieces.add_record(self._key, operation is not None, start, end)
         if operation is not None and self._mark:
             self._pieces.add_lines(self._mark)
-        if self._decisive_lines is not None and self._decisive_lines.has(data, start, body, end, operation):
-            self.decisive[self._key] = 1
+        if self._decisive_lines is not None:
+            if self._decisive_lines.has(data, start, body, end, operation):
+                self.decisive[self._key] = 1
+            fraction_us = whole_number(data, start + SECOND_CHARS + 1, start + STAMP_CHARS)
+            is_framed = fraction_us >= 0 and id_end - id_start <= MAX_TRACE_ID_CHARS
+            if not is_framed or not self._bodies.is_understood(body, end, prefix.second_us + fraction_us, writer):
+                self.doubtful[self._key] = 1
         return True
 
     def _parse(self, start: int, end: int) -> None:
@@ -196,8 +207,10 @@ class Splitter:
         further = b"\n".join(lines).rstrip(b"\n")
         if further:
             self._pieces.add_lines(further)
-            if self._decisive_lines is not None and self._decisive_lines.has_phrase(further, 0, len(further)):
-                self.decisive[self._key] = 1
+            if self._decisive_lines is not None:
+                self.doubtful[self._key] = 1  # a status may go on with a timing
+                if self._decisive_lines.has_phrase(further, 0, len(further)):
+                    self.decisive[self._key] = 1
         return end
 
     def _further_lines(self, data: bytes, line_end: int, lead_in: bytes) -> tuple[list[bytes], int]:

@@ -8,6 +8,7 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.event import Process
+from kvwatch.offline.focus import Window
 from kvwatch.offline.releases import better_guess, summed_up
 from kvwatch.stats.lives import Lives
 from kvwatch.stats.main_span import MainSpan, main_span
@@ -139,7 +140,7 @@ class Survey:
     torn: int = 0
     stray_lines: int = 0
 
-    partly_examined: bool = False  # the fields below come from the traces that a query needed, and a sample
+    corrections_us: dict[str, int] = field(default_factory=dict)  # the offsets that times are selected with
     since_us: int | None = None
     until_us: int | None = None
     offsets: dict[str, int] = field(default_factory=dict)  # microseconds that each pod's clock is ahead
@@ -158,6 +159,22 @@ class Survey:
     sampling: dict[str, tuple[int, int]] = field(default_factory=dict)  # pods that sample: records kept, of all
     truncated_traces: int = 0
     internal_errors: int = 0  # traces that met a bug in kvwatch, and so have no phases
+
+    @property
+    def window(self) -> Window:
+        return Window(self.since_us, self.until_us, self.corrections_us)
+
+    @property
+    def shared_span_us(self) -> tuple[int, int]:
+        """The span on the shared clock. Like the span itself, it has whole seconds."""
+        ends_s = [
+            at_s - round(self.corrections_us.get(pod, 0) / SECOND_US)
+            for (pod, _), coverage in (self.coverage if self.corrections_us else {}).items()
+            for stretch in coverage.stretches()
+            for at_s in stretch
+            if self.first_us <= at_s * SECOND_US <= self.last_us
+        ]
+        return (min(ends_s) * SECOND_US, (max(ends_s) + 1) * SECOND_US - 1) if ends_s else (self.first_us, self.last_us)
 
     @property
     def log_files(self) -> list[FileFacts]:

@@ -3,9 +3,8 @@
 import asyncio
 import sys
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import Final
 
 from kvwatch.base.own_log import configure_log
@@ -13,8 +12,11 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.store.reader import StoreReader
+from kvwatch.store.schema import identity_of
+from kvwatch.store.stores import Row, Stores
 
 _POLL_S: Final = 0.25
+_MAX_REMEMBERED: Final = 100_000
 
 Arrivals = Generator[Request, None, None]
 
@@ -35,17 +37,32 @@ class NewRows:
             yield row
 
 
-def from_store(state_dir: Path, detailed: bool) -> Arrivals:
-    reader = StoreReader(state_dir)
-    return _polled(reader, NewRows(reader), detailed)
+class NewInStores:
+    """The same for several stores. A request comes from the store that kept it first."""
+
+    def __init__(self, stores: Stores) -> None:
+        self._new_rows = [NewRows(reader) for reader in stores.readers]
+        self._first_store: OrderedDict[bytes, int] = OrderedDict()  # by identity
+
+    def __iter__(self) -> Iterator[Row]:
+        for at, new_rows in enumerate(self._new_rows):
+            for row_id, request in new_rows:
+                if self._first_store.setdefault(identity_of(request), at) == at:
+                    yield (at, row_id), request
+                if len(self._first_store) > _MAX_REMEMBERED:
+                    self._first_store.popitem(last=False)
 
 
-def _polled(reader: StoreReader, new_rows: NewRows, detailed: bool) -> Arrivals:
+def from_store(stores: Stores, detailed: bool) -> Arrivals:
+    return _polled(stores, NewInStores(stores), detailed)
+
+
+def _polled(stores: Stores, new_rows: NewInStores, detailed: bool) -> Arrivals:
     while True:
         sys.stdout.flush()
         time.sleep(_POLL_S)
-        for row_id, request in new_rows:
-            yield (reader.detailed(row_id) if detailed else None) or request
+        for place, request in new_rows:
+            yield (stores.detailed(place) if detailed else None) or request
 
 
 def from_logs(paths: list[str], slow: SlowLimits, ttl_s: float, directory: Directory) -> Arrivals:

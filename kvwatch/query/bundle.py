@@ -27,7 +27,7 @@ from kvwatch.offline.analyse import open_logs
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
 from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
-from kvwatch.query.sources import LogSource, Source, StoreSource
+from kvwatch.query.sources import LogSource, NoReducer, Source, StoreSource
 
 BUNDLE_VERSION: Final = 1
 ROOT: Final = "kvwatch-bundle"
@@ -107,6 +107,8 @@ class Bundler:
     def _choose(self) -> Contents:
         """The incidents and the time that were asked for. If nothing was, all incidents; if there is none, all."""
         source, asked = self._source, self._source.time_range
+        if asked.needs_logs and isinstance(source, LogSource):
+            source.query(NoReducer, (), True)  # the span depends on how the clocks differ
         first_us, last_us = source.span_us
         since_us, until_us = asked.resolve(first_us, last_us)
         if isinstance(source, StoreSource):
@@ -155,8 +157,7 @@ class Bundler:
         return iter(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
 
     def _cut_store(self, source: StoreSource, contents: Contents) -> None:
-        reach_us = max(map(abs, source.offsets.values()), default=0)
-        source.time_range = _range(contents.cut.since_us - reach_us, contents.cut.until_us + reach_us)
+        source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
         excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._options.redact))
         contents.records = excerpt.write(self._logs)
         self._is_same_verdict(contents)

@@ -6,9 +6,10 @@ from typing import Any, Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
 from kvwatch.incidents.offline import Judged
+from kvwatch.join.offsets import SAME_CLOCK_US
 from kvwatch.logs import site_messages
 from kvwatch.logs.operations import SDK, WORKER
-from kvwatch.offline.findings import NOTABLE_OFFSET_US, findings, gaps, offset_text
+from kvwatch.offline.findings import findings, gaps, offset_text
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
@@ -201,7 +202,7 @@ def _percent(share: float) -> str:
 def _offset_cell(offset_us: int | None) -> Styled | None:
     if offset_us is None:
         return None
-    return Styled(offset_text(offset_us), "yellow" if abs(offset_us) >= NOTABLE_OFFSET_US else "")
+    return Styled(offset_text(offset_us), "yellow" if abs(offset_us) >= SAME_CLOCK_US else "")
 
 
 def _write_section(table: Sequence[Column], rows: list[list[Any]], most: int | None) -> None:

@@ -113,8 +113,7 @@ class FigureTable:
 
     @cached_property
     def _series_bounds_us(self) -> tuple[int, int]:
-        """Intervals are cut on the logs' own clocks, so these are not corrected."""
-        return next(iter(self._groups)).spans.bounds_us({})
+        return next(iter(self._groups)).spans.bounds_us(self._source.corrections_us)
 
     def _write_table(self, groups: Iterable[Group]) -> None:
         names, of_phases = self._groups.grouping.names, self._groups.grouping.of_phases

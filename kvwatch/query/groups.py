@@ -177,7 +177,7 @@ class Groups:
         return {name: getattr(self, name) for name in ("digits", "objectives", "_series_spans", "_sums")}
 
     def _interval(self, request: Request) -> tuple[int]:
-        return (request.end_us - request.end_us % self.grouping.every_us,)
+        return (request.shared_end_us - request.shared_end_us % self.grouping.every_us,)
 
     def _sums_of(self, labels: Labels) -> _Sums:
         sums = self._sums.get(labels)

@@ -46,11 +46,14 @@ def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Inc
     try:
         kept = [incident_from_json(fields) for fields in source.reader.incidents()]
     except ValueError as error:
-        raise KvwatchError(f"cannot read the incidents in {source.state_dir}: {error}") from None
+        raise KvwatchError(f"cannot read the incidents in {source.reader.name}: {error}") from None
     if not kept:
         return []
     kept.sort(key=lambda incident: (incident.start_us, incident.suspects))
-    since_us, until_us = source.time_range.resolve(kept[0].start_us, max(incident.end_us for incident in kept))
+    span_us = kept[0].start_us, max(incident.end_us for incident in kept)
+    if source.time_range.needs_logs and source.span_us[1]:  # +30s is the same moment as in every other command
+        span_us = source.span_us
+    since_us, until_us = source.time_range.resolve(*span_us)
     return [
         incident
         for incident in kept
@@ -61,13 +64,7 @@ def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Inc
 
 def _has_match(source: StoreSource, incident: Incident, selection: Selection) -> bool:
     selects = selection.predicate(source.directory)
-    offsets_us = [0, *source.offsets.values()]
-    for _, request in source.reader.rows(0, incident.start_us + min(offsets_us), incident.end_us + max(offsets_us)):
-        if incident.start_us <= request.end_us - source.offsets.get(request.clock, 0) < incident.end_us and selects(
-            request
-        ):
-            return True
-    return False
+    return any(selects(request) for _, request in source.rows(incident.start_us, incident.end_us))
 
 
 def write_as_json(incidents: Sequence[Incident], zones: TimeZones, lang: str) -> None:

@@ -47,7 +47,7 @@ class Selection:
             checks.append(lambda request: _is_within(known_size(request), size_bytes))
         if self.in_flight_at is not None:
             at_us = self.in_flight_at.resolve(*span_us())
-            checks.append(lambda request: request.end_us - request.total_us <= at_us <= request.end_us)
+            checks.append(lambda request: 0 <= request.shared_end_us - at_us <= request.total_us)
         if not checks:
             return lambda request: True
         return checks[0] if len(checks) == 1 else lambda request: all(check(request) for check in checks)

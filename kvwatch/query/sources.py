@@ -1,6 +1,6 @@
 """Where requests come from: logs, or what a daemon kept. The commands treat both alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,9 +10,10 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.event import readable
 from kvwatch.offline.analyse import AnyReducer, Logs
-from kvwatch.offline.focus import Focus
+from kvwatch.offline.focus import Focus, Window
 from kvwatch.offline.inputs import find_inputs
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.survey import Survey
@@ -20,7 +21,7 @@ from kvwatch.offline.times import TimeRange
 from kvwatch.query.selection import Predicate
 from kvwatch.stats.dimensions import DIMENSIONS, Dimension
 from kvwatch.stats.main_span import main_span
-from kvwatch.store.reader import StoreReader
+from kvwatch.store.stores import Row, Stores
 
 NONE_IS_SLOW: Final = SlowLimits(1 << 61)
 ALL_ARE_SLOW: Final = SlowLimits(0)  # only slow and failed requests get a waterfall and keep their lines
@@ -60,7 +61,16 @@ class LogSource:
 
     @property
     def span_us(self) -> tuple[int, int]:
+        """On the shared clock, after `reduce`."""
+        return self.logs.survey.shared_span_us
+
+    @property
+    def logged_span_us(self) -> tuple[int, int]:
         return self.logs.survey.first_us, self.logs.survey.last_us
+
+    @property
+    def corrections_us(self) -> dict[str, int]:
+        return self.logs.survey.corrections_us
 
     @property
     def offsets(self) -> dict[str, int]:
@@ -80,12 +90,16 @@ class LogSource:
         return reducer
 
     def query(
-        self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str], totals_only: bool
+        self,
+        make_reducer: Callable[[], AnyReducer],
+        trace_prefixes: Sequence[str],
+        totals_only: bool,
+        timed: bool = False,
     ) -> AnyReducer:
         """Like `reduce`, for a reducer that ignores other trace ids, if any are given. See `Focus` for the rest."""
         starts = tuple(trace_prefixes)
         wants = (lambda record: readable(record.trace_id).startswith(starts)) if starts else None
-        return self.reduce(make_reducer, Focus(wants, totals_only))
+        return self.reduce(make_reducer, Focus(wants, totals_only, timed=timed))
 
     def warn(self) -> None:
         warn, self._warn = self._warn, None
@@ -111,19 +125,42 @@ def _by_file(dimension: Dimension, labels: dict[int, str]) -> Dimension:
 
 
 class StoreSource:
-    """The requests in a daemon's store that end within `time_range`. A daemon keeps only slow and failed ones."""
+    """The requests in daemons' stores that end within `time_range`. A daemon keeps only slow and failed ones.
+
+    Each is slow as its daemon judged it, unless `slow` is given.
+    """
 
     kept_only = True
 
-    def __init__(self, state_dir: Path, scratch: Scratch, time_range: TimeRange, slow: SlowLimits) -> None:
-        self.slow = slow
-        self.state_dir = state_dir
-        self.reader = StoreReader(state_dir)
+    def __init__(
+        self, state_dirs: Sequence[Path], scratch: Scratch, time_range: TimeRange, slow: SlowLimits | None
+    ) -> None:
+        self.reader = Stores(state_dirs)
+        self.known_slow = slow or self.reader.slow_limits()
+        self.slow = self.known_slow or SlowLimits()
+        self.offsets = self.reader.clock_offsets_us()
+        self.corrections_us = real_offsets(self.offsets)
         self.scratch = scratch
         self.time_range = time_range
+        self._given_slow = slow
 
     @cached_property
     def span_us(self) -> tuple[int, int]:
+        """On the shared clock. Only a request near an end of the logged span can be the first or the last."""
+        (first_us, last_us), aheads_us = self.logged_span_us, [0, *self.corrections_us.values()]
+        if not (reach_us := max(aheads_us) - min(aheads_us)):
+            return first_us, last_us
+
+        def ends_us(since_us: int, until_us: int) -> Iterator[int]:
+            rows = self.reader.rows(max(since_us, first_us), min(until_us, last_us) + 1)
+            return (each.end_us - self.corrections_us.get(each.clock, 0) for _, each in rows)
+
+        return min(ends_us(first_us, first_us + reach_us), default=0), max(
+            ends_us(last_us - reach_us, last_us), default=0
+        )
+
+    @cached_property
+    def logged_span_us(self) -> tuple[int, int]:
         """From the first request to the last, without the few whose dates are far off."""
         first_us, last_us = self.reader.span_us()
         if last_us - first_us <= _USUAL_STORE_SPAN_US:
@@ -131,16 +168,12 @@ class StoreSource:
         counts: list[tuple[int, int]] = []
         while True:
             until_us = first_us + _DAY_US
-            count = len(list(islice(self.reader.rows(since_us=first_us, until_us=until_us), _ROWS_COUNTED_A_DAY)))
+            count = len(list(islice(self.reader.rows(first_us, until_us), _ROWS_COUNTED_A_DAY)))
             counts += [(end_us, count) for end_us in self.reader.span_us(first_us, until_us)]
             first_us = self.reader.span_us(until_us)[0]
             if not first_us:
                 span = main_span(counts)
                 return span.first_us, span.last_us
-
-    @cached_property
-    def offsets(self) -> dict[str, int]:
-        return self.reader.clock_offsets_us()
 
     @cached_property
     def directory(self) -> Directory:
@@ -150,30 +183,45 @@ class StoreSource:
         return self.query(make_reducer, (), False)
 
     def query(
-        self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str], totals_only: bool
+        self,
+        make_reducer: Callable[[], AnyReducer],
+        trace_prefixes: Sequence[str],
+        totals_only: bool,
+        timed: bool = False,
     ) -> AnyReducer:
         since_us, until_us = self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)
-        for row_id, request in self.reader.rows(0, since_us, until_us, trace_prefixes):
-            detailed = self.reader.detailed(row_id) if wants_detail and wants_detail(request) else None
-            request = detailed or request
-            request.slow = request.total_us >= self.slow.of(request.op, request.keys)
+        for place, request in self.rows(since_us, until_us, trace_prefixes):
+            detailed = self.reader.detailed(place) if wants_detail and wants_detail(request) else None
+            if detailed is not None:
+                request.bars, request.events = detailed.bars, detailed.events
             reducer.observe(request)
         return reducer
+
+    def rows(self, since_us: int | None, until_us: int | None, trace_prefixes: Sequence[str] = ()) -> Iterator[Row]:
+        """Those that end in a range on the shared clock."""
+        window = Window(since_us, until_us, self.corrections_us)
+        for own in [(None, None)] if since_us is None and until_us is None else window.on_own_clocks():
+            for place, request in self.reader.rows(own[0], own[1], trace_prefixes):
+                if self._given_slow is not None:
+                    request.slow = request.total_us >= self._given_slow.of(request.op, request.keys)
+                if window.place(request):
+                    yield place, request
 
     def dimensions(self, names: Sequence[str]) -> dict[str, Dimension]:
         return DIMENSIONS
 
 
-def directory_of(reader: StoreReader) -> Directory:
+def directory_of(reader: Stores) -> Directory:
     """Which pod has which address. A store of format 1 does not say, so there the latest requests' lines must."""
     directory = Directory()
-    for address, pod in reader.pods_by_address().items():
-        directory.add(address, pod)
+    for each in reader.readers:
+        for address, pod in each.pods_by_address().items():
+            directory.add(address, pod)
     if not directory.pods:
-        for row_id, _ in reader.rows(max(reader.last_id() - _ROWS_READ_FOR_NAMES, 0)):
-            if (request := reader.detailed(row_id)) is not None:
+        for place, _ in reader.latest(_ROWS_READ_FOR_NAMES):
+            if (request := reader.detailed(place)) is not None:
                 directory.learn([event.process for event in request.events])
     return directory
 

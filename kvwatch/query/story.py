@@ -15,6 +15,7 @@ from kvwatch.logs.event import Access, Event
 from kvwatch.logs.operations import WORKER
 from kvwatch.offline.focus import Focus
 from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource
+from kvwatch.store.stores import Place
 
 MAX_NEIGHBOURS: Final = 200
 ESTIMATE_NOISE_US: Final = 20_000  # an estimated clock offset can be this wrong
@@ -137,8 +138,8 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
     neighbours = Neighbours(visit)
     offsets = source.offsets or _offsets_near(source, requests[0], events)
     if visit is not None:
-        for row_id in _kept_during(source, visit, offsets):
-            if (other := reader.detailed(row_id)) is not None:
+        for place in _kept_during(source, visit, offsets):
+            if (other := reader.detailed(place)) is not None:
                 neighbours.observe(other)
     source.directory.learn([event.process for event in events])
     return Story(trace_id, requests, *_timeline(requests, events, offsets), visit, neighbours, True, source.directory)
@@ -148,33 +149,33 @@ def _offsets_near(source: StoreSource, request: Request, events: list[Event]) ->
     """For a store that does not say how its pods' clocks differ: what the requests around this one show."""
     clocks = ClockOffsets()
     nearby = _kept_near(source, request.end_us, request.end_us, {0})
-    nearest = sorted(nearby, key=lambda row_id: abs(nearby[row_id].end_us - request.end_us))[:_KEPT_READ_FOR_CLOCKS]
-    for row_id in reversed(nearest):  # the latest samples count most
-        if (other := source.reader.detailed(row_id)) is not None and other.trace_id != request.trace_id:
+    nearest = sorted(nearby, key=lambda place: abs(nearby[place].end_us - request.end_us))[:_KEPT_READ_FOR_CLOCKS]
+    for place in reversed(nearest):  # the latest samples count most
+        if (other := source.reader.detailed(place)) is not None and other.trace_id != request.trace_id:
             clocks.learn(other.events)
     clocks.learn(events)
     return clocks.by_pod()
 
 
-def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> list[int]:
-    """The row ids of the requests that may have been on the worker during the visit, the longest first."""
+def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> list[Place]:
+    """The places of the requests that may have been on the worker during the visit, the longest first."""
     shifts_us = {pod: offset_us - offsets.get(visit.node, 0) for pod, offset_us in offsets.items()}
     whole_seconds = {round(shift_us / SECOND_US) * SECOND_US for shift_us in (0, *shifts_us.values())}
     found = {}
-    for row_id, other in _kept_near(source, visit.first_us, visit.last_us, whole_seconds).items():
+    for place, other in _kept_near(source, visit.first_us, visit.last_us, whole_seconds).items():
         end_us = other.end_us - shifts_us.get(other.clock, 0)
         overlaps = end_us - other.total_us - SECOND_US <= visit.last_us and end_us + SECOND_US >= visit.first_us
         if other.node == visit.node and (overlaps or other.clock not in shifts_us):
-            found[row_id] = max(end_us - other.total_us - visit.last_us, visit.first_us - end_us, 0), -other.total_us
+            found[place] = max(end_us - other.total_us - visit.last_us, visit.first_us - end_us, 0), -other.total_us
     return sorted(found, key=found.__getitem__)[:_MAX_KEPT_LOOKED_AT]
 
 
-def _kept_near(source: StoreSource, first_us: int, last_us: int, shifts_us: set[int]) -> dict[int, Request]:
-    """By row id, the requests that end near a stretch of time, on any of some clocks. If few do, it looks further."""
-    found: dict[int, Request] = {}
+def _kept_near(source: StoreSource, first_us: int, last_us: int, shifts_us: set[int]) -> dict[Place, Request]:
+    """By place, the requests that end near a stretch of time, on any of some clocks. If few do, it looks further."""
+    found: dict[Place, Request] = {}
     for reach_us in _REACHES_US:
         for shift_us in sorted(shifts_us, key=abs):
-            rows = source.reader.rows(0, max(first_us + shift_us - reach_us, 0), last_us + shift_us + reach_us)
+            rows = source.reader.rows(max(first_us + shift_us - reach_us, 0), last_us + shift_us + reach_us)
             found.update(islice(rows, _MAX_KEPT_NEARBY))
             if len(found) >= _MAX_KEPT_NEARBY:
                 return found

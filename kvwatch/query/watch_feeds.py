@@ -22,12 +22,12 @@ from kvwatch.live.diagnosing import KnownPods
 from kvwatch.live.follow import follow
 from kvwatch.live.reader import LiveReader
 from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
-from kvwatch.query.arrivals import NewRows
+from kvwatch.query.arrivals import NewInStores
 from kvwatch.query.selection import Selection
 from kvwatch.query.sources import directory_of
 from kvwatch.serve.coverage import LogCoverage
 from kvwatch.stats.activity import MAX_LATEST, Activity
-from kvwatch.store.reader import StoreReader
+from kvwatch.store.stores import Stores
 
 _INCIDENT_MARGIN_S: Final = 15
 _ANSWER_TIMEOUT_S: Final = 10
@@ -142,16 +142,14 @@ def _refusal(status: int) -> str:
 class StoreFeed:
     """Polls a daemon's state directory, which has only the slow and failed requests."""
 
-    def __init__(self, state_dir: Path, selection: Selection, lang: str) -> None:
-        self.title = str(state_dir)
-        self._reader = StoreReader(state_dir)
+    def __init__(self, state_dirs: list[Path], selection: Selection, lang: str) -> None:
+        self._reader = Stores(state_dirs)
+        self.title = self._reader.name
         self._lang = lang
         self._selects = selection.predicate(directory_of(self._reader))
         self._activity = Activity()
-        self._new_rows = NewRows(self._reader)
-        last_id = self._new_rows.last_id
-        earlier = self._reader.rows(max(last_id - MAX_LATEST, 0))
-        self._activity.latest += (each.as_json() for at, each in earlier if at <= last_id and self._selects(each))
+        self._activity.latest += (each.as_json() for _, each in self._reader.latest(MAX_LATEST) if self._selects(each))
+        self._new_rows = NewInStores(self._reader)
 
     async def run(self) -> None:
         pass

@@ -243,15 +243,17 @@ def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, sele
         pods = {pod for pod, _ in source.logs.survey.coverage} | set(source.logs.survey.peers)
     else:
         samples, changes = source.reader.resources(), source.reader.changes()
-        pods = {sample.pod for sample in samples} | {typed_pod for _ in source.reader.find(pod=typed_pod, limit=1)}
-    directory, offsets_us, at_us = source.directory, dict(source.offsets), at.resolve(*source.span_us)
+        pods = {sample.pod for sample in samples} | {
+            typed_pod for each in source.reader.readers if each.find(pod=typed_pod, limit=1)
+        }
+    directory, offsets_us, at_us = source.directory, dict(source.offsets), at.resolve(*source.logged_span_us)
     pod = _pod_called(typed_pod, {directory.name(each) for each in pods | set(directory.pods) if each}, directory)
     moment = source.reduce(
         lambda: WorkerMoment(pod, at_us, around_us, directory, offsets_us, selection, source.kept_only)
     )
     if isinstance(source, LogSource):
         ends_us = [
-            min(coverage.stretches()[-1][1] * SECOND_US, source.span_us[1]) - offsets_us.get(writer, 0)
+            min(coverage.stretches()[-1][1] * SECOND_US, source.logged_span_us[1]) - offsets_us.get(writer, 0)
             for (writer, _), coverage in source.logs.survey.coverage.items()
         ]
         moment.end_of_logs_us = max(ends_us, default=0) + offsets_us.get(pod, 0)

@@ -1,6 +1,6 @@
 """What goes on a page, whether the report or the daemon made it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
@@ -21,7 +21,6 @@ from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.objectives import Objective
 
 NO_TEXT: Final = Text("", "")
-_SAME_CLOCK_US: Final = 500_000  # a smaller offset is within the error of its estimate
 
 
 class Period(NamedTuple):
@@ -163,8 +162,3 @@ def with_findings(content: Content, survey: Survey) -> Content:
         notes=content.notes + notes,
         unread=sorted(unread, key=lambda each: (-each.lines, each.kind)),
     )
-
-
-def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:
-    """The clock offsets that are large enough to correct."""
-    return {pod: ahead_us for pod, ahead_us in offsets_us.items() if abs(ahead_us) >= _SAME_CLOCK_US}

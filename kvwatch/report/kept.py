@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
-from kvwatch.diagnose.request import ERROR, OK, Request
+from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.report.content import Content, KeptCount, Note, Period
 from kvwatch.report.examples import Example, example_of
@@ -18,6 +18,7 @@ from kvwatch.report.pairs import has_urma
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.contrast import Contrast
 from kvwatch.store.reader import StoreReader
+from kvwatch.store.stores import Stores
 
 SEARCH_LIMIT: Final = 100
 _INCIDENT_REQUESTS: Final = 3000
@@ -73,7 +74,9 @@ def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
     return Found([store.find(**search._asdict()) for search in searches])
 
 
-def kept_incidents(store: StoreReader, since_us: int | None = None, until_us: int | None = None) -> list[Incident]:
+def kept_incidents(
+    store: StoreReader | Stores, since_us: int | None = None, until_us: int | None = None
+) -> list[Incident]:
     """Those that overlap the range, the newest first."""
     try:
         incidents = [incident_from_json(fields) for fields in store.incidents(since_us, until_us)]
@@ -190,8 +193,7 @@ class KeptData:
         for request in self._newest(content, incident.start_us, incident.end_us, _CONTRAST_REQUESTS)[0]:
             contrast.observe(request)
         for request in self._newest(content, None, incident.start_us, _CONTRAST_REQUESTS)[0]:
-            request.slow, request.outcome = False, OK
-            contrast.observe(request)
+            contrast.observe_as_other(request)
         return contrast
 
     def _newest(
@@ -219,8 +221,6 @@ class KeptData:
             if wanted and request.trace_id and detailed < _MAX_DETAILED:
                 request = next((each for each in find(request.trace_id) if _is_same(each, request)), request)
                 detailed += 1 + len(request.events) // _LINES_PER_DETAILED
-            if content.slow is not None and request.total_us >= content.slow.of(request.op, request.keys):
-                request.slow = True  # the store does not say whether a failed request was slow as well
             stats.add(request)
         stats.align(content.offsets_us)
         return stats

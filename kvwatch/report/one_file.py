@@ -7,20 +7,22 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.offline import NO_BASELINE, RangeCounts
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.resources import resource_samples
+from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.offline.analyse import Logs
+from kvwatch.offline.focus import Window
 from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import TimeZones
 from kvwatch.report import formats
-from kvwatch.report.content import Content, Period, real_offsets, with_findings
+from kvwatch.report.content import Content, Period, with_findings
 from kvwatch.report.kept import TROUBLED_ONLY, examples_of, kept_incidents
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.page import shown_incidents
 from kvwatch.report.pairs import has_urma
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.objectives import Objective
-from kvwatch.store.reader import StoreReader
+from kvwatch.store.stores import Stores
 
 
 class LogReducer:
@@ -75,7 +77,7 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
         incidents=judged.incidents,
         changes=judged.changes,
         incident_examples=examples_of(shown_incidents(judged.incidents), _trace_finder(logs, slow), REPORT_MEMORY),
-        resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample.at_us, survey)],
+        resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample, survey)],
         warnings=[NO_BASELINE] if judged.lacks_baseline else [],
         facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
         offsets_us=offsets_us,
@@ -88,7 +90,8 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
 
 def content_of_store(
     reducer: StoreReducer,
-    store: StoreReader,
+    store: Stores,
+    slow: SlowLimits | None,
     directory: Directory,
     time_range_us: tuple[int | None, int | None],
     zones: TimeZones,
@@ -96,15 +99,17 @@ def content_of_store(
     offsets_us = real_offsets(store.clock_offsets_us())
     reducer.stats.align(offsets_us)
     incidents = kept_incidents(store, *time_range_us)
+    window = Window(*time_range_us, offsets_us)
+    samples = [each for own in window.on_own_clocks() for each in store.resources(*own)]
     first_us, last_us = store.span_us()
     covered = formats.time_range(zones.shown_us(first_us), zones.shown_us(last_us)) if last_us else "-"
     return Content(
         periods=[Period("kept", reducer.stats, REPORT_PAGE, troubled_only=True)],
-        slow=None,
+        slow=slow,
         incidents=incidents,
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
         changes=store.changes(*time_range_us),
-        resources=store.resources(*time_range_us),
+        resources=[sample for sample in samples if window.holds(sample.at_us, sample.pod)],
         notes=[TROUBLED_ONLY],
         facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],
         offsets_us=offsets_us,
@@ -124,10 +129,9 @@ def _trace_finder(logs: Logs, slow: SlowLimits) -> Callable[[str], list[Request]
     return find
 
 
-def _is_selected(at_us: int, survey: Survey) -> bool:
+def _is_selected(sample: ResourceSample, survey: Survey) -> bool:
     """A sample that is dated far off would flatten the charts."""
-    since_us, until_us = survey.since_us or 0, survey.until_us or survey.last_us + 1
-    return max(since_us, survey.first_us) <= at_us < min(until_us, survey.last_us + 1)
+    return survey.first_us <= sample.at_us <= survey.last_us and survey.window.holds(sample.at_us, sample.pod)
 
 
 def _facts_of_logs(survey: Survey, zones: TimeZones) -> list[tuple[str, str]]:

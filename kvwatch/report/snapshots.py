@@ -19,9 +19,10 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
 from kvwatch.diagnose.phases import PHASES
 from kvwatch.diagnose.request import Request
+from kvwatch.join.offsets import real_offsets
 from kvwatch.offline.survey import Survey
 from kvwatch.report import page
-from kvwatch.report.content import Content, Period, real_offsets, with_findings
+from kvwatch.report.content import Content, Period, with_findings
 from kvwatch.report.examples import Example
 from kvwatch.report.kept import KeptData, examples_of, kept_incidents
 from kvwatch.report.limits import HOUR_MEMORY, HOUR_PAGE, INTERVAL_MEMORY, INTERVAL_PAGE

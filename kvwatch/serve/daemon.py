@@ -117,6 +117,7 @@ class Daemon(Service):
 
     async def last_checkpoint(self) -> list[bytes]:
         self._observe_resources(self.reader.take_resources())
+        self.context.recorder.keep_pods(self.pods.offsets.by_pod(), self.context.directory.pods)
         self._watchdog.leave()
         return await self._checkpoint(with_text=True)
 

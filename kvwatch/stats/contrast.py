@@ -113,6 +113,11 @@ class Contrast:
         if request.outcome == ERROR:
             self._failed[request.side].add(request)
 
+    def observe_as_other(self, request: Request) -> None:
+        """Counts it among those that the troubled ones are set against, however it went."""
+        self._samples_of(request.side)[False].add(request)
+        self.client_bytes.observe(request)
+
     def merge(self, other: "Contrast") -> None:
         self.client_bytes.merge(other.client_bytes)
         for side, theirs in other._samples.items():

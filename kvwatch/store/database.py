@@ -22,6 +22,7 @@ import structlog
 
 from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.changes.change import Change
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema, search_index
 from kvwatch.store.directory import Command, StateDirectory, is_intact
@@ -31,6 +32,7 @@ from kvwatch.store.schema import RequestRow
 _FULLY_CHECKED_BYTES: Final = 128 << 20  # in a larger database, damage is found when it is met
 _MAX_LOG_BYTES: Final = 4 << 20
 _STEPS_PER_COMMIT: Final = 6
+_MAX_EARLIER_PODS: Final = 2000
 _MAY_PASS: Final = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS})
 
 log = structlog.get_logger()
@@ -273,12 +275,24 @@ def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -
     connection.executemany("DELETE FROM changes WHERE key = ?", [(key,) for key in writes.changes])
     changes = [(key, each.at_us, wall_s, msgspec.json.encode(each)) for key, each in writes.changes.items() if each]
     schema.insert_new(connection, "changes", ("key", "at_us", "kept_at_s", "change"), changes)
-    connection.executemany("INSERT OR REPLACE INTO pod_facts VALUES (?, ?)", writes.pod_facts.items())
+    facts = dict(writes.pod_facts)
+    if schema.CLOCK_OFFSETS in facts:
+        facts[schema.CLOCK_OFFSETS] = _with_earlier_pods(connection, facts[schema.CLOCK_OFFSETS])
+    connection.executemany("INSERT OR REPLACE INTO pod_facts VALUES (?, ?)", facts.items())
     if writes.checkpoint is not None:
         connection.execute("DELETE FROM checkpoint")
         parts = [(part, zlib.crc32(body), body) for part, body in enumerate(writes.checkpoint)]
         connection.executemany("INSERT INTO checkpoint VALUES (?, ?, ?)", parts)
     return new_rows
+
+
+def _with_earlier_pods(connection: sqlite3.Connection, offsets: bytes) -> bytes:
+    """A daemon forgets the clock of a pod that has gone, but its kept requests still need it."""
+    known = msgspec.json.decode(offsets)
+    with suppress(msgspec.DecodeError):
+        earlier = real_offsets(schema.select_fact(connection, schema.CLOCK_OFFSETS))
+        known |= dict([each for each in earlier.items() if each[0] not in known][:_MAX_EARLIER_PODS])
+    return msgspec.json.encode(known)
 
 
 def _kept_among(connection: sqlite3.Connection, trace_ids: list[str]) -> set[str]:

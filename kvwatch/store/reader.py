@@ -2,20 +2,25 @@
 
 import os
 import sqlite3
+import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.stamps import parse_stamp
+from kvwatch.base.stamps import format_stamp, parse_stamp
 from kvwatch.changes.change import MAX_CHANGES, Change
 from kvwatch.diagnose.evidence import restore_detail
-from kvwatch.diagnose.request import ERROR, Request, request_from_json
+from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import ERROR, Request, request_from_json, status_outcome
+from kvwatch.logs.event import Access
+from kvwatch.logs.params import waits_for_key
+from kvwatch.logs.parser import Parser
 from kvwatch.logs.resources import ResourceSample, once_each
 from kvwatch.store import schema, search_index
 from kvwatch.store.schema import select_ids, select_requests
@@ -57,7 +62,7 @@ class StoreReader:
                 row_ids = select_ids(connection, f"requests WHERE {_ENDS_WITHIN}", _identities(since_us, until_us))
         for page in _pages(sorted(row_id for row_id in row_ids if row_id > after_id), _PAGE_ROWS):
             with self._connect() as connection:
-                requests = self._requests_among(connection, page, since_us, until_us)
+                requests = self._decoded(connection, _among(connection, page, since_us, until_us), reads_lines=True)
             yield from requests
 
     def find(
@@ -79,8 +84,8 @@ class StoreReader:
         with self._connect() as connection:
             for row_ids in _candidates(connection, id_prefix, term, since_us, until_us):
                 for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
-                    requests = [request for _, request in self._requests_among(connection, page, since_us, until_us)]
-                    found += [request for request in reversed(requests) if _matches(request, key, pod)]
+                    requests = self._decoded(connection, _among(connection, page, since_us, until_us))
+                    found += [request for _, request in reversed(requests) if _matches(request, key, pod)]
                     if len(found) >= limit:
                         return _newest_first(found[:limit])
         return _newest_first(found)
@@ -96,6 +101,12 @@ class StoreReader:
             )
         return (schema.end_us_of(first), schema.end_us_of(last)) if first and last else (0, 0)
 
+    def held(self, identities: Sequence[bytes]) -> set[bytes]:
+        """Those of up to 999 identities that are in this store."""
+        with self._connect() as connection:
+            query = f"SELECT identity FROM requests WHERE identity IN ({','.join('?' * len(identities))})"
+            return {identity for (identity,) in connection.execute(query, identities)}
+
     def last_id(self) -> int:
         with self._connect() as connection:
             return int(connection.execute("SELECT coalesce(max(id), 0) FROM requests").fetchone()[0])
@@ -103,13 +114,15 @@ class StoreReader:
     def detailed(self, row_id: int) -> Request | None:
         """With bars and events. None if it has been pruned since."""
         with self._connect() as connection:
-            found = _with_detail(connection.execute("SELECT request, evidence FROM requests WHERE id = ?", (row_id,)))
+            found = _with_detail(
+                connection, connection.execute("SELECT request, evidence FROM requests WHERE id = ?", (row_id,))
+            )
         return found[0] if found else None
 
     def trace(self, trace_id: str, limit: int = 1000) -> list[Request]:
         """Every kept request with this id, with bars and events."""
         with self._connect() as connection:
-            return _with_detail(_of_trace(connection, trace_id, limit))
+            return _with_detail(connection, _of_trace(connection, trace_id, limit))
 
     def stored(self, trace_id: str, limit: int = 1000) -> list[tuple[bytes, bytes]]:
         """The same requests unparsed: each as JSON, and its lines."""
@@ -174,31 +187,32 @@ class StoreReader:
     def pods_by_address(self) -> dict[str, str]:
         return self._pod_facts(schema.PODS_BY_ADDRESS)
 
+    def slow_limits(self) -> dict[str, Any]:
+        """The arguments of the daemon's latest `SlowLimits`. An earlier release stored none."""
+        return self._pod_facts(schema.SLOW_LIMITS)
+
     def _pod_facts(self, name: str) -> dict[str, Any]:
         with self._connect() as connection:
-            query = "SELECT value FROM pod_facts WHERE name = ?"
-            found = schema.has_table(connection, "pod_facts") and connection.execute(query, (name,)).fetchone()
-            return dict(msgspec.json.decode(found[0])) if found else {}
+            return schema.select_fact(connection, name)
 
     def _all_rows(self, after_id: int) -> Iterator[tuple[int, Request]]:
         while True:
             with self._connect() as connection:
                 page = select_requests(connection, "id > ? ORDER BY id LIMIT ?", (after_id, _PAGE_ROWS))
-                requests = self._decoded(page)
+                requests = self._decoded(connection, page, reads_lines=True)
             yield from requests
             if len(page) < _PAGE_ROWS:
                 return
             after_id = page[-1][0]
 
-    def _requests_among(
-        self, connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
+    def _decoded(
+        self, connection: sqlite3.Connection, rows: list[tuple[int, bytes]], reads_lines: bool = False
     ) -> list[tuple[int, Request]]:
-        # A plus sign keeps SQLite from using the index on that column.
-        condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
-        return self._decoded(select_requests(connection, condition, _identities(since_us, until_us)))
-
-    def _decoded(self, rows: list[tuple[int, bytes]]) -> list[tuple[int, Request]]:
-        requests = [(row_id, decode_request(body)) for row_id, body in rows]
+        """`reads_lines` takes a statement for each row of an earlier release, which is too slow inside a daemon."""
+        slow, lines_of = _limits_in(connection), partial(schema.select_lines, connection)
+        requests = [
+            (at, decode_request(body, slow, partial(lines_of, at) if reads_lines else str)) for at, body in rows
+        ]
         for row_id, request in requests:
             if request.is_batch:
                 request.read_lines = partial(self._lines, row_id)
@@ -241,19 +255,55 @@ class StoreReader:
         return connection
 
 
-def decode_request(body: bytes) -> Request:
+def decode_request(body: bytes, slow: SlowLimits | None = None, read_lines: Callable[[], str] = str) -> Request:
+    """A request as it was stored. `slow` and `read_lines` are used only for what an earlier release left out."""
     fields = msgspec.json.decode(body)
     request = request_from_json(fields)
-    request.slow = request.slow or fields["outcome"] != ERROR  # one of the two is why it was kept
+    if "slow" not in fields:
+        _fill_in(request, slow or SlowLimits(), read_lines())
     return request
 
 
-def _with_detail(rows: Iterable[tuple[bytes, bytes]]) -> list[Request]:
-    requests, room_bytes = [], _MAX_DETAIL_BYTES
+def _fill_in(request: Request, slow: SlowLimits, lines: str) -> None:
+    """`blamed_us` and `blamed_phase` stay unknown: they would take a whole diagnosis for each row."""
+    # A request that did not fail was kept because it was slow.
+    request.slow = request.outcome != ERROR or request.total_us >= slow.of(request.op, request.keys)
+    if request.outcome == ERROR and request.status:  # an answer may have been stored as a failure, and blamed
+        request.outcome = status_outcome(request.op, request.status, request.tags)
+        if not request.troubled:
+            request.culprit, request.suspects, request.uncertain = None, [], False
+    stamp = format_stamp(request.end_us)
+    own_lines = "\n".join(line for line in lines.split("\n") if line.startswith(stamp))
+    for record in _parser(threading.get_ident()).parse(own_lines) if own_lines else []:
+        if isinstance(record, Access) and (record.operation.side, record.thread) == (request.side, request.thread):
+            request.params = record.params
+            request.may_wait = record.operation.rpc == "Get" and waits_for_key(record.params)
+
+
+@lru_cache(4)
+def _parser(thread: int) -> Parser:
+    """Making one takes far longer than parsing a line, and threads cannot share one."""
+    return Parser()
+
+
+def _limits_in(connection: sqlite3.Connection) -> SlowLimits:
+    return SlowLimits(**schema.select_fact(connection, schema.SLOW_LIMITS))
+
+
+def _among(
+    connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
+) -> list[tuple[int, bytes]]:
+    # A plus sign keeps SQLite from using the index on that column.
+    condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
+    return select_requests(connection, condition, _identities(since_us, until_us))
+
+
+def _with_detail(connection: sqlite3.Connection, rows: Iterable[tuple[bytes, bytes]]) -> list[Request]:
+    requests, room_bytes, slow = [], _MAX_DETAIL_BYTES, _limits_in(connection)
     for body, evidence in rows:
-        request = decode_request(body)
+        lines = zlib.decompress(evidence) if room_bytes > 0 else b""
+        request = decode_request(body, slow, partial(lines.decode, "latin-1"))
         if room_bytes > 0:
-            lines = zlib.decompress(evidence)
             room_bytes -= len(lines)
             restore_detail(request, lines)
         requests.append(request)

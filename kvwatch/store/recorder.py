@@ -1,7 +1,6 @@
 """The flight recorder, as the event loop sees it: it gathers a batch while a thread commits the one before."""
 
 import asyncio
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,11 +12,12 @@ import structlog
 from isal import isal_zlib
 
 from kvwatch.changes.change import Change
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema
 from kvwatch.store.database import Database, PendingWrites
-from kvwatch.store.schema import RequestRow
+from kvwatch.store.schema import RequestRow, identity_of
 
 MAX_PENDING_BYTES: Final = 8 << 20
 _MAX_PENDING_INCIDENTS: Final = 1000
@@ -71,7 +71,7 @@ class Recorder:
             self.dropped["recorder_down"] += 1
             return
         now_s = time.time()
-        body, evidence = msgspec.json.encode(request.as_json()), isal_zlib.compress(records, 1)
+        body, evidence = msgspec.json.encode(request.as_stored()), isal_zlib.compress(records, 1)
         self._batch.rows.append(RequestRow(identity_of(request), request.trace_id, int(now_s), body, evidence))
         self._pending_bytes += _ROW_OVERHEAD_BYTES + len(body) + len(evidence)
         if request.trace_id and request.trace_id.isprintable():
@@ -98,7 +98,10 @@ class Recorder:
 
     def keep_pods(self, clock_offsets_us: dict[str, int], pods_by_address: dict[str, str]) -> None:
         """For those who read the store without the daemon. An empty one leaves what the store holds."""
-        self._pod_facts = {schema.CLOCK_OFFSETS: clock_offsets_us, schema.PODS_BY_ADDRESS: pods_by_address}
+        self._pod_facts |= {schema.CLOCK_OFFSETS: clock_offsets_us, schema.PODS_BY_ADDRESS: pods_by_address}
+
+    def keep_limits(self, slow: SlowLimits) -> None:
+        self._pod_facts[schema.SLOW_LIMITS] = {"bare_us": slow.given_us, "by_op": slow.by_op}
 
     def is_busy(self) -> bool:
         return self._commit is not None and not self._commit.done()
@@ -177,11 +180,3 @@ class Recorder:
         gone = asked - status.kept_ids
         kept = [(place, each) for place, each in (self.exemplars | candidates).items() if each.trace_id not in gone]
         self.exemplars = dict(sorted(kept, key=lambda pair: pair[1].kept_at_s)[-_MAX_EXEMPLARS:])
-
-
-def identity_of(request: Request) -> bytes:
-    """What makes a request the same when it is read again. The time goes first, so the index grows at its end."""
-    writer = request.clock, request.pid, request.thread
-    fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
-    digest = hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
-    return schema.identity_prefix(request.end_us) + digest

@@ -4,15 +4,17 @@ A change that an older kvwatch could misread raises FORMAT_VERSION and adds a st
 older kvwatch can safely ignore goes into ADDITIONS instead, so that a site can still roll back.
 """
 
+import hashlib
 import sqlite3
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.diagnose.request import Request
 from kvwatch.logs.resources import Pool, ResourceSample
 
 FORMAT_VERSION: Final = 1
@@ -72,6 +74,7 @@ ADDITIONS: Final = """
 
 CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
 PODS_BY_ADDRESS: Final = "pods_by_address"
+SLOW_LIMITS: Final = "slow_limits"  # the arguments of SlowLimits
 
 _ROWS_PER_STATEMENT: Final = 150  # SQLite before 3.32 takes 999 values
 _MAGIC: Final = b"SQLite format 3\0"
@@ -113,6 +116,13 @@ def decode_sample(pod: str, at_us: int, body: bytes) -> ResourceSample:
     )
 
 
+def identity_of(request: Request) -> bytes:
+    """What makes a request the same when it is read again. The time goes first, so the index grows at its end."""
+    writer = request.clock, request.pid, request.thread
+    fields = request.trace_id, request.side, request.op, request.total_us, request.status, writer
+    return identity_prefix(request.end_us) + hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=8).digest()
+
+
 def identity_prefix(end_us: int) -> bytes:
     """How the identity of a request that ended then begins. So the index of identities is also the index of time."""
     return min(max(end_us, 0), (1 << 63) - 1).to_bytes(8)
@@ -152,6 +162,12 @@ def select_requests(
     ).fetchone()
     parts = [part.partition(b" ") for part in (found or b"").split(b"\xff")]
     return sorted((int(number), body) for number, _, body in parts if number.isdigit())
+
+
+def select_fact(connection: sqlite3.Connection, name: str) -> dict[str, Any]:
+    query = "SELECT value FROM pod_facts WHERE name = ?"
+    found = has_table(connection, "pod_facts") and connection.execute(query, (name,)).fetchone()
+    return dict(msgspec.json.decode(found[0])) if found else {}
 
 
 def select_lines(connection: sqlite3.Connection, row_id: int) -> str:

@@ -28,6 +28,11 @@ def test_the_defaults_are_the_documented_ones(settings_for, monkeypatch, tmp_pat
     assert settings.snapshot_dir == tmp_path / "kvwatch" / "snapshots"
 
 
+def test_a_service_warns_of_a_second_value_and_uses_it(settings_for, capsys):
+    assert settings_for("logs", "--ttl", "5s", "--ttl", "7s").ttl_s == 7
+    assert '"option": "--ttl"' in capsys.readouterr().err
+
+
 def test_a_flag_beats_the_environment_which_beats_the_file(settings_for, monkeypatch):
     monkeypatch.setenv("KVWATCH_SLOW", "2ms")
     monkeypatch.setenv("KVWATCH_TTL", "2s")

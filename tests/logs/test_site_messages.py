@@ -36,6 +36,27 @@ def test_a_row_can_silence_a_line_and_its_matches_are_counted():
     assert (parser.changed, parser.site_matches) == ({}, {"noise": 3})
 
 
+@pytest.mark.parametrize("text", ["[Get] Re", "[Get] Remote done, count: 1, path: TCP"])
+def test_a_row_that_ignores_a_known_message_is_refused_by_name(text):
+    with pytest.raises(UsageError, match="noise would hide the known message"):
+        site_messages.install([{"name": "noise", "text": text, "ignore": True}])
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("[Get] Re{*}cost", info(8900, "kvw-a", f"[Get] Remote done, count: 1, path: TCP, cost: 8.000ms, dst={B}")),
+        ("Send failed", info(8900, "kvw-a", "Send failed: fallback to TCP", level="W")),
+    ],
+)
+def test_an_ignore_row_takes_no_line_that_kvwatch_reads(text, line):
+    (before,) = requests_in([line + worker(9000, 9000)])
+    site_messages.install([{"name": "noise", "text": text, "ignore": True}])
+    (after,) = requests_in([line + worker(9000, 9000)])
+
+    assert after.as_json() == before.as_json() and (after.tags or "data_rpc" in after.phases)
+
+
 def test_a_framework_line_can_be_reworded():
     text = "[NEW_RPC] all={us} exec={handler} net={network}"
     site_messages.install([{"name": "new_rpc", "text": text, "like": "zmq_wire"}])

@@ -149,10 +149,34 @@ def test_all_lines_are_examined_if_the_sample_misses_a_clock(cli, both_ways, mon
     assert "clocks differ" in cli.stderr
 
 
-def test_a_count_of_changed_lines_says_that_there_may_be_more(cli, both_ways, no_sample, log):
+def test_changed_lines_are_counted_outside_the_range_too(cli, both_ways, no_sample, log):
     changed = [info(at_s, f"t{at_s}", "Remote fetch ok, cost: 8.000ms") for at_s in (1, 9)]
     path = log(*changed, info(0, "named", PULL), worker_get(1.0001, "t1"), worker_get(9.0001, "t9"))
 
     both_ways("traces", path, "--since", "02:00:05")
 
-    assert "Remote fetch ok ×1+" in cli.stderr
+    assert "Remote fetch ok ×2." in cli.stderr
+
+
+@pytest.mark.parametrize(
+    "rare",
+    [
+        info(1, "rare", "Remote fetch ok, cost: 8.000ms"),
+        info(1, "", "[SLOW LOG] Something new"),
+        info(1, "rare", PULL.replace("cost: 8.000ms", "took: 8 ms")),
+        info(1, "rare", "New step: code: [Runtime error], msg: [Thread ID 1\nFile : a.cpp], cost: 8.000ms"),
+        worker_get(1, "rare").replace("POSIX_GET", "POSIX_NOVEL"),
+        worker_get(1, "rare").replace("| 500 |", "| 5x0 |"),
+    ],
+    ids=["unknown", "no id", "changed", "second line", "operation", "malformed"],
+)
+@pytest.mark.parametrize("question", ["stats", "top --since 02:00:05", "traces --trace t9", "show t9"])
+def test_a_narrow_query_warns_as_a_full_read_does(cli, no_sample, monkeypatch, log, rare, question):
+    path = log(rare, info(0, "named", PULL), worker_get(9.0001, "t9"))
+    cli.text("top", path)
+    full = cli.stderr
+    monkeypatch.setattr(narrowing, "WORTH_NARROWING_BYTES", 0)
+
+    cli.text(*question.split(), path)
+
+    assert cli.stderr == full and "warning: " in full

@@ -112,7 +112,7 @@ def test_a_key_is_found_and_the_newest_comes_first(filled, key):
 @pytest.fixture
 def decoded(monkeypatch):
     bodies, decode = [], reader_module.decode_request
-    monkeypatch.setattr(reader_module, "decode_request", lambda body: bodies.append(body) or decode(body))
+    monkeypatch.setattr(reader_module, "decode_request", lambda body, *rest: bodies.append(body) or decode(body, *rest))
     return bodies
 
 

@@ -36,6 +36,29 @@ async def test_resources_and_facts_about_pods_are_kept_once(database, reader):
     assert (reader.clock_offsets_us(), reader.pods_by_address()) == ({"w": -25}, {"10.0.0.1:1": "w"})
 
 
+async def test_the_clock_of_a_pod_that_has_gone_is_still_known(database, reader):
+    for offsets_us in ({"gone": 25_000_000, "w": 9_000_000}, {"w": 3}):
+        recorder = Recorder(database, int.bit_length)
+        recorder.keep_pods(offsets_us, {})
+        await recorder.close([b"checkpoint"])
+
+    assert reader.clock_offsets_us() == {"gone": 25_000_000, "w": 3}
+
+
+async def test_a_request_comes_back_whole(database, reader):
+    recorder, (request,) = Recorder(database, int.bit_length), requests_in(many_gets(1, query_us=9000).values())
+    request.params += ",name:\xd6"
+    request.may_wait, request.refusers = True, ["kvw-b"]
+    recorder.keep(request, b"")
+    await recorder.close(None)
+
+    ((_, kept),) = reader.rows()
+
+    for name in ("slow", "blamed_us", "blamed_phase", "may_wait", "refusers", "params"):
+        assert getattr(kept, name) == getattr(request, name) and getattr(kept, name)
+    assert kept.as_json() == request.as_json()
+
+
 async def test_old_exemplars_do_not_crowd_out_new_ones(database):
     recorder = Recorder(database, lambda total_us: total_us)
     for turn in range(3):

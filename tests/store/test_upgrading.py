@@ -66,6 +66,19 @@ def test_a_daemons_state_opens_whole_and_resumes_with_exact_counts(tmp_path, log
     assert [each.trace_id for each in StoreReader(state).find(key=requests[0]["key"])][-1] == requests[0]["trace_id"]
 
 
+def test_the_parameters_of_old_requests_come_from_their_lines(tmp_path, logs):
+    state = old_state(tmp_path, "daemon")
+    impatient = {
+        line.split(" | ")[5]
+        for path in logs.rglob("ds_client_access*")
+        for line in path.read_text().splitlines()
+        if "timeout:0" in line
+    }
+    expected = [each for each in json_lines("traces", "--state-dir", state) if each["trace_id"] in impatient]
+
+    assert json_lines("traces", "--state-dir", state, "--param", "timeout=0") == expected and 0 < len(expected) < 62
+
+
 def test_an_agents_and_a_joiners_state_resume_together(tmp_path, logs):
     old_state(tmp_path, "agent"), old_state(tmp_path, "joiner")
     to_come = len(access_records(logs)) - COUNTED_BEFORE

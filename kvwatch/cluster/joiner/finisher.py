@@ -19,7 +19,8 @@ from kvwatch.logs.event import Event, readable
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.parser import Parser
 from kvwatch.store.reader import StoreReader
-from kvwatch.store.recorder import Recorder, identity_of
+from kvwatch.store.recorder import Recorder
+from kvwatch.store.schema import identity_of
 
 MAX_REMEMBERED: Final = 200_000
 _CLOCK_SAMPLES_PER_HEARTBEAT: Final = 100

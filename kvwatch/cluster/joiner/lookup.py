@@ -13,7 +13,7 @@ from kvwatch.cluster.connection import Connection
 from kvwatch.cluster.protocol import slots_of
 from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
-from kvwatch.diagnose.request import Request, request_from_json
+from kvwatch.diagnose.request import Request
 from kvwatch.logs.cut import NOT_SENT, cut_mark
 from kvwatch.logs.records import MAX_TRACE_ID_CHARS
 from kvwatch.report.kept import Found, Search, search_store
@@ -95,7 +95,7 @@ class TraceLookup:
     def _answer_search(self, question: protocol.SearchQuestion, limit_bytes: int) -> bytes:
         """If it is too large for one message, the older requests are left out."""
         found = search_store(self._store, [Search(*each) for each in question.searches]).requests
-        lists = [[msgspec.json.encode(request.as_json()) for request in some] for some in found]
+        lists = [[msgspec.json.encode(request.as_stored()) for request in some] for some in found]
         while len(data := protocol.encode(protocol.SearchAnswer(self._partition, lists))) > limit_bytes and any(lists):
             lists = [some[: len(some) // 2] for some in lists]
         return data
@@ -158,6 +158,6 @@ def _shortened(evidence: bytes, limit_bytes: int) -> bytes:
 
 
 def _restored(fields: bytes, evidence: bytes) -> Request:
-    request = request_from_json(msgspec.json.decode(fields))
+    request = decode_request(fields, None, lambda: evidence.decode("latin-1"))
     restore_detail(request, evidence)
     return request

@@ -19,6 +19,7 @@ class RecorderSink(Sink):
 
     def advance(self, now_s: float) -> None:
         self.context.recorder.keep_pods(self.context.clock_offsets_us, self.context.directory.pods)
+        self.context.recorder.keep_limits(self.context.settings.slow)
 
     def add_readings(self, readings: Readings) -> None:
         recorder = self.context.recorder

@@ -13,8 +13,9 @@ from aiohttp.typedefs import Handler
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.incidents.incident import Incident
+from kvwatch.join.offsets import real_offsets
 from kvwatch.report import lookup_pages, page
-from kvwatch.report.content import Content, real_offsets
+from kvwatch.report.content import Content
 from kvwatch.report.kept import KeptData, Search, kept_incidents
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.markup import log_file_name
