@@ -97,7 +97,7 @@ def select(
         for hint in occurring.hints():
             tell(hint)
     if (timed or source.time_range != TimeRange()) and source.corrections_us:
-        tell("clocks differ between pods: times follow the clock that most of them share, but each end is as logged")
+        tell("clocks differ between pods: times follow the shared clock, but each end is as logged; see kvwatch check")
     return reducer
 
 

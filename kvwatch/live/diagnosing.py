@@ -1,6 +1,7 @@
 """From the traces that a live reader has closed to blamed requests."""
 
 import socket
+from random import Random
 from typing import Final
 
 import msgspec
@@ -61,8 +62,9 @@ class KnownPods:
                 pod = min(workers)
             self.directory.add(address, pod or self.directory.pods.get(address) or socket.gethostname())
         self.directory.learn(processes)
-        for trace in traces[:: len(traces) // _CLOCK_SAMPLES_PER_SWEEP + 1]:
-            self.offsets.learn(trace.events)
+        # Not every nth trace: that would never meet one of two clients that take turns.
+        for at in sorted(Random(len(traces)).sample(range(len(traces)), min(len(traces), _CLOCK_SAMPLES_PER_SWEEP))):
+            self.offsets.learn(traces[at].events)
 
 
 def writers_of(events: list[Event]) -> list[Process]:

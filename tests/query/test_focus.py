@@ -60,7 +60,7 @@ def test_a_time_range_still_knows_the_names_the_clocks_and_the_drift_of_the_rest
     pull = "[Get] Remote done, count: 1, path: TCP, cost: 8.000ms, src=10.0.0.1:1, dst=10.0.0.2:1"
     served = "[GetObjectRemote] finish, objectKey: k, payload size: 1, cost: 7.000ms"
     path = log(
-        info(3601, "early", served, pod="far"), info(1, "early", pull), worker_get(1.0001, "early", 8500),
+        info(-3599, "early", served, pod="far"), info(1, "early", pull), worker_get(1.0001, "early", 8500),
         info(2, "other", "Remote fetch ok, cost: 8.000ms"), worker_get(2.0001, "other"),
         info(9, "late", pull), worker_get(9.0001, "late", 8500),
     )  # fmt: skip
