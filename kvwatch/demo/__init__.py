@@ -1,1 +1,1 @@
-"""The daemon on a bundled recording of three nodes, one of which is paused again and again."""
+"""The daemon on a bundled recording of three nodes with batch calls. One worker stalls, and another is restarted."""

@@ -16,6 +16,7 @@ RECORDING: Final = Path(__file__).parent / "recording"
 _ROTATE_BYTES: Final = 1 << 20
 _ROTATIONS_KEPT: Final = 3
 _RECORD_BREAK: Final = re.compile(f"^(?={RECORD_START})".encode(), re.MULTILINE)
+_GETS: Final = re.compile(rb"\d+(?:/\d+){4}(?= \|\s*$)")  # the last column of resource.log
 _UUID_HEAD: Final = re.compile(rb"[0-9a-f]{8}(?=-[0-9a-f]{4}-)")
 
 
@@ -27,15 +28,16 @@ class _Log:
         self.records = sorted((parse_stamp(text[:STAMP_CHARS].decode()), text[STAMP_CHARS:]) for text in texts)
         self._path = target
         self._rotated: list[Path] = []
+        self._counters = _Counters() if target.name == "resource.log" else None
         target.parent.mkdir(parents=True, exist_ok=True)
         target.touch()
 
     def between(self, first_us: int, last_us: int) -> list[tuple[int, bytes]]:
         return self.records[bisect_left(self.records, (first_us,)) : bisect_left(self.records, (last_us,))]
 
-    def append(self, data: bytes) -> None:
+    def append(self, records: list[bytes], lap: int) -> None:
         with self._path.open("ab") as file:
-            file.write(data)
+            file.writelines(self._counters.continued(each, lap) if self._counters else each for each in records)
             full = file.tell() >= _ROTATE_BYTES
         if full:
             self._rotate()
@@ -50,6 +52,27 @@ class _Log:
             self._rotated.pop(0).unlink()
         self._rotated.append(self._path.rename(self._path.with_suffix(f".{time.strftime('%Y%m%d%H%M%S')}.log")))
         self._path.touch()
+
+
+class _Counters:
+    """The counters of one resource.log. They go on from lap to lap, and fall only where the worker was restarted."""
+
+    def __init__(self) -> None:
+        self._lap = 0
+        self._recorded: list[int] = []
+        self._written: list[int] = []
+
+    def continued(self, record: bytes, lap: int) -> bytes:
+        found = _GETS.search(record)
+        if found is None:
+            return record
+        recorded = [int(each) for each in found[0].split(b"/")]
+        if lap == self._lap:
+            goes_on = bool(self._recorded) and sum(recorded) >= sum(self._recorded)
+            steps = zip(self._written, self._recorded, recorded, strict=goes_on)
+            self._written = [written + now - before for written, before, now in steps] if goes_on else recorded
+        self._lap, self._recorded = lap, recorded
+        return record[: found.start()] + b"/".join(b"%d" % each for each in self._written) + record[found.end() :]
 
 
 class Player:
@@ -71,7 +94,7 @@ class Player:
             for log in self._logs:
                 records = log.between(self._first_us + start_us, self._first_us + end_us)
                 if records:
-                    log.append(b"".join(self._rewritten(at_us, text, lap) for at_us, text in records))
+                    log.append([self._rewritten(at_us, text, lap) for at_us, text in records], lap)
             self._played_us += end_us - start_us
 
     def _rewritten(self, at_us: int, text: bytes, lap: int) -> bytes:

@@ -30,6 +30,7 @@ class _PlayerSink(Sink):
     async def run(self) -> None:
         url = self.context.url
         print(f"kvwatch demo: open {url}/ (metrics: {url}/metrics). Ctrl-C stops it.", flush=True)
+        print("Every 70 s, ds-worker-2 stalls at second 5, and ds-worker-1 is restarted at second 33.", flush=True)
         print(f"The logs are in {self._logs}", flush=True)
         began_s = time.monotonic()
         while True:
