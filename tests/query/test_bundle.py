@@ -227,7 +227,7 @@ def test_the_readme_holds_no_control_bytes(cli, log, out):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_every_known_message_reads_the_same_after_redaction_and_loses_its_key(example):
     def read_as(event):
-        names = {name for kind in type(event).__mro__[:-1] for name in kind.__slots__}
+        names = {name for name in dir(event) if not name.startswith("_") and not callable(getattr(event, name))}
         return {name: getattr(event, name) for name in names - {"process", "length", "text"}}
 
     record = info(1, "t1", re.sub(r"\bk\d?\b", "9876543", example.line)).replace("| I |", "| W |")

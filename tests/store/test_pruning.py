@@ -91,8 +91,8 @@ def test_an_incident_keeps_its_examples_and_resources_when_their_neighbours_are_
 def test_incidents_and_resources_cannot_push_the_requests_out(database, reader, tmp_path):
     for turn in range(20):
         incidents = {f"{turn}-{n}": b'{"summary":"%s"}' % (b"x" * 3000) for n in range(20)}
-        writes = rows(20 * turn, 20 * turn + 20, size_bytes=1200), [], incidents, samples(300 * turn, 300 * turn + 300)
-        database.commit(PendingWrites(*writes), 5)
+        kept, resources = rows(20 * turn, 20 * turn + 20, size_bytes=1200), samples(300 * turn, 300 * turn + 300)
+        database.commit(PendingWrites(kept, incidents=incidents, resources=resources), 5)
         assert reader.incident(f"{turn}-0") and len(reader.resources()) >= 150  # each keeps about its tenth
 
     assert size_of(tmp_path) <= 1_000_000 and len(numbers_in(reader)) > 150
