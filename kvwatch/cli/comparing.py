@@ -56,14 +56,17 @@ def compare(before_path: str, after_path: str | None, output: Path | None, lang:
     if output is not None:
         report.check_output(output := output.expanduser(), paths)
     comparison = Comparison(*_runs(paths, given | {"lang": lang}))
-    for warning in comparison.warnings():
-        tell(f"warning: {warning.say(lang)}")
     if output is not None:
         report.write_output(output, compare_page.render(comparison, lang))
-        tell(f"wrote {output}")
     failures = [] if tolerated is None else list(comparison.gate_failures(tolerated))
-    with reading.gate(GateError(f"--fail-if-worse: {'; '.join(failures)}") if failures else None):
-        comparison.write(form)
+    try:
+        with reading.gate(GateError(f"--fail-if-worse: {'; '.join(failures)}") if failures else None):
+            comparison.write(form, lang)
+    finally:  # the answer comes first, and neither a failed gate nor a closed pipe hides the notes
+        for warning in comparison.warnings():
+            tell(f"warning: {warning.say(lang)}")
+        if output is not None:
+            tell(f"wrote {output}")
 
 
 def _share(typed: str | None) -> float | None:

@@ -12,18 +12,11 @@ from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.offline.findings import thinned_warning
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
+from kvwatch.query.compare_answer import Answer, answer_of
 from kvwatch.query.output import Form, write_rows
 from kvwatch.query.terminal import Styled, milliseconds, write_text
 from kvwatch.stats.comparison import (
-    BETTER,
-    CONFIDENCE,
     FIGURE_NAMES,
-    LEAST_REQUESTS,
-    SAME,
-    UNCLEAR,
-    WORSE,
-    Change,
-    Figures,
     OpComparison,
     PodChange,
     compare_runs,
@@ -32,6 +25,7 @@ from kvwatch.stats.comparison import (
     verdict_of,
 )
 from kvwatch.stats.dimensions import DIMENSIONS, Value
+from kvwatch.stats.estimates import BETTER, CONFIDENCE, LEAST_REQUESTS, SAME, UNCLEAR, WORSE, Change, Figures
 from kvwatch.stats.runs import MAX_OPS, SHARES, OpRun, Run
 
 RUN_NAMES: Final = ("before", "after")
@@ -54,8 +48,8 @@ _SIZES_DIFFER: Final = Text(
     "{name} 的数据大小分布不同，仅此即可改变时延。之前：{before}。之后：{after}。",
 )
 _TOO_FEW: Final = Text(
-    "{name} is not judged: it has {before:,} requests before and {after:,} after, and needs {least}, spread over time.",
-    "未评判 {name}：之前 {before:,} 个请求，之后 {after:,} 个；每次至少需要 {least} 个且分布在不同时刻。",
+    "Not judged: {ops}. An op needs {least} requests in each run, spread over time.",
+    "未评判：{ops}。每种操作在每次运行中至少需要 {least} 个请求，且分布在不同时刻。",
 )
 _UNTIMED: Final = Text(
     "The times of {name} are not judged: Python's SDK starts its clock after the work.",
@@ -93,6 +87,11 @@ class Comparison:
     def rates(self, op: OpComparison) -> tuple[float | None, float | None]:
         return self.before.rate(op.before), self.after.rate(op.after)
 
+    def answer(self) -> Answer:
+        tests = self._is_main, self._is_gone, self._is_new_and_failing
+        main, gone, new_and_failing = (list(filter(test, self.ops)) for test in tests)
+        return answer_of(self.ops, main, gone, new_and_failing)
+
     def warnings(self) -> Iterator[Text]:
         yield from thinned_warning(self.before.thinning) or thinned_warning(self.after.thinning)
         for side in sorted({op.side for op in self.ops}):
@@ -101,11 +100,11 @@ class Comparison:
             after: Counter[Value] = Counter({op.op: op.after.sums.count for op in of_side})
             if mix_differs(before, after):
                 yield _OPS_DIFFER.filled(side=side, before=_mix_text(before, "op"), after=_mix_text(after, "op"))
-        for op in self.ops:
-            if not op.is_judged:
-                counts = {"before": op.before.sums.count, "after": op.after.sums.count}
-                yield _TOO_FEW.filled(name=op.name, least=LEAST_REQUESTS, **counts)
-                continue
+        if few := [
+            f"{op.name} ({op.before.sums.count:,} -> {op.after.sums.count:,})" for op in self.ops if not op.is_judged
+        ]:
+            yield _TOO_FEW.filled(ops=", ".join(few), least=LEAST_REQUESTS)
+        for op in (op for op in self.ops if op.is_judged):
             if mix_differs(op.before.sizes, op.after.sizes):
                 mixes = {"before": _mix_text(op.before.sizes, "size"), "after": _mix_text(op.after.sizes, "size")}
                 yield _SIZES_DIFFER.filled(name=op.name, **mixes)
@@ -121,25 +120,41 @@ class Comparison:
             return
         for op in self.ops:
             before, after = op.before.sums, op.after.sums
-            # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
-            was_used = before.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
-            if was_used and after.count < min(LEAST_REQUESTS, before.count / 5):
+            if self._is_gone(op):
                 yield f"{op.name} has no data after: {after.count} requests, against {before.count:,}"
-            is_main = self.before.is_main(op.before) or self.after.is_main(op.after)
-            if is_main and not before.count and after.errors >= max(after.count * ERROR_RATIO_ATTENTION, 3):
+            if self._is_new_and_failing(op):
                 yield f"{op.name} is new, and {after.errors:,} of its {after.count:,} requests failed"
             over = {name: change for name, change in op.figures.items() if _rise(name, change) > tolerated}
             if worse := [_move_text(name, change) for name, change in over.items() if change.verdict == WORSE]:
                 yield f"{op.name} is worse by over {tolerated * 100:g}%: {', '.join(worse)}"
             large = [_move_text(name, change) for name, change in over.items() if change.is_large]
-            if large and is_main:
+            if large and self._is_main(op):
                 yield f"{op.name} is unclear (a burst, or a short run), but rose too far to pass: {', '.join(large)}"
 
-    def write(self, form: Form) -> None:
+    def _is_main(self, op: OpComparison) -> bool:
+        return self.before.is_main(op.before) or self.after.is_main(op.after)
+
+    def _is_gone(self, op: OpComparison) -> bool:
+        # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
+        was_used = op.before.sums.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
+        return was_used and op.after.sums.count < min(LEAST_REQUESTS, op.before.sums.count / 5)
+
+    def _is_new_and_failing(self, op: OpComparison) -> bool:
+        is_new = self._is_main(op) and not op.before.sums.count
+        return is_new and op.after.sums.errors >= max(op.after.sums.count * ERROR_RATIO_ATTENTION, 3)
+
+    def write(self, form: Form, lang: str) -> None:
         if form is not Form.TABLE:
             blank = OpComparison("", "", OpRun(), OpRun(), {}, {}, False)
             write_rows(form, list(self._row(blank, None)), self._rows())
             return
+        answer = self.answer()
+        write_text(answer.headline.say(lang), _STYLES[answer.verdict] or "bold")
+        for claim, *reasons in answer.points:
+            write_text(claim.say(lang), "bold" if reasons else "", "- ")
+            for reason in reasons:
+                write_text(reason.say(lang), lead="  ")
+        write_text()
         write_text(self.before.label, lead=Styled("Before  ", "bold"))
         write_text(self.after.label, lead=Styled("After   ", "bold"))
         for op in self.ops:

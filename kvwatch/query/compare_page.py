@@ -6,8 +6,10 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.text import Text
 from kvwatch.query.compare import Comparison, figure_cells, telling_phases
+from kvwatch.query.compare_answer import by_gravity
 from kvwatch.report import markup
-from kvwatch.stats.comparison import CONFIDENCE, Change, OpComparison, main_measure, verdict_of
+from kvwatch.stats.comparison import OpComparison, main_measure, verdict_of
+from kvwatch.stats.estimates import CONFIDENCE, Change
 from kvwatch.stats.runs import SHARES, OpRun
 
 _CURVE_POINTS: Final = 60
@@ -37,7 +39,7 @@ _WORDS: Final = {
     "nodes": Text("Entry worker", "入口 worker"),
     "suspects": Text("Blamed", "被归责方"),
     "adds": Text("Adds to the mean", "对平均值的贡献"),
-    "nothing": Text("No op has enough requests in both runs.", "没有任何操作在两次运行中都有足够的请求。"),
+    "notes": Text("Notes", "说明"),
     "method": Text(
         "Durations are in ms. The true change lies in the range with {confidence:.1%} confidence; the range comes from "
         "how much each figure varies within a run. Typical is the mean with every request cut off at the P90.",
@@ -57,9 +59,9 @@ class Curves(NamedTuple):
 
 def render(comparison: Comparison, lang: str) -> bytes:
     return markup.render(
-        "compare.html", lang, comparison=comparison, ops=[op for op in comparison.ops if op.is_judged],
+        "compare.html", lang, comparison=comparison, ops=by_gravity(op for op in comparison.ops if op.is_judged),
         words={key: text.say(lang) for key, text in _WORDS.items()}, curves=_curves, range_of=_range_of,
-        shares=SHARES,
+        shares=SHARES, answer=comparison.answer(), notes=list(comparison.warnings()),
         figure_cells=figure_cells, telling_phases=telling_phases, main_measure=main_measure, verdict_of=verdict_of,
     ).encode()  # fmt: skip
 

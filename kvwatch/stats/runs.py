@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from typing import Final
+from fractions import Fraction
+from typing import Final, NamedTuple
 
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.stats.dimensions import DIMENSIONS, Value
@@ -20,6 +21,8 @@ _MAX_SLOTS: Final = 2 * BLOCKS
 _MAX_CELLS: Final = 20_000
 _MAX_PODS: Final = 5000
 _BANDS_PER_E: Final = 32  # a band of latency is 3 % wide
+
+Pods = tuple[str, ...]  # one pod, or all the suspects of one request
 
 
 class Block:
@@ -70,6 +73,29 @@ class Block:
                 found[phase] = found.get(phase, 0) + sum_us * scale
         return found
 
+    def slowest(self, count: int) -> tuple[dict[int, float], dict[str, float]]:
+        """Of its `count` slowest requests: the part of each band that they are, and each phase's mean share."""
+        parts: dict[int, float] = {}
+        shares: dict[str, float] = {}
+        left = count
+        for band, in_band in sorted(self._counts.items(), reverse=True):
+            if not (taken := min(left, in_band)):
+                break
+            left -= taken
+            parts[band], sums_us = taken / in_band, self._sums_us[band]
+            for phase in sums_us.keys() - {TOTAL}:
+                shares[phase] = shares.get(phase, 0) + sums_us[phase] / max(sums_us[TOTAL], 1) * taken / count
+        return parts, shares
+
+
+class Tail(NamedTuple):
+    """The requests from a percentile up. Each is shrunk to the percentile's length, so the phases add up to that."""
+
+    requests: int
+    phases_us: dict[str, float]
+    suspects: dict[Pods, float]  # shares of the requests
+    nodes: dict[Pods, float]
+
 
 def _position(took_us: int) -> float:
     return math.log1p(took_us) * _BANDS_PER_E
@@ -84,7 +110,9 @@ class OpRun:
         self.sizes: Counter[Value] = Counter()  # requests by size class, where it is known
         self.node_counts: Counter[str] = Counter()  # by entry worker
         self.node_sums_us: Counter[str] = Counter()
-        self.blamed_us: Counter[tuple[str, ...]] = Counter()  # the time of troubled requests, by their suspects
+        self.blamed_us: Counter[Pods] = Counter()  # the time of troubled requests, by their suspects
+        self.failed: Counter[Pods] = Counter()  # failed requests, by their suspects
+        self._banded: Counter[tuple[int, Pods, Pods]] = Counter()  # requests by band, suspects and entry worker
         self._slots: dict[int, Block] = {}  # by the end time, divided by 2 to the power of `_shift`
         self._shift = 0
 
@@ -96,8 +124,14 @@ class OpRun:
         if request.node and (request.node in self.node_counts or len(self.node_counts) < _MAX_PODS):
             self.node_counts[request.node] += 1
             self.node_sums_us[request.node] += request.total_us
-        if request.suspects and (tuple(request.suspects) in self.blamed_us or len(self.blamed_us) < _MAX_PODS):
-            self.blamed_us[tuple(request.suspects)] += request.blamed_us
+        suspects = tuple(request.suspects)
+        if suspects and (suspects in self.blamed_us or len(self.blamed_us) < _MAX_PODS):
+            self.blamed_us[suspects] += request.blamed_us
+            if request.outcome == ERROR:
+                self.failed[suspects] += 1
+        self._banded[int(_position(request.total_us)), suspects, (request.node,) if request.node else ()] += 1
+        if len(self._banded) > 2 * _MAX_CELLS:
+            self._keep_slowest()
         self._slot(request.end_us >> self._shift).add(request)
         if len(self._slots) > _MAX_SLOTS:
             self._widen(self._shift)
@@ -109,6 +143,10 @@ class OpRun:
         self.node_counts.update(other.node_counts)
         self.node_sums_us.update(other.node_sums_us)
         self.blamed_us.update(other.blamed_us)
+        self.failed.update(other.failed)
+        self._banded.update(other._banded)
+        if len(self._banded) > 2 * _MAX_CELLS:
+            self._keep_slowest()
         self._widen(max(self._shift, other._shift))
         for number, slot in other._slots.items():
             self._slot(number >> (self._shift - other._shift)).merge(slot)
@@ -120,6 +158,24 @@ class OpRun:
         for place, number in enumerate(sorted(self._slots)):
             blocks[place * len(blocks) // len(self._slots)].merge(self._slots[number])
         return blocks
+
+    def tail(self, share: Fraction) -> Tail:
+        whole = Block()
+        for slot in self._slots.values():
+            whole.merge(slot)
+        count = whole.count - math.ceil(share * whole.count) + 1
+        parts, shares = whole.slowest(count)
+        (length_us,) = self.sums.durations.percentiles([share])
+        tail = Tail(count, {phase: each * length_us for phase, each in shares.items()}, {}, {})
+        for (band, suspects, node), requests in self._banded.items():
+            for found, pods in ((tail.suspects, suspects), (tail.nodes, node)):
+                if pods and band in parts:
+                    found[pods] = found.get(pods, 0) + requests * parts[band] / count
+        return tail
+
+    def _keep_slowest(self) -> None:
+        """The requests that are dropped count as having no suspect and no entry worker."""
+        self._banded = Counter(dict(sorted(self._banded.items())[-_MAX_CELLS:]))
 
     def _slot(self, number: int) -> Block:
         return self._slots.get(number) or self._slots.setdefault(number, Block())

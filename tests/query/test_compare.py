@@ -324,3 +324,63 @@ def test_the_page_draws_it_and_names_from_outside_stay_text(cli, run_log, tmp_pa
     assert html.count("<polyline") == 4
     assert "data_rpc" in html and "kvw-1" in html
     assert "&lt;b&gt;old" in html and "<b>old" not in html
+
+
+def answer(before, after):
+    found = Comparison(NamedRun("", before, {}), NamedRun("", after, {})).answer()
+    return " ".join(each.en for each in (found.headline, *itertools.chain(*found.points)))
+
+
+def test_the_tail_is_explained_by_its_own_requests_and_not_by_the_mean_or_the_longest():
+    def run(*slow):
+        made = Run()
+        for number in range(3000):
+            phases, suspects = next((rest for every, *rest in slow if number % every == 7), ({}, []))
+            request = Request("", "sdk", "get", 0, number * 20_000, 1000 + sum(phases.values()))
+            request.phases, request.suspects = {"entry_process": 1000} | phases, suspects
+            made.observe(request)
+        return made
+
+    longest = 3000, {"entry_l2": 9_000_000}, ["kvw-0"]
+    tail = 50, {"data_queue": 40_000}, ["kvw-1"]
+    common = 4, {"meta_queue": 8000}, ["kvw-2"]
+
+    said = answer(run(), run(longest, tail, common))
+
+    # Of the 31 slowest, 30 have 40 ms in data_queue: 40 ms * 30 / 31.
+    assert "P99 rose by 40 ms, from 1 ms to 41 ms. By phase: data_queue +38.7 ms, the others +1.29 ms. " in said
+    assert "kvw-1 is a suspect in 97% of the slowest requests (31)." in said
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ({}, "Nothing got worse."),
+        ({"outcome": "miss"}, "Worse: sdk get. sdk get: the share of misses rose from 0% to 100%."),
+        ({"outcome": "error", "suspects": ["a"]}, "a is a suspect in 100% of the failed requests (3,000)."),
+        ({"outcome": "error", "suspects": ["a", "b"]}, "a, b are suspects together in 100% of the failed"),
+        ({"outcome": "error", "suspects": ["a", "b", "c"]}, "No pod stands out in the failed"),
+        ({"total_us": 900, "node": "a"}, "a is the entry worker for 100% of the slowest"),
+        ({"total_us": 100}, "Better: sdk get."),
+        ({"op": "set"}, "Unclear: no op has enough requests in both runs. sdk get has too few requests to compare: 0,"),
+        ({"op": "set", "outcome": "error"}, "Worse: sdk set. sdk set is new, and 3,000 of its 3,000 requests failed."),
+    ],
+)
+def test_the_answer(fault, said):
+    assert said in answer(calls(), calls(seed=2, during=ALL, **fault))
+
+
+def test_a_slowdown_of_every_node_names_none():
+    after = Run()
+    for seed, node in enumerate("abc"):
+        calls(seed=seed, took_us=9000, during=ALL, node=node, suspects=[node], run=after)
+
+    assert "No pod stands out in the slowest requests" in answer(calls(), after)
+
+
+def test_ops_with_too_few_requests_share_one_note_below_the_answer(cli, tmp_path):
+    cli.text("compare", RECORDINGS / "steady", "--split", "+10s", "-o", tmp_path / "c.html")
+
+    _, after_answer = (tmp_path / "c.html").read_text().split("</section>")
+    (note,) = re.findall("Not judged: .*", after_answer)
+    assert "sdk delete (" in note and "sdk exist (" in note
