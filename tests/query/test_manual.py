@@ -35,7 +35,7 @@ def test_every_json_field_is_in_the_manual(cli, command):
 
     assert objects
     assert {
-        re.sub(r"^(errors|p\d\d|typical|mean)_(?=before|after|low|high|change)", "F_", name)
+        re.sub(r"^(errors|misses|missing_keys|p\d\d|typical|mean)_(?=before|after|low|high|change)", "F_", name)
         for name in field_names(objects)
     } - NAMED == set()
 
