@@ -196,11 +196,15 @@ def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[E
 
 
 def _symptoms_of(second: Second, episode: Episode, others: Sequence[Episode]) -> Iterator[tuple[Symptom, int]]:
-    has_losses = any(each.basis is Basis.LOST and each.covers(second.at_s) for each in (episode, *others))
     for symptom, count in second.symptoms.items():
-        is_loss = has_losses and VALUE_LOST in symptom.findings
-        if is_loss == (episode.basis is Basis.LOST) and not _of_another(second.at_s, symptom.suspects, episode, others):
+        if belongs(second.at_s, symptom.suspects, VALUE_LOST in symptom.findings, episode, others):
             yield symptom, count
+
+
+def belongs(at_s: int, suspects: tuple[str, ...], lost: bool, episode: Episode, others: Sequence[Episode]) -> bool:
+    """Whether a request of the episode's time is its own. `lost` says that it read a lost value."""
+    is_loss = lost and any(each.basis is Basis.LOST and each.covers(at_s) for each in (episode, *others))
+    return is_loss == (episode.basis is Basis.LOST) and not _of_another(at_s, suspects, episode, others)
 
 
 def _of_another(at_s: int, suspects: tuple[str, ...], episode: Episode, others: Sequence[Episode]) -> bool:

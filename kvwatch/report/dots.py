@@ -8,7 +8,8 @@ from typing import Final, NamedTuple
 
 from mypy_extensions import mypyc_attr
 
-from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.request import ERROR, MISS, Request
+from kvwatch.incidents.symptoms import VALUE_LOST, symptom_of
 from kvwatch.report.batch_keys import BatchKeys
 from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS, MAX_PARTIES, MemoryLimits
 from kvwatch.report.timeline import BUCKETS, bucket_of
@@ -37,6 +38,11 @@ class Dot(NamedTuple):
     has_culprit: bool  # its one suspect is the culprit
     uncertain: bool  # its suspects are not the ends of a link: the lines cannot tell which of them it waited on
     recorded: bool  # its lines came with their text, which in a daemon says that the flight recorder has it
+    missed: bool
+    tags: tuple[tuple[str, int], ...]
+    has_symptom: bool  # incidents count only such requests, and go by the next two fields
+    accused: tuple[str, ...]
+    lost: bool
 
 
 def dot_of(request: Request) -> Dot:
@@ -45,11 +51,14 @@ def dot_of(request: Request) -> Dot:
     for at in range(times.size):
         phases.append(times.key_at(at))
         phases.append(times.sum_at(at))
+    symptom = symptom_of(request) if request.slow or request.outcome == ERROR else None
     return Dot(
         request.end_us, request.total_us, request.trace_id[:MAX_ID_CHARS], request.outcome == ERROR, request.status,
         request.slow, _name(request.clock), _name(request.client), _name(request.node), _name(request.key),
         request.keys or 0, tuple(phases), _names(request.peers), _names(request.suspects), bool(request.culprit),
         request.uncertain, request.troubled and any(event.text for event in request.events),
+        request.outcome == MISS, tuple(sorted(request.tags.items())), symptom is not None,
+        _names(list(symptom.suspects)) if symptom else (), symptom is not None and VALUE_LOST in symptom.findings,
     )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from kvwatch.changes.change import shifted, told_together
 from kvwatch.diagnose.phases import PHASES, Phase
+from kvwatch.diagnose.tags import TAGS
 from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup
 from kvwatch.report.content import Content
@@ -145,7 +146,12 @@ def _script_data(
         "base_ms": encoder.base_us // 1000,
         "names": list(encoder.names),
         "statuses": dict(sorted(encoder.statuses.items())),
-        "incidents": [[each.start_us // 1000, each.end_us // 1000, bool(each.culprit), each.key] for each in incidents],
+        "addresses": {address: name for address, name in sorted(encoder.addresses.items()) if name in encoder.names},
+        "tags": {name: meaning.say(lang) for name, meaning in TAGS.items() if name in encoder.names},
+        "incidents": [
+            [each.start_us // 1000, each.end_us // 1000, bool(each.culprit), each.key, each.slow_requests]
+            for each in incidents
+        ],
         "periods": {
             period.name: {
                 "span_ms": [at_us / 1000 for at_us in period.span_us],

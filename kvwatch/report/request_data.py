@@ -2,11 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import chain, compress, zip_longest
 from typing import Any, Final
 
 import msgspec
 
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.incident import Incident
+from kvwatch.incidents.seconds import corrected_s
+from kvwatch.incidents.totals import belongs
 from kvwatch.logs.statuses import status_name
 from kvwatch.report.batch_keys import HASH_BYTES, rank_of
 from kvwatch.report.content import Content
@@ -17,11 +22,11 @@ _WEIGHT_BYTES: Final = 6
 
 
 class RequestData(msgspec.Struct, array_like=True, omit_defaults=True):
-    """One request. templates/selection.js reads the fields in this order. A name is its place in `names`."""
+    """One request. templates/selection.js reads the fields in this order. A name, tag or key is a place in `names`."""
 
     at_us: int  # after the page's `base_us`
     total_us: int
-    status: int | None  # None unless it failed
+    status: int
     trace_id: str
     key: str
     phases: tuple[int, ...]
@@ -30,30 +35,38 @@ class RequestData(msgspec.Struct, array_like=True, omit_defaults=True):
     peers: list[int]
     suspects: list[int]
     overruling_culprit: int
-    flags: str  # s: slow, c: has a culprit, u: uncertain, k: the flight recorder kept it
+    flags: str  # f: failed, m: missed, s: slow, c: has a culprit, u: uncertain, k: the flight recorder kept it
     weight: float = 1  # how many requests it stands for
+    incidents: list[int] = []  # the keys of those that count it
+    tags: list[tuple[int, int]] = []  # each with how often it was met
+    offset_us: int = 0  # by which `at_us` was corrected
     key_hashes: bytes = b""  # of a batch call; see `BatchKeys`
 
 
 class RequestEncoder:
-    """Turns dots into `RequestData`, and collects the names and statuses that they refer to."""
+    """Turns dots into `RequestData`, and collects the names, addresses and statuses that they refer to."""
 
     def __init__(self, content: Content, base_us: int) -> None:
         self.base_us = base_us
         self.names = {"": 0}
         self.statuses: dict[int, str] = {}
+        self.addresses = {address: content.name(address) for address in list(content.directory.pods)}
         self._content = content
+        self._episodes = [(each, _episode_of(each)) for each in content.incidents]
 
     def encode(self, dot: Dot, all_kept: bool) -> RequestData:
         content = self._content
-        if dot.failed:
-            self.statuses[dot.status] = status_name(dot.status)
-        flags = "s" * dot.slow + "c" * dot.has_culprit + "u" * dot.uncertain + "k" * (dot.recorded or all_kept)
+        self.statuses[dot.status] = status_name(dot.status)
+        flags = dot.failed, dot.missed, dot.slow, dot.has_culprit, dot.uncertain, dot.recorded or all_kept
         return RequestData(
-            content.time_us(dot.end_us, dot.clock) - self.base_us, dot.total_us, dot.status if dot.failed else None,
-            dot.trace_id, dot.key, dot.phases, self._number(dot.client), self._number(dot.node),
-            [self._number(each) for each in dot.peers], [self._number(each) for each in dot.suspects],
-            self._number(content.overruling_culprit(dot.end_us, dot.clock, dot.suspects)), flags,
+            content.time_us(dot.end_us, dot.clock) - self.base_us, dot.total_us, dot.status,
+            dot.trace_id, dot.key, dot.phases, self._party(dot.client), self._party(dot.node),
+            [self._party(each) for each in dot.peers], [self._party(each) for each in dot.suspects],
+            self._party(content.overruling_culprit(dot.end_us, dot.clock, dot.suspects)),
+            "".join(compress("fmscuk", flags)),
+            incidents=[self._number(each.key) for each in self._counting(dot)] if dot.has_symptom else [],
+            tags=[(self._number(tag), times) for tag, times in dot.tags],
+            offset_us=content.offsets_us.get(dot.clock, 0),
         )  # fmt: skip
 
     def sample(self, sample: DotSample, room_bytes: int, all_kept: bool) -> tuple[dict[str, Any], int]:
@@ -86,8 +99,32 @@ class RequestEncoder:
             "all_from_us": bucket_floor_us((thinned[-1] + 1) * BUCKETS_PER_RANGE) if thinned else 0,
         }, used_bytes
 
-    def _number(self, party: str) -> int:
-        return self.names.setdefault(self._content.name(party), len(self.names))
+    def _counting(self, dot: Dot) -> Iterator[Incident]:
+        """The incidents that count a request among their `slow_requests`."""
+        at_s = corrected_s((dot.clock, dot.end_us // SECOND_US), self._content.offsets_us)
+        accused = tuple(sorted(self._content.names(dot.accused)))
+        for incident, episode in self._episodes:
+            if episode.first_s <= at_s <= episode.last_s and (dot.failed or _is_slow_enough(dot, incident)):
+                others = [other for _, other in self._episodes if other is not episode]
+                if belongs(at_s, accused, dot.lost, episode, others):
+                    yield incident
+
+    def _party(self, party: str) -> int:
+        if (name := self._content.name(party)) != party:
+            self.addresses[party] = name
+        return self._number(name)
+
+    def _number(self, text: str) -> int:
+        return self.names.setdefault(text, len(self.names))
+
+
+def _episode_of(incident: Incident) -> Episode:
+    first_s, end_s = incident.start_us // SECOND_US, incident.end_us // SECOND_US
+    return Episode(tuple(incident.suspects), incident.basis, 0, first_s, end_s - 1)
+
+
+def _is_slow_enough(dot: Dot, incident: Incident) -> bool:
+    return incident.slow_requests > incident.failed_requests and dot.total_us >= (incident.over_us or 0)
 
 
 def _add_keys(chosen: list[tuple[Dot, bool, RequestData]], sample: DotSample, room_bytes: int) -> bool:

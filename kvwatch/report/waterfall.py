@@ -14,6 +14,8 @@ _FIELDS_BYTES: Final = 1000
 _BAR_BYTES: Final = 230
 _LINE_BYTES: Final = 30
 _LEVEL_AT: Final = STAMP_CHARS + len(" | ")
+_OWNER_START_CHARS: Final = 7
+_OWNER_END_CHARS: Final = 16
 
 
 class PlacedBar(NamedTuple):
@@ -23,6 +25,7 @@ class PlacedBar(NamedTuple):
     left: float  # percent of the request
     width: float
     owner: str
+    short_owner: str
 
 
 class ShownLine(NamedTuple):
@@ -49,10 +52,12 @@ def waterfall_of(example: Example, content: Content, packed: bool = False) -> Wa
     dot, offsets_us = example.dot, content.offsets_us
     whole_us = max(1, dot.total_us)
     steps = []
+    short = _shortened({content.name(party) or "?" for bar in example.bars for party in bar.owners})
     for bar in example.bars:
         width = min(100.0, 100 * bar.took_us / whole_us)
-        owner = " ↔ ".join(content.name(party) or "?" for party in bar.owners)
-        steps.append(PlacedBar(bar, max(0.0, min(100 - width, 100 * bar.start_us / whole_us)), width, owner))
+        left = max(0.0, min(100 - width, 100 * bar.start_us / whole_us))
+        names = [content.name(party) or "?" for party in bar.owners]
+        steps.append(PlacedBar(bar, left, width, " ↔ ".join(names), " ↔ ".join(short[name] for name in names)))
     start_us = dot.end_us - dot.total_us - offsets_us.get(dot.clock, 0)
     lines = sorted(
         ShownLine(at_us - offsets_us.get(pod, 0) - start_us, text[_LEVEL_AT : _LEVEL_AT + 1] in "WEF", readable(text))
@@ -62,6 +67,12 @@ def waterfall_of(example: Example, content: Content, packed: bool = False) -> Wa
     parts = phase_shares(example.phases)
     largest = max(parts, key=lambda part: part.us, default=None)
     return Waterfall(example, parts, largest, steps, lines, corrected, packed)
+
+
+def _shortened(names: set[str]) -> dict[str, str]:
+    """Long names lose their middle, unless two would then look the same."""
+    short = {name: min(name, f"{name[:_OWNER_START_CHARS]}…{name[-_OWNER_END_CHARS:]}", key=len) for name in names}
+    return short if len(set(short.values())) == len(names) else {name: name for name in names}
 
 
 def waterfalls_of(examples: list[Example], limits: PageLimits, content: Content) -> list[Waterfall]:

@@ -288,7 +288,7 @@ def test_markup_from_the_logs_shows_as_text_in_rows_packed_rows_and_hover_labels
     expect(tab.locator(".stack .hovertext")).to_contain_text(MARKUP)
     expect(tab.locator(".stack .hovertext")).to_contain_text("unobserved 9.000")
     tab.locator(".stack .bars .point").first.click(force=True)
-    expect(tab.locator(".picked").first).to_contain_text(MARKUP)
+    expect(tab.locator("#notice")).to_contain_text(MARKUP)
     tab.locator("header [data-search]").fill(MARKUP)
     expect(tab.locator("#selection .chip")).to_contain_text(MARKUP)
     expect(tab.locator("img")).to_have_count(0)

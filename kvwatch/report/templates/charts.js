@@ -234,10 +234,7 @@ class OpCharts {
 
   // A hover label cannot be copied, so a click prints the id.
   pick(request) {
-    if (!request?.id) return;
-    const line = this.card.querySelector(".picked");
-    line.replaceChildren(words.chart_picked, element("a", { href: "#", "data-open": request.id }, request.id), copyButton(request.id));
-    line.hidden = false;
+    if (request?.id) notify(words.chart_picked, element("a", { href: "#", "data-open": request.identity }, request.id), copyButton(request.id));
   }
 }
 

@@ -3,26 +3,34 @@
 const POLL_MS = 2000, TIMEOUT_MS = 15000;
 const live = document.getElementById("live");
 
+// Gives a function that finds the element which has taken this one's part after an update.
+function successorOf(old) {
+  const kind = (each) => JSON.stringify([each.closest("[id]")?.id, each.firstElementChild?.id, each.closest("[data-op]")?.dataset.op, each.closest("[data-list]")?.dataset.list, ...["href", "value", "data-open"].map((name) => each.getAttribute(name))]);
+  const wanted = kind(old), alike = () => all(old.localName).filter((each) => kind(each) === wanted), at = alike().indexOf(old);
+  return () => alike()[at];
+}
+
 function swapIn(html) {
   const next = new DOMParser().parseFromString(html, "text/html");
   const version = (page) => page.querySelector("meta[name=generator]").content;
   if (version(next) !== version(document)) return location.reload();
   const folds = all("details[id]").map((each) => [each.id, each.open]);
-  const scrolled = all("main [id]").filter((each) => each.scrollTop).map((each) => [each.id, each.scrollTop]);
-  const { id: focused, selectionStart, selectionEnd } = document.activeElement;
-  // Sections above may grow or shrink, so what is being read keeps its place in the window.
-  const anchor = all(".heading[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
+  const scrolled = all("main div, main ol").filter((each) => each.scrollTop || each.scrollLeft).map((each) => [successorOf(each), each.scrollLeft, each.scrollTop]);
+  const focused = successorOf(document.activeElement), { selectionStart, selectionEnd } = document.activeElement;
+  // Sections and rows above may come or go, so what is being read keeps its place in the window.
+  const inSight = (each) => each.getBoundingClientRect().top < innerHeight && each.getBoundingClientRect().bottom > 0;
+  const anchor = all("tr.open + tr").find(inSight) ?? all(".heading[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
   const anchorTop = anchor?.getBoundingClientRect().top, top = scrollY;
   for (const selector of ["main", "#sections", "#chart-data", "#packed"]) document.querySelector(selector).replaceWith(next.querySelector(selector));
   document.title = next.title;
   for (const [id, open] of folds) document.getElementById(id)?.toggleAttribute("open", open);
   loadData();
   for (const view of views) view.load(), view.show();
-  for (const [id, scrollTop] of scrolled) document.getElementById(id)?.scrollTo(0, scrollTop);
+  for (const [successor, ...place] of scrolled) successor()?.scrollTo(...place);
   const again = anchor && document.getElementById(anchor.id);
   scrollTo(0, again ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
-  const field = focused && document.getElementById(focused);
-  if (field) field.focus({ preventScroll: true }), field.setSelectionRange?.(selectionStart, selectionEnd);
+  const field = focused();
+  if (field && field !== document.activeElement) field.focus({ preventScroll: true }), field.setSelectionRange?.(selectionStart, selectionEnd);
 }
 
 function follow() {

@@ -4,9 +4,8 @@ const ROWS_AT_ONCE = 50;
 const SORT_VALUES = {
   rank: (request) => -request.totalUs, id: (request) => request.id, end: (request) => request.ms, op: (request) => request.op,
   total: (request) => request.totalUs, phase: (request) => request.largest, blamed: (request) => request.suspects.join(),
-  status: (request) => request.status ?? -1,
+  status: (request) => `${+request.failed} ${request.status} ${request.tags}`,
 };
-let pieces; // the compressed parts of the page, once unpacked
 let lists = [];
 
 const compare = (a, b) => (typeof a === "number" ? a - b : a.localeCompare(b, "en", { numeric: true }));
@@ -18,15 +17,19 @@ function traceLink(request) {
   return element("a", { href: `${source.dataset.root}trace/${encodeURIComponent(request.id)}?lang=${lang}` }, request.id);
 }
 
-// The server rendered and escaped this markup like the rest of the page, then compressed it.
-async function unpack(cell) {
-  if (!window.DecompressionStream) return (cell.textContent = words.old_browser);
-  if (!pieces) {
-    const bytes = Uint8Array.from(atob(document.getElementById("packed").textContent), (character) => character.charCodeAt(0));
-    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-    pieces = new Response(stream).text().then((text) => text.split("\0"));
-  }
-  cell.innerHTML = (await pieces)[cell.dataset.packed];
+// Gives a function that fills a cell of this version of the page, also after an update has numbered the pieces anew.
+// The server rendered and escaped their markup like the rest of the page, then compressed it.
+function unpackerOf(packed) {
+  let pieces;
+  return async (cell) => {
+    if (!window.DecompressionStream) return (cell.textContent = words.old_browser);
+    if (!pieces) {
+      const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+      const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+      pieces = new Response(stream).text().then((text) => text.split("\0"));
+    }
+    cell.innerHTML = (await pieces)[cell.dataset.packed];
+  };
 }
 
 function blamedCell({ suspects, hasCulprit, uncertain, overruling }) {
@@ -39,6 +42,7 @@ function blamedCell({ suspects, hasCulprit, uncertain, overruling }) {
 function briefRows(request, day) {
   const { id, totalUs, phases } = request, end = stamp(request.ms);
   const cell = (...children) => element("td", {}, ...children);
+  const tag = ([name, times]) => [" ", element("span", { class: "tag", title: data.tags[name] ?? "" }, name, times > 1 && ` ×${number(times)}`)];
   const row = element("tr", { class: "request", "data-trace": id },
     cell(element("button", { "aria-expanded": false, "aria-label": words.open_row })),
     element("td", { class: "id" }, id || "–", id && copyButton(id)),
@@ -47,7 +51,7 @@ function briefRows(request, day) {
     element("td", { class: "n" }, element("b", {}, fixed(totalUs))),
     cell(request.largest + " ", request.largest && element("small", {}, percent(request.largestUs / totalUs)), phaseStrip([...phases].sort((a, b) => a[0] - b[0]), totalUs)),
     blamedCell(request),
-    cell(request.failed && element("span", { class: "failed" }, "✕ " + (request.status ? `${request.status} ${data.statuses[request.status]}` : words.status_zero))));
+    cell(element("span", { class: request.failed ? "failed" : "quiet" }, outcomeOf(request)), ...request.tags.flatMap(tag)));
   const field = (name, value, ...more) => value && element("div", {}, element("dt", {}, name), element("dd", {}, value, ...more));
   const linked = traceLink(request);
   const detail = element("td", { colspan: 8 },
@@ -68,16 +72,24 @@ function sortOf(table) {
 
 // One table of requests. Each entry is a request with its two `rows`. That of a period follows the selection.
 class RequestList {
-  constructor(table, before) {
+  constructor(table, unpack, before) {
     this.table = table;
     this.card = table.closest("[data-list]");
     this.limit = before?.limit ?? 0;
     const rows = [...table.tBodies[0].rows];
-    this.own = data.rows[table.id].map(([side, op, fields], at) => ({ request: decodeRequest(side, op, fields), rows: rows.slice(2 * at, 2 * at + 2) }));
+    this.own = data.rows[table.id].map(([side, op, fields], at) => ({ request: decodeRequest(side, op, fields), rows: rows.slice(2 * at, 2 * at + 2), unpack }));
     this.entries = new Map(this.own.map((entry) => [entry.request.identity, entry]));
-    // An open row stays through an update, also when the new page no longer lists it.
-    this.earlier = (before?.shown ?? []).filter((entry) => !entry.rows[1].hidden && !this.entries.has(entry.request.identity));
-    for (const entry of this.earlier) this.entries.set(entry.request.identity, entry);
+    // These stay while they are open, though the list does not hold them.
+    this.guests = [];
+    for (const entry of (before?.shown ?? []).filter(({ rows }) => !rows[1].hidden)) {
+      const again = this.entries.get(entry.request.identity);
+      if (!again) this.entries.set(entry.request.identity, entry), this.guests.push(entry);
+      else if (entry.rows[1].querySelector(".lines")) again.rows[1] = entry.rows[1];
+    }
+  }
+
+  nameOf({ request }) {
+    return `${this.table.id}:${request.identity}`;
   }
 
   entryOf(request) {
@@ -85,20 +97,20 @@ class RequestList {
       const elsewhere = lists.flatMap((list) => list.own).find((entry) => entry.request.identity === request.identity);
       const rows = elsewhere ? elsewhere.rows.map((row) => row.cloneNode(true)) : briefRows(request, this.table.dataset.day);
       rows[0].querySelector("button").textContent = "";
-      this.entries.set(request.identity, { request, rows });
+      this.entries.set(request.identity, { ...elsewhere, request, rows });
     }
     return this.entries.get(request.identity);
   }
 
-  selected() {
+  selected(order) {
     const status = this.card.querySelector("[role=status]"), more = this.card.querySelector("[data-more]").parentNode;
     status.textContent = "";
     more.hidden = true;
-    if (!selection.active) return this.own;
+    if (!selection.active) return null;
     const found = selectedIn(this.card.dataset.list), held = new Set(found.requests.map((request) => request.identity));
-    const examples = selection.q ? (lists.find((list) => list.table.id === "incident-examples")?.own ?? []) : [];
+    const examples = selection.q ? lists.filter((list) => !list.card).flatMap((list) => list.own) : [];
     const listed = [...this.own, ...examples].map((entry) => entry.request).filter((request) => isSelected(request) && !held.has(request.identity) && held.add(request.identity));
-    const requests = [...found.requests, ...listed].sort((a, b) => b.totalUs - a.totalUs);
+    const requests = [...found.requests, ...listed].sort((a, b) => order(a, b) || b.totalUs - a.totalUs);
     const shown = requests.slice(0, Math.max(this.own.length, ROWS_AT_ONCE) + this.limit);
     more.hidden = shown.length === requests.length;
     const sentence = !requests.length ? words.list_empty : found.complete ? words.list_of_all : words.list_of_sample;
@@ -108,13 +120,12 @@ class RequestList {
 
   show() {
     const open = new Set(state.getAll("open")), sort = sortOf(this.table);
-    const isOpen = (entry) => open.has(`${this.table.id}:${entry.request.identity}`);
-    const entries = [...new Set(this.card ? this.selected() : this.own)];
-    const value = sort && SORT_VALUES[sort.heading.dataset.by];
-    if (sort) entries.sort((a, b) => sort.sign * compare(value(a.request), value(b.request)));
-    this.earlier = this.earlier.filter(isOpen);
-    const pinned = this.earlier.filter((entry) => !entries.includes(entry));
-    for (const entry of this.earlier) entry.rows[0].cells[1].dataset.remark = pinned.includes(entry) ? words.from_earlier : "";
+    const isOpen = (entry) => open.has(this.nameOf(entry)), value = sort && SORT_VALUES[sort.heading.dataset.by];
+    const order = (a, b) => (sort ? sort.sign * compare(value(a), value(b)) : 0);
+    const entries = [...new Set((this.card && this.selected(order)) ?? this.own)].sort((a, b) => order(a.request, b.request));
+    const pinned = this.guests.filter((entry) => isOpen(entry) && !entries.includes(entry));
+    for (const entry of this.guests) entry.rows[0].cells[1].dataset.remark = pinned.includes(entry) ? words.stays_while_open : "";
+    this.guests = this.guests.filter(isOpen);
     const before = this.shown ?? [];
     this.shown = [...pinned, ...entries];
     if (before.length !== this.shown.length || !before.length || before.some((entry, at) => entry !== this.shown[at])) {
@@ -123,7 +134,8 @@ class RequestList {
     for (const entry of this.shown) {
       const [row, detail] = entry.rows, opened = isOpen(entry);
       if (opened && detail.hidden) this.table.closest("details")?.setAttribute("open", "");
-      if (opened && !detail.cells[0].firstChild) unpack(detail.cells[0]);
+      if (opened && !detail.cells[0].firstChild) entry.unpack(detail.cells[0]);
+      [row.id, detail.id] = [this.nameOf(entry), this.nameOf(entry) + ":detail"];
       row.classList.toggle("open", opened);
       row.querySelector("button").setAttribute("aria-expanded", opened);
       detail.hidden = !opened;
@@ -131,20 +143,44 @@ class RequestList {
   }
 
   toggle(entry, opened = entry.rows[1].hidden) {
-    const name = `${this.table.id}:${entry.request.identity}`;
+    const name = this.nameOf(entry);
     setState({ open: [...state.getAll("open").filter((each) => each !== name), ...(opened ? [name] : [])] }, false);
   }
 }
 
-// Opens a request's row. If no table shows it, it becomes the selection.
-function openRequest(id) {
-  const find = () => lists.flatMap((list) => list.shown.filter((entry) => entry.request.id === id).map((entry) => [list, entry]))[0];
-  if (!find()) setState({ ...Object.fromEntries(FILTERS.map((name) => [name, null])), q: id });
-  const [list, entry] = find() ?? [];
-  list?.table.closest("details")?.setAttribute("open", "");
-  list?.toggle(entry, true);
-  entry?.rows[0].scrollIntoView();
+// A request by its identity, or the slowest of a trace.
+function requestNamed(name) {
+  const held = [...lists.flatMap((list) => [...list.entries.values()].map((entry) => entry.request)), ...Object.values(sampled).flat()];
+  return held.filter((request) => request.identity === name || request.id === name).sort((a, b) => b.totalUs - a.totalUs)[0];
 }
+
+// Opens a request's row and goes there. If no table shows it, the first takes it in.
+function openRequest(request, tableId) {
+  const showing = lists.filter((list) => list.shown.includes(list.entries.get(request.identity)));
+  const list = showing.find((each) => each.table.id === tableId) ?? showing[0] ?? lists[0], entry = list.entryOf(request);
+  if (!showing.length) list.guests.push(entry);
+  list.table.closest("details")?.setAttribute("open", "");
+  list.toggle(entry, true);
+  entry.rows[0].scrollIntoView();
+}
+
+function sayGone(name) {
+  const id = name.replace(/@\d+-\d+$/, "");
+  notify(words.request_gone, traceLink({ id, kept: true }));
+}
+
+// A URL names each open row with its table, which the request may have left since. `known` rows need no visit.
+function followUrl(known = []) {
+  for (const name of state.getAll("open")) {
+    const [, tableId, identity] = name.match(/^([^:]*):?(.*)$/s), request = requestNamed(identity);
+    if (known.includes(name) || (request && !isSelected(request) && !document.getElementById(name))) continue;
+    setState({ open: state.getAll("open").filter((each) => each !== name) }, false);
+    request ? openRequest(request, tableId) : sayGone(identity);
+  }
+}
+
+addEventListener("DOMContentLoaded", () => followUrl());
+addEventListener("hashchange", ({ oldURL }) => followUrl(new URLSearchParams(new URL(oldURL).hash.slice(1)).getAll("open")));
 
 function sortPlainTable(table) {
   const sort = sortOf(table), rows = [...(table.unsorted ??= [...table.tBodies[0].rows])];
@@ -163,7 +199,10 @@ document.addEventListener("click", (event) => {
   // A drag that selects an id ends in a click on its row.
   const selecting = row && !near("button") && String(getSelection()) && row.contains(getSelection().anchorNode);
   if (row && !near(".copy") && !selecting) list.toggle(list.shown.find((entry) => entry.rows[0] === row));
-  if (link) openRequest(link.dataset.open);
+  if (link) {
+    const request = requestNamed(link.dataset.open);
+    request ? (markPlace(), openRequest(request)) : sayGone(link.dataset.open);
+  }
   if (near("[data-more]")) (list.limit += 2 * ROWS_AT_ONCE), list.show();
   if (heading) {
     const id = heading.closest("table").id, before = heading.getAttribute("aria-sort");
@@ -174,8 +213,9 @@ document.addEventListener("click", (event) => {
 
 addView({
   load() {
-    pieces = null;
-    lists = all("table.requests").map((table) => new RequestList(table, lists.find((list) => list.table.id === table.id)));
+    const unpack = unpackerOf(document.getElementById("packed").textContent);
+    for (const heading of all(".sortable > thead th:not(:empty)")) heading.append(element("button", {}, ...heading.childNodes));
+    lists = all("table.requests").map((table) => new RequestList(table, unpack, lists.find((list) => list.table.id === table.id)));
   },
   show() {
     for (const list of lists) list.show();

@@ -6,17 +6,24 @@ let sampled; // by the key of the op
 let selection;
 
 // The fields are those of RequestData in request_data.py.
-function decodeRequest(side, op, [atUs, totalUs, status, id, key, parts, client, node, peers, suspects, overruling, flags, weight = 1, keyHashes = ""]) {
+function decodeRequest(side, op, [atUs, totalUs, status, id, key, parts, client, node, peers, suspects, overruling, flags, weight = 1, incidents = [], tags = [], offsetUs = 0, keyHashes = ""]) {
   const phases = [];
   for (let at = 0; at < parts.length; at += 2) phases.push([parts[at], parts[at + 1]]);
   const largest = phases.reduce((most, each) => (most && most[1] >= each[1] ? most : each), null);
   const name = (at) => data.names[at];
   return {
-    side, op, ms: data.base_ms + atUs / 1000, totalUs, status, failed: status !== null, id, key, phases, weight, keyHashes,
-    identity: `${id || atUs}@${totalUs}`, largest: largest ? data.phases[largest[0]][0] : "", largestUs: largest?.[1],
+    side, op, ms: data.base_ms + atUs / 1000, totalUs, status, failed: flags.includes("f"), missed: flags.includes("m"), id, key, phases, weight, keyHashes,
+    // It goes by the time as logged, which no update of the page changes.
+    identity: `${id}@${1000 * data.base_ms + atUs + offsetUs}-${totalUs}`,
+    incidents: incidents.map(name), tags: tags.map(([at, times]) => [name(at), times]), largest: largest ? data.phases[largest[0]][0] : "", largestUs: largest?.[1],
     client: name(client), node: name(node), peers: peers.map(name), suspects: suspects.map(name), overruling: name(overruling),
     slow: flags.includes("s"), hasCulprit: flags.includes("c"), uncertain: flags.includes("u"), kept: flags.includes("k"),
   };
+}
+
+function outcomeOf({ failed, missed, status }) {
+  if (failed) return "✕ " + (status ? `${status} ${data.statuses[status]}` : words.status_zero);
+  return (missed ? words.miss + " · " : "") + data.statuses[status];
 }
 
 // A batch call travels with the CRC-32 of each of its keys. This gives the four bytes that stand for one key.
@@ -47,31 +54,41 @@ function readSelection() {
     time: range(given.time, "~", unstamp), us: range(given.us, "-", Number),
   };
   const filters = FILTERS.filter((name) => read[name] !== null);
-  return { ...read, keyHash: read.q && hashOf(read.q), filters, active: filters.length > 0, identity: JSON.stringify(filters.map((name) => read[name])) };
+  const addressed = Object.keys(data.addresses).filter((address) => read.q && address.toLowerCase().includes(read.q)).map((address) => data.addresses[address]);
+  return { ...read, addressed, keyHash: read.q && hashOf(read.q), filters, active: filters.length > 0, identity: JSON.stringify(filters.map((name) => read[name])) };
+}
+
+function isFound(request) {
+  const { q, addressed, keyHash } = selection, parties = [request.node, request.client, request.overruling, ...request.peers, ...request.suspects];
+  const texts = [request.key, request.op, request.largest, outcomeOf(request), ...request.tags.map(([name]) => name), ...parties];
+  return request.id.toLowerCase().startsWith(q) || texts.some((text) => text.toLowerCase().includes(q)) || parties.some((name) => addressed.includes(name)) || hasKey(request, keyHash);
 }
 
 function isSelected(request) {
   const { incident, time, us, op, side, node, peer, phase, status, q } = selection;
   const within = (ends, value) => !ends || (ends[0] <= value && value <= ends[1]);
   const equal = (asked, value) => asked === null || asked === value;
-  const named = () => [request.key, request.node, request.client, ...request.peers, ...request.suspects];
   return (
     within(time, request.ms) && within(us, request.totalUs) && equal(op, request.op) && equal(side, request.side) &&
-    equal(node, request.node || request.client) && equal(phase, request.largest) && equal(status, String(request.status)) &&
-    (!incident || (incident[0] <= request.ms && request.ms < incident[1] && (request.slow || request.failed))) &&
+    equal(node, request.node || request.client) && equal(phase, request.largest) && equal(status, request.failed && String(request.status)) &&
+    (!incident || request.incidents.includes(incident[3])) &&
     (peer === null || request.peers.includes(peer) || request.suspects.includes(peer)) &&
-    (!q || request.id.toLowerCase().startsWith(q) || named().some((name) => name.toLowerCase().includes(q)) || hasKey(request, selection.keyHash))
+    (!q || isFound(request))
   );
 }
+
+const keysOf = (period) => Object.keys(data.ops).filter((key) => data.ops[key].period === period);
+const heldOfIncident = (period) => keysOf(period).flatMap((key) => sampled[key]).filter((request) => request.incidents.includes(selection.incident[3])).length;
 
 // `complete` says that the page holds every request that the selection could match.
 function selectedIn(period, slowOnly = false) {
   const { op, side, us, incident, status, q } = selection;
-  const keys = Object.keys(data.ops).filter((key) => data.ops[key].period === period && (op ?? data.ops[key].op) === data.ops[key].op && (side ?? data.ops[key].side) === data.ops[key].side);
-  const leastUs = (each) => (status !== null ? Infinity : Math.max(us?.[0] ?? 0, slowOnly || incident ? each.slow_us : 0));
+  const keys = keysOf(period).filter((key) => (op ?? data.ops[key].op) === data.ops[key].op && (side ?? data.ops[key].side) === data.ops[key].side);
+  const leastUs = (each) => (status !== null ? Infinity : Math.max(us?.[0] ?? 0, slowOnly ? each.slow_us : 0));
+  const holdsAll = (each) => each.all_failed && each.all_from_us <= leastUs(each);
   return {
     requests: keys.flatMap((key) => sampled[key].filter((request) => isSelected(request) && (request.slow || !slowOnly))),
-    complete: keys.every((key) => data.ops[key].all_failed && data.ops[key].all_from_us <= leastUs(data.ops[key]) && (!q || data.ops[key].all_keys)),
+    complete: (incident ? heldOfIncident(period) === incident[4] : keys.every((key) => holdsAll(data.ops[key]))) && keys.every((key) => !q || data.ops[key].all_keys),
   };
 }
 
@@ -79,6 +96,7 @@ function selectedIn(period, slowOnly = false) {
 const weightOf = (request) => (selection.q ? 1 : request.weight);
 
 function extentOf(period, { requests, complete }) {
+  if (selection.incident && !complete) return fill(words.extent_incident, { n: number(requests.length), total: number(selection.incident[4]) });
   const values = { n: number(requests.length), about: number(requests.reduce((sum, each) => sum + weightOf(each), 0)) };
   const sentence = complete ? words.extent_all : selection.q || !requests.length ? words.extent_found : words.extent_sample;
   return fill(sentence, values) + (data.periods[period].troubled_only ? " " + words.extent_troubled : "");
@@ -127,7 +145,9 @@ function chipText(name) {
 }
 
 function showSelectionBar() {
-  const bar = document.getElementById("selection"), period = Object.keys(data.periods)[0];
+  // What a link selects may have passed from the last interval into the hour.
+  const periods = Object.keys(data.periods), worth = (each) => (selection.incident ? heldOfIncident(each) : Math.min(1, selectedIn(each).requests.length));
+  const bar = document.getElementById("selection"), [period] = periods.sort((a, b) => worth(b) - worth(a));
   bar.hidden = !selection.active || !period;
   if (bar.hidden) return;
   const button = (attributes, text, names) => {

@@ -24,6 +24,17 @@ function element(tag, attributes, ...children) {
   return made;
 }
 
+// One line at the foot of the window. It stays until it is closed or replaced.
+function notify(...children) {
+  const close = element("button", { "aria-label": words.remove }, "✕"), notice = element("p", { id: "notice", role: "status" }, element("span", {}, ...children), close);
+  close.onclick = () => notice.remove();
+  document.getElementById("notice")?.remove();
+  document.body.append(notice);
+}
+
+// Call it before a jump within the page, so that Back returns to this place.
+const markPlace = () => history.pushState(null, "", location.href);
+
 function addView(view) {
   views.push(view);
   view.load();
@@ -36,7 +47,7 @@ function loadData() {
   words = data.words;
 }
 
-// A change of `null` removes a name. Only a change of the selection makes a step that Back undoes.
+// A change of `null` removes a name. A `step` is what Back undoes.
 function setState(changes, step = true) {
   for (const [name, value] of Object.entries(changes)) {
     state.delete(name);
@@ -64,8 +75,11 @@ document.addEventListener("click", (event) => {
     const again = asked.every(([name, value]) => state.get(name) === value);
     const replaced = !again && asked[0][0] === "incident" ? { time: null } : {};
     setState({ ...replaced, ...Object.fromEntries(asked.map(([name, value]) => [name, again ? null : value])) });
-  } else if (target === "top") scrollTo(0, 0);
-  else document.getElementById(target)?.scrollIntoView();
+  } else if (target) {
+    markPlace();
+    if (target === "top") scrollTo(0, 0);
+    else document.getElementById(target)?.scrollIntoView();
+  }
 });
 
 new ResizeObserver(([bar]) => (document.documentElement.style.scrollPaddingTop = bar.target.offsetHeight + 16 + "px")).observe(document.querySelector(".bar"));
