@@ -197,14 +197,16 @@ def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[E
 
 def _symptoms_of(second: Second, episode: Episode, others: Sequence[Episode]) -> Iterator[tuple[Symptom, int]]:
     for symptom, count in second.symptoms.items():
-        if belongs(second.at_s, symptom.suspects, VALUE_LOST in symptom.findings, episode, others):
+        if belongs(second.at_s, symptom, episode, others):
             yield symptom, count
 
 
-def belongs(at_s: int, suspects: tuple[str, ...], lost: bool, episode: Episode, others: Sequence[Episode]) -> bool:
-    """Whether a request of the episode's time is its own. `lost` says that it read a lost value."""
-    is_loss = lost and any(each.basis is Basis.LOST and each.covers(at_s) for each in (episode, *others))
-    return is_loss == (episode.basis is Basis.LOST) and not _of_another(at_s, suspects, episode, others)
+def belongs(at_s: int, symptom: Symptom, episode: Episode, others: Sequence[Episode]) -> bool:
+    """Whether a request of the episode's time is its own."""
+    is_loss = VALUE_LOST in symptom.findings and any(
+        each.basis is Basis.LOST and each.covers(at_s) for each in (episode, *others)
+    )
+    return is_loss == (episode.basis is Basis.LOST) and not _of_another(at_s, symptom.suspects, episode, others)
 
 
 def _of_another(at_s: int, suspects: tuple[str, ...], episode: Episode, others: Sequence[Episode]) -> bool:

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose.request import ERROR, MISS, Request
-from kvwatch.incidents.symptoms import VALUE_LOST, symptom_of
+from kvwatch.incidents.symptoms import Symptom, symptom_of
 from kvwatch.report.batch_keys import BatchKeys
 from kvwatch.report.limits import MAX_ID_CHARS, MAX_NAME_CHARS, MAX_PARTIES, MemoryLimits
 from kvwatch.report.timeline import BUCKETS, bucket_of
@@ -40,9 +40,7 @@ class Dot(NamedTuple):
     recorded: bool  # its lines came with their text, which in a daemon says that the flight recorder has it
     missed: bool
     tags: tuple[tuple[str, int], ...]
-    has_symptom: bool  # incidents count only such requests, and go by the next two fields
-    accused: tuple[str, ...]
-    lost: bool
+    symptom: Symptom | None  # what incidents go by
 
 
 def dot_of(request: Request) -> Dot:
@@ -57,8 +55,7 @@ def dot_of(request: Request) -> Dot:
         request.slow, _name(request.clock), _name(request.client), _name(request.node), _name(request.key),
         request.keys or 0, tuple(phases), _names(request.peers), _names(request.suspects), bool(request.culprit),
         request.uncertain, request.troubled and any(event.text for event in request.events),
-        request.outcome == MISS, tuple(sorted(request.tags.items())), symptom is not None,
-        _names(list(symptom.suspects)) if symptom else (), symptom is not None and VALUE_LOST in symptom.findings,
+        request.outcome == MISS, tuple(sorted(request.tags.items())), symptom,
     )  # fmt: skip
 
 

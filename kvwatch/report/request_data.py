@@ -8,9 +8,11 @@ from typing import Any, Final
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.incidents.episodes import Episode
+from kvwatch.incidents.baseline import BLOCK_S
+from kvwatch.incidents.episodes import NOBODY, Basis, Episode
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.seconds import corrected_s
+from kvwatch.incidents.symptoms import Symptom
 from kvwatch.incidents.totals import belongs
 from kvwatch.logs.statuses import status_name
 from kvwatch.report.batch_keys import HASH_BYTES, rank_of
@@ -64,7 +66,7 @@ class RequestEncoder:
             [self._party(each) for each in dot.peers], [self._party(each) for each in dot.suspects],
             self._party(content.overruling_culprit(dot.end_us, dot.clock, dot.suspects)),
             "".join(compress("fmscuk", flags)),
-            incidents=[self._number(each.key) for each in self._counting(dot)] if dot.has_symptom else [],
+            incidents=[self._number(each.key) for each in self._counting(dot)],
             tags=[(self._number(tag), times) for tag, times in dot.tags],
             offset_us=content.offsets_us.get(dot.clock, 0),
         )  # fmt: skip
@@ -101,12 +103,16 @@ class RequestEncoder:
 
     def _counting(self, dot: Dot) -> Iterator[Incident]:
         """The incidents that count a request among their `slow_requests`."""
+        if dot.symptom is None:
+            return
         at_s = corrected_s((dot.clock, dot.end_us // SECOND_US), self._content.offsets_us)
-        accused = tuple(sorted(self._content.names(dot.accused)))
+        symptom = dot.symptom._replace(suspects=tuple(sorted(self._content.names(dot.symptom.suspects))))
         for incident, episode in self._episodes:
             if episode.first_s <= at_s <= episode.last_s and (dot.failed or _is_slow_enough(dot, incident)):
-                others = [other for _, other in self._episodes if other is not episode]
-                if belongs(at_s, accused, dot.lost, episode, others):
+                others = [other for _, other in self._episodes if other is not episode and other.covers(at_s)]
+                if belongs(at_s, symptom, episode, others) and not any(
+                    _took(each, symptom, episode) for each in others
+                ):
                     yield incident
 
     def _party(self, party: str) -> int:
@@ -121,6 +127,13 @@ class RequestEncoder:
 def _episode_of(incident: Incident) -> Episode:
     first_s, end_s = incident.start_us // SECOND_US, incident.end_us // SECOND_US
     return Episode(tuple(incident.suspects), incident.basis, 0, first_s, end_s - 1)
+
+
+def _took(other: Episode, symptom: Symptom, episode: Episode) -> bool:
+    """Whether `other` closed first and took the request out of the window, as `Judge._close` does."""
+    stays = other.basis is Basis.LOST or episode.touches(symptom)
+    is_earlier = other.last_s // BLOCK_S < episode.last_s // BLOCK_S
+    return is_earlier and (not stays or (other.subject != NOBODY and other.touches(symptom)))
 
 
 def _is_slow_enough(dot: Dot, incident: Incident) -> bool:

@@ -14,8 +14,7 @@ _FIELDS_BYTES: Final = 1000
 _BAR_BYTES: Final = 230
 _LINE_BYTES: Final = 30
 _LEVEL_AT: Final = STAMP_CHARS + len(" | ")
-_OWNER_START_CHARS: Final = 7
-_OWNER_END_CHARS: Final = 16
+_MAX_OWNER_CHARS: Final = 22
 
 
 class PlacedBar(NamedTuple):
@@ -71,7 +70,7 @@ def waterfall_of(example: Example, content: Content, packed: bool = False) -> Wa
 
 def _shortened(names: set[str]) -> dict[str, str]:
     """Long names lose their middle, unless two would then look the same."""
-    short = {name: min(name, f"{name[:_OWNER_START_CHARS]}…{name[-_OWNER_END_CHARS:]}", key=len) for name in names}
+    short = {name: f"{name[:4]}…{name[-10:]}" if len(name) > _MAX_OWNER_CHARS else name for name in names}
     return short if len(set(short.values())) == len(names) else {name: name for name in names}
 
 

@@ -150,7 +150,7 @@ def test_rows_outside_the_top_show_their_status_and_tags_are_found_by_them_and_a
     for text, found, shown in [
         ("not_found", "missed", "miss · K_NOT_FOUND"),
         ("1001", "failed", "✕ 1001 K_RPC_DEADLINE_EXCEEDED"),
-        ("RPC_retry", "tagged", "K_OK rpc_retry ×2"),  # noqa: RUF001
+        ("RPC_retry", "tagged", "K_OK rpc_retry ×2"),
         ("meta_queue", "queued", "K_OK"),
         ("10.1.2.3", "remote", "K_OK"),
         ("iNFERENCE-7", "called", "K_OK"),
