@@ -66,7 +66,6 @@ def test_a_row_opened_as_an_update_arrives_shows_its_own_lines(visit, serve):
     )
 
     expect(tab.locator("tr.open + tr .lines")).to_be_visible()
-    tab.evaluate("html => new Response(html).text()", "both unpackings have had their turn")
     assert re.findall(r"id-\d", tab.locator("tr.open + tr .lines").inner_text()) == ["id-1"]
 
 
