@@ -161,6 +161,7 @@ def test_rows_outside_the_top_show_their_status_and_tags_are_found_by_them_and_a
     for _ in "down", "up":
         tab.locator("#report-top [data-by=total]").click()
     assert listed(tab, 5)[:7] == ["0.100"] * 6 + ["1.000"]
+    expect(tab.locator("#report-top .tag")).to_have_attribute("title", re.compile("was retried"))
 
 
 def test_long_pod_names_leave_the_waterfall_its_room(visit, tmp_path):

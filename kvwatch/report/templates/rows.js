@@ -42,7 +42,7 @@ function blamedCell({ suspects, hasCulprit, uncertain, overruling }) {
 function briefRows(request, day) {
   const { id, totalUs, phases } = request, end = stamp(request.ms);
   const cell = (...children) => element("td", {}, ...children);
-  const tag = ([name, times]) => [" ", element("span", { class: "tag", title: data.tags[name] ?? "" }, name, times > 1 && ` ×${number(times)}`)];
+  const tag = ([name, times]) => [" ", element("span", { class: "tag" }, name, times > 1 && ` ×${number(times)}`)];
   const row = element("tr", { class: "request", "data-trace": id },
     cell(element("button", { "aria-expanded": false, "aria-label": words.open_row })),
     element("td", { class: "id" }, id || "–", id && copyButton(id)),
@@ -130,6 +130,7 @@ class RequestList {
     this.shown = [...pinned, ...entries];
     if (before.length !== this.shown.length || !before.length || before.some((entry, at) => entry !== this.shown[at])) {
       this.table.tBodies[0].replaceChildren(...this.shown.flatMap((entry) => entry.rows));
+      for (const tag of all(".tag", this.table)) tag.title ||= data.tags[tag.textContent.split(" ")[0]] ?? "";
     }
     for (const entry of this.shown) {
       const [row, detail] = entry.rows, opened = isOpen(entry);
