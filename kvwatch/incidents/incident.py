@@ -83,6 +83,9 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     def details(self, lang: str = "en") -> list[str]:
         return sentences.details(self, lang)
 
+    def what_to_do(self, lang: str = "en") -> str:
+        return sentences.what_to_do(self, lang)
+
     def as_json(self, lang: str = "en") -> dict[str, Any]:
         fields = msgspec.to_builtins(self)
         times = {"start": format_stamp(fields.pop("start_us")), "end": format_stamp(fields.pop("end_us"))}

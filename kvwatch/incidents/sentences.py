@@ -310,10 +310,7 @@ def details(incident: "Incident", lang: str) -> list[str]:
     said = [_NO_HARM.say(lang) if is_unhurt else _counts(incident, lang)]
     if incident.over_us and not is_unhurt:
         said.append(_THRESHOLD.say(lang, over_ms=incident.over_us // 1000))
-    # The advice for a phase would mislead where the cause is known: a paused worker shows as network time.
-    advice = _START_UP_ADVICE if incident.basis is Basis.START_UP else incident.cause and _ADVICE[incident.cause]
-    if incident.cause_evidence:
-        advice = _ADVICE_BY_SIGN.get(incident.cause_evidence.kind, advice)
+    advice = _advice(incident)
     if not is_unhurt and (phase := PHASE_BY_NAME.get(incident.phase)):
         look_at = "" if advice else _LOOK_AT.say(lang, check=phase.check)
         said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning) + look_at)
@@ -329,6 +326,15 @@ def details(incident: "Incident", lang: str) -> list[str]:
     said += [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
     changes = told_together(incident.changes)
     return said + [_CHANGE.say(lang, time=format_stamp(first.at_us)[11:19], change=text) for first, text in changes]
+
+
+def _advice(incident: "Incident") -> Text | None:
+    """It goes before the advice for a phase, which would mislead: a paused worker shows as network time."""
+    if incident.cause_evidence and incident.cause_evidence.kind in _ADVICE_BY_SIGN:
+        return _ADVICE_BY_SIGN[incident.cause_evidence.kind]
+    if incident.basis is Basis.START_UP:
+        return _START_UP_ADVICE
+    return _ADVICE[incident.cause] if incident.cause else None
 
 
 def _circumstances(incident: "Incident") -> Iterator[Text]:
@@ -417,3 +423,10 @@ def _resource_change(change: ResourceChange, lang: str) -> str:
     figure = _FIGURES[change.figure].say(lang, pool=change.pool, during=shown(change.during))
     before = "" if change.before is None else _BEFORE.say(lang, before=shown(change.before))
     return _RESOURCE_CHANGE.say(lang, pod=change.pod, figure=figure, before=before)
+
+
+def what_to_do(incident: "Incident", lang: str) -> str:
+    """The advice among the details. Empty if there is none."""
+    phase = PHASE_BY_NAME.get(incident.phase)
+    advice = _advice(incident) or (_LOOK_AT.filled(check=phase.check) if phase else None)
+    return advice.say(lang).strip() if advice else ""

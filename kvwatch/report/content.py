@@ -101,13 +101,14 @@ class Content:
     slow: SlowLimits | None  # None where the requests were judged earlier, by a daemon
     objectives: Sequence[Objective] = ()
     incidents: list[Incident] = field(default_factory=list)
+    hour_start_us: int = 0  # incidents that were over by then do not lead the page
     changes: list[Change] = field(default_factory=list)  # in order
     incident_examples: list[Example] = field(default_factory=list)
     subject: Incident | None = None  # if the page is about one incident
     subject_contrast: Contrast | None = None  # of its requests with those kept before it
     subject_counts: Sequence[KeptCount] = ()
     resources: list[ResourceSample] = field(default_factory=list)  # each pod's in order of time
-    warnings: list[Text] = field(default_factory=list)  # they stand at the top, since they change what figures mean
+    warnings: list[Text] = field(default_factory=list)  # they change what figures mean
     notes: list[Note] = field(default_factory=list)
     unread: Sequence[UnreadLines] = ()
     watched: Sequence[WatchedPath] = ()
@@ -144,10 +145,14 @@ class Content:
                 by_limit.setdefault(self.slow.of(op, MANY_KEYS), []).append(f"{op} ≥{MANY_KEYS} keys")
         return sorted(by_limit.items())
 
+    def incidents_at(self, end_us: int, clock: str) -> list[Incident]:
+        at_us = end_us - self.offsets_us.get(clock, 0)
+        return [each for each in self.incidents if each.start_us <= at_us < each.end_us]
+
     def overruling_culprit(self, end_us: int, clock: str, suspects: Sequence[str]) -> str:
         """The node that an incident names for the time of a request, if the request alone points at others."""
-        at_us, names = end_us - self.offsets_us.get(clock, 0), {self.name(each) for each in suspects}
-        during = [each for each in self.incidents if each.start_us <= at_us < each.end_us] if names else []
+        names = {self.name(each) for each in suspects}
+        during = self.incidents_at(end_us, clock) if names else []
         if any(names.intersection(each.suspects) for each in during):
             return ""
         return next((each.culprit for each in during if each.culprit), "")

@@ -63,7 +63,8 @@ def fill(text: str, n: int | None = None, **values: object) -> str:
 @cache
 def static(name: str) -> Markup:
     """A script or a style sheet, without the indentation and the comment lines that every snapshot would repeat."""
-    return Markup(re.sub(r"(?m)^\s*(//.*\n)?", "", (TEMPLATES / name).read_text(encoding="utf-8")))
+    text = re.sub(r"(?m)^\s*(//.*\n)?", "", (TEMPLATES / name).read_text(encoding="utf-8"))
+    return Markup(re.sub(r"/\*.*?\*/| (?=[{}])|(?<=[{;:]) ", "", text) if name.endswith(".css") else text)
 
 
 def script_hash(script: bytes) -> str:

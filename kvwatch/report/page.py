@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 from enum import Enum
+from itertools import takewhile
 from operator import itemgetter
 from typing import Any, Final
 
 import msgspec
 from markupsafe import Markup
 
-from kvwatch.changes.change import shifted, told_together
+from kvwatch.base.stamps import SECOND_US, format_stamp
+from kvwatch.base.text import Text
+from kvwatch.changes.change import Change, ChangeKind, shifted, told_together
 from kvwatch.diagnose.phases import PHASES, Phase
+from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup
 from kvwatch.report.content import Content
@@ -25,6 +29,9 @@ MAX_NOTES: Final = 40
 _MAX_DIFFERENCES: Final = 8
 _MAX_CHANGES: Final = 300
 _MAX_HALVINGS: Final = 8
+_OF_A_START: Final = (ChangeKind.STARTED, ChangeKind.JOINED, ChangeKind.SERVING)
+_START_UP_US: Final = 300 * SECOND_US
+_START_UP: Final = Text("{count} workers started up, until {time}", "{count} 个 worker 陆续启动，至 {time} 为止")
 _LIBRARY_SLOT: Final = "<script data-library></script>"
 # The first runs while the chart library, which is large, is still being read.
 _SCRIPTS: Final = (("copy.js", "state.js", "selection.js", "rows.js", "matrix.js", "live.js"), ("charts.js",))
@@ -57,14 +64,30 @@ def render(content: Content, lang: str, form: PageForm, tag: str = "") -> bytes:
     return page.replace(_LIBRARY_SLOT.encode(), b"<script>" + library + b"</script>", 1)
 
 
-def shown_incidents(incidents: list[Incident]) -> list[Incident]:
-    """The open ones and those that name somebody come first. Of too many, the largest stay."""
+def shown_incidents(incidents: list[Incident], hour_start_us: int = 0) -> list[Incident]:
+    """The open ones come first, then those that say who or why, and equals in order of time. The largest stay."""
 
-    def urgency(incident: Incident) -> tuple[bool, bool]:
-        return not incident.open, not incident.culprit
+    def urgency(incident: Incident) -> tuple[bool, bool, bool]:
+        return not _leads(incident, hour_start_us), not incident.open, not (incident.suspects or incident.cause)
 
     largest = sorted(incidents, key=lambda each: (urgency(each), -each.slow_requests - each.failed_requests))
     return sorted(largest[:MAX_INCIDENTS], key=lambda each: (urgency(each), each.start_us))
+
+
+def _leads(incident: Incident, hour_start_us: int) -> bool:
+    return incident.basis is not Basis.START_UP and (incident.open or incident.end_us > hour_start_us)
+
+
+def _told(changes: list[Change]) -> list[tuple[Change, Text]]:
+    """The start-up of a cluster, with which many logs begin, takes one sentence."""
+    start = list(
+        takewhile(lambda each: each.kind in _OF_A_START and each.at_us < changes[0].at_us + _START_UP_US, changes)
+    )
+    pods = {each.pod for each in start}
+    if len(pods) < 2:
+        return told_together(changes)
+    text = _START_UP.filled(count=len(pods), time=format_stamp(start[-1].at_us)[11:19])
+    return [(start[0], text), *told_together(changes[len(start) :])]
 
 
 def _render(
@@ -73,8 +96,9 @@ def _render(
     base_us = next((content.time_us(each.stats.span().first_us) for each in content.periods if each.stats.sides), 0)
     encoder = RequestEncoder(content, base_us // 1000 * 1000)
     periods = [period_view(period, content, encoder) for period in content.periods]
-    incidents = [each.shifted(content.time_us) for each in shown_incidents(content.incidents)]
-    changes = told_together(shifted(content.changes, content.time_us))
+    shown = shown_incidents(content.incidents, content.hour_start_us)
+    incidents = [each.shifted(content.time_us) for each in shown]
+    changes = _told(shifted(content.changes, content.time_us))
     listed = {f"{period.name}-top": period.top for period in periods}
     listed |= {f"{period.name}-failed": period.failed_examples for period in periods} | {"incident-examples": examples}
     workers, lead = resources_view(content), _lead(periods)
@@ -87,6 +111,7 @@ def _render(
     return markup.render(
         "report.html", lang, content=content, served=form is PageForm.SERVED, alone=form is PageForm.ALONE,
         root="../" if content.subject else "", periods=periods, lead=lead, incidents=incidents,
+        leading=sum(_leads(each, content.hour_start_us) for each in shown),
         changes=changes[-_MAX_CHANGES:], change_count=len(changes),
         contrast=contrast, differences=contrast.differences()[:_MAX_DIFFERENCES] if contrast else [],
         incident_examples=examples, listed={each.example.trace_id for rows in listed.values() for each in rows},

@@ -46,6 +46,7 @@ class OpView(NamedTuple):
     whole: tables.GroupRow
     phases: list[tables.PhaseRow]
     bands: Bands | None
+    explained: bool  # an incident knows why its slowest requests were slow, which their phases cannot tell
 
 
 class PeriodView(NamedTuple):
@@ -82,7 +83,7 @@ def period_view(period: Period, content: Content, encoder: RequestEncoder) -> Pe
     stats, limits = period.stats, period.limits
     sides, span = stats.sides, stats.span()
     views = [_side_view(side, sides[0].count, period, content) for side in sides]
-    ops = [op for side, view in zip(sides, views, strict=True) for op in _op_views(side, view, period)]
+    ops = [op for side, view in zip(sides, views, strict=True) for op in _op_views(side, view, period, content)]
     slowest = stats.examples.slowest[: limits.top_rows]
     ranks = {example.rank for example in slowest}
     failed = sorted((each for each in stats.examples.failures.values() if each.rank not in ranks), key=lambda e: e.rank)
@@ -137,7 +138,7 @@ def _side_view(side: SideStats, most_requests: int, period: Period, content: Con
     )
 
 
-def _op_views(side: SideStats, view: SideView, period: Period) -> list[OpView]:
+def _op_views(side: SideStats, view: SideView, period: Period, content: Content) -> list[OpView]:
     """The ops that carry the traffic, and then as many of the others as the page has room for."""
     whole_us = max(1, sum(op.whole.durations.sum_us for op in side.ops.values()))
 
@@ -159,9 +160,17 @@ def _op_views(side: SideStats, view: SideView, period: Period) -> list[OpView]:
             rows[name],
             tables.phase_rows(side.name, name, ops[name]),
             None if period.troubled_only or rows[name].untimed else bands_of(ops[name]),
+            _is_explained(ops[name], content),
         )
         for name in [name for name in ops if name in main] + folded
     ]
+
+
+def _is_explained(op: OpStats, content: Content) -> bool:
+    """Whether most of the time of its slowest hundredth lies in incidents with a known cause."""
+    tail = op.dots.slowest.kept()[: 1 + op.whole.count // 100]
+    known = [dot for dot in tail if any(each.cause for each in content.incidents_at(dot.end_us, dot.clock))]
+    return 2 * sum(dot.total_us for dot in known) > sum(dot.total_us for dot in tail)
 
 
 def _op_data(

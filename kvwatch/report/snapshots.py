@@ -148,6 +148,7 @@ class Snapshots:
         if self._periods:
             content.taken = time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(self._periods_taken_s))
         first_us = self._hour_start_us()
+        content.hour_start_us = first_us or _newest_sign_us(content) - HOUR_S * SECOND_US
         content.changes = [each for each in content.changes if first_us is None or each.at_us >= first_us - _LEAD_IN_US]
         content.incidents = [
             each for each in content.incidents if each.open or (first_us is not None and each.end_us > first_us)
@@ -185,7 +186,7 @@ class Snapshots:
         if self._kept is None:
             return content
         find, examples = self._kept.forgiving_finder(), {}
-        for incident in page.shown_incidents(content.incidents)[:_INCIDENTS_WITH_EXAMPLES]:
+        for incident in page.shown_incidents(content.incidents, content.hour_start_us)[:_INCIDENTS_WITH_EXAMPLES]:
             ids = " ".join(incident.examples)
             examples[ids] = self._examples.get(ids) or examples_of([incident], find, INTERVAL_MEMORY)
         self._examples = examples
@@ -211,6 +212,11 @@ class Snapshots:
             floor_us = hour.examples.floor_us
             part.examples.slowest = [each for each in part.examples.slowest if each.dot.total_us >= floor_us]
         return hour
+
+
+def _newest_sign_us(content: Content) -> int:
+    """The time in the logs when the hour has no request to tell it, as in the joiner of a calm cluster."""
+    return content.cluster.last_us if content.cluster else max((each.at_us for each in content.resources), default=0)
 
 
 def _completed(survey: Survey, periods: list[Period]) -> Survey:

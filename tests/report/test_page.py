@@ -155,10 +155,8 @@ def test_the_ops_that_carry_the_traffic_get_tiles_and_limits_of_their_size():
 
     page = page_of([*copies, request(100, op="exist")])
 
-    assert [tile.split(" P50")[0] for tile in page.tiles[3:]] == [
-        "hetero_mgeth2d P99 45 ms",
-        "hetero_mgeth2d keys found 99.2% of 12,800 keys",
-    ]
+    assert [tile.split(" P50")[0] for tile in page.tiles[3:]] == ["hetero_mgeth2d P99 45 ms"]
+    assert page.cells("report-key-table")[1] == ["hetero_mgeth2d", "12,800", "64.0", "99.2%"]
     assert "normal" in page.keyed("report-summary-table")["hetero_mgeth2d"]["P99"].classes
     assert '<details class="minor" id="report-sdk-exist">' in page.html
     assert "200 ms" in page.tiles[1] and "20 ms" in page.tiles[1]

@@ -23,7 +23,7 @@ function commonStart(names) {
 
 function drawMatrix(table) {
   const { period, side, matrix: name } = table.dataset;
-  const { rows, columns, cells, client_column: clientAt } = data.periods[period].matrices[side][name], kind = MATRIX_KINDS[name];
+  const { rows, columns, cells, strengths, client_column: clientAt } = data.periods[period].matrices[side][name], kind = MATRIX_KINDS[name];
   const dense = columns.length > MAX_NUMBERED_COLUMNS || rows.length > 3 * MAX_NUMBERED_COLUMNS;
   const starts = [rows, columns].map((names) => (dense ? commonStart(names.filter((node) => node && node !== columns[clientAt])) : ""));
   const label = (edge, node) => {
@@ -31,12 +31,9 @@ function drawMatrix(table) {
     const [filter] = Object.entries(kind.select(edge ? null : node, edge ? node : null)).filter(([, value]) => value !== null);
     return element("th", { title: node }, selectLink([filter], node.slice(starts[edge].length) || "?"));
   };
-  // A node's own time and its clients gather all of its requests, and would make the calls between nodes look pale.
-  const between = cells.filter(([row, column, amount]) => amount && column !== clientAt && rows[row] !== columns[column]);
-  const most = Math.max(dense ? 3 : 1, ...(dense && between.length ? between : cells).map((cell) => cell[2]));
   const grid = rows.map(() => columns.map(() => element("td", {})));
-  for (const [row, column, ...numbers] of cells) {
-    const strength = Math.sqrt(Math.min(1, numbers[0] / most)), failed = numbers[2] ? "✕" : "";
+  for (const [at, [row, column, ...numbers]] of cells.entries()) {
+    const strength = strengths[at], failed = numbers[2] ? "✕" : "";
     const link = selectLink(column === clientAt ? { node: rows[row] } : kind.select(rows[row], columns[column]), dense ? failed : `${failed} ${kind.text(numbers)}`);
     link.title = `${rows[row] || "?"} → ${column === clientAt ? words.own_client : columns[column] || "?"}\n${kind.title(numbers)}`;
     grid[row][column] = element("td", { class: strength > 0.6 ? "used strong" : "used", style: `--strength:${strength.toFixed(2)}` }, link);
