@@ -17,7 +17,6 @@ from kvwatch.offline.survey import Survey
 from kvwatch.report.examples import Example
 from kvwatch.report.limits import PageLimits
 from kvwatch.report.report_stats import ReportStats
-from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.objectives import Objective
 
 NO_TEXT: Final = Text("", "")
@@ -104,9 +103,6 @@ class Content:
     hour_start_us: int = 0  # incidents that were over by then do not lead the page
     changes: list[Change] = field(default_factory=list)  # in order
     incident_examples: list[Example] = field(default_factory=list)
-    subject: Incident | None = None  # if the page is about one incident
-    subject_contrast: Contrast | None = None  # of its requests with those kept before it
-    subject_counts: Sequence[KeptCount] = ()
     resources: list[ResourceSample] = field(default_factory=list)  # each pod's in order of time
     warnings: list[Text] = field(default_factory=list)  # they change what figures mean
     notes: list[Note] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The one page behind `kvwatch report`, the snapshots, `/` and the page of an incident."""
+"""The one page behind `kvwatch report`, the snapshots and `/`."""
 
 from dataclasses import replace
 from enum import Enum
@@ -104,13 +104,13 @@ def _render(
     workers, lead = resources_view(content), _lead(periods)
     contrast = _contrast(content, lead)
     data = _script_data(periods, incidents, listed, encoder, lang) | {
-        "gauges": _counts_chart(content, lang) + workers.charts,
+        "gauges": workers.charts,
         "changes": [[first.at_us // 1000, text.say(lang)] for first, text in changes[-_MAX_CHANGES:]],
     }
     scripts = [Markup("\n").join(map(markup.static, names)) for names in _SCRIPTS]
     return markup.render(
         "report.html", lang, content=content, served=form is PageForm.SERVED, alone=form is PageForm.ALONE,
-        root="../" if content.subject else "", periods=periods, lead=lead, incidents=incidents,
+        root="", periods=periods, lead=lead, incidents=incidents,
         leading=sum(_leads(each, content.hour_start_us) for each in shown),
         changes=changes[-_MAX_CHANGES:], change_count=len(changes),
         contrast=contrast, differences=contrast.differences()[:_MAX_DIFFERENCES] if contrast else [],
@@ -128,22 +128,9 @@ def _lead(periods: list[PeriodView]) -> PeriodView | None:
     return next((each for each in periods if each.sides and not each.late), None)
 
 
-def _counts_chart(content: Content, lang: str) -> list[dict[str, Any]]:
-    """The kept requests around an incident, in the form of a resource chart. Nothing on other pages."""
-    counts, words = content.subject_counts, markup.words(lang)
-    times_ms = [content.time_us(each.at_us) // 1000 for each in counts]
-    lines = [
-        [words["slow_kept"], times_ms, [round(each.slow, 2) for each in counts]],
-        [words["failed"], times_ms, [round(each.failed, 2) for each in counts], "bad"],
-    ]
-    return [{"is_ratio": False, "lines": lines}] if counts else []
-
-
 def _contrast(content: Content, lead: PeriodView | None) -> Contrast | None:
     """What sets the troubled requests apart, if there are both such requests and others."""
-    contrast = content.subject_contrast
-    if content.subject is None and lead is not None:
-        contrast = next(period.stats.contrast for period in content.periods if period.name == lead.name)
+    contrast = next((period.stats.contrast for period in content.periods if lead and period.name == lead.name), None)
     return contrast if contrast and any(all(counts) for counts in contrast.totals().values()) else None
 
 
