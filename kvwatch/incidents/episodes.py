@@ -72,3 +72,12 @@ class Episode(NamedTuple):
         if len(self.party) == 2:
             return symptom.link == self.party
         return not self.party or self.party[0] in (*symptom.suspects, symptom.entry, symptom.client)
+
+
+def outlasts(symptom: Symptom, closed: Sequence[Episode], going_on: Sequence[Episode]) -> bool:
+    """Whether a request is left to be judged when some episodes of its second close. A lost value stays a loss."""
+    wanted_by = [episode for episode in going_on if episode.touches(symptom)]
+    if any(episode.basis is Basis.LOST for episode in wanted_by):
+        return True
+    is_taken = any(episode.subject != NOBODY and episode.touches(symptom) for episode in closed)
+    return not is_taken and (bool(wanted_by) or all(episode.basis is Basis.LOST for episode in closed))

@@ -19,7 +19,7 @@ from kvwatch.changes.of_workers import filling_s
 from kvwatch.diagnose.phases import ENTRY_RPC
 from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock, blocks_of
 from kvwatch.incidents.causes import Cause, Sign, explain
-from kvwatch.incidents.episodes import CALM_S, NOBODY, Basis, Episode
+from kvwatch.incidents.episodes import CALM_S, Basis, Episode, outlasts
 from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.incident import CauseEvidence, Incident
 from kvwatch.incidents.loads import load_shift, writers
@@ -236,13 +236,9 @@ class Judge(msgspec.Struct):
             if closed:
                 going_on = [each.episode for each in self.tracked if each.episode.covers(second.at_s)]
                 second.in_incident = True
-                are_losses = all(episode.basis is Basis.LOST for episode in closed)
                 second.named += [episode.party[0] for episode in closed if len(episode.party) == 1]
                 second.symptoms = {
-                    symptom: count
-                    for symptom, count in second.symptoms.items()
-                    if (are_losses or any(episode.touches(symptom) for episode in going_on))
-                    and not any(episode.subject != NOBODY and episode.touches(symptom) for episode in closed)
+                    symptom: count for symptom, count in second.symptoms.items() if outlasts(symptom, closed, going_on)
                 }
         return [replace(each.incident, open=False) for each in ended]
 

@@ -9,10 +9,9 @@ import msgspec
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.baseline import BLOCK_S
-from kvwatch.incidents.episodes import NOBODY, Basis, Episode
+from kvwatch.incidents.episodes import Episode, outlasts
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.seconds import corrected_s
-from kvwatch.incidents.symptoms import Symptom
 from kvwatch.incidents.totals import belongs
 from kvwatch.logs.statuses import status_name
 from kvwatch.report.batch_keys import HASH_BYTES, rank_of
@@ -110,9 +109,9 @@ class RequestEncoder:
         for incident, episode in self._episodes:
             if episode.first_s <= at_s <= episode.last_s and (dot.failed or _is_slow_enough(dot, incident)):
                 others = [other for _, other in self._episodes if other is not episode and other.covers(at_s)]
-                if belongs(at_s, symptom, episode, others) and not any(
-                    _took(each, symptom, episode) for each in others
-                ):
+                closed_first = [other for other in others if other.last_s // BLOCK_S < episode.last_s // BLOCK_S]
+                is_left = not closed_first or outlasts(symptom, closed_first, [episode])
+                if is_left and belongs(at_s, symptom, episode, others):
                     yield incident
 
     def _party(self, party: str) -> int:
@@ -127,13 +126,6 @@ class RequestEncoder:
 def _episode_of(incident: Incident) -> Episode:
     first_s, end_s = incident.start_us // SECOND_US, incident.end_us // SECOND_US
     return Episode(tuple(incident.suspects), incident.basis, 0, first_s, end_s - 1)
-
-
-def _took(other: Episode, symptom: Symptom, episode: Episode) -> bool:
-    """Whether `other` closed first and took the request out of the window, as `Judge._close` does."""
-    stays = other.basis is Basis.LOST or episode.touches(symptom)
-    is_earlier = other.last_s // BLOCK_S < episode.last_s // BLOCK_S
-    return is_earlier and (not stays or (other.subject != NOBODY and other.touches(symptom)))
 
 
 def _is_slow_enough(dot: Dot, incident: Incident) -> bool:
