@@ -118,13 +118,24 @@ class LookupAnswer(msgspec.Struct, tag="Kept"):
 
 
 _Query = Annotated[str, msgspec.Meta(max_length=1024)] | None
-_SearchRow = tuple[_Query, _Query, _Query, _Count | None, _Count | None, Annotated[int, msgspec.Meta(ge=1, le=10_000)]]
+
+
+class SearchRow(msgspec.Struct, array_like=True, omit_defaults=True):
+    """What kept requests must match, and how many are wanted."""
+
+    id_prefix: _Query
+    key: _Query
+    pod: _Query
+    since_us: _Count | None
+    until_us: _Count | None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+    word: _Query = None
 
 
 class SearchQuestion(msgspec.Struct, tag=True):
-    """Asks all joiners for kept requests. A search is an id's start, a key, a pod, since, until, and a limit."""
+    """Asks all joiners for kept requests."""
 
-    searches: Annotated[list[_SearchRow], msgspec.Meta(max_length=16)]
+    searches: Annotated[list[SearchRow], msgspec.Meta(max_length=16)]
 
 
 class SearchAnswer(msgspec.Struct, tag=True):

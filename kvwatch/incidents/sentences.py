@@ -1,8 +1,9 @@
 """An incident in words, in English or Simplified Chinese. The summary names no party that the verdict does not."""
 
+import re
 from collections.abc import Iterator
 from operator import add
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from kvwatch.base.stamps import format_stamp
 from kvwatch.base.text import Text
@@ -12,6 +13,7 @@ from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.incidents import resource_changes, symptoms
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.episodes import Basis
+from kvwatch.incidents.loads import LoadShift
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.logs.statuses import status_name
 
@@ -291,14 +293,103 @@ _FIGURES: Final = {
 _RESOURCE_CHANGE: Final = Text("resource.log of {pod}: {figure}{before}.", "{pod} 的 resource.log：{figure}{before}。")
 _BEFORE: Final = Text(", from {before}", "，此前为 {before}")
 
+_WHAT: Final[dict[Cause | Sign | Basis | None, Text]] = {
+    Sign.RESTARTED: Text("Restarted", "发生重启"),
+    Sign.VALUES_LOST: Text("Reads failed on lost values", "数据丢失，读取失败"),
+    Sign.LOAD_ROSE: Text("Overloaded by new load", "新增负载导致过载"),
+    Cause.GONE: Text("Went down", "已退出"),
+    Cause.STOPPED: Text("Was stopped", "被正常停止"),
+    Cause.MEMORY: Text("Ran out of memory", "内存耗尽"),
+    Cause.STALLED: Text("Stalled", "发生停顿"),
+    Cause.NETWORK: Text("Network trouble", "网络异常"),
+    Cause.OVERLOADED: Text("Overloaded", "过载"),
+    Basis.START_UP: Text("The cluster's start-up", "集群启动阶段"),
+    Basis.TRANSPORT: Text("Could not be reached", "无法访问"),
+}
+_WHAT_UNKNOWN: Final = Text("Slow or failed requests, of unknown cause", "请求变慢或失败，原因不明")
+_WHAT_ROLLOUT: Final = Text("Was stopped in a rolling restart", "在滚动重启中被停止")
+_HARM: Final = Text(
+    "{requests} out of {total} ({share}){clients}.", "{total} 个请求中有 {requests}（{share}）{clients}。"
+)
+_HARM_FAILED: Final = Text("{count} of them failed.", "其中 {count} 个失败。")
+_POINT_AT: Final = Text("{count} of them point at {party}{small}.", "其中 {count} 个指向{party}{small}。")
+_NOT_NAMED: Final = Text("No node is named, because {reason}.", "不指认任何节点，因为{reason}。")
+_NEW_LOAD: Final = Text("The new load is that of {pod}: {rate}.", "新增负载来自 {pod}：{rate}。")
+_NEW_LOAD_AT: Final = Text("The new load came in at {pod}: {rate}.", "新增负载由 {pod} 接收：{rate}。")
+_THIS_NODE: Final = Text("this node", "该节点")
+_THIS_LINK: Final = Text("this link or its ends", "该链路或其两端")
+_EACH_END: Final = Text("each end", "两端")
+_THE_WORKER: Final = Text("a worker", "某个 worker")
+_SEE_TRACES: Final = Text("Open the example traces below.", "请打开下方的示例 trace。")
+
+
+class Brief(NamedTuple):
+    """The answers for somebody who has just been woken. They stand under the suspects' names."""
+
+    what: str
+    harm: str
+    why: str
+    advice: str
+    circumstances: str
+    is_not_back: bool
+
+
+def brief(incident: "Incident", lang: str) -> Brief:
+    def said(*texts: Text | None) -> str:
+        sentences = [text.say(lang) for text in texts if text]
+        # Only the stand-in for a name is in lower case at the start of a sentence.
+        return ("" if lang == "zh" else " ").join(re.sub(r"^(this|each|a) ", _capital, each) for each in sentences)
+
+    sign, is_link = incident.cause_evidence and incident.cause_evidence.kind, len(incident.suspects) == 2
+    what = next((_WHAT[key] for key in (sign, incident.cause, incident.basis) if key in _WHAT), _WHAT_UNKNOWN)
+    if incident.rollout_workers and incident.culprit and incident.cause is Cause.STOPPED:
+        what = _WHAT_ROLLOUT
+    phase = PHASE_BY_NAME.get(incident.phase)
+    why = [_sign(incident, _EACH_END if is_link else _THIS_NODE if incident.suspects else _THE_WORKER)]
+    if not sign and phase:
+        why.append(_PHASE.filled(phase=phase.name, meaning=phase.meaning))
+    if (load := _new_load(incident)) and load.pod_during:
+        text = _NEW_LOAD_AT if load.pod == load.worker else _NEW_LOAD
+        why.append(text.filled(pod=load.pod, rate=load.pod_during.text()))
+    if incident.basis in _WHY_NOBODY and sign not in _WITHOUT_CULPRIT:
+        why.append(_NOT_NAMED.filled(reason=_WHY_NOBODY[incident.basis]))
+    advice = _advice(incident) or (_LOOK_AT.filled(check=phase.check) if phase else _SEE_TRACES)
+    return Brief(
+        said(what),
+        said(*_harm(incident, _THIS_LINK if is_link else _THIS_NODE)),
+        said(*why) or said(what),
+        said(advice).strip(),
+        said(*_circumstances(incident), _MORE_LOGS if incident.basis is Basis.NO_WITNESS else None),
+        sign is Sign.LOG_ENDED,
+    )
+
+
+def _capital(word: re.Match[str]) -> str:
+    return word[0].capitalize()
+
+
+def _harm(incident: "Incident", party: Text) -> Iterator[Text]:
+    if incident.suspects and not incident.suspected_requests:
+        yield _NO_HARM
+        return
+    share = f"{100 * incident.slow_requests / max(1, incident.requests, incident.slow_requests):.3g}%"
+    clients = (
+        _CLIENTS.filled(count=incident.clients, s="" if incident.clients == 1 else "s") if incident.clients else ""
+    )
+    yield _HARM.filled(requests=_requests(incident), total=f"{incident.requests:,}", share=share, clients=clients)
+    if 0 < incident.failed_requests < incident.slow_requests:
+        yield _HARM_FAILED.filled(count=f"{incident.failed_requests:,}")
+    if incident.suspects:
+        small = _SMALL if incident.suspected_requests < SMALL_SAMPLE else ""
+        yield _POINT_AT.filled(count=f"{incident.suspected_requests:,}", party=party, small=small)
+
 
 def summary(incident: "Incident", lang: str) -> str:
     start, end = (format_stamp(at_us)[11:19] for at_us in (incident.start_us, incident.end_us))
     said = _TIMES.say(lang, start=start, end=end) + _verdict(incident).say(lang)
     if incident.suspects and 0 < incident.suspected_requests < SMALL_SAMPLE:
         said += _SMALL.say(lang)
-    is_about_load = incident.cause in (Cause.OVERLOADED, Cause.MEMORY) or not (incident.cause or incident.suspects)
-    if (load := incident.load) and load.pod_during and is_about_load:
+    if (load := _new_load(incident)) and load.pod_during:
         said += (_HEAVY_AT if load.pod == load.worker else _HEAVY).say(lang, pod=load.pod, rate=load.pod_during.text())
     if incident.clients:
         said += _CLIENTS.say(lang, count=incident.clients, s="" if incident.clients == 1 else "s")
@@ -310,16 +401,12 @@ def details(incident: "Incident", lang: str) -> list[str]:
     said = [_NO_HARM.say(lang) if is_unhurt else _counts(incident, lang)]
     if incident.over_us and not is_unhurt:
         said.append(_THRESHOLD.say(lang, over_ms=incident.over_us // 1000))
-    # The advice for a phase would mislead where the cause is known: a paused worker shows as network time.
-    advice = _START_UP_ADVICE if incident.basis is Basis.START_UP else incident.cause and _ADVICE[incident.cause]
-    if incident.cause_evidence:
-        advice = _ADVICE_BY_SIGN.get(incident.cause_evidence.kind, advice)
+    advice = _advice(incident)
     if not is_unhurt and (phase := PHASE_BY_NAME.get(incident.phase)):
         look_at = "" if advice else _LOOK_AT.say(lang, check=phase.check)
         said.append(_PHASE.say(lang, phase=phase.name, meaning=phase.meaning) + look_at)
-    if evidence := incident.cause_evidence:
-        values = {"count": f"{evidence.requests or 0:,}", "late_s": f"{(evidence.late_us or 0) // 100_000 / 10:g}"}
-        said.append(_SIGNS[evidence.kind].say(lang, party=_party(incident), **values))
+    if sign := _sign(incident, _party(incident)):
+        said.append(sign.say(lang))
     said += [each.say(lang) for each in _circumstances(incident)]
     if advice:
         said.append(advice.say(lang))
@@ -329,6 +416,27 @@ def details(incident: "Incident", lang: str) -> list[str]:
     said += [_resource_change(change, lang) for change in incident.resources if change.figure in _FIGURES]
     changes = told_together(incident.changes)
     return said + [_CHANGE.say(lang, time=format_stamp(first.at_us)[11:19], change=text) for first, text in changes]
+
+
+def _advice(incident: "Incident") -> Text | None:
+    """It goes before the advice for a phase, which would mislead: a paused worker shows as network time."""
+    if incident.cause_evidence and incident.cause_evidence.kind in _ADVICE_BY_SIGN:
+        return _ADVICE_BY_SIGN[incident.cause_evidence.kind]
+    if incident.basis is Basis.START_UP:
+        return _START_UP_ADVICE
+    return _ADVICE[incident.cause] if incident.cause else None
+
+
+def _sign(incident: "Incident", party: Text) -> Text | None:
+    if not (evidence := incident.cause_evidence):
+        return None
+    late_s = f"{(evidence.late_us or 0) // 100_000 / 10:g}"
+    return _SIGNS[evidence.kind].filled(party=party, count=f"{evidence.requests or 0:,}", late_s=late_s)
+
+
+def _new_load(incident: "Incident") -> LoadShift | None:
+    is_about_load = incident.cause in (Cause.OVERLOADED, Cause.MEMORY) or not (incident.cause or incident.suspects)
+    return incident.load if is_about_load else None
 
 
 def _circumstances(incident: "Incident") -> Iterator[Text]:
@@ -342,10 +450,13 @@ def _circumstances(incident: "Incident") -> Iterator[Text]:
         yield Text(*map(add, text, _LOAD_SPREAD)) if load.rose and not load.pod else text
 
 
-def _verdict(incident: "Incident") -> Text:
+def _requests(incident: "Incident") -> Text:
     requests = _kind(incident).filled(count=f"{incident.slow_requests:,}", over_ms=(incident.over_us or 0) // 1000)
-    if incident.slow_requests == 1:
-        requests = Text(requests.en.replace("requests", "request"), requests.zh)
+    return Text(requests.en.replace("requests", "request"), requests.zh) if incident.slow_requests == 1 else requests
+
+
+def _verdict(incident: "Incident") -> Text:
+    requests = _requests(incident)
     if incident.basis is Basis.START_UP:
         return _START_UP.filled(requests=requests, phase=incident.phase)
     if incident.cause_evidence and incident.cause_evidence.kind in _WITHOUT_CULPRIT and not incident.suspects:

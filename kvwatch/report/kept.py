@@ -1,6 +1,5 @@
 """Content for pages from what the flight recorder holds. It keeps only slow and failed requests."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,9 +8,9 @@ from typing import Final, NamedTuple
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
-from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
-from kvwatch.report.content import Content, KeptCount, Note, Period
+from kvwatch.report.content import Content, Note, Period
 from kvwatch.report.examples import Example, example_of
 from kvwatch.report.limits import KEPT_MEMORY, KEPT_PAGE, MemoryLimits
 from kvwatch.report.pairs import has_urma
@@ -24,12 +23,9 @@ SEARCH_LIMIT: Final = 100
 _INCIDENT_REQUESTS: Final = 3000
 _RESOURCE_MARGIN_US: Final = 300 * SECOND_US
 _CONTRAST_REQUESTS: Final = 1000
-_MAX_COUNTED: Final = 10_000
 _MAX_DETAILED: Final = 200
 _LINES_PER_DETAILED: Final = 1000  # a longer trace counts as several
 _MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
-_MARGIN_S: Final = 60  # counted before and after an incident, at least
-_MAX_BINS: Final = 120
 
 TROUBLED_ONLY: Final = Note(
     Text(
@@ -57,6 +53,7 @@ class Search(NamedTuple):
     since_us: int | None = None
     until_us: int | None = None
     limit: int = SEARCH_LIMIT
+    word: str | None = None
 
 
 class Found(NamedTuple):
@@ -68,6 +65,15 @@ class Found(NamedTuple):
     @property
     def warnings(self) -> list[Text]:
         return [_SILENT.filled(names=", ".join(self.silent))] if self.silent else []
+
+
+class Surroundings(NamedTuple):
+    """The kept requests before, during and after an incident."""
+
+    requests: list[Request]
+    unread_s: list[tuple[float, float]]  # the stretches that have more requests than were read
+    contrast: Contrast  # no healthy request is kept, so the incident's are set against the troubled ones before it
+    warnings: list[Text]
 
 
 def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
@@ -122,14 +128,11 @@ class KeptData:
         return False
 
     def forgiving_finder(self) -> Callable[[str], list[Request]]:
-        """Like `find_trace`, but after one failure it asks no other joiner again, since each try takes seconds."""
-        failed = False
+        """Like `find_trace`, but a trace that cannot be had is empty."""
 
         def find(trace_id: str) -> list[Request]:
-            nonlocal failed
             with suppress(KvwatchError):
-                return (self.store.trace if failed else self.find_trace)(trace_id)
-            failed = True
+                return self.find_trace(trace_id)
             return []
 
         return find
@@ -147,7 +150,7 @@ class KeptData:
         )
 
     def incident_content(self, incident: Incident, content: Content) -> Content:
-        """`content` gives the names and the clocks, and the samples of resource.log that may not be stored yet."""
+        """Without periods. `content` gives names and clocks, and the samples that may not be stored yet."""
         first_us, last_us = incident.start_us - _RESOURCE_MARGIN_US, incident.end_us + _RESOURCE_MARGIN_US
         offsets_us = [0, *content.offsets_us.values()]
         stored = self.store.resources(first_us + min(offsets_us), last_us + max(offsets_us))
@@ -156,45 +159,39 @@ class KeptData:
             for each in (*stored, *content.resources)
             if first_us <= each.at_us - content.offsets_us.get(each.pod, 0) < last_us
         }
-        content = replace(
+        return replace(
             content,
-            subject=incident,
-            subject_contrast=self._contrast(incident, content),
-            subject_counts=self._counts_around(incident, content),
             incidents=[incident],
             changes=self.store.changes(first_us, last_us) or incident.changes,
             incident_examples=examples_of([incident], self.forgiving_finder(), KEPT_MEMORY),
             resources=[samples[key] for key in sorted(samples)],
             notes=[TROUBLED_ONLY],
         )
+
+    def with_requests_of(self, incident: Incident, content: Content) -> Content:
         return self.with_period(content, incident.start_us, incident.end_us, _INCIDENT_REQUESTS)
 
-    def _counts_around(self, incident: Incident, content: Content) -> list[KeptCount]:
-        """From a while before the incident to a while after it."""
-        start_s, end_s = incident.start_us // SECOND_US, incident.end_us // SECOND_US
-        margin_s = max(_MARGIN_S, (end_s - start_s) // 2)
-        first_s, last_s = start_s - margin_s, end_s + margin_s
-        requests, _ = self._newest(content, first_s * SECOND_US, last_s * SECOND_US, _MAX_COUNTED)
-        ends = [((each.end_us - content.offsets_us.get(each.clock, 0)) // SECOND_US, each) for each in requests]
-        if not ends:
-            return []
-        # Where nothing is kept, the requests may have been pruned or be still to come, so no zero is drawn.
-        first_s, last_s = min(at_s for at_s, _ in ends), max(at_s for at_s, _ in ends)
-        width_s = (last_s - first_s) // _MAX_BINS + 1
-        counts = Counter(((at_s - first_s) // width_s, each.outcome == ERROR) for at_s, each in ends)
-        return [
-            KeptCount((first_s + at * width_s) * SECOND_US, counts[at, False] / width_s, counts[at, True] / width_s)
-            for at in range((last_s - first_s) // width_s + 1)
-        ]
-
-    def _contrast(self, incident: Incident, content: Content) -> Contrast:
-        """No healthy request is kept, so those of the incident are set against the troubled ones before it."""
+    def surroundings(self, incident: Incident, until_us: int, content: Content) -> Surroundings:
+        stretches = (
+            (0, incident.start_us, _CONTRAST_REQUESTS),
+            (incident.start_us, incident.end_us, _INCIDENT_REQUESTS),
+            (incident.end_us, until_us, _CONTRAST_REQUESTS),
+        )
+        lists, unread_s, warnings = [], [], list[Text]()
+        for since_us, end_us, limit in stretches:
+            requests, found = self._newest(content, since_us, end_us, limit)
+            lists.append(requests)
+            warnings = found.warnings or warnings
+            if oldest := [some[-1] for some in found.requests if len(some) >= limit]:
+                read_from_us = max(content.time_us(each.end_us, each.clock) for each in oldest)
+                unread_s.append((since_us / SECOND_US, read_from_us / SECOND_US))
+        before, during, after = lists
         contrast = Contrast(_CONTRAST_REQUESTS)
-        for request in self._newest(content, incident.start_us, incident.end_us, _CONTRAST_REQUESTS)[0]:
+        for request in during[:_CONTRAST_REQUESTS]:
             contrast.observe(request)
-        for request in self._newest(content, None, incident.start_us, _CONTRAST_REQUESTS)[0]:
+        for request in before:
             contrast.observe_as_other(request)
-        return contrast
+        return Surroundings(before + during + after, unread_s, contrast, warnings)
 
     def _newest(
         self, content: Content, since_us: int | None, until_us: int | None, limit: int

@@ -52,6 +52,11 @@ def html(page: str, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(text=page, status=status, content_type="text/html")
 
 
+def redirect(location: str) -> web.Response:
+    """The location is relative, so that it holds behind a proxy that adds a prefix."""
+    return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: location})
+
+
 def language_of(call: web.Request, default: str) -> str:
     """The language that `?lang=` asks for, if kvwatch has it."""
     asked = call.query.get("lang", "")
@@ -182,6 +187,9 @@ async def _handle(call: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(call)
     except web.HTTPException as refusal:
+        path, query = call.rel_url.raw_path, call.rel_url.raw_query_string
+        if refusal.status == HTTPStatus.NOT_FOUND and path.endswith("/") and (name := path.split("/")[-2]):
+            return redirect(f"../{name}?{query}".removesuffix("?"))
         response = plain(f"{refusal.text}\n", refusal.status)
         response.headers.update({**refusal.headers, hdrs.CONTENT_TYPE: response.headers[hdrs.CONTENT_TYPE]})
         return response

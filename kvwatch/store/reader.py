@@ -74,15 +74,18 @@ class StoreReader:
         since_us: int | None = None,
         until_us: int | None = None,
         limit: int = 100,
+        word: str | None = None,
     ) -> list[Request]:
         """The last `limit` kept requests that match all that is given, the newest first, without bars or events.
 
         `id_prefix` matches in any case. `key` is any key of a request. `pod` is its client, its node or a suspect.
+        `word` is anything else that its row shows, and takes the place of `id_prefix`.
         """
         found: list[Request] = []
         term = Term(_storable(name), is_key=bool(key)) if (name := key or pod) else None
         with self._connect() as connection:
-            for row_ids in _candidates(connection, id_prefix, term, since_us, until_us):
+            by_word = search_index.with_word(connection, word) if word else None
+            for row_ids in by_word or _candidates(connection, id_prefix, term, since_us, until_us):
                 for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
                     requests = self._decoded(connection, _among(connection, page, since_us, until_us))
                     found += [request for _, request in reversed(requests) if _matches(request, key, pod)]

@@ -1,12 +1,13 @@
-"""Finds kept requests by key or by pod.
+"""Finds kept requests by key, by pod, or by another word that their row shows.
 
-A term is one key or one pod. The keys of a batch call are in its lines.
- The table `search_terms` holds a hash of each term of each request, sorted first by
-block, which is a run of 16,384 request ids. So a commit changes only the pages of the newest block, pruning drops
-whole blocks, and a lookup takes one seek in each block.
+A term is one key or one pod. The keys of a batch call are in its lines. The table `search_terms` holds a hash of each
+term of each request, sorted first by block, which is a run of 16,384 request ids. So a commit changes only the pages
+of the newest block, pruning drops whole blocks, and a lookup takes one seek in each block.
 
 An entry may be left over from a request that is gone, and two terms may share a hash, so a reader checks what it
 finds. The index may also lag, as after an upgrade: `indexed_through` says how far it goes.
+
+Other words, such as a status, are seldom searched for and would double the index, so a search for one reads the store.
 """
 
 import sqlite3
@@ -39,6 +40,28 @@ class _Names(msgspec.Struct):
 
 
 _DECODER: Final = msgspec.json.Decoder(_Names)
+
+
+class _Row(_Names):
+    """What a row of a table shows of a request."""
+
+    op: str = ""
+    outcome: str = ""
+    status: int = 0
+    status_name: str = ""
+    peers: list[str] = []
+    phases: dict[str, int] = {}
+    tags: dict[str, int] = {}
+
+    def words(self) -> set[str]:
+        parties = [each for each in (self.client, self.node, *self.suspects, *self.peers) if each]
+        hosts = [each.rpartition(":")[0] for each in parties]
+        largest = max(sorted(self.phases), key=self.phases.__getitem__, default="")
+        status = str(self.status), self.status_name, f"{self.status} {self.status_name}"
+        return {each.lower() for each in (*parties, *hosts, *status, *self.tags, largest, self.op, self.outcome)}
+
+
+_ROW_DECODER: Final = msgspec.json.Decoder(_Row)
 
 
 class Term(NamedTuple):
@@ -131,6 +154,17 @@ def candidates(connection: sqlite3.Connection, term: Term, first_id: int, last_i
             source = f"requests WHERE id BETWEEN ? AND ? AND {condition}"
             row_ids += select_ids(connection, source, (max(start_id, through_id + 1), end_id, *texts))
         yield row_ids
+
+
+def with_word(connection: sqlite3.Connection, word: str) -> Iterator[list[int]]:
+    """The ids of the requests whose row shows this word in any case, a few at a time, the last first."""
+    first_id, last_id = first_and_last(connection, "requests", "id")
+    word = " ".join(word.lower().split())
+    part = msgspec.json.encode(word.rpartition(" ")[2]).decode()[1:-1] if word.isascii() else ""
+    condition = "id > ? AND id <= ? AND instr(lower(CAST(request AS TEXT)), ?)"
+    for end_id in range(last_id or 0, (first_id or 1) - 1, -_REQUESTS_PER_STEP):
+        rows = select_requests(connection, condition, (end_id - _REQUESTS_PER_STEP, end_id, part))
+        yield [row_id for row_id, body in rows if word in _ROW_DECODER.decode(body).words()]
 
 
 def _blocks(first_id: int, last_id: int) -> range:

@@ -10,6 +10,7 @@ import msgspec
 from kvwatch.base.errors import KvwatchError
 from kvwatch.cluster import protocol
 from kvwatch.cluster.connection import Connection
+from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.protocol import slots_of
 from kvwatch.cluster.session import NatsSession
 from kvwatch.diagnose.evidence import restore_detail
@@ -21,6 +22,7 @@ from kvwatch.store.reader import StoreReader, decode_request
 
 _TIMEOUT_S: Final = 5
 _SEARCH_TIMEOUT_S: Final = 3
+_SHUNNED_S: Final = 10
 _MAX_ANSWER_BYTES: Final = 16 << 20  # before deflating
 _LOOKUPS: Final = msgspec.msgpack.Decoder(protocol.Lookup)
 _ANSWERS: Final = msgspec.msgpack.Decoder(protocol.LookupAnswer)
@@ -32,12 +34,15 @@ class TraceLookup:
     """Asks all joiners over NATS, and answers them.
 
     So a browser need only reach one joiner, and a trace is still found after the number of partitions has changed.
+    A joiner that is silent, or that has just left a question unanswered, is not waited for.
     """
 
-    def __init__(self, store: StoreReader, session: NatsSession, partition: tuple[int, int]) -> None:
+    def __init__(self, store: StoreReader, session: NatsSession, partition: tuple[int, int], roster: Roster) -> None:
         self._store = store
         self._session = session
         self._partition = partition
+        self._roster = roster
+        self._shunned_until_s: dict[int, float] = {}  # by partition, on the roster's clock
         self._loop = asyncio.get_running_loop()
 
     async def serve(self, connection: Connection) -> None:
@@ -77,8 +82,9 @@ class TraceLookup:
         """The other joiners' answers, by partition."""
         index, count = self._partition
         answered: dict[int, list[list[bytes]]] = {}
-        if self._session.connection is not None and count > 1:
-            question = protocol.encode(protocol.SearchQuestion(list(searches)))
+        awaited = self._awaited()
+        if self._session.connection is not None and awaited:
+            question = protocol.encode(protocol.SearchQuestion([protocol.SearchRow(*each) for each in searches]))
             with suppress(Exception):  # whatever went wrong, the caller tells it as a partition that did not answer
                 async with (
                     asyncio.timeout(_SEARCH_TIMEOUT_S),
@@ -88,13 +94,26 @@ class TraceLookup:
                         answer = self._session.decode(data, _SEARCH_ANSWERS)
                         if answer is not None and answer.partition[1] == count and answer.partition[0] != index:
                             answered[answer.partition[0]] = answer.requests
-                        if len(answered) == count - 1:
+                        if awaited <= answered.keys():
                             break
+            self._give_up_on(awaited - answered.keys())
         return answered
+
+    def _awaited(self) -> set[int]:
+        index, count = self._partition
+        heard = set(range(count)) - {index, *self._roster.silent_partitions(count)}
+        heard_s = {each: self._roster.joiners[each, count].heard_s or 0 for each in heard}
+        return {each for each in heard if heard_s[each] >= self._shunned_until_s.get(each, 0)}
+
+    def _give_up_on(self, partitions: set[int]) -> None:
+        """They are waited for again once they are heard, a while from now."""
+        self._shunned_until_s |= dict.fromkeys(partitions, self._roster.now_s + _SHUNNED_S)
 
     def _answer_search(self, question: protocol.SearchQuestion, limit_bytes: int) -> bytes:
         """If it is too large for one message, the older requests are left out."""
-        found = search_store(self._store, [Search(*each) for each in question.searches]).requests
+        found = search_store(
+            self._store, [Search(*msgspec.structs.astuple(each)) for each in question.searches]
+        ).requests
         lists = [[msgspec.json.encode(request.as_stored()) for request in some] for some in found]
         while len(data := protocol.encode(protocol.SearchAnswer(self._partition, lists))) > limit_bytes and any(lists):
             lists = [some[: len(some) // 2] for some in lists]
@@ -114,7 +133,8 @@ class TraceLookup:
     async def _ask(self, trace_id: str) -> list[tuple[bytes, bytes]]:
         index, count = self._partition
         unanswered = set(range(count)) - {index}
-        if self._session.connection is not None and unanswered:
+        awaited = self._awaited()
+        if self._session.connection is not None and awaited:
             question = protocol.encode(protocol.Lookup(trace_id))
             with suppress(Exception):  # whatever went wrong, it is told below as a partition that did not answer
                 async with (
@@ -127,8 +147,9 @@ class TraceLookup:
                             return answer.requests
                         if answer is not None and answer.partition[1] == count:
                             unanswered.discard(answer.partition[0])
-                        if not unanswered:
+                        if not unanswered & awaited:
                             break
+            self._give_up_on(unanswered & awaited)
         slot = protocol.slot_of(protocol.fingerprint(trace_id.encode().decode("latin-1")))
         for silent in unanswered:
             if slot in slots_of(silent, count):

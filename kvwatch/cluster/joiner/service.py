@@ -83,7 +83,7 @@ class Joiner(Service):
         self._outbox.extend(saved.outbox)
         self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), subject)
         self._session.position = saved.position
-        self._lookup = TraceLookup(store, self._session, partition)
+        self._lookup = TraceLookup(store, self._session, partition, saved.view.roster)
         # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
         self._counts = CountsPublisher(self._outbox, f"{subject}-counts", is_agent=False)
         self._blame_metrics = BlameMetrics()

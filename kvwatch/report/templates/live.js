@@ -11,7 +11,7 @@ function swapIn(html) {
   const scrolled = all("main [id]").filter((each) => each.scrollTop).map((each) => [each.id, each.scrollTop]);
   const { id: focused, selectionStart, selectionEnd } = document.activeElement;
   // Sections above may grow or shrink, so what is being read keeps its place in the window.
-  const anchor = all(".heading[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
+  const anchor = all(".heading[id], #incident-table tr[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
   const anchorTop = anchor?.getBoundingClientRect().top, top = scrollY;
   for (const selector of ["main", "#sections", "#chart-data", "#packed"]) document.querySelector(selector).replaceWith(next.querySelector(selector));
   document.title = next.title;
@@ -36,8 +36,12 @@ function follow() {
     try {
       const headers = tag ? { "If-None-Match": tag } : {};
       const answer = await fetch(location.origin + location.pathname + location.search, { headers, cache: "no-store", signal: AbortSignal.timeout?.(TIMEOUT_MS) });
-      if (!answer.ok && answer.status !== 304) throw new Error(answer.statusText);
-      const html = answer.ok && (await answer.text());
+      // Asking again would only bring up the browser's password box again.
+      if ([401, 403].includes(answer.status)) return (paused = button.hidden = true), say("unreachable", words.live_refused);
+      // The page of an incident that was withdrawn says so, with a 404.
+      if (![200, 304, 404].includes(answer.status)) throw new Error(answer.statusText);
+      const html = answer.status !== 304 && (await answer.text());
+      if (html && !answer.headers.has("ETag") && !answer.ok) throw new Error(answer.statusText);
       if (paused) return;
       if (html && held()) return say("paused", words.live_held);
       if (html) (tag = answer.headers.get("ETag")), swapIn(html);

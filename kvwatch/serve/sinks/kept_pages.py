@@ -1,8 +1,11 @@
-"""Serves what the flight recorder holds: `/trace/<id>`, `/search`, `/incidents` and `/incidents/<key>`."""
+"""Serves what the flight recorder holds: `/trace/<id>`, `/search`, `/incidents`, and the pages of one incident."""
 
 import asyncio
+import time
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from typing import Final
 from urllib.parse import quote
@@ -11,7 +14,9 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.base.text import Text
 from kvwatch.diagnose.evidence import evidence_of
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.join.offsets import real_offsets
 from kvwatch.report import lookup_pages, page
@@ -19,10 +24,12 @@ from kvwatch.report.content import Content
 from kvwatch.report.kept import KeptData, Search, kept_incidents
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.markup import log_file_name
-from kvwatch.serve.http import Routes, html, language_of, plain
+from kvwatch.serve.http import Routes, html, language_of, plain, redirect
 from kvwatch.serve.sink import Context, Sink
 
 _MAX_QUERY_CHARS: Final = 1024
+_SURE_ID_CHARS: Final = 8  # a status such as 1002 may also be the start of an id
+_FRESH_S: Final = 15  # a page whose incidents have not changed is made again this often, for what else it shows
 
 # Makes the answer in a thread, from the call, the page's language, and what the service knows at that moment.
 _Answer = Callable[[web.Request, str, Content], web.Response]
@@ -57,6 +64,7 @@ class KeptPagesSink(Sink):
             "/search": self._search,
             "/incidents": self._incident_list,
             "/incidents/{key}": self._incident,
+            "/requests-of-{key}": self._incident_requests,
         }
         return {path: self._in_thread(answer) for path, answer in answers.items()}
 
@@ -79,21 +87,27 @@ class KeptPagesSink(Sink):
     def _trace(self, call: web.Request, lang: str, known: Content) -> web.Response:
         """The path holds a whole id, or the start of exactly one."""
         trace_id, root = call.match_info["trace_id"], "../" * (call.rel_url.raw_path.count("/") - 1)
-        requests = self._kept.find_trace(trace_id) if trace_id.isprintable() else []
-        ids = [] if requests else self._ids_starting(trace_id)
-        if len(ids) == 1:
-            trace_id, requests = ids[0], self._kept.find_trace(ids[0])
-        status = HTTPStatus.OK if requests else HTTPStatus.NOT_FOUND
+        requests, warnings = self._find(trace_id)
+        if not requests and (prefix := _as_id(trace_id)) and len(prefix) <= MAX_ID_CHARS:
+            found = self._kept.search([Search(id_prefix=prefix)])
+            ids, warnings = self._ids(prefix, found.requests[0]), found.warnings or warnings
+            if len(ids) > 1 and call.query.get("format") != "log":
+                return redirect(f"{root}search?q={quote(trace_id, safe='')}&lang={lang}")
+            if len(ids) == 1:
+                trace_id = ids.pop()
+                requests, failure = self._find(trace_id)
+                warnings = warnings or failure
+        status = HTTPStatus.OK if requests else HTTPStatus.SERVICE_UNAVAILABLE if warnings else HTTPStatus.NOT_FOUND
         if call.query.get("format") == "log":
-            response = plain(b"".join(dict.fromkeys(evidence_of(each) for each in requests)), status)
-            if requests:
-                response.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="{log_file_name(trace_id)}"'
+            if not requests:
+                return plain("".join(f"{each.say(lang)}\n" for each in warnings), status)
+            response = plain(b"".join(dict.fromkeys(evidence_of(each) for each in requests)))
+            response.headers[hdrs.CONTENT_DISPOSITION] = f'attachment; filename="{log_file_name(trace_id)}"'
             return response
-        if len(ids) > 1:
-            return _redirect(f"{root}search?q={quote(trace_id, safe='')}&lang={lang}")
         ends_us = [each.end_us - known.offsets_us.get(each.clock, 0) for each in requests]
         during = [each for each in self._incidents(known) if any(each.start_us <= at < each.end_us for at in ends_us)]
-        return html(lookup_pages.trace_page(trace_id, requests, replace(known, incidents=during), lang, root), status)
+        content = replace(known, incidents=during, warnings=warnings)
+        return html(lookup_pages.trace_page(trace_id, requests, content, lang, root), status)
 
     def _search(self, call: web.Request, lang: str, known: Content) -> web.Response:
         query = call.query.get("q", "")[:_MAX_QUERY_CHARS].strip()
@@ -104,42 +118,72 @@ class KeptPagesSink(Sink):
         searches = {"id_prefix": Search(id_prefix=prefix), "key": Search(key=query), "pod": Search(pod=pod)}
         answer = self._kept.search(list(searches.values()))
         found = dict(zip(searches, answer.requests, strict=True))
-        ids = {each.trace_id for each in found["id_prefix"]} or set(self._kept.store.trace_ids(prefix, 2, True))
-        if len(ids) == 1 and not (found["key"] or found["pod"] or answer.silent):
-            return _redirect(f"trace/{quote(ids.pop(), safe='', errors='replace')}?lang={lang}")
+        ids = self._ids(prefix, found["id_prefix"])
+        if not (found["key"] or found["pod"] or (ids and len(prefix) >= _SURE_ID_CHARS)):  # no index helps with these
+            by_word = self._kept.search([Search(word=query)])
+            found["word"], answer = by_word.requests[0], by_word if by_word.silent else answer
+        if len(ids) == 1 and not (found["key"] or found["pod"] or found.get("word") or answer.silent):
+            return redirect(f"trace/{quote(ids.pop(), safe='', errors='replace')}?lang={lang}")
         incidents = self._incidents(known)
-        named = [each for each in incidents if pod in each.suspects or each.key == query]
+        named = [each for each in incidents if pod.lower() in map(str.lower, each.suspects) or each.key == query]
         content = replace(known, incidents=incidents[: lookup_pages.INCIDENTS_PER_PAGE], warnings=answer.warnings)
         return html(lookup_pages.search_page(query, found, named, content, lang))
 
-    def _incident_list(self, call: web.Request, lang: str, known: Content) -> web.Response:
-        return html(lookup_pages.incidents_page(self._incidents(known), skip_of(call), lang))
+    def _incident_list(self, call: web.Request, lang: str, known: Content, unknown_key: str = "") -> web.Response:
+        def render(tag: str) -> str:
+            return lookup_pages.incidents_page(self._incidents(known), skip_of(call), lang, tag, unknown_key)
+
+        return _if_news(call, known.incidents, render, HTTPStatus.NOT_FOUND if unknown_key else HTTPStatus.OK)
 
     def _incident(self, call: web.Request, lang: str, known: Content) -> web.Response:
-        key, incidents = call.match_info["key"], self._incidents(known)
-        incident = next((each for each in incidents if each.key == key), None)
-        if incident is None:
-            return html(lookup_pages.incidents_page(incidents, 0, lang, unknown_key=key), HTTPStatus.NOT_FOUND)
-        return html(page.render(self._kept.incident_content(incident, known), lang, page.PageForm.SERVED).decode())
+        if (incident := self._asked_for(call, known)) is None:
+            return self._incident_list(call, lang, known, call.match_info["key"])
+        return _if_news(call, incident, partial(lookup_pages.incident_page, incident, self._kept, known, lang))
+
+    def _incident_requests(self, call: web.Request, lang: str, known: Content) -> web.Response:
+        """The main page, for the time of one incident. Like that page, it stands at the root."""
+        if (incident := self._asked_for(call, known)) is None:
+            return redirect(f"incidents/{quote(call.match_info['key'], safe='', errors='replace')}?lang={lang}")
+
+        def render(tag: str) -> str:
+            content = self._kept.with_requests_of(incident, self._kept.incident_content(incident, known))
+            return page.render(content, lang, page.PageForm.SERVED, tag).decode()
+
+        return _if_news(call, incident.open, render)
+
+    def _asked_for(self, call: web.Request, known: Content) -> Incident | None:
+        key = call.match_info["key"]
+        judged = next((each for each in reversed(known.incidents) if each.key == key), None)
+        return judged or next((each for each in kept_incidents(self._kept.store) if each.key == key), None)
 
     def _incidents(self, known: Content) -> list[Incident]:
         """The newest first. The judge's are newer than their stored copies."""
         by_key = {each.key: each for each in (*kept_incidents(self._kept.store), *known.incidents)}
         return sorted(by_key.values(), key=lambda each: (-each.start_us, each.key))
 
-    def _ids_starting(self, text: str) -> list[str]:
-        prefix = _as_id(text)
-        if not prefix or len(prefix) > MAX_ID_CHARS:
-            return []
-        (requests,) = self._kept.search([Search(id_prefix=prefix)]).requests
-        return sorted({each.trace_id for each in requests} | set(self._kept.store.trace_ids(prefix, 2, True)))
+    def _find(self, trace_id: str) -> tuple[list[Request], list[Text]]:
+        """Its requests, or why they cannot be had."""
+        try:
+            return self._kept.find_trace(trace_id) if trace_id.isprintable() else [], []
+        except KvwatchError as error:
+            return [], [Text(str(error), str(error))]
+
+    def _ids(self, prefix: str, found: list[Request]) -> set[str]:
+        """A search does not reach the examples of incidents that have outlived the other requests."""
+        return {each.trace_id for each in found} | set(self._kept.store.trace_ids(prefix, 2, True))
+
+
+def _if_news(
+    call: web.Request, shown: object, render: Callable[[str], str], status: int = HTTPStatus.OK
+) -> web.Response:
+    """An open page asks again every two seconds, with its tag. It gets 304 until `shown` changes or the page is old."""
+    tag = f'"{zlib.crc32(repr(shown).encode()):x}-{time.monotonic() // _FRESH_S:.0f}"'
+    is_same = call.headers.get(hdrs.IF_NONE_MATCH) == tag
+    response = web.Response(status=HTTPStatus.NOT_MODIFIED) if is_same else html(render(tag), status)
+    response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
+    return response
 
 
 def _as_id(text: str) -> str:
     """An id that was copied from a terminal or a chat may have come with spaces, or with a line break inside."""
     return "".join(text.split())
-
-
-def _redirect(location: str) -> web.Response:
-    """The location is relative, so that it holds behind a proxy that adds a prefix."""
-    return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: location})

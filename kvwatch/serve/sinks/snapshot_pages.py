@@ -21,7 +21,7 @@ from kvwatch.report import assets, lookup_pages
 from kvwatch.report.content import ClusterTotals, Content
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
-from kvwatch.serve.http import Routes, html, language_of
+from kvwatch.serve.http import Routes, html, language_of, redirect
 from kvwatch.serve.sink import Context, Sink
 from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
@@ -185,14 +185,15 @@ class SnapshotSink(Sink):
         response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
         return response
 
-    async def _serve_list(self, call: web.Request, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
+    async def _serve_list(self, call: web.Request, gone: str = "") -> web.Response:
         settings = self.context.settings
         lang, skip = language_of(call, settings.lang), skip_of(call)
 
         def render() -> str:
-            return lookup_pages.snapshots_page(self._files.listing(), settings.snapshot_dir, self._problem, skip, lang)
+            files = self._files.listing()
+            return lookup_pages.snapshots_page(files, settings.snapshot_dir, self._problem, skip, lang, gone)
 
-        return html(await asyncio.to_thread(render), status)
+        return html(await asyncio.to_thread(render), HTTPStatus.NOT_FOUND if gone else HTTPStatus.OK)
 
     async def _serve_file(self, call: web.Request) -> web.Response:
         """A snapshot, or the script beside it. For one that has been pruned, the list of those that are left."""
@@ -201,12 +202,15 @@ class SnapshotSink(Sink):
             return await _serve_script(call)
         body = await asyncio.to_thread(self._files.read, name)
         if body is None:
-            return await self._serve_list(call, HTTPStatus.NOT_FOUND)
-        return web.Response(body=body, content_type="text/html" if name.endswith(".html") else "text/javascript")
+            return await self._serve_list(call, gone=name)
+        if not name.endswith(".html"):
+            return web.Response(body=body, content_type="text/javascript")
+        page = lookup_pages.with_menu(body, language_of(call, self.context.settings.lang))
+        return web.Response(body=page, content_type="text/html")
 
 
 async def _serve_slash(call: web.Request) -> web.Response:
-    return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: "snapshots/"})
+    return redirect(f"snapshots/?{call.rel_url.raw_query_string}".removesuffix("?"))
 
 
 async def _serve_script(call: web.Request) -> web.Response:
