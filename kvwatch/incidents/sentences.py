@@ -309,10 +309,11 @@ _WHAT: Final[dict[Cause | Sign | Basis | None, Text]] = {
 _WHAT_UNKNOWN: Final = Text("Slow or failed requests, of unknown cause", "请求变慢或失败，原因不明")
 _WHAT_ROLLOUT: Final = Text("Was stopped in a rolling restart", "在滚动重启中被停止")
 _HARM: Final = Text(
-    "{requests} out of {total} ({share}){clients}.", "{total} 个请求中有 {requests}（{share}）{clients}。"
+    "It hit {share} of all {total} requests: {requests}{clients}.",
+    "波及全部 {total} 个请求中的 {share}：{requests}{clients}。",
 )
-_HARM_FAILED: Final = Text("{count} of them failed.", "其中 {count} 个失败。")
-_POINT_AT: Final = Text("{count} of them point at {party}{small}.", "其中 {count} 个指向{party}{small}。")
+_HARM_FAILED: Final = Text("{count} failed.", "其中 {count} 个失败。")
+_POINT_AT: Final = Text("{count} point at {party}{small}.", "其中 {count} 个指向{party}{small}。")
 _NOT_NAMED: Final = Text("No node is named, because {reason}.", "不指认任何节点，因为{reason}。")
 _NEW_LOAD: Final = Text("The new load is that of {pod}: {rate}.", "新增负载来自 {pod}：{rate}。")
 _NEW_LOAD_AT: Final = Text("The new load came in at {pod}: {rate}.", "新增负载由 {pod} 接收：{rate}。")

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from math import inf
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.request import ERROR, Request
+from kvwatch.incidents.causes import Cause
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.report.content import Content
@@ -38,6 +40,7 @@ class RequestLane(NamedTuple):
     name: str
     is_suspect: bool
     bins: Counter[int]  # by the second in which each begins
+    during: int  # how many of them ended in the incident's own time
 
 
 class WorkerLane(NamedTuple):
@@ -66,6 +69,7 @@ def request_lanes(incident: Incident, requests: Iterable[Request], axis: Axis, c
     """The suspect comes first, then the most suspected of the others. Slow means what it does in the verdict."""
     suspects, party = set(content.names(incident.suspects)), " ↔ ".join(incident.suspects)
     bins: dict[str, Counter[int]] = defaultdict(Counter)
+    during = Counter[str]()
     for request in requests:
         at_s = content.time_us(request.end_us, request.clock) // SECOND_US
         counts = request.outcome == ERROR or request.total_us >= (incident.over_us or 0)
@@ -73,11 +77,15 @@ def request_lanes(incident: Incident, requests: Iterable[Request], axis: Axis, c
             names = content.names(filter(None, request.suspects))
             for name in [party] if suspects and suspects.issubset(names) else names or [""]:
                 bins[name][at_s - (at_s - axis.first_s) % axis.bin_s] += 1
+                if incident.start_us <= at_s * SECOND_US < incident.end_us:
+                    during[name] += 1
     if not bins:
         return []
-    others = sorted(bins.keys() - {party, ""}, key=lambda name: (-bins[name].total(), name))[:_MAX_OTHERS]
-    lanes = [RequestLane(party, True, bins[party])] if party else []
-    return lanes + [RequestLane(name, False, bins[name]) for name in (*others, "") if name in bins]
+    others = sorted(bins.keys() - {party, ""}, key=lambda name: (-during[name], -bins[name].total(), name))[
+        :_MAX_OTHERS
+    ]
+    shown = ([party] if party else []) + others + ([""] if "" in bins else [])
+    return [RequestLane(name, bool(name) and name == party, bins[name], during[name]) for name in shown]
 
 
 def worker_lanes(incident: Incident, axis: Axis, content: Content) -> list[WorkerLane]:
@@ -93,12 +101,14 @@ def worker_lanes(incident: Incident, axis: Axis, content: Content) -> list[Worke
         timed = [(content.time_us(each.at_us, pod) / SECOND_US, each.memory_ratio) for each in samples]
         shown = [(at_s, ratio) for at_s, ratio in timed if axis.first_s <= at_s < axis.last_s]
         shown = shown[:: len(shown) // _MAX_POINTS + 1]
-        name, absence = content.name(pod), lives.absence(pod, *during_s, now_s=0)
+        name = content.name(pod)
+        is_suspect = name in content.names(incident.suspects)
+        # That a log stops may only mean that the rest is not read yet, unless the verdict has found the worker gone.
+        absence = lives.absence(pod, *during_s, now_s=inf if is_suspect and incident.cause is Cause.GONE else 0)
         # Only a later heartbeat shows that it ran to the end.
         ran = timed[-1][0] >= during_s[1] and lives.ran_throughout(pod, *during_s)
         memory = [(at_s, ratio) for at_s, ratio in shown if ratio is not None]
         if shown or absence:
-            is_suspect = name in content.names(incident.suspects)
             lanes.append(WorkerLane(name, is_suspect, [at_s for at_s, _ in shown], absence, ran, memory))
-    lanes.sort(key=lambda lane: (not lane.is_suspect, not lane.absence, -lane.peak_memory, lane.name))
+    lanes.sort(key=lambda lane: (not lane.is_suspect, not lane.absence, -round(lane.peak_memory, 1), lane.name))
     return lanes[: len(incident.suspects) + _MAX_OTHERS]

@@ -1,5 +1,6 @@
 """Three agents, one for each node of the `stall` recording, and two joiners, against `kvwatch` on all the logs."""
 
+import signal
 from urllib.error import HTTPError
 
 import pytest
@@ -130,10 +131,31 @@ def test_either_joiner_s_pages_cover_the_requests_of_both(finished):
     elsewhere = next(iter(kept(joiners[1])))["trace_id"]
 
     eventually(lambda: "Requests in the cluster" in Page(joiners[0].get("/")).text, every_s=1)
-    front, of_incident = (Page(joiners[0].get(route)) for route in ("/", f"/incidents/{incident['key']}"))
+    front, of_incident = (Page(joiners[0].get(route)) for route in ("/", f"/requests-of-{incident['key']}"))
 
     for page, ids in (front, {each["trace_id"] for each in expected}), (of_incident, during):
         keys = [key for key in page.charts["ops"] if key.startswith("kept-")]
         assert ids <= {dot.trace_id for key in keys for dot in page.dots(key)}
     assert front.tiles[0].startswith("Requests in the cluster") and not any("P99" in tile for tile in front.tiles)
     assert f"Trace {elsewhere}" in Page(joiners[0].get(f"/search?q={elsewhere[:13].upper()}")).text
+
+
+def test_pages_say_that_a_joiner_does_not_answer_until_it_does_again(finished):
+    _, (asked, other), _ = finished
+    key = StoreReader(asked.state_dir).incidents()[0]["key"]
+    elsewhere = kept(other)[0]["trace_id"]
+    missing = "joiners did not answer: 1/2"
+
+    other.process.send_signal(signal.SIGSTOP)
+    try:
+        for typed in elsewhere[:13], elsewhere:
+            with pytest.raises(HTTPError, match="503") as refusal:
+                asked.get(f"/trace/{typed}")
+            text = Page(refusal.value.read()).text
+            assert missing in text and "No request with this id is kept" not in text
+        assert all(missing in asked.get(route) for route in (f"/incidents/{key}", "/search?q=K_OK"))
+    finally:
+        other.process.send_signal(signal.SIGCONT)
+
+    eventually(lambda: missing not in asked.get("/search?q=K_OK"), every_s=1)
+    assert max(kept(other), key=lambda each: each["end"])["trace_id"] in asked.get("/search?q=K_OK")

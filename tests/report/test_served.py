@@ -87,13 +87,14 @@ async def test_an_incident_has_a_dated_row_and_a_page_that_needs_no_logs(home):
 
     async with restarted(home) as client:
         (row,) = Page((await client.get("/incidents"))[1]).table("incident-table")
-        page = Page((await client.get(f"/incidents/{incident['key']}?lang=zh"))[1])
+        verdict = Page((await client.get(f"/incidents/{incident['key']}?lang=zh"))[1])
+        page = Page((await client.get(f"/requests-of-{incident['key']}?lang=zh"))[1])
         status, unknown = await client.get(f"/incidents/{quote(MARKUP, safe='')}")
 
     assert (row["Start"], row["Culprit"]) == (incident["start"][:19].replace("T", " "), incident["culprit"])
-    assert "结论" in page.text and set(incident["examples"]) <= set(page.top("kept"))
+    assert "结论" in verdict.text and set(incident["examples"]) <= set(page.top("kept"))
     assert "heat" in page.charts["ops"]["kept-sdk-get"] and "urma" in page.charts["periods"]["kept"]["matrices"]["sdk"]
-    assert sum(sum(counts) for _, _, counts, *_ in page.charts["gauges"][0]["lines"]) >= incident["slow_requests"]
+    assert f"{incident['culprit']} 事件期间 {incident['suspected_requests']} 个" in verdict.text
     assert set(ODD_IDS).isdisjoint(page.top("kept"))
     assert status == 404 and MARKUP in Page(unknown).text and "img" not in Page(unknown).tags
 

@@ -20,7 +20,7 @@ function swapIn(html) {
   for (const view of views) view.load(), view.show();
   for (const [id, scrollTop] of scrolled) document.getElementById(id)?.scrollTo(0, scrollTop);
   const again = anchor && document.getElementById(anchor.id);
-  scrollTo(0, again ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
+  scrollTo(0, again && top ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
   const field = focused && document.getElementById(focused);
   if (field) field.focus({ preventScroll: true }), field.setSelectionRange?.(selectionStart, selectionEnd);
 }
