@@ -40,7 +40,7 @@ def daemon(tmp_path_factory):
 
 
 def by_cause(daemon):
-    return {each["cause"]: each for each in StoreReader(daemon.state_dir).incidents()}
+    return {each.get("cause"): each for each in StoreReader(daemon.state_dir).incidents()}
 
 
 def store(daemon, *incidents):
@@ -70,7 +70,7 @@ def test_the_first_screen_gives_the_verdict_and_the_proof_follows(visit, daemon)
         assert bottom_of(tab.locator(".to-do")) < 750 and tab.evaluate(TOO_WIDE) == 0
     expect(tab.locator("#verdict .state")).not_to_contain_text("Over")
     expect(tab.locator("#lives-lanes .suspect")).to_contain_text("no record since 07:51:1")
-    expect(tab.locator("#change-table")).to_contain_text(f"{POD}2")
+    expect(tab.locator("#near-changes")).to_contain_text(f"{POD}2")
     tab.locator("#all-requests").click()
     expect(tab.locator("#resource-table")).to_contain_text(f"{POD}2")
 
