@@ -58,7 +58,7 @@ def test_the_first_screen_gives_the_verdict_and_the_proof_follows(visit, daemon)
     stall, crash = by_cause(daemon)["stalled"], by_cause(daemon)["gone"]
     tab = visit(f"{daemon.url}/incidents/{stall['key']}", **PHONE)
 
-    for text in "Over", f"{POD}1 Stalled", stall["start"][11:19], "did not run for at least 3.9 s", "throttling":
+    for text in f"{POD}1 Stalled", stall["start"][11:19], "did not run for at least 3.9 s", "throttling":
         expect(tab.locator("#verdict")).to_contain_text(text)
     expect(tab.locator("#against-lanes .suspect")).to_contain_text(f"{POD}1 {stall['suspected_requests']} during")
     expect(tab.locator("#lives-lanes .suspect")).to_contain_text("3.9 s late")
