@@ -78,7 +78,7 @@ async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
     """Serves the routes until the block ends. Yields the server's URL."""
     gate = _Gate(settings)
     application = web.Application(middlewares=[gate.answer])
-    application.add_routes(web.get(path, handler) for path, handler in routes.items())
+    application.add_routes(web.get(path, handler) for path, handler in (_other_spellings(routes) | routes).items())
     runner = web.AppRunner(application, shutdown_timeout=0.1)
     await runner.setup()
     handlers = runner.server
@@ -183,13 +183,22 @@ class _Connection(web.RequestHandler):
             self._all.remove(self)
 
 
+def _other_spellings(routes: Routes) -> Routes:
+    """A path with a slash too many or too few at its end leads to the right one."""
+
+    async def lead_on(call: web.Request) -> web.Response:
+        name = call.path.strip("/")
+        location = f"../{name}" if call.path.endswith("/") else f"{name}/"
+        return redirect(f"{location}?{call.rel_url.raw_query_string}".removesuffix("?"))
+
+    fixed = [path for path in routes if re.fullmatch(r"/\w+/?", path)]
+    return {path[:-1] if path.endswith("/") else f"{path}/": lead_on for path in fixed}
+
+
 async def _handle(call: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(call)
     except web.HTTPException as refusal:
-        path, query = call.rel_url.raw_path, call.rel_url.raw_query_string
-        if refusal.status == HTTPStatus.NOT_FOUND and path.endswith("/") and (name := path.split("/")[-2]):
-            return redirect(f"../{name}?{query}".removesuffix("?"))
         response = plain(f"{refusal.text}\n", refusal.status)
         response.headers.update({**refusal.headers, hdrs.CONTENT_TYPE: response.headers[hdrs.CONTENT_TYPE]})
         return response

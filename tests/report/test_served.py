@@ -130,7 +130,7 @@ async def test_no_link_leads_to_a_404_and_every_page_has_a_search_box(home):
             if text.startswith("<!doctype"):
                 assert 'type="search"' in text, route
                 markup = re.sub(r"(?s)<script>.*?</script>", "", text) + (
-                    Page(text).packed if "<script type" in text else ""
+                    Page(text).packed if re.search(r'id="packed">\w', text) else ""
                 )
                 links = {
                     urljoin(route, unescape(link)) for link in re.findall(r' (?:href|src)="(?!#|data:)([^"]*)"', markup)

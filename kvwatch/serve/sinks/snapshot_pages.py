@@ -21,7 +21,7 @@ from kvwatch.report import assets, lookup_pages
 from kvwatch.report.content import ClusterTotals, Content
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
-from kvwatch.serve.http import Routes, html, language_of, redirect
+from kvwatch.serve.http import Routes, html, language_of
 from kvwatch.serve.sink import Context, Sink
 from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
@@ -68,7 +68,6 @@ class SnapshotSink(Sink):
         return {
             "/": self._serve_page,
             f"/{assets.script_name()}": _serve_script,
-            "/snapshots": _serve_slash,
             "/snapshots/": self._serve_list,
             "/snapshots/{name}": self._serve_file,
         }
@@ -207,10 +206,6 @@ class SnapshotSink(Sink):
             return web.Response(body=body, content_type="text/javascript")
         page = lookup_pages.with_menu(body, language_of(call, self.context.settings.lang))
         return web.Response(body=page, content_type="text/html")
-
-
-async def _serve_slash(call: web.Request) -> web.Response:
-    return redirect(f"snapshots/?{call.rel_url.raw_query_string}".removesuffix("?"))
 
 
 async def _serve_script(call: web.Request) -> web.Response:
