@@ -52,6 +52,11 @@ def html(page: str, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(text=page, status=status, content_type="text/html")
 
 
+def redirect(location: str) -> web.Response:
+    """The location is relative, so that it holds behind a proxy that adds a prefix."""
+    return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: location})
+
+
 def language_of(call: web.Request, default: str) -> str:
     """The language that `?lang=` asks for, if kvwatch has it."""
     asked = call.query.get("lang", "")
@@ -73,7 +78,7 @@ async def serving(settings: Settings, routes: Routes) -> AsyncIterator[str]:
     """Serves the routes until the block ends. Yields the server's URL."""
     gate = _Gate(settings)
     application = web.Application(middlewares=[gate.answer])
-    application.add_routes(web.get(path, handler) for path, handler in routes.items())
+    application.add_routes(web.get(path, handler) for path, handler in (_other_spellings(routes) | routes).items())
     runner = web.AppRunner(application, shutdown_timeout=0.1)
     await runner.setup()
     handlers = runner.server
@@ -176,6 +181,18 @@ class _Connection(web.RequestHandler):
         self._deadline.cancel()
         with suppress(ValueError):
             self._all.remove(self)
+
+
+def _other_spellings(routes: Routes) -> Routes:
+    """A path with a slash too many or too few at its end leads to the right one."""
+
+    async def lead_on(call: web.Request) -> web.Response:
+        name = call.path.strip("/")
+        location = f"../{name}" if call.path.endswith("/") else f"{name}/"
+        return redirect(f"{location}?{call.rel_url.raw_query_string}".removesuffix("?"))
+
+    fixed = [path for path in routes if re.fullmatch(r"/\w+/?", path)]
+    return {path[:-1] if path.endswith("/") else f"{path}/": lead_on for path in fixed}
 
 
 async def _handle(call: web.Request, handler: Handler) -> web.StreamResponse:

@@ -19,7 +19,7 @@ function swapIn(html) {
   const focused = successorOf(document.activeElement), { selectionStart, selectionEnd } = document.activeElement;
   // Sections and rows above may come or go, so what is being read keeps its place in the window.
   const inSight = (each) => each.getBoundingClientRect().top < innerHeight && each.getBoundingClientRect().bottom > 0;
-  const anchor = all("tr.open + tr").find(inSight) ?? all(".heading[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
+  const anchor = all("tr.open + tr").find(inSight) ?? all(".heading[id], #incident-table tr[id]").filter((each) => each.getBoundingClientRect().top < innerHeight / 2).pop();
   const anchorTop = anchor?.getBoundingClientRect().top, top = scrollY;
   for (const selector of ["main", "#sections", "#chart-data", "#packed"]) document.querySelector(selector).replaceWith(next.querySelector(selector));
   document.title = next.title;
@@ -28,7 +28,7 @@ function swapIn(html) {
   for (const view of views) view.load(), view.show();
   for (const [successor, ...place] of scrolled) successor()?.scrollTo(...place);
   const again = anchor && document.getElementById(anchor.id);
-  scrollTo(0, again ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
+  scrollTo(0, again && top ? scrollY + again.getBoundingClientRect().top - anchorTop : top);
   const field = focused();
   if (field && field !== document.activeElement) field.focus({ preventScroll: true }), field.setSelectionRange?.(selectionStart, selectionEnd);
 }
@@ -44,8 +44,12 @@ function follow() {
     try {
       const headers = tag ? { "If-None-Match": tag } : {};
       const answer = await fetch(location.origin + location.pathname + location.search, { headers, cache: "no-store", signal: AbortSignal.timeout?.(TIMEOUT_MS) });
-      if (!answer.ok && answer.status !== 304) throw new Error(answer.statusText);
-      const html = answer.ok && (await answer.text());
+      // Asking again would only bring up the browser's password box again.
+      if ([401, 403].includes(answer.status)) return (paused = button.hidden = true), say("unreachable", words.live_refused);
+      // The page of an incident that was withdrawn says so, with a 404.
+      if (![200, 304, 404].includes(answer.status)) throw new Error(answer.statusText);
+      const html = answer.status !== 304 && (await answer.text());
+      if (html && !answer.headers.has("ETag") && !answer.ok) throw new Error(answer.statusText);
       if (paused) return;
       if (html && held()) return say("paused", words.live_held);
       if (html) (tag = answer.headers.get("ETag")), swapIn(html);
