@@ -74,14 +74,6 @@ class Caveats(NamedTuple):
         return self.warnings + [each.text for each in self.notes] + found
 
 
-class KeptCount(NamedTuple):
-    """The kept requests per second, in a stretch of time that begins at `at_us`."""
-
-    at_us: int
-    slow: float  # that did not fail
-    failed: float
-
-
 class ClusterTotals(NamedTuple):
     """The requests of all nodes, as their agents counted them."""
 
