@@ -12,6 +12,7 @@ from kvwatch.cluster import catalogue as cluster
 from kvwatch.diagnose import limits, phases, tags
 from kvwatch.logs.statuses import STATUSES
 from kvwatch.metrics import catalogue
+from kvwatch.stats.tally import MAX_OPS, MAX_STATUSES
 
 PAGES = ("docs/metrics.md", "docs/options.md", "docs/phase-reference.md", "docs/runbooks.md")
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -58,7 +59,7 @@ def _label_values() -> str:
 def _bounds() -> str:
     return (
         f"Bucket bounds, in milliseconds: {', '.join(f'{bound:g}' for bound in catalogue.BUCKETS_MS)}.\n\n"
-        f"A daemon exports at most {catalogue.MAX_OPS} ops, {catalogue.MAX_STATUSES} statuses, "
+        f"A daemon exports at most {MAX_OPS} ops, {MAX_STATUSES} statuses, "
         f"{catalogue.MAX_PEERS} peers, {catalogue.MAX_STREAMS} streams and {catalogue.MAX_PODS} pods. "
         f"Counts past a cap go to the label value `{catalogue.OVERFLOW}`. "
         f"A peer's series ends {catalogue.PEER_EXPIRY_S // 60} minutes after it last grew."

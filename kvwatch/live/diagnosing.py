@@ -6,6 +6,7 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
@@ -28,14 +29,11 @@ class KnownPods:
         self.directory: Final = directory
         self.offsets: Final = ClockOffsets()
         self._worker_addresses: Final = worker_addresses
-        self._heard_s: Final[dict[Process, float]] = {}  # when each last logged; the latest comes last
+        self._heard_s: Final[BoundedMap[Process, float]] = BoundedMap(_MAX_PROCESSES)  # when each last logged
 
-    def hear_from(self, process: Process, now_s: float) -> None:
-        """Notes that a process is alive."""
-        self._heard_s.pop(process, None)
-        self._heard_s[process] = now_s
-        if len(self._heard_s) > _MAX_PROCESSES:
-            del self._heard_s[next(iter(self._heard_s))]
+    def hear_from(self, processes: list[Process], now_s: float) -> None:
+        for process in processes:
+            self._heard_s[process] = now_s
 
     def living_processes(self, now_s: float) -> list[Process]:
         """The processes that have logged within `GONE_AFTER_S`, the latest first."""

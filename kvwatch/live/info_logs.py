@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.diagnose.directory import Directory
 from kvwatch.live.reader import LiveReader
 from kvwatch.logs import kinds
@@ -28,7 +29,7 @@ class InfoLogs:
         self._reader = reader
         self._directory = directory
         self._grace_s = grace_s
-        self._stream_of: dict[str, str] = {}  # by process key; the one that logged last comes last
+        self._stream_of = BoundedMap[str, str](_MAX_PROCESSES)  # by process key
         self._lost_s: dict[str, float] = {}  # since when each stream has not been readable
 
     def note_block(self, source: int, writers: list[Process]) -> None:
@@ -37,10 +38,7 @@ class InfoLogs:
         stream = tailer.streams.get(tailer.stream_name(source))
         if stream is not None and stream.kind in (kinds.WORKER_INFO, kinds.SDK_INFO):
             for process in writers:
-                self._stream_of.pop(process.key, None)
                 self._stream_of[process.key] = stream.name
-            while len(self._stream_of) > _MAX_PROCESSES:
-                del self._stream_of[next(iter(self._stream_of))]
 
     def forget_lost(self, now_s: float) -> None:
         lost = [name for name in set(self._stream_of.values()) if not self._is_read(name)]

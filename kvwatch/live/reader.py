@@ -57,7 +57,7 @@ class LiveReader:
         self.records: Counter[str] = Counter()
         self.last_record_s: float | None = None
         self.last_old_s: float | None = None  # when a backlog was last read
-        self.on_read: Callable[[list[Event]], None] = lambda events: None  # is given the events of each block
+        self.on_read: Callable[[list[Event], float], None] = lambda events, now_s: None  # for each block
         self._from_end = saved is None and not from_start
         self._read_back: ReadBack | None = None
         self._zones: dict[str, int] = {}  # by directory
@@ -99,7 +99,7 @@ class LiveReader:
         """Reads the last lines of what was passed over at the start. `skipped` gives each file's bytes, by source."""
         if skipped:
             self._read_back = ReadBack(self.tailer, self.window, skipped, now_s)
-            self._read_back.read(self.parser, self.on_read)
+            self._read_back.read(self.parser, lambda events: self.on_read(events, now_s))
             self._read_back.complete([event for trace in self.window.held() for event in trace.events], now_s)
 
     def skipped_at_start(self) -> dict[int, int]:
@@ -182,7 +182,7 @@ class LiveReader:
         self.records[source.files.kind] += len(events)
         if not events:
             return
-        self.on_read(events)
+        self.on_read(events, now_s)
         self.last_record_s = now_s
         self._unswept_events += len(events)
         written_s = _written_s(block, events[-1], block.last_us)

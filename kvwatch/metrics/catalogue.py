@@ -9,8 +9,6 @@ BUCKETS_MS: Final = (
     1000, 5000, 30000,
 )  # fmt: skip
 OVERFLOW: Final = "other"  # stands for every label value past a cap
-MAX_OPS: Final = 64  # past this, only ops that the datasystem defines get a label
-MAX_STATUSES: Final = 64  # apart from those that the datasystem defines
 MAX_PEERS: Final = 256
 MAX_STREAMS: Final = 64
 MAX_PODS: Final = 256

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.fast.numbers import Counters, SortedNumbers
 from kvwatch.metrics.catalogue import BUCKETS_MS
+from kvwatch.stats.distribution import Distribution
 
 BOUNDS_US: Final = [round(bound_ms * 1000) for bound_ms in BUCKETS_MS]
 _BOUNDS_US: Final = SortedNumbers(BOUNDS_US)
@@ -34,6 +35,12 @@ class Histogram:
         self._in_bucket.count(bucket_of(value_us))
         self.count += 1
         self._sum_us += value_us
+
+    def add(self, exact: Distribution) -> None:
+        for value_us, count in exact.counts.items():
+            self._in_bucket.add(bucket_of(value_us), count)
+        self.count += exact.count
+        self._sum_us += exact.sum_us
 
     def sums(self, out_of: int = 0) -> HistogramSums:
         """A copy of the counts. If fewer than `out_of` values were observed, the missing ones count as 0."""

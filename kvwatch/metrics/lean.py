@@ -10,7 +10,7 @@ from kvwatch.diagnose import limits
 from kvwatch.diagnose.phases import PHASE_BY_NAME, Limits
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import BUCKETS_MS, Metric
-from kvwatch.metrics.histogram import HistogramSums, bucket_of
+from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.readings import Labels, Readings
 
 LEFT_OUT: Final = (catalogue.PHASE_MEASURED, catalogue.PEER_SLOW_SECONDS, catalogue.HOP_DURATION)
@@ -24,36 +24,18 @@ _LIMIT_OF_OTHER_OPS: Final = Limits(10, 20)
 _SERVED_BOUNDS_MS: Final = (0, 5, 10, 25, 50, 500)
 
 
-class LeanMetrics:
-    """Thins out the readings of each scrape."""
-
-    def __init__(self) -> None:
-        self._unseen: Final[dict[Labels, int]] = {}
-
-    def thin_out(self, readings: Readings) -> None:
-        for metric in LEFT_OUT:
-            readings.values.pop(metric, None)
-            readings.histograms.pop(metric, None)
-        for metric in _ONLY_ABOVE_ZERO:
-            readings.values[metric] = {labels: value for labels, value in readings.values[metric].items() if value}
-        for metric, histograms in readings.histograms.items():
-            for labels, sums in list(histograms.items()):
-                if metric is catalogue.PHASE_DURATION:
-                    sums = histograms[labels] = self._since_first_seen(labels, sums)
-                if sums.up_to_bound[-1]:
-                    readings.kept_buckets[metric, labels] = _kept_buckets(metric, labels)
-                else:
-                    del histograms[labels]
-
-    def _since_first_seen(self, labels: Labels, sums: HistogramSums) -> HistogramSums:
-        """Leaves out the requests of earlier scrapes in which the phase had never been seen.
-
-        They all count as 0. If a new series brought them along, they would drown its first slow requests.
-        """
-        if not sums.sum_us:
-            self._unseen[labels] = sums.up_to_bound[-1]
-        unseen = self._unseen.get(labels, 0)
-        return HistogramSums([count - unseen for count in sums.up_to_bound], sums.sum_us)
+def thin_out(readings: Readings) -> None:
+    for metric in LEFT_OUT:
+        readings.values.pop(metric, None)
+        readings.histograms.pop(metric, None)
+    for metric in _ONLY_ABOVE_ZERO:
+        readings.values[metric] = {labels: value for labels, value in readings.values[metric].items() if value}
+    for metric, histograms in readings.histograms.items():
+        for labels, sums in list(histograms.items()):
+            if sums.up_to_bound[-1]:
+                readings.kept_buckets[metric, labels] = _kept_buckets(metric, labels)
+            else:
+                del histograms[labels]
 
 
 def _kept_buckets(metric: Metric, labels: Labels) -> set[int]:

@@ -3,11 +3,13 @@
 import asyncio
 import sys
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Generator, Iterator
 from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.own_log import configure_log
+from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
@@ -42,15 +44,13 @@ class NewInStores:
 
     def __init__(self, stores: Stores) -> None:
         self._new_rows = [NewRows(reader) for reader in stores.readers]
-        self._first_store: OrderedDict[bytes, int] = OrderedDict()  # by identity
+        self._first_store = BoundedMap[bytes, int](_MAX_REMEMBERED)  # by identity
 
     def __iter__(self) -> Iterator[Row]:
         for at, new_rows in enumerate(self._new_rows):
             for row_id, request in new_rows:
                 if self._first_store.setdefault(identity_of(request), at) == at:
                     yield (at, row_id), request
-                if len(self._first_store) > _MAX_REMEMBERED:
-                    self._first_store.popitem(last=False)
 
 
 def from_store(stores: Stores, detailed: bool) -> Arrivals:
@@ -67,23 +67,23 @@ def _polled(stores: Stores, new_rows: NewInStores, detailed: bool) -> Arrivals:
 
 def from_logs(paths: list[str], slow: SlowLimits, ttl_s: float, directory: Directory) -> Arrivals:
     """The tailer runs only while the consumer waits, so a slow terminal holds it back instead of filling memory."""
-    from kvwatch.live.follow import follow
+    from kvwatch.live.follow import follow, terminal_pipeline
 
     configure_log("warning")
     waiting: deque[Request] = deque()
     arrived = asyncio.Event()
 
-    def on_request(request: Request) -> None:
-        if request.troubled:
-            waiting.append(request)
-            arrived.set()
+    def observe(requests: list[Request]) -> None:
+        waiting.extend(request for request in requests if request.troubled)
+        arrived.set()
 
     async def next_arrival() -> None:
         await arrived.wait()
         arrived.clear()
 
     with asyncio.Runner() as runner:
-        tailing = runner.get_loop().create_task(follow(paths, slow, ttl_s, on_request, directory=directory))
+        pipeline = terminal_pipeline(paths, Diagnoser(slow, directory), ttl_s)
+        tailing = runner.get_loop().create_task(follow(pipeline, observe))
         tailing.add_done_callback(lambda task: arrived.set())
         while not tailing.done():
             sys.stdout.flush()

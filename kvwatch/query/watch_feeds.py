@@ -13,20 +13,20 @@ import msgspec
 from yarl import URL
 
 from kvwatch.base.errors import KvwatchError, UsageError
+from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import incident_from_json
 from kvwatch.incidents.live import LiveIncidents
-from kvwatch.live.diagnosing import KnownPods
-from kvwatch.live.follow import follow
-from kvwatch.live.reader import LiveReader
+from kvwatch.live.follow import follow, terminal_pipeline
 from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
 from kvwatch.query.arrivals import NewInStores
 from kvwatch.query.selection import Selection
 from kvwatch.query.sources import directory_of
 from kvwatch.serve.coverage import LogCoverage
-from kvwatch.stats.activity import MAX_LATEST, Activity
+from kvwatch.stats.activity import Activity
+from kvwatch.stats.tally import MAX_LATEST, SharedTally
 from kvwatch.store.stores import Stores
 
 _INCIDENT_MARGIN_S: Final = 15
@@ -53,36 +53,30 @@ class LogFeed:
     ) -> None:
         self.title = " ".join(paths)
         self._paths = paths
-        self._slow = slow
-        self._ttl_s = ttl_s
-        self._from_start = from_start
         self._lang = lang
         self._directory = Directory()
         self._selects = selection.predicate(self._directory)
-        self._activity = Activity()
+        self._pipeline = terminal_pipeline(paths, Diagnoser(slow, self._directory), ttl_s, from_start)
+        self._tally = SharedTally()
+        self._activity = Activity(self._tally)
         self._incidents = LiveIncidents(ttl_s + _INCIDENT_MARGIN_S)
         self._offsets_us: dict[str, int] = {}
-        self._reader: LiveReader | None = None
+        self._has_read = False
 
     async def run(self) -> None:
-        await follow(
-            self._paths, self._slow, self._ttl_s, self._observe,
-            directory=self._directory, from_start=self._from_start, on_sweep=self._advance,
-        )  # fmt: skip
+        await follow(self._pipeline, self._observe)
 
     async def screen(self) -> Screen:
-        reader = self._reader
-        notes = LogCoverage(reader, self._paths).caveats(reader.processes(), 0).sentences() if reader else []
+        reader = self._pipeline.reader
+        notes = LogCoverage(reader, self._paths).caveats(reader.processes(), 0).sentences() if self._has_read else []
         return screen_of(self._activity, self._offsets_us, self._incidents.gauged, notes, self._lang)
 
-    def _observe(self, request: Request) -> None:
-        self._incidents.waiting.observe(request)
-        if self._selects(request):
-            self._activity.observe(request)
-
-    def _advance(self, reader: LiveReader, pods: KnownPods) -> None:
-        self._reader, self._offsets_us = reader, pods.offsets.by_pod()
-        self._incidents.add_resources(reader.take_resources())
+    def _observe(self, requests: list[Request]) -> None:
+        for request in requests:
+            self._incidents.waiting.observe(request)
+        self._tally.add(list(filter(self._selects, requests)))
+        self._has_read, self._offsets_us = True, self._pipeline.pods.offsets.by_pod()
+        self._incidents.add_resources(self._pipeline.reader.take_resources())
         self._incidents.advance(time.monotonic(), self._offsets_us, self._directory)
         self._activity.advance(time.monotonic())
 
@@ -147,7 +141,8 @@ class StoreFeed:
         self.title = self._reader.name
         self._lang = lang
         self._selects = selection.predicate(directory_of(self._reader))
-        self._activity = Activity()
+        self._tally = SharedTally()
+        self._activity = Activity(self._tally)
         self._activity.latest += (each.as_json() for _, each in self._reader.latest(MAX_LATEST) if self._selects(each))
         self._new_rows = NewInStores(self._reader)
 
@@ -158,6 +153,6 @@ class StoreFeed:
         self._activity.advance(time.monotonic())
         for _, request in self._new_rows:
             if self._selects(request):
-                self._activity.observe(request)
+                self._tally.add([request])
         incidents = [incident_from_json(fields) for fields in self._reader.incidents() if fields.get("open")]
         return screen_of(self._activity, self._reader.clock_offsets_us(), incidents, [], self._lang, kept_only=True)

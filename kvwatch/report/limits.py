@@ -4,8 +4,6 @@ from typing import Final, NamedTuple
 
 from kvwatch.stats.distribution import EXACT
 
-MAX_OPS: Final = 64  # for each side
-MAX_STATUSES: Final = 32  # for each op
 MAX_NAME_CHARS: Final = 96
 MAX_ID_CHARS: Final = 200
 MAX_PARTIES: Final = 8  # peers, or suspects, of one request

@@ -23,6 +23,7 @@ from kvwatch.diagnose.phases import HOP_COLOURS, PHASE_BY_NAME, PHASES
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.statuses import status_name
 from kvwatch.report import formats, report_stats
+from kvwatch.stats import tally
 
 TEMPLATES: Final = Path(__file__).parent / "templates"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
@@ -149,7 +150,7 @@ def _environment() -> Environment:
         version=__version__, script_hash=script_hash,
         static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
         PHASES=PHASE_BY_NAME, TAGS=TAGS,
-        OTHER=report_stats.OTHER, OTHER_STATUS=report_stats.OTHER_STATUS, VIA_CLIENT=report_stats.VIA_CLIENT,
+        OTHER=tally.OTHER, OTHER_STATUS=tally.OTHER_STATUS, VIA_CLIENT=report_stats.VIA_CLIENT,
     )  # fmt: skip
     return environment
 

@@ -7,11 +7,12 @@ from kvwatch.report import charts, formats, tables
 from kvwatch.report.bands import Bands, bands_of
 from kvwatch.report.content import Content, Period
 from kvwatch.report.matrix import matrices
-from kvwatch.report.report_stats import OTHER, OpStats, SideStats
+from kvwatch.report.report_stats import OpStats, SideStats
 from kvwatch.report.request_data import RequestEncoder
 from kvwatch.report.waterfall import Waterfall, waterfalls_of
 from kvwatch.stats.main_span import MainSpan
 from kvwatch.stats.objectives import Attainment
+from kvwatch.stats.tally import OTHER
 
 _MINOR_SIDE_SHARE: Final = 0.05  # a side with fewer requests than this share of the other's is folded away
 _MAIN_OP_SHARE: Final = 0.05  # of a side's requests, or of their time

@@ -14,52 +14,45 @@ from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.logs.operations import SDK, WORKER
 from kvwatch.report.dots import DotSample
 from kvwatch.report.examples import Examples
-from kvwatch.report.limits import MAX_NAME_CHARS, MAX_OPS, MAX_STATUSES, MemoryLimits
+from kvwatch.report.limits import MAX_NAME_CHARS, MemoryLimits
 from kvwatch.report.pairs import Pairs
 from kvwatch.report.timeline import SHARED_CLOCK, Timeline, bucket_of
 from kvwatch.stats.contrast import Contrast
-from kvwatch.stats.distribution import EXACT
 from kvwatch.stats.main_span import MainSpan, main_span
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
-from kvwatch.stats.sums import PhaseSums, PhaseTotals, RequestSums
+from kvwatch.stats.sums import PhaseTotals, RequestSums
+from kvwatch.stats.tally import OTHER, OpTally, Tally, new_op_name
 
-# These cannot clash with a name from a log, because no such name holds the field separator.
-OTHER: Final = " | other"
 VIA_CLIENT: Final = " | client "  # stands before the client's name where no line tells the entry worker
-OTHER_STATUS: Final = -1
 _MIN_NODE_CELLS: Final = 100
 
 
 @mypyc_attr(serializable=True)
-class OpStats:
-    """The requests of one op on one side."""
+class OpStats(OpTally):
+    """The tally of one op on one side, and the detail that only a page needs."""
 
     def __init__(self, limits: MemoryLimits) -> None:
+        super().__init__(limits.total_cells, limits.part_digits, limits.phase_cells)
         self.limits = limits
-        self.whole = RequestSums(EXACT, limits.total_cells)
-        self.failures: dict[int, int] = {}  # by status
-        self.phases = PhaseSums(limits.part_digits, limits.phase_cells)
         self.phases_by_bucket: dict[int, PhaseTotals] = {}  # by the latency bucket of the whole request
         self.nodes: dict[str, RequestSums] = {}  # by entry worker
         self.timeline = Timeline(limits)
         self.dots = DotSample(limits)
 
-    def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
+    @property
+    def failures(self) -> dict[int, int]:
+        """By status."""
+        return {status: count for (outcome, status), count in self.results.items() if outcome == ERROR}
+
+    def add_detail(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
         bucket = bucket_of(request.total_us)
-        self.whole.add(request)
-        if failed:
-            self._count_failures(request.status, 1)
-        self.phases.add(request)
         self._phases_of_bucket(bucket).add(request)
         self._node(request.node or VIA_CLIENT + (request.client or "")).add(request)
         self.timeline.add(clock, end_us, request.total_us, bucket)
         self.dots.add(request, failed, bucket)
 
     def merge(self, other: "OpStats") -> None:
-        self.whole.merge(other.whole)
-        for status, count in other.failures.items():
-            self._count_failures(status, count)
-        self.phases.merge(other.phases)
+        self.add_tally(other)
         for bucket, totals in other.phases_by_bucket.items():
             self._phases_of_bucket(bucket).merge(totals)
         for name, node in other.nodes.items():
@@ -72,11 +65,6 @@ class OpStats:
         if totals is None:
             totals = self.phases_by_bucket[bucket] = PhaseTotals()
         return totals
-
-    def _count_failures(self, status: int, count: int) -> None:
-        if status not in self.failures and len(self.failures) >= MAX_STATUSES:
-            status = OTHER_STATUS
-        self.failures[status] = self.failures.get(status, 0) + count
 
     def _node(self, name: str) -> RequestSums:
         node = self.nodes.get(name)
@@ -120,8 +108,6 @@ class SideStats:
         self.limits = limits
         self.name = name
         self.ops: dict[str, OpStats] = {}
-        self.slow_phases = PhaseTotals()  # of the slow requests
-        self.tags: dict[str, int] = {}  # how many requests have each
         self.peers: dict[str, PeerCounts] = {}  # by address where they were called, by name where they were blamed
         self.pairs = Pairs(limits.pairs)
         self.joined = 0  # requests with lines of their entry worker
@@ -131,22 +117,30 @@ class SideStats:
     def count(self) -> int:
         return sum([op.whole.count for op in self.ops.values()])
 
-    def add(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
-        self._op(request.op).add(request, failed, clock, end_us)
+    @property
+    def slow_phases(self) -> PhaseTotals:
+        totals = PhaseTotals()
+        for op in self.ops.values():
+            totals.merge(op.slow_phases)
+        return totals
+
+    @property
+    def tags(self) -> dict[str, int]:
+        tags = {tag for op in self.ops.values() for tag in op.tags}
+        return {tag: sum([op.tags.get(tag, 0) for op in self.ops.values()]) for tag in tags}
+
+    def add_detail(self, request: Request, failed: bool, clock: str, end_us: int) -> None:
+        self.op(request.op).add_detail(request, failed, clock, end_us)
         self.pairs.add(request)
         if request.node is not None:
             self.joined += 1
         elif request.peers:
             self.direct += 1
-        for tag in request.tags:
-            self.tags[tag] = self.tags.get(tag, 0) + 1
         for address in request.peers:
             peer = self._peer(address)
             peer.called += 1
             peer.called_slow += request.slow
             peer.called_failed += failed
-        if request.slow:
-            self.slow_phases.add(request)
         for name in request.suspects:
             peer = self._peer(name)
             peer.blamed_us += request.blamed_us
@@ -157,24 +151,19 @@ class SideStats:
 
     def merge(self, other: "SideStats") -> None:
         for name, op in other.ops.items():
-            self._op(name).merge(op)
+            self.op(name).merge(op)
         for name, peer in other.peers.items():
             self._peer(name).merge(peer)
         self.pairs.merge(other.pairs)
         self.joined += other.joined
         self.direct += other.direct
-        self.slow_phases.merge(other.slow_phases)
-        for tag, count in other.tags.items():
-            self.tags[tag] = self.tags.get(tag, 0) + count
 
-    def _op(self, name: str) -> OpStats:
+    def op(self, name: str) -> OpStats:
         op = self.ops.get(name)
         if op is None:
-            known = (self.name, name) in OPS
-            name = name[:MAX_NAME_CHARS] if known or len(self.ops) < MAX_OPS else OTHER
-            op = self.ops.get(name)
-            if op is None:
-                op = self.ops[name] = OpStats(self.limits if known else self.limits.for_rare_op())
+            name = new_op_name(name, self.ops)
+            limits = self.limits if (self.name, name) in OPS else self.limits.for_rare_op()
+            op = self.ops[name] = self.ops.get(name) or OpStats(limits)
         return op
 
     def _peer(self, name: str) -> PeerCounts:
@@ -209,6 +198,23 @@ class ReportStats:
         return sorted([side for side in (self.sdk, self.worker) if side.ops], key=lambda side: -side.count)
 
     def add(self, request: Request) -> None:
+        self._side(request.side).op(request.op).add(request)
+        self._add_detail(request)
+
+    def add_details(self, requests: list[Request]) -> None:
+        """For requests whose sums come through `add_tally`."""
+        for request in requests:
+            self._add_detail(request)
+
+    def add_tally(self, tally: Tally) -> None:
+        for side, ops in tally.ops.items():
+            for name, op in ops.items():
+                self._side(side).op(name).add_tally(op)
+
+    def _side(self, name: str) -> SideStats:
+        return self.sdk if name == SDK else self.worker
+
+    def _add_detail(self, request: Request) -> None:
         clock, end_us = request.clock, request.end_us
         if clock not in self._clocks:
             if len(self._clocks) < self.limits.clocks:
@@ -216,7 +222,7 @@ class ReportStats:
             else:
                 clock, end_us = SHARED_CLOCK, max(0, end_us - self.offsets_us.get(clock, 0))
         failed = request.outcome == ERROR
-        (self.sdk if request.side == SDK else self.worker).add(request, failed, clock, end_us)
+        self._side(request.side).add_detail(request, failed, clock, end_us)
         if failed or request.total_us >= self.examples.floor_us:
             self.examples.offer(request)
         if self.contrast is not None:

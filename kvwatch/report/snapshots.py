@@ -28,8 +28,9 @@ from kvwatch.report.kept import KeptData, examples_of, kept_incidents
 from kvwatch.report.limits import HOUR_MEMORY, HOUR_PAGE, INTERVAL_MEMORY, INTERVAL_PAGE
 from kvwatch.report.page import PageForm
 from kvwatch.report.page_files import SnapshotDirectory
-from kvwatch.report.report_stats import OTHER, ReportStats
+from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.objectives import Objective
+from kvwatch.stats.tally import OTHER, SharedTally
 
 HOUR_S: Final = 3600
 PART_S: Final = 300
@@ -57,6 +58,7 @@ class Snapshots:
 
     def __init__(
         self,
+        tally: SharedTally,
         files: SnapshotDirectory,
         state: ServiceState,
         top_n: int,
@@ -65,6 +67,8 @@ class Snapshots:
         objectives: Sequence[Objective] = (),
         troubled_only: bool = False,
     ) -> None:
+        self._tally = tally
+        tally.readers.append(lambda sums: self._stats.add_tally(sums))
         self._files = files
         self._top_n = top_n
         self._lang = lang
@@ -91,8 +95,9 @@ class Snapshots:
         """An ETag, which changes whenever the served page does."""
         return self._tag_of(self._news[0])
 
-    def observe(self, request: Request) -> None:
-        self._stats.add(request)
+    def observe(self, requests: list[Request]) -> None:
+        """They must be in the tally too."""
+        self._stats.add_details(requests)
 
     def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
         self._stats.offsets_us = real_offsets(offsets_us)
@@ -103,6 +108,7 @@ class Snapshots:
 
     def take(self, now_s: float, state: ServiceState) -> None:
         """Ends the interval. `now_s` is the time of day."""
+        self._tally.pass_on()
         stats, self._stats = self._stats, ReportStats(INTERVAL_MEMORY, self._top_n, self._objectives)
         self._stats.offsets_us = stats.offsets_us
         more_waiting, self._waiting_before = state.waiting - self._waiting_before, state.waiting

@@ -13,12 +13,11 @@ from kvwatch.diagnose.request import Request
 from kvwatch.incidents.verdicts import VerdictKind
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.live import checkpoint
-from kvwatch.live.diagnosing import KnownPods, diagnose_closed, healthy_and_troubled, writers_of
-from kvwatch.live.info_logs import InfoLogs
+from kvwatch.live.diagnosing import healthy_and_troubled
 from kvwatch.live.loop import ReadLoop
-from kvwatch.live.reader import LiveReader
+from kvwatch.live.pipeline import Pipeline
 from kvwatch.live.rereading import forget_texts, without_text
-from kvwatch.logs.event import Event, Process
+from kvwatch.logs.event import Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
@@ -27,7 +26,7 @@ from kvwatch.serve.coverage import LogCoverage, is_troubled_and_waiting
 from kvwatch.serve.node_readings import add_pod_readings, add_reader_readings
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
-from kvwatch.serve.sink import Sink
+from kvwatch.serve.sink import Batch, Sink
 from kvwatch.serve.sinks.objective_metrics import ObjectiveSink
 from kvwatch.serve.sinks.request_metrics import CountsSink
 from kvwatch.serve.sinks.watchdog import Watchdog
@@ -57,20 +56,19 @@ class Daemon(Service):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._saved = self.database.start("run")
-        self._header = self._read_header()
-        self.carry_over.restore(self._header.attachments if self._header else {})
-        self.reader = LiveReader(
+        self._pipeline = Pipeline(
             settings.paths,
+            self.diagnoser,
             ttl_s=settings.ttl_s,
             window_bytes=settings.window_bytes,
             from_start=settings.from_start,
-            saved=self._header.files if self._header else None,
+            saved=self.database.start("run"),
             excluded=frozenset(os.path.realpath(path) for path in (settings.state_dir, settings.snapshot_dir)),
+            worker_addresses=settings.worker_addresses,
         )
-        self.reader.on_read = self._take_events
-        self.pods = KnownPods(self.context.directory, settings.worker_addresses)
-        self._info_logs = InfoLogs(self.reader, self.context.directory, settings.ttl_s)
+        self._pipeline.on_read = lambda events: self.sinks.call(lambda sink: sink.observe_events(events))
+        self.reader, self.pods = self._pipeline.reader, self._pipeline.pods
+        self.carry_over.restore(self._pipeline.attachments)
         self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
         self._coverage = LogCoverage(self.reader, settings.paths)
         self._admission = Admission()
@@ -97,18 +95,13 @@ class Daemon(Service):
     async def start(self) -> dict[str, object]:
         """Writes a first checkpoint before the daemon is ready, so that a crash cannot forget where reading began."""
         self._loop.scan()
-        attachments = self._header.attachments if self._header else {}
-        if self._header and self._saved:
-            await self._wait_for_files(self._saved)
-            checkpoint.restore(self.reader, self._header, self._saved, time.monotonic())
-            log.info("resumed", open_traces=len(self.reader.window.traces))
+        if self._pipeline.saved:
+            await self._wait_for_files(self._pipeline.saved)
         elif not self.settings.from_start:
             self._coverage.note_skipped()
-        self.pods.restore(attachments)
-        self._info_logs.restore(attachments)
+        attachments = self._pipeline.attachments
+        self._pipeline.resume(time.monotonic())
         self.restore_sinks(attachments)
-        self._header = self._saved = None
-        self.pods.learn([], [])
         await self._checkpoint_if_due(time.monotonic())
         await self.context.recorder.settle()
         return {"files": self.reader.tailer.file_counts()["followed"]}
@@ -150,17 +143,10 @@ class Daemon(Service):
                 await asyncio.sleep(_LATE_VOLUME_SCAN_S)
                 self._loop.scan()
 
-    def _take_events(self, events: list[Event]) -> None:
-        writers = writers_of(events)
-        for process in writers:
-            self.pods.hear_from(process, time.monotonic())
-        self._info_logs.note_block(events[0].source, writers)
-        self.sinks.call(lambda sink: sink.observe_events(events))
-
     async def _take_sweep(self, traces: list[OpenTrace]) -> None:
         """Takes the traces that one sweep has closed. No file is read until this returns."""
         now_s = time.monotonic()
-        self.pods.learn(self.reader.processes(), traces)
+        self._pipeline.learn(traces, now_s)
         old_s = self.reader.last_old_s
         if old_s is not None and any(trace.read_s <= old_s and trace.has_records() for trace in traces):
             self._counted_old_s = now_s
@@ -188,11 +174,10 @@ class Daemon(Service):
 
     def _diagnose(self, traces: list[OpenTrace]) -> list[Request]:
         """Shows the traces and their healthy requests to the sinks. Returns the slow and failed requests."""
-        diagnoses = diagnose_closed(self.diagnoser, traces)
+        diagnoses = self._pipeline.diagnose(traces)
         healthy, troubled = healthy_and_troubled(diagnoses)
         self._requests += len(healthy) + len(troubled)
-        self.sinks.call(lambda sink: sink.observe_traces(traces, diagnoses))
-        self.sinks.observe(healthy)
+        self.sinks.observe(Batch(healthy, [], traces, diagnoses))
         return troubled
 
     async def _keep(self, troubled: list[Request]) -> None:
@@ -202,13 +187,13 @@ class Daemon(Service):
         for turn in _in_turns(chosen):
             textless = [event for evidence in turn for event in without_text(evidence.events)]
             self.reader.fill_texts(textless)
-            self.sinks.keep(turn)
+            self.sinks.observe(Batch([evidence.request for evidence in turn], turn))
             forget_texts(textless)  # no memory budget includes this text
             await self.context.recorder.make_room()
             await asyncio.sleep(0)
         if len(chosen) < len(troubled):
             kept = set(chosen)
-            self.sinks.observe([request for request in troubled if request not in kept])
+            self.sinks.observe(Batch([request for request in troubled if request not in kept]))
 
     def _observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.sinks.call(lambda sink: sink.observe_resources(records))
@@ -227,8 +212,6 @@ class Daemon(Service):
     def _advance(self, now_s: float) -> None:
         self._advanced_s = now_s
         self._observe_resources(self.reader.take_resources())
-        self._info_logs.forget_lost(now_s)
-        self.pods.offsets.forget_idle(now_s)
         self.context.clock_offsets_us = self.pods.offsets.by_pod()
         self.sinks.call(lambda sink: sink.advance(now_s))
         if self._requests != self._requests_when_concluded and self.reader.has_stopped(now_s):
@@ -250,19 +233,11 @@ class Daemon(Service):
         log.debug("checkpoint", size_bytes=sum(map(len, parts)), cpu_s=round(cost_s, 3), requests=self._requests)
 
     async def _checkpoint(self, with_text: bool) -> list[bytes]:
-        attachments = self.pods.save() | self._info_logs.save() | self.save_outputs()
         parts = []
-        for part in checkpoint.save(self.reader, attachments, with_text):
+        for part in self._pipeline.save(self.save_outputs(), with_text):
             parts.append(part)
             await asyncio.sleep(0)
         return parts
-
-    def _read_header(self) -> checkpoint.Header | None:
-        try:
-            return checkpoint.read_header(self._saved) if self._saved else None
-        except ValueError as error:
-            log.warning("checkpoint_unused", cause=str(error), effect="logs are followed as at a first start")
-            return None
 
     def _is_catching_up(self) -> bool:
         """True for a TTL after old logs were last read or counted, so that even a short backlog gets scraped."""

@@ -23,10 +23,9 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.fast.build import BUILD_NAME
 from kvwatch.incidents.live import LiveIncidents
-from kvwatch.metrics import catalogue, exposition
+from kvwatch.metrics import catalogue, exposition, lean
 from kvwatch.metrics.carry_over import CarryOver
 from kvwatch.metrics.histogram import bucket_of
-from kvwatch.metrics.lean import LeanMetrics
 from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
@@ -76,13 +75,12 @@ class Service(ABC):
             KeptData(self.store, self.search, self.find_trace, settings.top_n),
             self.sees_all_requests,
         )
-        self.sinks = SinkGroup(self.context.errors)
+        self.sinks = SinkGroup(self.context)
         self.sinks.members += [make_sink(self.context) for make_sink in SINKS]
         self.stopping = asyncio.Event()
         self._ready = False
         self._new_series = NewSeries(time.monotonic())
         self.carry_over = CarryOver(self.request_metrics, settings.state_dir / "scraped", time.monotonic())
-        self._lean = LeanMetrics(), LeanMetrics()  # by audience
         self._tasks: list[asyncio.Task[None]] = []
         self._dead_tasks: list[str] = []
         # Apart from the pages' thread, so that a heavy page never delays a scrape.
@@ -183,8 +181,10 @@ class Service(ABC):
     async def _serve_metrics(self, call: web.Request) -> web.Response:
         readings, is_prometheus, withheld = self.readings(), _SENT_BY_PROMETHEUS in call.headers, set()
         self.carry_over.adjust(readings, is_prometheus, time.monotonic())
+        if is_prometheus:
+            self._new_series.leave_out_earlier_zeros(readings)
         if self.settings.lean_metrics:
-            self._lean[is_prometheus].thin_out(readings)
+            lean.thin_out(readings)
         if is_prometheus:
             scraper = call.remote, call.headers.get(hdrs.USER_AGENT), call.headers[_SENT_BY_PROMETHEUS]
             withheld = self._new_series.show_at_zero(readings, scraper, time.monotonic())

@@ -5,12 +5,12 @@ Both `kvwatch run` and `kvwatch join` then build it and call it.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from traceback import extract_tb
-from typing import TypeVar
+from typing import NamedTuple
 
 from kvwatch.base.own_log import log_internal_error
 from kvwatch.diagnose.directory import Directory
@@ -25,9 +25,8 @@ from kvwatch.report.content import Caveats
 from kvwatch.report.kept import KeptData
 from kvwatch.serve.http import Routes
 from kvwatch.serve.settings import Settings
+from kvwatch.stats.tally import SharedTally
 from kvwatch.store.recorder import Recorder
-
-_Item = TypeVar("_Item")
 
 
 class InternalErrors:
@@ -79,9 +78,23 @@ class Context:
     clock_offsets_us: dict[str, int] = field(default_factory=dict)
     # A log time before which every request has been counted. Only a joiner knows one.
     complete_us: int | None = None
+    # Every request is in it before a sink observes it.
+    tally: SharedTally = field(default_factory=SharedTally)
     errors: InternalErrors = field(default_factory=InternalErrors)
     # Pages are rendered one at a time, which bounds their memory, and never on the event loop.
     page_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "pages"))
+
+
+class Batch(NamedTuple):
+    """Requests on their way to the sinks. Each comes in exactly one batch, and a slow or failed one has been blamed."""
+
+    requests: list[Request]
+    # Those of them that go to the flight recorder. Their lines have text only during the call.
+    kept: Sequence[Evidence] = ()
+    # In the daemon: traces that have just been closed, and the diagnosis of each. Their slow and failed requests
+    # come in a later batch, when it is known which are kept.
+    traces: Sequence[OpenTrace] = ()
+    diagnoses: Sequence[Diagnosis] = ()
 
 
 class Sink:
@@ -118,11 +131,8 @@ class Sink:
 
     # In the daemon and in a joiner.
 
-    def keep(self, evidence: Evidence) -> None:
-        """A slow or failed request that goes to the flight recorder. Its lines have their text only during the call."""
-
-    def observe(self, request: Request) -> None:
-        """Called once for every request, kept or not. A slow or failed one has been blamed."""
+    def observe(self, batch: Batch) -> None:
+        """The one hook for requests."""
 
     def advance(self, now_s: float) -> None:
         """Called about once a second, with the time of the monotonic clock."""
@@ -134,9 +144,6 @@ class Sink:
 
     def observe_events(self, events: list[Event]) -> None:
         """The parsed records of one block of one file, before they are joined into traces."""
-
-    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
-        """Up to about a hundred closed traces, and the diagnosis of each."""
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         """New records of resource.log: who wrote each, its time in microseconds, and its text."""
@@ -151,35 +158,23 @@ class Sink:
 class SinkGroup:
     """Passes each call on to several sinks, so that a bug in one of them stops neither the others nor the counting."""
 
-    def __init__(self, errors: InternalErrors) -> None:
+    def __init__(self, context: Context) -> None:
         self.members: list[Sink] = []
-        self._errors = errors
+        self._context = context
 
     def call(self, action: Callable[[Sink], object]) -> None:
         for sink in self.members:
-            with self._errors.surviving(sink=type(sink).__name__):
+            try:
                 action(sink)
+            except Exception as error:
+                self._context.errors.report(error, sink=type(sink).__name__)
 
-    def observe(self, requests: list[Request]) -> None:
-        for sink in self.members:
-            if type(sink).observe is not Sink.observe:
-                self._each(sink, sink.observe, requests)
-
-    def keep(self, kept: list[Evidence]) -> None:
-        """The requests are observed as well, while their lines have text."""
-        for sink in self.members:
-            if type(sink).keep is not Sink.keep:
-                self._each(sink, sink.keep, kept)
-        self.observe([evidence.request for evidence in kept])
+    def observe(self, batch: Batch) -> None:
+        with self._context.errors.surviving(during="the tally"):
+            self._context.tally.add(batch.requests)
+        self.call(lambda sink: sink.observe(batch))
 
     def save(self) -> dict[str, bytes]:
         attachments: dict[str, bytes] = {}
         self.call(lambda sink: attachments.update(sink.save()))
         return attachments
-
-    def _each(self, sink: Sink, take: Callable[[_Item], None], items: list[_Item]) -> None:
-        for item in items:
-            try:
-                take(item)
-            except Exception as error:
-                self._errors.report(error, sink=type(sink).__name__)

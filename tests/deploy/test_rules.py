@@ -9,7 +9,7 @@ from kvwatch.metrics import catalogue
 from kvwatch.metrics.catalogue import BUCKETS_MS
 from kvwatch.metrics.exposition import render
 from kvwatch.metrics.histogram import Histogram
-from kvwatch.metrics.lean import LeanMetrics
+from kvwatch.metrics.lean import thin_out
 from kvwatch.metrics.readings import Readings
 from support.alert_scenarios import (
     GET,
@@ -92,7 +92,7 @@ def exported(metrics, over_us, trouble=0):
     readings.add(catalogue.REQUESTS, trouble, "sdk", "get", "error", "1002")
     readings.add(catalogue.REQUEST_TAGS, trouble, "sdk", "get", "tcp_fallback")
     if metrics == "lean":
-        LeanMetrics().thin_out(readings)
+        thin_out(readings)
     samples = [each for each in Scrape(render(readings, "")[0].decode()).samples if each.name.startswith("kvwatch_")]
     return [found for each in samples for found in series(each.name, f"0+{each.value}x12", **each.labels)]
 

@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from kvwatch.diagnose.diagnoser import Diagnoser
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.live.follow import follow
+from kvwatch.live.follow import follow, terminal_pipeline
 from support.driver import Driver, answers, offline_answers
 from support.lines import append, info, many_gets, plain_get, sdk
 from support.samples import access_records
@@ -93,7 +95,8 @@ def test_a_request_that_began_before_what_was_read_back_is_truncated(tmp_path):
 async def test_following_from_a_terminal_reads_back_too(tmp_path):
     append(tmp_path, without(SLOW_GET, SDK_ACCESS))
     arrived = asyncio.Queue()
-    following = asyncio.create_task(follow([str(tmp_path)], SlowLimits(), 0.2, arrived.put_nowait))
+    pipeline = terminal_pipeline([str(tmp_path)], Diagnoser(SlowLimits(), Directory()), 0.2)
+    following = asyncio.create_task(follow(pipeline, lambda requests: list(map(arrived.put_nowait, requests))))
     await asyncio.sleep(0)
     append(tmp_path, only(SLOW_GET, SDK_ACCESS))
 

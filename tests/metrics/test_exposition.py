@@ -2,12 +2,13 @@ import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.statuses import STATUS_NAMES
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.exposition import render
+from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
+from kvwatch.stats.tally import SharedTally
 from support.engine import requests_in
 from support.lines import access, many_gets, sdk
 from support.processes import Scrape
@@ -20,15 +21,19 @@ BOUNDS_MS = [
 
 @pytest.fixture
 def counts():
-    return Counts(Directory())
+    return Counts(SharedTally(), Directory())
 
 
 def count(counts, *texts, suspects=None):
-    diagnosis = Diagnosis()
-    diagnosis.requests = requests_in(texts)
-    for request, suspect in zip(diagnosis.requests, suspects or [], strict=False):
+    requests = requests_in(texts)
+    for request, suspect in zip(requests, suspects or [], strict=False):
         request.suspects, request.blamed_us = [suspect], 1000
-    counts.add([diagnosis])
+    add(counts, requests)
+
+
+def add(counts, requests):
+    counts._tally.add(requests)
+    counts._tally.pass_on()
 
 
 def scrape(counts):
@@ -37,28 +42,44 @@ def scrape(counts):
     return Scrape(render(readings, "")[0].decode())
 
 
-def test_the_main_ops_are_there_at_zero_before_any_request(counts):
-    found = scrape(counts)
-
-    for side, op in [("sdk", "get"), ("sdk", "set"), ("worker", "get"), ("worker", "publish")]:
-        for status in ("5", "1001", "1004", "1010", "1011", "2004"):
-            assert found.select("kvwatch_requests_total", side=side, op=op, outcome="error", status=status)
-        assert found.select("kvwatch_phase_duration_seconds_bucket", side=side, op=op, phase="meta_queue", le="0")
-    assert {sample.value for sample in found.samples if sample.name.startswith("kvwatch")} == {0}
-
-
-def test_a_batch_op_gets_all_its_series_with_its_first_request_and_none_before(counts):
+def test_an_op_has_no_series_before_its_first_request_and_then_all_its_statuses(counts):
     before = scrape(counts)
     count(counts, access(0, "app", "DS_HETERO_CLIENT_MGETH2D", 40_000))
 
-    found, op = scrape(counts), {"side": "sdk", "op": "hetero_mgeth2d"}
+    found = scrape(counts)
 
-    assert {each.labels.get("op") for each in before.samples} == {None, "get", "set", "publish"}
-    for phase in ("client_device", "meta_queue", "data_urma"):
-        assert found.total("kvwatch_phase_duration_seconds_count", **op, phase=phase) == 1
-    assert found.total("kvwatch_hop_duration_seconds_count", **op) == 2
-    assert found.select("kvwatch_requests_total", **op, status="1010")
-    assert not found.select("kvwatch_phase_measured_total", op="get", phase="client_device")
+    assert {each.labels.get("op") for each in before.samples} == {None}
+    assert {each.labels.get("op") for each in found.samples} == {None, "hetero_mgeth2d"}
+    for status in ("5", "1001", "1004", "1010", "1011"):
+        assert [each.value for each in found.select("kvwatch_requests_total", outcome="error", status=status)] == [0]
+
+
+def test_a_phase_has_no_series_until_it_is_seen(counts):
+    count(counts, sdk(0, 700, trace="alone"))
+    before = scrape(counts)
+    count(counts, *many_gets(2, query_us=9000).values())
+
+    assert [each.labels["phase"] for each in before.select("kvwatch_phase_duration_seconds_count")] == ["unobserved"]
+    assert not before.select("kvwatch_hop_duration_seconds_count")
+    assert scrape(counts).total("kvwatch_phase_duration_seconds_count", phase="meta_rpc") == 3
+
+
+def test_prometheus_gets_a_new_phase_without_the_zeros_of_earlier_scrapes(counts):
+    new_series = NewSeries(0)
+
+    def buckets():
+        readings = Readings()
+        counts.add_readings(readings)
+        new_series.leave_out_earlier_zeros(readings)
+        sums = readings.histograms[catalogue.PHASE_DURATION].get(("sdk", "get", "meta_rpc"))
+        return sums and (sums.up_to_bound[0], sums.up_to_bound[-1])
+
+    count(counts, *[sdk(0, 700, trace=f"early{n}") for n in range(50)])
+    assert buckets() is None
+    count(counts, *many_gets(2, query_us=9000).values(), sdk(0, 700, trace="alone"))
+    assert buckets() == (1, 3)
+    count(counts, sdk(0, 700, trace="later"))
+    assert buckets() == (2, 4)
 
 
 def test_an_op_that_neither_reads_nor_writes_gets_only_the_series_that_it_uses(counts):
@@ -70,11 +91,10 @@ def test_an_op_that_neither_reads_nor_writes_gets_only_the_series_that_it_uses(c
 
 
 def test_keys_count_as_hits_and_misses_only_where_both_numbers_are_known(counts):
-    diagnosis = Diagnosis()
-    diagnosis.requests = requests_in([sdk(0, 900, trace=f"t{n}") for n in range(3)])
-    for request, known in zip(diagnosis.requests, [(16, 3), (1, 1), (8, None)], strict=True):
+    requests = requests_in([sdk(0, 900, trace=f"t{n}") for n in range(3)])
+    for request, known in zip(requests, [(16, 3), (1, 1), (8, None)], strict=True):
         request.keys, request.keys_missing = known
-    counts.add([diagnosis])
+    add(counts, requests)
 
     found = scrape(counts).select("kvwatch_keys_total", side="sdk", op="get")
 
@@ -125,7 +145,7 @@ def test_label_values_from_logs_are_capped_and_no_count_is_lost(counts):
 def test_junk_crowds_out_neither_a_real_status_nor_for_long_a_living_peer(counts):
     junk = [sdk(0, 9000, trace=f"t{n}", status=10_000 + n) for n in range(400)]
     count(counts, "".join(junk), suspects=[f"10.0.{n // 200}.{n % 200}:1" for n in range(400)])
-    counts.advance(601)
+    counts.peers.advance(601)
     count(counts, sdk(0, 9000, status=5001), suspects=["10.9.9.9:1"])
 
     found = scrape(counts)
@@ -138,9 +158,9 @@ def test_junk_crowds_out_neither_a_real_status_nor_for_long_a_living_peer(counts
 def test_each_peer_expires_by_itself(counts):
     """open-telemetry/opentelemetry-collector-contrib#44187"""
     count(counts, sdk(0, 9000), suspects=["10.0.0.1:1"])
-    counts.advance(3000)
+    counts.peers.advance(3000)
     count(counts, sdk(0, 9000), suspects=["10.0.0.2:1"])
-    counts.advance(4000)
+    counts.peers.advance(4000)
 
     assert [each.labels["peer"] for each in scrape(counts).select("kvwatch_peer_slow_seconds_total")] == ["10.0.0.2:1"]
 

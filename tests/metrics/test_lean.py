@@ -3,11 +3,10 @@
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.exposition import render
 from kvwatch.metrics.histogram import Histogram, bucket_of
-from kvwatch.metrics.lean import LeanMetrics
+from kvwatch.metrics.lean import thin_out
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.daemon import Daemon
 from kvwatch.store.recorder import Exemplar
-from support.processes import Scrape
 from support.samples import access_totals, unpack
 from support.services import quick_settings, running
 
@@ -24,28 +23,13 @@ async def test_one_troubled_worker_makes_at_most_600_series_with_exact_counts_an
         assert round(scrape.total(f"kvwatch_{name}_duration_seconds_sum") * 1e6) == sum(total_us.values())
 
 
-def test_a_phase_that_is_first_seen_late_does_not_bring_all_earlier_requests_with_it():
-    lean, seen = LeanMetrics(), Histogram()
-
-    def buckets(requests):
-        readings = Readings()
-        readings.add_histogram(catalogue.PHASE_DURATION, seen.sums(requests), "worker", "get", "meta_queue")
-        lean.thin_out(readings)
-        samples = Scrape(render(readings, "")[0].decode()).select("kvwatch_phase_duration_seconds_bucket")
-        return {each.labels["le"]: each.value for each in samples}
-
-    assert buckets(1_000_000) == {}
-    seen.observe(8000)
-    assert buckets(1_000_010) == {"0": 9, "0.003": 9, "0.015": 10, "0.25": 10, "+Inf": 10}
-
-
 def test_the_exemplar_of_a_bucket_that_is_left_out_goes_to_the_next():
     readings, total = Readings(), Histogram()
     total.observe(24_000)
     readings.add_histogram(catalogue.REQUEST_DURATION, total.sums(), "worker", "get")
     readings.exemplars[("worker", "get"), bucket_of(24_000)] = Exemplar("slow-one", 24_000, 1.0)
 
-    LeanMetrics().thin_out(readings)
+    thin_out(readings)
 
     (line,) = (each for each in render(readings, "application/openmetrics-text")[0].splitlines() if b"slow-one" in each)
     assert b'le="0.1"' in line

@@ -36,6 +36,7 @@ from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import TimeZones
 from kvwatch.report.trace_formats import perfetto_trace
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.sink import Batch
 from kvwatch.serve.sinks import otlp
 from support.offline import analysed, sdk_get
 from support.processes import Daemon, eventually
@@ -274,7 +275,7 @@ def sink_for(target, **settings):
 
 def keep(sink, count):
     for number in range(count):
-        sink.keep(Evidence(Request(f"t{number}", "sdk", "get", 0, 10**15, 9000)))
+        sink.observe(Batch([], [Evidence(Request(f"t{number}", "sdk", "get", 0, 10**15, 9000))]))
     return sink
 
 
@@ -353,7 +354,7 @@ async def test_a_burst_of_20000_fits_the_queue_and_arrives_even_at_a_stop(target
     with receiver(delay_s=0.1) as (url, taken):
         sink = sink_for(target_for(url))
         for _ in range(20_000):
-            sink.keep(Evidence(usual))
+            sink.observe(Batch([], [Evidence(usual)]))
         await sink.close()
 
     assert counts(sink) == {"sent": 20_000}
@@ -380,7 +381,7 @@ async def test_protobuf_and_gzip_over_mutual_tls_carry_what_json_carries(target_
         for form in ({}, {"PROTOCOL": "http/protobuf", "COMPRESSION": "GZIP"}):
             sink = sink_for(target_for("env", ENDPOINT=url, **files, **resource, **form))
             for request in requests:
-                sink.keep(Evidence(request))
+                sink.observe(Batch([], [Evidence(request)]))
             await sink.close()
 
     (*_, text), (_, headers, binary) = taken

@@ -19,6 +19,7 @@ import pytest
 
 from kvwatch.diagnose.request import Request
 from kvwatch.stats.activity import Activity
+from kvwatch.stats.tally import SharedTally
 from support.offline import analysed, sdk_get
 from support.processes import KVWATCH, Daemon, eventually, is_readable
 from support.samples import FIELD_CASES
@@ -250,12 +251,13 @@ def test_the_progress_bar_leaves_the_cursor_when_it_is_killed():
 
 
 def test_requests_leave_the_screen_a_minute_after_they_were_counted():
-    activity = Activity()
+    tally = SharedTally()
+    activity = Activity(tally)
     activity.advance(1000)
     counts = []
     for second in range(1, 130):
         if second <= 10:
-            activity.observe(Request("", "sdk", "get", 0, second * 10**6, 100))
+            tally.add([Request("", "sdk", "get", 0, second * 10**6, 100)])
         activity.advance(1000 + second)
         counts.append(sum(sums.count for sums in activity.window().ops["sdk"].values()))
 

@@ -14,9 +14,9 @@ from playwright.sync_api import expect, sync_playwright
 from kvwatch.report.content import Content
 from kvwatch.report.page import PageForm
 from kvwatch.report.page_files import SnapshotDirectory
-from kvwatch.report.snapshots import ServiceState, Snapshots
+from kvwatch.report.snapshots import ServiceState
 from support.engine import requests_in
-from support.pages import SLOW, access_line, rendered, request, stats_of
+from support.pages import SLOW, CountedSnapshots, access_line, rendered, request, stats_of
 from support.processes import Daemon, json_lines, kvwatch
 from support.samples import RECORDINGS, read
 
@@ -270,7 +270,7 @@ def test_a_few_unclaimed_worker_requests_are_folded_away_and_drawn_when_unfolded
 def snapshot(tmp_path):
     """Of one request, with markup in its id, its key and its pod."""
     state = ServiceState(Content([], SLOW))
-    snapshots = Snapshots(SnapshotDirectory(tmp_path / "snapshots", 3600, 10**8), state, 5, "en")
+    snapshots = CountedSnapshots(SnapshotDirectory(tmp_path / "snapshots", 3600, 10**8), state, 5, "en")
     for each in requests_in([access_line(MARKUP, 9000, key=f"key{MARKUP}", pod=f"pod{MARKUP}")]):
         snapshots.observe(each)
     snapshots.take(1_778_378_400, state)

@@ -13,7 +13,7 @@ from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
 from report.test_browser import browser, visit  # noqa: F401
 from support import synthetic
-from support.pages import SLOW, START_US, request
+from support.pages import SLOW, START_US, CountedSnapshots, request
 from support.processes import json_lines, kvwatch
 from support.samples import DATA, RECORDINGS
 
@@ -59,7 +59,7 @@ def report(visit, tmp_path):  # noqa: F811
 @pytest.fixture
 def live(visit, tmp_path):  # noqa: F811
     """Ends an interval with these requests, and opens the page that `/` would give."""
-    snapshots = Snapshots(SnapshotDirectory(tmp_path, 3600, 10**8), ServiceState(Content([], SLOW)), 3, "en")
+    snapshots = CountedSnapshots(SnapshotDirectory(tmp_path, 3600, 10**8), ServiceState(Content([], SLOW)), 3, "en")
 
     def live(requests, lang="en", **content):
         for each in requests:

@@ -11,9 +11,9 @@ from kvwatch.report import assets
 from kvwatch.report.content import Content, Note
 from kvwatch.report.lookup_pages import trace_page
 from kvwatch.report.page_files import SnapshotDirectory
-from kvwatch.report.snapshots import ServiceState, Snapshots
+from kvwatch.report.snapshots import ServiceState
 from support.engine import requests_in, requests_under
-from support.pages import SLOW, Page, access_line, request
+from support.pages import SLOW, CountedSnapshots, Page, access_line, request
 from support.processes import json_lines
 from support.samples import FIELD_CASES, RECORDINGS
 
@@ -21,7 +21,9 @@ NOW_S = 1_778_378_400  # 2026-05-10 02:00:00 UTC
 
 
 def snapshots_in(directory, top_n=3, keep_s=86_400, keep_bytes=10**9):
-    return Snapshots(SnapshotDirectory(directory, keep_s, keep_bytes), ServiceState(Content([], SLOW)), top_n, "en")
+    return CountedSnapshots(
+        SnapshotDirectory(directory, keep_s, keep_bytes), ServiceState(Content([], SLOW)), top_n, "en"
+    )
 
 
 def interval(snapshots, at_s, requests=(), waiting=0, **content):
@@ -144,7 +146,7 @@ def test_failures_that_always_trail_by_the_same_number_leave_the_interval_s_tile
 
 def test_of_slow_and_failed_requests_alone_no_percentile_or_rate_is_shown(tmp_path):
     state = ServiceState(Content([], SLOW))
-    snapshots = Snapshots(SnapshotDirectory(tmp_path, 100, 10**9), state, 3, "en", troubled_only=True)
+    snapshots = CountedSnapshots(SnapshotDirectory(tmp_path, 100, 10**9), state, 3, "en", troubled_only=True)
 
     page = interval(snapshots, 0, [request(9000 + at, at, status=1002 * (at % 2)) for at in range(300)])
 

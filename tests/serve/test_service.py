@@ -51,8 +51,8 @@ class Lines(Sink):
     def restore(self, attachments):
         self.text = attachments.get("lines", b"")
 
-    def keep(self, evidence):
-        self.text += evidence.records()
+    def observe(self, batch):
+        self.text += b"".join(evidence.records() for evidence in batch.kept)
 
     def save(self):
         return {"lines": self.text}
@@ -85,8 +85,8 @@ async def test_traces_show_as_open_until_they_are_counted(settings):
     shown_open = []
 
     class Scraper(Sink):
-        def observe(self, request):
-            shown_open.append(daemon.readings().values[catalogue.OPEN_TRACES][()])
+        def observe(self, batch):
+            shown_open.extend(daemon.readings().values[catalogue.OPEN_TRACES][()] for _ in batch.requests)
 
     daemon = Daemon(settings)
     daemon.add_sink(Scraper(daemon.context))
@@ -98,9 +98,13 @@ async def test_traces_show_as_open_until_they_are_counted(settings):
 
 
 async def test_a_bug_in_a_sink_is_logged_once_with_its_place_and_stops_nothing(settings, register, log):
+    batches = []
+
     class Broken(Sink):
-        def observe(self, request):
-            raise KeyError(request.op)
+        def observe(self, batch):
+            if batch.requests:
+                batches.append(batch)
+                raise KeyError(batch.requests[0].op)
 
     register(Broken)
     async with running(Daemon(settings)) as client:
@@ -110,7 +114,8 @@ async def test_a_bug_in_a_sink_is_logged_once_with_its_place_and_stops_nothing(s
     (logged,) = log("internal_error")
     assert (logged["error"], logged["sink"]) == ("KeyError('get')", "Broken")
     assert "test_service.py" in logged["where"][-1] and logged["where"][-1].endswith(" in observe")
-    assert scrape.total("kvwatch_requests_total") == scrape.total("kvwatch_dropped_total", reason="internal_error") == 4
+    assert scrape.total("kvwatch_requests_total") == sum(len(batch.requests) for batch in batches) == 4
+    assert scrape.total("kvwatch_dropped_total", reason="internal_error") == len(batches)
 
 
 async def test_a_background_task_that_dies_is_logged_and_fails_the_health_check(settings, register, log):

@@ -7,10 +7,7 @@ from collections import Counter
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.live import checkpoint
-from kvwatch.live.diagnosing import KnownPods, diagnose_closed, writers_of
-from kvwatch.live.info_logs import InfoLogs
-from kvwatch.live.reader import LiveReader
+from kvwatch.live.pipeline import Pipeline
 from support.offline import analysed
 
 
@@ -18,27 +15,22 @@ class Driver:
     """Scans, reads and sweeps as the daemon does, and collects the requests in `requests`."""
 
     def __init__(self, *paths, ttl_s=60, window_bytes=200 << 20, from_start=True, saved=None, slow_us=5000):
-        header = checkpoint.read_header(saved) if saved else None
-        self.reader = LiveReader(
+        self.diagnoser = Diagnoser(SlowLimits(slow_us), Directory())
+        self.pipeline = Pipeline(
             list(map(str, paths)),
+            self.diagnoser,
             ttl_s=ttl_s,
             window_bytes=window_bytes,
             from_start=from_start,
-            saved=header.files if header else None,
+            saved=saved,
         )
+        self.reader, self.pods = self.pipeline.reader, self.pipeline.pods
         self.window, self.tailer = self.reader.window, self.reader.tailer
-        self.diagnoser = Diagnoser(SlowLimits(slow_us), Directory())
-        self.pods = KnownPods(self.diagnoser.directory, [])
-        self.info_logs = InfoLogs(self.reader, self.diagnoser.directory, ttl_s)
-        self.reader.on_read = lambda events: self.info_logs.note_block(events[0].source, writers_of(events))
         self.now_s = 1000.0
         self.requests = []
         self.peak_bytes = 0
         self.reader.scan(self.now_s, time.time())
-        if header:
-            checkpoint.restore(self.reader, header, saved, self.now_s)
-            self.pods.restore(header.attachments)
-            self.info_logs.restore(header.attachments)
+        self.pipeline.resume(self.now_s)
 
     def poll(self, after_s=0.0, block_s=0.0):
         """Lets time pass, and then reads all that is there. Each block takes `block_s`."""
@@ -68,13 +60,12 @@ class Driver:
         return self.requests
 
     def save(self, with_text=True):
-        return list(checkpoint.save(self.reader, self.pods.save() | self.info_logs.save(), with_text))
+        return list(self.pipeline.save({}, with_text))
 
     def _sweep(self):
         traces = self.reader.sweep(self.now_s)
-        self.pods.learn(self.reader.processes(), traces)
-        self.requests += [request for each in diagnose_closed(self.diagnoser, traces) for request in each.requests]
-        self.info_logs.forget_lost(self.now_s)
+        self.pipeline.learn(traces, self.now_s)
+        self.requests += [request for each in self.pipeline.diagnose(traces) for request in each.requests]
 
 
 def answers(requests):

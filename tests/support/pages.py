@@ -16,6 +16,8 @@ from kvwatch.report.content import Content, Period
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.report.request_data import RequestData
+from kvwatch.report.snapshots import Snapshots
+from kvwatch.stats.tally import SharedTally
 
 START_US = 1_778_378_400_000_000  # 2026-05-10 02:00:00
 SLOW_US = 5000
@@ -134,3 +136,14 @@ def _cell(classes, text):
     cell = Cell(" ".join(text.split()))
     cell.classes = classes.split()
     return cell
+
+
+class CountedSnapshots(Snapshots):
+    """With a tally of its own, which it feeds as a service would."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(SharedTally(), *arguments, **options)
+
+    def observe(self, request):
+        self._tally.add([request])
+        super().observe([request])

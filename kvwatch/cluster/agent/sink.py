@@ -14,6 +14,7 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.agent.announcements import PendingAnnouncements
@@ -28,7 +29,6 @@ from kvwatch.cluster.protocol import heartbeat_s, round_s
 from kvwatch.cluster.session import NatsSession, StreamPosition
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
-from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.fast.line_index import LineIndex
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import NEVER_S
@@ -39,7 +39,7 @@ from kvwatch.logs.kinds import FLUSH_DELAY_S
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.daemon import Daemon
 from kvwatch.serve.settings import Settings
-from kvwatch.serve.sink import Sink
+from kvwatch.serve.sink import Batch, Sink
 from kvwatch.store.admission import Admission
 
 STATE_VERSION: Final = 1
@@ -104,7 +104,7 @@ class Agent(Sink):
         self._troubled: dict[Request, OpenTrace] = {}
         self._extra: list[OpenTrace] = []
         self._probes_left = self._hints_left = 0
-        self._shipped_lines: dict[int, int] = {}  # by fingerprint, until its announcement has come back
+        self._shipped_lines = BoundedMap[int, int](_MAX_REMEMBERED)  # by fingerprint, until it is announced
         self._round_began_s = NEVER_S
 
     def restore(self, attachments: dict[str, bytes]) -> None:
@@ -139,9 +139,9 @@ class Agent(Sink):
     def observe_events(self, events: list[Event]) -> None:
         self._lines.add(events)
 
-    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
+    def observe(self, batch: Batch) -> None:
         counts = self._counts.pending
-        for trace, diagnosis in zip(traces, diagnoses, strict=True):
+        for trace, diagnosis in zip(batch.traces, batch.diagnoses, strict=True):
             for request in diagnosis.requests:
                 if request.troubled:
                     self._troubled[request] = trace
@@ -207,8 +207,6 @@ class Agent(Sink):
         fingerprint = protocol.fingerprint(trace.trace_id or records[0])
         if trace.trace_id:
             self._batcher.announce(fingerprint, trace.read_s)
-            if len(self._shipped_lines) >= _MAX_REMEMBERED:
-                self._shipped_lines.clear()
             self._shipped_lines[fingerprint] = len(records)
         reason = TOO_LONG if len(events) < len(trace.events) else NOT_READ if trace.truncated else ""
         for record in marked(records, reason):

@@ -41,6 +41,7 @@ from kvwatch.report.kept import Found, Search
 from kvwatch.serve.change_readings import add_changes
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
+from kvwatch.serve.sink import Batch
 from kvwatch.serve.verdict_readings import add_verdicts
 from kvwatch.store.database import Database
 from kvwatch.store.schema import JOINER_MARK
@@ -162,7 +163,7 @@ class Joiner(Service):
         await self._reader.read(connection)
 
     def _keep(self, request: Request, is_counted: bool) -> None:
-        self.sinks.keep([Evidence(request)])
+        self.sinks.observe(Batch([request], [Evidence(request)]))
         self._blame_metrics.add(request)
         if not is_counted:
             self._counts.pending.observe(request)

@@ -1,18 +1,18 @@
 """Writes slow and failed requests to the flight recorder."""
 
-from kvwatch.diagnose.evidence import Evidence
 from kvwatch.logs.event import Process
 from kvwatch.logs.resources import resource_samples
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.sink import Sink
+from kvwatch.serve.sink import Batch, Sink
 
 
 class RecorderSink(Sink):
     """Hands kept requests to the recorder. The service decides when they are committed, with its checkpoints."""
 
-    def keep(self, evidence: Evidence) -> None:
-        self.context.recorder.keep(evidence.request, evidence.records())
+    def observe(self, batch: Batch) -> None:
+        for evidence in batch.kept:
+            self.context.recorder.keep(evidence.request, evidence.records())
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.context.recorder.keep_resources(resource_samples(records))

@@ -5,12 +5,11 @@ from typing import Final
 
 import structlog
 
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.board import IncidentChange
 from kvwatch.logs.event import Process
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.sink import Sink
+from kvwatch.serve.sink import Batch, Sink
 
 _ATTACHMENT: Final = "incidents"
 _LOGGED_FIELDS: Final = ("start", "end", "phase", "culprit", "examples", "summary")
@@ -28,10 +27,12 @@ class IncidentSink(Sink):
     def save(self) -> dict[str, bytes]:
         return {_ATTACHMENT: self.context.incidents.dump()}
 
-    def observe(self, request: Request) -> None:
+    def observe(self, batch: Batch) -> None:
         # A joiner's judge gets the counts of the whole cluster from NATS, and these requests are among them.
         if self.context.sees_all_requests:
-            self.context.incidents.waiting.observe(request)
+            observe = self.context.incidents.waiting.observe
+            for request in batch.requests:
+                observe(request)
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.context.incidents.add_resources(records)

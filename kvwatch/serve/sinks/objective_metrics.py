@@ -1,10 +1,9 @@
 """Exports how many requests met and missed each objective of `--slo`."""
 
-from kvwatch.diagnose.request import Request
 from kvwatch.logs.operations import SIDES
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sink import Batch, Context, Sink
 from kvwatch.stats.objectives import ObjectiveCounts
 
 
@@ -15,8 +14,9 @@ class ObjectiveSink(Sink):
         super().__init__(context)
         self._counts = ObjectiveCounts(context.settings.objectives)
 
-    def observe(self, request: Request) -> None:
-        self._counts.observe(request)
+    def observe(self, batch: Batch) -> None:
+        for request in batch.requests:
+            self._counts.observe(request)
 
     def add_readings(self, readings: Readings) -> None:
         found = {(each.objective, each.side): each for each in self._counts.attainments()}

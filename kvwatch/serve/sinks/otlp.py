@@ -19,12 +19,12 @@ import structlog
 from isal import igzip, isal_zlib
 
 from kvwatch import __version__
-from kvwatch.diagnose.evidence import Evidence
+from kvwatch.diagnose.request import Request
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.trace_formats import otlp_resource_spans
 from kvwatch.serve.settings import OtlpTarget
-from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sink import Batch, Context, Sink
 
 MAX_SPANS: Final = 200  # of one request; a retry storm has thousands
 _MAX_BODY_BYTES: Final = 1_000_000  # nginx takes 1 MiB by default
@@ -56,15 +56,16 @@ class OtlpSink(Sink):
         self._results = {"sent": 0, "queue_full": 0, "rejected": 0, "partly_rejected": 0}
         self._problem = ""
 
-    def keep(self, evidence: Evidence) -> None:
-        if (target := self._target) is None:
-            return
+    def observe(self, batch: Batch) -> None:
+        if self._target is not None:
+            for evidence in batch.kept:
+                self._enqueue(evidence.request, self._target)
+
+    def _enqueue(self, request: Request, target: OtlpTarget) -> None:
         if self._queue_bytes >= self.context.settings.otlp_bytes:
             self._results["queue_full"] += 1
             return
-        spans = otlp_resource_spans(
-            evidence.request, self.context.directory, target.zones, (), MAX_SPANS, target.resource
-        )
+        spans = otlp_resource_spans(request, self.context.directory, target.zones, (), MAX_SPANS, target.resource)
         if not self._queue:  # a receiver's smaller limit is learnt again for each burst
             self._batch_bytes = _MAX_BODY_BYTES
         deflated = self._queue[next(self._numbers)] = isal_zlib.compress(msgspec.json.encode(spans)[1:-1], 1)

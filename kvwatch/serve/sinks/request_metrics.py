@@ -1,10 +1,8 @@
 """Counts a node's requests for `/metrics`. A joiner leaves this out, or Prometheus would count requests twice."""
 
-from kvwatch.diagnose.trace import Diagnosis
-from kvwatch.join.open_trace import OpenTrace
 from kvwatch.metrics.counts import Counts
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sink import Batch, Context, Sink
 
 
 class CountsSink(Sink):
@@ -12,13 +10,13 @@ class CountsSink(Sink):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.counts = Counts(context.directory)
+        self.counts = Counts(context.tally, context.directory)
 
-    def observe_traces(self, traces: list[OpenTrace], diagnoses: list[Diagnosis]) -> None:
-        self.counts.add(diagnoses)
+    def observe(self, batch: Batch) -> None:
+        self.counts.add_served(batch.diagnoses)
 
     def advance(self, now_s: float) -> None:
-        self.counts.advance(now_s)
+        self.counts.peers.advance(now_s)
 
     def add_readings(self, readings: Readings) -> None:
         self.counts.add_readings(readings)

@@ -13,7 +13,6 @@ from aiohttp import hdrs, web
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
@@ -22,7 +21,7 @@ from kvwatch.report.content import ClusterTotals, Content
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
 from kvwatch.serve.http import Routes, html, language_of
-from kvwatch.serve.sink import Context, Sink
+from kvwatch.serve.sink import Batch, Context, Sink
 from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
 _FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a new user does not wait for a whole interval
@@ -47,6 +46,7 @@ class SnapshotSink(Sink):
         settings = context.settings
         self._files = SnapshotDirectory(settings.snapshot_dir, settings.snapshot_keep_s, settings.snapshot_keep_bytes)
         self._snapshots = Snapshots(
+            context.tally,
             self._files,
             ServiceState(Content([], settings.slow)),
             settings.top_n,
@@ -79,9 +79,9 @@ class SnapshotSink(Sink):
         except OSError as error:
             self._note_problem(error)
 
-    def observe(self, request: Request) -> None:
-        self._seen_request = True
-        self._snapshots.observe(request)
+    def observe(self, batch: Batch) -> None:
+        self._seen_request = self._seen_request or bool(batch.requests)
+        self._snapshots.observe(batch.requests)
 
     def advance(self, now_s: float) -> None:
         self._snapshots.set_clocks(self.context.clock_offsets_us)
@@ -94,7 +94,7 @@ class SnapshotSink(Sink):
             self._snapshots.take(time.time(), self._state())
             self._writing = asyncio.create_task(self._write())
         elif now_s >= self._news_due_s:
-            self._news_due_s = now_s + _NEWS_S * self._has_shown_requests
+            self._news_due_s = now_s + _NEWS_S if self._has_shown_requests else now_s
             self._update_page()
 
     def conclude(self) -> None:
@@ -112,7 +112,7 @@ class SnapshotSink(Sink):
 
     def _state(self) -> ServiceState:
         context, caveats = self.context, self.context.caveats()
-        recorder_down = [_RECORDER_DOWN.filled(directory=context.settings.state_dir)] * (not context.recorder.up)
+        recorder_down = [] if context.recorder.up else [_RECORDER_DOWN.filled(directory=context.settings.state_dir)]
         survey = caveats.survey and replace(
             caveats.survey, directory=context.directory, offsets=context.clock_offsets_us
         )

@@ -3,7 +3,6 @@
 import msgspec
 from aiohttp import web
 
-from kvwatch.diagnose.request import Request
 from kvwatch.live.screen import ROUTE, screen_of
 from kvwatch.serve.http import Routes, language_of
 from kvwatch.serve.sink import Context, Sink
@@ -11,17 +10,14 @@ from kvwatch.stats.activity import Activity
 
 
 class WatchSink(Sink):
-    """Adds up the last minute of requests, and serves that as JSON."""
+    """Serves the last minute of the tally as JSON."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._activity = Activity()
+        self._activity = Activity(context.tally)
 
     def routes(self) -> Routes:
         return {ROUTE: self._serve}
-
-    def observe(self, request: Request) -> None:
-        self._activity.observe(request)
 
     def advance(self, now_s: float) -> None:
         self._activity.advance(now_s)
