@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.change import Change, ChangeKind, Rate
 
@@ -27,6 +28,11 @@ class Load(NamedTuple):
     written_bytes: int
     worker: str  # at which most of them entered, if that is known
     is_client: bool
+
+
+def rate_of(loads: list[Load], span_s: int) -> Rate:
+    requests, moved_bytes = sum(each.requests for each in loads), sum(each.moved_bytes for each in loads)
+    return Rate(round(requests / span_s, 1), moved_bytes // span_s)
 
 
 def has_jumped(rate: Rate, usual: Rate) -> bool:
@@ -52,6 +58,10 @@ class LoadWatch(msgspec.Struct):
     step: list[tuple[int, dict[str, Load]]] = []  # the seconds of the step under way
     steps: int = 0
     unclaimed: dict[str, int] = {}  # by worker: the last step's requests that no client's log has
+
+    def __post_init__(self) -> None:
+        self.clients = BoundedMap[str, _Usual](MAX_PODS).filled(self.clients)
+        self.workers = BoundedMap[str, _Usual](MAX_PODS).filled(self.workers)
 
     def observe(self, at_s: int, loads: dict[str, Load]) -> list[Change]:
         changes = self.finish() if self.step and self.step[0][0] // STEP_S != at_s // STEP_S else []
@@ -83,9 +93,7 @@ class LoadWatch(msgspec.Struct):
 
     def _changes(self, by_pod: Mapping[str, dict[int, Load]], known: dict[str, _Usual]) -> Iterator[Change]:
         for pod, seconds in sorted(by_pod.items()):
-            usual = known[pod] = known.pop(pod, _Usual())
-            if len(known) > MAX_PODS:
-                del known[next(iter(known))]
+            usual = known[pod] = known.get(pod, _Usual())
             rate, change = _rate_from(min(seconds) // STEP_S * STEP_S, seconds), self._change(pod, seconds, usual)
             if change is not None:
                 usual.told_s = min(seconds)
@@ -130,7 +138,4 @@ def _last_run_over(peak: Rate, seconds: dict[int, Load]) -> list[int]:
 
 def _rate_from(first_s: int, seconds: dict[int, Load]) -> Rate:
     """From that second to the end of its step."""
-    span_s, loads = STEP_S - first_s % STEP_S, [load for at_s, load in seconds.items() if at_s >= first_s]
-    return Rate(
-        round(sum(each.requests for each in loads) / span_s, 1), sum(each.moved_bytes for each in loads) // span_s
-    )
+    return rate_of([load for at_s, load in seconds.items() if at_s >= first_s], STEP_S - first_s % STEP_S)

@@ -8,7 +8,8 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.logs import life_marks as marks
-from kvwatch.stats.lives import DEFAULT_INTERVAL_S, Absence, AbsenceKind, LifeSign, Lives
+from kvwatch.stats.life import DEFAULT_INTERVAL_S, Absence, AbsenceKind, LifeSign
+from kvwatch.stats.lives import Lives
 
 FULL_RATIO: Final = 0.85  # allocations fail from about here, because the free rest is in pieces
 ROOMY_RATIO: Final = 0.5  # under the lowest level to which a worker evicts, so a cache that stays full is no news

@@ -1,4 +1,4 @@
-"""Cuts counts by second down to a node's testimony, whose size does not depend on the size of the cluster. Pure.
+"""Cuts counts by second down, so that what a node ships does not grow with the size of the cluster. Pure.
 
 For each pod and second, only the few peers that it called most and suspects most keep their names. The slow
 requests that suspect other peers are still counted, without those peers' names.

@@ -49,10 +49,10 @@ REQUESTS: Final = _metric(
     "cluster_requests_total", "counter", "side op outcome", "On joiners: slow and failed requests, as whole traces.")
 SLOW_SECONDS: Final = _metric(
     "cluster_slow_seconds_total", "counter", "side op phase culprit",
-    "Where the time of slow requests went, by each request's culprit. That is empty for a session.")
+    "Where the time of slow requests went, by each request's culprit. That is empty for a link.")
 PEER_SLOW_SECONDS: Final = _metric(
     "cluster_peer_slow_seconds_total", "counter", "caller peer",
-    "Time of slow requests that belongs to a suspect, by entry worker. A session's time goes to its far end.")
+    "Time of slow requests that belongs to a suspect, by entry worker. A link's time goes to its far end.")
 INCIDENTS_OPEN: Final = _metric(
     "cluster_incidents_open", "gauge", "phase culprit", "Open incidents. Every joiner has the same: take the max.")
 CLOCK_OFFSET: Final = _metric(

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.logs.event import Process
 
 MAX_WORKERS: Final = 4096
@@ -17,7 +18,7 @@ class Directory:
 
     def __init__(self) -> None:
         self.pods: dict[str, str] = {}  # by address
-        self.info_logs: dict[str, int] = {}  # by process: the time of the earliest INFO record that was read
+        self.info_logs: Final[dict[str, int]] = BoundedMap(MAX_PROCESSES)  # by process: its earliest INFO record read
         self._matched: set[str] = set()  # addresses that no worker has stated as its own
         self._addresses: dict[str, str] = {}
         self._ip_named: set[str] = set()
@@ -49,10 +50,7 @@ class Directory:
 
     def add_info_log(self, process_key: str, from_us: int) -> None:
         """Notes that a process's INFO log is being read from that time on. The longest unheard-of make room."""
-        earlier_us = self.info_logs.pop(process_key, from_us)
-        if len(self.info_logs) >= MAX_PROCESSES:
-            del self.info_logs[next(iter(self.info_logs))]
-        self.info_logs[process_key] = min(from_us, earlier_us)
+        self.info_logs[process_key] = min(from_us, self.info_logs.get(process_key, from_us))
 
     def learn(self, processes: list[Process]) -> None:
         for process in processes:

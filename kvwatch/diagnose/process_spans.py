@@ -9,24 +9,17 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from kvwatch.diagnose import phases
-from kvwatch.diagnose.cost_lists import listed_total_us
+from kvwatch.diagnose.cost_lists import direct_read_us, listed_total_us
+from kvwatch.diagnose.nesting import MAX_PASSED_OVER, MAX_PEERS, adopt_into_rpc, has_finer, take_inside
 from kvwatch.diagnose.spans import HOP_PHASES, WHOLE_MS_SLACK_US, Span, SpanKind, span_of
 from kvwatch.logs.event import ANSWERED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
-from kvwatch.logs.message_type import DATA, ENTRY, META, NOTIFY, Role
+from kvwatch.logs.message_type import ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import LINES_LEFT_OUT, PULL_RECORD
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.params import named_durations
 from kvwatch.logs.rpcs import RPC_ALIASES, SERVICE_HOPS
 
-MAX_PEERS: Final = 64
-_MAX_PASSED_OVER: Final = 256  # spans of other threads that one adoption looks past
 _MOVED_START_US: Final = 500
 _QUERY_START_US: Final = 250  # from the line that announces a query to the start of its RPC
-_CONNECTIONS: Final = ("connection_acquire", "connection_rebuild", "ub_fallback_connection", "tcp_fallback_connection")
-_CONNECTION_STEPS: Final = (
-    "connection_read_lock_wait", "connection_write_lock_wait", "rpc_client_create", "urma_connect_info_exchange",
-    "urma_connection_finalize",
-)  # fmt: skip
 
 
 @mypyc_attr(acyclic=True)
@@ -181,12 +174,12 @@ class ProcessSpans:
         span.set_hop(begun.hop)
         span.rpc, span.peer, span.unanswered = begun.rpc, begun.peer or end.peer, end.result == UNANSWERED
         span.refused = end.result == REFUSED
-        self._adopt_into_rpc(span, False)
+        adopt_into_rpc(span, take_inside(self.orphans, span, False, self._begun), False)
         self.orphans.append(span)
 
     def _rpc(self, event: Message) -> None:
         message_type = event.type
-        took_us = _direct_read_us(event.cost_list) if event.cost_list else event.took_us
+        took_us = direct_read_us(event.cost_list) if event.cost_list else event.took_us
         if not message_type.fans_out and not message_type.fallback:
             self._follow_move(event, message_type.hop, took_us)
         span = span_of(SpanKind.RPC, HOP_PHASES[message_type.hop].rpc, event, took_us)
@@ -196,53 +189,12 @@ class ProcessSpans:
         elif event.peer:
             self.entry_address = event.peer
         self._begun.pop(event.thread, None)
-        if message_type.fallback and self._has_finer(span):
+        if message_type.fallback and has_finer(self.orphans, span):
             return
-        self._adopt_into_rpc(span, message_type.fans_out)
+        adopt_into_rpc(span, take_inside(self.orphans, span, message_type.fans_out, self._begun), message_type.fans_out)
         if event.result == SUCCEEDED and (message_type.code_group > 0 or message_type.fans_out):
             span.unanswered = False
         self.orphans.append(span)
-
-    def _adopt_into_rpc(self, span: Span, fans_out: bool) -> None:
-        announced: list[str] = []
-        for inner in self._take(span, fans_out):
-            if inner.kind is not SpanKind.INSTANT:
-                span.children.append(inner)
-            elif inner.unanswered:
-                span.unanswered = True
-            elif inner.hop == span.hop and inner.peer and inner.peer not in announced[:MAX_PEERS]:
-                announced.append(inner.peer)
-        if fans_out and len(announced) > 1:
-            # A branch with a line of its own has its own time.
-            timed = {child.peer for child in span.children}
-            span.candidates = tuple([peer for peer in announced if peer not in timed] or announced)
-        elif announced and not span.peer:
-            span.peer = announced[0]
-        for inner in span.children:
-            if inner.breakdown is not None and not (inner.breakdown.method and inner.hop) and inner.hop != NOTIFY:
-                inner.peer = span.peer or (inner.peer if inner.hop == span.hop or span.candidates else "")
-                inner.set_hop(span.hop)
-                inner.rpc = span.rpc
-            elif inner.hop == span.hop and inner.kind is not SpanKind.CALLEE and not inner.peer:
-                inner.peer = span.peer
-
-    def _take(self, parent: Span, any_thread: bool) -> list[Span]:
-        """Removes from `orphans`, and returns in order, what lies inside `parent` and can be part of it."""
-        orphans = self.orphans
-        taken: list[Span] = []
-        start_us = parent.end_us - parent.took_us - parent.slack_us
-        at = len(orphans) - 1
-        passed_over = 0
-        while at >= 0 and passed_over < _MAX_PASSED_OVER and orphans[at].end_us >= start_us:
-            inner = orphans[at]
-            on_its_thread = any_thread or inner.thread == parent.thread or self._left_behind(inner, parent)
-            if on_its_thread and (inner.end_us > start_us or not inner.took_us) and _can_hold(parent, inner):
-                taken.append(orphans.pop(at))
-            else:
-                passed_over += 1
-            at -= 1
-        taken.reverse()
-        return taken
 
     def _follow_move(self, end: Event, hop: str, took_us: int) -> None:
         """From 0.9.1 on, a handler can wake on another thread after a call. Takes its announcement along."""
@@ -258,23 +210,9 @@ class ProcessSpans:
             return
         left_thread = waiting[0].thread
         self._begun[end.thread] = self._begun.pop(left_thread)
-        for span in self.orphans[-_MAX_PASSED_OVER:]:
+        for span in self.orphans[-MAX_PASSED_OVER:]:
             if span.thread == left_thread:
                 span.thread = end.thread
-
-    def _left_behind(self, inner: Span, parent: Span) -> bool:
-        """Whether a brpc framework line on another thread is part of this call, by its method."""
-        named = inner.breakdown is not None and bool(inner.breakdown.method)
-        return named and parent.kind is SpanKind.RPC and inner.rpc == parent.rpc and inner.thread not in self._begun
-
-    def _has_finer(self, span: Span) -> bool:
-        """Whether a more exact line has already timed a call inside `span`."""
-        for at in range(max(0, len(self.orphans) - _MAX_PASSED_OVER), len(self.orphans)):
-            inner = self.orphans[at]
-            same_kind = inner.kind is span.kind and inner.hop == span.hop and inner.thread == span.thread
-            if same_kind and inner.end_us > span.end_us - span.took_us:
-                return True
-        return False
 
     def _breakdown(self, event: RpcBreakdown) -> None:
         span = span_of(SpanKind.BREAKDOWN, "", event, event.took_us)
@@ -307,9 +245,9 @@ class ProcessSpans:
                 if message_type.rpc == "CreateMultiMeta":  # the only handler that announces itself no other way
                     self.master_visits += 1
                 return
-        if message_type is PULL_RECORD and self._has_finer(span):
+        if message_type is PULL_RECORD and has_finer(self.orphans, span):
             return
-        for inner in self._take(span, False):
+        for inner in take_inside(self.orphans, span, False, self._begun):
             if inner.kind is SpanKind.CALLEE:  # a fallback: its writes are this handler's
                 for write in inner.children:
                     span.children.append(write)
@@ -327,7 +265,7 @@ class ProcessSpans:
         if span.failed:
             self._facts.tagged.append(event)
         # The chunks of a value are posted together, and waited for one after another.
-        for chunk in self._take(span, False):
+        for chunk in take_inside(self.orphans, span, False, self._begun):
             span.took_us = max(span.took_us, span.end_us - chunk.start_us)
             span.failed = span.failed or chunk.failed
         self.orphans.append(span)
@@ -350,38 +288,3 @@ class ProcessSpans:
             peers = self._facts.peers
             if len(peers) < MAX_PEERS and address not in peers:
                 peers.append(address)
-
-
-def _direct_read_us(steps: str) -> int:
-    """Adds up the steps of `phasesUs={…}`. Setting up a connection has inner steps, which count only by themselves."""
-    steps_us = named_durations(steps)
-    inner_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTION_STEPS])
-    connection_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTIONS])
-    return sum(steps_us.values()) - min(inner_us, connection_us)
-
-
-def _can_hold(parent: Span, inner: Span) -> bool:
-    """Whether `inner`, which ended during `parent`, is of a kind that can happen inside it."""
-    kind = inner.kind
-    if parent.kind is SpanKind.URMA:
-        return kind is SpanKind.URMA
-    if kind is SpanKind.INSTANT:
-        return not inner.failed
-    if parent.kind is SpanKind.CALLEE:
-        if kind is SpanKind.CALLEE:
-            return inner.fallback and not parent.fallback
-        if kind is SpanKind.STEP:
-            return inner.hop == parent.hop
-        if parent.hop == DATA:
-            return kind is SpanKind.URMA
-        return kind is SpanKind.BREAKDOWN or inner.hop == NOTIFY
-    if kind is SpanKind.BREAKDOWN:
-        return inner.thread == parent.thread or not inner.hop or inner.hop == parent.hop
-    if parent.hop == META and (inner.hop == NOTIFY or (kind is SpanKind.CALLEE and inner.hop == META)):
-        return True  # a local master
-    # Calls nest one level deep at most, so that no input can build a tower of them.
-    return kind is SpanKind.RPC and inner.hop == parent.hop and not _holds_rpc(inner)
-
-
-def _holds_rpc(span: Span) -> bool:
-    return any(child.kind is SpanKind.RPC for child in span.children)

@@ -7,14 +7,6 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose import latency_summary, phases, tags
 from kvwatch.diagnose.access_records import outcome, request_of
 from kvwatch.diagnose.attribution import Attribution, waited_for
-from kvwatch.diagnose.callee_matching import (
-    attach_unmatched,
-    fill_gaps,
-    mark_local,
-    match_callees,
-    name_callees,
-    onward_calls,
-)
 from kvwatch.diagnose.certainty import Certainty
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.event_index import EventIndex
@@ -23,20 +15,17 @@ from kvwatch.diagnose.grouping import events_by_process
 from kvwatch.diagnose.handler_matching import awaited_handlers, match_handlers
 from kvwatch.diagnose.handlers import served_work, sort_roles
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.diagnose.open_calls import time_by_callees, time_open_pulls
 from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
-from kvwatch.diagnose.sdk_call import adopt_own, attach_handlers, mark_device_copy, name_failed_callee
-from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
+from kvwatch.diagnose.sdk_call import attach_handlers, mark_device_copy, name_failed_callee
+from kvwatch.diagnose.spans import Span, SpanKind
+from kvwatch.diagnose.trace_tree import MAX_UNMATCHED, attach_callees, gather_calls, is_sdk, mark_parked, note_address
 from kvwatch.logs.event import Access, Event
-from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.messages import KEY_NOT_FOUND
-from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import first_key, is_retry, summary_values, waits_for_key
 from kvwatch.logs.statuses import STATUS_DEADLINE, hides_refusal
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
-_MAX_UNMATCHED: Final = 64
 
 
 @mypyc_attr(acyclic=True)
@@ -103,7 +92,11 @@ class _Trace:
 
         for at, call in enumerate(calls):
             matched[at] = self._prepare_call(call, matched[at])
-        self._match_callees(calls, matched)
+        for at, call in enumerate(calls):
+            for handler in matched[at]:
+                if not handler.peer and len(matched[at]) <= 2:
+                    handler.peer = call.peer
+        attach_callees(calls, self._handlers, self._processes, self._facts, self._result.addresses)
         for at, call in enumerate(calls):
             self._finish_call(call, matched[at])
         for handler in recorded:
@@ -119,29 +112,14 @@ class _Trace:
     def _gather(self, process: ProcessSpans) -> None:
         self._understood += process.understood
         handlers_before, callees_before = len(self._handlers), len(self._callees)
-        if process.has_handlers or (process.orphans and not process.has_calls and not _is_sdk(process)):
+        if process.has_handlers or (process.orphans and not process.has_calls and not is_sdk(process)):
             sort_roles(process, self._facts)
         if process.has_calls:
-            self._gather_calls(process)
+            gather_calls(process, self._calls)
         elif len(self._handlers) == handlers_before and (
             len(self._callees) > callees_before or process.master_visits or process.pull_visits
         ):
             self._result.served += served_work(process, self._callees[callees_before:])
-
-    def _gather_calls(self, process: ProcessSpans) -> None:
-        records = [event for event in process.events if isinstance(event, Access) and event.operation.side == SDK]
-        for record in records:
-            call = span_of(SpanKind.CALL, phases.CLIENT_PROCESS, record, record.took_us)
-            call.access, call.rpc, call.failed = record, record.operation.rpc, record.status != 0
-            own = process.orphans
-            if len(records) > 1:
-                first = first_ending_from(own, call.start_us)
-                own = own[first : first_ending_from(own, call.end_us + 1)]
-                own = [_copy_attempt(span) for span in own if span.thread == call.thread]
-            elif own and (own[-1].end_us > call.end_us or own[0].end_us < call.start_us):
-                own = [span for span in own if call.start_us <= span.end_us <= call.end_us]
-            adopt_own(call, own, process.entry_address)
-            self._calls.append(call)
 
     def _prepare_call(self, call: Span, handlers: list[Span]) -> list[Span]:
         """Returns the handlers that the call waited for."""
@@ -151,12 +129,8 @@ class _Trace:
         if call.failed:
             name_failed_callee(call)
         elif len(handlers) == 1 and not handlers[0].fallback:
-            self._note_address(call.peer, handlers[0])
+            note_address(self._result.addresses, call.peer, handlers[0])
         return handlers
-
-    def _note_address(self, address: str, handler: Span) -> None:
-        if address and not handler.process.address:
-            self._result.addresses.append((address, handler.process.name))
 
     def _read_summary(self, call: Span, handlers: list[Span]) -> list[Span]:
         """Returns the call's handlers, among them any that only its summary reports."""
@@ -172,46 +146,6 @@ class _Trace:
             latency_summary.add_worker_values(handlers[0], values, meaning)
         latency_summary.add_own_time(call, values, handlers)
         return handlers
-
-    def _match_callees(self, calls: list[Span], matched: list[list[Span]]) -> None:
-        for at, call in enumerate(calls):
-            for handler in matched[at]:
-                if not handler.peer and len(matched[at]) <= 2:
-                    handler.peer = call.peer
-        onward: list[Span] = []
-        for handler in self._handlers:
-            values = summary_values(handler.access.params) if handler.access is not None else None
-            if values is not None:
-                latency_summary.add_worker_values(handler, values, latency_summary.worker_meaning(values, handler))
-            if handler.instants:
-                time_open_pulls(handler)
-                if len(self._handlers) == 1 and len(self._processes) > 1:
-                    time_by_callees(handler, self._processes, self._callees)
-            if handler.children or handler.unplaced:
-                own = onward_calls(handler)
-                mark_local(own, handler.peer)
-                onward += own
-        for call in calls:
-            onward += onward_calls(call)
-        rest = self._place_callees(onward) if self._callees else []
-        if onward and any(process.served for process in self._processes):
-            name_callees(onward, self._processes, self._facts)
-        for rpc in onward if self._callees else []:
-            if rpc.callee and rpc.unplaced and not rpc.unanswered and rpc.unplaced[-1].kind is SpanKind.CALLEE:
-                self._note_address(rpc.peer, rpc.unplaced[-1])
-        if rest and len(calls) <= 1:  # with several calls under one id, nothing says whose they are
-            rest = rest[:_MAX_UNMATCHED]
-            for parent in reversed(self._handlers or calls):
-                rest = attach_unmatched(parent, parent.rpc, onward_calls(parent), rest)
-        latency_summary.add_reported_callees(onward)
-
-    def _place_callees(self, onward: list[Span]) -> list[Span]:
-        """Returns those that fit no call. Nearly any fits a call that got no answer, so such calls choose last."""
-        rest = match_callees([call for call in onward if not call.unanswered], self._callees)
-        if 0 < len(rest) <= _MAX_UNMATCHED and len(self._calls) <= 1:
-            for handler in self._handlers[-_MAX_UNMATCHED:]:
-                rest = fill_gaps(handler, rest)
-        return match_callees([call for call in onward if call.unanswered], rest) if rest else rest
 
     def _finish_call(self, call: Span, handlers: list[Span]) -> None:
         # Python's MCreate starts its clock after the work, and logs a few microseconds.
@@ -231,7 +165,7 @@ class _Trace:
             if attempts > 1:
                 found[tags.SEVERAL_ATTEMPTS] = attempts
         if request.may_wait:
-            _mark_parked(call)
+            mark_parked(call)
         if call.access is not None and call.access.operation.copies_to_device:
             mark_device_copy(call)
         self._finish(request, call, handlers)
@@ -259,7 +193,7 @@ class _Trace:
 
     def _attempts(self) -> int:
         """How many of the trace's requests may be attempts at one call: only a worker's, for the same keys."""
-        if self._calls or not 1 < self._records <= _MAX_UNMATCHED:
+        if self._calls or not 1 < self._records <= MAX_UNMATCHED:
             return 1
         keys = {first_key(handler.access.params) for handler in self._handlers if handler.access is not None}
         return self._records if len(keys) == 1 else 1
@@ -330,12 +264,6 @@ def _may_wait(root: Span, handlers: list[Span]) -> bool:
     return any(handler.access is not None and waits_for_key(handler.access.params) for handler in handlers)
 
 
-def _is_sdk(process: ProcessSpans) -> bool:
-    return bool(process.entry_address) or any(
-        span.hop == ENTRY and span.kind is SpanKind.RPC for span in process.orphans
-    )
-
-
 def _count_tags(events: list[Event], found: dict[str, int]) -> dict[str, int]:
     for event in events:
         tag = event.type.tag or tags.URMA_FAILURE
@@ -345,21 +273,3 @@ def _count_tags(events: list[Event], found: dict[str, int]) -> dict[str, int]:
 
 def _count_rpc(spans: list[Span], rpc: str) -> int:
     return len([span for span in spans if span.rpc == rpc]) if rpc else 0
-
-
-def _mark_parked(call: Span) -> None:
-    """A parked Get's access record may carry another trace's id. The SDK's framework line still has it."""
-    for attempt in call.children:
-        for breakdown in attempt.children:
-            if breakdown.unplaced and breakdown.unplaced[0].access is None and not breakdown.unplaced[0].fallback:
-                breakdown.served_us = breakdown.unplaced[0].took_us
-
-
-def _copy_attempt(span: Span) -> Span:
-    """Nested calls share their RPCs, and each attaches the handlers to them anew."""
-    copy = Span(span.kind, span.phase, span.process, span.thread, span.end_us, span.took_us)
-    copy.hop, copy.rpc, copy.peer, copy.breakdown = span.hop, span.rpc, span.peer, span.breakdown
-    copy.unanswered, copy.failed, copy.refused = span.unanswered, span.failed, span.refused
-    for child in span.children:
-        copy.children.append(_copy_attempt(child))
-    return copy

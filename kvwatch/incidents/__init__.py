@@ -14,6 +14,6 @@ Requests pass through these modules in this order:
 | `totals`, `loads`, `resource_changes` | Gather the figures of an `incident`, which `sentences` puts into words |
 | `nearby_changes` | Adds what the timeline has just before and during it |
 
-`offline` feeds the judge from logs that were read to their end, and `live` from a stream. `live` also asks it `early`,
-keeps what it has told on a `board`, and gives the `verdicts` that alerts stand on.
+`offline` feeds the judge from logs that were read to their end, and `live` from the `waiting` counts of a stream.
+`live` also asks it `early`, keeps what it has told on a `board`, and gives the `verdicts` that alerts stand on.
 """

@@ -22,7 +22,7 @@ from kvwatch.incidents.evidence import (
 from kvwatch.incidents.shares import Shape
 from kvwatch.incidents.symptoms import BLOCKED, BLOCKED_LEVEL, FAILED, SEVERE_LEVEL
 from kvwatch.incidents.trouble import MILD_BELOW, Hit, Trouble
-from kvwatch.stats.lives import AbsenceKind
+from kvwatch.stats.life import AbsenceKind
 
 _CANDIDATES: Final = 6  # of each kind of party, at each level
 
@@ -39,7 +39,7 @@ class _Series(NamedTuple):
 
 
 class _Case(NamedTuple):
-    """A party that could be named. One whose own signs of life convict it goes first."""
+    """A party that could be named. One whose own signs of life show that it was away goes first."""
 
     is_absent: bool
     evidence: float
@@ -175,7 +175,7 @@ def _stands_alone(
         return [hit for hit in by_party.get(each, ()) if stretch.first <= hit.at <= stretch.last]
 
     if len(party) == 2:
-        # Both ends accuse each other, and no third node either: a mild stall looks like links with a common end.
+        # Both ends suspect each other, and no third node either: a mild stall looks like links with a common end.
         others = [
             sum(hit.requests for hit in during((end,)) if not {*party} <= {*hit.symptom.suspects, *hit.symptom.link})
             for end in party

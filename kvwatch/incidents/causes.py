@@ -10,7 +10,8 @@ from kvwatch.incidents.evidence import MIN_COUNT
 from kvwatch.incidents.loads import LoadShift
 from kvwatch.incidents.symptoms import RESENT, Place
 from kvwatch.logs.statuses import STATUS_OUT_OF_MEMORY, STATUS_PEER_DEAD, URMA_STATUSES
-from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind, Lives
+from kvwatch.stats.life import DEFAULT_INTERVAL_S, AbsenceKind
+from kvwatch.stats.lives import Lives
 
 _MOST: Final = 0.7
 _HALF: Final = 0.5
@@ -109,7 +110,8 @@ def explain(
 def _not_running(episode: Episode, waits: Waits, lives: Lives, now_s: int) -> Explanation | None:
     (node,) = episode.party
     # A worker that has started again refuses calls for some seconds more.
-    absence = lives.absence(node, episode.first_s - DEFAULT_INTERVAL_S * bool(waits.failed), episode.last_s + 1, now_s)
+    since_s = episode.first_s - DEFAULT_INTERVAL_S if waits.failed else episode.first_s
+    absence = lives.absence(node, since_s, episode.last_s + 1, now_s)
     if absence is not None and absence.kind is AbsenceKind.LATE:
         return Explanation(Cause.STALLED, Sign.LOG_LATE, late_us=round(absence.lost_s * 100) * 10_000)
     if absence is not None:

@@ -22,24 +22,17 @@ _Row = tuple[_Positive, _Count, _Parties, _Parties, dict[Symptom, _Hits], dict[t
 
 
 class _Shipped(msgspec.Struct, array_like=True):
-    """`SecondCounts.rows()`, with the bounds that bytes from another process must keep.
-
-    The first release refuses a symptom with over two suspects in `rows`, and ignores `wide`. So those travel there.
-    """
+    """`SecondCounts.rows()`, with the bounds that bytes from another process must keep."""
 
     rows: list[tuple[_Key, _Row]]
     dropped: _Count
-    wide: list[tuple[_Key, Symptom, _Hits]] = []
+    wide: list[tuple[_Key, Symptom, _Hits]] = []  # only read: stored counts can have some of their symptoms here
     sizes: list[tuple[_Bytes, _Bytes]] = []  # for each row, what was moved and what was written
 
 
 def encode_counts(counts: SecondCounts) -> bytes:
-    shipped = _Shipped([], counts.dropped)
-    for key, (requests, sdk_requests, entries, calls, symptoms, examples, moved_bytes, written_bytes) in counts.rows():
-        narrow = {symptom: hits for symptom, hits in symptoms.items() if len(symptom.suspects) <= 2}
-        shipped.rows.append((key, (requests, sdk_requests, entries, calls, narrow, examples)))
-        shipped.sizes.append((moved_bytes, written_bytes))
-        shipped.wide += [(key, symptom, hits) for symptom, hits in symptoms.items() if symptom not in narrow]
+    rows = counts.rows()
+    shipped = _Shipped([(key, row[:6]) for key, row in rows], counts.dropped, sizes=[row[6:] for _, row in rows])
     return seal(COUNTS_VERSION, shipped)
 
 
@@ -50,14 +43,9 @@ def decode_counts(data: bytes) -> SecondCounts:
     for key, symptom, hits in shipped.wide:
         if key in symptoms_by_key:
             symptoms_by_key[key][symptom] = hits
-    for _, (_, _, _, _, symptoms, _) in shipped.rows:
-        for each in symptoms:
-            if (
-                not 0 <= each.level <= FAILED
-                or len(each.suspects) > MAX_SUSPECTS
-                or len(each.broken_path) not in (0, 2)
-            ):
-                raise ValueError("a symptom is out of range")
+    for each in (symptom for _, (_, _, _, _, symptoms, _) in shipped.rows for symptom in symptoms):
+        if not 0 <= each.level <= FAILED or len(each.suspects) > MAX_SUSPECTS or len(each.broken_path) not in (0, 2):
+            raise ValueError("a symptom is out of range")
     counts = SecondCounts()
     sizes = shipped.sizes or [(0, 0)] * len(shipped.rows)
     rows = [(key, (*row, *size)) for (key, row), size in zip(shipped.rows, sizes, strict=True)]

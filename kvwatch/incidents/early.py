@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.second_counts import Cell, CellKey, SecondCounts
 from kvwatch.incidents.seconds import Second, corrected_s, seconds_of
 
 MAX_SECONDS: Final = 300  # more of them are a backlog, which is judged in order
-_MAX_SHIPPED: Final = 100_000
+_MAX_SHIPPED: Final = 50_000
 
 
 class EarlySeconds:
@@ -20,15 +21,13 @@ class EarlySeconds:
 
     def __init__(self, max_bytes: int) -> None:
         self.by_agents = SecondCounts(max_bytes)
-        self.shipped: dict[str, None] = {}  # the latest examples among them: a joiner gets their lines unasked
+        self.shipped = BoundedMap[str, None](_MAX_SHIPPED)  # their latest examples, whose lines come unasked
         self._joined: set[CellKey] = set()
         self._merged: dict[int, tuple[tuple[int, ...], Second]] = {}  # by time, with what it was made of
 
     def add(self, by_agents: SecondCounts) -> None:
         self.by_agents.add_rows([row for row in by_agents.rows() if row[0] not in self._joined], 0)
         self.shipped |= {each[2]: None for cell in by_agents.cells.values() for each in cell.examples.values()}
-        if len(self.shipped) > _MAX_SHIPPED:
-            self.shipped = dict.fromkeys(list(self.shipped)[_MAX_SHIPPED // 2 :])
         if self.by_agents.dropped:
             self.by_agents = SecondCounts(self.by_agents.max_bytes)
 

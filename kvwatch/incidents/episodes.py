@@ -66,7 +66,7 @@ class Episode(NamedTuple):
         return self.first_s - _AFTERMATH_S <= at_s <= self.last_s + _AFTERMATH_S
 
     def touches(self, symptom: Symptom) -> bool:
-        """Whether the episode explains a symptom. A paused worker accuses its peers, so its own requests count too."""
+        """Whether the episode explains a symptom. A paused worker suspects its peers, so its own requests count too."""
         if self.basis is Basis.LOST:
             return VALUE_LOST in symptom.findings
         if len(self.party) == 2:

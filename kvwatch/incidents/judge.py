@@ -31,7 +31,8 @@ from kvwatch.incidents.symptoms import BLOCKED_LEVEL, UNCERTAIN
 from kvwatch.incidents.totals import IncidentTotals, widest_level
 from kvwatch.incidents.trouble import MAX_LEAD_IN_S
 from kvwatch.logs.statuses import UNANSWERED_STATUSES
-from kvwatch.stats.lives import AbsenceKind, Lives
+from kvwatch.stats.life import AbsenceKind
+from kvwatch.stats.lives import Lives
 
 WINDOW_S: Final = 60
 CLOSE_AFTER_S: Final = 20
@@ -61,7 +62,7 @@ class _Tracked(msgspec.Struct):
     def stands_without(self, episodes: list[Episode]) -> bool:
         """Whether it ends where it was last seen, rather than being withdrawn, now that no episode continues it.
 
-        Seconds that have left the window cannot be judged again. A rise that accuses nobody is never withdrawn.
+        Seconds that have left the window cannot be judged again. A rise that names nobody is never withdrawn.
         """
         return self.earlier is not None or not (self.episode.party or any(map(self.episode.near, episodes)))
 

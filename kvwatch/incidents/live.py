@@ -29,11 +29,12 @@ from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
 from kvwatch.incidents.symptoms import FAILED
 from kvwatch.incidents.verdicts import Verdict, VerdictKind, verdicts_of
+from kvwatch.incidents.waiting import WaitingCounts
 from kvwatch.logs.event import Process
 from kvwatch.logs.life_marks import is_mark
 from kvwatch.logs.resources import ResourceSample, resource_samples
-from kvwatch.stats.lives import LifeSign, Lives
-from kvwatch.stats.main_span import main_span
+from kvwatch.stats.life import LifeSign
+from kvwatch.stats.lives import Lives
 
 STATE_VERSION: Final = 1
 MAX_WAITING_BYTES: Final = 128 << 20
@@ -46,11 +47,8 @@ TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
-_MAX_STRAYS: Final = 10  # with more requests than this at a far-off date, the clocks have moved there
-_ROOMY_SHARE: Final = 0.25
 _EARLY_EVERY_S: Final = 2
 _EARLY_SYMPTOMS_PER_S: Final = 10_000  # with more of them to look at, it judges early less often
-_SECONDS_PER_TURN: Final = 600  # so that a backlog does not stall the caller's loop
 
 
 class SecondTotals(NamedTuple):
@@ -80,11 +78,10 @@ class LiveIncidents:
 
     def __init__(self, wait_s: float = 75, max_bytes: int = MAX_WAITING_BYTES) -> None:
         """`wait_s` is how far out of order requests may come."""
-        self.dropped = {"late": 0, "memory": 0}
+        self._waiting = WaitingCounts(wait_s, max_bytes)
+        self.dropped = self._waiting.dropped
         self.traffic: deque[SecondTotals] = deque(maxlen=TRAFFIC_S)  # the latest seconds that were judged
         self._wait_s = wait_s
-        self.waiting = SecondCounts(max_bytes)  # the caller shows it each request
-        self._first_seen_s: dict[CellKey, float] = {}
         self.early = EarlySeconds(max_bytes // 4)
         self.lives = Lives(MAX_WATCHED_PODS, MAX_SIGNS_PER_POD)
         self.timeline = Timeline(MAX_CHANGES)
@@ -102,6 +99,11 @@ class LiveIncidents:
         self._idle = False
         self._now_s = 0.0
         self._opened_at_s: dict[str, float] = {}  # by key, for those that opened under MIN_GAUGED_S ago
+
+    @property
+    def waiting(self) -> SecondCounts:
+        """The caller shows it each request."""
+        return self._waiting.counts
 
     @property
     def open(self) -> list[Incident]:
@@ -139,10 +141,7 @@ class LiveIncidents:
         return [sample for sample, _ in self._latest.values()]
 
     def merge(self, counts: SecondCounts) -> None:
-        if counts.dropped:
-            self.dropped["memory"] += counts.dropped
-        else:
-            self.waiting.merge(counts)
+        self._waiting.merge(counts)
 
     def add_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.lives.add_records(record for record in records if is_mark(record[2]))
@@ -159,21 +158,21 @@ class LiveIncidents:
     ) -> list[IncidentChange]:
         """`complete_us`, if known, is a time on the shared clock before which every request has been given."""
         self._tidy(now_s)
-        self._resources.set_clocks(offsets_us)
+        self.lives.offsets_us = offsets_us
         idle_s = now_s - self._fed_at_s if self._fed_at_s is not None else 0
-        times = self._without_strays(offsets_us, now_s - self._wait_s)
+        times = self._waiting.without_strays(offsets_us, self._judge.complete_s, now_s - self._wait_s)
         closed = []
         behind_s = self._judge.complete_s - min(times.values(), default=self._judge.complete_s)
         leapt_back = bool(times) and self._judge.complete_s - max(times.values()) > LEAP_S
         if leapt_back or (idle_s >= self._wait_s and behind_s > SET_BACK_S):
             closed += self._judge.finish(self._resources)
             self._judge.rewind()
-        times = self._without_late(times)
-        complete_s = self._ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
+        times = self._waiting.without_late(times, self._judge.complete_s)
+        complete_s = self._waiting.ripe_before_s(times, now_s) if complete_us is None else complete_us // SECOND_US
         if complete_s > (latest_s := max(times.values(), default=self._judge.complete_s - 1)) + LEAP_S:
             complete_s = latest_s + 1  # the promise came from a stray
         ripe = [key for key, at_s in times.items() if at_s < complete_s]
-        closed += self._feed(ripe, offsets_us, directory)
+        closed += self._feed(ripe, directory)
         if ripe or self._fed_at_s is None:
             self._fed_at_s, self._idle = now_s, False
         elif not times and not self._idle and idle_s >= CLOSE_AFTER_S + (0 if complete_us is None else self._wait_s):
@@ -181,7 +180,7 @@ class LiveIncidents:
             closed += self._judge.finish(self._resources)
         closed += self._judge.advance(complete_s, self._resources)
         unripe = [key for key, at_s in times.items() if at_s >= complete_s]
-        changes = self._tell(closed, unripe, offsets_us, directory)
+        changes = self._tell(closed, unripe, directory)
         gone = {each.incident.key for each in self.verdicts if each.kind is VerdictKind.GONE}
         self._were_gone = gone | self._were_gone & {each.key for each in self.gauged}
         self._follow_rollout()
@@ -189,12 +188,13 @@ class LiveIncidents:
 
     def finish(self, offsets_us: Mapping[str, int], directory: Directory) -> list[IncidentChange]:
         """Judges all that waits, and closes every incident but those of workers that are still missed."""
-        self._resources.set_clocks(offsets_us)
-        times = self._without_late(self._without_strays(offsets_us, inf))
-        closed = self._feed(times, offsets_us, directory) + self._judge.finish(self._resources)
+        self.lives.offsets_us = offsets_us
+        judged_s = self._judge.complete_s
+        times = self._waiting.without_late(self._waiting.without_strays(offsets_us, judged_s, inf), judged_s)
+        closed = self._feed(times, directory) + self._judge.finish(self._resources)
         self._idle, self._early_due_s = True, -inf
         self.timeline.finish()
-        return self._tell(closed, [], offsets_us, directory)
+        return self._tell(closed, [], directory)
 
     def dump(self) -> bytes:
         """Of resource.log, only the signs of life are saved, and not its figures."""
@@ -215,18 +215,16 @@ class LiveIncidents:
         self._board.recent.extend(saved.recent)
         self._board.open = {each.key: each for each in (saved.judge.open if saved.open is None else saved.open)}
 
-    def _tell(
-        self, closed: list[Incident], unripe: list[CellKey], offsets_us: Mapping[str, int], directory: Directory
-    ) -> list[IncidentChange]:
+    def _tell(self, closed: list[Incident], unripe: list[CellKey], directory: Directory) -> list[IncidentChange]:
         arrived = self._judge.complete_s, self.waiting.size_bytes, self.early.by_agents.size_bytes, self.lives.changes
         is_due = self._now_s >= self._early_due_s and (arrived, self._idle) != self._judged_on
-        far_off = {pod for pod, offset_us in offsets_us.items() if abs(offset_us) > CALM_S * SECOND_US}
+        far_off = {pod for pod, offset_us in self.lives.offsets_us.items() if abs(offset_us) > CALM_S * SECOND_US}
         clocks_moved, self._far_off = not far_off <= self._far_off, far_off
         if not (closed or is_due or clocks_moved):
             return []
         self._judged_on = arrived, self._idle
         missed = dict(self.lives.missed())
-        current = self._foresee(unripe, offsets_us, directory, [int(each.missed_s) + 1 for each in missed.values()])
+        current = self._foresee(unripe, directory, [int(each.missed_s) + 1 for each in missed.values()])
         self.timeline.update(self.lives, directory, ends_noticed_us(closed + current))
         timeline = self.timeline.in_order() if closed or current else []
         closed, current = ([with_changes(each, timeline, self.lives) for each in some] for some in (closed, current))
@@ -236,11 +234,9 @@ class LiveIncidents:
         self._opened_at_s |= {change.incident.key: self._now_s for change in changes if change.kind == "opened"}
         return changes
 
-    def _foresee(
-        self, unripe: list[CellKey], offsets_us: Mapping[str, int], directory: Directory, missed_s: list[int]
-    ) -> list[Incident]:
+    def _foresee(self, unripe: list[CellKey], directory: Directory, missed_s: list[int]) -> list[Incident]:
         """The incidents that are open, by all that has arrived. One that names nobody can wait until it is settled."""
-        judge, cells = self._judge, {key: self.waiting.cells[key] for key in unripe}
+        judge, offsets_us, cells = self._judge, self.lives.offsets_us, {key: self.waiting.cells[key] for key in unripe}
         self.early.forget_before(2**62 if self._idle else judge.complete_s, offsets_us)
         self._newest_s = max([judge.complete_s, *missed_s, *[corrected_s(key, offsets_us) + 1 for key in cells]])
         self._early_due_s = self._now_s + _EARLY_EVERY_S
@@ -279,62 +275,16 @@ class LiveIncidents:
     def _tidy(self, now_s: float) -> None:
         self._now_s = now_s
         self._opened_at_s = {key: at_s for key, at_s in self._opened_at_s.items() if now_s - at_s < MIN_GAUGED_S}
-        if self.waiting.dropped:
-            self.dropped["memory"] += self.waiting.dropped
-            self.waiting = SecondCounts(self.waiting.max_bytes)
-        self._first_seen_s = {key: self._first_seen_s.get(key, now_s) for key in self.waiting.cells}
+        self._waiting.tidy(now_s)
         self._latest = {
             pod: (sample, now_s if seen_s is None else seen_s)
             for pod, (sample, seen_s) in self._latest.items()
             if seen_s is None or now_s - seen_s < SAMPLE_EXPIRY_S
         }
 
-    def _without_strays(self, offsets_us: Mapping[str, int], drop_before_s: float) -> dict[CellKey, int]:
-        """The second of each waiting cell, without the few that are dated far off, such as 1970 or 2099.
-
-        Those that arrived before `drop_before_s` are dropped as late. The others may yet prove to be the first of many.
-        """
-        times = {key: corrected_s(key, offsets_us) for key in self.waiting.cells}
-        counts = [(at_s * SECOND_US, self.waiting.cells[key].requests) for key, at_s in times.items()]
-        if self._judge.complete_s:
-            counts.append((self._judge.complete_s * SECOND_US, _MAX_STRAYS))
-        if not counts or max(counts)[0] - min(counts)[0] <= LEAP_S * SECOND_US:
-            return times
-        span = main_span(counts)
-        for key in [key for key, at_s in times.items() if not span.holds(at_s * SECOND_US)]:
-            del times[key]
-            if self._first_seen_s.get(key, self._now_s) <= drop_before_s:
-                self.dropped["late"] += self.waiting.take(key).requests
-        return times
-
-    def _without_late(self, times: dict[CellKey, int]) -> dict[CellKey, int]:
-        for key, at_s in times.items():
-            if at_s < self._judge.complete_s:
-                self.dropped["late"] += self.waiting.take(key).requests
-        return {key: at_s for key, at_s in times.items() if at_s >= self._judge.complete_s}
-
-    def _ripe_before_s(self, times: dict[CellKey, int], now_s: float) -> int:
-        """The first second that is not ready to be judged.
-
-        A second waits `wait_s` of wall time, even in a backlog, where the slow requests are the last to be closed.
-        When room runs short, it is also ready once `wait_s` later seconds have requests. Those are counted, and
-        not measured by their distance, so that one wild timestamp hurries nothing.
-        """
-        first_seen_s: dict[int, float] = {}
-        for key, at_s in times.items():
-            first_seen_s[at_s] = min(first_seen_s.get(at_s, now_s), self._first_seen_s[key])
-        excess = 1 - _ROOMY_SHARE * self.waiting.max_bytes / max(1, self.waiting.size_bytes)
-        hurried = min(excess * len(first_seen_s), len(first_seen_s) - self._wait_s)
-        complete_s = 0
-        for index, at_s in enumerate(sorted(first_seen_s)):
-            if index >= hurried and (index >= _SECONDS_PER_TURN or now_s - first_seen_s[at_s] < self._wait_s):
-                break
-            complete_s = at_s + 1
-        return complete_s
-
-    def _feed(self, keys: Iterable[CellKey], offsets_us: Mapping[str, int], directory: Directory) -> list[Incident]:
+    def _feed(self, keys: Iterable[CellKey], directory: Directory) -> list[Incident]:
         cells = {key: self.waiting.take(key) for key in keys}
-        seconds = list(seconds_of(cells, offsets_us, directory))
+        seconds = list(seconds_of(cells, self.lives.offsets_us, directory))
         for second in seconds:
             self.timeline.observe_loads(second.at_s, second.loads)
             failed = sum(count for symptom, count in second.symptoms.items() if symptom.level == FAILED)

@@ -8,7 +8,7 @@ from typing import Final
 import msgspec
 
 from kvwatch.changes.change import Rate
-from kvwatch.changes.of_loads import STEP_S, Load, has_jumped
+from kvwatch.changes.of_loads import STEP_S, Load, has_jumped, rate_of
 from kvwatch.incidents.episodes import Episode
 from kvwatch.incidents.seconds import Second, ranked
 
@@ -82,10 +82,7 @@ def _loads(seconds: Iterable[Second], pod: str | None) -> list[Load]:
 
 
 def _rate(seconds: Iterable[Second], span_s: int, pod: str | None = None) -> Rate:
-    loads = _loads(seconds, pod)
-    return Rate(
-        round(sum(each.requests for each in loads) / span_s, 1), sum(each.moved_bytes for each in loads) // span_s
-    )
+    return rate_of(_loads(seconds, pod), span_s)
 
 
 def _usual(steps: Iterable[list[Second]], pod: str | None = None) -> Rate:

@@ -12,7 +12,8 @@ from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.changes.rollouts import rollout_at
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.incident import Incident
-from kvwatch.stats.lives import DEFAULT_INTERVAL_S, Lives
+from kvwatch.stats.life import DEFAULT_INTERVAL_S
+from kvwatch.stats.lives import Lives
 
 MAX_CHANGES: Final = 12
 _BEFORE_US: Final = 60 * SECOND_US

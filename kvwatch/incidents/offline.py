@@ -142,5 +142,5 @@ def _history_of(samples: list[ResourceSample], lives: Lives | None, offsets_us: 
         lives.add_samples(samples)
     resources = ResourceHistory(sys.maxsize, sys.maxsize, lives)
     resources.add(samples)
-    resources.set_clocks(offsets_us)
+    lives.offsets_us = offsets_us
     return resources

@@ -1,7 +1,7 @@
 """Keeps samples of resource.log, and finds the figures that rose with an incident."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from statistics import median_low
@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.resources import ResourceSample, once_each
 from kvwatch.stats.lives import Lives
@@ -58,33 +59,22 @@ class ResourceHistory:
     """
 
     def __init__(self, max_pods: int, max_samples: int, lives: Lives) -> None:
-        self.by_pod: dict[str, dict[int, ResourceSample]] = {}  # by their time, in the order of arrival
+        self.by_pod = BoundedMap[str, BoundedMap[int, ResourceSample]](max_pods)  # by their time
         self.lives = lives
-        self._in_order: dict[str, list[ResourceSample]] = {}  # until the pod's next sample
-        self._max_pods = max_pods
+        self._in_order = BoundedMap[str, list[ResourceSample]](max_pods)  # until the pod's next sample
         self._max_samples = max_samples
 
     def add(self, samples: Sequence[ResourceSample]) -> None:
         for sample in samples:
-            kept = self.by_pod[sample.pod] = self.by_pod.pop(sample.pod, {})
+            kept = self.by_pod[sample.pod] = self.by_pod.get(sample.pod) or BoundedMap(self._max_samples)
             kept.setdefault(sample.at_us, sample)
-            if len(kept) > self._max_samples:
-                del kept[next(iter(kept))]
             self._in_order.pop(sample.pod, None)
-            if len(self.by_pod) > self._max_pods:
-                longest_silent = next(iter(self.by_pod))
-                del self.by_pod[longest_silent]
-                self._in_order.pop(longest_silent, None)
-
-    def set_clocks(self, offsets_us: Mapping[str, int]) -> None:
-        """Says how far each pod's clock is ahead of the one that most nodes share."""
-        self.lives.offsets_us = offsets_us
 
     def samples_of(self, pod: str) -> list[ResourceSample]:
         """In time order."""
         if pod in self.by_pod and pod not in self._in_order:
             self._in_order[pod] = once_each(self.by_pod[pod].values())
-        return self._in_order.get(pod, [])
+        return self._in_order[pod] if pod in self.by_pod else []
 
     def changes(self, pods: Sequence[str], start_us: int, end_us: int) -> list[ResourceChange]:
         """Those of `pods`, or of all pods if none is given."""

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
-from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.of_loads import Load
 from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.second_counts import Cell, CellKey, ExampleTrace
 from kvwatch.incidents.symptoms import FAILED, Symptom
+from kvwatch.join.offsets import seconds_ahead
 
 _Key = TypeVar("_Key")
 
@@ -43,9 +43,8 @@ def ranked(counts: Mapping[_Key, int]) -> list[tuple[_Key, int]]:
 
 
 def corrected_s(key: CellKey, offsets_us: Mapping[str, int]) -> int:
-    """Offsets count in whole seconds: they are estimates, and a verdict should not change with their noise."""
     clock, at_s = key
-    return max(0, at_s - round(offsets_us.get(clock, 0) / SECOND_US))
+    return max(0, at_s - seconds_ahead(offsets_us, clock))
 
 
 def seconds_of(cells: Mapping[CellKey, Cell], offsets_us: Mapping[str, int], directory: Directory) -> Iterator[Second]:

@@ -103,14 +103,15 @@ class IncidentTotals(msgspec.Struct):
                 if rival in self.rivals or len(self.rivals) < MAX_PARTIES:
                     add(self.rivals, rival, count)
             if episode.party:
-                self.unanswered_own += count * (episode.party == (symptom.entry,) and symptom.place is Place.UNANSWERED)
+                if episode.party == (symptom.entry,) and symptom.place is Place.UNANSWERED:
+                    self.unanswered_own += count
                 return
         add(self.phases, symptom.phase, count)
         add(self.places, symptom.place.value, count)
-        self.broken += count * bool(symptom.broken_path)
+        self.broken += count if symptom.broken_path else 0
         if symptom.level >= SEVERE_LEVEL:
             self.severe += count
-            self.severe_on_wire += count * (symptom.place is Place.WIRE)
+            self.severe_on_wire += count if symptom.place is Place.WIRE else 0
         for kind in symptom.findings:
             add(self.findings, kind, count)
         if symptom.deadline_us:

@@ -76,12 +76,12 @@ class Trouble:
 def _hits_of(window: Sequence[Second]) -> Iterator[Hit]:
     # A pool fills up when its threads wait for a peer, and the few that do so cause the many that queue.
     severe = [each for second in window for each in second.symptoms if each.level >= MILD_BELOW]
-    held_up = {each.entry for each in severe if each.place is Place.UNANSWERED}
+    waiting_for_peers = {each.entry for each in severe if each.place is Place.UNANSWERED}
     for at, second in enumerate(window):
         for symptom, requests in second.symptoms.items():
             link, shape = symptom.link, shape_of(symptom)
-            parties = (*[(node,) for node in link or symptom.suspects], *[link] * bool(link))
+            parties = (*[(node,) for node in link], link) if link else tuple((node,) for node in symptom.suspects)
             is_blind = UNCERTAIN in symptom.findings and len(parties) == 1  # suspected only for want of lines
-            if is_blind or (symptom.phase == ENTRY_POOL_WAIT and symptom.entry in held_up):
+            if is_blind or (symptom.phase == ENTRY_POOL_WAIT and symptom.entry in waiting_for_peers):
                 shape, parties = Shape(0, False), ()
             yield Hit(at, symptom, requests, second.moments[symptom], shape, parties)

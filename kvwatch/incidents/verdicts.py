@@ -7,7 +7,8 @@ from typing import Final, NamedTuple
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.incident import Incident
-from kvwatch.stats.lives import AbsenceKind, Lives
+from kvwatch.stats.life import AbsenceKind
+from kvwatch.stats.lives import Lives
 
 RECURS_WITHIN_S: Final = 1800
 _STALE_AFTER_S: Final = 240  # an incident that ended longer before the newest logs was found in a backlog

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.join.clock_evidence import QUICK_US, is_of_a_call, shows_delay
 from kvwatch.logs.event import Event
 
@@ -22,7 +24,8 @@ class ClockOffsets:
     """
 
     def __init__(self) -> None:
-        self.samples: dict[tuple[str, str], list[int]] = {}  # how far the second pod is ahead of the first
+        # How far the second pod is ahead of the first.
+        self.samples: Final[dict[tuple[str, str], list[int]]] = BoundedMap(MAX_PAIRS)
         self._idle_since_s: dict[tuple[str, str], float] = {}
 
     def learn(self, events: list[Event]) -> None:
@@ -44,10 +47,7 @@ class ClockOffsets:
                 self.add(pods[at - 1], pods[at], [spans[pods[at]][1] - spans[pods[at - 1]][1]])
 
     def add(self, one: str, other: str, samples_us: list[int]) -> None:
-        kept = self.samples.pop((one, other), [])
-        if len(self.samples) >= MAX_PAIRS:
-            del self.samples[next(iter(self.samples))]
-        self.samples[one, other] = (kept + samples_us)[-SAMPLES_PER_PAIR:]
+        self.samples[one, other] = (self.samples.get((one, other), []) + samples_us)[-SAMPLES_PER_PAIR:]
         self._idle_since_s.pop((one, other), 0.0)
 
     def forget_idle(self, now_s: float) -> None:
@@ -72,6 +72,11 @@ class ClockOffsets:
             if start not in offsets:
                 offsets.update(_from_majority(_connected(start, links)))
         return {pod: offsets[pod] for pair in reversed(list(self.samples)) for pod in pair}
+
+
+def seconds_ahead(offsets_us: Mapping[str, int], pod: str) -> int:
+    """Whole seconds: offsets are estimates, and a verdict should not change with their noise."""
+    return round(offsets_us.get(pod, 0) / SECOND_US)
 
 
 def real_offsets(offsets_us: Mapping[str, int]) -> dict[str, int]:

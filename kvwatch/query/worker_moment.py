@@ -12,6 +12,7 @@ from kvwatch.changes.change import Change, shifted
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
+from kvwatch.join.offsets import seconds_ahead
 from kvwatch.logs.event import Event, Message
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.resources import ResourceSample, resource_samples
@@ -179,7 +180,7 @@ class WorkerMoment:
                 is_served = each.type.role in (Role.CALLEE, Role.URMA)
                 role = _ROLES.get(each.type.hop, "data") if is_served else "entry"
                 phase = each.type.phase or f"{each.type.hop}_{'process' if is_served else 'rpc'}"
-                owners = [self.pod] + [self.directory.name(each.peer)] * bool(each.peer and not is_served)
+                owners = [self.pod, self.directory.name(each.peer)] if each.peer and not is_served else [self.pod]
                 start_us = each.at_us - each.took_us - self.at_us
                 names = each.trace_id, role, each.type.rpc or each.type.name, None
                 return InFlight(start_us, each.took_us, *names, phase if phase in PHASE_BY_NAME else None, owners, None)
@@ -257,13 +258,12 @@ def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, sele
             for (writer, _), coverage in source.logs.survey.coverage.items()
         ]
         moment.end_of_logs_us = max(ends_us, default=0) + offsets_us.get(pod, 0)
-    ahead_us = round(offsets_us.get(pod, 0) / SECOND_US) * SECOND_US
+    ahead_us = seconds_ahead(offsets_us, pod) * SECOND_US
     changes = shifted([each for each in changes if pod in (each.pod, each.worker)], lambda at_us: at_us + ahead_us)
     moment.changes = [each for each in changes if -_CHANGES_BEFORE_US <= each.at_us - at_us <= _CHANGES_AFTER_US]
     own = [sample for sample in samples if sample.pod == pod]
-    moment.resources = [each for each in own if each.at_us <= at_us][-1:] + [
-        each for each in own if each.at_us > at_us
-    ][:1]
+    before, after = [each for each in own if each.at_us <= at_us], [each for each in own if each.at_us > at_us]
+    moment.resources = before[-1:] + after[:1]
     return moment
 
 
@@ -272,7 +272,7 @@ def _pod_called(typed: str, pods: set[str], directory: Directory) -> str:
     if len(matching) == 1:
         return matching[0]
     listed = matching or sorted(pods, key=lambda pod: (not directory.address(pod), pod))
-    names = ", ".join(listed[:_MAX_PODS_NAMED]) + " and more" * (len(listed) > _MAX_PODS_NAMED)
+    names = ", ".join(listed[:_MAX_PODS_NAMED]) + (" and more" if len(listed) > _MAX_PODS_NAMED else "")
     raise KvwatchError(
         f"{typed} fits several pods: {names}" if matching else f"no pod is called {typed}; there are {names}"
     )

@@ -11,7 +11,8 @@ from kvwatch.incidents.causes import Cause
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.report.content import Content
-from kvwatch.stats.lives import Absence, Lives
+from kvwatch.stats.life import Absence
+from kvwatch.stats.lives import Lives
 
 _MARGIN_S: Final = 30  # drawn before and after an incident, at least
 _MAX_BINS: Final = 120

@@ -1,78 +1,37 @@
-"""Signs of life: tells when a worker was not running, and why, from its heartbeats and its starts and stops.
-
-A worker writes a record to resource.log every 10 s, and flushes it at once: its *heartbeat*. It waits for the next in
-steps of 100 ms, so time in which the process did not run makes the next one late by about as much.
-"""
+"""Signs of life: tells when a worker was not running, and why, from its heartbeats and its starts and stops."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from enum import StrEnum
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 from math import inf
 from operator import attrgetter
 from statistics import median_low
-from typing import Final, NamedTuple
+from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.join.offsets import seconds_ahead
 from kvwatch.logs.event import Process
-from kvwatch.logs.life_marks import EVICTING, FACTS, LAUNCHED, MISSED, STARTED, STOPPING, UNWATCHED, is_mark
-from kvwatch.logs.resources import SAME_REPORT_US, ResourceSample, resource_sample
+from kvwatch.logs.life_marks import EVICTING, FACTS, MISSED, is_mark
+from kvwatch.logs.resources import ResourceSample, resource_sample
+from kvwatch.stats.life import (
+    DEFAULT_INTERVAL_S,
+    LONGEST_SILENCE_S,
+    SIGN_ORDER,
+    Absence,
+    AbsenceKind,
+    Life,
+    LifeSign,
+    life_of,
+)
 
-DEFAULT_INTERVAL_S: Final = 10.0
-ON_TIME_S: Final = 0.09  # healthy workers on a busy host are up to 0.08 s late
 MIN_LATE_S: Final = 0.25  # less than this, in all, proves nothing
 
-_LONGEST_SILENCE_S: Final = 3600  # a log that ended longer ago says nothing of today's trouble
 _LATE_FACTOR: Final = 4  # a worker must be this much later than most others, or they all shared a host that paused
 _EMPTY_BYTES: Final = 1 << 20
 _START_UP_S: Final = 20  # from the last record of an empty worker; the first request comes within 10 s of it
 _COMPARED_PODS: Final = 32
 _SIGNS_PER_FACT: Final = 8  # a pod keeps that many times fewer facts of each kind than signs
-
-
-class AbsenceKind(StrEnum):
-    """How the logs show that a worker did not run. The values are public."""
-
-    LATE = "log_late"
-    ENDED = "log_ended"
-    RESTARTED = "restarted"
-    STOPPED = "stopped"
-
-
-class Absence(NamedTuple):
-    """A time in which a worker did not run for `lost_s`. It has no `end_s` while the worker is not back."""
-
-    kind: AbsenceKind
-    start_s: float
-    end_s: float = inf
-    lost_s: float = 0.0
-    missed_s: float = 0.0  # when its own daemon last said that it is overdue
-
-
-class LifeSign(NamedTuple):
-    """A heartbeat, or one of the `life_marks`. It is part of the saved state."""
-
-    at_s: float
-    pid: int
-    gets: int = -1  # since the worker began, or -1 if the record does not say
-    empty: bool = False  # it holds no value, and has never been asked for one
-    mark: str = ""
-    detail: str = ""
-    memory_ratio: float | None = None
-
-
-_ORDER: Final = attrgetter("at_s", "pid", "gets", "mark", "detail")
-
-
-class _Life(NamedTuple):
-    """What one pod's signs show, on its own clock."""
-
-    first_s: float
-    last_s: float
-    interval_s: float
-    absences: list[Absence]
-    last_empty_s: list[float]  # for each start: the last heartbeat before any request came
-    memory: list[tuple[float, float]]  # the time of each heartbeat that tells it, and the share in use
 
 
 class Lives:
@@ -81,10 +40,10 @@ class Lives:
     def __init__(self, max_pods: int, max_signs: int) -> None:
         self.offsets_us: Mapping[str, int] = {}  # how far each pod's clock is ahead
         self.changes = 0
-        self._signs: dict[str, dict[LifeSign, None]] = {}  # both in the order of arrival, so the oldest go first
-        self._facts: dict[str, dict[str, set[LifeSign]]] = {}  # by pod and mark
+        self._signs = BoundedMap[str, BoundedMap[LifeSign, None]](max_pods)
+        self._facts = BoundedMap[str, dict[str, set[LifeSign]]](max_pods)  # by pod and mark
         self._touched: set[str] = set()
-        self._lives: dict[str, _Life] = {}  # until the pod's next sign
+        self._lives = BoundedMap[str, Life](max_pods)  # until the pod's next sign
         self._max_pods = max_pods
         self._max_signs = max_signs
 
@@ -104,11 +63,11 @@ class Lives:
             self._add(sample.pod, LifeSign(sample.at_us / SECOND_US, sample.pid, gets, empty, memory_ratio=ratio))
 
     def save(self) -> dict[str, list[LifeSign]]:
-        return {pod: self._all_of(pod) for pod in self._facts | self._signs}
+        return {pod: self._all_of(pod) for pod in (*self._facts, *self._signs)}
 
     def restore(self, saved: dict[str, list[LifeSign]]) -> None:
         for pod, signs in saved.items():
-            for sign in sorted([*self._signs.pop(pod, ()), *signs], key=_ORDER):
+            for sign in sorted([*self._signs.pop(pod, ()), *signs], key=SIGN_ORDER):
                 self._add(pod, sign)
 
     def take_touched(self) -> set[str]:
@@ -121,7 +80,7 @@ class Lives:
 
     def signs_of(self, pod: str) -> list[LifeSign]:
         """In order, with its facts, and on its own clock."""
-        return sorted(self._all_of(pod), key=_ORDER)
+        return sorted(self._all_of(pod), key=SIGN_ORDER)
 
     def absences_of(self, pod: str) -> list[Absence]:
         """On its own clock. A healthy worker's log has `ENDED` too."""
@@ -134,7 +93,7 @@ class Lives:
         return self._has_signs(pod, at_us / SECOND_US + 1, inf)
 
     def ahead_s(self, pod: str) -> int:
-        return round(self.offsets_us.get(pod, 0) / SECOND_US)
+        return seconds_ahead(self.offsets_us, pod)
 
     def interval_s(self, pod: str) -> float:
         return self._life(pod).interval_s if pod in self._signs else DEFAULT_INTERVAL_S
@@ -170,7 +129,7 @@ class Lives:
 
     def latest_end(self, before_s: float) -> Absence | None:
         """The last time, in the hour before, that any worker was stopped or is known to have died."""
-        found = [each for pod in self._signs for each in self._absences(pod, before_s - _LONGEST_SILENCE_S, before_s)]
+        found = [each for pod in self._signs for each in self._absences(pod, before_s - LONGEST_SILENCE_S, before_s)]
         ends = [each for each in found if each.missed_s or each.kind in (AbsenceKind.STOPPED, AbsenceKind.RESTARTED)]
         return max(ends, key=attrgetter("start_s"), default=None)
 
@@ -191,16 +150,14 @@ class Lives:
         return [*self._signs.get(pod, ()), *[fact for facts in self._facts.get(pod, {}).values() for fact in facts]]
 
     def _add_fact(self, pod: str, fact: LifeSign) -> None:
-        by_mark = self._facts[pod] = self._facts.pop(pod, {})
+        by_mark = self._facts[pod] = self._facts.get(pod, {})
         facts = by_mark.setdefault(fact.mark, set())
         facts.add(fact)
         if len(facts) > self._max_signs // _SIGNS_PER_FACT:
-            ordered = sorted(facts, key=_ORDER)
+            ordered = sorted(facts, key=SIGN_ORDER)
             # What matters of evictions is when they began, so those are thinned.
             closest = min(pairwise(ordered[:-1]), key=lambda pair: pair[1].at_s - pair[0].at_s, default=ordered)
             facts.remove(closest[-1] if fact.mark == EVICTING else ordered[0])
-        if len(self._facts) > self._max_pods:
-            del self._facts[next(iter(self._facts))]
 
     def _add(self, pod: str, sign: LifeSign) -> None:
         self.changes += 1
@@ -209,24 +166,18 @@ class Lives:
         if sign.mark in FACTS:
             self._add_fact(pod, sign)
             return
-        signs = self._signs[pod] = self._signs.pop(pod, {})
+        signs = self._signs[pod] = self._signs.get(pod) or BoundedMap(self._max_signs)
         if sign.mark and len(marks := [each for each in signs if each.mark]) >= self._max_signs // 2:
             del signs[marks[len(marks) // 2]]  # a crash loop must not push out how it began
-        signs[sign] = None
-        if len(signs) > self._max_signs:
-            del signs[next(iter(signs))]
+        signs.setdefault(sign, None)
         self._lives.pop(pod, None)
-        if len(self._signs) > self._max_pods:
-            longest_silent = next(iter(self._signs))
-            del self._signs[longest_silent]
-            self._lives.pop(longest_silent, None)
 
     def _absences(self, pod: str, start_s: float, end_s: float) -> list[Absence]:
         if pod not in self._signs:
             return []
         absences, key = self._life(pod).absences, attrgetter("start_s")
         first, last = (
-            bisect_left(absences, at_s + self.ahead_s(pod), key=key) for at_s in (start_s - _LONGEST_SILENCE_S, end_s)
+            bisect_left(absences, at_s + self.ahead_s(pod), key=key) for at_s in (start_s - LONGEST_SILENCE_S, end_s)
         )
         earlier = [each for each in absences[max(0, first - 1) : first] if each.missed_s]
         return [
@@ -264,92 +215,7 @@ class Lives:
         life, ahead_s = self._life(pod), self.ahead_s(pod)
         return life.first_s - ahead_s <= end_s and life.last_s - ahead_s >= start_s
 
-    def _life(self, pod: str) -> _Life:
+    def _life(self, pod: str) -> Life:
         if pod not in self._lives:
-            self._lives[pod] = _life_of(_without_strays(_completed(self._signs[pod])))
+            self._lives[pod] = life_of(self._signs[pod])
         return self._lives[pod]
-
-
-def _life_of(signs: list[LifeSign]) -> _Life:
-    by_pid = [list(group) for _, group in groupby(sorted(signs, key=attrgetter("pid")), attrgetter("pid"))]
-    beats = [[sign for sign in own if not sign.mark] for own in by_pid]
-    interval_s = _interval_s([later.at_s - earlier.at_s for own in beats for earlier, later in pairwise(own)])
-    served_s = [[sign.at_s for sign in own if sign.mark in ("", STARTED)] for own in by_pid]
-    absences = []
-    for own, own_s in zip(by_pid, served_s, strict=True):
-        for absence in _absences_of(own, interval_s):
-            # Two workers may run side by side under one name, so only one that began later takes another's place.
-            back_s = [each[0] for each in served_s if each and each[0] > max([absence.start_s, *own_s[-1:]])]
-            absences.append(_ended(absence, min(back_s)) if back_s and absence.end_s == inf else absence)
-    alive_s = [at_s for own_s in served_s for at_s in own_s] or [signs[0].at_s]
-    last_empty_s = [
-        one.at_s for own in beats for one, then in pairwise([*own, LifeSign(0, 0)]) if one.empty > then.empty
-    ]
-    absences.sort(key=attrgetter("start_s"))
-    memory = [(sign.at_s, sign.memory_ratio) for sign in signs if sign.memory_ratio is not None]
-    return _Life(min(alive_s), max(alive_s), interval_s, absences, last_empty_s, memory)
-
-
-def _absences_of(signs: list[LifeSign], interval_s: float) -> Iterator[Absence]:
-    """For the signs of one pid. In a container a new process has the old pid, but its counts start again."""
-    beat: LifeSign | None = None
-    away: Absence | None = None  # if nothing more comes
-    launching = False
-    for sign in signs:
-        if sign.mark == LAUNCHED:
-            launching = True
-        elif sign.mark == STOPPING:
-            if not launching and (away is None or away.kind is not AbsenceKind.STOPPED):
-                away = Absence(AbsenceKind.STOPPED, sign.at_s)
-        elif sign.mark == MISSED:
-            away = (away or Absence(AbsenceKind.ENDED, sign.at_s))._replace(missed_s=sign.at_s)
-        elif sign.mark != UNWATCHED:
-            is_stopped = away is not None and away.kind is AbsenceKind.STOPPED
-            is_new = launching or (is_stopped if sign.mark else beat is not None and sign.gets < beat.gets)
-            if away is not None and is_new:
-                yield _ended(away, sign.at_s)
-            elif beat is not None and not sign.mark and (lost_s := sign.at_s - beat.at_s - interval_s) > ON_TIME_S:
-                yield Absence(AbsenceKind.LATE, beat.at_s, sign.at_s, lost_s)
-            if is_new or not is_stopped:  # heartbeats go on during a shutdown
-                away = Absence(AbsenceKind.ENDED, sign.at_s)
-            beat, launching = (None if is_new else beat) if sign.mark else sign, False
-    if away is not None and (signs[-1].mark != UNWATCHED or away.missed_s or away.kind is AbsenceKind.STOPPED):
-        yield away
-
-
-def _ended(away: Absence, back_s: float) -> Absence:
-    return away._replace(kind=away.kind if away.kind is AbsenceKind.STOPPED else AbsenceKind.RESTARTED, end_s=back_s)
-
-
-def _completed(signs: Iterable[LifeSign]) -> list[LifeSign]:
-    """In order, with one heartbeat for a report that stands in two files. What one does not say is as it was before."""
-    merged: list[LifeSign] = []
-    for sign in sorted(signs, key=_ORDER):
-        twin = merged[-1] if merged and (sign.at_s - merged[-1].at_s) * SECOND_US < SAME_REPORT_US else None
-        if twin is None or twin.mark or sign.mark or (twin.pid and sign.pid):
-            merged.append(sign)
-        else:
-            ratio = sign.memory_ratio if twin.memory_ratio is None else twin.memory_ratio
-            pid, gets = twin.pid or sign.pid, max(twin.gets, sign.gets)
-            merged[-1] = LifeSign(twin.at_s, pid, gets, twin.empty or sign.empty, memory_ratio=ratio)
-    pid, gets = next((sign.pid for sign in merged if sign.pid), 0), -1
-    for at, sign in enumerate(merged):
-        pid, gets = sign.pid or pid, -1 if sign.mark == LAUNCHED else gets if sign.gets < 0 else sign.gets
-        merged[at] = sign._replace(pid=pid, gets=gets)
-    return merged
-
-
-def _without_strays(signs: list[LifeSign]) -> list[LifeSign]:
-    """A heartbeat that lies an hour from all other signs has a wrong date."""
-    close = {sign for pair in pairwise(signs) if pair[1].at_s - pair[0].at_s <= _LONGEST_SILENCE_S for sign in pair}
-    return [sign for sign in signs if sign.mark or sign in close] or signs
-
-
-def _interval_s(gaps_s: list[float]) -> float:
-    """The flag `log_monitor_interval_ms`. Just over the default, it is the default of a worker that is always late.
-
-    It is not the shortest gap, which one step of the clock would set for good.
-    """
-    short_s = sorted(gaps_s)[len(gaps_s) // 4] if gaps_s else DEFAULT_INTERVAL_S
-    is_default = short_s > DEFAULT_INTERVAL_S / 2 if len(gaps_s) < 4 else 1 <= short_s / DEFAULT_INTERVAL_S < 1.4
-    return DEFAULT_INTERVAL_S if is_default else short_s

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -230,13 +231,16 @@ def test_the_judged_seconds_add_up_to_the_traffic():
     assert sum(second.slow for second in live.traffic) == sum(request.slow for request in REQUESTS)
 
 
-def test_a_symptom_with_many_suspects_is_shipped_where_the_first_release_does_not_look():
-    counts = counts_of([slowed(healthy(1), 40, "entry_process", "a", "b", "c")])
+def test_symptoms_that_were_stored_apart_from_their_row_are_read_and_then_shipped_in_it():
+    """Release 2a1bef2 wrote the file, of two slow requests. It kept a symptom with over two suspects apart."""
+    counts = decode_counts(Path(__file__).with_name("counts-2a1bef2.msgpack").read_bytes())
     shipped = encode_counts(counts)
     _, (rows, *_) = msgspec.msgpack.decode(shipped)
 
+    (cell,) = counts.cells.values()
+    assert {each.suspects: requests for each, (requests, _) in cell.symptoms.items()} == {("a", "b", "c"): 1, ("a",): 1}
     assert decode_counts(shipped).rows() == counts.rows()
-    assert rows[0][1][4] == {}
+    assert len(rows[0][1][4]) == 2
 
 
 def test_detection_resumes_after_all_clocks_are_set_back_an_hour():

@@ -10,7 +10,6 @@ from kvwatch.incidents.incident import Incident
 
 _SIZE_EVERY_S: Final = 30
 _LONG_AGO_S: Final = 3600  # as an announcement's age: agents need not wait for their logs to be flushed
-_MAX_ASKED: Final = 10_000
 
 
 class Announcer:
@@ -37,7 +36,5 @@ class Announcer:
         own = [each for each in examples if protocol.slot_of(each) in self._slots]
         if wanted := [each for each in own if each not in kept and each not in asked]:
             asked.update(dict.fromkeys(wanted))
-            while len(asked) > _MAX_ASKED:
-                del asked[next(iter(asked))]
             announcement = protocol.Announcement(protocol.pack_fingerprints(wanted), _LONG_AGO_S)
             self._outbox.send(protocol.ANNOUNCEMENTS, announcement)

@@ -7,8 +7,8 @@ from typing import Final
 
 import msgspec
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.cluster.bounded_counts import bounded
 from kvwatch.cluster.joiner.roster import MAX_AGENTS, Roster
 from kvwatch.cluster.protocol import CountsMessage, Heartbeat
 from kvwatch.diagnose.directory import Directory
@@ -45,9 +45,10 @@ class ClusterView:
         observe_resources: Callable[[list[tuple[Process, int, str]]], None],
     ) -> None:
         self.saved = saved
+        saved.numbers = BoundedMap[str, int](_MAX_RUNS).filled(saved.numbers)
         self.roster = saved.roster
         self.clocks = ClockOffsets()
-        self.clocks.samples = saved.clock_samples
+        self.clocks.samples.update(saved.clock_samples)
         self._directory = directory
         self._incidents = incidents
         self._observe_resources = observe_resources
@@ -55,7 +56,7 @@ class ClusterView:
             self._learn_workers([(address, pod) for address, pod in agent.workers if not address])
         self._learn_workers(list(saved.pods.items()))
         directory.info_logs.update(saved.info_logs)
-        saved.pods, saved.info_logs = directory.pods, directory.info_logs
+        saved.pods, saved.info_logs, saved.clock_samples = directory.pods, directory.info_logs, self.clocks.samples
 
     def hear(self, heartbeat: Heartbeat, sequence: int, stored_s: float) -> None:
         member = self.roster.hear(heartbeat, sequence, stored_s)
@@ -73,12 +74,9 @@ class ClusterView:
         numbers, first_counted_in = self.saved.numbers, self.saved.first_counted_in
         if message.number <= numbers.get(message.run, 0):
             return
-        counts = bounded(decode_counts(message.counts))
-        early = None if message.early is None else bounded(decode_counts(message.early))
-        numbers.pop(message.run, None)
+        counts = decode_counts(message.counts)
+        early = None if message.early is None else decode_counts(message.early)
         numbers[message.run] = message.number
-        if len(numbers) > _MAX_RUNS:
-            del numbers[next(iter(numbers))]
         if len(first_counted_in) >= _MAX_WAITING_CELLS:
             self._incidents.dropped["memory"] += sum(cell.requests for cell in counts.cells.values())
             return

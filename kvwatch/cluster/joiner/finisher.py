@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.errors import KvwatchError
 from kvwatch.cluster.joiner.open_traces import Fragment
 from kvwatch.cluster.protocol import fingerprint as fingerprint_of
@@ -23,6 +24,7 @@ from kvwatch.store.recorder import Recorder
 from kvwatch.store.schema import identity_of
 
 MAX_REMEMBERED: Final = 200_000
+_MAX_ASKED: Final = 10_000
 _CLOCK_SAMPLES_PER_HEARTBEAT: Final = 100
 
 
@@ -37,8 +39,8 @@ class TraceFinisher:
         self, diagnoser: Diagnoser, recorder: Recorder, store: StoreReader, keep: Callable[[Request, bool], None]
     ) -> None:
         """`keep` stores a new request, and is told whether an agent has counted it. `recorder` only rewrites one."""
-        self.kept: dict[int, None] = {}  # the fingerprints of the latest traces with a kept request
-        self.counted_by_agents: dict[int, None] = {}  # those of the traces that were asked for as evidence
+        self.kept = BoundedMap[int, None](MAX_REMEMBERED)  # the fingerprints of the latest traces with a kept request
+        self.counted_by_agents = BoundedMap[int, None](_MAX_ASKED)  # those of the traces asked for as evidence
         self.revised = 0
         self._diagnoser = diagnoser
         self._recorder = recorder
@@ -51,12 +53,7 @@ class TraceFinisher:
 
     def close(self, fingerprint: int, fragments: list[Fragment], truncated: bool) -> None:
         """What was kept of this trace before must be committed."""
-        by_id: defaultdict[str, dict[str, Event]] = defaultdict(dict)
-        for fragment in fragments:
-            for event in self._parser.parse(fragment.text().decode("latin-1"), keep_text=True):
-                by_id[event.trace_id][event.text] = event
-        self._parser.resources.clear()
-        for trace_id, by_text in by_id.items():
+        for trace_id, by_text in _events_in(fragments, self._parser).items():
             if fingerprint not in self.kept:
                 self._keep_new(fingerprint, self._troubled(list(by_text.values()), truncated))
             elif trace_id:
@@ -66,15 +63,13 @@ class TraceFinisher:
         """The slow and failed requests of an open trace. It shares no state, so any thread may call it."""
         if not fragments or fingerprint_of(trace_id) in self.kept:
             return []
-        text = b"\n".join(fragment.text().rstrip(b"\n") for fragment in fragments).decode("latin-1")
-        events = {
-            each.text: each for each in Parser().parse(text, keep_text=True) if readable(each.trace_id) == trace_id
-        }
+        by_id = _events_in(fragments, Parser())
+        events = [event for each in by_id if readable(each) == trace_id for event in by_id[each].values()]
         directory = Directory()
         for address, pod in dict(self._diagnoser.directory.pods).items():
             directory.add(address, pod)
         directory.info_logs.update(dict(self._diagnoser.directory.info_logs))
-        found = Diagnoser(self._diagnoser.slow, directory).diagnose(list(events.values()), False).requests
+        found = Diagnoser(self._diagnoser.slow, directory).diagnose(events, False).requests
         return [request for request in found if request.troubled]
 
     def take_clock_samples(self) -> list[tuple[str, str, list[int]]]:
@@ -91,8 +86,6 @@ class TraceFinisher:
         for request in requests:
             self._keep(request, fingerprint in self.counted_by_agents)
             self.kept[fingerprint] = None
-        if len(self.kept) > MAX_REMEMBERED:
-            self.kept = dict.fromkeys(list(self.kept)[MAX_REMEMBERED // 4 :])
 
     def _revise(self, fingerprint: int, trace_id: str, by_text: dict[str, Event], truncated: bool) -> None:
         earlier: dict[bytes, Request] = {}
@@ -102,7 +95,8 @@ class TraceFinisher:
         known = {event.text: event for event in kept_lines if not event.text.endswith(CLOSED_EARLY)}  # here is the rest
         if by_text.keys() <= known.keys():
             return
-        self.revised += bool(earlier)
+        if earlier:
+            self.revised += 1
         for request in self._troubled(list((known | by_text).values()), truncated):
             before = earlier.pop(identity_of(request), None)
             if before is None:
@@ -113,3 +107,13 @@ class TraceFinisher:
         for before in earlier.values():
             if before.side != SDK:  # its SDK's record has come, so it is no request of its own
                 self._recorder.withdraw(before)
+
+
+def _events_in(fragments: list[Fragment], parser: Parser) -> dict[str, dict[str, Event]]:
+    """By trace id and text, so that a line that was shipped twice counts once."""
+    by_id: defaultdict[str, dict[str, Event]] = defaultdict(dict)
+    for fragment in fragments:
+        for event in parser.parse(fragment.text().decode("latin-1"), keep_text=True):
+            by_id[event.trace_id][event.text] = event
+    parser.resources.clear()
+    return by_id

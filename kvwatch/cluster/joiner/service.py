@@ -90,7 +90,7 @@ class Joiner(Service):
         self._view = ClusterView(saved.view, self.context.directory, self.context.incidents, self._observe_resources)
         self._open_traces = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
         self._finisher = TraceFinisher(self.diagnoser, recorder, store, self._keep)
-        self._finisher.kept = dict.fromkeys(protocol.unpack_fingerprints(saved.kept))
+        self._finisher.kept.update(dict.fromkeys(protocol.unpack_fingerprints(saved.kept)))
         self._announcer = Announcer(self._outbox, self._finisher, partition)
         self._reader = PartitionReader(
             settings, partition, self._session, self._view, self._open_traces, self._finisher, recorder, self._commit

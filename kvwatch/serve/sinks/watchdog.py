@@ -8,6 +8,7 @@ from typing import Final
 import msgspec
 import structlog
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.logs.event import Event, Process
@@ -16,7 +17,7 @@ from kvwatch.logs.resources import pods_without_values
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.sink import Context, Sink
-from kvwatch.stats.lives import DEFAULT_INTERVAL_S, AbsenceKind
+from kvwatch.stats.life import DEFAULT_INTERVAL_S, AbsenceKind
 
 MISSED_HEARTBEATS: Final = 3
 STOPPED_AT_MOST_S: Final = 300  # a worker that was stopped in good order should be back by then
@@ -47,8 +48,8 @@ class Watchdog(Sink):
 
     def __init__(self, context: Context, report: Callable[[list[Record]], None]) -> None:
         super().__init__(context)
-        self._workers: dict[str, _Watched] = {}  # by process
-        self._last_beats: dict[str, tuple[int, float | None]] = {}  # when each was written and read, until it is live
+        self._workers = BoundedMap[str, _Watched](catalogue.MAX_PODS)  # by process
+        self._last_beats = BoundedMap[str, tuple[int, float | None]](catalogue.MAX_PODS)  # when written, and read
         self._report = report
         self._lives = context.incidents.lives
         self._now_s: float | None = None
@@ -56,7 +57,7 @@ class Watchdog(Sink):
 
     def restore(self, attachments: dict[str, bytes]) -> None:
         with suppress(KeyError, ValueError):
-            self._workers = unseal(_FORMAT, attachments[_ATTACHMENT], dict[str, _Watched])
+            self._workers.update(unseal(_FORMAT, attachments[_ATTACHMENT], dict[str, _Watched]))
         known = {pod for pod, signs in self._lives.save().items() if any(sign.mark for sign in signs)}
         stopped = [(key, each) for key, each in self._workers.items() if each.stopping and each.pod not in known]
         self._lives.add_records([(_process(key, each), each.last_us + 1, STOPPING) for key, each in stopped])
@@ -86,8 +87,6 @@ class Watchdog(Sink):
                 worker.stopping = worker.stopping and self._is_stopped(worker)
             elif process.pid and text != STARTED:  # kv_resource.log names no process
                 self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address, is_live=False)
-                if len(self._workers) > catalogue.MAX_PODS:
-                    self._forget(next(iter(self._workers)))
         if not self._warned and (pods := pods_without_values(records)):
             self._warned = True
             log.warning("unknown_resource_layout", pods=pods, effect="its values are read only from kv_resource.log")
@@ -99,16 +98,10 @@ class Watchdog(Sink):
             worker.address = worker.address or self.context.directory.address(worker.pod)
             before_s, worker.silent_s = worker.silent_s, worker.silent_s + passed_s
             if worker.silent_s > FORGET_AFTER_S:
-                self._forget(key)
-            elif (
-                key in current
-                and worker.is_live
-                and worker.silent_s // DEFAULT_INTERVAL_S > before_s // DEFAULT_INTERVAL_S
-            ):
-                patience_s = (
-                    STOPPED_AT_MOST_S if self._is_stopped(worker) else MISSED_HEARTBEATS * self._interval_s(worker)
-                )
-                marks += [_mark(key, worker, MISSED)] * (worker.silent_s >= patience_s)
+                del self._workers[key]
+                self._last_beats.pop(key, None)
+            elif key in current and worker.is_live and self._is_overdue_again(worker, before_s):
+                marks.append(_mark(key, worker, MISSED))
         if marks:
             self._report(marks)
             self.unsaved_changes += 1
@@ -129,9 +122,11 @@ class Watchdog(Sink):
         waited_s = (self._now_s or 0) - (before_s or self._now_s or 0)
         return 0 < at_us - before_us < 2 * waited_s * SECOND_US
 
-    def _forget(self, key: str) -> None:
-        del self._workers[key]
-        self._last_beats.pop(key, None)
+    def _is_overdue_again(self, worker: _Watched, silent_before_s: float) -> bool:
+        if worker.silent_s // DEFAULT_INTERVAL_S <= silent_before_s // DEFAULT_INTERVAL_S:
+            return False
+        patience_s = STOPPED_AT_MOST_S if self._is_stopped(worker) else MISSED_HEARTBEATS * self._interval_s(worker)
+        return worker.silent_s >= patience_s
 
     def _interval_s(self, worker: _Watched) -> float:
         return max(DEFAULT_INTERVAL_S, self._lives.interval_s(worker.pod))
