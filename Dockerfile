@@ -26,8 +26,6 @@ RUN groupadd --gid 1002 kvwatch \
 ENV PATH=/opt/kvwatch/bin:$PATH \
     XDG_STATE_HOME=/var/lib \
     KVWATCH_LISTEN=0.0.0.0:9788
-# Otherwise the C library keeps freed memory for each thread apart.
-ENV MALLOC_ARENA_MAX=1
 USER 1002:1002
 WORKDIR /var/lib/kvwatch
 EXPOSE 9788 4222

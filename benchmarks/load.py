@@ -16,6 +16,7 @@ RECORDINGS = Path(__file__).resolve().parent.parent / "tests" / "data" / "record
 _STAMP_BYTES = 26
 _RECORD_BREAK = re.compile(rb"^(?=\d{4}-\d\d-\d\dT[\d:.]{15} \| )", re.MULTILINE)
 _ACCESS = re.compile(rb"\| (\d+) \| DS_(KV_CLIENT|POSIX)_(\w+) \| \d+ \|")
+_TOOK = re.compile(rb"\| DS_\w+ \| (\d+) \|")
 _EPOCH = datetime(1970, 1, 1)
 _COPY_STEP_US = 997
 
@@ -34,7 +35,22 @@ class Log:
 
 def logs_of(recording):
     """The logs of a recording without rotated files."""
-    return [Log(path) for path in sorted((RECORDINGS / recording).glob("*/*/*.gz"))]
+    name, _, variant = recording.partition("+")
+    root = RECORDINGS.parent / name if "/" in name else RECORDINGS / name
+    logs = [Log(path) for path in sorted(root.glob("*/*/*.gz")) if "kv_resource" not in path.name]
+    return quietened(logs) if variant == "quiet" else logs
+
+
+def quietened(logs):
+    """As release 0.9 logs on quick hardware: access records, and the other lines only of the slowest 1 %."""
+    records = [record for log in logs if "client_access" in log.name.name for record in log.records]
+    found = {trace_id: _TOOK.search(trace_id.join(pieces)) for _, trace_id, pieces in records if trace_id}
+    took_us = {trace_id: int(each[1]) for trace_id, each in found.items() if each}
+    slowest = set(sorted(took_us, key=took_us.get)[-len(took_us) // 100 :])
+    for log in logs:
+        if "access" not in log.name.name:
+            log.records = [record for record in log.records if record[1] in slowest or record[1] not in took_us]
+    return logs
 
 
 def copy_of(trace_id, pieces, copy):

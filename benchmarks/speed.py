@@ -10,7 +10,8 @@ from load import make_load
 from measure import KVWATCH, Daemon, ratio, run, show
 
 # The copies of each recording. `batches` has calls of 16 keys, and `rotation` is mostly one retry storm.
-LOADS = {"steady": 30, "stall": 20, "batches": 30, "rotation": 30}
+# Release 0.9.2 was recorded on a slow build, which logs much; `+quiet` leaves out the lines of all but its slowest 1 %.
+LOADS = {"steady": 30, "stall": 20, "batches": 30, "rotation": 30, "0.9.2/urma": 50, "0.9.2/urma+quiet": 100}
 SLOW = {"run-30ms": "30ms", "run-5ms": "5ms"}  # the values of --slow; the second is the default for single calls
 PROGRAMS = ["mtail", *SLOW, "report"]
 # A backlog with many slow requests is over the recorder's write rate, and a storm is over the lines of one trace.

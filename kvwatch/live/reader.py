@@ -27,6 +27,7 @@ from kvwatch.tail.tailer import Tailer
 
 OLD_AFTER_S: Final = 90  # records that were on disk for so long before they were read are a backlog
 _MIN_EVENTS_PER_SWEEP: Final = 10_000
+_EVENTS_PER_OPEN_TRACE: Final = 3
 _MAX_RESOURCE_RECORDS: Final = 2000  # that wait for `take_resources`; a worker writes one every 10 s
 _GZIP_AGE_S: Final = 60  # the least age assumed for records in a gzip, whose last timestamp is not known
 _PAUSE_S: Final = 15  # a longer time between two scans means that this process was paused
@@ -67,6 +68,7 @@ class LiveReader:
         self._unread_bytes = 0
         self._backlog_at_start = True
         self._unswept_events = 0
+        self._left_open = 0
 
     def scan(self, now_s: float, wall_s: float) -> None:
         self._note_drained()
@@ -128,19 +130,21 @@ class LiveReader:
         return not any(trace.has_records() for trace in self.window.held())
 
     def should_sweep(self) -> bool:
-        """Whether a sweep is worth its cost. It looks at every open trace, so it waits for a few new events each."""
-        due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, 3 * len(self.window.traces))
+        """Whether a sweep is worth its cost. It looks again at each trace that the last one left open."""
+        due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, _EVENTS_PER_OPEN_TRACE * self._left_open)
         return due or self.window.is_full()
 
     def sweep(self, now_s: float) -> list[OpenTrace]:
         """Removes the traces that are complete or have waited long enough, and returns them."""
-        self._unswept_events = 0
+        self._unswept_events = self._left_open = 0
         if not self.window.traces:
             return self.window.take_closed(None)
         self._note_drained()
         for stream in self.streams.values():
             stream.retire_writers()
-        return self.window.take_closed(Watermarks(list(self.streams.values()), now_s, self.window.is_crowded()))
+        closed = self.window.take_closed(Watermarks(list(self.streams.values()), now_s, self.window.is_crowded()))
+        self._left_open = len(self.window.traces)
+        return closed
 
     def fill_texts(self, textless: list[Event]) -> None:
         """Reads the events' lines from their files again. An event whose file is gone or compressed stays as it is."""

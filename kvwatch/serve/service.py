@@ -1,7 +1,6 @@
 """The shell that the daemon and a joiner share: start, signals, HTTP, background tasks, and a clean stop."""
 
 import asyncio
-import gc
 import gzip
 import time
 from abc import ABC, abstractmethod
@@ -30,6 +29,7 @@ from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
 from kvwatch.report.kept import Found, KeptData, Search, search_store
+from kvwatch.serve import memory
 from kvwatch.serve.http import Routes, accepted, plain, serving
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.signals import stop_on_signals
@@ -44,9 +44,6 @@ _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the
 _INCIDENT_MARGIN_S: Final = 15  # a request may reach the judge this long after its trace's TTL
 _ACCEPT_WARNING_S: Final = 60
 _SLOW_DISK_WAIT_S: Final = 1  # that a scrape waits for the note of what it shows
-_ALLOCATIONS_PER_COLLECTION: Final = 2_000_000
-_YOUNG_COLLECTION_S: Final = 2
-_YOUNG_COLLECTIONS_PER_FULL: Final = 15
 
 log = structlog.get_logger()
 
@@ -218,6 +215,7 @@ class Service(ABC):
 
 def run_service(settings: Settings, make_service: Callable[[], Service], is_demo: bool = False) -> None:
     """Runs a service as the whole process, until a signal stops it."""
+    memory.set_up()
     configure_log(settings.log_level, never_wait=True)
     log.debug("settings", settings=repr(settings), slow_us=settings.slow.bare_us, slow_us_by_op=settings.slow.by_op)
     if BUILD_NAME == "python" and not is_demo:
@@ -227,8 +225,6 @@ def run_service(settings: Settings, make_service: Callable[[], Service], is_demo
             advice="install the wheel that `make wheel` builds, or the image",
         )
     open_files.raise_limit()
-    gc.freeze()  # the modules that are loaded by now stay for good, so the collector need not walk them
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         asyncio.run(_run(make_service))
     except KvwatchError:
@@ -257,18 +253,5 @@ async def _run(make_service: Callable[[], Service]) -> None:
 
     loop.set_exception_handler(report)
     stop_on_signals(service.stopping)
-    service.run_in_background("garbage collection", _collect_garbage())
+    service.run_in_background("garbage collection", memory.collect_garbage())
     await service.serve()
-
-
-async def _collect_garbage() -> None:
-    """Runs Python's cycle collector by the clock, and not by the count of allocations.
-
-    Events come and go by the million and hold no cycles, so a low count would walk them over and over.
-    Pages do leave cycles behind: few objects, but large ones, which a high count would never reach.
-    """
-    while True:
-        for _ in range(_YOUNG_COLLECTIONS_PER_FULL):
-            await asyncio.sleep(_YOUNG_COLLECTION_S)
-            gc.collect(1)
-        gc.collect()
