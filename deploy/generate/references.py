@@ -27,9 +27,21 @@ def _code(words: Iterable[str]) -> str:
     return ", ".join(f"`{word}`" for word in words)
 
 
+def _list(items: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- {term}: {meaning}" for term, meaning in items)
+
+
+def _series(metric: catalogue.Metric) -> str:
+    labels = f"{{{','.join(metric.labels)}}}" if metric.labels else ""
+    return f"`{metric.name}{labels}`"
+
+
 def _metrics(metrics: list[catalogue.Metric]) -> str:
-    rows = [(f"`{each.name}`", each.kind, _code(each.labels), each.help) for each in metrics]
-    return _table("Metric, Type, Labels, Meaning", rows)
+    parts = []
+    for kind in dict.fromkeys(each.kind for each in metrics):
+        items = [(_series(each), each.help) for each in metrics if each.kind == kind]
+        parts += [f"**{kind.capitalize()}s**", _list(items)]
+    return "\n\n".join(parts)
 
 
 def _label_values() -> str:
@@ -42,16 +54,14 @@ def _label_values() -> str:
         f"`reason` of `{cluster.TRACES_CLOSED.name}`": cluster.CLOSE_REASONS,
     }
     listed = {
-        "phase": phases.PHASE_BY_NAME,
-        "tag": tags.TAGS,
         "hop": phases.HOPS,
         "work": phases.SERVED_WORK,
         "log": catalogue.LOG_KINDS,
         "output": catalogue.OUTPUTS,
     }
-    parts = [_table("Label, Values", [(f"`{label}`", _code(values)) for label, values in listed.items()])]
+    parts = [_list((f"`{label}`", _code(values)) for label, values in listed.items())]
     for title, values in meanings.items():
-        parts += [f"### {title}", _table("Value, Meaning", [(f"`{name}`", text) for name, text in values.items()])]
+        parts += [f"### {title}", _list((f"`{name}`", text) for name, text in values.items())]
     return "\n\n".join(parts)
 
 
@@ -65,32 +75,51 @@ def _bounds() -> str:
     )
 
 
-def _option(parameter: Any) -> tuple[str, str, str, str]:
+def _written(parameter: Any) -> str:
     value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
     if parameter.param_type_name == "argument":
-        written = value
-    else:
-        written = ", ".join(parameter.opts + parameter.secondary_opts) + ("" if parameter.is_flag else f" {value}")
+        return f"`{value}` (key `{option_key(parameter)}`)"
+    flags = ", ".join(parameter.opts + parameter.secondary_opts)
+    return f"`{flags}`" if parameter.is_flag else f"`{flags} {value}`"
+
+
+def _meaning(parameter: Any) -> str:
     default = parameter.to_info_dict()["default"]
-    shown = "on" if default is True else "" if default is None or default is False else f"`{default}`"
-    return f"`{written}`", f"`{option_key(parameter)}`", shown, parameter.help or ""
+    if default is None or default is False:
+        return str(parameter.help)
+    return f"{parameter.help} Default: {'on' if default is True else f'`{default}`'}."
+
+
+def _option(by_command: dict[str, Any]) -> str:
+    """One entry for an option. If commands give it different meanings, each meaning names its commands."""
+    commands_of: dict[str, list[str]] = {}
+    for command, parameter in by_command.items():
+        commands_of.setdefault(_meaning(parameter), []).append(command)
+    written = _written(next(iter(by_command.values())))
+    if len(commands_of) == 1:
+        return f"- {written}: {next(iter(commands_of))}"
+    return "\n".join([f"- {written}", *(f"  - {_code(names)}: {text}" for text, names in commands_of.items())])
 
 
 def _options() -> str:
-    parts = []
+    """Each option once, under a heading that names the commands that take it."""
+    options: dict[str, dict[str, Any]] = {}
     for name, command in build_command().commands.items():
-        rows = [_option(parameter) for parameter in command.params]
-        purpose = " ".join(command.help.split("\n\n")[0].split())
-        parts += [f"## kvwatch {name}", purpose, _table("Option, Key, Default, Meaning", rows)]
-    return "\n\n".join(parts)
+        for parameter in command.params:
+            options.setdefault(option_key(parameter), {})[name] = parameter
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for by_command in options.values():
+        groups.setdefault(tuple(by_command), []).append(_option(by_command))
+    widest_first = sorted(groups, key=len, reverse=True)
+    return "\n\n".join("\n".join([f"### For {', '.join(names)}\n", *groups[names]]) for names in widest_first)
 
 
 def _alerts() -> str:
-    rows = []
+    groups: dict[tuple[str, str, str], list[str]] = {}
     for name, alert in {alert.name: alert for alert in ALERTS}.items():
-        severities = sorted({each.severity for each in ALERTS if each.name == name}, reverse=True)
-        rows.append((f"[{name}](#{name.lower()})", alert.about, ", then ".join(severities), alert.lasts))
-    return _table("Alert, About, Severity, After", rows)
+        severities = ", then ".join(sorted({each.severity for each in ALERTS if each.name == name}, reverse=True))
+        groups.setdefault((alert.about, severities, alert.lasts), []).append(f"[{name}](#{name.lower()})")
+    return _table("About, Severity, After, Alerts", [(*group, ", ".join(links)) for group, links in groups.items()])
 
 
 def _latencies() -> str:
@@ -102,10 +131,9 @@ def _latencies() -> str:
 
 
 def _thresholds() -> str:
-    meaning = "P99 of that work for other nodes, in seconds"
-    rows = [(f"`{each.name}`", f"{each.value:g}", meaning) for each in thresholds.SERVED_LATENCIES]
-    rows += [(f"`{each.name}`", f"{each.value:g}", each.meaning) for each in thresholds.OTHERS]
-    return _table("Name, Default, Meaning", rows)
+    served = ", ".join(f"`{each.name}` ({each.value:g})" for each in thresholds.SERVED_LATENCIES)
+    others = [(f"`{each.name}` ({each.value:g})", each.meaning) for each in thresholds.OTHERS]
+    return _list([(served, "P99 of that work for other nodes, in seconds"), *others])
 
 
 def _phases() -> str:
@@ -116,21 +144,21 @@ def _phases() -> str:
 
 
 def _limits(found: phases.Limits | None) -> str:
-    return f"{found.normal_ms:g} / {found.attention_ms:g}" if found else ""
+    return f"{found.normal_ms:g}/{found.attention_ms:g}" if found else ""
 
 
 def _phase_table() -> str:
     rows = [
         (
-            f"`{phase.name}`" + "°" * phase.remainder,
+            f"`{phase.name}`°" if phase.remainder else f"`{phase.name}`",
             phase.meaning.en,
             _limits(phase.read if phases.READ in phase.kinds else None),
             _limits(phase.write if phases.WRITE in phase.kinds else None),
-            phase.check.en,
+            phase.lines,
         )
         for phase in phases.PHASES
     ]
-    return _table("Phase, Time spent, Read, Write, Look at", rows)
+    return _table("Phase, Time spent, Read, Write, Log lines", rows)
 
 
 def _op_limits() -> str:
@@ -167,9 +195,8 @@ def _answers() -> str:
 _BLOCKS = {
     "answers": _answers,
     "phase_table": _phase_table,
-    "phase_lines": lambda: _table("Phase, Log lines", [(f"`{each.name}`", each.lines) for each in phases.PHASES]),
     "op_limits": _op_limits,
-    "tags": lambda: _table("Tag, Meaning", [(f"`{name}`", text.en) for name, text in tags.TAGS.items()]),
+    "tags": lambda: _list((f"`{name}`", text.en) for name, text in tags.TAGS.items()),
     "metrics": lambda: _metrics(catalogue.CATALOGUE),
     "cluster_metrics": lambda: _metrics(cluster.CATALOGUE),
     "label_values": _label_values,

@@ -82,8 +82,8 @@ def test_order_changes_nothing_and_dropped_or_repeated_lines_never_unbalance(roo
     assert checked > 500
 
 
-def test_the_trace_in_the_architecture_page_has_the_phases_worked_out_there():
-    page = (DATA.parent.parent / "docs/architecture.md").read_text()
+def test_the_trace_in_the_page_on_phases_has_the_phases_worked_out_there():
+    page = (DATA.parent.parent / "docs/phases.md").read_text()
     (request,) = [each for each in requests_of("stall") if f"kvwatch show {each.trace_id} " in page]
 
     assert request.phases == {name: int(us) for name, us in re.findall(r"^\| `(\w+)` \| (\d+) \|", page, re.MULTILINE)}
