@@ -1,7 +1,7 @@
 """The generated blocks of the manual. A page marks each with `<!-- generated: NAME -->` and `<!-- end -->`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from deploy.generate import thresholds
@@ -90,15 +90,24 @@ def _meaning(parameter: Any) -> str:
     return f"{parameter.help} Default: {'on' if default is True else f'`{default}`'}."
 
 
+def _commands(names: Sequence[str]) -> str:
+    others = [name for name in build_command().commands if name not in names]
+    if not others:
+        return "all commands"
+    return f"all commands but {_code(others)}" if len(others) < len(names) / 2 else _code(names)
+
+
 def _option(by_command: dict[str, Any]) -> str:
-    """One entry for an option. If commands give it different meanings, each meaning names its commands."""
+    """One entry for an option. Commands that give it a meaning of their own are listed below it."""
     commands_of: dict[str, list[str]] = {}
     for command, parameter in by_command.items():
         commands_of.setdefault(_meaning(parameter), []).append(command)
     written = _written(next(iter(by_command.values())))
-    if len(commands_of) == 1:
-        return f"- {written}: {next(iter(commands_of))}"
-    return "\n".join([f"- {written}", *(f"  - {_code(names)}: {text}" for text, names in commands_of.items())])
+    commonest = max(commands_of, key=lambda text: len(commands_of[text]))
+    if len(commands_of) == 1 or len(commands_of[commonest]) > 2:
+        del commands_of[commonest]
+        written += f": {commonest}"
+    return "\n".join([f"- {written}", *(f"  - For {_code(names)}: {text}" for text, names in commands_of.items())])
 
 
 def _options() -> str:
@@ -111,7 +120,7 @@ def _options() -> str:
     for by_command in options.values():
         groups.setdefault(tuple(by_command), []).append(_option(by_command))
     widest_first = sorted(groups, key=len, reverse=True)
-    return "\n\n".join("\n".join([f"### For {', '.join(names)}\n", *groups[names]]) for names in widest_first)
+    return "\n\n".join("\n".join([f"### For {_commands(names)}\n", *groups[names]]) for names in widest_first)
 
 
 def _alerts() -> str:
