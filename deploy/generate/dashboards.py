@@ -104,11 +104,11 @@ _KEY_HITS = f"""{rate("keys_total", OP + ', result="hit"')} / ({rate("keys_total
 # fmt: off
 OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault, how slow is it, and where?", {
     "Verdict": [
-        table("Who is at fault", "The last verdict on each party, whatever the side, op and node.", _verdicts(),
+        table("Who is at fault", "The last verdict on each node or link, whatever the side, op and node.", _verdicts(),
               {"kind": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to", "cause": "Cause",
                "since": "Since", "Value": "Still stands (1) or over (0)"}, empty="-"),
         matrix("Who waits on whom", "Slow time in the time range; the 200 worst pairs. A hot column is a bad node, a "
-               "hot row is a node that was itself held up, and two cells that mirror each other are a bad link.", "s",
+               "hot row is a node that was itself delayed, and two cells that mirror each other are a bad link.", "s",
                f"topk(200, sum by (caller, peer) {_waits(total)} > 0)", rows="caller", columns="peer", width=12),
         lines("Worst nodes, as their callers see them", "Seconds that slow requests waited on a worker, per second. "
               "A stalled node's own requests can look the healthiest. The ten worst.", "s",

@@ -57,7 +57,7 @@ OTHERS = [
         ("min_events", 20, "Drops, malformed records, or requests that failed or missed an objective, in 5 minutes"),
         ("error_ratio", limits.ERROR_RATIO_ATTENTION, "Share of requests that fail"),
         ("hidden_trouble_ratio", 0.01, "Share of requests that were retried or rescued"),
-        ("page_after_seconds", 60, "A verdict pages when its party was at fault this long in all, within 30 minutes"),
+        ("page_after_seconds", 60, "A verdict pages when its culprit was at fault this long in all, within 30 minutes"),
         ("changed_lines", 5, "Timing lines with an unknown wording in an hour, on all nodes together"),
         ("lag_seconds", 120, "How long a log may go without being read to its end"),
         ("silence_seconds", 300, "How long kvwatch may go without reading any record"),
