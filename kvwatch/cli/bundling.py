@@ -71,7 +71,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
         made = {"path": str(output), "size_bytes": written_bytes, "over_target": is_over}
         write_json([made | bundler.fields(contents)])
         return
-    checked = "; its lines give the same verdict" * contents.same_verdict
+    checked = "; its lines give the same verdict" if contents.same_verdict else ""
     write_text(f"Bundle: {output} ({size_text(written_bytes)}, {contents.records:,} records{checked})")
     for each in contents.incidents:
         write_text(each.summary(lang), lead="  ")

@@ -9,6 +9,7 @@ from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading
 from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.operations import OP_NAMES, operation
+from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.selection import Bounds, OccurringValues, Predicate, Selection
 from kvwatch.query.terminal import tell
@@ -61,9 +62,11 @@ def _bounds(name: str, given: options.Given, parse: Callable[[str, str], int]) -
     return low, high
 
 
-def is_narrow(given: options.Given, selection: Selection, totals_only: bool = False) -> bool:
-    """Whether `select` can leave out most lines of the logs."""
-    return bool(given["since"] or given["until"] or selection.trace_prefixes) or (totals_only and selection.of_record)
+def scope_of(given: options.Given, selection: Selection, totals_only: bool = False) -> Scope:
+    """How much of the logs `select` will need."""
+    if totals_only and selection.of_record:
+        return Scope.TOTALS
+    return Scope.SOME_TRACES if given["since"] or given["until"] or selection.trace_prefixes else Scope.EVERYTHING
 
 
 def select(
@@ -93,7 +96,7 @@ def select(
     if not reducer:
         (first_us, last_us), zones = source.span_us, reading.time_zones(given)
         span = f"; the records run from {zones.show_second(first_us)} to {zones.show_second(last_us)}"
-        tell("no requests match" + span * bool(last_us))
+        tell(f"no requests match{span}" if last_us else "no requests match")
         for hint in occurring.hints():
             tell(hint)
     if (timed or source.time_range != TimeRange()) and source.corrections_us:

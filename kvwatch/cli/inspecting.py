@@ -10,6 +10,7 @@ from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading
 from kvwatch.cli.filters import PROPERTY_FILTERS, refuse_unknown_ops, selection_from
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.output import Form
 from kvwatch.query.terminal import tell
@@ -35,7 +36,7 @@ def show(trace_id: str, export: str | None, everything: bool, lang: str, **given
         raise UsageError(f"give only one of --export and --{form.value}")
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
-    with reading.open_source(given | {"lang": lang}, TimeRange(), narrow=True) as source:
+    with reading.open_source(given | {"lang": lang}, TimeRange(), scope=Scope.ONE_TRACE) as source:
         story = find_story(source, trace_id.strip().removesuffix("…"))  # as copied from a narrow table
     if export:
         write_export(story, export, zones)

@@ -12,7 +12,7 @@ from kvwatch.base.errors import GateError, UsageError
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading, serving
 from kvwatch.cli.config import outranks
-from kvwatch.cli.filters import FILTERS, is_narrow, refuse_unknown_ops, select, selection_from, split
+from kvwatch.cli.filters import FILTERS, refuse_unknown_ops, scope_of, select, selection_from, split
 from kvwatch.cli.options import Given
 from kvwatch.diagnose.directory import Directory
 from kvwatch.query.bin_edges import MAX_BINS
@@ -138,7 +138,7 @@ def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterat
     from kvwatch.query.listing import Listing
 
     zones, selection = reading.time_zones(given), selection_from(given)
-    with reading.open_source(given, reading.time_range(given, zones), narrow=is_narrow(given, selection)) as source:
+    with reading.open_source(given, reading.time_range(given, zones), scope=scope_of(given, selection)) as source:
         listing = select(
             given, selection, source, lambda selects: Listing(source.scratch, selects, rank, limit, form, zones)
         )
@@ -153,8 +153,8 @@ def _grouped(
     given: Given, grouping: Grouping, objectives: Sequence[Objective] = ()
 ) -> Iterator[tuple[Groups, "Source"]]:
     selection, time_range = selection_from(given), reading.time_range(given, reading.time_zones(given))
-    sourced, narrow = not OF_FILES.isdisjoint(grouping.by), is_narrow(given, selection, grouping.needs_totals_only)
-    with reading.open_source(given, time_range, sourced, narrow) as source:
+    sourced, scope = not OF_FILES.isdisjoint(grouping.by), scope_of(given, selection, grouping.needs_totals_only)
+    with reading.open_source(given, time_range, sourced, scope) as source:
         if source.kept_only and objectives:
             raise GateError("--slo has no data: a daemon keeps only slow and failed requests, so give PATHs of logs")
         dimensions = source.dimensions(grouping.by)

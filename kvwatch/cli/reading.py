@@ -16,6 +16,7 @@ from kvwatch.cli import options
 from kvwatch.cli.config import outranks
 from kvwatch.cli.options import MIN_MEMORY_BYTES
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from kvwatch.query.output import Form, input_caveats
 from kvwatch.query.progress import progress_bar
@@ -77,9 +78,9 @@ def stores_to_read(given: options.Given) -> list[Path]:
 
 @contextmanager
 def open_source(
-    given: options.Given, time_range: TimeRange, sourced: bool = False, narrow: bool = False
+    given: options.Given, time_range: TimeRange, sourced: bool = False, scope: Scope = Scope.EVERYTHING
 ) -> Iterator["Source"]:
-    """The logs or the store, whichever the options ask for. `open_logs` explains `sourced` and `narrow`."""
+    """The logs or the store, whichever the options ask for. `open_logs` explains `sourced` and `scope`."""
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
 
@@ -88,7 +89,7 @@ def open_source(
         with closing(Scratch()) as scratch:
             yield StoreSource(state_dirs, scratch, time_range, slow if given["slow"] else None)
         return
-    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, narrow) as source:
+    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, scope) as source:
         yield source
 
 
@@ -99,7 +100,7 @@ def open_log_source(
     slow: SlowLimits,
     time_range: TimeRange,
     sourced: bool = False,
-    narrow: bool = False,
+    scope: Scope = Scope.EVERYTHING,
 ) -> Iterator["LogSource"]:
     """What is wrong with the logs is printed on standard error, before any result."""
     from kvwatch.offline.analyse import open_logs
@@ -113,7 +114,7 @@ def open_log_source(
     with (
         progress_bar() as report_progress,
         open_logs(
-            inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, narrow=narrow
+            inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, scope=scope
         ) as logs,
     ):
         if logs.survey.thinning != 1:

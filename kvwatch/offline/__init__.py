@@ -1,7 +1,7 @@
-"""Turns logs as people hold them, in any form and order, into requests. Start reading at `analyse`.
+"""Turns logs as people hold them, in any form and order, into requests. Start reading at `analyse.open_logs`.
 
     first pass    inputs -> archives (on chunks) -> blocks -> splitter -> pieces -> buckets -> spill
-    for a query   pieces -> shelf -> narrowing (by focus and keys) -> buckets -> spill
+    for a query   pieces -> shelf -> narrowing (by scope, focus and keys) -> buckets -> spill
     second pass   spill -> batches -> examiner -> the caller's reducer
     about logs    survey, known_workers, releases, clock_traces, findings
     plumbing      forks, scratch, sorting, times

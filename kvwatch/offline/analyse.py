@@ -8,7 +8,7 @@ records, the first pass shelves them, and `narrowing` picks those out before the
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Final, Protocol, Self, TypeVar
 
 from kvwatch.base.errors import KvwatchError
@@ -16,6 +16,7 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.event import Event, readable
+from kvwatch.logs.parser import Parser
 from kvwatch.offline import forks
 from kvwatch.offline.batches import MAX_BATCH_WEIGHT, MAX_TRACE_WEIGHT, batches
 from kvwatch.offline.buckets import bucket_of
@@ -25,8 +26,10 @@ from kvwatch.offline.focus import Focus
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.known_workers import ResourceRecords
 from kvwatch.offline.narrowing import Narrower, are_clocks_known
+from kvwatch.offline.scope import Scope
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.second_pass import SecondPass, SecondPassNotes
+from kvwatch.offline.shelf import hold_open
 from kvwatch.offline.spill import BucketRange, Spill
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeRange
@@ -52,21 +55,6 @@ class Reducer(Protocol):
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 
 
-def analyse(
-    paths: Sequence[str],
-    make_reducer: Callable[[], AnyReducer],
-    *,
-    slow: SlowLimits,
-    keep_text: bool = False,
-    window: TimeRange | None = None,
-    max_memory_bytes: int | None = None,
-    progress: Progress | None = None,
-) -> tuple[AnyReducer, Survey]:
-    """Both passes in one call. See `Logs.reduce` for the arguments."""
-    with open_logs(paths, max_memory_bytes=max_memory_bytes, progress=progress) as logs:
-        return logs.reduce(make_reducer, slow=slow, keep_text=keep_text, window=window), logs.survey
-
-
 @contextmanager
 def open_logs(
     paths: Sequence[str],
@@ -74,16 +62,15 @@ def open_logs(
     max_memory_bytes: int | None = None,
     progress: Progress | None = None,
     sourced: bool = False,
-    narrow: bool = False,
+    scope: Scope = Scope.EVERYTHING,
 ) -> Iterator["Logs"]:
     """Runs the first pass. With `sourced`, a request's `source` will be the key of its file in `Logs.sources`.
 
-    `narrow` says that the caller will ask for a trace, a time range or totals. That makes those quicker, and the rest
-    a little slower.
+    A narrow `scope` makes the queries within it quicker, and the rest a little slower.
     """
-    with closing(Scratch()) as scratch:
-        logs = Logs(scratch, max_memory_bytes, progress, sourced, narrow)
-        logs.read(find_inputs(paths))
+    with closing(Scratch()) as scratch, ExitStack() as held_files:
+        logs = Logs(scratch, max_memory_bytes, progress, sourced, scope)
+        logs.read(find_inputs(paths), held_files)
         if not logs.survey.records:
             raise KvwatchError(_nothing_found(paths, logs.survey.files))
         yield logs
@@ -93,7 +80,7 @@ class Logs:
     """Logs that have been read and stored by trace id. They can be reduced or searched any number of times."""
 
     def __init__(
-        self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool, narrow: bool
+        self, scratch: Scratch, max_memory_bytes: int | None, progress: Progress | None, sourced: bool, scope: Scope
     ) -> None:
         self.scratch = scratch
         self.survey = Survey()
@@ -105,19 +92,22 @@ class Logs:
         self._trace_weight = min(MAX_TRACE_WEIGHT, affordable_weight)
         self._progress: Progress = progress or (lambda stage, done, total: None)
         self._sourced = sourced
+        self._scope = scope
         self._read = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
-        # Until some query has needed all records, they are only on the shelf.
-        self._narrower = Narrower(self._read, scratch, self._run) if narrow else None
+        self._narrower: Narrower | None = None  # while the records are only on the shelf
+        self._trace_parser: Parser | None = None  # has read the latest `trace`, and nothing else
 
-    def read(self, inputs: list[Input]) -> None:
+    def read(self, inputs: list[Input], held_files: ExitStack) -> None:
         """The first pass."""
         largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
-        shelved = self._narrower is not None
+        shelved = self._scope is not Scope.EVERYTHING
+        descriptors = hold_open([given for _, given in largest_first], held_files) if shelved else {}
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> FirstPassNotes:
-            first_pass = FirstPass(self.scratch, advance, self._sourced, shelved, self._max_memory_bytes)
+            first_pass = FirstPass(self.scratch, advance, self._sourced, self._scope, self._max_memory_bytes)
             for number in numbers:
-                first_pass.read(*largest_first[number])
+                place, given = largest_first[number]
+                first_pass.read(place, given, descriptors.get(given.path))
             return first_pass.finish()
 
         # An unknown size also keeps the work in this process, the only one that has standard input.
@@ -126,6 +116,8 @@ class Logs:
             self._read.merge(notes)
         self.sources = {source: facts.name for source, facts in self._read.files.items()}
         self.survey = self._read.begin_survey()
+        if shelved:
+            self._narrower = Narrower(self._read, self.scratch, self._run)
 
     def reduce(
         self,
@@ -161,13 +153,21 @@ class Logs:
     ) -> AnyReducer:
         survey = self.survey
         survey.since_us, survey.until_us = window.resolve(*survey.shared_span_us)
-        part = self._narrower.for_focus(focus, survey) if self._narrower and focus else None
-        if part is not None:
+        if self._narrower and focus and (part := self._narrower.for_focus(focus, survey)):
             reducer = self._reduce_and_survey(part, make_reducer, slow, keep_text, focus)
-            if are_clocks_known(survey):
+            if self._scope is Scope.ONE_TRACE and (parser := self._trace_parser):
+                # Counts from the few other traces that were parsed would pass for those of all the logs.
+                survey.changed, survey.changed_samples = parser.changed, parser.changed_samples
+                survey.malformed = self._read.malformed + parser.malformed
+            if focus.rough_clocks or are_clocks_known(survey):
                 return reducer
             del reducer
         return self._reduce_and_survey(self._whole_spill(), make_reducer, slow, keep_text, focus)
+
+    @property
+    def is_shelved(self) -> bool:
+        """Whether no query has needed all the records yet."""
+        return self._narrower is not None
 
     def trace_ids(self, prefix: str, limit: int) -> list[str]:
         """Up to `limit` ids that start with `prefix`. If `prefix` is itself a whole id, only that."""
@@ -183,6 +183,7 @@ class Logs:
         """A trace's distinct events with their text. Of a flood, that is only a part."""
         raw = trace_id.encode("utf-8", "surrogateescape").decode("latin-1")
         examiner = Examiner(self.survey.directory, SlowLimits(0), Hooks(None), keep_text=True)
+        self._trace_parser = examiner.parser
         for batch in batches(*self._bucket_of(raw), self.scratch, self._trace_weight):
             if events := examiner.traces(batch.text).get(raw):
                 return examiner.distinct(events, batch.text)
@@ -290,8 +291,9 @@ def _nothing_found(paths: Sequence[str], files: list[FileFacts]) -> str:
     if not files:
         return f"no datasystem logs in {where}: there are no files"
     shown = sorted(files, key=lambda file: not file.problem)[:_MAX_NAMES_IN_MESSAGE]
-    lines = [f"no datasystem logs in {where}. Looked at {len(files):,} file{'s' * (len(files) > 1)}:"]
+    lines = [f"no datasystem logs in {where}. Looked at {len(files):,} {'files' if len(files) > 1 else 'file'}:"]
     lines += [f"  {file.name} {file.problem or 'has no log records'}" for file in shown]
-    lines += [f"  and {len(files) - len(shown):,} more"] * (len(files) > len(shown))
+    if len(files) > len(shown):
+        lines.append(f"  and {len(files) - len(shown):,} more")
     lines.append("A record starts like: 2026-05-10T02:00:00.123456 | I | file.cpp:12 | POD | PID:TID | TRACE_ID |")
     return "\n".join(lines)

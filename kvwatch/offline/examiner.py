@@ -134,7 +134,8 @@ class Examiner:
             role = event.type.role
             if role is not Role.OTHER and role is not Role.UNREAD:
                 self.recognised += 1
-                self.breakdowns += isinstance(event, RpcBreakdown) and not event.failed  # a failure always prints
+                if isinstance(event, RpcBreakdown) and not event.failed:  # a failure always prints
+                    self.breakdowns += 1
                 has_request = has_request or role is Role.ACCESS
         hooks = self._hooks
         requests = self._diagnose(events) if has_request else []

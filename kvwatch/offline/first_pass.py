@@ -13,12 +13,12 @@ from kvwatch.offline.blocks import blocks
 from kvwatch.offline.chunks import OverLimit, Unreadable
 from kvwatch.offline.forks import Advance
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
-from kvwatch.offline.keys import KEYS, Keys
+from kvwatch.offline.keys import Keys
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords, new_lives
-from kvwatch.offline.pieces import Pieces
 from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
+from kvwatch.offline.scope import Scope
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.shelf import Extent, Shelf
+from kvwatch.offline.shelf import Extent, InPlace, Shelved
 from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import Splitter
 from kvwatch.offline.statuses import StatusMender
@@ -38,8 +38,8 @@ class FirstPassNotes:
 
     files: dict[int, FileFacts] = field(default_factory=dict)  # by source
     spill: Spill = field(default_factory=Spill)
-    shelf: Shelf = field(default_factory=Shelf)
-    decisive: bytes = b""  # with a shelf, the flags of the `Keys` whose access records may not tell the outcome
+    shelf: list[Shelved] = field(default_factory=list)
+    decisive: bytes = b""  # as the scope needs, the flags of the `Keys` whose access records may not tell the outcome
     doubtful: bytes = b""  # the same, of those whose lines may give a warning
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     days: Days = field(default_factory=Days)
@@ -53,10 +53,8 @@ class FirstPassNotes:
     def merge(self, other: "FirstPassNotes") -> None:
         self.files |= other.files
         self.spill.merge(other.spill)
-        self.shelf.merge(other.shelf)
-        if other.decisive:
-            self.decisive = (Keys(self.decisive or bytes(KEYS)) | Keys(other.decisive)).flags
-            self.doubtful = (Keys(self.doubtful or bytes(KEYS)) | Keys(other.doubtful)).flags
+        self.shelf += other.shelf
+        self.decisive, self.doubtful = _united(self.decisive, other.decisive), _united(self.doubtful, other.doubtful)
         self.days.merge(other.days)
         for log, coverage in other.coverage.items():
             self.coverage_of(log).merge(coverage)
@@ -100,23 +98,24 @@ class FirstPass:
     """One process's part of the first pass. Call `read` for each of its inputs, and then `finish`."""
 
     def __init__(
-        self, scratch: Scratch, advance: Advance, sourced: bool, shelved: bool, max_memory_bytes: int | None
+        self, scratch: Scratch, advance: Advance, sourced: bool, scope: Scope, max_memory_bytes: int | None
     ) -> None:
         self._scratch = scratch
         self._advance = advance
         self._sourced = sourced
-        self._shelved = shelved
-        self._splitter = Splitter(notes_decisive=shelved)
+        self._shelved = scope is not Scope.EVERYTHING
+        self._splitter = Splitter(scope)
         self._spill = SpillWriter(scratch)
         self._notes = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
 
-    def read(self, number: int, given: Input) -> None:
+    def read(self, number: int, given: Input, descriptor: int | None) -> None:
+        """`descriptor` is of the same file, and stays open as long as the shelf is used."""
         name = "(standard input)" if given.path == STANDARD_INPUT else _displayable(given.path)
         source = number * _SOURCES_PER_INPUT
         problem = given.problem
         try:
             for file in () if problem else self._inner_files(name, given):
-                self._read_file(source, file)
+                self._read_file(source, file, descriptor, given.start)
                 source += 1
         except OverLimit as error:
             problem = str(error)
@@ -147,14 +146,13 @@ class FirstPass:
             file.seek(given.start)
         return file
 
-    def _read_file(self, source: int, file: InnerFile) -> None:
+    def _read_file(self, source: int, file: InnerFile, descriptor: int | None, start_bytes: int) -> None:
         facts = self._notes.files[source] = FileFacts(_displayable(file.name))
         self._splitter.stray_lines = 0
         mender = StatusMender()
         try:
             for block in mender.mended(blocks(file.chunks)):
-                for pieces in self._splitter.split(block, source if self._sourced else -1):
-                    self._store(pieces)
+                self._store(block, source, descriptor, start_bytes + facts.size_bytes)
                 # The release only chooses advice, which no query gives.
                 if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES and not self._shelved:
                     facts.release = better_guess(facts.release, likely_release(block))
@@ -185,11 +183,20 @@ class FirstPass:
             self._notes.workers.learn(parser.processes.values())
             parser.prefixes.forget()
 
-    def _store(self, pieces: Pieces) -> None:
-        if not self._shelved:
-            self._spill.add(pieces)
-        elif pieces.index:
-            self._notes.shelf.store(pieces, Extent.of(self._splitter.seen), self._scratch)
+    def _store(self, block: bytes, source: int, descriptor: int | None, offset_bytes: int) -> None:
+        for pieces in self._splitter.split(block, source if self._sourced else -1):
+            if not self._shelved:
+                self._spill.add(pieces)
+            elif pieces.index:
+                in_place = None
+                if descriptor is not None and pieces.text.startswith(block):
+                    in_place = InPlace.find(block, descriptor, offset_bytes)
+                extent = Extent.of(self._splitter.seen)
+                self._notes.shelf.append(Shelved.store(pieces, extent, in_place, self._scratch))
+
+
+def _united(flags: bytes, others: bytes) -> bytes:
+    return (Keys(flags) | Keys(others)).flags if flags and others else flags or others
 
 
 def _displayable(name: str) -> str:

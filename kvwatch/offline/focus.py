@@ -5,6 +5,8 @@ from typing import Final
 
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
+from kvwatch.fast.memo import Memo
+from kvwatch.fast.pattern import Matcher
 from kvwatch.fast.scan import Literals
 from kvwatch.logs import site_messages
 from kvwatch.logs.body import after_prefixes
@@ -27,6 +29,7 @@ class Focus:
     A trace may be skipped unless it has an access record in the time range that `wants` accepts. With `totals_only`,
     a request may come with nothing but what its own access record says: no phases, node, peers, tags or blame.
     `pod` is a promise that `wants` accepts no other pod's records. `timed` says that it reads `shared_end_us`.
+    With `rough_clocks`, the offsets between clocks come from a few traces, and may leave pods out.
     """
 
     def __init__(
@@ -35,11 +38,13 @@ class Focus:
         totals_only: bool = False,
         pod: str | None = None,
         timed: bool = False,
+        rough_clocks: bool = False,
     ) -> None:
         self.wants: Final = wants
         self.totals_only: Final = totals_only
         self.pod: Final = pod
         self.timed: Final = timed
+        self.rough_clocks: Final = rough_clocks
 
 
 class DecisiveLines:
@@ -69,6 +74,28 @@ class DecisiveLines:
 
 def _may_decide(row: MessageType) -> bool:
     return row.failed or row.role in (Role.TIMEOUT, Role.URMA) or row.tag in tags.FAILED_TRANSFERS
+
+
+class UsualMessages:
+    """Tells that a row of the message table reads a message, without making an event of it."""
+
+    def __init__(self) -> None:
+        self._matcher: Final = Matcher()
+        self._rows: Final = Memo[list[MessageType]](len(MESSAGES))
+        rows = [row for row in MESSAGES if row.role is not Role.CALLEE_RAN]  # those may stand for a changed timing
+        for lead in {row.lead_text[:LEAD_CHARS] for row in rows}:
+            self._rows.put(lead, [row for row in rows if row.lead_text.startswith(lead)])
+
+    def has(self, text: str, data: bytes, start: int, end: int) -> bool:
+        start = after_prefixes(data, start, end)
+        rows = self._rows.get(data, start, start + LEAD_CHARS)
+        if rows is not None:
+            for row in rows:
+                if row.lead.is_at(data, start, end) and (
+                    row.rest is None or self._matcher.match(row.rest, text, data, start + row.lead.size, end)
+                ):
+                    return True
+        return False
 
 
 class Window:

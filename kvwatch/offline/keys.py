@@ -32,10 +32,10 @@ def key_of_record(record: str) -> int:
 
 
 class Keys:
-    """A set of keys. It takes 1 MiB however many it holds."""
+    """A set of keys. It takes 1 MiB however many it holds. No `flags` stand for no keys."""
 
-    def __init__(self, flags: bytes) -> None:
-        self.flags: Final = flags  # for each key, 1 if it is in the set
+    def __init__(self, flags: bytes = b"") -> None:
+        self.flags: Final = flags or bytes(KEYS)  # for each key, 1 if it is in the set
 
     def has(self, key: int) -> bool:
         return self.flags[key] != 0

@@ -15,7 +15,7 @@ from kvwatch.offline.focus import Focus, wanted_keys
 from kvwatch.offline.keys import KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
 from kvwatch.offline.pieces import bucket_weights, text_of
 from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.shelf import Extent
+from kvwatch.offline.shelf import Extent, bytes_in, take, tasks_of
 from kvwatch.offline.spill import BucketRange, Spill, SpillWriter, ranges_of
 from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import Survey
@@ -36,9 +36,11 @@ class Narrower:
     def __init__(self, read: FirstPassNotes, scratch: Scratch, run: Run) -> None:
         self._read = read
         self._shelf = read.shelf
+        self._size_bytes = bytes_in(read.shelf)
+        self._tasks = tasks_of(read.shelf)
         self._scratch = scratch
         self._run = run
-        self._all, self._none = every_nth_key(1), keys_from([])
+        self._all, self._none = every_nth_key(1), Keys()
         self.for_trace: Final = lru_cache(1)(self._for_trace)  # `show` looks an id up, and then reads that trace
 
     def everything(self) -> Spill:
@@ -47,13 +49,15 @@ class Narrower:
     def for_focus(self, focus: Focus, survey: Survey) -> Spill | None:
         """None if the answer may depend on any trace. In the spill, a trace is whole or has only its access records."""
         is_selective = focus.wants is not None or survey.since_us is not None or survey.until_us is not None
-        if self._shelf.size_bytes < WORTH_NARROWING_BYTES:
+        if self._size_bytes < WORTH_NARROWING_BYTES or (focus.totals_only and not self._read.decisive):
             return None
         if not focus.totals_only and not (is_selective and self._are_workers_named(survey)):
             return None
-        ranges = ranges_of(bucket_weights(self._shelf.indexes(self._scratch)))
-        sample = self._sample(ranges, survey) | Keys(self._read.doubtful)
         wanted = self._wanted(focus, survey) if is_selective else self._all
+        if focus.rough_clocks:
+            return self._spill(self._spread_sample(survey) | wanted, self._none)
+        ranges = ranges_of(bucket_weights(block.read_index(self._scratch) for block in self._shelf))
+        sample = self._sample(ranges, survey) | Keys(self._read.doubtful)
         if focus.totals_only:
             spill = self._spill(sample | (wanted & Keys(self._read.decisive)), wanted)
         else:
@@ -63,9 +67,8 @@ class Narrower:
 
     def texts_with(self, needle: bytes) -> Iterator[bytes]:
         """The records of each block that holds `needle`."""
-        for pieces, rows in self._shelf.read(self._shelf.blocks(), self._scratch, self._all, self._none):
-            if needle in pieces.text:
-                yield text_of(pieces, rows)
+        blocks = (block for block in self._shelf if needle in block.read_text(self._scratch))
+        return (text_of(pieces, rows) for pieces, rows in take(blocks, self._scratch, self._all, self._none))
 
     def _for_trace(self, trace_id: str) -> Spill:
         return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
@@ -83,17 +86,18 @@ class Narrower:
         buckets = bytearray(BUCKETS)
         for first, end, _ in ranges[:_CLOCK_RANGES]:
             buckets[first:end] = b"\1" * (end - first)
-        pods = len({pod for pod, _ in survey.coverage})
         usual_weight = max(1, ranges[len(ranges) // 2].weight)
-        low_sections = min(SECTIONS, math.ceil(SECTIONS * _LOW_WEIGHT_PER_POD * pods / usual_weight))
+        low_sections = min(SECTIONS, math.ceil(SECTIONS * _LOW_WEIGHT_PER_POD * _pods(survey) / usual_weight))
         low_ids = Keys((bytes(buckets) * (low_sections * SECTION_KEYS // BUCKETS)).ljust(KEYS, b"\0"))
-        step = self._shelf.size_bytes // (_SAMPLE_BYTES_PER_POD * pods)
-        return low_ids | every_nth_key(step | 1)  # an odd step meets every bucket
+        return low_ids | self._spread_sample(survey)
+
+    def _spread_sample(self, survey: Survey) -> Keys:
+        step = self._size_bytes // (_SAMPLE_BYTES_PER_POD * _pods(survey))
+        return every_nth_key(step | 1)  # an odd step meets every bucket
 
     def _wanted(self, focus: Focus, survey: Survey) -> Keys:
         """Reads the access records of the blocks that may have a wanted one, and no other lines."""
-        tasks = self._shelf.tasks()
-        window = survey.window
+        tasks, window = self._tasks, survey.window
         asked = [Extent(since_us, until_us, focus.pod) for since_us, until_us in window.on_own_clocks()]
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> bytes:
@@ -102,31 +106,35 @@ class Narrower:
         def keys(numbers: Iterator[int], advance: forks.Advance) -> Iterator[int]:
             parser = Parser(untorn=True)
             for number in numbers:
-                blocks = self._shelf.within(tasks[number], asked)
-                for pieces, rows in self._shelf.read(blocks, self._scratch, self._none, self._all):
+                blocks = [block for block in tasks[number] if any(map(block.extent.meets, asked))]
+                for pieces, rows in take(blocks, self._scratch, self._none, self._all):
                     text = text_of(pieces, rows).decode("latin-1")
                     yield from wanted_keys(parser.parse(text), text, focus, window)
-                advance(self._shelf.bytes_in(tasks[number]))
+                advance(bytes_in(tasks[number]))
 
-        return reduce(or_, map(Keys, self._run("Choosing", work, len(tasks), self._shelf.size_bytes)))
+        return reduce(or_, map(Keys, self._run("Choosing", work, len(tasks), self._size_bytes)))
 
     def _spill(self, whole: Keys, access_only: Keys, in_parallel: bool = True) -> Spill:
-        tasks = self._shelf.tasks()
+        tasks = self._tasks
 
         def work(numbers: Iterator[int], advance: forks.Advance) -> Spill:
             writer = SpillWriter(self._scratch)
             for number in numbers:
-                for pieces, rows in self._shelf.read(tasks[number], self._scratch, whole, access_only):
+                for pieces, rows in take(tasks[number], self._scratch, whole, access_only):
                     writer.add(pieces, rows)
-                advance(self._shelf.bytes_in(tasks[number]))
+                advance(bytes_in(tasks[number]))
             return writer.finish()
 
         if not in_parallel:
             return work(iter(range(len(tasks))), lambda amount: None)
         spill = Spill()
-        for part in self._run("Sorting", work, len(tasks), self._shelf.size_bytes):
+        for part in self._run("Sorting", work, len(tasks), self._size_bytes):
             spill.merge(part)
         return spill
+
+
+def _pods(survey: Survey) -> int:
+    return len({pod for pod, _ in survey.coverage})
 
 
 def are_clocks_known(survey: Survey) -> bool:

@@ -1,18 +1,23 @@
-"""The shelf: blocks that are stored as they were read, each with its index.
+"""The shelf: blocks as they were read, each with its index.
 
 Sorting all records by trace is the larger part of the first pass. A query that needs few of them shelves the blocks
-instead, and sorts only those few into a spill once it knows which they are.
+instead, and sorts only those few into a spill once it knows which they are. A block that stands unchanged in a plain
+file is not even copied: it is read from there again.
 """
 
-from array import array
+import os
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from typing import Final, NamedTuple
 
-from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.errors import KvwatchError
+from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
+from kvwatch.offline.inputs import Input
 from kvwatch.offline.keys import Keys
 from kvwatch.offline.pieces import Pieces, rows_of
 from kvwatch.offline.scratch import Scratch
 
+MAX_HELD_FILES: Final = 128  # the blocks of other files are copied
 _BLOCKS_PER_TASK: Final = 32
 
 
@@ -34,54 +39,70 @@ class Extent(NamedTuple):
         return share_a_pod and self.since_us < other.until_us and other.since_us < self.until_us
 
 
-class Shelf:
-    """Where the blocks lie in a `Scratch`. It takes about 170 bytes for each block of 256 KiB."""
+class InPlace(NamedTuple):
+    """Bytes of a log that is held open, so that it may be renamed or deleted meanwhile."""
 
-    def __init__(self) -> None:
-        self.size_bytes = 0
-        self._offsets = array("Q")
-        self._index_sizes_bytes = array("Q")
-        self._text_sizes_bytes = array("Q")
-        self._extents: list[Extent] = []
+    descriptor: int
+    offset_bytes: int
+    size_bytes: int
+    head: bytes
 
-    def store(self, pieces: Pieces, extent: Extent, scratch: Scratch) -> None:
-        self._extents.append(extent)
-        self._offsets.append(scratch.append(pieces.index))
-        scratch.append(pieces.text)
-        self._index_sizes_bytes.append(len(pieces.index))
-        self._text_sizes_bytes.append(len(pieces.text))
-        self.size_bytes += len(pieces.text)
+    @classmethod
+    def find(cls, block: bytes, descriptor: int, offset_bytes: int) -> "InPlace | None":
+        is_there = os.pread(descriptor, len(block), offset_bytes) == block
+        return cls(descriptor, offset_bytes, len(block), block[:STAMP_CHARS]) if is_there else None
 
-    def merge(self, other: "Shelf") -> None:
-        self._offsets += other._offsets
-        self._index_sizes_bytes += other._index_sizes_bytes
-        self._text_sizes_bytes += other._text_sizes_bytes
-        self._extents += other._extents
-        self.size_bytes += other.size_bytes
+    def read(self) -> bytes:
+        block = os.pread(self.descriptor, self.size_bytes, self.offset_bytes)
+        if len(block) < self.size_bytes or not block.startswith(self.head):
+            raise KvwatchError("a log was emptied or overwritten while it was read; run the command again")
+        return block
 
-    def blocks(self) -> range:
-        return range(len(self._offsets))
 
-    def tasks(self) -> list[range]:
-        """All blocks, in runs that processes can share out."""
-        return [self.blocks()[first : first + _BLOCKS_PER_TASK] for first in self.blocks()[::_BLOCKS_PER_TASK]]
+class Shelved(NamedTuple):
+    """One block, in about 500 bytes. The scratch has its index, and then the text that is not in place."""
 
-    def within(self, blocks: range, extents: list[Extent]) -> list[int]:
-        """Those of the blocks that may have a record of one of these times and pods."""
-        return [block for block in blocks if any(map(self._extents[block].meets, extents))]
+    extent: Extent
+    in_place: InPlace | None
+    offset_bytes: int
+    index_bytes: int
+    text_bytes: int
 
-    def bytes_in(self, blocks: range) -> int:
-        return sum(self._text_sizes_bytes[blocks.start : blocks.stop])
+    @classmethod
+    def store(cls, pieces: Pieces, extent: Extent, in_place: InPlace | None, scratch: Scratch) -> "Shelved":
+        offset_bytes = scratch.append(pieces.index + pieces.text[in_place.size_bytes if in_place else 0 :])
+        return cls(extent, in_place, offset_bytes, len(pieces.index), len(pieces.text))
 
-    def indexes(self, scratch: Scratch) -> Iterator[bytes]:
-        return map(scratch.read, self._offsets, self._index_sizes_bytes)
+    def read_index(self, scratch: Scratch) -> bytes:
+        return scratch.read(self.offset_bytes, self.index_bytes)
 
-    def read(
-        self, blocks: Iterable[int], scratch: Scratch, whole: Keys, access_only: Keys
-    ) -> Iterator[tuple[Pieces, list[int]]]:
-        """The blocks that have any of the pieces that `rows_of` chooses, with those rows."""
-        for block in blocks:
-            offset, index_bytes = self._offsets[block], self._index_sizes_bytes[block]
-            index = scratch.read(offset, index_bytes)
-            if rows := rows_of(index, whole, access_only):
-                yield Pieces(index, scratch.read(offset + index_bytes, self._text_sizes_bytes[block])), rows
+    def read_text(self, scratch: Scratch) -> bytes:
+        block = self.in_place.read() if self.in_place else b""
+        return block + scratch.read(self.offset_bytes + self.index_bytes, self.text_bytes - len(block))
+
+
+def hold_open(inputs: Iterable[Input], stack: ExitStack) -> dict[str, int]:
+    """Descriptors by path, which forked children inherit. A file that cannot be opened is reported when it is read."""
+    descriptors: dict[str, int] = {}
+    for given in inputs:
+        if given.size_bytes and given.path not in descriptors and len(descriptors) < MAX_HELD_FILES:
+            with suppress(OSError):
+                descriptors[given.path] = stack.enter_context(open(given.path, "rb", buffering=0)).fileno()  # noqa: SIM115
+    return descriptors
+
+
+def tasks_of(blocks: list[Shelved]) -> list[list[Shelved]]:
+    """Runs of blocks that processes can share out."""
+    return [blocks[first : first + _BLOCKS_PER_TASK] for first in range(0, len(blocks), _BLOCKS_PER_TASK)]
+
+
+def bytes_in(blocks: list[Shelved]) -> int:
+    return sum(block.text_bytes for block in blocks)
+
+
+def take(blocks: Iterable[Shelved], scratch: Scratch, whole: Keys, access: Keys) -> Iterator[tuple[Pieces, list[int]]]:
+    """The blocks that have any of the pieces that `rows_of` chooses, with those rows."""
+    for block in blocks:
+        index = block.read_index(scratch)
+        if rows := rows_of(index, whole, access):
+            yield Pieces(index, block.read_text(scratch)), rows

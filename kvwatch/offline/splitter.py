@@ -34,9 +34,10 @@ from kvwatch.logs.records import (
     tears_record,
 )
 from kvwatch.logs.resources import record_of_named
-from kvwatch.offline.focus import DecisiveLines
+from kvwatch.offline.focus import DecisiveLines, UsualMessages
 from kvwatch.offline.keys import KEYS, key_at, key_of_record
 from kvwatch.offline.pieces import Pieces, PieceWriter
+from kvwatch.offline.scope import Scope
 
 # Written behind an access record, with the number of its file. No log holds it, as blocks have no NULs.
 SOURCE_MARK: Final = "\n\0"
@@ -59,15 +60,16 @@ _DIGITS: Final = b"0123456789"
 class Splitter:
     """Indexes blocks. It also counts records by pod, role and second in `seen`, for the caller to take away.
 
-    With `notes_decisive`, it sets a flag in `decisive` for the key of each trace that has one of the `DecisiveLines`,
-    and one in `doubtful` if parsing the trace may give a warning.
+    As far as `scope` needs it, it sets a flag in `decisive` for the key of each trace that has one of the
+    `DecisiveLines`, and one in `doubtful` if parsing the trace may give a warning.
     """
 
-    def __init__(self, notes_decisive: bool = False) -> None:
-        self.decisive: Final = bytearray(KEYS if notes_decisive else 0)
-        self.doubtful: Final = bytearray(len(self.decisive))
-        self._bodies: Final = BodyParser()
-        self._decisive_lines: Final = DecisiveLines() if notes_decisive else None
+    def __init__(self, scope: Scope = Scope.EVERYTHING) -> None:
+        self._decisive_lines: Final = DecisiveLines() if scope is Scope.TOTALS else None
+        self._bodies: Final = BodyParser() if scope is Scope.TOTALS or scope is Scope.SOME_TRACES else None
+        self._usual: Final = UsualMessages()
+        self.decisive: Final = bytearray(0 if self._decisive_lines is None else KEYS)
+        self.doubtful: Final = bytearray(0 if self._bodies is None else KEYS)
         self._pieces = PieceWriter(b"")
         self.seen: dict[tuple[str, str, int], int] = {}
         self.malformed = 0
@@ -101,7 +103,8 @@ class Splitter:
         self._pieces = PieceWriter(data)
         self.parser.prefixes.begin_block()
         text = self._text = data.decode("latin-1")
-        self._bodies.text, self._bodies.data = text, data
+        if self._bodies is not None:
+            self._bodies.text, self._bodies.data = text, data
         size = len(data)
         start = 0
         while start < size:
@@ -139,7 +142,8 @@ class Splitter:
             following = find_record(data, start + 1, end)
             if following < 0:
                 return start
-            self.torn += not starts_process(data, following)
+            if not starts_process(data, following):
+                self.torn += 1
             start = following
         return -1
 
@@ -188,12 +192,14 @@ class Splitter:
         self._pieces.add_record(self._key, operation is not None, start, end)
         if operation is not None and self._mark:
             self._pieces.add_lines(self._mark)
-        if self._decisive_lines is not None:
-            if self._decisive_lines.has(data, start, body, end, operation):
-                self.decisive[self._key] = 1
+        if self._decisive_lines is not None and self._decisive_lines.has(data, start, body, end, operation):
+            self.decisive[self._key] = 1
+        if self._bodies is not None:
             fraction_us = whole_number(data, start + SECOND_CHARS + 1, start + STAMP_CHARS)
             is_framed = fraction_us >= 0 and id_end - id_start <= MAX_TRACE_ID_CHARS
-            if not is_framed or not self._bodies.is_understood(body, end, prefix.second_us + fraction_us, writer):
+            is_usual = not has_fields and self._usual.has(self._text, data, body + 1, end)
+            at_us = prefix.second_us + fraction_us
+            if not (is_framed and (is_usual or self._bodies.is_understood(body, end, at_us, writer))):
                 self.doubtful[self._key] = 1
         return True
 
@@ -207,10 +213,10 @@ class Splitter:
         further = b"\n".join(lines).rstrip(b"\n")
         if further:
             self._pieces.add_lines(further)
-            if self._decisive_lines is not None:
+            if self._bodies is not None:
                 self.doubtful[self._key] = 1  # a status may go on with a timing
-                if self._decisive_lines.has_phrase(further, 0, len(further)):
-                    self.decisive[self._key] = 1
+            if self._decisive_lines is not None and self._decisive_lines.has_phrase(further, 0, len(further)):
+                self.decisive[self._key] = 1
         return end
 
     def _further_lines(self, data: bytes, line_end: int, lead_in: bytes) -> tuple[list[bytes], int]:
@@ -223,7 +229,8 @@ class Splitter:
                 break
             line = _without_lead_in(found, lead_in) if len(found) < room else None
             if line is None:
-                self.stray_lines += len(found) > 0
+                if found:
+                    self.stray_lines += 1
                 room = 0
             else:
                 lines.append(line)

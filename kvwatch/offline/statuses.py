@@ -187,11 +187,19 @@ def _is_in_order(block: bytes) -> bool:
     at = block.find(_CLOSES)
     while at >= 0:
         closing = _CLOSING_LINE.match(block, at)
-        record = _record_before(block, at)
-        if closing is not None and record is not None and not record.is_closed_by(closing[1]):
-            return False
+        if closing is not None and not _follows_its_status(block, at, closing[1]):
+            record = _record_before(block, at)
+            if record is not None and not record.is_closed_by(closing[1]):
+                return False
         at = block.find(_CLOSES, at + 1)
     return True
+
+
+def _follows_its_status(block: bytes, at: int, line_id: bytes) -> bool:
+    """The usual case, which is quick to tell: the last line with a bar has that id, and begins a status."""
+    bar = max(0, block.rfind(b"|", 0, at))
+    line = block[block.rfind(b"\n", 0, bar) + 1 : block.find(b"\n", bar)]
+    return line.split(b" | ", 6)[5:6] == [line_id] and _BEGINS in line
 
 
 def _record_before(block: bytes, at: int) -> _Record | None:

@@ -63,10 +63,10 @@ class TimeZones:
         return (moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND
 
     def show(self, at_us: int) -> str:
-        return format_stamp(self.shown_us(at_us)) + "Z" * self.utc
+        return format_stamp(self.shown_us(at_us)) + ("Z" if self.utc else "")
 
     def show_second(self, at_us: int) -> str:
-        return format_stamp(self.shown_us(at_us))[:19] + "Z" * self.utc
+        return format_stamp(self.shown_us(at_us))[:19] + ("Z" if self.utc else "")
 
     def log_us(self, moment: datetime) -> int:
         if moment.tzinfo is None and self.utc:

@@ -132,7 +132,7 @@ class OccurringValues:
             if name in self._matched or not self.requests:
                 continue
             commonest = sorted(counts, key=lambda value: (-counts[value], str(value)))[:_MAX_VALUES_NAMED]
-            listed = ", ".join(map(str, commonest)) + " and more" * (len(counts) > len(commonest))
+            listed = ", ".join(map(str, commonest)) + (" and more" if len(counts) > len(commonest) else "")
             what = f"the values that occur are {listed}" if counts else f"no request has a {DIMENSIONS[name].title.en}"
             yield f"{FILTERS[name].flag} matches nothing; {what}"
             if name == "key" and self._partly_named:

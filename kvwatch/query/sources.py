@@ -23,7 +23,6 @@ from kvwatch.stats.dimensions import DIMENSIONS, Dimension
 from kvwatch.stats.main_span import main_span
 from kvwatch.store.stores import Row, Stores
 
-NONE_IS_SLOW: Final = SlowLimits(1 << 61)
 ALL_ARE_SLOW: Final = SlowLimits(0)  # only slow and failed requests get a waterfall and keep their lines
 _DAY_US: Final = 86_400 * SECOND_US
 _USUAL_STORE_SPAN_US: Final = 31 * _DAY_US
@@ -82,10 +81,8 @@ class LogSource:
         """Complete after `reduce`."""
         return self.logs.survey.directory
 
-    def reduce(
-        self, make_reducer: Callable[[], AnyReducer], focus: Focus | None = None, slow: SlowLimits | None = None
-    ) -> AnyReducer:
-        reducer = self.logs.reduce(make_reducer, slow=slow or self.slow, window=self.time_range, focus=focus)
+    def reduce(self, make_reducer: Callable[[], AnyReducer], focus: Focus | None = None) -> AnyReducer:
+        reducer = self.logs.reduce(make_reducer, slow=self.slow, window=self.time_range, focus=focus)
         self.warn()
         return reducer
 

@@ -108,17 +108,32 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
     trace_id = _only(logs.trace_ids(prefix, _MAX_CANDIDATES), prefix, "in these logs")
     events = logs.trace(trace_id)
     visit = _visit(_with_detail(events, logs.survey.directory))
-    focus = Focus(visit.overlaps, pod=visit.node) if visit else Focus(lambda record: False)
-    neighbours = source.reduce(lambda: Neighbours(visit), focus, ALL_ARE_SLOW)
-    # Only now, after a pass over all lines, does the directory know every worker's name.
-    requests = _with_detail(events, logs.survey.directory)
+    wants, pod = (visit.overlaps, visit.node) if visit else (lambda record: False, None)
+    for rough_clocks in (True, False):
+        focus = Focus(wants, pod=pod, rough_clocks=rough_clocks)
+        neighbours = logs.reduce(lambda: Neighbours(visit), slow=ALL_ARE_SLOW, focus=focus)
+        # Only now, after a second pass, does the directory know every worker's name.
+        requests = _with_detail(events, logs.survey.directory)
+        lines, corrections_us = _timeline(requests, events, source.offsets)
+        if not logs.is_shelved or not _may_depend_on_estimate(events, source.offsets, corrections_us):
+            break
+    source.warn()
     for request in requests:
         request.slow = request.total_us >= source.slow.of(request.op, request.keys)
         if not request.troubled:
             request.culprit, request.suspects, request.uncertain = None, [], False
-    return Story(
-        trace_id, requests, *_timeline(requests, events, source.offsets), visit, neighbours, False, source.directory
-    )
+    return Story(trace_id, requests, lines, corrections_us, visit, neighbours, False, source.directory)
+
+
+def _may_depend_on_estimate(events: list[Event], offsets: dict[str, int], corrections_us: dict[str, int]) -> bool:
+    """False if the trace's clocks clearly agree, but for time zones, and no line had to be moved by an estimate."""
+    pods = {event.process.name for event in events}
+    if len(pods) < 2:
+        return False
+    if not pods <= offsets.keys() or any(map(without_zone, corrections_us.values())):
+        return True
+    aheads_us = [without_zone(offsets[pod] - offsets[min(pods)]) for pod in pods]
+    return max(aheads_us) - min(aheads_us) >= ESTIMATE_NOISE_US // 2
 
 
 def _with_detail(events: list[Event], directory: Directory) -> list[Request]:
@@ -188,7 +203,7 @@ def _only(trace_ids: list[str], prefix: str, where: str) -> str:
     if not trace_ids:
         raise KvwatchError(f"no trace id starts with {prefix!r} {where}")
     if len(trace_ids) > 1:
-        listed = ", ".join(trace_ids[: _MAX_CANDIDATES - 1]) + ", ..." * (len(trace_ids) >= _MAX_CANDIDATES)
+        listed = ", ".join(trace_ids[: _MAX_CANDIDATES - 1]) + (", ..." if len(trace_ids) >= _MAX_CANDIDATES else "")
         raise KvwatchError(f"several trace ids start with {prefix!r}: {listed}")
     return trace_ids[0]
 

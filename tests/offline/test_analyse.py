@@ -9,11 +9,10 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline import buckets, forks, known_workers, scratch, spill, splitter
-from kvwatch.offline.analyse import analyse
 from kvwatch.offline.findings import findings, gaps, warnings
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from support.engine import requests_under
-from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
+from support.offline import Collected, analyse, analysed, in_order, info, sdk_get, worker_get
 from support.samples import FIELD_CASES, RECORDING_NAMES, RECORDINGS, access_records, access_totals, log_files, unpack
 
 CASES = sorted(path.name for path in FIELD_CASES.iterdir() if path.name != "grep-extract")

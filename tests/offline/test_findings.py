@@ -9,9 +9,8 @@ import pytest
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs import site_messages
 from kvwatch.offline import splitter
-from kvwatch.offline.analyse import analyse
 from kvwatch.offline.findings import WORDING, findings, warnings
-from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
+from support.offline import Collected, analyse, analysed, in_order, info, sdk_get, worker_get
 from support.samples import FIELD_CASES, RECORDINGS
 
 MANUAL = Path(__file__).parents[2] / "docs" / "input.md"

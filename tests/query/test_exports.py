@@ -32,12 +32,11 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.offline.analyse import analyse
 from kvwatch.offline.times import TimeZones
 from kvwatch.report.trace_formats import perfetto_trace
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sinks import otlp
-from support.offline import analysed, sdk_get
+from support.offline import analyse, analysed, sdk_get
 from support.processes import Daemon, eventually
 from support.samples import FIELD_CASES, RECORDINGS, access_records
 

@@ -1,9 +1,14 @@
 """On large logs, a narrow query examines only the lines that it needs. Here small logs pass for large ones, and each
 answer is held against that of a full read."""
 
+import random
+
 import pytest
 
+from kvwatch.base.errors import KvwatchError
 from kvwatch.offline import narrowing, second_pass
+from kvwatch.offline.analyse import open_logs
+from kvwatch.offline.scope import Scope
 from support.offline import info, sdk_get, use_children, worker_get
 from support.samples import FIELD_CASES, RECORDINGS, access_records, unpack
 
@@ -36,6 +41,7 @@ def both_ways(cli, monkeypatch):
 def no_sample(monkeypatch):
     """So that a trace is examined only if the query needs it."""
     monkeypatch.setattr(narrowing.Narrower, "_sample", lambda *arguments: narrowing.keys_from([]))
+    monkeypatch.setattr(narrowing.Narrower, "_spread_sample", lambda *arguments: narrowing.keys_from([]))
     monkeypatch.setattr("kvwatch.offline.analyse.are_clocks_known", lambda survey: True)
 
 
@@ -70,6 +76,46 @@ def test_show_finds_the_same_lines_neighbours_and_clocks(both_ways, tmp_path, ch
 
     assert narrow == full and '"in_flight":[' in full
     assert examined_share < 0.7  # the sample is half of so small a recording
+
+
+@pytest.mark.parametrize("recording", sorted(path.name for path in RECORDINGS.iterdir()))
+def test_show_answers_as_a_full_read_does(both_ways, tmp_path, recording):
+    logs = unpack(recording, tmp_path)
+    records = sorted(access_records(logs), key=lambda record: record.total_us)
+
+    for record in (records[-1], random.Random(recording).choice(records)):
+        full, narrow, _ = both_ways("show", record.trace_id, logs, "--json")
+
+        assert narrow == full and record.trace_id in full
+
+
+def test_show_warns_of_its_own_changed_lines_and_counts_no_others(cli, monkeypatch, log):
+    changed = [info(at_s, f"t{at_s}", "Remote fetch ok, cost: 8.000ms") for at_s in (1, 9)]
+    path = log(*changed, info(0, "named", PULL), *(worker_get(at_s + 0.0001, f"t{at_s}") for at_s in (1, 5, 9)))
+    monkeypatch.setattr(narrowing, "WORTH_NARROWING_BYTES", 0)
+
+    cli.text("show", "t9", path)
+    assert "Remote fetch ok ×1." in cli.stderr
+    cli.text("show", "t5", path)
+    assert cli.stderr == ""
+
+
+def test_a_log_may_be_deleted_between_the_passes(log):
+    path = log(worker_get(1, "t", 700))
+    with open_logs([str(path)], scope=Scope.ONE_TRACE) as logs:
+        path.unlink()
+
+        assert [event.took_us for event in logs.trace("t")] == [700]
+
+
+@pytest.mark.parametrize("rewritten", ["", worker_get(2, "u") * 2], ids=["emptied", "written again"])
+def test_a_log_that_is_truncated_between_the_passes_is_refused(log, rewritten):
+    path = log(worker_get(1, "t"))
+    with open_logs([str(path)], scope=Scope.ONE_TRACE) as logs:
+        path.write_text(rewritten)
+
+        with pytest.raises(KvwatchError, match="emptied or overwritten"):
+            logs.trace("t")
 
 
 @pytest.mark.parametrize("logs", [FIELD_CASES, STALL / "node-2" / "worker"], ids=["field cases", "worker alone"])
@@ -170,7 +216,7 @@ def test_changed_lines_are_counted_outside_the_range_too(cli, both_ways, no_samp
     ],
     ids=["unknown", "no id", "changed", "second line", "operation", "malformed"],
 )
-@pytest.mark.parametrize("question", ["stats", "top --since 02:00:05", "traces --trace t9", "show t9"])
+@pytest.mark.parametrize("question", ["stats", "top --since 02:00:05", "traces --trace t9"])
 def test_a_narrow_query_warns_as_a_full_read_does(cli, no_sample, monkeypatch, log, rare, question):
     path = log(rare, info(0, "named", PULL), worker_get(9.0001, "t9"))
     cli.text("top", path)

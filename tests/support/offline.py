@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from kvwatch.cli.main import run
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.offline import analyse, forks
+from kvwatch.offline import analyse as engine
+from kvwatch.offline import forks
 
 RECORD = re.compile(rb"(?m)^(?=\d{4}-\d\d-\d\dT)")
 START = datetime(2026, 5, 10, 2, 0, 0)
@@ -23,16 +24,22 @@ class Collected(list):
 def use_children(monkeypatch, count=3):
     """Makes the engine fork that many children, however small the input and the machine."""
     monkeypatch.setattr(forks, "child_count", lambda budget: count)
-    monkeypatch.setattr(analyse, "WORTH_A_CHILD_BYTES", 1)
+    monkeypatch.setattr(engine, "WORTH_A_CHILD_BYTES", 1)
 
 
 def in_order(requests):
     return sorted(requests, key=lambda each: (each["end"], each["trace_id"], each["side"], each["thread"]))
 
 
+def analyse(paths, make_reducer, *, max_memory_bytes=None, progress=None, **options):
+    """Both passes: the reducer, and the survey."""
+    with engine.open_logs(paths, max_memory_bytes=max_memory_bytes, progress=progress) as logs:
+        return logs.reduce(make_reducer, **options), logs.survey
+
+
 def analysed(*paths, slow_us=3000, **options):
     """The requests as JSON objects, and the survey."""
-    collected, survey = analyse.analyse([str(path) for path in paths], Collected, slow=SlowLimits(slow_us), **options)
+    collected, survey = analyse([str(path) for path in paths], Collected, slow=SlowLimits(slow_us), **options)
     return in_order(collected), survey
 
 
