@@ -125,7 +125,7 @@ def _verdict(name: str, kind: str, severity: str, finding: Text, condition: str 
     in_chinese = "".join(if_cause % (each, f"（{text.zh}）") for each, text in _CAUSES.items())
     summary = Text(
         f"{finding.en}{_from_info(kind, f' since {since}. Cause: {cause}{in_english}')}. "
-        f"It has held up {_COUNT} slow or failed requests.{_DURING_ROLLOUT.en}",
+        f"It has delayed {_COUNT} slow or failed requests.{_DURING_ROLLOUT.en}",
         f"{finding.zh}{_from_info(kind, f'，始于 {since}。原因：{cause}{in_chinese}')}。"
         f"已有 {_COUNT} 个慢请求或失败请求受其影响。{_DURING_ROLLOUT.zh}",
     )
@@ -274,7 +274,7 @@ SYMPTOMS = [
         f"unless on (job, culprit) {_standing('requests', 'gone')}",
         Text(
             "An incident is open in {{ $labels.phase }}; "
-            + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),
+            + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "no suspect is named."),
             "{{ $labels.phase }} 阶段有未结束的事件；"
             + _IF_NAMED % ("责任节点为 {{ $labels.culprit }}。", "未能确定责任节点。"),
         ),

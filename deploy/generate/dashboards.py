@@ -108,7 +108,7 @@ OVERVIEW = Dashboard("kvwatch-overview", "kvwatch / Overview", "Who is at fault,
               {"kind": "Verdict", "culprit": "Node", "end_a": "Link from", "end_b": "Link to", "cause": "Cause",
                "since": "Since", "Value": "Still stands (1) or over (0)"}, empty="-"),
         matrix("Who waits on whom", "Slow time in the time range; the 200 worst pairs. A hot column is a bad node, a "
-               "hot row is a node that was itself held up, and two cells that mirror each other are a bad link.", "s",
+               "hot row is a node that was itself delayed, and two cells that mirror each other are a bad link.", "s",
                f"topk(200, sum by (caller, peer) {_waits(total)} > 0)", rows="caller", columns="peer", width=12),
         lines("Worst nodes, as their callers see them", "Seconds that slow requests waited on a worker, per second. "
               "A stalled node's own requests can look the healthiest. The ten worst.", "s",

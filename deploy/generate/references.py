@@ -6,6 +6,7 @@ from typing import Any
 
 from deploy.generate import thresholds
 from deploy.generate.alerts import ALERTS
+from kvwatch.base.text import topic
 from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
 from kvwatch.cluster import catalogue as cluster
@@ -169,7 +170,7 @@ _BLOCKS = {
     "phase_table": _phase_table,
     "phase_lines": lambda: _table("Phase, Log lines", [(f"`{each.name}`", each.lines) for each in phases.PHASES]),
     "op_limits": _op_limits,
-    "tags": lambda: _table("Tag, Meaning", [(f"`{name}`", text.en) for name, text in tags.TAGS.items()]),
+    "tags": lambda: _table("Tag, Meaning", [(f"`{name}`", text.en) for name, text in topic("tag").items()]),
     "metrics": lambda: _metrics(catalogue.CATALOGUE),
     "cluster_metrics": lambda: _metrics(cluster.CATALOGUE),
     "label_values": _label_values,

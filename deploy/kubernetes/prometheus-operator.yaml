@@ -810,7 +810,7 @@ spec:
             network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
-            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has delayed {{
             $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
             (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
             job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
@@ -870,7 +870,7 @@ spec:
             network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
-            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has delayed {{
             $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
             (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
             job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
@@ -936,7 +936,7 @@ spec:
             network is slow or loses packets){{ end }}{{ if eq (label "cause" .) "overloaded"
             }} (it has more work than it can do){{ end }}{{ if eq (label "cause" .) "memory"
             }} (its shared memory is full){{ end }}{{ if eq (label "cause" .) "unknown"
-            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has held up {{
+            }} (the logs do not show why){{ end }}{{ end }}{{ end }}. It has delayed {{
             $value | printf "%.0f" }} slow or failed requests.{{ with printf `count by
             (job) (group by (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped",
             job=%[1]q}[2m])))` $labels.job | query }} A rollout is under way. Workers
@@ -997,7 +997,7 @@ spec:
             packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work
             than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
             memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
-            do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
+            do not show why){{ end }}{{ end }}{{ end }}. It has delayed {{ $value | printf
             "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by
             (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
             $labels.job | query }} A rollout is under way. Workers stopped in it so far:
@@ -1064,7 +1064,7 @@ spec:
             packets){{ end }}{{ if eq (label "cause" .) "overloaded" }} (it has more work
             than it can do){{ end }}{{ if eq (label "cause" .) "memory" }} (its shared
             memory is full){{ end }}{{ if eq (label "cause" .) "unknown" }} (the logs
-            do not show why){{ end }}{{ end }}{{ end }}. It has held up {{ $value | printf
+            do not show why){{ end }}{{ end }}{{ end }}. It has delayed {{ $value | printf
             "%.0f" }} slow or failed requests.{{ with printf `count by (job) (group by
             (job, pod) (last_over_time(kvwatch_rollout_worker{state="stopped", job=%[1]q}[2m])))`
             $labels.job | query }} A rollout is under way. Workers stopped in it so far:
@@ -1793,7 +1793,7 @@ spec:
         annotations:
           runbook_url: http://localhost:3000/d/kvwatch-runbooks?viewPanel=14#kvwatchincidentopen
           summary: An incident is open in {{ $labels.phase }}; {{ if $labels.culprit }}the
-            culprit is {{ $labels.culprit }}.{{ else }}nobody is named.{{ end }}
+            culprit is {{ $labels.culprit }}.{{ else }}no suspect is named.{{ end }}
           summary_zh: '{{ $labels.phase }} 阶段有未结束的事件；{{ if $labels.culprit }}责任节点为 {{
             $labels.culprit }}。{{ else }}未能确定责任节点。{{ end }}'
         expr: |-

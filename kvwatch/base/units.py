@@ -38,15 +38,6 @@ def size_bytes(option: str, text: str) -> int:
     return value
 
 
-def size_text(size_bytes: float) -> str:
-    """Such as `512B` or `1.5MiB`, which `size_bytes` reads again."""
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size_bytes < 1024 or unit == "GiB":
-            break
-        size_bytes /= 1024
-    return f"{size_bytes:.1f}".removesuffix(".0") + unit
-
-
 def duration_text(value_us: int) -> str:
     """Such as `500us` or `2.5ms`, which `duration_us` reads again exactly."""
     unit = "s" if value_us >= 10**6 else "ms" if value_us >= 10**3 else "us"

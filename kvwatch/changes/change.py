@@ -7,9 +7,9 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import replace
 
+from kvwatch.base import formats
 from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
-from kvwatch.base.text import Text
-from kvwatch.base.units import size_text
+from kvwatch.base.text import Text, listed, phrase
 
 MAX_CHANGES: Final = 50_000  # in one answer
 _TOGETHER_US: Final = 5 * SECOND_US
@@ -43,8 +43,8 @@ class Rate(msgspec.Struct, frozen=True):
 
     def text(self) -> Text:
         requests = f"{self.requests_per_s:,.0f}" if self.requests_per_s >= 10 else f"{self.requests_per_s:.2g}"
-        text = _RATE if self.bytes_per_s else _REQUEST_RATE
-        return text.filled(requests=requests, size=size_text(self.bytes_per_s))
+        key = "change.rate" if self.bytes_per_s else "change.request_rate"
+        return phrase(key, requests=requests, size=formats.size(self.bytes_per_s))
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,12 +62,13 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def text(self, pods: str | Text = "") -> Text:
         rate, usual = (each.text() if each else "" for each in (self.rate, self.usual_rate))
-        return _SENTENCES[self.kind].filled(
+        return phrase(
+            f"change.kind.{self.kind}",
             pod=pods or self.pod,
-            before=self.before or _DEFAULTS,
-            after=self.after or _DEFAULTS,
-            percent=f"{100 * (self.memory_ratio or 0):.0f}",
-            at=_AT_WORKER.filled(worker=self.worker) if self.worker else "",
+            before=self.before or phrase("change.defaults"),
+            after=self.after or phrase("change.defaults"),
+            percent=formats.percent(self.memory_ratio, 0),
+            at=phrase("change.at_worker", worker=self.worker) if self.worker else "",
             rate=rate,
             usual=usual,
         )
@@ -75,33 +76,6 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     def as_json(self, lang: str = "en") -> dict[str, Any]:
         fields = msgspec.to_builtins(self)
         return {"time": format_stamp(fields.pop("at_us")), **fields, "text": self.text().say(lang)}
-
-
-_RATE: Final = Text("{requests} requests and {size} a second", "每秒 {requests} 个请求、{size}")
-_REQUEST_RATE: Final = Text("{requests} requests a second", "每秒 {requests} 个请求")
-_DEFAULTS: Final = Text("the defaults", "默认值")
-_AT_WORKER: Final = Text(" at {worker}", "（连接 {worker}）")
-_AND_MORE: Final = Text("{pods} and {count} more", "{pods} 等 {all} 个")
-_SENTENCES: Final = {
-    ChangeKind.STARTED: Text("{pod} started a new process", "{pod} 启动了新进程"),
-    ChangeKind.START_FAILED: Text("{pod} failed to start", "{pod} 启动失败"),
-    ChangeKind.SERVING: Text("{pod} began to serve", "{pod} 开始提供服务"),
-    ChangeKind.STOPPED: Text("{pod} began an orderly shutdown", "{pod} 开始正常停止"),
-    ChangeKind.DIED: Text("{pod} ended without logging a shutdown", "{pod} 已退出，日志中没有停止记录"),
-    ChangeKind.JOINED: Text("{pod} joined the cluster", "{pod} 加入集群"),
-    ChangeKind.LEFT: Text("{pod} left the cluster", "{pod} 离开集群"),
-    ChangeKind.RELEASE: Text("{pod} changed release from {before} to {after}", "{pod} 的版本从 {before} 变为 {after}"),
-    ChangeKind.FLAGS: Text("{pod} changed flags from {before} to {after}", "{pod} 的参数从 {before} 变为 {after}"),
-    ChangeKind.MEMORY_FULL: Text("{pod} filled {percent} % of its shared memory", "{pod} 的共享内存已用 {percent} %"),
-    ChangeKind.MEMORY_FREED: Text(
-        "{pod} has free shared memory again ({percent} % in use)", "{pod} 的共享内存恢复空闲（已用 {percent} %）"
-    ),
-    ChangeKind.EVICTING: Text("{pod} began to evict values from memory", "{pod} 开始从内存中淘汰数据"),
-    ChangeKind.NEW_CLIENT: Text("the client {pod} appeared{at}, with {rate}", "出现新客户端 {pod}{at}，{rate}"),
-    ChangeKind.LOAD_ROSE: Text(
-        "the load of {pod}{at} rose to {rate}, from {usual}", "{pod}{at} 的负载升至{rate}，此前为{usual}"
-    ),
-}
 
 
 def fields_of_json(fields: dict[str, Any]) -> dict[str, Any]:
@@ -128,6 +102,5 @@ def told_together(changes: Iterable[Change]) -> list[tuple[Change, Text]]:
 
 
 def _listed(pods: list[str]) -> Text:
-    shown = pods if len(pods) <= _PODS_NAMED + 1 else pods[:_PODS_NAMED]
-    named = Text(", ".join(shown), "、".join(shown))
-    return named if shown == pods else _AND_MORE.filled(pods=named, count=len(pods) - len(shown), all=len(pods))
+    """One more name is shorter than "and 1 more"."""
+    return listed(pods, _PODS_NAMED if len(pods) > _PODS_NAMED + 1 else None)

@@ -7,8 +7,9 @@ from typing import Any, Final
 
 from click import command
 
+from kvwatch.base import formats
 from kvwatch.base.errors import KvwatchError, UsageError
-from kvwatch.base.units import size_bytes, size_text
+from kvwatch.base.units import size_bytes
 from kvwatch.cli import options, reading, report
 from kvwatch.query.output import write_json
 from kvwatch.query.terminal import tell, write_text
@@ -64,7 +65,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
     is_over = written_bytes > target_bytes
     if is_over:
         tell(
-            f"warning: the bundle takes {size_text(written_bytes)}, more than --target-size {target_size}. It keeps "
+            f"warning: the bundle takes {formats.size(written_bytes)}, more than --target-size {target_size}. It keeps "
             "the report, every slow or failed request, and what the verdict needs. Choose one --incident, or less time."
         )
     if given["as_json"]:
@@ -72,7 +73,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
         write_json([made | bundler.fields(contents)])
         return
     checked = "; its lines give the same verdict" * contents.same_verdict
-    write_text(f"Bundle: {output} ({size_text(written_bytes)}, {contents.records:,} records{checked})")
+    write_text(f"Bundle: {output} ({formats.size(written_bytes)}, {contents.records:,} records{checked})")
     for each in contents.incidents:
         write_text(each.summary(lang), lead="  ")
     if not contents.incidents:

@@ -88,7 +88,7 @@ def check(everything: bool, lang: str, **given: Any) -> None:
 @command(params=[*reading.INPUT, *reading.TIME_RANGE, *PROPERTY_FILTERS, options.LANG, reading.JSON])
 def incidents(lang: str, **given: Any) -> None:
     """Say when it was bad, in which phase, and because of whom."""
-    from kvwatch.incidents.offline import NO_BASELINE
+    from kvwatch.base.text import phrase
     from kvwatch.query import incident_list
     from kvwatch.query.sources import LogSource
 
@@ -99,7 +99,7 @@ def incidents(lang: str, **given: Any) -> None:
             judged = incident_list.found_in(source, selection)
             found, requests = judged.incidents, judged.requests
             if judged.lacks_baseline:
-                tell(f"warning: {NO_BASELINE.say(lang)}")
+                tell(f"warning: {phrase('note.no_baseline').say(lang)}")
         else:
             found = incident_list.kept_in(source, selection)
     if reading.form(given) is Form.JSON:

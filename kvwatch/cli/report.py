@@ -41,7 +41,8 @@ def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> 
     time_range = reading.time_range(given, zones)
     output = output.expanduser()
     check_output(output, given["paths"])
-    from kvwatch.report import browser, formats, page
+    from kvwatch.base import formats
+    from kvwatch.report import browser, page
 
     with reading.open_source(given, time_range) as source:
         content = report_content(source, zones, top_n, objectives)
@@ -52,7 +53,7 @@ def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> 
         return
     counts = [f"{side.count:,} {side.name}" for side in content.periods[0].stats.sides]
     kind = "kept requests" if source.kept_only else "requests"
-    print(printable(f"Report: {output} ({formats.size(len(html))}; {kind}: {', '.join(counts) or 'none'})"))
+    print(printable(f"Report: {output} ({formats.size(len(html), ' ')}; {kind}: {', '.join(counts) or 'none'})"))
     if not counts and last_us and (given["since"] or given["until"]):
         covered = f"{zones.show_second(first_us)} to {zones.show_second(last_us)}"
         what = "the kept requests" if source.kept_only else "the logs"

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
 from kvwatch.changes.change import MAX_CHANGES, Change
 from kvwatch.changes.timeline import Timeline
 from kvwatch.diagnose.directory import Directory
@@ -23,12 +22,6 @@ from kvwatch.offline.analyse import Logs
 from kvwatch.offline.survey import Survey
 from kvwatch.stats.lives import Lives
 
-NO_BASELINE: Final = Text(
-    "the baseline is missing: these logs hold under 30 s of calm outside --since and --until. "
-    "The range is compared with itself, so slowness that fills it can go unnoticed.",
-    "缺少基线：这些日志在 --since 和 --until 之外的平稳时段不足 30 秒。"
-    "只能用该时段自身作对比，贯穿整个时段的变慢可能无法发现。",
-)
 _AROUND_US: Final = 15 * 60 * SECOND_US
 
 

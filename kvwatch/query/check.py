@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from kvwatch.base import formats
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
+from kvwatch.base.text import phrase
 from kvwatch.incidents.offline import Judged
 from kvwatch.join.offsets import SAME_CLOCK_US
 from kvwatch.logs import site_messages
 from kvwatch.logs.operations import SDK, WORKER
-from kvwatch.offline.findings import findings, gaps, offset_text
+from kvwatch.offline.findings import findings, gaps
 from kvwatch.offline.survey import FileFacts, Survey
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
 from kvwatch.query.change_list import change_as_json, write_changes
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form
-from kvwatch.query.terminal import Styled, size_text, write_text
+from kvwatch.query.terminal import Styled, write_text
 
-_ALL_THERE: Final = Text("Nothing seems to be missing.", "未发现缺失。")
 _MAX_ROWS: Final = 40
 _FILE_COLUMNS: Final = (
     Column("FILE", least=24, keep_end=True), Column("ROLE", least=13), columns.number("RECORDS"),
@@ -138,7 +138,7 @@ class SurveyPrinter:
         files = sorted(self._survey.files, key=lambda file: (not file.problem, not file.roles))
         file_rows = [
             [
-                *(file["path"], "+".join(file["roles"]) or None, file["records"], size_text(file["size_bytes"])),
+                *(file["path"], "+".join(file["roles"]) or None, file["records"], formats.size(file["size_bytes"])),
                 *(file["first"], file["last"], Styled(file["problem"] or "", "red")),
             ]
             for file in map(self._file, files)
@@ -148,7 +148,7 @@ class SurveyPrinter:
             [
                 *(pod["pod"], pod["address"], "+".join(pod["roles"]), pod["first"], pod["last"]),
                 _offset_cell(pod["clock_offset_us"]),
-                "" if pod["sampled_share"] is None else f"{pod['sampled_share']:.0%} sampled in",
+                "" if pod["sampled_share"] is None else f"{formats.percent(pod['sampled_share'], 0)} sampled in",
             ]
             for pod in self._pods()
         ]
@@ -169,11 +169,11 @@ class SurveyPrinter:
             write_text(finding["text"], lead=Styled("! ", "yellow"))
             write_text(finding["advice"], lead="  ")
         if not found:
-            write_text(_ALL_THERE.say(self._lang), "green")
+            write_text(phrase("finding.none").say(self._lang), "green")
 
     def _write_summary(self, most: int | None) -> None:
         summary = self._summary()
-        joined, size = summary["join_rate"], size_text(summary["size_bytes"])
+        joined, size = summary["join_rate"], formats.size(summary["size_bytes"])
         facts = {
             "Logs": f"{summary['log_files']:,} of {summary['files']:,} files, {size}",
             "Time": f"{summary['first']} to {summary['last']}",
@@ -196,13 +196,13 @@ class SurveyPrinter:
 
 def _percent(share: float) -> str:
     """Never rounded up to the whole."""
-    return "100%" if share == 1 else f"{min(share, 0.9999):.2%}"
+    return "100%" if share == 1 else formats.percent(min(share, 0.9999), 2)
 
 
 def _offset_cell(offset_us: int | None) -> Styled | None:
     if offset_us is None:
         return None
-    return Styled(offset_text(offset_us), "yellow" if abs(offset_us) >= SAME_CLOCK_US else "")
+    return Styled(formats.clock_offset(offset_us), "yellow" if abs(offset_us) >= SAME_CLOCK_US else "")
 
 
 def _write_section(table: Sequence[Column], rows: list[list[Any]], most: int | None) -> None:

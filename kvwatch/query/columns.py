@@ -62,8 +62,9 @@ def table_lines(
     room = columns_of(sys.stdout)
     cells: Iterator[list[Styled]] = ([_cell(value) for value in row] for row in rows)
     headings = [Styled(safe(column.heading), "bold") for column in columns]
-    expected = [[Styled("T".rjust(column.expected - 15).ljust(column.expected)) for column in columns]] * streamed
-    first = [] if streamed else list(islice(cells, _MEASURED_ROWS))
+    # The T lets a column of times shrink as its real cells will, to the 15 characters after it.
+    stand_in = [Styled("T".rjust(column.expected - 15).ljust(column.expected)) for column in columns]
+    first, expected = ([], [stand_in]) if streamed else (list(islice(cells, _MEASURED_ROWS)), [])
     widths = _widths([headings, *first, *expected])
     if room is None:
         widths = {at: min(width, _MAX_PADDING) for at, width in widths.items()}

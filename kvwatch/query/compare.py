@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
+from kvwatch.base import formats
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
+from kvwatch.base.text import Text, listed, phrase
 from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.offline.findings import thinned_warning
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
 from kvwatch.query.compare_answer import Answer, answer_of
 from kvwatch.query.output import Form, write_rows
-from kvwatch.query.terminal import Styled, milliseconds, write_text
+from kvwatch.query.terminal import Styled, write_text
 from kvwatch.stats.comparison import (
     FIGURE_NAMES,
     OpComparison,
@@ -38,24 +39,6 @@ _FIGURE_COLUMNS: Final = (
     Column(""), columns.number("BEFORE"), columns.number("AFTER"), columns.number("CHANGE"),
     columns.number("COULD BE FROM"), columns.number("TO"), Column(""),
 )  # fmt: skip
-
-_OPS_DIFFER: Final = Text(
-    "The mix of ops differs on the {side} side, so the runs may not be comparable. Before: {before}. After: {after}.",
-    "{side} 侧的操作比例不同，两次运行可能不可比。之前：{before}。之后：{after}。",
-)
-_SIZES_DIFFER: Final = Text(
-    "The mix of sizes of {name} differs, which alone can change latency. Before: {before}. After: {after}.",
-    "{name} 的数据大小分布不同，仅此即可改变时延。之前：{before}。之后：{after}。",
-)
-_TOO_FEW: Final = Text(
-    "Not judged: {ops}. An op needs {least} requests in each run, spread over time.",
-    "未评判：{ops}。每种操作在每次运行中至少需要 {least} 个请求，且分布在不同时刻。",
-)
-_UNTIMED: Final = Text(
-    "The times of {name} are not judged: Python's SDK starts its clock after the work.",
-    "未评判 {name} 的时延：Python SDK 在操作完成后才开始计时。",
-)
-_TOO_MANY_OPS: Final = Text("Only the first {most} ops are compared.", "只比较前 {most} 种操作。")
 
 
 @dataclass
@@ -99,19 +82,21 @@ class Comparison:
             before: Counter[Value] = Counter({op.op: op.before.sums.count for op in of_side})
             after: Counter[Value] = Counter({op.op: op.after.sums.count for op in of_side})
             if mix_differs(before, after):
-                yield _OPS_DIFFER.filled(side=side, before=_mix_text(before, "op"), after=_mix_text(after, "op"))
+                yield phrase(
+                    "compare.ops_differ", side=side, before=_mix_text(before, "op"), after=_mix_text(after, "op")
+                )
         if few := [
             f"{op.name} ({op.before.sums.count:,} -> {op.after.sums.count:,})" for op in self.ops if not op.is_judged
         ]:
-            yield _TOO_FEW.filled(ops=", ".join(few), least=LEAST_REQUESTS)
+            yield phrase("compare.too_few", ops=listed(few), least=LEAST_REQUESTS)
         for op in (op for op in self.ops if op.is_judged):
             if mix_differs(op.before.sizes, op.after.sizes):
                 mixes = {"before": _mix_text(op.before.sizes, "size"), "after": _mix_text(op.after.sizes, "size")}
-                yield _SIZES_DIFFER.filled(name=op.name, **mixes)
+                yield phrase("compare.sizes_differ", name=op.name, **mixes)
             if op.is_untimed:
-                yield _UNTIMED.filled(name=op.name)
+                yield phrase("compare.untimed", name=op.name)
         if self.before.run.left_out or self.after.run.left_out:
-            yield _TOO_MANY_OPS.filled(most=MAX_OPS)
+            yield phrase("compare.too_many_ops", most=MAX_OPS)
 
     def gate_failures(self, tolerated: float) -> Iterator[str]:
         """Why `--fail-if-worse` does not hold. `tolerated` is the share by which a figure may be worse."""
@@ -162,7 +147,7 @@ class Comparison:
                 self._write_op(op)
         write_text()
         write_text(
-            f"Durations in ms. The true change lies in the range with {CONFIDENCE:.1%} confidence. "
+            f"Durations in ms. The true change lies in the range with {formats.percent(CONFIDENCE, 1)} confidence. "
             "Typical is the mean with every request cut off at the P90. Unclear: it may have changed; run longer.",
             "dim",
         )
@@ -194,29 +179,33 @@ class Comparison:
         write_text()
         write_text(op.verdict, _STYLES[op.verdict], Styled(f"{op.name}: ", "bold"))
         before_rate, after_rate = self.rates(op)
-        rate_change = f"{after_rate / before_rate - 1:+z.1%}" if before_rate and after_rate else None
+        rate_change = (
+            formats.percent(after_rate / before_rate - 1, 1, signed=True) if before_rate and after_rate else None
+        )
         rows: list[list[Any]] = [
             ["requests", op.before.sums.count, op.after.sums.count, "", "", "", ""],
-            ["req/s", _rounded(before_rate, 1), _rounded(after_rate, 1), rate_change, "", "", ""],
+            ["req/s", formats.rate(before_rate), formats.rate(after_rate), rate_change, "", "", ""],
             *([name, *figure_cells(name, each), _verdict_cell(each.verdict)] for name, each in op.figures.items()),
         ]
         columns.write_table(_FIGURE_COLUMNS, rows)
         if phases := telling_phases(op):
             self._write_phases(op, phases)
         if op.time_verdict != SAME and not op.is_untimed:
-            for title, changes in (("Entry workers", op.nodes()), ("Blamed", op.suspects())):
-                listed = ", ".join(f"{'<->'.join(each.pods)} {each.adds_us / 1000:+z.3f}" for each in changes)
-                if listed:
-                    write_text(f"{title}, by what they add to the mean: {listed}")
+            for title, changes in (("Entry workers", op.nodes()), ("Suspects", op.suspects())):
+                added = ", ".join(
+                    f"{'<->'.join(each.pods)} {formats.ms(each.adds_us, signed=True)}" for each in changes
+                )
+                if added:
+                    write_text(f"{title}, by what they add to the mean: {added}")
 
     def _write_phases(self, op: OpComparison, phases: dict[str, Figures]) -> None:
         measure = main_measure(op.figures)
         rows = [
             [
                 phase,
-                *(milliseconds(each.value) for each in figures[measure][:2]),
-                f"{figures[measure].difference / 1000:+z.3f}",
-                None if (share := op.share_of_change(phase)) is None else f"{share:z.0%}",
+                *(formats.ms(each.value) for each in figures[measure][:2]),
+                formats.ms(figures[measure].difference, signed=True),
+                formats.percent(op.share_of_change(phase), 0),
                 _verdict_cell(verdict_of(figures)),
             ]
             for phase, figures in phases.items()
@@ -247,7 +236,7 @@ def _move_text(name: str, change: Change) -> str:
 
 
 def figure_text(name: str, value: float) -> str:
-    return f"{value:.2%}" if name in SHARES else f"{milliseconds(value)} ms"
+    return formats.percent(value, 2) if name in SHARES else f"{formats.ms(value)} ms"
 
 
 def figure_cells(name: str, change: Change) -> list[str]:
@@ -259,7 +248,7 @@ def figure_cells(name: str, change: Change) -> list[str]:
         if math.isinf(move) or not base
         else f"{move * 100:+z.2f}pt"
         if is_share
-        else f"{max(move / base, -1):+z.1%}"
+        else formats.percent(max(move / base, -1), 1, signed=True)
         for move in (change.difference, change.low, change.high)
     ]
     return [*(figure_text(name, each.value).removesuffix(" ms") for each in change[:2]), *moves]
@@ -288,7 +277,7 @@ def _rounded(value: float | None, digits: int) -> float | None:
 
 def _mix_text(counts: Counter[Value], dimension: str) -> str:
     return ", ".join(
-        f"{DIMENSIONS[dimension].show(value)} {count / counts.total():.0%}"
+        f"{DIMENSIONS[dimension].show(value)} {formats.percent(count / counts.total(), 0)}"
         for value, count in sorted(counts.items(), key=lambda item: (-item[1], str(item[0])))[:_MAX_CLASSES_NAMED]
         if count
     )

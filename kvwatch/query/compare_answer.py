@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, NamedTuple
 
-from kvwatch.base.text import Text
-from kvwatch.report.formats import percent, span
+from kvwatch.base.formats import percent, span
+from kvwatch.base.text import Text, listed, phrase
 from kvwatch.stats.comparison import PERCENTILES, OpComparison
 from kvwatch.stats.estimates import BETTER, SAME, UNCLEAR, WORSE
 from kvwatch.stats.runs import ERRORS, MISSES, MISSING_KEYS, SHARES, Pods
@@ -14,58 +14,7 @@ _MAX_PHASES_NAMED: Final = 5
 _SMALL_PART: Final = 0.1
 _LEAST_FOR_P99: Final = 200  # requests; with fewer, P99 is one or two of them
 _LEAST_FOR_NODES: Final = 10  # requests; fewer can have the same entry worker by chance
-
-_HEADLINES: Final = {
-    WORSE: Text("Worse: {ops}.", "变差：{ops}。"),
-    UNCLEAR: Text("Unclear: {ops} may be worse.", "无法确定：{ops} 可能变差。"),
-    BETTER: Text("Better: {ops}. Nothing is clearly worse.", "变好：{ops}。没有明显变差的操作。"),
-}
-_SAME: Final = Text("Nothing got worse.", "没有变差。")
-_NOT_CLEARLY: Final = Text("Nothing is clearly worse.", "没有明显变差的操作。")
-_NO_DATA: Final = Text(
-    "Unclear: no op has enough requests in both runs.", "无法确定：没有操作在两次运行中都有足够的请求。"
-)
-_MORE: Final = Text("{ops} and {count} more", "{ops}（另有 {count} 种）")
-_DOUBTED: Final = Text("Unclear: {ops}. A longer run can settle it.", "无法确定：{ops}。延长运行时间可以确定。")
-_GONE: Final = Text(
-    "{op} has too few requests to compare: {after:,}, against {before:,} before.",
-    "{op} 的请求太少，无法比较：之前 {before:,} 个，之后 {after:,} 个。",
-)
-_NEW: Final = Text(
-    "{op} is new, and {failed:,} of its {after:,} requests failed.",
-    "{op} 是新出现的操作，{after:,} 个请求中有 {failed:,} 个失败。",
-)
-_FIGURES: Final = {
-    ERRORS: Text("the share of failed requests", "失败请求比例"),
-    MISSES: Text("the share of misses", "未命中率"),
-    MISSING_KEYS: Text("the share of missing keys", "缺失键比例"),
-    "p99": Text("P99", "P99 "),
-    "p90": Text("P90", "P90 "),
-    "typical": Text("the typical time", "典型时延"),
-    "p50": Text("P50", "P50 "),
-    "mean": Text("the mean time", "平均时延"),
-}
-_ROSE: Final = Text(
-    "{op}: {figure} rose{by} from {before} to {after}.{doubt}", "{op}：{figure}从 {before} 升到 {after}{by}。{doubt}"
-)
-_FELL: Final = Text(
-    "{op}: {figure} fell{by} from {before} to {after}.{doubt}", "{op}：{figure}从 {before} 降到 {after}{by}。{doubt}"
-)
-_BY: Final = Text(" by {time},", "，相差 {time}")
-_NOISE: Final = Text(" This may be noise.", "这可能只是波动。")
-_PHASES: Final = Text("By phase: {parts}.", "按阶段：{parts}。")
-_OTHER_PHASES: Final = Text("the others {time}", "其余 {time}")
-_OF_TAIL: Final = Text("the slowest requests ({count:,})", "最慢的请求（{count:,} 个）")
-_OF_FAILED: Final = Text("the failed requests ({count:,})", "失败的请求（{count:,} 个）")
-_OF_RISE: Final = Text("the added time", "增加的耗时")
-_SUSPECT: Final = Text("{pods} is a suspect in {share:.0%} of {whole}.", "{whole}中，{share:.0%} 的嫌疑方包含 {pods}。")
-_SUSPECTS: Final = Text(
-    "{pods} are suspects together in {share:.0%} of {whole}.", "{whole}中，{share:.0%} 的嫌疑方同时包含 {pods}。"
-)
-_ENTRY: Final = Text(
-    "{pods} is the entry worker for {share:.0%} of {whole}.", "{whole}中，{share:.0%} 的入口 worker 是 {pods}。"
-)
-_NOBODY: Final = Text("No pod stands out in {whole}.", "{whole}中，没有哪个 pod 特别突出。")
+_FIGURES: Final = (ERRORS, MISSES, MISSING_KEYS, "p99", "p90", "typical", "p50", "mean")  # the most telling first
 
 
 class Answer(NamedTuple):
@@ -88,25 +37,32 @@ def answer_of(
     better = [op for op in ops if op.verdict == BETTER and op not in risen]
     doubted = [op for op in ops if op.is_judged and op.verdict == UNCLEAR and op not in risen]
     points = [
-        [_NEW.filled(op=op.name, failed=op.after.sums.errors, after=op.after.sums.count)] for op in new_and_failing
+        [phrase("compare.new", op=op.name, failed=op.after.sums.errors, after=op.after.sums.count)]
+        for op in new_and_failing
     ]
     for op in risen[:_MAX_OPS_NAMED]:
         names = _risen_figures(op)
         points += [[_claim(op, name), *_reasons(op, name)] for name in (names if op is risen[0] else names[:1])]
-    points += [[_GONE.filled(op=op.name, before=op.before.sums.count, after=op.after.sums.count)] for op in gone]
+    points += [
+        [phrase("compare.gone", op=op.name, before=op.before.sums.count, after=op.after.sums.count)] for op in gone
+    ]
     for op in better[:_MAX_OPS_NAMED]:
         name = next(name for name in _FIGURES if name in op.figures and op.figures[name].verdict == BETTER)
         points.append([_claim(op, name)])
     worse = [*new_and_failing, *filter(_is_worse, risen)]
     if not worse and not any(op.is_judged for op in ops):
-        return Answer(UNCLEAR, _NO_DATA, points)
+        return Answer(UNCLEAR, phrase("compare.no_data"), points)
     if doubted:
-        points.append([_DOUBTED.filled(ops=_names(doubted))])
+        points.append([phrase("compare.doubted", ops=listed((op.name for op in doubted), _MAX_OPS_NAMED))])
     maybe = risen + [op for op in gone if op not in risen]
     for verdict, named in ((WORSE, worse), (UNCLEAR, maybe), (BETTER, better)):
         if named:
-            return Answer(verdict, _HEADLINES[verdict].filled(ops=_names(named)), points)
-    return Answer(SAME, _NOT_CLEARLY if doubted else _SAME, points)
+            return Answer(
+                verdict,
+                phrase(f"compare.headline.{verdict}", ops=listed((op.name for op in named), _MAX_OPS_NAMED)),
+                points,
+            )
+    return Answer(SAME, phrase("compare.not_clearly" if doubted else "compare.same"), points)
 
 
 def _is_worse(op: OpComparison) -> bool:
@@ -130,28 +86,33 @@ def _reasons(op: OpComparison, name: str) -> Iterator[Text]:
     """The phases and the pods behind a figure's rise."""
     if name == ERRORS:
         failed = op.after.sums.errors
-        yield from _who(_OF_FAILED.filled(count=failed), {pods: n / failed for pods, n in op.after.failed.items()}, {})
+        yield from _who(
+            phrase("compare.of_failed", count=failed), {pods: n / failed for pods, n in op.after.failed.items()}, {}
+        )
     elif name in ("p99", "p90"):
         before, after = (run.tail(PERCENTILES[name]) for run in (op.before, op.after))
         yield from _by_phase({each: after.phases_us.get(each, 0) - before.phases_us.get(each, 0) for each in op.phases})
         nodes = after.nodes if after.requests >= _LEAST_FOR_NODES else {}
-        yield from _who(_OF_TAIL.filled(count=after.requests), after.suspects, nodes)
+        yield from _who(phrase("compare.of_tail", count=after.requests), after.suspects, nodes)
     elif name in ("typical", "mean"):
         yield from _by_phase({phase: figures[name].difference for phase, figures in op.phases.items()})
         # Pods are known by what they add to the mean, so they explain only a rise that is most of the mean's.
         if 0 < op.figures["mean"].difference < 2 * op.figures[name].difference:
             lists = op.suspects(), op.nodes()
             added_us = max(op.figures["mean"].difference, *(sum(pod.adds_us for pod in each) for each in lists))
-            yield from _who(_OF_RISE, *({pod.pods: pod.adds_us / added_us for pod in each} for each in lists))
+            yield from _who(
+                phrase("compare.of_rise"), *({pod.pods: pod.adds_us / added_us for pod in each} for each in lists)
+            )
 
 
 def _claim(op: OpComparison, name: str) -> Text:
     change = op.figures[name]
     before, after = ((percent if name in SHARES else span)(each.value) for each in change[:2])
-    return (_ROSE if change.difference > 0 else _FELL).filled(
-        op=op.name, figure=_FIGURES[name], before=before, after=after,
-        by="" if name in SHARES else _BY.filled(time=span(abs(change.difference))),
-        doubt=_NOISE if change.verdict == UNCLEAR else "",
+    return phrase(
+        "compare.rose" if change.difference > 0 else "compare.fell",
+        op=op.name, figure=phrase(f"compare.figure.{name}"), before=before, after=after,
+        by="" if name in SHARES else phrase("compare.by", time=span(abs(change.difference))),
+        doubt=phrase("compare.noise") if change.verdict == UNCLEAR else "",
     )  # fmt: skip
 
 
@@ -164,8 +125,8 @@ def _by_phase(moves_us: Mapping[str, float]) -> Iterator[Text]:
             parts.append(f"{phase} {_signed(moves_us[phase])}")
             left_us -= moves_us[phase]
     if parts:
-        others = [_OTHER_PHASES.filled(time=_signed(left_us))] if abs(left_us) > rise_us / 100 else []
-        yield _PHASES.filled(parts=_listed([*parts, *others]))
+        others = [phrase("compare.other_phases", time=_signed(left_us))] if abs(left_us) > rise_us / 100 else []
+        yield phrase("compare.phases", parts=listed([*parts, *others]))
 
 
 def _signed(move_us: float) -> str:
@@ -174,12 +135,12 @@ def _signed(move_us: float) -> str:
 
 def _who(whole: Text, suspects: Mapping[Pods, float], nodes: Mapping[Pods, float]) -> list[Text]:
     """Entry workers count only where most requests have no suspect. A crowd of suspects names nobody."""
-    alone, shares = (_SUSPECT, suspects) if sum(suspects.values()) >= 0.5 else (_ENTRY, nodes)
+    alone, shares = ("compare.suspect", suspects) if sum(suspects.values()) >= 0.5 else ("compare.entry", nodes)
     return [
-        (_SUSPECTS if len(pods) > 1 else alone).filled(pods=_listed(pods), share=share, whole=whole)
+        phrase("compare.suspects" if len(pods) > 1 else alone, pods=listed(pods), share=percent(share, 0), whole=whole)
         for pods, share in _standing_out(shares)
         if len(pods) <= 2
-    ] or [_NOBODY.filled(whole=whole)]
+    ] or [phrase("compare.nobody", whole=whole)]
 
 
 def _standing_out(shares: Mapping[Pods, float]) -> list[tuple[Pods, float]]:
@@ -202,13 +163,3 @@ def _standing_out(shares: Mapping[Pods, float]) -> list[tuple[Pods, float]]:
     ranked = [*(share for _, share in found), 0, 0, 0]
     counts = (count for count in (1, 2) if sum(ranked[:count]) >= 0.5 and ranked[count - 1] >= 2 * ranked[count])
     return found[: next(counts, 0)]
-
-
-def _names(ops: list[OpComparison]) -> Text:
-    named, more = _listed(op.name for op in ops[:_MAX_OPS_NAMED]), len(ops) - _MAX_OPS_NAMED
-    return _MORE.filled(ops=named, count=more) if more > 0 else named
-
-
-def _listed(parts: Iterable[Text | str]) -> Text:
-    texts = [each if isinstance(each, Text) else Text(each, each) for each in parts]
-    return Text(", ".join(each.en for each in texts), "、".join(each.zh for each in texts))

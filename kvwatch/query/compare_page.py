@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from typing import Final, NamedTuple
 
-from kvwatch.base.text import Text
 from kvwatch.query.compare import Comparison, figure_cells, telling_phases
 from kvwatch.query.compare_answer import by_gravity
 from kvwatch.report import markup
@@ -15,38 +14,6 @@ from kvwatch.stats.runs import SHARES, OpRun
 _CURVE_POINTS: Final = 60
 _NINES: Final = 3  # the curves end at P99.9
 _RANGE_LIMIT: Final = 4  # a change is drawn from a quarter to fourfold
-_WORDS: Final = {
-    "title": Text("Comparison", "对比"),
-    "before": Text("Before", "之前"),
-    "after": Text("After", "之后"),
-    "worse": Text("worse", "变差"),
-    "better": Text("better", "变好"),
-    "same": Text("same", "持平"),
-    "unclear": Text("unclear", "无法确定"),
-    "change": Text("Change", "变化"),
-    "range": Text("Could be", "可能范围"),
-    "requests": Text("requests", "请求数"),
-    "rate": Text("requests/s", "请求/秒"),
-    "errors": Text("errors", "错误率"),
-    "misses": Text("misses", "未命中率"),
-    "missing_keys": Text("missing keys", "缺失键比例"),
-    "typical": Text("typical", "典型值"),
-    "mean": Text("mean", "平均值"),
-    "curve": Text("Latency by percentile, in ms", "各分位时延（ms）"),
-    "phases": Text("Where the time goes", "耗时分布"),
-    "phase": Text("Phase", "阶段"),
-    "share": Text("Share of the change", "占总变化"),
-    "nodes": Text("Entry worker", "入口 worker"),
-    "suspects": Text("Blamed", "被归责方"),
-    "adds": Text("Adds to the mean", "对平均值的贡献"),
-    "notes": Text("Notes", "说明"),
-    "method": Text(
-        "Durations are in ms. The true change lies in the range with {confidence:.1%} confidence; the range comes from "
-        "how much each figure varies within a run. Typical is the mean with every request cut off at the P90.",
-        "时长单位为 ms。真实变化以 {confidence:.1%} 的置信度落在所示范围内；该范围来自各指标在一次运行中随时间的波动。"
-        "典型值是把每个请求截断到 P90 之后的平均值。",
-    ).filled(confidence=CONFIDENCE),
-}
 
 
 class Curves(NamedTuple):
@@ -60,7 +27,7 @@ class Curves(NamedTuple):
 def render(comparison: Comparison, lang: str) -> bytes:
     return markup.render(
         "compare.html", lang, comparison=comparison, ops=by_gravity(op for op in comparison.ops if op.is_judged),
-        words={key: text.say(lang) for key, text in _WORDS.items()}, curves=_curves, range_of=_range_of,
+        confidence=CONFIDENCE, curves=_curves, range_of=_range_of,
         shares=SHARES, answer=comparison.answer(), notes=list(comparison.warnings()),
         figure_cells=figure_cells, telling_phases=telling_phases, main_measure=main_measure, verdict_of=verdict_of,
     ).encode()  # fmt: skip

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
-from kvwatch.base.units import size_text
+from kvwatch.base import formats
 from kvwatch.diagnose.directory import Directory
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form, write_rows
-from kvwatch.query.terminal import bar, percent, write_text
+from kvwatch.query.terminal import bar, write_text
 from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.differences import Difference, Trait
 from kvwatch.stats.dimensions import pod_at
@@ -34,7 +34,7 @@ def write_differences(differences: Sequence[Difference], contrast: Contrast, for
         else:
             write_text(why_nothing(troubled, others))
         if suspects := contrast.suspects(side)[:_MAX_SUSPECTS]:
-            write_text("Their suspects: " + ", ".join(f"{pod} {percent(share)}" for pod, share in suspects))
+            write_text("Their suspects: " + ", ".join(f"{pod} {formats.percent(share)}" for pod, share in suspects))
         write_text()
     if differences:
         write_text("OF SLOW is the share of the slow and failed requests that have the value, and OF OTHERS that of "
@@ -60,9 +60,9 @@ def _rows(differences: Sequence[Difference], directory: Directory) -> Iterator[l
 
     def notes(each: Difference) -> Iterator[str]:
         if each.bytes_per_s and each.value_bytes:
-            yield f"while it moved {size_text(each.bytes_per_s)}/s, {size_text(each.value_bytes)} a request"
+            yield f"while it moved {formats.size(each.bytes_per_s)}/s, {formats.size(each.value_bytes)} a request"
         if each.worst_share:
-            yield f"{percent(each.worst_share)} of the worst"
+            yield f"{formats.percent(each.worst_share)} of the worst"
         if each.aliases:
             yield "same requests as " + ", ".join(f"{alias.field} {label(alias)}" for alias in each.aliases)
 
@@ -70,8 +70,8 @@ def _rows(differences: Sequence[Difference], directory: Directory) -> Iterator[l
         yield [
             each.trait.field,
             label(each.trait),
-            percent(each.slow_share),
-            percent(each.other_share),
+            formats.percent(each.slow_share),
+            formats.percent(each.other_share),
             each.slow,
             bar(each.explained, _BAR_CELLS),
             "; ".join(notes(each)),

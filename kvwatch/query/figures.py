@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
+from kvwatch.base import formats
 from kvwatch.base.errors import UsageError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.units import duration_text
@@ -12,7 +13,7 @@ from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
 from kvwatch.query.groups import START, Group, Groups
 from kvwatch.query.output import Form, write_rows
-from kvwatch.query.terminal import Styled, bar, milliseconds, percent, size_text, write_text
+from kvwatch.query.terminal import Styled, bar, write_text
 from kvwatch.stats.distribution import EXACT
 from kvwatch.stats.objectives import Attainment
 
@@ -135,28 +136,30 @@ class FigureTable:
                 row = self._row(group)
                 few = {name: row["count"] * (1 - share) < 1 for name, share in PERCENTILES.items()}
                 any_few = any_few or any(few.values())
-                rate = None if row["requests_per_s"] is None else f"{row['requests_per_s']:.1f}"
+                rates = formats.rate(row["requests_per_s"]), formats.size(row["bytes_per_s"])
                 yield [
                     *(group.label_text(name, self._zones, self._source.directory) for name in names),
                     row["count"],
                     row["seen" if of_phases else "errors"],
                     *(_duration_cell(row[FIGURES[name]], few.get(name, False)) for name in durations),
                     f"{row['total_us'] / SECOND_US:.3f}",
-                    *([] if of_phases else [rate, size_text(row["bytes_per_s"]), percent(row["slow_share"])]),
+                    *([] if of_phases else [*rates, formats.percent(row["slow_share"])]),
                     bar(row["total_us"] / largest_us, _BAR_CELLS),
                 ]
 
         columns.write_table(table, cells())
         notes = ["Durations in ms; bars show total time."]
-        notes += [f"{_FEW} Too few requests for this percentile: it is the maximum."] * any_few
-        notes += ["A phase counts as 0 where it was not seen."] * of_phases
+        if any_few:
+            notes.append(f"{_FEW} Too few requests for this percentile: it is the maximum.")
+        if of_phases:
+            notes.append("A phase counts as 0 where it was not seen.")
         if self._groups.digits != EXACT:
             notes.append(f"Percentiles are rounded down to {self._groups.digits} digits.")
         write_text(" ".join(notes), "dim")
 
 
 def _duration_cell(duration_us: float | None, few: bool) -> Styled:
-    return Styled(_FEW + milliseconds(duration_us), "dim") if few else Styled(milliseconds(duration_us))
+    return Styled(_FEW + formats.ms(duration_us), "dim") if few else Styled(formats.ms(duration_us))
 
 
 def attainment_text(each: Attainment) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any, Final
 
+from kvwatch.base import formats
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
 from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.query.groups import Group, Groups
 from kvwatch.query.output import Form, write_rows
-from kvwatch.query.terminal import bar, columns_of, milliseconds, write_text
+from kvwatch.query.terminal import bar, columns_of, write_text
 from kvwatch.stats.distribution import EXACT
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class FrequencyTable:
         counts = [0] * (len(self._edges) - 1)
         for value, times in group.measured.counts.items():
             counts[max(bisect_right(self._edges, value) - 1, 0)] += times
-        ranges: list[tuple[Any, int]] = [((None, None), group.unseen)] * self._groups.grouping.of_phases
+        ranges: list[tuple[Any, int]] = [((None, None), group.unseen)] if self._groups.grouping.of_phases else []
         below = 0
         for (from_us, to_us), times in [*ranges, *zip(pairwise(self._edges), counts, strict=True)]:
             below += times
@@ -71,11 +72,11 @@ class FrequencyTable:
         cells = max(min(_BAR_CELLS, (columns_of(sys.stdout) or 120) - 52), 10)
         table = (
             [
-                "not seen" if row["from_us"] is None else milliseconds(row["from_us"]),
-                "" if row["to_us"] is None else milliseconds(row["to_us"]),
+                "not seen" if row["from_us"] is None else formats.ms(row["from_us"]),
+                "" if row["to_us"] is None else formats.ms(row["to_us"]),
                 row["count"],
-                f"{row['share']:.1%}",
-                f"{row['cumulative']:.2%}",
+                formats.percent(row["share"], 1),
+                formats.percent(row["cumulative"], 2),
                 "" if row["from_us"] is None else bar(row["count"] / tallest, cells),
             ]
             for row in rows

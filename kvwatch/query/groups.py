@@ -42,18 +42,19 @@ class Grouping(NamedTuple):
     def names(self) -> list[str]:
         """The labels of each group, in the order in which they are printed."""
         dimensions = [each for name in self.by if name != PHASE for each in (*DIMENSIONS[name].within, name)]
-        return [*dict.fromkeys([START] * bool(self.every_us) + ["side", *dimensions])] + [PHASE] * self.of_phases
+        names = (START if self.every_us else None, "side", *dimensions, PHASE if self.of_phases else None)
+        return list(dict.fromkeys(filter(None, names)))
 
     @property
     def needs_totals_only(self) -> bool:
         return not self.of_phases and OF_RECORD.issuperset(self.by)
 
     def columns(self, zones: TimeZones) -> list[str]:
-        return self.names + ["start_utc"] * bool(zones.utc and self.every_us)
+        return [*self.names, "start_utc"] if zones.utc and self.every_us else self.names
 
     @property
     def last_columns(self) -> list[str]:
-        return ["peer_pod"] * ("peer" in self.by)
+        return ["peer_pod"] if "peer" in self.by else []
 
 
 class Group(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.text import Text
+from kvwatch.base.text import phrase
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.incidents.offline import Judged, RangeCounts
@@ -15,14 +15,6 @@ from kvwatch.query.selection import Selection
 from kvwatch.query.sources import LogSource, Selected, StoreSource
 from kvwatch.query.terminal import write_text
 
-_NONE_FOUND: Final = Text("No incidents in {requests:,} requests.", "{requests:,} 个请求中没有发现事件。")
-_NO_REQUESTS: Final = Text(
-    "No requests to judge: check --since and --until, or run kvwatch check.",
-    "没有可供判断的请求：请检查 --since 和 --until，或运行 kvwatch check。",
-)
-_NONE_KEPT: Final = Text("No incidents were kept.", "没有已保存的事件。")
-_OPEN: Final = Text(" [still open]", "［仍在持续］")
-_EXAMPLES: Final = Text("Traces, for kvwatch show:", "相关 trace（可用 kvwatch show 查看）：")
 _INDENT: Final = "  "
 
 
@@ -79,18 +71,20 @@ def write_as_json(incidents: Sequence[Incident], zones: TimeZones, lang: str) ->
 def write_as_text(incidents: Sequence[Incident], requests: int | None, zones: TimeZones, lang: str) -> None:
     """`requests` is how many were judged, if that is known."""
     if not incidents:
-        nothing = _NONE_KEPT if requests is None else _NONE_FOUND if requests else _NO_REQUESTS
-        write_text(nothing.say(lang, requests=requests))
+        nothing = "incident.list.none_found" if requests else "incident.list.no_requests"
+        write_text(phrase("incident.list.none_kept" if requests is None else nothing, requests=requests).say(lang))
     for number, incident in enumerate(incidents):
         if number:
             write_text()
-        day = zones.show(incident.start_us)[:10] + " UTC" * zones.utc
+        day = zones.show(incident.start_us)[:10] + (" UTC" if zones.utc else "")
         shown = incident.shifted(zones.shown_us)
         headline = f"{day} {shown.summary(lang)}"
-        write_text(headline + _OPEN.say(lang) * incident.open, "red" if incident.open else "bold")
+        if incident.open:
+            headline += phrase("incident.list.open").say(lang)
+        write_text(headline, "red" if incident.open else "bold")
         for sentence in shown.details(lang):
             write_text(sentence, lead=_INDENT)
         if incident.examples:
-            write_text(_EXAMPLES.say(lang), lead=_INDENT)
+            write_text(phrase("incident.list.examples").say(lang), lead=_INDENT)
         for trace_id in incident.examples:
             write_text(trace_id, lead=_INDENT * 2)

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import msgspec
 
+from kvwatch.base import formats
 from kvwatch.diagnose.evidence import evidence_of
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import ERROR, Request, request_from_json
@@ -20,7 +21,7 @@ from kvwatch.query import columns, output
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form
 from kvwatch.query.selection import Predicate
-from kvwatch.query.terminal import Styled, bar, milliseconds, size_text
+from kvwatch.query.terminal import Styled, bar
 from kvwatch.stats.dimensions import known_size
 from kvwatch.stats.sums import time_in
 
@@ -35,7 +36,7 @@ COLUMNS: Final = (
     columns.number("BYTES/S", spare=7, expected=8),
     columns.name("NODE", spare=4, expected=14),
     Column("MOSTLY IN", brief=lambda text: text.partition(" ")[0], expected=20),
-    columns.pods("BLAME", expected=14),
+    columns.pods("SUSPECT", expected=14),
     Column("TAGS", spare=6, least=12, expected=20),
 )
 # Scripts may pick CSV columns by their number, so these stand after all the others.
@@ -144,7 +145,7 @@ def write_top(texts: Iterable[str], zones: TimeZones, phase: str | None) -> None
         for request in _decoded(texts):
             took_us = (time_in(request, phase) or 0) if phase else request.total_us
             longest_us = max(longest_us, took_us, 1)
-            ranked_by = [milliseconds(took_us)] if phase else []
+            ranked_by = [formats.ms(took_us)] if phase else []
             yield [bar(took_us / longest_us, _BAR_CELLS), *ranked_by, *row_of(request, zones)]
 
     ranked_by = [columns.number(f"{phase.upper()} MS")] if phase else []
@@ -152,16 +153,16 @@ def write_top(texts: Iterable[str], zones: TimeZones, phase: str | None) -> None
 
 
 def row_of(request: Request, zones: TimeZones) -> list[Any]:
-    phase = request.dominant_phase
-    share = f"{phase} {request.phases[phase] / request.total_us:.0%}" if phase and request.total_us else None
+    phase, total_us = request.dominant_phase, request.total_us
+    share = f"{phase} {formats.percent(request.phases[phase] / total_us, 0)}" if phase and total_us else None
     return [
         zones.show(request.end_us),
         request.trace_id or None,
         op_text(request.side, request.op),
         result_text(request),
-        milliseconds(request.total_us),
-        size_text(known_size(request)),
-        size_text(request.bytes_per_s),
+        formats.ms(request.total_us),
+        formats.size(known_size(request)),
+        formats.size(request.bytes_per_s),
         request.node,
         share,
         blame_text(request),

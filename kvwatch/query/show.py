@@ -5,21 +5,20 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, TypeVar
 
+from kvwatch.base import formats
 from kvwatch.base.errors import KvwatchError
-from kvwatch.base.text import Text
+from kvwatch.base.text import phrase, phrase_if_any
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
-from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.event import readable
-from kvwatch.offline.findings import offset_text
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
 from kvwatch.query.columns import Column
 from kvwatch.query.listing import op_text, pods_text, public_fields, result_text
 from kvwatch.query.output import Form
 from kvwatch.query.story import Story, TimedLine
-from kvwatch.query.terminal import Styled, columns_of, draws_blocks, milliseconds, size_text, write_text
+from kvwatch.query.terminal import Styled, columns_of, draws_blocks, write_text
 from kvwatch.report.trace_formats import ExportedLine, otlp_resource_spans, perfetto_trace
 from kvwatch.stats.dimensions import known_size
 
@@ -33,7 +32,7 @@ _LEAST_WATERFALL_CELLS: Final = 10
 _PREFIX: Final = re.compile(r"\S+ \| (\w) \|[^|]*\|([^|]*)\|(?:[^|]*\|){3} *")
 _WATERFALL_COLUMNS: Final = (
     Column("SPAN", least=18), columns.number("AT MS", spare=2), columns.number("TOOK"), columns.number("OWN", spare=1),
-    Column(""), Column("OWN TIME IS"), columns.pods("OWNER"),
+    Column(""), Column("OWN TIME IS"), columns.pods("POD"),
 )  # fmt: skip
 _PHASE_COLUMNS: Final = (Column("PHASE"), columns.number("MS"), columns.number("SHARE"), Column("", least=20))
 _NEIGHBOUR_COLUMNS: Final = (
@@ -41,7 +40,6 @@ _NEIGHBOUR_COLUMNS: Final = (
     columns.name("CLIENT"),
 )  # fmt: skip
 _COLOURS: Final = {"client": "magenta", "entry": "blue", "meta": "yellow", "data": "green"}
-_ADVICE: Final = Text("For {phase}, look at: {check}", "{phase} 排查方向：{check}")
 _LINE_COLUMNS: Final = ("time", "pod", "text")
 
 Row = TypeVar("Row")
@@ -148,35 +146,35 @@ class _StoryPrinter:
         write_text()
         write_text(
             *result_text(request),
-            lead=Styled(f"{op_text(request.side, request.op)}  {milliseconds(request.total_us)} ms  ", "bold"),
+            lead=Styled(f"{op_text(request.side, request.op)}  {formats.ms(request.total_us)} ms  ", "bold"),
         )
         size_bytes, directory = known_size(request), self._story.directory
         facts = {
             "ended": self._zones.show(request.end_us),
             "key": request.key,
             "keys": _keys_text(request),
-            "size": None if size_bytes is None else size_text(size_bytes),
+            "size": None if size_bytes is None else formats.size(size_bytes),
             "client": request.client and f"{request.client} (pid {request.pid}, thread {request.thread})",
             "node": request.node or "not seen",
             "peers": ", ".join(map(directory.name, request.peers)),
-            "blame": _verdict(request),
+            "verdict": _verdict(request),
         }
         for name, value in facts.items():
             if value:
                 write_text(value, lead=f"  {name:8}")
         for tag, times in request.tags.items():
-            meaning = f": {TAGS[tag].say(self._lang)}" if tag in TAGS else ""
-            write_text(f"{tag}{f' x{times}' * (times > 1)}{meaning}", lead=f"  {'tag':8}")
+            label, meaning = f"{tag} x{times}" if times > 1 else tag, phrase_if_any(f"tag.{tag}")
+            write_text(f"{label}: {meaning.say(self._lang)}" if meaning else label, lead=f"  {'tag':8}")
 
     def _write_waterfall(self, request: Request) -> None:
         def row(bar: Bar | None) -> list[Any]:
             if bar is None:
                 return [f"... {len(request.bars) - _MAX_BARS:,} more", *[""] * 6]
             return [
-                "  " * bar.depth + bar.label + " (failed)" * bool(bar.failed_path),
-                milliseconds(bar.start_us),
-                milliseconds(bar.took_us),
-                milliseconds(bar.own_us) if bar.own_us else "",
+                "  " * bar.depth + bar.label + (" (failed)" if bar.failed_path else ""),
+                formats.ms(bar.start_us),
+                formats.ms(bar.took_us),
+                formats.ms(bar.own_us) if bar.own_us else "",
                 _drawn(bar, request.total_us),
                 bar.phase if bar.own_us else "",
                 _owners_text(bar, self._story.directory) if bar.own_us else "",
@@ -192,13 +190,13 @@ class _StoryPrinter:
             return
         meanings = {name: phase.meaning.say(self._lang) for name, phase in PHASE_BY_NAME.items()}
         rows = [
-            [phase, milliseconds(took_us), f"{took_us / request.total_us:.0%}", meanings.get(phase, "")]
+            [phase, formats.ms(took_us), formats.percent(took_us / request.total_us, 0), meanings.get(phase, "")]
             for phase, took_us in largest_first
         ]
         write_text()
         columns.write_table(_PHASE_COLUMNS, rows)
         if (largest := PHASE_BY_NAME.get(largest_first[0][0])) is not None:
-            write_text(_ADVICE.say(self._lang, phase=largest.name, check=largest.check))
+            write_text(phrase("phase.advice", phase=largest.name, check=largest.check).say(self._lang))
 
     def _write_texts(self) -> None:
         story = self._story
@@ -209,24 +207,24 @@ class _StoryPrinter:
         write_text()
         write_text(f"Lines: {len(story.lines):,}, in ms from {self._zones.show(zero_us)}", "bold")
         for pod, correction_us in story.corrections_us.items():
-            write_text(f"The clock of {pod} is estimated at {offset_text(correction_us)}; corrected.", "dim")
+            write_text(f"The clock of {pod} is estimated at {formats.clock_offset(correction_us)}; corrected.", "dim")
         for line in self._ends(story.lines, _MAX_LINES):
             if line is None:
                 write_text(f"{'...':>9}  {len(story.lines) - _MAX_LINES:,} more")
                 continue
-            write_record(line.event.text, f"{milliseconds(line.at_us - zero_us):>9}  ")
+            write_record(line.event.text, f"{formats.ms(line.at_us - zero_us):>9}  ")
 
     def _write_neighbours(self) -> None:
         visit, neighbours = self._story.visit, self._story.neighbours
         if visit is None:
             return
         shown = neighbours.found if self._everything else neighbours.found[:_MAX_NEIGHBOURS]
-        among = " among the kept requests" * self._story.kept_only
-        longest = f"; the longest {len(shown)}" * (len(shown) < neighbours.count)
+        among = " among the kept requests" if self._story.kept_only else ""
+        longest = f"; the longest {len(shown)}" if len(shown) < neighbours.count else ""
         write_text()
         write_text(f"Also in flight on {visit.node}{among}: {neighbours.count or 'nothing'}{longest}", "bold")
         rows = [
-            [milliseconds(each.start_us), milliseconds(each.took_us), each.op, each.outcome, each.trace_id, each.client]
+            [formats.ms(each.start_us), formats.ms(each.took_us), each.op, each.outcome, each.trace_id, each.client]
             for each in sorted(shown)
         ]
         if rows:

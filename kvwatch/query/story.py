@@ -213,7 +213,7 @@ def _visit(requests: list[Request]) -> Visit | None:
 def _timeline(
     requests: list[Request], events: list[Event], offsets: dict[str, int]
 ) -> tuple[list[TimedLine], dict[str, int]]:
-    """An estimated offset is right only to some milliseconds, so lines that fit without it are left as they are."""
+    """An estimated offset is right only to some formats.ms, so lines that fit without it are left as they are."""
     firsts_us: dict[str, int] = {}
     for event in sorted(events, key=lambda event: event.at_us):
         firsts_us.setdefault(event.process.name, event.at_us)

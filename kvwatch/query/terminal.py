@@ -8,7 +8,6 @@ import shutil
 import sys
 from typing import Final, NamedTuple, TextIO
 
-from kvwatch.base import units
 from kvwatch.base.text import printable
 
 _LEAST_COLUMNS: Final = 40
@@ -109,18 +108,3 @@ def bar(share: float, cells: int) -> str:
     if not draws_blocks():
         return "#" * -(-eighths // 8)
     return ("█" * (eighths // 8) + _EIGHTHS[eighths % 8]).rstrip()
-
-
-def milliseconds(duration_us: float | None) -> str:
-    return "-" if duration_us is None else f"{duration_us / 1000:.3f}"
-
-
-def size_text(size_bytes: float | None) -> str:
-    return "-" if size_bytes is None else units.size_text(size_bytes)
-
-
-def percent(share: float) -> str:
-    """A part is never rounded to nothing or to the whole."""
-    if share in (0, 1):
-        return f"{share:.0%}"
-    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"

@@ -18,6 +18,7 @@ from rich.control import Control
 from rich.screen import Screen as Page
 from rich.text import Text
 
+from kvwatch.base import formats
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.request import request_from_json
 from kvwatch.live.screen import Screen, SlowTime
@@ -25,7 +26,7 @@ from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, listing
 from kvwatch.query.columns import Column, table_lines
 from kvwatch.query.output import write_json
-from kvwatch.query.terminal import Styled, bar, milliseconds, paragraph, percent
+from kvwatch.query.terminal import Styled, bar, paragraph
 from kvwatch.query.watch_feeds import Feed
 
 _PIPED_HEIGHT: Final = 40
@@ -192,11 +193,11 @@ def _op_rows(screen: Screen) -> Iterator[list[Any]]:
     for each in screen.ops:
         yield [
             listing.op_text(each.side, each.op),
-            None if each.requests_per_s is None else f"{each.requests_per_s:.1f}",
+            formats.rate(each.requests_per_s),
             each.count,
-            Styled(percent(each.errors / each.count), "red" if each.errors else ""),
-            percent(each.slow / each.count),
-            *map(milliseconds, (each.p50_us, each.p90_us, each.p99_us, each.max_us)),
+            Styled(formats.percent(each.errors / each.count), "red" if each.errors else ""),
+            formats.percent(each.slow / each.count),
+            *map(formats.ms, (each.p50_us, each.p90_us, each.p99_us, each.max_us)),
         ]
 
 
@@ -209,5 +210,5 @@ def _trouble_rows(screen: Screen) -> Iterator[list[Any]]:
     whole_us = sum(phase.total_us for phase in screen.phases) or 1
     for phase, suspect, client in zip_longest(screen.phases, screen.suspects, screen.clients):
         share = phase.total_us / whole_us if phase else 0
-        phase_cells = [phase.name, percent(share), bar(share, _BAR_CELLS)] if phase else [""] * 3
+        phase_cells = [phase.name, formats.percent(share), bar(share, _BAR_CELLS)] if phase else [""] * 3
         yield [*phase_cells, *pod_cells(suspect), *pod_cells(client)]

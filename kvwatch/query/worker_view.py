@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Final
 
+from kvwatch.base import formats
 from kvwatch.base.units import duration_text
 from kvwatch.logs.event import readable
 from kvwatch.logs.resources import ResourceSample
@@ -14,14 +15,14 @@ from kvwatch.query.columns import Column
 from kvwatch.query.listing import pods_text
 from kvwatch.query.output import Form, write_json, write_rows
 from kvwatch.query.show import write_record
-from kvwatch.query.terminal import milliseconds, size_text, write_text
+from kvwatch.query.terminal import write_text
 from kvwatch.query.worker_moment import LEAST_SILENCE_US, InFlight, WarningKind, WorkerMoment
 
 _MAX_ROWS: Final = 12
 _MAX_RECORD_CHARS: Final = 230
 _IN_FLIGHT_COLUMNS: Final = (
     columns.number("FOR MS"), columns.number("TOOK"), Column("ROLE"), Column("OP", least=8), Column("RESULT", spare=2),
-    Column("NOW IN"), columns.pods("OWNER", spare=1), Column("TRACE ID", least=9), columns.name("CLIENT", spare=3),
+    Column("NOW IN"), columns.pods("POD", spare=1), Column("TRACE ID", least=9), columns.name("CLIENT", spare=3),
 )  # fmt: skip
 
 
@@ -42,7 +43,8 @@ class MomentPrinter:
         else:
             most = None if everything else _MAX_ROWS
             address = moment.directory.address(moment.pod)
-            write_text(f"{moment.pod}{f' ({address})' * bool(address)} at {self._zones.show(moment.at_us)}", "bold")
+            worker = f"{moment.pod} ({address})" if address else moment.pod
+            write_text(f"{worker} at {self._zones.show(moment.at_us)}", "bold")
             for name, texts in (("process", self._life()), ("silent", self._quiet()), ("resources", self._resources())):
                 for number, text in enumerate(texts):
                     write_text(text, lead=f"  {'' if number else name:11}")
@@ -104,7 +106,7 @@ class MomentPrinter:
             if last_us is None:
                 yield f"from {self._relative(first_us)} to the end of the logs"
             else:
-                now = ", which includes this moment" * (first_us <= self._moment.at_us <= last_us)
+                now = ", which includes this moment" if first_us <= self._moment.at_us <= last_us else ""
                 yield f"for {(last_us - first_us) / 1e6:.3f} s from {self._relative(first_us)}{now}"
         if not self._silences and self._moment.processes:
             yield f"never for {duration_text(LEAST_SILENCE_US)} within {duration_text(self._moment.around_us)}"
@@ -126,7 +128,7 @@ class MomentPrinter:
         )
         rows = [
             [
-                *(milliseconds(-each.start_us), milliseconds(each.took_us), each.role, each.op, each.outcome),
+                *(formats.ms(-each.start_us), formats.ms(each.took_us), each.role, each.op, each.outcome),
                 *(each.phase, pods_text(each.owners, each.uncertain) or None, each.trace_id, each.client),
             ]
             for each in found[:most]
@@ -134,7 +136,7 @@ class MomentPrinter:
         if rows:
             columns.write_table(_IN_FLIGHT_COLUMNS, rows)
         if len(rows) < moment.in_flight_count:
-            write_text(f"The {len(rows):,} oldest are shown." + " --all shows more." * bool(most), "dim")
+            write_text(f"The {len(rows):,} oldest are shown." + (" --all shows more." if most else ""), "dim")
 
     def _write_warnings(self, most: int | None) -> None:
         kinds = self._warning_kinds()
@@ -153,14 +155,15 @@ class MomentPrinter:
             write_record(text, f"{kind.count:>6}x {self._relative(kind.at_us):>10}  ")
         if kinds:
             write_text(
-                "Of each kind, the one nearest to the moment is shown." + " --all shows more." * bool(most), "dim"
+                "Of each kind, the one nearest to the moment is shown." + (" --all shows more." if most else ""), "dim"
             )
 
 
 def _sample_text(sample: ResourceSample) -> str:
-    parts = [f"shared memory {size_text(sample.memory_used_bytes)} of {size_text(sample.memory_limit_bytes)}"]
+    parts = [f"shared memory {formats.size(sample.memory_used_bytes)} of {formats.size(sample.memory_limit_bytes)}"]
     parts += [
-        f"{name} pool {pool.busy_ratio:.0%} busy" + f" with {pool.waiting} waiting" * bool(pool.waiting)
+        f"{name} pool {formats.percent(pool.busy_ratio, 0)} busy"
+        + (f" with {pool.waiting} waiting" if pool.waiting else "")
         for name, pool in sample.pools.items()
         if pool.busy_ratio >= 0.01 or pool.waiting > 1  # an idle pool has a task waiting now and then
     ]

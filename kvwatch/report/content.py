@@ -102,7 +102,7 @@ class Content:
     watched: Sequence[WatchedPath] = ()
     thinned: bool = False  # the logs are a bundle that lacks healthy requests
     partitioned: bool = False  # other joiners have the rest of the cluster's requests
-    facts: list[tuple[str, str]] = field(default_factory=list)  # a key of words.toml, and its value
+    facts: list[tuple[str, str]] = field(default_factory=list)  # a key of words/page.toml, and its value
     cluster: ClusterTotals | None = None
     offsets_us: dict[str, int] = field(default_factory=dict)
     directory: Directory = field(default_factory=Directory)

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
+from kvwatch.base.text import Text, listed, phrase
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.report.content import Content, Note, Period
@@ -26,22 +26,6 @@ _CONTRAST_REQUESTS: Final = 1000
 _MAX_DETAILED: Final = 200
 _LINES_PER_DETAILED: Final = 1000  # a longer trace counts as several
 _MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
-
-TROUBLED_ONLY: Final = Note(
-    Text(
-        "The flight recorder keeps only slow and failed requests, so percentiles and rates cannot be given.",
-        "记录器只保留慢请求和失败请求，因此无法给出分位数和比率。",
-    ),
-    Text("For those, run kvwatch report on the logs.", "如需这些数字，请对日志运行 kvwatch report。"),
-)
-_NEWEST_ONLY: Final = Text(
-    "Of the kept requests, the newest {count:,} are shown. kvwatch report --state-dir shows all, for any time range.",
-    "保留的请求中只显示最新的 {count:,} 个。kvwatch report --state-dir 可显示任意时间范围内的全部请求。",
-)
-_SILENT: Final = Text(
-    "The requests of these partitions are missing, because their joiners did not answer: {names}.",
-    "以下分区的 joiner 没有应答，因此缺少其请求：{names}。",
-)
 
 
 class Search(NamedTuple):
@@ -64,7 +48,7 @@ class Found(NamedTuple):
 
     @property
     def warnings(self) -> list[Text]:
-        return [_SILENT.filled(names=", ".join(self.silent))] if self.silent else []
+        return [phrase("note.silent_partitions", names=listed(self.silent))] if self.silent else []
 
 
 class Surroundings(NamedTuple):
@@ -74,6 +58,10 @@ class Surroundings(NamedTuple):
     unread_s: list[tuple[float, float]]  # the stretches that have more requests than were read
     contrast: Contrast  # no healthy request is kept, so the incident's are set against the troubled ones before it
     warnings: list[Text]
+
+
+def troubled_only_note() -> Note:
+    return Note(phrase("note.troubled_only"), phrase("note.troubled_only_advice"))
 
 
 def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
@@ -146,7 +134,7 @@ class KeptData:
             content,
             periods=[*content.periods, period],
             warnings=content.warnings + found.warnings,
-            notes=content.notes + [Note(_NEWEST_ONLY.filled(count=len(requests)))] * is_cut,
+            notes=content.notes + ([Note(phrase("note.newest_only", count=len(requests)))] if is_cut else []),
         )
 
     def incident_content(self, incident: Incident, content: Content) -> Content:
@@ -165,7 +153,7 @@ class KeptData:
             changes=self.store.changes(first_us, last_us) or incident.changes,
             incident_examples=examples_of([incident], self.forgiving_finder(), KEPT_MEMORY),
             resources=[samples[key] for key in sorted(samples)],
-            notes=[TROUBLED_ONLY],
+            notes=[troubled_only_note()],
         )
 
     def with_requests_of(self, incident: Incident, content: Content) -> Content:

@@ -3,11 +3,10 @@
 import colorsys
 import hashlib
 import re
-import tomllib
 import zlib
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Final
@@ -17,12 +16,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from kvwatch import __version__
+from kvwatch.base import formats
 from kvwatch.base.stamps import format_stamp
-from kvwatch.base.text import Text
+from kvwatch.base.text import Text, fill, topic
 from kvwatch.diagnose.phases import HOP_COLOURS, PHASE_BY_NAME, PHASES
-from kvwatch.diagnose.tags import TAGS
 from kvwatch.logs.statuses import status_name
-from kvwatch.report import formats, report_stats
+from kvwatch.report import report_stats
 
 TEMPLATES: Final = Path(__file__).parent / "templates"
 # Controls, direction overrides, and what cannot be encoded. None may pass from a log or a file name to a page.
@@ -30,15 +29,8 @@ _UNPRINTABLE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u206
 
 
 @cache
-def texts() -> dict[str, Text]:
-    """Every word on a page, by its key in words.toml."""
-    with (TEMPLATES / "words.toml").open("rb") as file:
-        return {key: Text(**both) for key, both in tomllib.load(file).items()}
-
-
-@cache
 def words(lang: str) -> dict[str, str]:
-    return {key: text.say(lang) for key, text in texts().items()}
+    return {key: text.say(lang) for key, text in topic("page").items()}
 
 
 @cache
@@ -53,11 +45,6 @@ def on_dark(colour: str) -> str:
     hue, lightness, saturation = colorsys.rgb_to_hls(*[each / 255 for each in bytes.fromhex(colour[1:])])
     lighter = colorsys.hls_to_rgb(hue, 0.22 + 0.7 * lightness, 0.8 * saturation)
     return "#" + bytes(round(255 * each) for each in lighter).hex()
-
-
-def fill(text: str, n: int | None = None, **values: object) -> str:
-    """Fills a sentence's fields. A count `n` also gives `{s}`, the English plural."""
-    return text.format(n=formats.count(n or 0), s="" if n == 1 else "s", **values)
 
 
 @cache
@@ -132,13 +119,14 @@ def _environment() -> Environment:
         formats.span,
         formats.percent,
         formats.at_most,
-        formats.size,
+        formats.number,
+        formats.rate,
         formats.time_of_day,
         formats.moment,
     )
     environment.filters.update({each.__name__: each for each in shown})
     environment.filters.update(
-        number=formats.count,
+        size=partial(formats.size, gap=" "),
         fill=fill,
         stamp=format_stamp,
         status_name=status_name,
@@ -148,7 +136,7 @@ def _environment() -> Environment:
     environment.globals.update(
         version=__version__, script_hash=script_hash,
         static=static, phase_styles=_phase_styles(), time_range=formats.time_range,
-        PHASES=PHASE_BY_NAME, TAGS=TAGS,
+        PHASES=PHASE_BY_NAME, TAGS=topic("tag"),
         OTHER=report_stats.OTHER, OTHER_STATUS=report_stats.OTHER_STATUS, VIA_CLIENT=report_stats.VIA_CLIENT,
     )  # fmt: skip
     return environment

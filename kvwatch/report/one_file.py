@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from kvwatch.base import formats
+from kvwatch.base.text import phrase
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
-from kvwatch.incidents.offline import NO_BASELINE, RangeCounts
+from kvwatch.incidents.offline import RangeCounts
 from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.operations import SDK
 from kvwatch.logs.resources import ResourceSample, resource_samples
@@ -14,9 +16,8 @@ from kvwatch.offline.analyse import Logs
 from kvwatch.offline.focus import Window
 from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import TimeZones
-from kvwatch.report import formats
 from kvwatch.report.content import Content, Period, with_findings
-from kvwatch.report.kept import TROUBLED_ONLY, examples_of, kept_incidents
+from kvwatch.report.kept import examples_of, kept_incidents, troubled_only_note
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.page import shown_incidents
 from kvwatch.report.pairs import has_urma
@@ -78,7 +79,7 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
         changes=judged.changes,
         incident_examples=examples_of(shown_incidents(judged.incidents), _trace_finder(logs, slow), REPORT_MEMORY),
         resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample, survey)],
-        warnings=[NO_BASELINE] if judged.lacks_baseline else [],
+        warnings=[phrase("note.no_baseline")] if judged.lacks_baseline else [],
         facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
         offsets_us=offsets_us,
         directory=survey.directory,
@@ -110,7 +111,7 @@ def content_of_store(
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
         changes=store.changes(*time_range_us),
         resources=[sample for sample in samples if window.holds(sample.at_us, sample.pod)],
-        notes=[TROUBLED_ONLY],
+        notes=[troubled_only_note()],
         facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],
         offsets_us=offsets_us,
         directory=directory,
@@ -136,8 +137,8 @@ def _is_selected(sample: ResourceSample, survey: Survey) -> bool:
 
 def _facts_of_logs(survey: Survey, zones: TimeZones) -> list[tuple[str, str]]:
     facts = [
-        ("fact_files", formats.count(len(survey.log_files))),
-        ("fact_records", formats.count(survey.records)),
+        ("fact_files", formats.number(len(survey.log_files))),
+        ("fact_records", formats.number(survey.records)),
         ("fact_logs_span", formats.time_range(zones.shown_us(survey.first_us), zones.shown_us(survey.last_us))),
     ]
     if survey.releases:

@@ -9,11 +9,11 @@ from typing import Any, Final
 import msgspec
 from markupsafe import Markup
 
-from kvwatch.base.stamps import SECOND_US, format_stamp
-from kvwatch.base.text import Text
+from kvwatch.base import formats
+from kvwatch.base.stamps import SECOND_US
+from kvwatch.base.text import Text, phrase, topic
 from kvwatch.changes.change import Change, ChangeKind, shifted, told_together
 from kvwatch.diagnose.phases import PHASES, Phase
-from kvwatch.diagnose.tags import TAGS
 from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.incident import Incident
 from kvwatch.report import assets, charts, markup
@@ -32,7 +32,6 @@ _MAX_CHANGES: Final = 300
 _MAX_HALVINGS: Final = 8
 _OF_A_START: Final = (ChangeKind.STARTED, ChangeKind.JOINED, ChangeKind.SERVING)
 _START_UP_US: Final = 300 * SECOND_US
-_START_UP: Final = Text("{count} workers started up, until {time}", "{count} 个 worker 陆续启动，至 {time} 为止")
 _LIBRARY_SLOT: Final = "<script data-library></script>"
 # The first runs while the chart library, which is large, is still being read.
 _SCRIPTS: Final = (("copy.js", "state.js", "selection.js", "rows.js", "matrix.js", "live.js"), ("charts.js",))
@@ -87,7 +86,7 @@ def _told(changes: list[Change]) -> list[tuple[Change, Text]]:
     pods = {each.pod for each in start}
     if len(pods) < 2:
         return told_together(changes)
-    text = _START_UP.filled(count=len(pods), time=format_stamp(start[-1].at_us)[11:19])
+    text = phrase("change.start_up", count=len(pods), time=formats.time_of_day(start[-1].at_us, with_ms=False))
     return [(start[0], text), *told_together(changes[len(start) :])]
 
 
@@ -159,7 +158,7 @@ def _script_data(
         "names": list(encoder.names),
         "statuses": dict(sorted(encoder.statuses.items())),
         "addresses": {address: name for address, name in sorted(encoder.addresses.items()) if name in encoder.names},
-        "tags": {name: meaning.say(lang) for name, meaning in TAGS.items() if name in encoder.names},
+        "tags": {name: meaning.say(lang) for name, meaning in topic("tag").items() if name in encoder.names},
         "incidents": [
             [each.start_us // 1000, each.end_us // 1000, bool(each.culprit), each.key, each.slow_requests]
             for each in incidents

@@ -2,8 +2,9 @@
 
 from typing import Any, Final, NamedTuple
 
+from kvwatch.base import formats
 from kvwatch.diagnose.limits import MAIN_OPS, kind_of
-from kvwatch.report import charts, formats, tables
+from kvwatch.report import charts, tables
 from kvwatch.report.bands import Bands, bands_of
 from kvwatch.report.content import Content, Period
 from kvwatch.report.matrix import matrices

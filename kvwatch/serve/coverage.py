@@ -14,8 +14,8 @@ from glob import escape
 from itertools import islice
 from typing import Final
 
-from kvwatch.base.text import Text
-from kvwatch.base.units import size_text
+from kvwatch.base import formats
+from kvwatch.base.text import Text, listed, phrase
 from kvwatch.diagnose.access_records import keys_of
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.join.open_trace import OpenTrace
@@ -38,41 +38,6 @@ _KIND_NAMES: Final = {
     kinds.WORKER_INFO: "worker INFO",
     kinds.RESOURCE: "resource.log",
 }
-_FOUND: Final = Text("Logs: {kinds}", "日志：{kinds}")
-_ABSENT: Final = Text("Nothing: it does not exist yet", "无：该路径尚不存在")
-_EMPTY: Final = Text("No datasystem log yet", "尚无 datasystem 日志")
-_NO_LOGS: Final = Note(
-    Text("There is no datasystem log in {path}.", "{path} 中没有 datasystem 日志。"),
-    Text("kvwatch keeps looking. Check the path and its mount.", "kvwatch 会继续查找。请检查路径及其挂载。"),
-)
-_UNREADABLE: Final = Text("Cannot read {path}: {cause}.", "无法读取 {path}：{cause}。")
-_UNSUPPORTED: Final = Text(
-    "{path} is not followed, because of its form ({form}). Give kvwatch the datasystem's own log directory, "
-    "or read the file with kvwatch report.",
-    "{path} 的格式（{form}）不支持实时跟踪。请改为指定 datasystem 自己的日志目录，或用 kvwatch report 读取该文件。",
-)
-_SKIPPED: Final = Note(
-    Text(
-        "What was logged before kvwatch started at {time} was skipped: {size}.",
-        "kvwatch 于 {time} 启动，此前的日志已跳过：{size}。",
-    ),
-    Text(
-        "Read it with kvwatch report, or start with --from-start and a new --state-dir.",
-        "可用 kvwatch report 读取，或以 --from-start 和新的 --state-dir 启动。",
-    ),
-)
-_GAPS: Final = Text(
-    "Files removed before they were read to their end, since start-up: {count:,}.",
-    "启动以来，有 {count:,} 个文件在读完之前被删除。",
-)
-_CLOSED_EARLY: Final = Text(
-    "Traces closed early to stay within --max-memory, since start-up: {count:,}.",
-    "启动以来，有 {count:,} 条 trace 因 --max-memory 被提前关闭。",
-)
-_NOT_KEPT: Final = Text(
-    "Slow or failed requests that the recorder left out, since start-up: {count:,}.",
-    "启动以来，有 {count:,} 个慢请求或失败请求未写入记录器。",
-)
 
 
 class LogCoverage:
@@ -87,8 +52,8 @@ class LogCoverage:
     def note_skipped(self) -> None:
         """Call it after the first scan, if the daemon follows the files that it found from their ends."""
         if size_bytes := sum(max(each.offset, each.size_bytes) for each in self._reader.tailer.positions()):
-            text = _SKIPPED.text.filled(time=time.strftime("%Y-%m-%d %H:%M:%S"), size=size_text(size_bytes))
-            self._skipped = _SKIPPED._replace(text=text)
+            text = phrase("note.skipped", time=time.strftime("%Y-%m-%d %H:%M:%S"), size=formats.size(size_bytes))
+            self._skipped = Note(text, phrase("note.skipped_advice"))
 
     def caveats(self, living: list[Process], not_kept: int) -> Caveats:
         """`not_kept` counts the slow and failed requests that the recorder left out."""
@@ -97,25 +62,31 @@ class LogCoverage:
             islice(tailer.unreadable.items(), _MAX_PATHS),
             islice(tailer.passed_over.items(), _MAX_PATHS),
         )
-        warnings = [_UNREADABLE.filled(path=path, cause=error.strerror) for path, error in unreadable]
-        warnings += [_UNSUPPORTED.filled(path=path, form=form) for path, form in unsupported]
+        warnings = [phrase("note.unreadable", path=path, cause=error.strerror) for path, error in unreadable]
+        warnings += [phrase("note.unsupported", path=path, form=form) for path, form in unsupported]
 
         watched = [WatchedPath(path, self._found_in(path)) for path in self._paths[:_MAX_WATCHED]]
-        barren = [each.path for each in watched if each.found in (_ABSENT, _EMPTY)][:_MAX_PATHS]
-        notes = [_NO_LOGS._replace(text=_NO_LOGS.text.filled(path=path)) for path in barren]
+        barren = [each.path for each in watched if each.found in (phrase("note.absent"), phrase("note.empty"))][
+            :_MAX_PATHS
+        ]
+        notes = [Note(phrase("note.no_logs", path=path), phrase("note.no_logs_advice")) for path in barren]
         if self._skipped and (time.monotonic() - self._started_s < HOUR_S + PART_S or not reader.records.total()):
             notes.append(self._skipped)
-        counts = {_GAPS: tailer.troubles["gaps"], _CLOSED_EARLY: reader.window.closed["memory"], _NOT_KEPT: not_kept}
-        notes += [Note(text.filled(count=count)) for text, count in counts.items() if count]
+        counts = {
+            "note.gaps": tailer.troubles["gaps"],
+            "note.closed_early": reader.window.closed["memory"],
+            "note.not_kept": not_kept,
+        }
+        notes += [Note(phrase(key, count=count)) for key, count in counts.items() if count]
         return Caveats(warnings, notes, watched, self._survey(living) if reader.streams else None)
 
     def _found_in(self, path: str) -> Text:
         if path in self._reader.tailer.missing_paths:
-            return _ABSENT
+            return phrase("note.absent")
         streams, under_path = self._reader.tailer.streams, _names_under(path)
         found = Counter(stream.kind for name, stream in streams.items() if under_path.match(name))
-        listed = [f"{name} ×{found[kind]}" for kind, name in _KIND_NAMES.items() if found[kind]]
-        return _FOUND.filled(kinds=", ".join(listed)) if listed else _EMPTY
+        names = [f"{name} ×{found[kind]}" for kind, name in _KIND_NAMES.items() if found[kind]]
+        return phrase("note.found", kinds=listed(names)) if names else phrase("note.empty")
 
     def _survey(self, living: list[Process]) -> Survey:
         parser, present = self._reader.parser, {stream.kind for stream in self._reader.streams.values()}

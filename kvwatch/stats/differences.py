@@ -9,13 +9,12 @@ from collections.abc import Collection, Sequence
 from statistics import median_low
 from typing import Any, Final, NamedTuple
 
-from kvwatch.base.text import Text
+from kvwatch.base.text import Text, phrase
 from kvwatch.diagnose import tags
 from kvwatch.logs.statuses import status_name
 from kvwatch.stats.dimensions import DIMENSIONS, Value
 
 HEAVY_CLIENT: Final = "heavy_client"  # the field of "it ended while this client moved much data"
-_HEAVY_CLIENT_TITLE: Final = Text("while this client moved much data", "该客户端大量传输数据期间")
 _FALSE_ALARM_RATE: Final = 0.001  # how often data with no real difference gives any finding at all
 _LEAST_RATIO: Final = 1.25
 _LEAST_EXPLAINED: Final = 0.03  # of the troubled requests
@@ -53,7 +52,7 @@ class Trait(NamedTuple):
 
     @property
     def title(self) -> Text:
-        return _HEAVY_CLIENT_TITLE if self.field == HEAVY_CLIENT else DIMENSIONS[self.field].title
+        return phrase(f"dimension.{self.field}")
 
     @property
     def label(self) -> str:

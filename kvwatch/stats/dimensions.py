@@ -1,7 +1,7 @@
 """The dimensions: the properties by which requests are grouped and filtered.
 
 `--by`, the filter options, their help texts and `kvwatch explain` all come from `DIMENSIONS`.
-A new dimension is one row there.
+A new dimension is one row there, and its title in words/dimension.toml.
 """
 
 import difflib
@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
+from kvwatch.base import formats
 from kvwatch.base.errors import UsageError
-from kvwatch.base.text import Text
-from kvwatch.base.units import size_text
+from kvwatch.base.text import Text, phrase
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import HOPS, PHASE_BY_NAME
 from kvwatch.diagnose.request import OK, OUTCOMES, Request
@@ -59,7 +59,6 @@ class Dimension(NamedTuple):
     """A property of requests, such as their node. A request may have several values, as it may have several tags."""
 
     name: str
-    title: Text
     values: Values
     filter: Filter | None = None
     candidates: Values | None = None  # what filters and `explain` look at, if that is more than `values`
@@ -67,6 +66,10 @@ class Dimension(NamedTuple):
     groups: bool = True  # whether `--by` takes it
     explains: bool = True  # false for what follows from being slow or failing, such as the culprit
     show: Callable[[Value], str] = str  # for people; never called with None
+
+    @property
+    def title(self) -> Text:
+        return phrase(f"dimension.{self.name}")
 
 
 def known_size(request: Request) -> int | None:
@@ -127,13 +130,14 @@ def _size_class(request: Request) -> Sequence[Value]:
 
 
 def _show_size_class(bound_bytes: Value) -> str:
-    return f"<={size_text(int(bound_bytes))}" if bound_bytes else "0"
+    return f"<={formats.size(int(bound_bytes))}" if bound_bytes else "0"
 
 
 def _path(request: Request) -> Sequence[Value]:
     """How far the lines show that the request went, such as `entry+meta`."""
     steps = [hop for hop in HOPS if time_in(request, hop) is not None]
-    steps += ["l2"] * ("entry_l2" in request.phases)
+    if "entry_l2" in request.phases:
+        steps.append("l2")
     return ("+".join(["entry", *steps]) if request.node or steps else None,)
 
 
@@ -192,59 +196,59 @@ def _unknown(request: Request) -> Sequence[Value]:
 
 # fmt: off
 _ROWS: Final = (
-    Dimension("side", Text("side", "视角"), lambda request: (request.side,),
+    Dimension("side", lambda request: (request.side,),
               Filter("--side", "SIDE", "sdk or worker. Repeat a filter, or list values with commas.",
                      partial(known_name, known=SIDES)), explains=False),
-    Dimension("op", Text("operation", "操作"), lambda request: (request.op,),
+    Dimension("op", lambda request: (request.op,),
               Filter("--op", "NAME", "The operation, such as get or set. Names may be patterns: 'mset*'.", _any_op)),
-    Dimension("outcome", Text("outcome", "结果"), lambda request: (request.outcome,),
+    Dimension("outcome", lambda request: (request.outcome,),
               Filter("--outcome", "NAME", "ok, miss or error.", partial(known_name, known=OUTCOMES)), explains=False),
-    Dimension("status", Text("status", "状态码"), lambda request: (request.status,),
+    Dimension("status", lambda request: (request.status,),
               Filter("--status", "CODE", "A status code or its name, such as 1002 or RPC_UNAVAILABLE.", _status),
               explains=False),
-    Dimension("client", Text("client", "客户端"), lambda request: (request.client,),
+    Dimension("client", lambda request: (request.client,),
               Filter("--client", "POD", "The caller's pod.")),
-    Dimension("node", Text("entry worker", "入口 worker"), lambda request: (request.node,),
+    Dimension("node", lambda request: (request.node,),
               Filter("--node", "POD", "The worker that the SDK called, by its pod or its address.", of_pods=True)),
-    Dimension("peer", Text("peer", "对端"), lambda request: request.peers or (None,),
+    Dimension("peer", lambda request: request.peers or (None,),
               Filter("--peer", "POD", "A master or data worker that was called for the request.", of_pods=True)),
-    Dimension("pod", Text("pod", "pod"), lambda request: (request.clock or None,), groups=False, explains=False),
-    Dimension("pid", Text("process", "进程"), lambda request: (request.pid,),
+    Dimension("pod", lambda request: (request.clock or None,), groups=False, explains=False),
+    Dimension("pid", lambda request: (request.pid,),
               Filter("--pid", "N", "The process that wrote the access record.", _number), within=("pod",)),
-    Dimension("thread", Text("thread", "线程"), lambda request: (request.thread,),
+    Dimension("thread", lambda request: (request.thread,),
               Filter("--thread --tid", "N", "The thread that wrote the access record.", _number),
               within=("pod", "pid")),
-    Dimension("size", Text("size", "大小"), _size_class, show=_show_size_class),
-    Dimension("keys", Text("number of keys", "key 数量"), lambda request: (request.keys,),
+    Dimension("size", _size_class, show=_show_size_class),
+    Dimension("keys", lambda request: (request.keys,),
               Filter("--keys", "N", "The number of keys in the call.", _number)),
-    Dimension("key_prefix", Text("key prefix", "key 前缀"), _key_prefix, candidates=_key_prefixes),
-    Dimension("key", Text("key", "key"), lambda request: (request.key,),
+    Dimension("key_prefix", _key_prefix, candidates=_key_prefixes),
+    Dimension("key", lambda request: (request.key,),
               Filter("--key", "NAME", "Any one of the request's keys. For a prefix, write 'blk_*'."),
               Request.named_keys),
-    Dimension("trace_prefix", Text("trace prefix", "trace 前缀"), _trace_prefix),
-    Dimension("trace", Text("trace id", "trace id"), lambda request: (request.trace_id,),
+    Dimension("trace_prefix", _trace_prefix),
+    Dimension("trace", lambda request: (request.trace_id,),
               Filter("--trace", "PREFIX", "The start of the trace id.", by_start=True), groups=False, explains=False),
-    Dimension("transport", Text("transport", "传输方式"), _transport,
+    Dimension("transport", _transport,
               Filter("--transport", "NAME", "How the value travelled, such as SHM, TCP or UB.",
                      lambda option, typed: typed.upper())),
-    Dimension("param", Text("parameter", "参数"), _parameters,
+    Dimension("param", _parameters,
               Filter("--param", "NAME=VALUE", "Another parameter of the call, such as write_mode=1.", _parameter)),
-    Dimension("tag", Text("tag", "标签"), lambda request: list(request.tags) or (None,),
+    Dimension("tag", lambda request: list(request.tags) or (None,),
               Filter("--tag", "NAME", "Trouble that the request met, such as rpc_retry or new_connection.",
                      partial(known_name, known=TAGS, patterns=True))),
-    Dimension("culprit", Text("culprit", "责任节点"), lambda request: (request.culprit,),
-              Filter("--culprit", "POD", "The pod that is to blame for a slow or failed request.", of_pods=True),
+    Dimension("culprit", lambda request: (request.culprit,),
+              Filter("--culprit", "POD", "The pod that delayed a request, or made it fail.", of_pods=True),
               explains=False),
-    Dimension("suspect", Text("suspect", "可疑节点"), lambda request: request.suspects or (None,),
-              Filter("--suspect", "POD", "The culprit, or a pod that may be to blame, such as an end of a slow link.",
+    Dimension("suspect", lambda request: request.suspects or (None,),
+              Filter("--suspect", "POD", "A pod that is or may be the culprit, such as an end of a slow link.",
                      of_pods=True), explains=False),
-    Dimension("dominant", Text("largest phase", "最大阶段"), lambda request: (request.dominant_phase,),
+    Dimension("dominant", lambda request: (request.dominant_phase,),
               Filter("--dominant --dominant-phase", "NAME", "The request's largest phase, or the hop of that phase.",
                      partial(known_name, known=PHASES_AND_HOPS, patterns=True)),
               _dominant_phase_and_hop, explains=False),
-    Dimension("path", Text("path", "路径"), _path, explains=False),
-    Dimension("source", Text("log file", "日志文件"), _unknown, explains=False),
-    Dimension("input", Text("PATH", "输入路径"), _unknown, explains=False),
+    Dimension("path", _path, explains=False),
+    Dimension("source", _unknown, explains=False),
+    Dimension("input", _unknown, explains=False),
 )
 # fmt: on
 DIMENSIONS: Final = {dimension.name: dimension for dimension in _ROWS}

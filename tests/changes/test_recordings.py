@@ -112,7 +112,7 @@ def test_worker_and_the_report_list_the_changes(tmp_path):
     moment = kvwatch("worker", "ds-worker-1", MEMORY, "--at", "09:46:40").stdout
     kvwatch("report", ROLLOUT, "--lang", "zh", "-o", tmp_path / "report.html")
 
-    assert "the client job-1-0 appeared" in moment and "filled 96 %" in moment and "job-3-0" not in moment
+    assert "the client job-1-0 appeared" in moment and "filled 96%" in moment and "job-3-0" not in moment
     rows = Page((tmp_path / "report.html").read_text()).cells("change-table")
     assert [text for _, text in rows if "正常停止" in text] == [f"ds-worker-{n} 开始正常停止" for n in range(4)]
 

@@ -305,7 +305,7 @@ def test_a_healthy_run_fires_nothing_although_all_its_timing_lines_are_slow(run)
 @pytest.mark.parametrize(
     ("job", "name", "cause", "proof"),
     [
-        (BAD_PEER, "KvwatchNodeAtFault", "stalled", ["kvw-2 stalled and held up", "kvw-2 did not run for at least"]),
+        (BAD_PEER, "KvwatchNodeAtFault", "stalled", ["kvw-2 stalled and delayed", "kvw-2 did not run for at least"]),
         (CRASH, "KvwatchWorkerGone", "gone", ["kvw-2 went down", "kvw-2 stopped writing its resource.log"]),
     ],
 )
@@ -316,7 +316,7 @@ def test_a_stall_and_a_crash_are_each_one_page_whose_link_shows_node_cause_and_p
 
     assert (notification["receiver"], labels["alertname"], labels["culprit"]) == ("pager", name, "kvw-2")
     assert notes["cause"] == cause
-    assert re.search(rf"kvw-2 .* since 20\d\d-.* Cause: {cause} .* held up [1-9]\d* slow or failed", notes["summary"])
+    assert re.search(rf"kvw-2 .* since 20\d\d-.* Cause: {cause} .* delayed [1-9]\d* slow or failed", notes["summary"])
     assert notes["dashboard_url"] == f"http://localhost:3000/d/kvwatch-overview?var-job={job}"
     assert notes["runbook_url"].startswith("http://localhost:3000/d/kvwatch-runbooks")
     assert re.fullmatch(r"http://joiner:9788/incidents/.+", notes["incident_url"])

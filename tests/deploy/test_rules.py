@@ -151,7 +151,7 @@ def test_a_verdict_gives_its_cause_its_start_and_its_page(tmp_path, exporters, p
     runbook = f"viewPanel={RUNBOOKS['KvwatchWorkerGone']['id']}#kvwatchworkergone"
     annotations = {
         "summary": "kvw-8 has been gone since 2026-05-10 02:00:07. Cause: stopped (it was stopped in good order). "
-        "It has held up 67 slow or failed requests.",
+        "It has delayed 67 slow or failed requests.",
         "summary_zh": "kvw-8 已失联，始于 2026-05-10 02:00:07。原因：stopped（已被正常停止）。"
         "已有 67 个慢请求或失败请求受其影响。",
         "cause": "stopped",

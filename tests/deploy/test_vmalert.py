@@ -91,6 +91,6 @@ def test_a_verdict_gives_its_cause_its_start_and_its_page(alertmanager):
     assert (notes["cause"], notes["incident_url"]) == ("stopped", "http://j1:9788/incidents/k1")
     assert notes["summary"] == (
         "kvw-8 has been gone since 2026-05-10 02:00:07. Cause: stopped (it was stopped in good order). "
-        "It has held up 67 slow or failed requests."
+        "It has delayed 67 slow or failed requests."
     )
     assert "始于 2026-05-10 02:00:07。原因：stopped（已被正常停止" in notes["summary_zh"]

@@ -61,7 +61,7 @@ def test_a_killed_worker_whose_callers_have_no_deadline_is_one_incident_from_the
     assert span_s(incident) == (100, 281)
     during = [request for request in requests if incident.start_us <= request.end_us < incident.end_us]
     assert (incident.requests, incident.failed_requests) == (len(during), 9)
-    assert "kvw-2 went down and held up 9 of 9 failed requests" in incident.summary()
+    assert "kvw-2 went down and delayed 9 of 9 failed requests" in incident.summary()
 
 
 def test_live_finds_the_same_killed_worker():

@@ -24,7 +24,7 @@ def test_a_paused_worker_is_named_at_any_rate(rate, chance):
 def test_a_fault_stands_out_of_noise_that_is_slow_too():
     (incident,) = incidents_in(traffic(200, noise=0.3, faults=[Fault((2,), 120, 135, 0.2)]))
     assert (incident.culprit, span_s(incident), incident.over_us) == ("kvw-2", about(120, 135), 30_000)
-    assert re.search(r"kvw-2 .*held up \d+ of \d+ slow requests \(over 30 ms\)", incident.summary())
+    assert re.search(r"kvw-2 .*delayed \d+ of \d+ slow requests \(over 30 ms\)", incident.summary())
     assert any("higher than --slow" in sentence for sentence in incident.details())
 
 
@@ -97,7 +97,7 @@ def test_the_only_link_in_sight_is_not_named():
 def test_nobody_is_named_when_all_are_slow_alike_however_busy_one_is(kind, weights, entries):
     (incident,) = incidents_in(traffic(70, 100, 4, [Fault((), 40, 60, kind=kind)], weights=weights, entries=entries))
     assert incident.suspects == []
-    assert "nobody is named" in incident.summary()
+    assert "no suspect is named" in incident.summary()
     assert "kvw-" not in incident.summary()
 
 

@@ -62,7 +62,7 @@ def test_a_row_reads_its_example(example):
 
 def test_rows_name_only_phases_and_tags_that_exist_and_can_be_found_by_their_lead():
     assert {row.phase for row in ROWS} - {""} <= PHASE_BY_NAME.keys()
-    assert {row.tag for row in ROWS} - {""} <= TAGS.keys()
+    assert {row.tag for row in ROWS} - {""} <= set(TAGS)
     assert min(map(len, [row.lead_text for row in MESSAGES] + list(BACKGROUND_LEADS))) >= LEAD_CHARS
 
 

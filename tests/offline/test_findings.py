@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from kvwatch.base.text import topic
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs import site_messages
 from kvwatch.offline import splitter
 from kvwatch.offline.analyse import analyse
-from kvwatch.offline.findings import WORDING, findings, warnings
+from kvwatch.offline.findings import findings, warnings
 from support.offline import Collected, analysed, in_order, info, sdk_get, worker_get
 from support.samples import FIELD_CASES, RECORDINGS
 
@@ -32,7 +33,9 @@ def scattered(root, lines, seed):
 def test_the_manual_lists_exactly_the_findings():
     rows = re.findall(r"(?m)^\| (`.*?) \|", MANUAL.read_text().partition("## Findings")[2].partition("\n## ")[0])
 
-    assert {code for row in rows for code in re.findall(r"`(\w+)`", row)} == set(WORDING)
+    assert {code for row in rows for code in re.findall(r"`(\w+)`", row)} == {
+        key.removesuffix(".text") for key in topic("finding") if key.endswith(".text")
+    }
 
 
 def test_each_op_can_have_its_own_slow_limit(tmp_path, forked):

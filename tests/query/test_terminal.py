@@ -188,9 +188,7 @@ def test_watch_fills_the_terminal_and_gives_it_back(daemon, requests, columns, s
         is_echoing = termios.tcgetattr(screen.device)[3] & termios.ECHO
 
     assert widest(shown) <= columns and len(shown.splitlines()) <= ROWS
-    assert all(
-        word in shown for word in ("REQ/S", "P99", "SLOW TIME IN", "SUSPECT", "CLIENT", "BLAME", slowest["client"])
-    )
+    assert all(word in shown for word in ("REQ/S", "P99", "SLOW TIME IN", "SUSPECT", "CLIENT", slowest["client"]))
     assert screen.process.returncode == 0
     assert is_echoing and "\x1b[?1049l" in everything
 

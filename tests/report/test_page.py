@@ -1,12 +1,9 @@
 import random
-import re
-import string
 
 import pytest
 
 from kvwatch.diagnose.phases import PHASES
 from kvwatch.logs.resources import Pool, ResourceSample
-from kvwatch.report import markup
 from kvwatch.report.limits import INTERVAL_MEMORY, REPORT_MEMORY
 from kvwatch.report.page import PageForm
 from kvwatch.stats.objectives import parse_objectives
@@ -304,22 +301,6 @@ def test_a_report_stays_under_ten_megabytes_however_long_its_names_and_lines():
 
     assert len(html) < 10_000_000
     assert b"The list ends here" in html
-
-
-def test_every_word_is_in_both_languages_with_the_same_fields():
-    def fields(text):
-        return {field for _, field, _, _ in string.Formatter().parse(text) if field} - {"s"}
-
-    assert [key for key, text in markup.texts().items() if fields(text.en) != fields(text.zh)] == []
-
-
-def test_every_word_that_a_script_or_a_template_names_exists():
-    patterns = {".js": r"\bwords\.(\w+)", ".html": r"\bw\.(\w+)"}
-    files = [path for path in markup.TEMPLATES.iterdir() if path.suffix in patterns]
-
-    named = {key for path in files for key in re.findall(patterns[path.suffix], path.read_text())}
-
-    assert len(named) > 150 and named - markup.texts().keys() == set()
 
 
 def test_each_phase_has_a_colour_of_its_own_and_a_branch_of_the_decision_tree():

@@ -150,7 +150,7 @@ class OpCharts {
     const traces = [
       dots(false, words.chart_request, { size: few ? 9 : sparse ? 6 : 4, color: "#7f9cc7", opacity: sparse ? 1 : 0.6 }),
       dots(true, words.chart_failed, { size: few ? 10 : 6, symbol: "x-thin", opacity: 1, line: { color: colour("bad"), width: few ? 2.5 : 1.5 } }),
-      line(2, words.chart_max, { color: colour("rule"), width: 1 }),
+      line(2, words.tile_max, { color: colour("rule"), width: 1 }),
       line(1, "P99", { color: colour("ink"), width: 1.8 }),
       line(0, "P50", { color: colour("link"), width: 1.8 }),
     ];
