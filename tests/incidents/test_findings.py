@@ -87,7 +87,7 @@ def test_the_culprits_resources_are_quoted_if_they_moved_with_the_incident(ahead
 
 def test_full_memory_is_quoted_even_if_it_filled_long_before():
     (incident,) = incidents_in(burst(20, 1, {}, 6), samples=[sample("kvw-0", 1, used=99)])
-    assert incident.details()[-1] == "resource.log of kvw-0: shared memory in use reached 99 %."
+    assert incident.details()[-1] == "resource.log of kvw-0: shared memory in use reached 99%."
 
 
 def test_live_samples_are_bounded_and_expire():
