@@ -274,7 +274,7 @@ SYMPTOMS = [
         f"unless on (job, culprit) {_standing('requests', 'gone')}",
         Text(
             "An incident is open in {{ $labels.phase }}; "
-            + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "nobody is named."),
+            + _IF_NAMED % ("the culprit is {{ $labels.culprit }}.", "no suspect is named."),
             "{{ $labels.phase }} 阶段有未结束的事件；"
             + _IF_NAMED % ("责任节点为 {{ $labels.culprit }}。", "未能确定责任节点。"),
         ),

@@ -6,6 +6,7 @@ from typing import Any
 
 from deploy.generate import thresholds
 from deploy.generate.alerts import ALERTS
+from kvwatch.base.text import topic
 from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
 from kvwatch.cluster import catalogue as cluster
@@ -206,7 +207,7 @@ _BLOCKS = {
     "answers": _answers,
     "phase_table": _phase_table,
     "op_limits": _op_limits,
-    "tags": lambda: _list((f"`{name}`", text.en) for name, text in tags.TAGS.items()),
+    "tags": lambda: _list((f"`{name}`", text.en) for name, text in topic("tag").items()),
     "metrics": lambda: _metrics(catalogue.CATALOGUE),
     "cluster_metrics": lambda: _metrics(cluster.CATALOGUE),
     "label_values": _label_values,
