@@ -10,7 +10,7 @@ from kvwatch.base.text import topic
 from kvwatch.cli.config import option_key
 from kvwatch.cli.main import build_command
 from kvwatch.cluster import catalogue as cluster
-from kvwatch.diagnose import limits, phases, tags
+from kvwatch.diagnose import limits, phases
 from kvwatch.logs.statuses import STATUSES
 from kvwatch.metrics import catalogue
 from kvwatch.stats.tally import MAX_OPS, MAX_STATUSES

@@ -1,6 +1,7 @@
 """`kvwatch show`, `worker`, `check` and `incidents`: a close look at one trace, one pod, or the logs as a whole."""
 
-from typing import Any, Final
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Final
 
 from click import Argument, command
 
@@ -14,6 +15,9 @@ from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import TimeRange, parse_moment
 from kvwatch.query.output import Form
 from kvwatch.query.terminal import tell
+
+if TYPE_CHECKING:
+    from kvwatch.query.story import Story
 
 _MAX_AROUND_US: Final = 600 * 10**6
 _EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of long lists.")
@@ -29,19 +33,35 @@ _EVERYTHING: Final = options.switch("--all everything", "Leave nothing out of lo
 def show(trace_id: str, export: str | None, everything: bool, lang: str, **given: Any) -> None:
     """One request: its waterfall, its lines, and what else was in flight."""
     from kvwatch.query.show import write_export, write_story
-    from kvwatch.query.story import find_story
 
     form, zones = reading.form(given), reading.time_zones(given)
     if export and form not in (Form.TABLE, Form.JSON):
         raise UsageError(f"give only one of --export and --{form.value}")
     if not trace_id.strip():
         raise UsageError("TRACE_ID is empty")
-    with reading.open_source(given | {"lang": lang}, TimeRange(), scope=Scope.ONE_TRACE) as source:
-        story = find_story(source, trace_id.strip().removesuffix("…"))  # as copied from a narrow table
+    story = _story(trace_id.strip().removesuffix("…"), given | {"lang": lang})  # as copied from a narrow table
     if export:
         write_export(story, export, zones)
     else:
         write_story(story, form, zones, everything, lang)
+
+
+def _story(id_prefix: str, given: options.Given) -> "Story":
+    """From the lines around the id if they are enough, and else from all."""
+    from kvwatch.offline.id_search import excerpt_around
+    from kvwatch.offline.inputs import find_inputs
+    from kvwatch.query.story import ExcerptTooSmall, find_story
+
+    paths = [] if reading.stores_to_read(given) else reading.paths(given["paths"])
+    if excerpt := excerpt_around(find_inputs(paths), id_prefix):
+        slow = options.slow_limits(given)
+        with (
+            suppress(ExcerptTooSmall),
+            reading.open_log_source(paths, given, slow, TimeRange(), False, Scope.ONE_TRACE, excerpt) as part,
+        ):
+            return find_story(part, id_prefix)
+    with reading.open_source(given, TimeRange(), scope=Scope.ONE_TRACE) as source:
+        return find_story(source, id_prefix)
 
 
 @command(

@@ -24,6 +24,7 @@ from kvwatch.query.terminal import tell as tell
 from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
+    from kvwatch.offline.id_search import Excerpt
     from kvwatch.offline.survey import Survey
     from kvwatch.query.sources import LogSource, Source
 
@@ -101,6 +102,7 @@ def open_log_source(
     time_range: TimeRange,
     sourced: bool = False,
     scope: Scope = Scope.EVERYTHING,
+    excerpt: "Excerpt | None" = None,
 ) -> Iterator["LogSource"]:
     """What is wrong with the logs is printed on standard error, before any result."""
     from kvwatch.offline.analyse import open_logs
@@ -114,9 +116,10 @@ def open_log_source(
     with (
         progress_bar() as report_progress,
         open_logs(
-            inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, scope=scope
+            inputs, max_memory_bytes=memory_bytes(given), progress=report_progress, sourced=sourced, scope=scope,
+            excerpt=excerpt,
         ) as logs,
-    ):
+    ):  # fmt: skip
         if logs.survey.thinning != 1:
             input_caveats["thinned"] = True
             get_current_context().call_on_close(input_caveats.clear)

@@ -160,7 +160,7 @@ VERDICT_REQUESTS: Final = _metric(
     "One series for each verdict that stands: the slow and failed requests that its culprit has delayed. "
     "`kind` is `node`, `link` or `gone`. `party` is a worker's address, or the two addresses of a link.")
 VERDICT_LASTED: Final = _metric(
-    "verdict_lasted_seconds", "gauge", _VERDICT, "For how long the culprit was at fault in the last 30 minutes, in all.")
+    "verdict_lasted_seconds", "gauge", _VERDICT, "For how long in all it was at fault in the last 30 minutes.")
 VERDICT_INFO: Final = _metric(
     "verdict_info", "gauge", "kind party cause since key",
     "A verdict's cause, its start in log time, and the key of its incident. It is 2 on a joiner, and 1 on a daemon.")

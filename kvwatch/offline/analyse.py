@@ -23,6 +23,7 @@ from kvwatch.offline.buckets import bucket_of
 from kvwatch.offline.examiner import Examiner, Hooks
 from kvwatch.offline.first_pass import FirstPass, FirstPassNotes
 from kvwatch.offline.focus import Focus
+from kvwatch.offline.id_search import Excerpt
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, find_inputs
 from kvwatch.offline.known_workers import ResourceRecords
 from kvwatch.offline.narrowing import Narrower, are_clocks_known
@@ -63,14 +64,18 @@ def open_logs(
     progress: Progress | None = None,
     sourced: bool = False,
     scope: Scope = Scope.EVERYTHING,
+    excerpt: Excerpt | None = None,
 ) -> Iterator["Logs"]:
     """Runs the first pass. With `sourced`, a request's `source` will be the key of its file in `Logs.sources`.
 
-    A narrow `scope` makes the queries within it quicker, and the rest a little slower.
+    A narrow `scope` makes the queries within it quicker, and the rest a little slower. With an `excerpt` of the
+    paths, only that is read.
     """
     with closing(Scratch()) as scratch, ExitStack() as held_files:
         logs = Logs(scratch, max_memory_bytes, progress, sourced, scope)
-        logs.read(find_inputs(paths), held_files)
+        logs.read(excerpt.inputs if excerpt else find_inputs(paths), held_files)
+        if excerpt:
+            logs.survey.excerpt_us, logs.survey.misdated = (excerpt.since_us, excerpt.until_us), 0
         if not logs.survey.records:
             raise KvwatchError(_nothing_found(paths, logs.survey.files))
         yield logs
@@ -163,6 +168,10 @@ class Logs:
                 return reducer
             del reducer
         return self._reduce_and_survey(self._whole_spill(), make_reducer, slow, keep_text, focus)
+
+    @property
+    def are_workers_named(self) -> bool:
+        return self._read.are_workers_named(self.survey)
 
     @property
     def is_shelved(self) -> bool:

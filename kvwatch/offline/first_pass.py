@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import IO, Final
 
 from kvwatch.base.stamps import SECOND_US
+from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.life_marks import is_mark
 from kvwatch.logs.prefix import MAX_WRITERS
 from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, Unwrapper
@@ -20,7 +21,7 @@ from kvwatch.offline.scope import Scope
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.shelf import Extent, InPlace, Shelved
 from kvwatch.offline.spill import Spill, SpillWriter
-from kvwatch.offline.splitter import Splitter
+from kvwatch.offline.splitter import INFO, Splitter
 from kvwatch.offline.statuses import StatusMender
 from kvwatch.offline.survey import MAX_LOGS, THINNED_HEAD, Coverage, Days, FileFacts, Survey
 from kvwatch.stats.lives import Lives
@@ -70,6 +71,14 @@ class FirstPassNotes:
         if len(self.coverage) < MAX_LOGS:
             self.coverage[log] = coverage
         return coverage
+
+    def are_workers_named(self, survey: Survey) -> bool:
+        """If a worker has not printed its address, any trace may be the one that shows it."""
+        logs, named = survey.coverage, set(survey.directory.pods.values())
+        workers = {
+            pod for pod, role in logs if role == WORKER_ACCESS or (role == INFO and (pod, SDK_ACCESS) not in logs)
+        }
+        return workers <= named and self.workers.have_addresses()
 
     def begin_survey(self) -> Survey:
         """A survey with its first group of fields filled in. Call this once."""

@@ -17,7 +17,6 @@ from kvwatch.offline.pieces import bucket_weights, text_of
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.shelf import Extent, bytes_in, take, tasks_of
 from kvwatch.offline.spill import BucketRange, Spill, SpillWriter, ranges_of
-from kvwatch.offline.splitter import INFO
 from kvwatch.offline.survey import Survey
 
 WORTH_NARROWING_BYTES: Final = 32 << 20  # less is examined whole in under a second
@@ -49,9 +48,10 @@ class Narrower:
     def for_focus(self, focus: Focus, survey: Survey) -> Spill | None:
         """None if the answer may depend on any trace. In the spill, a trace is whole or has only its access records."""
         is_selective = focus.wants is not None or survey.since_us is not None or survey.until_us is not None
-        if self._size_bytes < WORTH_NARROWING_BYTES or (focus.totals_only and not self._read.decisive):
+        is_small = self._size_bytes < WORTH_NARROWING_BYTES and not survey.excerpt_us
+        if is_small or (focus.totals_only and not self._read.decisive):
             return None
-        if not focus.totals_only and not (is_selective and self._are_workers_named(survey)):
+        if not focus.totals_only and not (is_selective and self._read.are_workers_named(survey)):
             return None
         wanted = self._wanted(focus, survey) if is_selective else self._all
         if focus.rough_clocks:
@@ -72,14 +72,6 @@ class Narrower:
 
     def _for_trace(self, trace_id: str) -> Spill:
         return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
-
-    def _are_workers_named(self, survey: Survey) -> bool:
-        """If a worker has not printed its address, any trace may be the one that shows it."""
-        logs, named = survey.coverage, set(survey.directory.pods.values())
-        workers = {
-            pod for pod, role in logs if role == WORKER_ACCESS or (role == INFO and (pod, SDK_ACCESS) not in logs)
-        }
-        return workers <= named and self._read.workers.have_addresses()
 
     def _sample(self, ranges: list[BucketRange], survey: Survey) -> Keys:
         """A full read estimates the clocks from the lowest ids of the first ranges. So these give the same estimate."""

@@ -142,6 +142,7 @@ class Survey:
     malformed: int = 0
     torn: int = 0
     stray_lines: int = 0
+    excerpt_us: tuple[int, int] | None = None  # if only a part of the logs was read: the time that it covers whole
 
     corrections_us: dict[str, int] = field(default_factory=dict)  # the offsets that times are selected with
     since_us: int | None = None

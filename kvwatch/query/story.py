@@ -1,6 +1,7 @@
 """All that is known of one trace: its requests, its lines on one clock, and what its worker was doing meanwhile."""
 
 import heapq
+import math
 from dataclasses import dataclass
 from itertools import islice
 from typing import Final, NamedTuple
@@ -12,8 +13,11 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
+from kvwatch.logs.kinds import SDK_ACCESS
 from kvwatch.logs.operations import WORKER
+from kvwatch.offline.analyse import Logs
 from kvwatch.offline.focus import Focus
+from kvwatch.offline.splitter import INFO
 from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource
 from kvwatch.store.stores import Place
 
@@ -99,6 +103,10 @@ class Story:
     directory: Directory
 
 
+class ExcerptTooSmall(Exception):
+    """Lines that were not read may change the story."""
+
+
 def find_story(source: Source, prefix: str) -> Story:
     return _from_logs(source, prefix) if isinstance(source, LogSource) else _from_store(source, prefix)
 
@@ -115,7 +123,10 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
         # Only now, after a second pass, does the directory know every worker's name.
         requests = _with_detail(events, logs.survey.directory)
         lines, corrections_us = _timeline(requests, events, source.offsets)
-        if not logs.is_shelved or not _may_depend_on_estimate(events, source.offsets, corrections_us):
+        needs_clocks = _may_depend_on_estimate(events, source.offsets, corrections_us)
+        if logs.survey.excerpt_us and (needs_clocks or not _is_within_excerpt(logs, events, visit, neighbours)):
+            raise ExcerptTooSmall
+        if not logs.is_shelved or not needs_clocks:
             break
     source.warn()
     for request in requests:
@@ -123,6 +134,26 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
         if not request.troubled:
             request.culprit, request.suspects, request.uncertain = None, [], False
     return Story(trace_id, requests, lines, corrections_us, visit, neighbours, False, source.directory)
+
+
+def _is_within_excerpt(logs: Logs, events: list[Event], visit: Visit | None, neighbours: Neighbours) -> bool:
+    """Whether what was read names the workers, shows since when their INFO logs run, and has the neighbours whole."""
+    survey = logs.survey
+    since_us, until_us = survey.excerpt_us or (0, 0)
+    has_sdk_logs = any(role == SDK_ACCESS for _, role in survey.coverage)
+    first_us = visit.first_us if visit else 0
+    return (
+        logs.are_workers_named
+        and all(
+            survey.directory.info_logs.get(event.process.key, math.inf) <= event.at_us
+            for event in events
+            if (event.process.pod, INFO) in survey.coverage
+        )
+        and all(
+            since_us <= first_us + each.start_us <= until_us - each.took_us and (each.client or not has_sdk_logs)
+            for each in neighbours.found
+        )
+    )
 
 
 def _may_depend_on_estimate(events: list[Event], offsets: dict[str, int], corrections_us: dict[str, int]) -> bool:

@@ -12,7 +12,7 @@ import structlog
 from aiohttp import hdrs, web
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.base.text import Text
+from kvwatch.base.text import Text, phrase
 from kvwatch.incidents.incident import Incident
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
@@ -26,14 +26,6 @@ from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
 _FIRST_SNAPSHOT_S: Final = 3  # after the first request, so that a new user does not wait for a whole interval
 _NEWS_S: Final = 5  # between two looks at whether the served page needs an update
-_CANNOT_WRITE: Final = Text(
-    "Snapshots cannot be written to {directory}: {cause}. This page is not affected.",
-    "无法向 {directory} 写入快照：{cause}。本页不受影响。",
-)
-_RECORDER_DOWN: Final = Text(
-    "The flight recorder cannot write to {directory}, so new requests and incidents are not kept.",
-    "记录器无法写入 {directory}，新的请求和异常事件不会被保留。",
-)
 
 log = structlog.get_logger()
 
@@ -112,7 +104,9 @@ class SnapshotSink(Sink):
 
     def _state(self) -> ServiceState:
         context, caveats = self.context, self.context.caveats()
-        recorder_down = [] if context.recorder.up else [_RECORDER_DOWN.filled(directory=context.settings.state_dir)]
+        recorder_down = (
+            [] if context.recorder.up else [phrase("note.recorder_down", directory=context.settings.state_dir)]
+        )
         survey = caveats.survey and replace(
             caveats.survey, directory=context.directory, offsets=context.clock_offsets_us
         )
@@ -169,7 +163,9 @@ class SnapshotSink(Sink):
         directory = str(self.context.settings.snapshot_dir)
         if self._problem is None:
             log.error("snapshots_down", directory=directory, error=str(error))
-        self._problem = _CANNOT_WRITE.filled(directory=directory, cause=getattr(error, "strerror", None) or error)
+        self._problem = phrase(
+            "note.snapshots_down", directory=directory, cause=getattr(error, "strerror", None) or error
+        )
         self._update_page()
 
     async def _serve_page(self, call: web.Request) -> web.Response:
