@@ -11,6 +11,7 @@ import errno
 import os
 import sqlite3
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,9 +25,9 @@ from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.changes.change import Change
 from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.resources import ResourceSample
-from kvwatch.store import schema, search_index
+from kvwatch.store import schema, search_index, upgrading
 from kvwatch.store.directory import Command, StateDirectory, is_intact
-from kvwatch.store.pruning import STEP_ROWS, Pruner
+from kvwatch.store.pruning import STEP_ROWS, Pruner, delete_requests
 from kvwatch.store.schema import RequestRow
 
 _FULLY_CHECKED_BYTES: Final = 128 << 20  # in a larger database, damage is found when it is met
@@ -48,6 +49,7 @@ class PendingWrites:
     changes: dict[str, Change | None] = field(default_factory=dict)  # the same
     resources: list[ResourceSample] = field(default_factory=list)
     pod_facts: dict[str, bytes] = field(default_factory=dict)
+    left_out: Counter[int] = field(default_factory=Counter)  # requests by minute
     checkpoint: list[bytes] | None = None
 
     def can_wait(self) -> bool:
@@ -105,13 +107,13 @@ class Database:
             connection.execute("COMMIT")
         if writes.incidents:
             self._pruner.note_incidents_changed()
-        for _ in range(_STEPS_PER_COMMIT + 3 * new_rows // STEP_ROWS):
+        for _ in range(_STEPS_PER_COMMIT + 6 * new_rows // STEP_ROWS):
             if self.is_untidy:
                 self.tidy(wall_s)
         return new_rows
 
     def tidy(self, wall_s: float) -> None:
-        """One short step of pruning, shrinking or indexing. On a disk that is nearly full, it tries smaller steps."""
+        """One short step of pruning, shrinking, upgrading or indexing. A nearly full disk gets smaller steps."""
         while True:
             try:
                 with self._using() as connection:
@@ -148,9 +150,9 @@ class Database:
             connection.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
             return True
         connection.execute("BEGIN IMMEDIATE")
-        indexed = search_index.extend(connection)
+        worked = upgrading.rewrite_some(connection) or search_index.extend(connection)
         connection.execute("COMMIT")
-        return indexed
+        return worked
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
@@ -251,15 +253,13 @@ def _prepare(connection: sqlite3.Connection, log_bytes: int) -> None:
     for step in range(max(version, 0), len(schema.MIGRATIONS)):
         connection.executescript(f"BEGIN; {schema.MIGRATIONS[step]} PRAGMA user_version = {step + 1}; COMMIT")
         connection.executescript("PRAGMA wal_checkpoint")  # the version belongs in the file's header
-    connection.executescript(f"BEGIN; {schema.ADDITIONS}\nCOMMIT")
 
 
 def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -> int:
-    if writes.withdrawn:
-        indexed_through = search_index.indexed_through(connection)
-        for table in ("requests", "example_requests"):
-            connection.executemany(f"DELETE FROM {table} WHERE identity = ?", [(each,) for each in writes.withdrawn])
-        search_index.set_indexed_through(connection, indexed_through)
+    for identity in writes.withdrawn:
+        delete_requests(connection, schema.select_ids(connection, "requests WHERE identity = ?", (identity,)))
+        connection.execute("DELETE FROM example_requests WHERE identity = ?", (identity,))
+    schema.add_left_out(connection, writes.left_out, wall_s)
     new_rows = schema.insert_new(connection, "requests", RequestRow._fields, writes.rows)
     samples = [(each.at_us, each.pod, wall_s, schema.encode_sample(each)) for each in writes.resources]
     schema.insert_new(connection, "resources", ("at_us", "pod", "kept_at_s", "sample"), samples)

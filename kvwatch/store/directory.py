@@ -13,7 +13,7 @@ from typing import Final, Literal
 import structlog
 
 from kvwatch.base.errors import KvwatchError
-from kvwatch.store.schema import DATABASE_NAME, JOINER_MARK, has_table, refuse_if_newer
+from kvwatch.store.schema import DATABASE_NAME, JOINER_MARK, refuse_if_newer
 
 DAMAGED_NAME: Final = "damaged"
 MAX_SET_ASIDE: Final = 5  # in one run
@@ -72,8 +72,9 @@ class StateDirectory:
             self.refuse_by_content(connection, command)
 
     def refuse_by_content(self, connection: sqlite3.Connection, command: Command) -> None:
-        refuse_if_newer(self.database, connection.execute("PRAGMA user_version").fetchone()[0])
-        if not has_table(connection, "checkpoint"):
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        refuse_if_newer(self.database, version)
+        if version <= 0:
             return
         for checksum, body in connection.execute("SELECT checksum, body FROM checkpoint WHERE part = 0").fetchall():
             owner = "join" if body == JOINER_MARK else "run"

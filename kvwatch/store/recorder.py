@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final, NamedTuple
 
@@ -11,6 +11,7 @@ import msgspec
 import structlog
 from isal import isal_zlib
 
+from kvwatch.base.bounded_map import BoundedMap
 from kvwatch.changes.change import Change
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
@@ -60,7 +61,8 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1, "recorder")
         self._batch = PendingWrites()
         self._pending_bytes = 0
-        self._candidates: Exemplars = {}
+        self._candidates: Exemplars = BoundedMap(_MAX_EXEMPLARS)
+        self._left_out: Counter[int] = Counter()  # by minute
         self._commit: asyncio.Task[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
         self._pod_facts: dict[str, Mapping[str, object]] = {}
@@ -69,6 +71,7 @@ class Recorder:
     def keep(self, request: Request, records: bytes) -> None:
         if self._pending_bytes > 2 * MAX_PENDING_BYTES:
             self.dropped["recorder_down"] += 1
+            self.leave_out([request])
             return
         now_s = time.time()
         body, evidence = msgspec.json.encode(request.as_stored()), isal_zlib.compress(records, 1)
@@ -77,8 +80,13 @@ class Recorder:
         if request.trace_id and request.trace_id.isprintable():
             place = (request.side, request.op), self._bucket_of(request.total_us)
             self._candidates[place] = Exemplar(request.trace_id, request.total_us, now_s)
-            if len(self._candidates) > _MAX_EXEMPLARS:
-                del self._candidates[next(iter(self._candidates))]
+
+    def leave_out(self, requests: Iterable[Request]) -> None:
+        """Counts slow and failed requests that are not kept, so that answers can say that they rest on a sample.
+
+        The counts are written with the next checkpoint, so what is read again after a crash is counted once.
+        """
+        self._count_left_out(request.end_us for request in requests)
 
     def withdraw(self, request: Request) -> None:
         """Removes a committed request that later lines have shown to be wrong."""
@@ -121,8 +129,10 @@ class Recorder:
         needed = checkpoint is not None or not self._batch.can_wait()
         if not self.is_busy() and (needed or idle_s >= (self._idle_limit_s() if self.up else _RETRY_S)):
             batch, candidates = self._batch, self._candidates
-            self._batch, self._candidates, self._pending_bytes, self._committed_s = PendingWrites(), {}, 0, now_s
-            batch.checkpoint = checkpoint
+            self._batch, self._candidates = PendingWrites(), BoundedMap(_MAX_EXEMPLARS)
+            self._pending_bytes, self._committed_s = 0, now_s
+            if checkpoint is not None:
+                batch.checkpoint, batch.left_out, self._left_out = checkpoint, self._left_out, Counter()
             batch.pod_facts = {name: msgspec.json.encode(facts) for name, facts in self._pod_facts.items() if facts}
             self._commit = asyncio.create_task(self._run_commit(batch, candidates))
 
@@ -141,6 +151,11 @@ class Recorder:
         self._thread.shutdown()
         self.database.close()
 
+    def _count_left_out(self, ends_us: Iterable[int]) -> None:
+        for minute, count in Counter(end_us // schema.MINUTE_US for end_us in ends_us).items():
+            if minute in self._left_out or len(self._left_out) < _MAX_PENDING_SAMPLES:
+                self._left_out[minute] += count
+
     def _idle_limit_s(self) -> float:
         return min(_PRUNE_S, self.database.keep_s / 2)
 
@@ -153,6 +168,8 @@ class Recorder:
                 log.error("recorder_down", error=error.strerror, effect="nothing is kept until the disk recovers")
             self.up = False
             self.dropped["recorder_down"] += len(batch.rows)
+            self._left_out += batch.left_out
+            self._count_left_out(schema.end_us_of(row.identity) for row in batch.rows)
             self._batch.incidents = batch.incidents | self._batch.incidents
             self._batch.changes = batch.changes | self._batch.changes
         else:
@@ -178,5 +195,5 @@ class Recorder:
         status = await asyncio.get_running_loop().run_in_executor(self._thread, self.database.status, list(asked))
         self.size_bytes = status.size_bytes
         gone = asked - status.kept_ids
-        kept = [(place, each) for place, each in (self.exemplars | candidates).items() if each.trace_id not in gone]
+        kept = [(place, each) for place, each in {**self.exemplars, **candidates}.items() if each.trace_id not in gone]
         self.exemplars = dict(sorted(kept, key=lambda pair: pair[1].kept_at_s)[-_MAX_EXEMPLARS:])

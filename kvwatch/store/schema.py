@@ -1,26 +1,64 @@
 """The format of the state directory's database, and the queries that its writer and its readers share.
 
-A change that an older kvwatch could misread raises FORMAT_VERSION and adds a step to MIGRATIONS. A table that an
-older kvwatch can safely ignore goes into ADDITIONS instead, so that a site can still roll back.
+A change of the format raises FORMAT_VERSION and adds a step to MIGRATIONS.
 """
 
 import hashlib
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from kvwatch.base.errors import KvwatchError
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.resources import Pool, ResourceSample
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 OLDEST_SQLITE: Final = (3, 26, 0)
 DATABASE_NAME: Final = "kvwatch.db"
 JOINER_MARK: Final = b"joiner"  # the first part of a joiner's checkpoint
+
+# Some stores of format 1 have some of these.
+TABLES_OF_FORMAT_2: Final = """
+    CREATE TABLE IF NOT EXISTS {db}.search_terms (  -- see search_index.py
+        block INTEGER, term INTEGER, request_id INTEGER, PRIMARY KEY (block, term, request_id)
+    ) WITHOUT ROWID;
+    CREATE TABLE {db}.search_state (indexed_through INTEGER NOT NULL);
+    INSERT INTO {db}.search_state VALUES (0);
+    CREATE TABLE {db}.stale_blocks (block INTEGER PRIMARY KEY, gone_bytes INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS {db}.example_requests (  -- examples of incidents that were thinned out of requests
+        id INTEGER PRIMARY KEY,
+        identity BLOB NOT NULL UNIQUE,
+        trace_id TEXT NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        request BLOB NOT NULL,
+        evidence BLOB NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS {db}.example_requests_by_trace ON example_requests (trace_id);
+    CREATE TABLE IF NOT EXISTS {db}.resources (
+        id INTEGER PRIMARY KEY,
+        at_us INTEGER NOT NULL,
+        pod TEXT NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        sample BLOB NOT NULL,  -- JSON of a StoredSample
+        UNIQUE (at_us, pod)
+    );
+    CREATE TABLE IF NOT EXISTS {db}.changes (
+        key TEXT NOT NULL UNIQUE,
+        at_us INTEGER NOT NULL,
+        kept_at_s INTEGER NOT NULL,
+        change BLOB NOT NULL  -- JSON of a Change
+    );
+    CREATE INDEX IF NOT EXISTS {db}.changes_by_time ON changes (at_us);
+    CREATE TABLE IF NOT EXISTS {db}.pod_facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);  -- JSON, the latest only
+    CREATE TABLE {db}.left_out (  -- slow and failed requests that are not in requests, by the minute of their end
+        minute INTEGER PRIMARY KEY, kept_at_s INTEGER NOT NULL, requests INTEGER NOT NULL
+    );
+"""
 
 # The step at index n brings format n to n + 1. Format 0 is an empty database.
 MIGRATIONS: Final = (
@@ -37,40 +75,32 @@ MIGRATIONS: Final = (
     CREATE TABLE incidents (key TEXT PRIMARY KEY, kept_at_s INTEGER NOT NULL, incident BLOB NOT NULL);
     CREATE TABLE checkpoint (part INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     """,
+    f"""
+    DROP TABLE IF EXISTS search_terms; DROP TABLE IF EXISTS search_progress; DROP TABLE IF EXISTS search_reach;
+    {TABLES_OF_FORMAT_2.format(db="main")}
+    CREATE TABLE old_rows (name TEXT PRIMARY KEY, through_id INTEGER NOT NULL);  -- see upgrading.py
+    INSERT INTO old_rows SELECT 'requests', id FROM requests ORDER BY id DESC LIMIT 1;
+    INSERT INTO old_rows SELECT 'example_requests', id FROM example_requests ORDER BY id DESC LIMIT 1;
+    CREATE TABLE places (  -- see shelves.py
+        kind INTEGER, start_s INTEGER, worth INTEGER, request_id INTEGER, size_bytes INTEGER NOT NULL,
+        PRIMARY KEY (kind, start_s, worth, request_id)
+    ) WITHOUT ROWID;
+    CREATE INDEX places_by_request ON places (request_id);
+    CREATE TABLE shelves (kind INTEGER, start_s INTEGER, size_bytes INTEGER, PRIMARY KEY (kind, start_s)) WITHOUT ROWID;
+    CREATE TRIGGER place_taken AFTER INSERT ON places BEGIN
+        INSERT OR IGNORE INTO shelves VALUES (new.kind, new.start_s, 0);
+        UPDATE shelves SET size_bytes = size_bytes + new.size_bytes WHERE kind = new.kind AND start_s = new.start_s;
+    END;
+    CREATE TRIGGER place_left AFTER DELETE ON places BEGIN
+        UPDATE shelves SET size_bytes = size_bytes - old.size_bytes WHERE kind = old.kind AND start_s = old.start_s;
+        DELETE FROM shelves WHERE kind = old.kind AND start_s = old.start_s AND size_bytes <= 0;
+    END;
+    """,
 )
 
-# A reader must work without these, since it never writes.
-ADDITIONS: Final = """
-    CREATE TABLE IF NOT EXISTS search_terms (  -- see search_index.py
-        block INTEGER, term INTEGER, request_id INTEGER, PRIMARY KEY (block, term, request_id)
-    ) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS search_reach (request_id INTEGER NOT NULL, identity BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS example_requests (  -- examples of incidents, which the size limit pushed out of requests
-        id INTEGER PRIMARY KEY,
-        identity BLOB NOT NULL UNIQUE,
-        trace_id TEXT NOT NULL,
-        kept_at_s INTEGER NOT NULL,
-        request BLOB NOT NULL,
-        evidence BLOB NOT NULL
-    );
-    CREATE INDEX IF NOT EXISTS example_requests_by_trace ON example_requests (trace_id);
-    CREATE TABLE IF NOT EXISTS resources (
-        id INTEGER PRIMARY KEY,
-        at_us INTEGER NOT NULL,
-        pod TEXT NOT NULL,
-        kept_at_s INTEGER NOT NULL,
-        sample BLOB NOT NULL,  -- JSON of a StoredSample
-        UNIQUE (at_us, pod)
-    );
-    CREATE TABLE IF NOT EXISTS changes (
-        key TEXT NOT NULL UNIQUE,
-        at_us INTEGER NOT NULL,
-        kept_at_s INTEGER NOT NULL,
-        change BLOB NOT NULL  -- JSON of a Change
-    );
-    CREATE INDEX IF NOT EXISTS changes_by_time ON changes (at_us);
-    CREATE TABLE IF NOT EXISTS pod_facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);  -- JSON, the latest only
-"""
+REQUEST_TABLES: Final = ("example_requests", "requests")  # the one with the older requests comes first
+REQUEST_BYTES: Final = "length(request) + length(evidence)"
+MINUTE_US: Final = 60_000_000
 
 CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
 PODS_BY_ADDRESS: Final = "pods_by_address"
@@ -132,8 +162,20 @@ def end_us_of(identity: bytes) -> int:
     return int.from_bytes(identity[:8])
 
 
-def has_table(connection: sqlite3.Connection, name: str) -> bool:
-    return connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None
+def listed(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
+def as_hex(column: str) -> str:
+    """A column of bytes or text, for `select_rows`."""
+    return f"""'"' || hex({column}) || '"'"""
+
+
+def start_of_last(connection: sqlite3.Connection, table: str, through_id: int, count: int) -> int | None:
+    """The first id of the last `count` rows up to an id. Thinning leaves wide gaps between ids."""
+    query = f"SELECT min(id) FROM (SELECT id FROM {table} WHERE id <= ? ORDER BY id DESC LIMIT ?)"
+    first_id: int | None = connection.execute(query, (through_id, count)).fetchone()[0]
+    return first_id
 
 
 def first_and_last(connection: sqlite3.Connection, table: str, column: str) -> tuple[int | None, int | None]:
@@ -152,22 +194,52 @@ def select_ids(connection: sqlite3.Connection, source: str, values: Sequence[obj
     return msgspec.json.decode(f"[{found or ''}]", type=list[int])
 
 
+def select_rows(
+    connection: sqlite3.Connection, columns: Sequence[str], source: str, values: Sequence[object] = ()
+) -> list[list[Any]]:
+    """Like `select_ids`, for several columns, and sorted."""
+    row = " || ',' || ".join(f"({column})" for column in columns)
+    query = f"SELECT group_concat(item) FROM (SELECT '[' || {row} || ']' AS item FROM {source})"
+    return sorted(msgspec.json.decode(f"[{connection.execute(query, values).fetchone()[0] or ''}]"))
+
+
+def first_to_fill(rows: list[list[Any]], size_bytes: int) -> list[list[Any]]:
+    """The first rows that together reach a size, or all. The last column of a row is its size."""
+    for at, row in enumerate(rows):
+        size_bytes -= row[-1]
+        if size_bytes <= 0:
+            return rows[: at + 1]
+    return rows
+
+
 def select_requests(
-    connection: sqlite3.Connection, condition: str, values: Sequence[object]
+    connection: sqlite3.Connection, condition: str, values: Sequence[object], table: str = "requests"
 ) -> list[tuple[int, bytes]]:
     """The id and the JSON of the requests that meet a condition, by id. They too are fetched as one row."""
     lines = "CAST(group_concat(id || ' ' || request, x'ff') AS BLOB)"  # UTF-8 has no such byte
     (found,) = connection.execute(
-        f"SELECT {lines} FROM (SELECT id, request FROM requests WHERE {condition})", values
+        f"SELECT {lines} FROM (SELECT id, request FROM {table} WHERE {condition})", values
     ).fetchone()
     parts = [part.partition(b" ") for part in (found or b"").split(b"\xff")]
     return sorted((int(number), body) for number, _, body in parts if number.isdigit())
 
 
 def select_fact(connection: sqlite3.Connection, name: str) -> dict[str, Any]:
-    query = "SELECT value FROM pod_facts WHERE name = ?"
-    found = has_table(connection, "pod_facts") and connection.execute(query, (name,)).fetchone()
+    found = connection.execute("SELECT value FROM pod_facts WHERE name = ?", (name,)).fetchone()
     return dict(msgspec.json.decode(found[0])) if found else {}
+
+
+def select_slow_limits(connection: sqlite3.Connection) -> SlowLimits:
+    return SlowLimits(**select_fact(connection, SLOW_LIMITS))
+
+
+def add_left_out(connection: sqlite3.Connection, by_minute: dict[int, int], kept_at_s: int) -> None:
+    if by_minute:
+        rows = ", ".join(f"({minute}, {kept_at_s}, {count})" for minute, count in by_minute.items())
+        connection.execute(
+            f"INSERT INTO left_out VALUES {rows} ON CONFLICT (minute) "
+            "DO UPDATE SET kept_at_s = max(kept_at_s, excluded.kept_at_s), requests = requests + excluded.requests"
+        )
 
 
 def select_lines(connection: sqlite3.Connection, row_id: int) -> str:

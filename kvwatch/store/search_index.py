@@ -2,7 +2,7 @@
 
 A term is one key or one pod. The keys of a batch call are in its lines. The table `search_terms` holds a hash of each
 term of each request, sorted first by block, which is a run of 16,384 request ids. So a commit changes only the pages
-of the newest block, pruning drops whole blocks, and a lookup takes one seek in each block.
+of the newest block, pruning sweeps one block at a time, and a lookup takes one seek in each block.
 
 An entry may be left over from a request that is gone, and two terms may share a hash, so a reader checks what it
 finds. The index may also lag, as after an upgrade: `indexed_through` says how far it goes.
@@ -20,12 +20,14 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.diagnose.request import request_from_json
-from kvwatch.store.schema import first_and_last, has_table, insert_new, select_ids, select_lines, select_requests
+from kvwatch.store import schema
+from kvwatch.store.schema import insert_new, select_ids, select_lines, select_requests
 
 BLOCK_BITS: Final = 14
 _REQUESTS_PER_STEP: Final = 2000
 _BATCH_KEYS_PER_STEP: Final = 20_000
 _LEAST_BATCH_KEYS: Final = 100  # reading a batch's lines costs as much as indexing that many
+_AS_STORED: Final = "main.requests"  # a scan does not go through the view of upgrading.py
 _NO_BATCH: Final = (b'"keys":1,', b'"keys":null')
 
 
@@ -82,23 +84,18 @@ class Term(NamedTuple):
 
 
 def indexed_through(connection: sqlite3.Connection) -> int:
-    """The request id up to which every request is in the index.
-
-    SQLite gives an id out again once the last row is deleted, and an older kvwatch does that without telling the
-    index. So the id counts only while it still belongs to the same request.
-    """
-    if not has_table(connection, "search_reach"):
-        return 0
-    query = "SELECT id FROM search_reach p CROSS JOIN requests r ON r.id = p.request_id AND r.identity = p.identity"
-    return next((int(row_id) for (row_id,) in connection.execute(query).fetchall()), 0)
+    """The request id up to which every request is in the index."""
+    return int(connection.execute("SELECT indexed_through FROM search_state").fetchone()[0])
 
 
-def set_indexed_through(connection: sqlite3.Connection, row_id: int) -> None:
-    connection.execute("DELETE FROM search_reach")
+def note_deleted(connection: sqlite3.Connection, condition: str) -> None:
+    """Call it before requests go. SQLite gives an id out again once the last row is deleted."""
     connection.execute(
-        "INSERT INTO search_reach SELECT id, identity FROM requests WHERE id <= ? ORDER BY id DESC LIMIT 1",
-        (row_id,),
+        f"INSERT INTO stale_blocks SELECT id >> {BLOCK_BITS}, sum({schema.REQUEST_BYTES}) FROM requests "
+        f"WHERE {condition} GROUP BY 1 ON CONFLICT (block) DO UPDATE SET gone_bytes = gone_bytes + excluded.gone_bytes"
     )
+    last_id = f"coalesce((SELECT id FROM requests WHERE NOT ({condition}) ORDER BY id DESC LIMIT 1), 0)"
+    connection.execute(f"UPDATE search_state SET indexed_through = min(indexed_through, {last_id})")
 
 
 def extend(connection: sqlite3.Connection) -> bool:
@@ -125,47 +122,45 @@ def extend(connection: sqlite3.Connection) -> bool:
         if room <= 0:
             break
     insert_new(connection, "search_terms", ("block", "term", "request_id"), entries)
-    set_indexed_through(connection, row_id)
+    connection.execute("UPDATE search_state SET indexed_through = ?", (row_id,))
     return True
 
 
-def drop_unused_block(connection: sqlite3.Connection) -> bool:
-    """Drops one block all of whose requests are gone. False if there is none."""
-    first_id, last_id = first_and_last(connection, "requests", "id")
-    in_use = _blocks(first_id, last_id) if first_id and last_id else range(0)
-    for block in first_and_last(connection, "search_terms", "block"):
-        if block is not None and block not in in_use:
-            connection.execute("DELETE FROM search_terms WHERE block = ?", (block,))
-            return True
-    return False
+def sweep_block(connection: sqlite3.Connection, over_bytes: int) -> bool:
+    """Once requests of that size have gone, drops their entries from the block that lost most. False if not yet."""
+    query = "SELECT block, max(gone_bytes), total(gone_bytes) FROM stale_blocks"
+    block, _, gone_bytes = connection.execute(query).fetchone()
+    if gone_bytes <= over_bytes:
+        return False
+    held = f"SELECT id FROM requests WHERE id >= {block << BLOCK_BITS} AND id < {(block + 1) << BLOCK_BITS}"
+    connection.execute(f"DELETE FROM search_terms WHERE block = ? AND request_id NOT IN ({held})", (block,))
+    connection.execute("DELETE FROM stale_blocks WHERE block = ?", (block,))
+    return True
 
 
 def candidates(connection: sqlite3.Connection, term: Term, first_id: int, last_id: int) -> Iterator[list[int]]:
-    """For each block of that range, the last first: the ids of the requests that may have this term."""
-    through_id = indexed_through(connection)
-    for block in reversed(_blocks(first_id, last_id)):
-        start_id, end_id = block << BLOCK_BITS, min(last_id, ((block + 1) << BLOCK_BITS) - 1)
-        row_ids = []
-        if through_id and through_id >= start_id:
-            source = "search_terms WHERE block = ? AND term = ? AND request_id <= ?"
-            row_ids = select_ids(connection, source, (block, term.hashed(), through_id), "request_id")
-        if through_id < end_id:
+    """The ids in that range of the requests that may have this term, some at a time, the last first."""
+    through_id, span = indexed_through(connection), 1 << BLOCK_BITS
+    while last_id >= first_id:
+        start_id = max(first_id, last_id - span + 1)
+        blocks = schema.listed(range(start_id >> BLOCK_BITS, (last_id >> BLOCK_BITS) + 1))
+        source = f"search_terms WHERE block IN ({blocks}) AND term = ? AND request_id BETWEEN ? AND ?"
+        row_ids = select_ids(connection, source, (term.hashed(), start_id, min(last_id, through_id)), "request_id")
+        if through_id < last_id:
             condition, texts = term.condition()
-            source = f"requests WHERE id BETWEEN ? AND ? AND {condition}"
-            row_ids += select_ids(connection, source, (max(start_id, through_id + 1), end_id, *texts))
+            source = f"{_AS_STORED} WHERE id BETWEEN ? AND ? AND {condition}"
+            row_ids += select_ids(connection, source, (max(start_id, through_id + 1), last_id, *texts))
         yield row_ids
+        last_id, span = start_id - 1, 2 * span  # older blocks are thinned, and many
 
 
 def with_word(connection: sqlite3.Connection, word: str) -> Iterator[list[int]]:
     """The ids of the requests whose row shows this word in any case, a few at a time, the last first."""
-    first_id, last_id = first_and_last(connection, "requests", "id")
+    last_id = schema.first_and_last(connection, _AS_STORED, "id")[1] or 0
     word = " ".join(word.lower().split())
     part = msgspec.json.encode(word.rpartition(" ")[2]).decode()[1:-1] if word.isascii() else ""
-    condition = "id > ? AND id <= ? AND instr(lower(CAST(request AS TEXT)), ?)"
-    for end_id in range(last_id or 0, (first_id or 1) - 1, -_REQUESTS_PER_STEP):
-        rows = select_requests(connection, condition, (end_id - _REQUESTS_PER_STEP, end_id, part))
+    condition = "id BETWEEN ? AND ? AND instr(lower(CAST(request AS TEXT)), ?)"
+    while start_id := schema.start_of_last(connection, _AS_STORED, last_id, _REQUESTS_PER_STEP):
+        rows = select_requests(connection, condition, (start_id, last_id, part), _AS_STORED)
         yield [row_id for row_id, body in rows if word in _ROW_DECODER.decode(body).words()]
-
-
-def _blocks(first_id: int, last_id: int) -> range:
-    return range(first_id >> BLOCK_BITS, (last_id >> BLOCK_BITS) + 1)
+        last_id = start_id - 1

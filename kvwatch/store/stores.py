@@ -9,7 +9,7 @@ from kvwatch.changes.change import MAX_CHANGES, Change
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.resources import ResourceSample, once_each
-from kvwatch.store.reader import StoreReader
+from kvwatch.store.reader import Sample, StoreReader
 from kvwatch.store.schema import identity_of
 
 _PAGE_ROWS: Final = 900
@@ -45,6 +45,11 @@ class Stores:
     def span_us(self, since_us: int | None = None, until_us: int | None = None) -> tuple[int, int]:
         ends_us = [at_us for reader in self.readers for at_us in reader.span_us(since_us, until_us) if at_us]
         return min(ends_us, default=0), max(ends_us, default=0)
+
+    def sample(self, since_us: int | None = None, until_us: int | None = None) -> Sample:
+        """Here, a request that several stores saw counts once for each."""
+        samples = [reader.sample(since_us, until_us) for reader in self.readers]
+        return Sample(sum(each.held for each in samples), sum(each.total for each in samples))
 
     def incidents(self, since_us: int | None = None, until_us: int | None = None) -> list[dict[str, Any]]:
         """Those of two stores are one if they overlap and have the same suspects and phase. The longer-lived stays."""

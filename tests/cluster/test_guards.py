@@ -11,7 +11,7 @@ from kvwatch.cluster.joiner.service import Joiner
 from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.serve.daemon import Daemon
 from kvwatch.serve.settings import Settings
-from kvwatch.store.admission import Admission
+from kvwatch.store.rate_limit import RateLimit
 from kvwatch.store.reader import StoreReader
 from support.bus import NatsServer
 from support.synthetic import Cluster, steady_clock
@@ -66,7 +66,7 @@ def kept_by(joiner):
 
 
 async def test_over_its_rate_an_agent_ships_the_slowest_and_the_rest_still_count(tmp_path, nats, monkeypatch):
-    monkeypatch.setattr(sink, "Admission", lambda: Admission(burst=10, per_s=0))
+    monkeypatch.setattr(sink, "RateLimit", lambda: RateLimit(burst=10, per_s=0))
     daemon, trace_ids = agent_on_slow_gets(tmp_path, nats, calm_gets=350)  # log time passes, and the incident closes
     joiner = Joiner(settings_in(tmp_path / "joiner"), nats, (0, 1))
 

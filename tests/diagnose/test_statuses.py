@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.logs.statuses import STATUSES
 from kvwatch.store.reader import decode_request
+from kvwatch.store.upgrading import upgraded
 from support import stored
 from support.engine import requests_in
 from support.lines import access, info, sdk, worker
@@ -23,7 +25,8 @@ def only(*lines):
 
 
 def read_back(**fields):
-    return decode_request(stored.row(1, **fields).request)
+    row = stored.row(1, **fields)
+    return decode_request(upgraded(SlowLimits(), row.request, row.evidence))
 
 
 @pytest.mark.parametrize(

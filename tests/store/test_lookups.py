@@ -11,7 +11,7 @@ from kvwatch.base.stamps import format_stamp
 from kvwatch.store import reader as reader_module
 from kvwatch.store import search_index
 from kvwatch.store.database import PendingWrites
-from support.stored import START_US, row, rows
+from support.stored import DAY_S, START_US, row
 
 PODS = ["app-1", "worker-1", "worker-2", "节点"]
 
@@ -32,9 +32,8 @@ def written():
     ]
 
 
-def insert_as_an_older_version(directory, some_rows, before=""):
+def insert_unindexed(directory, some_rows):
     with closing(sqlite3.connect(directory / "kvwatch.db")) as connection, connection:
-        connection.executescript(before)
         connection.executemany("INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?)", some_rows)
 
 
@@ -45,9 +44,7 @@ def filled(request, database, reader, tmp_path, monkeypatch):
     indexed = {"indexed": 600, "half indexed": 300, "no index": 0}[request.param]
     database.commit(PendingWrites(all_rows[:indexed]), 5)
     database.close()
-    added = ["search_terms", "search_reach", "example_requests", "resources", "pod_facts"]
-    drop = "" if indexed else "".join(f"DROP TABLE {table};" for table in added)
-    insert_as_an_older_version(tmp_path, all_rows[indexed:], drop)
+    insert_unindexed(tmp_path, all_rows[indexed:])
     return reader
 
 
@@ -136,16 +133,14 @@ def test_looking_for_a_hot_key_among_pods_decodes_none_of_its_requests(database,
     assert (reader.find(pod="hot"), decoded) == ([], [])
 
 
-def test_a_row_id_that_is_given_out_again_is_indexed_again(open_database, reader, tmp_path):
+def test_a_row_id_that_is_given_out_again_is_indexed_again(open_database, reader):
     database = open_database()
     database.commit(PendingWrites([row(0, key="a"), row(1, key="b")]), 5)
     database.commit(PendingWrites([row(1, key="c")], withdrawn=[row(1).identity]), 5)
     assert (reader.find(key="b"), ids_of(reader.find(key="c"))) == ([], ["t1"])
 
-    database.close()
-    insert_as_an_older_version(tmp_path, [row(n, key="d") for n in (5, 6, 7)], before="DELETE FROM requests")
-    assert ids_of(reader.find(key="d")) == ["t5", "t6", "t7"]
-    open_database().commit(PendingWrites(rows(8, 9)), 5)
+    database.commit(PendingWrites(), 8 * DAY_S)
+    database.commit(PendingWrites([row(n, 8 * DAY_S, key="d") for n in (5, 6, 7)]), 8 * DAY_S)
     assert ids_of(reader.find(key="d")) == ["t5", "t6", "t7"]
 
 

@@ -109,3 +109,12 @@ def test_the_search_index_is_pruned_with_its_requests(database, reader, tmp_path
     with closing(sqlite3.connect(tmp_path / "kvwatch.db")) as connection:
         (entries,) = connection.execute("SELECT count(*) FROM search_terms").fetchone()
     assert len(reader.find(pod="w", limit=9999)) == len(numbers_in(reader)) > entries - 32
+
+
+def test_a_day_of_many_incidents_pushes_out_only_its_own(database, reader):
+    database.commit(PendingWrites(incidents={"calm": b"{}"}), 0)
+    for turn in range(20):
+        incidents = {f"{turn}-{n}": b'{"summary":"%s"}' % (b"x" * 3000) for n in range(20)}
+        database.commit(PendingWrites(incidents=incidents), DAY_S)
+
+    assert (reader.incident("calm"), reader.incident("0-0")) == ({}, None)

@@ -2,8 +2,8 @@ import asyncio
 import time
 
 from kvwatch.logs.resources import ResourceSample
-from kvwatch.store.admission import Admission
 from kvwatch.store.database import PendingWrites
+from kvwatch.store.rate_limit import RateLimit
 from kvwatch.store.recorder import Recorder
 from support.engine import requests_in
 from support.lines import many_gets, sdk
@@ -89,8 +89,8 @@ async def test_exemplars_point_only_at_requests_that_are_in_the_store(database, 
 def test_a_burst_is_kept_whole_and_a_flood_as_its_slowest_and_a_spread():
     lines = [sdk(n, 10_000 + n * 7 % 6000, trace=f"t{n}", status=1001 if n % 500 == 0 else 0) for n in range(6000)]
     requests = requests_in(["".join(lines)])
-    assert Admission().choose(requests, 0) == requests
-    admission = Admission(burst=200, per_s=50)
+    assert RateLimit().choose(requests, 0) == requests
+    admission = RateLimit(burst=200, per_s=50)
 
     chosen = admission.choose(requests, 0)
 
@@ -99,3 +99,16 @@ def test_a_burst_is_kept_whole_and_a_flood_as_its_slowest_and_a_spread():
     assert {each for each in requests if each.status} <= set(chosen)
     assert {each.end_us % 6000 // 600 for each in chosen if each.total_us < 15_900} == set(range(10))
     assert (len(admission.choose(requests, 0)), len(admission.choose(requests, 2))) == (0, 100)
+
+
+async def test_what_is_left_out_is_counted_with_the_checkpoint_so_that_a_crash_counts_none_twice(database, reader):
+    recorder, requests = Recorder(database, int.bit_length), requests_in(many_gets(5, query_us=9000).values())
+    recorder.keep(requests[0], b"")
+    recorder.leave_out(requests[1:])
+    recorder.flush()
+    await recorder.settle()
+    assert reader.sample() == (1, 1)
+
+    await recorder.close([b"checkpoint"])
+
+    assert (reader.sample(), reader.sample(requests[0].end_us + 60_000_000)) == ((1, 5), (0, 0))

@@ -5,11 +5,13 @@ the agent had counted 3,053 requests, and had 61 traces open. Each store held 62
 """
 
 import gzip
+import json
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from support.bus import Deployment, assert_becomes, kept
 from support.processes import Daemon, json_lines, kvwatch
@@ -102,10 +104,35 @@ def test_run_refuses_a_joiners_state_and_touches_nothing(tmp_path, logs):
     assert {path.name: path.read_bytes() for path in state.iterdir()} == {"kvwatch.db": before}
 
 
-def test_the_tables_that_the_old_version_uses_are_unchanged_so_it_can_be_rolled_back_to(tmp_path, database):
-    def format_of(state):
+@pytest.mark.parametrize("with_examples", [False, True])
+def test_an_old_store_reads_the_same_before_during_and_after_its_migration(tmp_path, with_examples):
+    state = old_state(tmp_path, "daemon")
+    if with_examples:  # the next release had a table of examples and an index, under the same format number
         with closing(sqlite3.connect(state / "kvwatch.db")) as connection:
-            query = "SELECT name, sql FROM sqlite_master WHERE tbl_name IN ('requests', 'incidents', 'checkpoint')"
-            return connection.execute("PRAGMA user_version").fetchall(), sorted(connection.execute(query))
+            connection.executescript(
+                "CREATE TABLE example_requests (id INTEGER PRIMARY KEY, identity UNIQUE, trace_id, kept_at_s, request,"
+                "evidence); INSERT INTO example_requests SELECT * FROM requests WHERE id < 3;"
+                "DELETE FROM requests WHERE id < 3; CREATE TABLE search_progress (request_id, identity);"
+                "CREATE TABLE search_terms (block, term, request_id)"
+            )
+    reader, original = StoreReader(state), (state / "kvwatch.db").read_bytes()
 
-    assert format_of(tmp_path) == format_of(old_state(tmp_path, "daemon"))
+    def contents():
+        traces = [each.as_stored() for trace_id in reader.trace_ids("", 99) for each in reader.trace(trace_id)]
+        return traces, [each.as_stored() for _, each in reader.rows()], reader.changes(), reader.sample()
+
+    before = contents()
+    assert (state / "kvwatch.db").read_bytes() == original
+    assert len(before[0]) == 62 and all(each["slow"] == (each["total_us"] >= 5000) for each in before[0])
+    with closing(Database(state, 10**10, 10**9)) as database:
+        database.start()
+        assert contents() == before
+        database.tidy(0)
+        assert contents() == before
+        while database.is_untidy:
+            database.tidy(0)
+
+    with closing(sqlite3.connect(state / "kvwatch.db")) as connection:
+        assert [json.loads(body) for (body,) in connection.execute("SELECT request FROM requests")] == before[1]
+        assert connection.execute("SELECT * FROM old_rows").fetchall() == []
+    assert contents() == before

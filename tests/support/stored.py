@@ -16,7 +16,9 @@ def row(number, kept_at_s=5, size_bytes=10, trace_id=None, end_us=None, **fields
     """Request `t<number>`, which ends `number` milliseconds after START_US."""
     trace_id = f"t{number}" if trace_id is None else trace_id
     end_us = START_US + 1000 * number if end_us is None else end_us
-    body = msgspec.json.encode(Request(trace_id, "sdk", "get", 0, end_us, 9000).as_json() | fields)
+    stored = Request(trace_id, "sdk", "get", 0, end_us, 9000).as_stored() | {"slow": True}
+    del stored["params"]  # they are made from `key`
+    body = msgspec.json.encode(stored | fields)
     identity = end_us.to_bytes(8) + number.to_bytes(8)
     return RequestRow(identity, trace_id, kept_at_s, body, zlib.compress(os.urandom(size_bytes), 0))
 

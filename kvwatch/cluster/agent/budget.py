@@ -4,7 +4,7 @@ from typing import Final
 
 from kvwatch.cluster.protocol import SMALL_CLUSTER
 from kvwatch.diagnose.request import Request
-from kvwatch.store.admission import REQUESTS_PER_S, Admission
+from kvwatch.store.rate_limit import REQUESTS_PER_S, RateLimit
 
 CLUSTER_TRACES_PER_S: Final = SMALL_CLUSTER * REQUESTS_PER_S
 ANNOUNCING_AGENTS: Final = 64  # in one round
@@ -49,7 +49,7 @@ class ClusterShare:
             return requests
         if not requests or self._traces < 1 or not self._take_turn(1):
             return []
-        chosen = Admission(int(self._traces), 0).choose(requests, 0)
+        chosen = RateLimit(int(self._traces), 0).choose(requests, 0)
         self._traces -= len(chosen)
         return chosen
 

@@ -40,7 +40,7 @@ from kvwatch.metrics.readings import Readings
 from kvwatch.serve.daemon import Daemon
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Sink
-from kvwatch.store.admission import Admission
+from kvwatch.store.rate_limit import RateLimit
 
 STATE_VERSION: Final = 1
 INDEX_SHARE: Final = 0.15  # of --max-memory
@@ -97,7 +97,7 @@ class Agent(Sink):
         self._batcher = LineBatcher(self._outbox, secrets.token_hex(8))
         self._counts = CountsPublisher(self._outbox, _SUBJECT, is_agent=True)
         self._announcements = PendingAnnouncements(self._outbox.dropped)
-        self._admission = Admission()
+        self._admission = RateLimit()
         self._share = ClusterShare()
         self._round_s = round_s(settings.ttl_s)
         self._settling_s = min(SETTLING_S, settings.ttl_s)

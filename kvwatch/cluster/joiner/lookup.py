@@ -179,6 +179,6 @@ def _shortened(evidence: bytes, limit_bytes: int) -> bytes:
 
 
 def _restored(fields: bytes, evidence: bytes) -> Request:
-    request = decode_request(fields, None, lambda: evidence.decode("latin-1"))
+    request = decode_request(fields)
     restore_detail(request, evidence)
     return request
