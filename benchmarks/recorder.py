@@ -40,7 +40,7 @@ LINES_BYTES = 950  # deflated, as in the recording `stall`
 
 @dataclass
 class Fault:
-    """A stretch of much slower requests, which becomes an incident a minute after its end."""
+    """A stretch of much slower requests, whose incident is stored and renewed a minute behind the logs."""
 
     start_s: int
     end_s: int
@@ -48,8 +48,9 @@ class Fault:
     worst_by_second: dict = field(default_factory=dict)
     requests: int = 0
 
-    def examples(self):
-        return [trace_id for _, trace_id in heapq.nlargest(5, self.worst_by_second.values())]
+    def examples(self, until_s=math.inf):
+        judged = [example for second, example in self.worst_by_second.items() if second < until_s]
+        return [trace_id for _, trace_id in heapq.nlargest(5, judged)]
 
 
 class Week:
@@ -119,9 +120,10 @@ def fill(week, state_dir):
                     writes.left_out[each.end_us // (60 * US)] += 1
             for at_us in week.times_us(first_s, now_s, SAMPLES_PER_S):
                 writes.resources.append(ResourceSample("worker-2", at_us, 1, 2, {"client": Pool(8, 0, 0.5)}, {}))
-            for fault in (each for each in week.faults if first_s <= each.end_s + 60 < now_s):
-                fields = {"start": format_stamp(fault.start_s * US), "end": format_stamp(fault.end_s * US)}
-                fields |= {"examples": fault.examples(), "summary": "x" * 2000}
+            for fault in (each for each in week.faults if each.start_s + 60 < now_s and first_s < each.end_s + 60):
+                end_s = min(fault.end_s, now_s - 60)
+                fields = {"start": format_stamp(fault.start_s * US), "end": format_stamp(end_s * US)}
+                fields |= {"examples": fault.examples(end_s), "summary": "x" * 2000}
                 writes.incidents[str(fault.start_s)] = msgspec.json.encode(fields)
                 writes.changes[str(fault.start_s)] = Change(at_us=fault.start_s * US, kind="started", pod="worker-2")
             database.commit(writes, now_s)
@@ -178,7 +180,7 @@ def run_in(state_dir, kind, scale, days):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, default=300, help="1 is unscaled, and takes hours")
+    parser.add_argument("--scale", type=int, default=200, help="1 is unscaled, and takes hours")
     parser.add_argument("--days", type=int, default=7, choices=range(1, 8))
     parser.add_argument("--week", choices=WEEKS, action="append")
     given = parser.parse_args()

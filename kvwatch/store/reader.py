@@ -40,10 +40,6 @@ class Sample(NamedTuple):
     held: int
     total: int
 
-    @property
-    def is_whole(self) -> bool:
-        return self.held == self.total
-
 
 class StoreReader:
     """Looks up kept requests, incidents and resource samples. Every method raises KvwatchError if it cannot read.
