@@ -85,8 +85,13 @@ def open_source(
 
     slow, _ = options.slow_limits(given), memory_bytes(given)
     if state_dirs := stores_to_read(given):
+        from kvwatch.report.kept import sample_warnings
+
         with closing(Scratch()) as scratch:
-            yield StoreSource(state_dirs, scratch, time_range, slow if given["slow"] else None)
+            kept = StoreSource(state_dirs, scratch, time_range, slow if given["slow"] else None)
+            for warning in sample_warnings(kept.reader, *kept.range_us(), kept.corrections_us):
+                tell(f"warning: {warning.say(given.get('lang', 'en'))}")
+            yield kept
         return
     with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, narrow) as source:
         yield source

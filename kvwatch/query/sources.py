@@ -189,7 +189,7 @@ class StoreSource:
         totals_only: bool,
         timed: bool = False,
     ) -> AnyReducer:
-        since_us, until_us = self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
+        since_us, until_us = self.range_us()
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)
         for place, request in self.rows(since_us, until_us, trace_prefixes):
@@ -198,6 +198,9 @@ class StoreSource:
                 request.bars, request.events = detailed.bars, detailed.events
             reducer.observe(request)
         return reducer
+
+    def range_us(self) -> tuple[int | None, int | None]:
+        return self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
 
     def rows(self, since_us: int | None, until_us: int | None, trace_prefixes: Sequence[str] = ()) -> Iterator[Row]:
         """Those that end in a range on the shared clock."""

@@ -13,6 +13,7 @@ import msgspec
 from yarl import URL
 
 from kvwatch.base.errors import KvwatchError, UsageError
+from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
@@ -25,8 +26,9 @@ from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
 from kvwatch.query.arrivals import NewInStores
 from kvwatch.query.selection import Selection
 from kvwatch.query.sources import directory_of
+from kvwatch.report.kept import sample_warnings
 from kvwatch.serve.coverage import LogCoverage
-from kvwatch.stats.activity import MAX_LATEST, Activity
+from kvwatch.stats.activity import MAX_LATEST, WINDOW_S, Activity
 from kvwatch.store.stores import Stores
 
 _INCIDENT_MARGIN_S: Final = 15
@@ -160,4 +162,5 @@ class StoreFeed:
             if self._selects(request):
                 self._activity.observe(request)
         incidents = [incident_from_json(fields) for fields in self._reader.incidents() if fields.get("open")]
-        return screen_of(self._activity, self._reader.clock_offsets_us(), incidents, [], self._lang, kept_only=True)
+        notes = sample_warnings(self._reader, self._reader.span_us()[1] - WINDOW_S * SECOND_US, None, {})
+        return screen_of(self._activity, self._reader.clock_offsets_us(), incidents, notes, self._lang, kept_only=True)

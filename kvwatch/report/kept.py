@@ -10,6 +10,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
+from kvwatch.offline.focus import Window
 from kvwatch.report.content import Content, Note, Period
 from kvwatch.report.examples import Example, example_of
 from kvwatch.report.limits import KEPT_MEMORY, KEPT_PAGE, MemoryLimits
@@ -37,6 +38,13 @@ TROUBLED_ONLY: Final = Note(
 _NEWEST_ONLY: Final = Text(
     "Of the kept requests, the newest {count:,} are shown. kvwatch report --state-dir shows all, for any time range.",
     "保留的请求中只显示最新的 {count:,} 个。kvwatch report --state-dir 可显示任意时间范围内的全部请求。",
+)
+_SAMPLED: Final = Text(
+    "This rests on a sample: of {total:,} slow and failed requests in these minutes, "
+    "the flight recorder holds {held:,}. It prefers the slowest, failures and incidents, "
+    "so counts are too low and durations too high.",
+    "此结果基于样本：这些分钟内共有 {total:,} 个慢请求和失败请求，记录器保留了其中 {held:,} 个。"
+    "它优先保留最慢的请求、失败请求和故障期间的请求，因此数量偏低，耗时偏高。",
 )
 _SILENT: Final = Text(
     "The requests of these partitions are missing, because their joiners did not answer: {names}.",
@@ -78,6 +86,15 @@ class Surroundings(NamedTuple):
 
 def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
     return Found([store.find(**search._asdict()) for search in searches])
+
+
+def sample_warnings(
+    store: StoreReader | Stores, since_us: int | None, until_us: int | None, offsets_us: dict[str, int]
+) -> list[Text]:
+    """One, unless the store holds every slow and failed request of a range on the shared clock."""
+    ranges = Window(since_us, until_us, offsets_us).on_own_clocks()
+    held, total = store.sample(ranges[0][0], ranges[-1][1])
+    return [_SAMPLED.filled(held=held, total=total)] if held < total else []
 
 
 def kept_incidents(
@@ -145,7 +162,9 @@ class KeptData:
         return replace(
             content,
             periods=[*content.periods, period],
-            warnings=content.warnings + found.warnings,
+            warnings=content.warnings
+            + found.warnings
+            + sample_warnings(self.store, since_us, until_us, content.offsets_us),
             notes=content.notes + [Note(_NEWEST_ONLY.filled(count=len(requests)))] * is_cut,
         )
 
@@ -185,6 +204,7 @@ class KeptData:
             if oldest := [some[-1] for some in found.requests if len(some) >= limit]:
                 read_from_us = max(content.time_us(each.end_us, each.clock) for each in oldest)
                 unread_s.append((since_us / SECOND_US, read_from_us / SECOND_US))
+        warnings += sample_warnings(self.store, incident.start_us, incident.end_us, content.offsets_us)
         before, during, after = lists
         contrast = Contrast(_CONTRAST_REQUESTS)
         for request in during[:_CONTRAST_REQUESTS]:

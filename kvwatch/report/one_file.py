@@ -16,7 +16,7 @@ from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import TimeZones
 from kvwatch.report import formats
 from kvwatch.report.content import Content, Period, with_findings
-from kvwatch.report.kept import TROUBLED_ONLY, examples_of, kept_incidents
+from kvwatch.report.kept import TROUBLED_ONLY, examples_of, kept_incidents, sample_warnings
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
 from kvwatch.report.page import shown_incidents
 from kvwatch.report.pairs import has_urma
@@ -110,6 +110,7 @@ def content_of_store(
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
         changes=store.changes(*time_range_us),
         resources=[sample for sample in samples if window.holds(sample.at_us, sample.pod)],
+        warnings=sample_warnings(store, *time_range_us, offsets_us),
         notes=[TROUBLED_ONLY],
         facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],
         offsets_us=offsets_us,

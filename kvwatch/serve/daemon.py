@@ -73,8 +73,7 @@ class Daemon(Service):
         self._info_logs = InfoLogs(self.reader, self.context.directory, settings.ttl_s)
         self._loop = ReadLoop(self.reader, settings.watch, self.stopping)
         self._coverage = LogCoverage(self.reader, settings.paths)
-        self._admission = Admission()
-        self._over_recorder_rate = 0
+        self._admission = Admission(settings.slow, settings.top_n)
         self._traces_being_counted = 0  # they still show as open, so that "none open" means "all counted"
         self._requests = 0
         self._requests_when_concluded = 0
@@ -130,13 +129,13 @@ class Daemon(Service):
         add_pod_readings(readings, self.context, self.pods, self._started_s, time.monotonic())
         add_reader_readings(readings, self.reader, self._started_s)
         readings.add(catalogue.OPEN_TRACES, len(self.reader.window.traces) + self._traces_being_counted)
-        readings.add(catalogue.DROPPED, self._over_recorder_rate, "recorder_rate")
+        readings.add(catalogue.DROPPED, self._admission.over_rate, "recorder_rate")
         readings.add(catalogue.WATCHER_UP, self._loop.waker.up)
         readings.add(catalogue.CATCHING_UP, self._is_catching_up())
         self._add_verdicts(readings)
 
     def caveats(self) -> Caveats:
-        not_kept = self._over_recorder_rate + self.context.recorder.dropped.total()
+        not_kept = self._admission.over_rate + self.context.recorder.dropped.total()
         return self._coverage.caveats(self.pods.living_processes(time.monotonic()), not_kept)
 
     def waiting_requests(self) -> int:
@@ -198,7 +197,6 @@ class Daemon(Service):
     async def _keep(self, troubled: list[Request]) -> None:
         """Keeps as many as the recorder's write rate allows, with their lines. The rest are only observed."""
         chosen = self._admission.choose(troubled, time.monotonic())
-        self._over_recorder_rate += len(troubled) - len(chosen)
         for turn in _in_turns(chosen):
             textless = [event for evidence in turn for event in without_text(evidence.events)]
             self.reader.fill_texts(textless)
@@ -208,7 +206,9 @@ class Daemon(Service):
             await asyncio.sleep(0)
         if len(chosen) < len(troubled):
             kept = set(chosen)
-            self.sinks.observe([request for request in troubled if request not in kept])
+            left_out = [request for request in troubled if request not in kept]
+            self.context.recorder.leave_out(left_out)
+            self.sinks.observe(left_out)
 
     def _observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.sinks.call(lambda sink: sink.observe_resources(records))
