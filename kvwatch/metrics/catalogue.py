@@ -145,6 +145,8 @@ TRACES_CLOSED: Final = _metric("traces_closed_total", "counter", "reason", "Trac
 LATE_LINES: Final = _metric("late_lines_total", "counter", "", "Lines that came after their request was counted.")
 DROPPED: Final = _metric("dropped_total", "counter", "reason", "Detail given up to stay within a limit.")
 RECORDER_KEPT: Final = _metric("recorder_kept_total", "counter", "", "Requests written to the flight recorder.")
+RECORDER_THINNED: Final = _metric(
+    "recorder_thinned_total", "counter", "", "Mildly slow requests that were not kept, because they came in a crowd.")
 RECORDER_BYTES: Final = _metric("recorder_bytes", "gauge", "", "The size of the flight recorder's database.")
 OUTPUT_UP: Final = _metric("output_up", "gauge", "output", "0 while an output cannot be written.")
 OTLP_REQUESTS: Final = _metric(

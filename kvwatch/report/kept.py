@@ -10,6 +10,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text, listed, phrase
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
+from kvwatch.offline.focus import Window
 from kvwatch.report.content import Content, Note, Period
 from kvwatch.report.examples import Example, example_of
 from kvwatch.report.limits import KEPT_MEMORY, KEPT_PAGE, MemoryLimits
@@ -66,6 +67,15 @@ def troubled_only_note() -> Note:
 
 def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
     return Found([store.find(**search._asdict()) for search in searches])
+
+
+def sample_warnings(
+    store: StoreReader | Stores, since_us: int | None, until_us: int | None, offsets_us: dict[str, int]
+) -> list[Text]:
+    """One, unless the store holds every slow and failed request of a range on the shared clock."""
+    ranges = Window(since_us, until_us, offsets_us).on_own_clocks()
+    held, total = store.sample(ranges[0][0], ranges[-1][1])
+    return [phrase("note.sampled", held=held, total=total)] if held < total else []
 
 
 def kept_incidents(
@@ -130,10 +140,11 @@ class KeptData:
         requests, found = self._newest(content, since_us, until_us, limit)
         is_cut = any(len(some) >= limit for some in found.requests)
         period = Period("kept", self._stats(requests, content), KEPT_PAGE, troubled_only=True, newest_only=is_cut)
+        sampled = sample_warnings(self.store, since_us, until_us, content.offsets_us)
         return replace(
             content,
             periods=[*content.periods, period],
-            warnings=content.warnings + found.warnings,
+            warnings=content.warnings + found.warnings + sampled,
             notes=content.notes + ([Note(phrase("note.newest_only", count=len(requests)))] if is_cut else []),
         )
 
@@ -173,6 +184,7 @@ class KeptData:
             if oldest := [some[-1] for some in found.requests if len(some) >= limit]:
                 read_from_us = max(content.time_us(each.end_us, each.clock) for each in oldest)
                 unread_s.append((since_us / SECOND_US, read_from_us / SECOND_US))
+        warnings += sample_warnings(self.store, incident.start_us, incident.end_us, content.offsets_us)
         before, during, after = lists
         contrast = Contrast(_CONTRAST_REQUESTS)
         for request in during[:_CONTRAST_REQUESTS]:

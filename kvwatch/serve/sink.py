@@ -78,6 +78,8 @@ class Context:
     clock_offsets_us: dict[str, int] = field(default_factory=dict)
     # A log time before which every request has been counted. Only a joiner knows one.
     complete_us: int | None = None
+    # Called when the pages begin a new interval, whose slowest requests will need their lines.
+    on_new_interval: Callable[[], None] = lambda: None
     # Every request is in it before a sink observes it.
     tally: SharedTally = field(default_factory=SharedTally)
     errors: InternalErrors = field(default_factory=InternalErrors)

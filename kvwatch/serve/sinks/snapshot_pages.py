@@ -84,6 +84,7 @@ class SnapshotSink(Sink):
             self._has_shown_requests = self._seen_request
             self._waiting = self.context.waiting_requests()
             self._snapshots.take(time.time(), self._state())
+            self.context.on_new_interval()
             self._writing = asyncio.create_task(self._write())
         elif now_s >= self._news_due_s:
             self._news_due_s = now_s + _NEWS_S if self._has_shown_requests else now_s
