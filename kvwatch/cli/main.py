@@ -44,7 +44,7 @@ class _Commands(click.Group):
 
 
 def build_command() -> click.Group:
-    purpose = "Per-phase latency, evidence and blame from openYuanrong datasystem logs."
+    purpose = "Per-phase latency, evidence and verdicts from openYuanrong datasystem logs."
     group = _Commands("kvwatch", _COMMANDS, help=purpose, epilog=_EPILOG, context_settings=_SETTINGS)
     for command in _COMMANDS:
         command.epilog = _EPILOG

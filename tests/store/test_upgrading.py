@@ -1,6 +1,6 @@
-"""State that release 0.1.0 wrote, opened by this code.
+"""State that the two builds of release 0.1.0 wrote, opened by this code. The later one added tables to format 1.
 
-Its daemon, agent and joiner read `stall` up to STOPPED_AT with `--slow 30ms --ttl 4s`, and got SIGTERM. The daemon and
+The daemon, agent and joiner read `stall` up to STOPPED_AT with `--slow 30ms --ttl 4s`, and got SIGTERM. The daemon and
 the agent had counted 3,053 requests, and had 61 traces open. Each store held 62 requests and two incidents.
 """
 
@@ -24,11 +24,15 @@ OPTIONS = "--slow", "30ms", "--ttl", "4s", "--recorder-max-age", "36500d"
 REQUESTS = "kvwatch_requests_total"
 
 
-def old_state(home, name):
-    state = home / name / "state"
-    state.mkdir(parents=True)
-    (state / "kvwatch.db").write_bytes(gzip.decompress((DATA / "state-0.1.0" / f"{name}.db.gz").read_bytes()))
-    return state
+@pytest.fixture(params=["state-0.1.0", "state-0.1.0-late"])
+def old_state(request):
+    def unpack(home, name):
+        state = home / name / "state"
+        state.mkdir(parents=True)
+        (state / "kvwatch.db").write_bytes(gzip.decompress((DATA / request.param / f"{name}.db.gz").read_bytes()))
+        return state
+
+    return unpack
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +55,7 @@ def kept_ids(process):
     return sorted(each["trace_id"] for each in kept(process) if each["side"] == "sdk")
 
 
-def test_a_daemons_state_opens_whole_and_resumes_with_exact_counts(tmp_path, logs):
+def test_a_daemons_state_opens_whole_and_resumes_with_exact_counts(tmp_path, logs, old_state):
     state, to_come = old_state(tmp_path, "daemon"), len(access_records(logs)) - COUNTED_BEFORE
     requests, incidents = json_lines("traces", "--state-dir", state), json_lines("incidents", "--state-dir", state)
     assert (len(requests), [each["culprit"] for each in incidents]) == (62, [None, "ds-worker-1"])
@@ -68,7 +72,7 @@ def test_a_daemons_state_opens_whole_and_resumes_with_exact_counts(tmp_path, log
     assert [each.trace_id for each in StoreReader(state).find(key=requests[0]["key"])][-1] == requests[0]["trace_id"]
 
 
-def test_the_parameters_of_old_requests_come_from_their_lines(tmp_path, logs):
+def test_the_parameters_of_old_requests_come_from_their_lines(tmp_path, logs, old_state):
     state = old_state(tmp_path, "daemon")
     impatient = {
         line.split(" | ")[5]
@@ -81,7 +85,7 @@ def test_the_parameters_of_old_requests_come_from_their_lines(tmp_path, logs):
     assert json_lines("traces", "--state-dir", state, "--param", "timeout=0") == expected and 0 < len(expected) < 62
 
 
-def test_an_agents_and_a_joiners_state_resume_together(tmp_path, logs):
+def test_an_agents_and_a_joiners_state_resume_together(tmp_path, logs, old_state):
     old_state(tmp_path, "agent"), old_state(tmp_path, "joiner")
     to_come = len(access_records(logs)) - COUNTED_BEFORE
 
@@ -94,7 +98,7 @@ def test_an_agents_and_a_joiners_state_resume_together(tmp_path, logs):
     assert not any(each.events(name) for each in (agent, joiner) for name in ("checkpoint_unused", "state_set_aside"))
 
 
-def test_run_refuses_a_joiners_state_and_touches_nothing(tmp_path, logs):
+def test_run_refuses_a_joiners_state_and_touches_nothing(tmp_path, logs, old_state):
     state = old_state(tmp_path, "joiner")
     before = (state / "kvwatch.db").read_bytes()
 
@@ -104,16 +108,12 @@ def test_run_refuses_a_joiners_state_and_touches_nothing(tmp_path, logs):
     assert {path.name: path.read_bytes() for path in state.iterdir()} == {"kvwatch.db": before}
 
 
-@pytest.mark.parametrize("with_examples", [False, True])
-def test_an_old_store_reads_the_same_before_during_and_after_its_migration(tmp_path, with_examples):
+def test_an_old_store_reads_the_same_before_during_and_after_its_migration(tmp_path, old_state):
     state = old_state(tmp_path, "daemon")
-    if with_examples:  # the next release had a table of examples and an index, under the same format number
-        with closing(sqlite3.connect(state / "kvwatch.db")) as connection:
-            connection.executescript(
-                "CREATE TABLE example_requests (id INTEGER PRIMARY KEY, identity UNIQUE, trace_id, kept_at_s, request,"
-                "evidence); INSERT INTO example_requests SELECT * FROM requests WHERE id < 3;"
-                "DELETE FROM requests WHERE id < 3; CREATE TABLE search_progress (request_id, identity);"
-                "CREATE TABLE search_terms (block, term, request_id)"
+    with closing(sqlite3.connect(state / "kvwatch.db")) as connection:
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'example_requests'").fetchall():
+            connection.executescript(  # as when the size limit has pushed them out
+                "INSERT INTO example_requests SELECT * FROM requests WHERE id < 3; DELETE FROM requests WHERE id < 3"
             )
     reader, original = StoreReader(state), (state / "kvwatch.db").read_bytes()
 
