@@ -12,7 +12,7 @@ from kvwatch.diagnose.request import ERROR, MISS, OK
 from kvwatch.diagnose.tags import TAGS
 from kvwatch.diagnose.trace import Diagnosis
 from kvwatch.logs.operations import SIDES
-from kvwatch.logs.statuses import STATUS_NAMES, STATUS_NOT_FOUND, STATUS_OK
+from kvwatch.logs.statuses import STATUS_DEADLINE, STATUS_NAMES, STATUS_NOT_FOUND
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.capped_sums import CappedSums
 from kvwatch.metrics.catalogue import MAX_PEERS, OVERFLOW
@@ -20,30 +20,22 @@ from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
 from kvwatch.stats.tally import MAX_STATUSES, OTHER, OTHER_STATUS, OpTally, SharedTally, Tally, new_op_name
 
-_FIRST_STREAM_STATUS: Final = 3000  # from here on, statuses belong to streams and devices, and are rare
-# A read or a write exports these outcomes and statuses at zero, so that a share of errors is 0 and not unknown.
-_USUAL_RESULTS: Final = (
-    (MISS, STATUS_OK),
-    (MISS, STATUS_NOT_FOUND),
-    *[(ERROR, status) for status in STATUS_NAMES if status < _FIRST_STREAM_STATUS],
-)
+# An op has these from its first request on, so that its share of errors or misses is 0 and not unknown.
+_USUAL_RESULTS: Final = ((MISS, STATUS_NOT_FOUND), (ERROR, STATUS_DEADLINE))
 
 
 class _OpCounts:
-    """The requests of one op on one side. A phase or a hop has no series until it is seen."""
+    """The requests of one op on one side. A phase, hop, status or tag has no series until it is seen."""
 
     def __init__(self, side: str, op: str) -> None:
-        kind = kind_of(side, op)
         self.results: Final[Counter[tuple[str, str]]] = Counter()  # by outcome and status, but for `ok` with status 0
         self._labels: Final = side, OVERFLOW if op == OTHER else op
         self._total: Final = Histogram()
         self._seen: Final[defaultdict[str, Histogram]] = defaultdict(Histogram)  # by phase and by hop
         self._slow_us: Final[Counter[str]] = Counter()
         self._tags: Final[Counter[str]] = Counter()
-        self._keys: Final[Counter[str]] = Counter(hit=0, miss=0) if kind == phases.READ else Counter()
-        if kind != phases.OTHER:
-            self.results.update({(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS})
-            self._tags.update(dict.fromkeys(TAGS, 0))
+        self._keys: Final[Counter[str]] = Counter(hit=0, miss=0) if kind_of(side, op) == phases.READ else Counter()
+        self.results.update({(outcome, str(status)): 0 for outcome, status in _USUAL_RESULTS})
 
     def add(self, tally: OpTally) -> None:
         whole = tally.whole

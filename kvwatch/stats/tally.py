@@ -6,7 +6,9 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from kvwatch.diagnose.phases import PHASE_NAMES, PHASE_NUMBERS
 from kvwatch.diagnose.request import OK, Request
+from kvwatch.fast.numbers import Counters
 from kvwatch.logs.operations import OP_NAMES, SIDES
 from kvwatch.logs.statuses import STATUS_NAMES
 from kvwatch.stats.distribution import EXACT, UNLIMITED
@@ -70,24 +72,31 @@ class Trouble:
     """The slow and failed requests of one side. For each name: how many they were, and their microseconds."""
 
     def __init__(self) -> None:
-        self.phases: dict[str, tuple[int, int]] = {}
+        self._phase_requests = Counters(len(PHASE_NAMES))
+        self._phase_us = Counters(len(PHASE_NAMES))
         self.suspects: dict[str, tuple[int, int]] = {}
         self.clients: dict[str, tuple[int, int]] = {}
 
+    @property
+    def phases(self) -> dict[str, tuple[int, int]]:
+        sums = zip(PHASE_NAMES, self._phase_requests.as_list(), self._phase_us.as_list(), strict=True)
+        return {name: (requests, took_us) for name, requests, took_us in sums if requests}
+
     def add(self, request: Request) -> None:
-        for phase, took_us in request.phases.items():
-            _count(self.phases, phase, 1, took_us)
+        times = request.times
+        for at in range(times.size):
+            self._phase_requests.count(times.key_at(at))
+            self._phase_us.add(times.key_at(at), times.sum_at(at))
         for suspect in request.suspects:
             _count(self.suspects, suspect, 1, request.blamed_us or request.total_us)
         if request.client:
             _count(self.clients, request.client, 1, request.total_us)
 
     def merge(self, other: "Trouble") -> None:
-        for ours, theirs in (
-            (self.phases, other.phases),
-            (self.suspects, other.suspects),
-            (self.clients, other.clients),
-        ):
+        for name, (requests, took_us) in other.phases.items():
+            self._phase_requests.add(PHASE_NUMBERS[name], requests)
+            self._phase_us.add(PHASE_NUMBERS[name], took_us)
+        for ours, theirs in ((self.suspects, other.suspects), (self.clients, other.clients)):
             for name, (requests, took_us) in theirs.items():
                 _count(ours, name, requests, took_us)
 

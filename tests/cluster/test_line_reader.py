@@ -61,7 +61,7 @@ class Reading:
         self.intake = LiveReader([str(logs)], ttl_s=1, window_bytes=1 << 28, from_start=True, saved=saved)
         self.dropped = Counter()
         self.reader = LineReader(LineIndex(1 << 24, 600), self.intake.open_content, 128, self.dropped)
-        self.intake.on_read = self.reader.add
+        self.intake.on_read = lambda events, now_s: self.reader.add(events)
         self.catch_up()
 
     def catch_up(self):

@@ -389,8 +389,8 @@ def test_the_variables_offer_what_has_traffic(run, job):
     assert offered["job"] >= SCENES.keys()
     assert (offered["node"], offered["side"]) == ({"node-0"}, {SIDES[job]})
     assert offered["op"] == {"get", "set" if job == BOTH else "publish"}
-    assert "meta_queue" in offered["phase"]
-    assert ("client_queue" in offered["phase"]) == (job == BOTH)
+    assert "meta_queue" in offered["phase"] and "data_urma" not in offered["phase"]
+    assert ("client_process" in offered["phase"]) == (job == BOTH)
 
 
 def test_lean_metrics_give_the_same_counts_and_means_and_a_coarser_p99(run):

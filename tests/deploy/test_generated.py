@@ -25,7 +25,7 @@ def test_no_generated_file_has_drifted():
 
 
 def test_a_changed_phase_table_is_noticed_and_reaches_the_rules_and_runbooks(copy):
-    table = copy / "kvwatch/diagnose/phases.py"
+    table = copy / "kvwatch/words/phase.toml"
     table.write_text(table.read_text().replace("the UB link, poll thread scheduling", "the cable"))
     derived = ["deploy/prometheus/rules.yaml", "deploy/helm/kvwatch/files/rules.yaml", "docs/runbooks.md"]
 

@@ -42,7 +42,7 @@ def scrape(counts):
     return Scrape(render(readings, "")[0].decode())
 
 
-def test_an_op_has_no_series_before_its_first_request_and_then_all_its_statuses(counts):
+def test_an_op_has_no_series_before_its_first_request_and_then_no_errors(counts):
     before = scrape(counts)
     count(counts, access(0, "app", "DS_HETERO_CLIENT_MGETH2D", 40_000))
 
@@ -50,8 +50,7 @@ def test_an_op_has_no_series_before_its_first_request_and_then_all_its_statuses(
 
     assert {each.labels.get("op") for each in before.samples} == {None}
     assert {each.labels.get("op") for each in found.samples} == {None, "hetero_mgeth2d"}
-    for status in ("5", "1001", "1004", "1010", "1011"):
-        assert [each.value for each in found.select("kvwatch_requests_total", outcome="error", status=status)] == [0]
+    assert [each.value for each in found.select("kvwatch_requests_total", outcome="error")] == [0]
 
 
 def test_a_phase_has_no_series_until_it_is_seen(counts):

@@ -21,7 +21,7 @@ def pods():
 def hear(pods, name, now_s):
     process = Process(name, 1)
     process.address, process.is_worker = f"{name}.local:1", True
-    pods.hear_from(process, now_s)
+    pods.hear_from([process], now_s)
     pods.learn([process], [])
     return process
 
@@ -37,7 +37,7 @@ def test_the_oldest_pod_keeps_its_series_while_it_lives_however_many_have_died(p
     old = hear(pods, "old", 0)
     for number in range(400):
         hear(pods, f"dead-{number}", 1)
-    pods.hear_from(old, 2)
+    pods.hear_from([old], 2)
     hear(pods, "new", 3)
 
     values = read(pods, 4)

@@ -90,7 +90,7 @@ class KeptPagesSink(Sink):
         requests, warnings = self._find(trace_id)
         if not requests and (prefix := _as_id(trace_id)) and len(prefix) <= MAX_ID_CHARS:
             found = self._kept.search([Search(id_prefix=prefix)])
-            ids, warnings = self._ids(prefix, found.requests[0]), found.warnings or warnings
+            ids, warnings = self._ids(prefix, found.requests[0]), warnings + found.warnings
             if len(ids) > 1 and call.query.get("format") != "log":
                 return redirect(f"{root}search?q={quote(trace_id, safe='')}&lang={lang}")
             if len(ids) == 1:
