@@ -34,12 +34,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
     It covers the time from --since to --until, or one --incident, or else all incidents.
     """
     from kvwatch.query.bundle import BundleOptions, Bundler, caveats, write_archive
-    from kvwatch.query.sources import Source
-    from kvwatch.report import page
     from kvwatch.report.page_files import replacing
-
-    def render(source: Source) -> bytes:
-        return page.render(report.report_content(source, zones, _TOP_N), lang, page.PageForm.ALONE)
 
     zones, lang, output = reading.time_zones(given), given["lang"], output.expanduser()
     target_bytes = size_bytes("--target-size", target_size)
@@ -51,7 +46,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
         reading.open_source(given, reading.time_range(given, zones)) as source,
         tempfile.TemporaryDirectory(prefix="kvwatch-") as home,
     ):
-        bundler = Bundler(source, asked, render, Path(home))
+        bundler = Bundler(source, asked, lambda each: report.report_content(each, zones, _TOP_N), Path(home))
         contents = bundler.fill()
         try:
             output.parent.mkdir(parents=True, exist_ok=True)

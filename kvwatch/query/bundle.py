@@ -33,6 +33,8 @@ from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
 from kvwatch.query.redaction import Redactor, harmless_flags
 from kvwatch.query.sources import LogSource, NoReducer, Source, StoreSource
+from kvwatch.report import page
+from kvwatch.report.content import Content
 
 BUNDLE_VERSION: Final = 1
 ROOT: Final = "kvwatch-bundle"
@@ -68,44 +70,31 @@ class Contents:
 
 
 class Bundler:
-    """Fills the empty directory `home`. `render` makes the report of a source."""
+    """Fills the empty directory `home`. `describe` gives the content of a source's report."""
 
-    def __init__(self, source: Source, options: BundleOptions, render: Callable[[Source], bytes], home: Path) -> None:
+    def __init__(
+        self, source: Source, options: BundleOptions, describe: Callable[[Source], Content], home: Path
+    ) -> None:
         self._source = source
         self._options = options
-        self._render = render
+        self._describe = describe
         self._home = home
         self._logs = home / "logs"
         self._redactor = Redactor() if options.redact else None
 
     def fill(self) -> Contents:
-        source = self._source
-        contents = self._choose()
-        if isinstance(source, LogSource):
-            self._cut_logs(source, contents)
-        else:
-            self._cut_store(source, contents)
+        source, contents = self._source, self._choose()
+        report = (
+            self._cut_logs(source, contents) if isinstance(source, LogSource) else self._cut_store(source, contents)
+        )
         if self._options.redact:
             contents.incidents = [
                 replace(each, changes=list(map(_redacted, each.changes))) for each in contents.incidents
             ]
-        (self._home / "report.html").write_bytes(self._report(contents.cut))
+        (self._home / "report.html").write_bytes(page.render(report, self._options.lang, page.PageForm.ALONE))
         (self._home / "verdict.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.fields(contents))))
         (self._home / "README.txt").write_text("\n\n".join(self._readme(contents)) + "\n", encoding="utf-8")
         return contents
-
-    def _report(self, cut: Extent) -> bytes:
-        """A report shows keys too, so a redacted one is made from redacted lines: from all, for true figures."""
-        source, logs = self._source, self._logs
-        if not self._options.redact:
-            source.time_range = _range(cut.since_us, cut.until_us)
-            return self._render(source)
-        with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
-            if isinstance(source, LogSource) and cut.thinning > 1:
-                logs = Path(whole) / "logs"
-                self._cut_of(source, cut._replace(thinning=1)).write(logs, source.logs.survey.thinning)
-            with self._excerpt(logs) as redacted:
-                return self._render(redacted)
 
     def fields(self, contents: Contents) -> dict[str, Any]:
         return {
@@ -151,18 +140,27 @@ class Bundler:
         )
         return Contents(incidents, since_us, until_us, cut, kept_only=source.kept_only)
 
-    def _cut_logs(self, source: LogSource, contents: Contents) -> None:
+    def _cut_logs(self, source: LogSource, contents: Contents) -> Content:
+        """Returns the report. It shows keys, so a redacted one is made from redacted lines: all, for true figures."""
         for cut in self._cuts(source, contents.cut):
             shutil.rmtree(self._logs, ignore_errors=True)
             contents.cut, contents.thinning = cut, math.lcm(cut.thinning, source.logs.survey.thinning)
             contents.records = self._cut_of(source, cut).write(self._logs, contents.thinning)
-            if self._is_same_verdict(contents):
-                return
+            report = self._judge(contents)
+            if contents.same_verdict:
+                break
+        if self._options.redact and report is None:
+            with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
+                self._cut_of(source, cut._replace(thinning=1)).write(Path(whole, "logs"), source.logs.survey.thinning)
+                with self._excerpt(Path(whole, "logs")) as redacted:
+                    return self._describe(redacted)
+        source.time_range = _range(cut.since_us, cut.until_us)
+        return report or self._describe(source)
 
     def _cut_of(self, source: LogSource, cut: Extent) -> Excerpt:
         return source.reduce(partial(Excerpt, source.scratch, cut, dict(source.offsets), self._redactor))
 
-    def _cuts(self, source: LogSource, core: Extent) -> Iterator[Extent]:
+    def _cuts(self, source: LogSource, core: Extent) -> list[Extent]:
         """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
         survey, whole, thinned = source.logs.survey, [], []
         reach_us = max(map(abs, survey.offsets.values()), default=0) + SECOND_US
@@ -174,23 +172,26 @@ class Bundler:
             thinning = math.ceil(covered_us * bytes_per_us / _USUAL_COMPRESSION / self._options.target_bytes)
             whole.append(Extent(since_us, until_us))
             thinned.append(Extent(since_us, until_us, max(thinning, 1)))
-        return iter(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
+        return list(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
 
-    def _cut_store(self, source: StoreSource, contents: Contents) -> None:
+    def _cut_store(self, source: StoreSource, contents: Contents) -> Content:
         source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
         excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._redactor))
         contents.records = excerpt.write(self._logs, 0)
-        self._is_same_verdict(contents)
+        return self._judge(contents) or self._describe(source)
 
-    def _is_same_verdict(self, contents: Contents) -> bool:
+    def _judge(self, contents: Contents) -> Content | None:
+        """Sets `same_verdict`. If the report is to be made from these very lines, one pass gives both."""
+        is_reported = self._options.redact and contents.cut.thinning == 1
         if not contents.records:
             raise KvwatchError("there are no records in that time")
         with self._excerpt(self._logs) as excerpt:
-            found = incident_list.found_in(excerpt).incidents
+            report = self._describe(excerpt) if is_reported else None
+            found = (report or incident_list.found_in(excerpt)).incidents
         wanted = {_verdict(incident) for incident in contents.incidents}
         within = {_verdict(incident) for incident in _overlapping(found, contents.since_us, contents.until_us)}
         contents.same_verdict = wanted <= within if self._options.incident else wanted == within
-        return contents.same_verdict
+        return report
 
     @contextmanager
     def _excerpt(self, directory: Path) -> Iterator[LogSource]:

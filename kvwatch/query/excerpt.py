@@ -2,8 +2,10 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -61,8 +63,7 @@ class Excerpt:
 
     def add(self, event: Event) -> None:
         text = event.text if self._redactor is None else self._redactor.redact(event)
-        directory = re.sub(r"[^\w-]+|^$", "_", event.process.name, flags=re.ASCII)[:_MAX_NAME_CHARS]
-        self._records.add((f"{directory}/{_log_of(event)}", event.at_us, text))
+        self._records.add((_file_name(event.process.name, _log_of(event)), event.at_us, text))
 
     def merge(self, other: "Excerpt") -> None:
         self._records.merge(other._records)
@@ -74,19 +75,15 @@ class Excerpt:
         """Writes a file for each pod and kind of log. Returns the number of records. See `Survey.thinning`."""
         count = 0
         directory.mkdir()
-        for name, records in groupby(self._distinct(), key=lambda record: record[0]):
+        for name, records in groupby(self._records, key=itemgetter(0)):
             (directory / name).parent.mkdir(exist_ok=True)
             with (directory / name).open("w", encoding="latin-1", newline="") as file:
                 if thinning != 1:
                     file.write(f"{THINNED_HEAD}{thinning} in {name}\n")  # a daemon tells files by their first line
-                for _, _, text in records:
+                for (_, _, text), _ in groupby(records):  # kept requests under one id each bring the same lines
                     file.write(text + "\n")
                     count += 1
         return count
-
-    def _distinct(self) -> Iterator[tuple[str, int, str]]:
-        """Kept requests that share a trace id each bring the same lines."""
-        return (record for record, _ in groupby(self._records))
 
     def _span_us(self, request: Request) -> tuple[int, int]:
         end_us = request.end_us - self._offsets_us.get(request.clock, 0)
@@ -108,9 +105,13 @@ def _number_of(event: Event) -> int:
     return zlib.crc32((event.trace_id or event.text).encode(errors="replace"))
 
 
+@lru_cache(4096)
+def _file_name(pod: str, log: str) -> str:
+    return re.sub(r"[^\w-]+|^$", "_", pod, flags=re.ASCII)[:_MAX_NAME_CHARS] + f"/{log}"
+
+
 def _log_of(event: Event) -> str:
     if isinstance(event, Access):
         return "ds_client_access.log" if event.operation.side == SDK else "access.log"
-    return (
-        "resource.log" if is_resource_record(event.text[:_HEAD_CHARS].encode("latin-1"), 0) else "datasystem.INFO.log"
-    )
+    is_resource = is_resource_record(event.text[:_HEAD_CHARS].encode("latin-1"), 0)
+    return "resource.log" if is_resource else "datasystem.INFO.log"
