@@ -42,10 +42,7 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
         raise UsageError(f"--target-size: {target_size} is too small; the least is 10kB")
     _check_output(output, given["paths"])
     asked = BundleOptions(incident, redact, target_bytes, reading.memory_bytes(given), lang)
-    with (
-        reading.open_source(given, reading.time_range(given, zones)) as source,
-        tempfile.TemporaryDirectory(prefix="kvwatch-") as home,
-    ):
+    with reading.open_source(given) as source, tempfile.TemporaryDirectory(prefix="kvwatch-") as home:
         bundler = Bundler(source, asked, lambda each: report.report_content(each, zones, _TOP_N), Path(home))
         contents = bundler.fill()
         try:

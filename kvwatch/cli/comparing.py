@@ -42,11 +42,8 @@ def compare(before_path: str, after_path: str | None, output: Path | None, lang:
     from kvwatch.query import compare_page
     from kvwatch.query.compare import Comparison
 
-    form, tolerated, paths = (
-        reading.form(given),
-        _share(given["fail_if_worse"]),
-        [before_path, after_path or before_path],
-    )
+    form, tolerated = reading.form(given), _share(given["fail_if_worse"])
+    paths = [before_path, after_path or before_path]
     if after_path is None and not (given["split"] or (given["before"] and given["after"])):
         raise UsageError("give AFTER too; or, for two times of the same logs, --split, or --before and --after")
     if given["split"] and (given["before"] or given["after"]):
@@ -108,7 +105,7 @@ def _time_range(name: str, given: Given) -> tuple[TimeRange, str]:
     since, dots, until = typed.partition("..")
     if typed and not dots:
         raise UsageError(f"{option}: {typed!r} is not a range; write it like 02:00..02:05, or +10s..")
-    shared = reading.time_range(given, zones)
+    shared = reading.time_range(given)
     moments = [parse_moment(option, each, zones) if each.strip() else None for each in (since, until)]
     label = f"{since or given['since'] or ''}..{until or given['until'] or ''}"
     return TimeRange(moments[0] or shared.since, moments[1] or shared.until), "" if label == ".." else label
@@ -122,7 +119,7 @@ def explain(limit: int, **given: Any) -> None:
     from kvwatch.stats.contrast import Contrast, Recount
 
     form, selection = reading.form(given), selection_from(given)
-    with reading.open_source(given, reading.time_range(given, reading.time_zones(given))) as source:
+    with reading.open_source(given) as source:
         contrast = select(given, selection, source, lambda selects: Selected(selects, Contrast(SAMPLE_SIZE))).reducer
         found = contrast.differences()[:limit]
         if found and not contrast.is_exact:

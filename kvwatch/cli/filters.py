@@ -10,7 +10,7 @@ from kvwatch.cli import options, reading
 from kvwatch.diagnose.directory import Directory
 from kvwatch.logs.operations import OP_NAMES, operation
 from kvwatch.offline.scope import Scope
-from kvwatch.offline.times import TimeRange, parse_moment
+from kvwatch.offline.times import TimeRange
 from kvwatch.query.selection import Bounds, OccurringValues, Predicate, Selection
 from kvwatch.query.terminal import tell
 from kvwatch.stats import dimensions
@@ -43,7 +43,7 @@ def selection_from(given: options.Given) -> Selection:
         {name: values for name, values in wanted.items() if values},
         _bounds("duration", given, duration_us),
         _bounds("size", given, size_bytes),
-        parse_moment("--at", given["at"], reading.time_zones(given)) if given.get("at") else None,
+        reading.moment(given, "at"),
     )
 
 

@@ -60,7 +60,7 @@ def _story(id_prefix: str, given: options.Given) -> "Story":
             reading.open_log_source(paths, given, slow, TimeRange(), False, Scope.ONE_TRACE, excerpt) as part,
         ):
             return find_story(part, id_prefix)
-    with reading.open_source(given, TimeRange(), scope=Scope.ONE_TRACE) as source:
+    with reading.open_source(given, scope=Scope.ONE_TRACE) as source:
         return find_story(source, id_prefix)
 
 
@@ -84,7 +84,7 @@ def worker(pod: str, at: str | None, around: str, everything: bool, **given: Any
         raise UsageError(f"--around: {around} is too long; the most is 10m")
     refuse_unknown_ops(given)
     when, selection = parse_moment("--at", at, zones), selection_from(given)
-    with reading.open_source(given, TimeRange()) as source:
+    with reading.open_source(given) as source:
         moment = find_moment(source, pod, when, around_us, selection)
         first_us, last_us = source.logged_span_us
     if not first_us <= moment.at_us <= last_us:
@@ -115,7 +115,7 @@ def incidents(lang: str, **given: Any) -> None:
 
     refuse_unknown_ops(given)
     zones, selection, requests = reading.time_zones(given), selection_from(given), None
-    with reading.open_source(given | {"lang": lang}, reading.time_range(given, zones)) as source:
+    with reading.open_source(given | {"lang": lang}) as source:
         if isinstance(source, LogSource):
             judged = incident_list.found_in(source, selection)
             found, requests = judged.incidents, judged.requests

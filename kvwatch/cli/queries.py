@@ -138,7 +138,7 @@ def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterat
     from kvwatch.query.listing import Listing
 
     zones, selection = reading.time_zones(given), selection_from(given)
-    with reading.open_source(given, reading.time_range(given, zones), scope=scope_of(given, selection)) as source:
+    with reading.open_source(given, scope=scope_of(given, selection)) as source:
         listing = select(
             given, selection, source, lambda selects: Listing(source.scratch, selects, rank, limit, form, zones)
         )
@@ -152,9 +152,9 @@ def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterat
 def _grouped(
     given: Given, grouping: Grouping, objectives: Sequence[Objective] = ()
 ) -> Iterator[tuple[Groups, "Source"]]:
-    selection, time_range = selection_from(given), reading.time_range(given, reading.time_zones(given))
+    selection = selection_from(given)
     sourced, scope = not OF_FILES.isdisjoint(grouping.by), scope_of(given, selection, grouping.needs_totals_only)
-    with reading.open_source(given, time_range, sourced, scope) as source:
+    with reading.open_source(given, sourced, scope) as source:
         if source.kept_only and objectives:
             raise GateError("--slo has no data: a daemon keeps only slow and failed requests, so give PATHs of logs")
         dimensions = source.dimensions(grouping.by)

@@ -17,10 +17,10 @@ from kvwatch.cli.config import outranks
 from kvwatch.cli.options import MIN_MEMORY_BYTES
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.scope import Scope
-from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
+from kvwatch.offline.times import Moment, TimeRange, TimeZones, parse_moment
 from kvwatch.query.output import Form, input_caveats
 from kvwatch.query.progress import progress_bar
-from kvwatch.query.terminal import tell as tell
+from kvwatch.query.terminal import tell
 from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
@@ -78,24 +78,22 @@ def stores_to_read(given: options.Given) -> list[Path]:
 
 
 @contextmanager
-def open_source(
-    given: options.Given, time_range: TimeRange, sourced: bool = False, scope: Scope = Scope.EVERYTHING
-) -> Iterator["Source"]:
+def open_source(given: options.Given, sourced: bool = False, scope: Scope = Scope.EVERYTHING) -> Iterator["Source"]:
     """The logs or the store, whichever the options ask for. `open_logs` explains `sourced` and `scope`."""
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
 
-    slow, _ = options.slow_limits(given), memory_bytes(given)
+    chosen, slow, _ = time_range(given), options.slow_limits(given), memory_bytes(given)
     if state_dirs := stores_to_read(given):
         from kvwatch.report.kept import sample_warnings
 
         with closing(Scratch()) as scratch:
-            kept = StoreSource(state_dirs, scratch, time_range, slow if given["slow"] else None)
+            kept = StoreSource(state_dirs, scratch, chosen, slow if given["slow"] else None)
             for warning in sample_warnings(kept.reader, *kept.range_us(), kept.corrections_us):
                 tell(f"warning: {warning.say(given.get('lang', 'en'))}")
             yield kept
         return
-    with open_log_source(paths(given["paths"]), given, slow, time_range, sourced, scope) as source:
+    with open_log_source(paths(given["paths"]), given, slow, chosen, sourced, scope) as source:
         yield source
 
 
@@ -174,12 +172,12 @@ def time_zones(given: options.Given) -> TimeZones:
     return TimeZones(options.log_zone(given), given["utc"])
 
 
-def time_range(given: options.Given, zones: TimeZones) -> TimeRange:
-    since, until = given["since"], given["until"]
-    chosen = TimeRange(
-        parse_moment("--since", since, zones) if since else None,
-        parse_moment("--until", until, zones) if until else None,
-    )
+def moment(given: options.Given, name: str) -> Moment | None:
+    return parse_moment(f"--{name}", given[name], time_zones(given)) if given.get(name) else None
+
+
+def time_range(given: options.Given) -> TimeRange:
+    chosen = TimeRange(moment(given, "since"), moment(given, "until"))
     if not chosen.needs_logs:
         chosen.resolve(0, 0)  # refuses a backward range before any log is read
     return chosen

@@ -14,6 +14,7 @@ from kvwatch.base.text import printable
 from kvwatch.cli import options, reading
 from kvwatch.logs.records import RECORD_START
 from kvwatch.offline.times import TimeZones
+from kvwatch.query.terminal import tell
 from kvwatch.stats.objectives import Objective
 
 if TYPE_CHECKING:
@@ -38,13 +39,12 @@ _SNIFF_BYTES: Final = 4096
 def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> None:
     """Write one HTML file: incidents, percentiles, phases and the slowest requests."""
     zones, objectives = reading.time_zones(given), options.objectives(given)
-    time_range = reading.time_range(given, zones)
     output = output.expanduser()
     check_output(output, given["paths"])
     from kvwatch.base import formats
     from kvwatch.report import browser, page
 
-    with reading.open_source(given, time_range) as source:
+    with reading.open_source(given) as source:
         content = report_content(source, zones, top_n, objectives)
         first_us, last_us = source.span_us
     html = page.render(content, lang, page.PageForm.ALONE)
@@ -57,9 +57,9 @@ def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> 
     if not counts and last_us and (given["since"] or given["until"]):
         covered = f"{zones.show_second(first_us)} to {zones.show_second(last_us)}"
         what = "the kept requests" if source.kept_only else "the logs"
-        reading.tell(f"warning: no request ends in that time range; {what} cover {covered}")
+        tell(f"warning: no request ends in that time range; {what} cover {covered}")
     if open_it and not browser.open_in_browser(output):
-        reading.tell(f"found no browser to start; open {output.absolute()} yourself")
+        tell(f"found no browser to start; open {output.absolute()} yourself")
 
 
 def report_content(source: "Source", zones: TimeZones, top_n: int, objectives: Sequence[Objective] = ()) -> "Content":
@@ -71,7 +71,7 @@ def report_content(source: "Source", zones: TimeZones, top_n: int, objectives: S
         reduced = source.reduce(lambda: one_file.LogReducer(top_n, objectives, source.logs))
         return one_file.content_of_logs(reduced, source.logs, source.slow, zones)
     if objectives:
-        reading.tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
+        tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
     kept = source.reduce(lambda: one_file.StoreReducer(top_n))
     time_range_us = source.time_range.resolve(*source.span_us)
     return one_file.content_of_store(kept, source.reader, source.known_slow, source.directory, time_range_us, zones)

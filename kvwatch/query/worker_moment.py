@@ -1,7 +1,7 @@
 """What one worker was doing at one moment: its requests in flight, silences, resources, changes and warnings."""
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Final, NamedTuple
@@ -12,12 +12,13 @@ from kvwatch.changes.change import Change, shifted
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.phases import PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
+from kvwatch.incidents.offline import RangeCounts
 from kvwatch.join.offsets import seconds_ahead
 from kvwatch.logs.event import Event, Message
 from kvwatch.logs.message_type import Role
 from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.offline.analyse import Logs
 from kvwatch.offline.times import Moment
-from kvwatch.query.incident_list import found_in
 from kvwatch.query.selection import Selection, names_of
 from kvwatch.query.sources import LogSource, Source
 from kvwatch.query.story import ESTIMATE_NOISE_US
@@ -90,7 +91,8 @@ class WorkerMoment:
     directory: Directory
     offsets_us: Mapping[str, int]
     selection: Selection
-    kept_only: bool = False
+    kept_only: bool
+    counts: RangeCounts | None  # of all requests, since changes are found in them
     end_of_logs_us: int = 0  # tells a worker that fell silent from logs that simply end
     in_flight: list[InFlight] = field(default_factory=list)
     in_flight_count: int = 0
@@ -104,14 +106,15 @@ class WorkerMoment:
         self._selects = self.selection.predicate(self.directory)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("in_flight", "in_flight_count", "warnings", "processes", "ticks_us")
-        }
+        gathered = "counts", "in_flight", "in_flight_count", "warnings", "processes", "ticks_us"
+        return {name: getattr(self, name) for name in gathered}
 
     def wants_detail(self, request: Request) -> bool:
         return 0 <= self._age_us(request) <= request.total_us and self._selects(request)
 
     def observe(self, request: Request) -> None:
+        if self.counts is not None:
+            self.counts.observe(request)
         if not self.wants_detail(request):
             return
         age_us = self._age_us(request)
@@ -131,6 +134,8 @@ class WorkerMoment:
             self._add(1, [work])
 
     def merge(self, other: "WorkerMoment") -> None:
+        if self.counts is not None and other.counts is not None:
+            self.counts.merge(other.counts)
         self._add(other.in_flight_count, other.in_flight)
         for place, kind in other.warnings.items():
             self._note_warning(place, kind)
@@ -150,10 +155,10 @@ class WorkerMoment:
             found.append(QuietTime(ticks[-1][1], None))
         return found
 
-    def lives(self) -> Iterator[tuple[int, ProcessLife]]:
+    def lives(self) -> list[tuple[int, ProcessLife]]:
         """The processes that had begun by the moment, the latest first."""
         begun = [(pid, life) for pid, life in self.processes.items() if life.first_us <= self.at_us]
-        return iter(sorted(begun, key=lambda each: -each[1].first_us))
+        return sorted(begun, key=lambda each: -each[1].first_us)
 
     def _age_us(self, request: Request) -> int:
         """How long the request had run at the moment. An offset too small to be trusted is left out."""
@@ -185,15 +190,10 @@ class WorkerMoment:
                 names = each.trace_id, role, each.type.rpc or each.type.name, None
                 return InFlight(start_us, each.took_us, *names, phase if phase in PHASE_BY_NAME else None, owners, None)
         last = max(events, key=lambda each: each.at_us)
-        if (
-            isinstance(last, Message)
-            and last.type.role is Role.BEGIN
-            and 0 <= self.at_us - last.at_us <= self.around_us
-        ):
+        age_us = self.at_us - last.at_us
+        if isinstance(last, Message) and last.type.role is Role.BEGIN and 0 <= age_us <= self.around_us:
             owners = [self.pod, self.directory.name(last.peer) or "?"]
-            return InFlight(
-                last.at_us - self.at_us, None, last.trace_id, "entry", last.type.rpc, None, None, owners, None
-            )
+            return InFlight(-age_us, None, last.trace_id, "entry", last.type.rpc, None, None, owners, None)
         return None
 
     def _add(self, count: int, found: list[InFlight]) -> None:
@@ -238,27 +238,35 @@ class WorkerMoment:
 
 
 def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, selection: Selection) -> WorkerMoment:
+    at_us = at.resolve(*source.logged_span_us)
+
+    def gather(pod: str, logs: Logs | None = None) -> WorkerMoment:
+        known = dict(source.offsets), selection, source.kept_only
+        return source.reduce(
+            lambda: WorkerMoment(pod, at_us, around_us, source.directory, *known, RangeCounts(logs) if logs else None)
+        )
+
     if isinstance(source, LogSource):
-        changes = found_in(source).changes  # this also gives the clock offsets and the workers' names
-        samples = resource_samples(source.logs.survey.resources)
-        pods = {pod for pod, _ in source.logs.survey.coverage} | set(source.logs.survey.peers)
+        survey = source.logs.survey
+        # Only a pass gives the clock offsets and all the workers' names. A second is needed if they change anything.
+        moment = gather(source.directory.name(typed_pod), source.logs)
+        assert moment.counts is not None
+        samples, changes = resource_samples(survey.resources), moment.counts.judge(survey).changes
+        pod = _pod_called(typed_pod, {pod for pod, _ in survey.coverage} | set(survey.peers), source.directory)
+        aheads_us = [0, *source.offsets.values()]
+        if pod != moment.pod or max(aheads_us) - min(aheads_us) >= ESTIMATE_NOISE_US:
+            moment = gather(pod)
+        ends_us = [
+            min(coverage.stretches()[-1][1] * SECOND_US, survey.last_us) - source.offsets.get(writer, 0)
+            for (writer, _), coverage in survey.coverage.items()
+        ]
+        moment.end_of_logs_us = max(ends_us, default=0) + source.offsets.get(pod, 0)
     else:
         samples, changes = source.reader.resources(), source.reader.changes()
-        pods = {sample.pod for sample in samples} | {
-            typed_pod for each in source.reader.readers if each.find(pod=typed_pod, limit=1)
-        }
-    directory, offsets_us, at_us = source.directory, dict(source.offsets), at.resolve(*source.logged_span_us)
-    pod = _pod_called(typed_pod, {directory.name(each) for each in pods | set(directory.pods) if each}, directory)
-    moment = source.reduce(
-        lambda: WorkerMoment(pod, at_us, around_us, directory, offsets_us, selection, source.kept_only)
-    )
-    if isinstance(source, LogSource):
-        ends_us = [
-            min(coverage.stretches()[-1][1] * SECOND_US, source.logged_span_us[1]) - offsets_us.get(writer, 0)
-            for (writer, _), coverage in source.logs.survey.coverage.items()
-        ]
-        moment.end_of_logs_us = max(ends_us, default=0) + offsets_us.get(pod, 0)
-    ahead_us = seconds_ahead(offsets_us, pod) * SECOND_US
+        kept = {typed_pod for each in source.reader.readers if each.find(pod=typed_pod, limit=1)}
+        pod = _pod_called(typed_pod, {sample.pod for sample in samples} | kept, source.directory)
+        moment = gather(pod)
+    ahead_us = seconds_ahead(source.offsets, pod) * SECOND_US
     changes = shifted([each for each in changes if pod in (each.pod, each.worker)], lambda at_us: at_us + ahead_us)
     moment.changes = [each for each in changes if -_CHANGES_BEFORE_US <= each.at_us - at_us <= _CHANGES_AFTER_US]
     own = [sample for sample in samples if sample.pod == pod]
@@ -267,7 +275,8 @@ def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, sele
     return moment
 
 
-def _pod_called(typed: str, pods: set[str], directory: Directory) -> str:
+def _pod_called(typed: str, parties: set[str], directory: Directory) -> str:
+    pods = {directory.name(each) for each in parties | set(directory.pods) if each}
     matching = [typed] if typed in pods else sorted(pod for pod in pods if typed in names_of(pod, directory))
     if len(matching) == 1:
         return matching[0]

@@ -16,7 +16,7 @@ from kvwatch.query.listing import pods_text
 from kvwatch.query.output import Form, write_json, write_rows
 from kvwatch.query.show import write_record
 from kvwatch.query.terminal import write_text
-from kvwatch.query.worker_moment import LEAST_SILENCE_US, InFlight, WarningKind, WorkerMoment
+from kvwatch.query.worker_moment import LEAST_SILENCE_US, InFlight, WorkerMoment
 
 _MAX_ROWS: Final = 12
 _MAX_RECORD_CHARS: Final = 230
@@ -32,6 +32,7 @@ class MomentPrinter:
     def __init__(self, moment: WorkerMoment, zones: TimeZones) -> None:
         self._moment = moment
         self._silences = moment.silences()
+        self._warnings = sorted(moment.warnings.values(), key=lambda kind: (-kind.count, kind.sample))
         self._zones = zones
 
     def write(self, form: Form, everything: bool) -> None:
@@ -76,17 +77,14 @@ class MomentPrinter:
             pools = {name: pool._asdict() for name, pool in sample.pools.items()}
             yield {"kind": "resources", "time": show(sample.at_us), **memory, "pools": pools}
         yield from ({"kind": "change", **change_as_json(each, self._zones, "en")} for each in moment.changes)
-        for kind in self._warning_kinds():
+        for kind in self._warnings:
             yield {"kind": "warning", "count": kind.count, "time": show(kind.at_us), "text": readable(kind.sample)}
-
-    def _warning_kinds(self) -> list[WarningKind]:
-        return sorted(self._moment.warnings.values(), key=lambda kind: (-kind.count, kind.sample))
 
     def _relative(self, at_us: int) -> str:
         return f"{(at_us - self._moment.at_us) / 1e6:+z.3f} s"
 
     def _life(self) -> Iterator[str]:
-        lives = list(self._moment.lives())
+        lives = self._moment.lives()
         if not lives:
             yield "not known: the input has no log of this pod up to that time"
             return
@@ -122,10 +120,8 @@ class MomentPrinter:
         phases = Counter(each.phase for each in found if each.phase)
         mostly = "; " + ", ".join(f"{count} in {phase}" for phase, count in phases.most_common(3)) if phases else ""
         write_text()
-        write_text(
-            f"In flight{' among the kept requests' * moment.kept_only}: {moment.in_flight_count or 'nothing'}{mostly}",
-            "bold",
-        )
+        among = " among the kept requests" if moment.kept_only else ""
+        write_text(f"In flight{among}: {moment.in_flight_count or 'nothing'}{mostly}", "bold")
         rows = [
             [
                 *(formats.ms(-each.start_us), formats.ms(each.took_us), each.role, each.op, each.outcome),
@@ -139,21 +135,17 @@ class MomentPrinter:
             write_text(f"The {len(rows):,} oldest are shown." + (" --all shows more." if most else ""), "dim")
 
     def _write_warnings(self, most: int | None) -> None:
-        kinds = self._warning_kinds()
         if not self._moment.processes:
             return
         write_text()
-        total = sum(kind.count for kind in kinds)
+        total = sum(kind.count for kind in self._warnings)
         write_text(f"Warnings and errors within {duration_text(self._moment.around_us)}: {total or 'none'}", "bold")
-        for kind in kinds[:most]:
-            first_line = kind.sample.partition("\n")[0]
-            text = (
-                first_line
-                if most is None or len(first_line) <= _MAX_RECORD_CHARS
-                else first_line[:_MAX_RECORD_CHARS] + " ..."
-            )
+        for kind in self._warnings[:most]:
+            text = kind.sample.partition("\n")[0]
+            if most is not None and len(text) > _MAX_RECORD_CHARS:
+                text = text[:_MAX_RECORD_CHARS] + " ..."
             write_record(text, f"{kind.count:>6}x {self._relative(kind.at_us):>10}  ")
-        if kinds:
+        if self._warnings:
             write_text(
                 "Of each kind, the one nearest to the moment is shown." + (" --all shows more." if most else ""), "dim"
             )
