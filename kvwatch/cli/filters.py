@@ -8,6 +8,7 @@ from kvwatch.base.errors import UsageError
 from kvwatch.base.units import duration_us, size_bytes
 from kvwatch.cli import options, reading
 from kvwatch.diagnose.directory import Directory
+from kvwatch.logs.event import readable
 from kvwatch.logs.operations import OP_NAMES, operation
 from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import TimeRange
@@ -81,11 +82,21 @@ def select(
 
     `totals_only` says that the reducer looks at nothing but what a request's own access record says.
     """
+    from kvwatch.offline.focus import Focus
+    from kvwatch.query.sources import LogSource
+
     totals_only = totals_only and selection.of_record
     timed = series or selection.in_flight_at is not None
-    reducer = source.query(
-        lambda: make_reducer(predicate(selection, source)), selection.trace_prefixes, totals_only, timed
-    )
+    starts = tuple(selection.trace_prefixes)
+
+    def make_selecting() -> "AnyReducer":
+        return make_reducer(predicate(selection, source))
+
+    if isinstance(source, LogSource):
+        wants = (lambda record: readable(record.trace_id).startswith(starts)) if starts else None
+        reducer = source.reduce(make_selecting, Focus(wants, totals_only, timed=timed))
+    else:
+        reducer = source.reduce(make_selecting, starts)
     unknown_ops = _unknown_ops(given)
     # A large store is not read whole just to say that it has no such id.
     is_costly = source.kept_only and selection.trace_prefixes

@@ -15,9 +15,8 @@ from kvwatch.cli.config import outranks
 from kvwatch.cli.filters import FILTERS, refuse_unknown_ops, scope_of, select, selection_from, split
 from kvwatch.cli.options import Given
 from kvwatch.diagnose.directory import Directory
-from kvwatch.query.bin_edges import MAX_BINS
 from kvwatch.query.figures import FigureTable, attainment_text, sort_column
-from kvwatch.query.freq import FrequencyTable
+from kvwatch.query.freq import MAX_BINS, FrequencyTable
 from kvwatch.query.groups import PHASE, Grouping, Groups
 from kvwatch.query.output import Form
 from kvwatch.query.selection import Predicate, Selection
@@ -45,13 +44,13 @@ _SHARED: Final = (*reading.INPUT, *FILTERS)
 )  # fmt: skip
 def traces(limit: int | None, follow: bool, ttl: str, **given: Any) -> None:
     """List requests in the order in which they ended."""
-    from kvwatch.query.listing import by_end, write_requests
+    from kvwatch.query.listing import write_requests
 
     form, zones = reading.form(given), reading.time_zones(given)
     if follow:
         _follow(given, form, limit, duration_us("--ttl", ttl) / 1e6)
         return
-    with _listed(given, by_end, limit, form) as listing:
+    with _listed(given, lambda request: request.end_us, limit, form) as listing:
         if listing or form is not Form.TABLE:
             write_requests(listing.texts(), form, zones)
 

@@ -25,14 +25,16 @@ from kvwatch.base.text import printable
 from kvwatch.base.units import duration_text
 from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs import site_messages
 from kvwatch.offline.analyse import open_logs
+from kvwatch.offline.focus import Focus
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
 from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
 from kvwatch.query.redaction import Redactor, harmless_flags
-from kvwatch.query.sources import LogSource, NoReducer, Source, StoreSource
+from kvwatch.query.sources import LogSource, Source, StoreSource
 from kvwatch.report import page
 from kvwatch.report.content import Content
 
@@ -67,6 +69,16 @@ class Contents:
     thinning: int = 1  # of the cut, and of a bundle that it was cut from
     same_verdict: bool = False
     kept_only: bool = False
+
+
+class _NoReducer:
+    """Keeps nothing, for a pass that is run only to complete the survey."""
+
+    def observe(self, request: Request) -> None:
+        pass
+
+    def merge(self, other: "_NoReducer") -> None:
+        pass
 
 
 class Bundler:
@@ -115,7 +127,7 @@ class Bundler:
         """The incidents and the time that were asked for. If nothing was, all incidents; if there is none, all."""
         source, asked = self._source, self._source.time_range
         if asked.needs_logs and isinstance(source, LogSource):
-            source.query(NoReducer, (), True)  # the span depends on how the clocks differ
+            source.reduce(_NoReducer, Focus(totals_only=True))  # the span depends on how the clocks differ
         first_us, last_us = source.span_us
         since_us, until_us = asked.resolve(first_us, last_us)
         if isinstance(source, StoreSource):

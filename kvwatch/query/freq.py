@@ -3,21 +3,22 @@
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from typing import TYPE_CHECKING, Any, Final
 
 from kvwatch.base import formats
+from kvwatch.base.errors import UsageError
 from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
-from kvwatch.query.bin_edges import linear_edges, log_edges
 from kvwatch.query.groups import Group, Groups
 from kvwatch.query.output import Form, write_rows
 from kvwatch.query.terminal import bar, columns_of, write_text
-from kvwatch.stats.distribution import EXACT
+from kvwatch.stats.distribution import EXACT, rounded_down
 
 if TYPE_CHECKING:
     from kvwatch.query.sources import Source
 
+MAX_BINS: Final = 1000
 _COLUMNS: Final = ("from_us", "to_us", "count", "share", "cumulative", "kept_only")
 _BAR_CELLS: Final = 50
 
@@ -83,3 +84,26 @@ class FrequencyTable:
         )
         headings = map(columns.number, ["FROM MS", "BELOW MS", "COUNT", "SHARE", "SO FAR"])
         columns.write_table([*headings, columns.Column("", spare=1)], table)
+
+
+def log_edges(least_us: int, most_us: int, bins: int, digits: int) -> list[int]:
+    """At most `bins` ranges, each a like factor wider than the last, with edges as round as `digits` allow."""
+    for kept in range(2, min(digits, 6) + 1):
+        low = rounded_down(max(least_us, 1), kept)
+        high = rounded_down(most_us, kept) + 10 ** max(len(str(most_us)) - kept, 0)
+        inner = {rounded_down(round(low * (high / low) ** (step / bins)), kept) for step in range(1, bins)}
+        edges = sorted({min(low, least_us), *inner, high})
+        if len(edges) > bins:
+            break
+    return edges
+
+
+def linear_edges(least_us: int, most_us: int, bins: int, width_us: int | None, digits: int) -> list[int]:
+    """Without a width, the narrowest round one that needs at most `bins` ranges."""
+    finest_us = 10 ** max(len(str(most_us)) - digits, 0)
+    if width_us is None:
+        round_widths = (step * finest_us * 10**power for power in count() for step in (1, 2, 5))
+        width_us = next(each for each in round_widths if most_us // each - least_us // each < bins)
+    if most_us // width_us - least_us // width_us >= MAX_BINS:
+        raise UsageError(f"--bin-width: more than {MAX_BINS:,} bins; widen them, or cut the tail with --max-duration")
+    return list(range(least_us - least_us % width_us, most_us + width_us + 1, width_us))

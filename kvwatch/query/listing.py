@@ -46,10 +46,6 @@ _MAX_TRACKED_LIMIT: Final = 10_000
 _RECENT_EVIDENCE: Final = 64
 
 
-def by_end(request: Request) -> int:
-    return request.end_us
-
-
 def slowest_first(phase: str | None) -> Rank:
     def rank(request: Request) -> int | None:
         took_us = time_in(request, phase) if phase else request.total_us

@@ -52,18 +52,14 @@ def write_json(objects: Iterable[dict[str, Any]]) -> None:
     sys.stdout.writelines(json_line(fields) + "\n" for fields in objects)
 
 
-def write_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    writer = csv.writer(_Lines(), lineterminator="")
-    writer.writerow(map(_csv_cell, columns))
-    writer.writerows([_csv_cell(cell) for cell in row] for row in rows)
-
-
 def write_rows(form: Form, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     """As JSON, or as CSV with these columns."""
     if form is Form.JSON:
         write_json(rows)
     else:
-        write_csv(columns, (list(map(row.get, columns)) for row in rows))
+        writer = csv.writer(_Lines(), lineterminator="")
+        writer.writerow(map(_csv_cell, columns))
+        writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
 
 
 class _Lines:

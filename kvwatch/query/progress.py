@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
@@ -17,29 +17,24 @@ _REDRAW_EVERY_S: Final = 0.1
 
 @contextmanager
 def progress_bar() -> Iterator["Progress | None"]:
-    with closing(_ProgressBar()) as bar:
-        yield bar.report if sys.stderr.isatty() else None
-
-
-class _ProgressBar:
     """A bar that appears after half a second, and goes at the end of each stage to make room for the result."""
+    display: Display | None = None
+    next_draw_s = time.monotonic() + _APPEARS_AFTER_S
 
-    def __init__(self) -> None:
-        self._display: Display | None = None
-        self._next_draw_s = time.monotonic() + _APPEARS_AFTER_S
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal display, next_draw_s
+        if stage and time.monotonic() >= next_draw_s:
+            next_draw_s = time.monotonic() + _REDRAW_EVERY_S
+            display = display or _start(stage, total)
+            display.update(display.task_ids[0], completed=done, refresh=True)
+        elif not stage and display is not None:
+            display.stop()
+            display = None
 
-    def report(self, stage: str, done: int, total: int) -> None:
-        if not stage:
-            self.close()
-        elif time.monotonic() >= self._next_draw_s:
-            self._next_draw_s = time.monotonic() + _REDRAW_EVERY_S
-            self._display = self._display or _start(stage, total)
-            self._display.update(self._display.task_ids[0], completed=done, refresh=True)
-
-    def close(self) -> None:
-        if self._display is not None:
-            self._display.stop()
-            self._display = None
+    try:
+        yield report if sys.stderr.isatty() else None
+    finally:
+        report("", 0, 0)
 
 
 def _start(stage: str, total: int) -> "Display":

@@ -17,7 +17,7 @@ from kvwatch.query import columns, output
 from kvwatch.query.columns import Column
 from kvwatch.query.listing import op_text, pods_text, public_fields, result_text
 from kvwatch.query.output import Form
-from kvwatch.query.story import Story, TimedLine
+from kvwatch.query.story import Story, TimedLine, owners_of
 from kvwatch.query.terminal import Styled, columns_of, draws_blocks, write_text
 from kvwatch.report.trace_formats import ExportedLine, otlp_resource_spans, perfetto_trace
 from kvwatch.stats.dimensions import known_size
@@ -49,7 +49,7 @@ def write_story(story: Story, form: Form, zones: TimeZones, everything: bool, la
     if form is Form.RAW:
         output.write_raw("".join(line.event.text + "\n" for line in story.lines).encode("latin-1"))
     elif form is Form.CSV:
-        output.write_csv(_LINE_COLUMNS, (list(_line_fields(line, zones).values()) for line in story.lines))
+        output.write_rows(form, _LINE_COLUMNS, (_line_fields(line, zones) for line in story.lines))
     elif form is Form.JSON:
         output.write_json(_objects(story, zones))
     else:
@@ -177,7 +177,7 @@ class _StoryPrinter:
                 formats.ms(bar.own_us) if bar.own_us else "",
                 _drawn(bar, request.total_us),
                 bar.phase if bar.own_us else "",
-                _owners_text(bar, self._story.directory) if bar.own_us else "",
+                pods_text(owners_of(bar, self._story.directory), bar.uncertain) if bar.own_us else "",
             ]
 
         if request.bars:
@@ -241,10 +241,6 @@ def write_record(text: str, lead: str) -> None:
     write_text(head.rstrip(), "yellow" if prefix and prefix[1] != "I" else "", lead)
     for further in rest:
         write_text(further, lead=" " * len(lead))
-
-
-def _owners_text(bar: Bar, directory: Directory) -> str:
-    return pods_text(dict.fromkeys(directory.name(owner) or "?" for owner in bar.owners), bar.uncertain)
 
 
 def _keys_text(request: Request) -> str | None:

@@ -11,7 +11,6 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.join.offsets import real_offsets
-from kvwatch.logs.event import readable
 from kvwatch.offline.analyse import AnyReducer, Logs
 from kvwatch.offline.focus import Focus, Window
 from kvwatch.offline.inputs import find_inputs
@@ -28,16 +27,6 @@ _DAY_US: Final = 86_400 * SECOND_US
 _USUAL_STORE_SPAN_US: Final = 31 * _DAY_US
 _ROWS_COUNTED_A_DAY: Final = 500
 _ROWS_READ_FOR_NAMES: Final = 50
-
-
-class NoReducer:
-    """A reducer that keeps nothing, for a pass that is run only to complete the survey."""
-
-    def observe(self, request: Request) -> None:
-        pass
-
-    def merge(self, other: "NoReducer") -> None:
-        pass
 
 
 class LogSource:
@@ -85,18 +74,6 @@ class LogSource:
         reducer = self.logs.reduce(make_reducer, slow=self.slow, window=self.time_range, focus=focus)
         self.warn()
         return reducer
-
-    def query(
-        self,
-        make_reducer: Callable[[], AnyReducer],
-        trace_prefixes: Sequence[str],
-        totals_only: bool,
-        timed: bool = False,
-    ) -> AnyReducer:
-        """Like `reduce`, for a reducer that ignores other trace ids, if any are given. See `Focus` for the rest."""
-        starts = tuple(trace_prefixes)
-        wants = (lambda record: readable(record.trace_id).startswith(starts)) if starts else None
-        return self.reduce(make_reducer, Focus(wants, totals_only, timed=timed))
 
     def warn(self) -> None:
         warn, self._warn = self._warn, None
@@ -152,9 +129,8 @@ class StoreSource:
             rows = self.reader.rows(max(since_us, first_us), min(until_us, last_us) + 1)
             return (each.end_us - self.corrections_us.get(each.clock, 0) for _, each in rows)
 
-        return min(ends_us(first_us, first_us + reach_us), default=0), max(
-            ends_us(last_us - reach_us, last_us), default=0
-        )
+        firsts_us, lasts_us = ends_us(first_us, first_us + reach_us), ends_us(last_us - reach_us, last_us)
+        return min(firsts_us, default=0), max(lasts_us, default=0)
 
     @cached_property
     def logged_span_us(self) -> tuple[int, int]:
@@ -176,20 +152,10 @@ class StoreSource:
     def directory(self) -> Directory:
         return directory_of(self.reader)
 
-    def reduce(self, make_reducer: Callable[[], AnyReducer]) -> AnyReducer:
-        return self.query(make_reducer, (), False)
-
-    def query(
-        self,
-        make_reducer: Callable[[], AnyReducer],
-        trace_prefixes: Sequence[str],
-        totals_only: bool,
-        timed: bool = False,
-    ) -> AnyReducer:
-        since_us, until_us = self.range_us()
+    def reduce(self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str] = ()) -> AnyReducer:
         reducer = make_reducer()
         wants_detail = getattr(reducer, "wants_detail", None)
-        for place, request in self.rows(since_us, until_us, trace_prefixes):
+        for place, request in self.rows(*self.range_us(), trace_prefixes):
             detailed = self.reader.detailed(place) if wants_detail and wants_detail(request) else None
             if detailed is not None:
                 request.bars, request.events = detailed.bars, detailed.events

@@ -10,7 +10,7 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.request import Request
+from kvwatch.diagnose.request import Bar, Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.kinds import SDK_ACCESS
@@ -228,6 +228,10 @@ def _kept_near(source: StoreSource, first_us: int, last_us: int, shifts_us: set[
     return found
 
 
+def owners_of(bar: Bar, directory: Directory) -> list[str]:
+    return list(dict.fromkeys(directory.name(owner) or "?" for owner in bar.owners))
+
+
 def _only(trace_ids: list[str], prefix: str, where: str) -> str:
     if prefix in trace_ids:
         return prefix
@@ -259,7 +263,7 @@ def _visit(requests: list[Request]) -> Visit | None:
 def _timeline(
     requests: list[Request], events: list[Event], offsets: dict[str, int]
 ) -> tuple[list[TimedLine], dict[str, int]]:
-    """An estimated offset is right only to some formats.ms, so lines that fit without it are left as they are."""
+    """An estimated offset is right only to some milliseconds, so lines that fit without it are left as they are."""
     firsts_us: dict[str, int] = {}
     for event in sorted(events, key=lambda event: event.at_us):
         firsts_us.setdefault(event.process.name, event.at_us)

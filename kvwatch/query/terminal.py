@@ -42,15 +42,10 @@ def safe(text: str) -> str:
 
 
 def coloured(text: str, style: str) -> str:
-    if (
-        not text
-        or not style
-        or not sys.stdout.isatty()
-        or os.environ.get("NO_COLOR")
-        or os.environ.get("TERM") == "dumb"
-    ):
+    if not text or not style or not sys.stdout.isatty():
         return text
-    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if is_plain else f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
 
 
 def width_of(text: str) -> int:

@@ -21,7 +21,7 @@ from kvwatch.offline.analyse import Logs
 from kvwatch.offline.times import Moment
 from kvwatch.query.selection import Selection, names_of
 from kvwatch.query.sources import LogSource, Source
-from kvwatch.query.story import ESTIMATE_NOISE_US
+from kvwatch.query.story import ESTIMATE_NOISE_US, owners_of
 
 MAX_IN_FLIGHT: Final = 1000
 MAX_WARNING_KINDS: Final = 200
@@ -121,7 +121,7 @@ class WorkerMoment:
         spanning = [bar for bar in request.bars if bar.start_us <= age_us <= bar.start_us + bar.took_us]
         if role := self._role(request, spanning):
             innermost = max(spanning, key=lambda bar: bar.depth, default=None)
-            phase, owners = (None, []) if innermost is None else (innermost.phase, self._owners(innermost))
+            phase, owners = (None, []) if innermost is None else (innermost.phase, owners_of(innermost, self.directory))
             is_uncertain = innermost is not None and innermost.uncertain
             names = request.trace_id, role, request.op, request.outcome
             self._add(1, [InFlight(-age_us, request.total_us, *names, phase, owners, request.client, is_uncertain)])
@@ -166,14 +166,11 @@ class WorkerMoment:
         noise_us = without_zone(offset_us) if abs(without_zone(offset_us)) < ESTIMATE_NOISE_US else 0
         return self.at_us - (request.end_us - request.total_us - offset_us + noise_us)
 
-    def _owners(self, bar: Bar) -> list[str]:
-        return list(dict.fromkeys(self.directory.name(owner) or "?" for owner in bar.owners))
-
     def _role(self, request: Request, spanning: list[Bar]) -> str | None:
         if self.pod in (request.node, request.client):
             return "entry" if request.node == self.pod else "client"
         for bar in reversed(spanning):
-            if self.pod in self._owners(bar):
+            if self.pod in owners_of(bar, self.directory):
                 return _ROLES.get(PHASE_BY_NAME[bar.phase].hop, "entry")
         return None
 

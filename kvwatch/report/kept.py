@@ -125,15 +125,11 @@ class KeptData:
             return bool(self.store.last_id() or self.store.incidents())
         return False
 
-    def forgiving_finder(self) -> Callable[[str], list[Request]]:
+    def trace_if_kept(self, trace_id: str) -> list[Request]:
         """Like `find_trace`, but a trace that cannot be had is empty."""
-
-        def find(trace_id: str) -> list[Request]:
-            with suppress(KvwatchError):
-                return self.find_trace(trace_id)
-            return []
-
-        return find
+        with suppress(KvwatchError):
+            return self.find_trace(trace_id)
+        return []
 
     def with_period(self, content: Content, since_us: int | None, until_us: int | None, limit: int) -> Content:
         """`content`, with a last period of the newest kept requests in a range of time on the shared clock."""
@@ -162,7 +158,7 @@ class KeptData:
             content,
             incidents=[incident],
             changes=self.store.changes(first_us, last_us) or incident.changes,
-            incident_examples=examples_of([incident], self.forgiving_finder(), KEPT_MEMORY),
+            incident_examples=examples_of([incident], self.trace_if_kept, KEPT_MEMORY),
             resources=[samples[key] for key in sorted(samples)],
             notes=[troubled_only_note()],
         )
@@ -212,11 +208,12 @@ class KeptData:
         return [each for shift_s, some in by_shift for each in some if nearest_shift_s(each) == shift_s], found
 
     def _stats(self, requests: list[Request], content: Content) -> ReportStats:
-        stats, find, detailed = ReportStats(KEPT_MEMORY, self._top_n), self.forgiving_finder(), 0
+        stats, detailed = ReportStats(KEPT_MEMORY, self._top_n), 0
         for request in sorted(requests, key=lambda each: -each.total_us):
             wanted = stats.examples.wants_detail(request) or has_urma(request)
             if wanted and request.trace_id and detailed < _MAX_DETAILED:
-                request = next((each for each in find(request.trace_id) if _is_same(each, request)), request)
+                trace = self.trace_if_kept(request.trace_id)
+                request = next((each for each in trace if _is_same(each, request)), request)
                 detailed += 1 + len(request.events) // _LINES_PER_DETAILED
             stats.add(request)
         stats.align(content.offsets_us)

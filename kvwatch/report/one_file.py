@@ -1,6 +1,6 @@
 """The content of `kvwatch report`, from log files or from a daemon's state directory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from kvwatch.base import formats
 from kvwatch.base.text import phrase
@@ -70,14 +70,19 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     survey = logs.survey
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
-    judged = reducer.seconds.judge(survey)
+    judged, diagnoser = reducer.seconds.judge(survey), Diagnoser(slow, survey.directory)
+
+    def find_trace(trace_id: str) -> list[Request]:
+        events = logs.trace(trace_id)
+        return diagnoser.diagnose(events).requests if events else []
+
     content = Content(
         periods=[Period("report", reducer.stats, REPORT_PAGE, troubled_only=not survey.thinning)],
         slow=slow,
         objectives=reducer.objectives,
         incidents=judged.incidents,
         changes=judged.changes,
-        incident_examples=examples_of(shown_incidents(judged.incidents), _trace_finder(logs, slow), REPORT_MEMORY),
+        incident_examples=examples_of(shown_incidents(judged.incidents), find_trace, REPORT_MEMORY),
         resources=[sample for sample in resource_samples(survey.resources) if _is_selected(sample, survey)],
         warnings=[phrase("note.no_baseline")] if judged.lacks_baseline else [],
         facts=_facts_of_logs(survey, zones) + _facts_of_range(survey.since_us, survey.until_us, zones),
@@ -119,16 +124,6 @@ def content_of_store(
         shown_us=zones.shown_us,
         zone="UTC" if zones.utc else "",
     )
-
-
-def _trace_finder(logs: Logs, slow: SlowLimits) -> Callable[[str], list[Request]]:
-    diagnoser = Diagnoser(slow, logs.survey.directory)
-
-    def find(trace_id: str) -> list[Request]:
-        events = logs.trace(trace_id)
-        return diagnoser.diagnose(events).requests if events else []
-
-    return find
 
 
 def _is_selected(sample: ResourceSample, survey: Survey) -> bool:

@@ -120,9 +120,7 @@ def period_view(period: Period, content: Content, encoder: RequestEncoder) -> Pe
 
 def _side_view(side: SideStats, most_requests: int, period: Period, content: Content) -> SideView:
     summary = [
-        tables.group_row(side.name, name, op.whole, content.objectives)._replace(
-            untimed=tables.is_untimed(side.name, name, op)
-        )
+        tables.group_row(side.name, name, op.whole, content, tables.is_untimed(side.name, name, op))
         for name, op in tables.ops_of(side)
     ]
     errors, minor = sum(row.errors for row in summary), side.count < _MINOR_SIDE_SHARE * most_requests

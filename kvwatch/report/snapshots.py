@@ -191,7 +191,7 @@ class Snapshots:
     def _with_examples(self, content: Content) -> Content:
         if self._kept is None:
             return content
-        find, examples = self._kept.forgiving_finder(), {}
+        find, examples = self._kept.trace_if_kept, {}
         for incident in page.shown_incidents(content.incidents, content.hour_start_us)[:_INCIDENTS_WITH_EXAMPLES]:
             ids = " ".join(incident.examples)
             examples[ids] = self._examples.get(ids) or examples_of([incident], find, INTERVAL_MEMORY)

@@ -1,6 +1,5 @@
 """The rows of a page's tables, from a period's statistics."""
 
-from collections.abc import Sequence
 from fractions import Fraction
 from typing import Final, NamedTuple
 
@@ -17,7 +16,6 @@ from kvwatch.logs.operations import SDK, UNTIMED_OPS
 from kvwatch.report.content import Content
 from kvwatch.report.report_stats import OpStats, PeerCounts, ReportStats, SideStats
 from kvwatch.stats.distribution import Distribution
-from kvwatch.stats.objectives import Objective
 from kvwatch.stats.sums import RequestSums
 
 NORMAL: Final = "normal"
@@ -55,7 +53,7 @@ class GroupRow(NamedTuple):
     keys_sought: int  # of the requests that say how many were missing
     key_hit_ratio: float | None
     figures: dict[str, Figure]  # mean, the percentiles, max and min
-    untimed: bool = False  # the logged durations say nothing of how long the calls took
+    untimed: bool  # the logged durations say nothing of how long the calls took
 
 
 class PhaseRow(NamedTuple):
@@ -96,10 +94,9 @@ def level_of(took_us: float, limits: Limits | None) -> str:
 
 
 def percentile(took_us: int, share: Fraction, requests: int, limits: Limits | None) -> Figure:
-    needs = _SAMPLES_NEEDED[share]
-    return (
-        Figure(took_us, "", limits, needs) if requests < needs else Figure(took_us, level_of(took_us, limits), limits)
-    )
+    if requests < _SAMPLES_NEEDED[share]:
+        return Figure(took_us, "", limits, _SAMPLES_NEEDED[share])
+    return Figure(took_us, level_of(took_us, limits), limits)
 
 
 def is_untimed(side: str, name: str, op: OpStats) -> bool:
@@ -108,9 +105,9 @@ def is_untimed(side: str, name: str, op: OpStats) -> bool:
     return side == SDK and name in UNTIMED_OPS and unobserved is not None and 2 * unobserved.count >= op.whole.count
 
 
-def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Objective], node: str = "") -> GroupRow:
+def group_row(side: str, op: str, sums: RequestSums, content: Content, untimed: bool, node: str = "") -> GroupRow:
     """An op that has objectives is judged by them alone."""
-    totals = sums.durations
+    totals, objectives = sums.durations, content.objectives
     own = {each.share: Limits(each.limit_us / 1000, each.limit_us / 1000) for each in objectives if each.op == op}
     limits = {name: own.get(share) for name, share in _PERCENTILES.items()}
     if not own:
@@ -122,7 +119,7 @@ def group_row(side: str, op: str, sums: RequestSums, objectives: Sequence[Object
     figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
     level = error_level(sums.errors / totals.count)
     counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys, sums.keys_sought
-    return GroupRow(side, op, node, *counts, sums.key_hit_ratio, figures)
+    return GroupRow(side, op, node, *counts, sums.key_hit_ratio, figures, untimed)
 
 
 def error_level(ratio: float) -> str:
@@ -149,10 +146,7 @@ def node_rows(sides: list[SideStats], content: Content, troubled_only: bool) -> 
             by_name: dict[str, RequestSums] = {}
             for node, sums in op.nodes.items():
                 by_name.setdefault(content.name(node), RequestSums()).merge(sums)
-            rows += [
-                group_row(side.name, name, sums, content.objectives, node)._replace(untimed=untimed)
-                for node, sums in sorted(by_name.items())
-            ]
+            rows += [group_row(side.name, name, by_name[node], content, untimed, node) for node in sorted(by_name)]
     if troubled_only:
         return sorted(rows, key=lambda row: -row.requests)
     return sorted(rows, key=lambda row: (row.figures["p99"].needs > 0, -row.figures["p99"].us))

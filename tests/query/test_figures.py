@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvwatch.query import groups
-from kvwatch.query.bin_edges import linear_edges, log_edges
+from kvwatch.query.freq import linear_edges, log_edges
 from kvwatch.stats.distribution import EXACT
 from support.offline import info, sdk_get, use_children, worker_get
 from support.samples import RECORDINGS, access_records, log_files
