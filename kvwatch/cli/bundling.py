@@ -3,7 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from click import command
 
@@ -13,9 +13,6 @@ from kvwatch.base.units import size_bytes
 from kvwatch.cli import options, reading, report
 from kvwatch.query.output import write_json
 from kvwatch.query.terminal import tell, write_text
-
-_TOP_N: Final = 50
-_LEAST_TARGET_BYTES: Final = 10_000
 
 
 @command(
@@ -37,13 +34,11 @@ def bundle(output: Path, incident: str | None, redact: bool, target_size: str, *
     from kvwatch.report.page_files import replacing
 
     zones, lang, output = reading.time_zones(given), given["lang"], output.expanduser()
-    target_bytes = size_bytes("--target-size", target_size)
-    if target_bytes < _LEAST_TARGET_BYTES:
-        raise UsageError(f"--target-size: {target_size} is too small; the least is 10kB")
+    target_bytes = options.at_least("--target-size", target_size, "10kB", size_bytes)
     _check_output(output, given["paths"])
     asked = BundleOptions(incident, redact, target_bytes, reading.memory_bytes(given), lang)
     with reading.open_source(given) as source, tempfile.TemporaryDirectory(prefix="kvwatch-") as home:
-        bundler = Bundler(source, asked, lambda each: report.report_content(each, zones, _TOP_N), Path(home))
+        bundler = Bundler(source, asked, zones, Path(home))
         contents = bundler.fill()
         try:
             output.parent.mkdir(parents=True, exist_ok=True)

@@ -80,7 +80,7 @@ def _runs(paths: list[str], given: Given) -> list["NamedRun"]:
     from kvwatch.query.sources import Selected
     from kvwatch.stats.runs import Run
 
-    selection, slow = selection_from(given), options.slow_limits(given)
+    selection = selection_from(given)
     ranges = [_time_range(name, given) for name in RUN_NAMES]
     runs = []
     with ExitStack() as stack:
@@ -88,7 +88,7 @@ def _runs(paths: list[str], given: Given) -> list["NamedRun"]:
         for path, (time_range, typed) in zip(paths, ranges, strict=True):
             if path not in sources:
                 stack.close()  # only one set of logs takes up room at a time
-                sources[path] = stack.enter_context(reading.open_log_source([path], given, slow, time_range))
+                sources[path] = stack.enter_context(reading.open_log_source([path], given))
             source = sources[path]
             source.time_range = time_range
             run = select(given, selection, source, lambda selects: Selected(selects, Run())).reducer

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Any, Final
 from click import Argument, command
 
 from kvwatch.base.errors import UsageError
-from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.units import duration_us
 from kvwatch.cli import options, reading
 from kvwatch.cli.filters import PROPERTY_FILTERS, refuse_unknown_ops, selection_from
-from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.scope import Scope
-from kvwatch.offline.times import TimeRange, parse_moment
+from kvwatch.offline.times import parse_moment
 from kvwatch.query.output import Form
 from kvwatch.query.terminal import tell
 
@@ -54,10 +52,9 @@ def _story(id_prefix: str, given: options.Given) -> "Story":
 
     paths = [] if reading.stores_to_read(given) else reading.paths(given["paths"])
     if excerpt := excerpt_around(find_inputs(paths), id_prefix):
-        slow = options.slow_limits(given)
         with (
             suppress(ExcerptTooSmall),
-            reading.open_log_source(paths, given, slow, TimeRange(), False, Scope.ONE_TRACE, excerpt) as part,
+            reading.open_log_source(paths, given, False, Scope.ONE_TRACE, excerpt) as part,
         ):
             return find_story(part, id_prefix)
     with reading.open_source(given, scope=Scope.ONE_TRACE) as source:
@@ -101,7 +98,7 @@ def check(everything: bool, lang: str, **given: Any) -> None:
     form, zones = reading.form(given), reading.time_zones(given)
     inputs = reading.paths(given["paths"])
     # A death is dated by the calls that it fails or blocks. Milder slowness is not needed.
-    with reading.open_log_source(inputs, given | {"lang": lang}, SlowLimits(SECOND_US), TimeRange()) as source:
+    with reading.open_log_source(inputs, given | {"lang": lang, "slow": ["1s"]}) as source:
         judged = found_in(source)
     SurveyPrinter(source.logs.survey, judged, zones, lang).write(form, everything)
 

@@ -4,7 +4,7 @@ Each option is made once, and listed by every command that takes it.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any, Final
@@ -22,7 +22,7 @@ from kvwatch.offline.times import parse_zone
 from kvwatch.stats.dimensions import op_name
 from kvwatch.stats.objectives import Objective, parse_objectives
 
-MIN_MEMORY_BYTES: Final = 128 << 20
+LEAST_MEMORY: Final = "128MiB"
 
 Given = dict[str, Any]  # a command's values, by the names of its parameters
 
@@ -113,6 +113,13 @@ LOG_TIMEZONE: Final = text(
     "--log-timezone", "ZONE", "The zone of the logs, such as +08:00 or Asia/Shanghai. Default: local."
 )
 LANG: Final = choice("--lang", LANGUAGES, "The language of pages and verdicts.", "en")
+
+
+def at_least(option: str, typed: str, least: str, parse: Callable[[str, str], int]) -> int:
+    value = parse(option, typed)
+    if value < parse(option, least):
+        raise UsageError(f"{option}: {typed} is too small; the least is {least}")
+    return value
 
 
 def slow_limits(given: Given) -> SlowLimits:

@@ -14,8 +14,6 @@ from kvwatch.base.errors import GateError, KvwatchError, UsageError
 from kvwatch.base.units import size_bytes
 from kvwatch.cli import options
 from kvwatch.cli.config import outranks
-from kvwatch.cli.options import MIN_MEMORY_BYTES
-from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.offline.scope import Scope
 from kvwatch.offline.times import Moment, TimeRange, TimeZones, parse_moment
 from kvwatch.query.output import Form, input_caveats
@@ -93,7 +91,7 @@ def open_source(given: options.Given, sourced: bool = False, scope: Scope = Scop
                 tell(f"warning: {warning.say(given.get('lang', 'en'))}")
             yield kept
         return
-    with open_log_source(paths(given["paths"]), given, slow, chosen, sourced, scope) as source:
+    with open_log_source(paths(given["paths"]), given, sourced, scope) as source:
         yield source
 
 
@@ -101,8 +99,6 @@ def open_source(given: options.Given, sourced: bool = False, scope: Scope = Scop
 def open_log_source(
     inputs: Sequence[str],
     given: options.Given,
-    slow: SlowLimits,
-    time_range: TimeRange,
     sourced: bool = False,
     scope: Scope = Scope.EVERYTHING,
     excerpt: "Excerpt | None" = None,
@@ -116,6 +112,7 @@ def open_log_source(
         for warning in warnings(survey):
             tell(f"warning: {warning.say(given.get('lang', 'en'))}")
 
+    chosen, slow = time_range(given), options.slow_limits(given)
     with (
         progress_bar() as report_progress,
         open_logs(
@@ -126,7 +123,7 @@ def open_log_source(
         if logs.survey.thinning != 1:
             input_caveats["thinned"] = True
             get_current_context().call_on_close(input_caveats.clear)
-        source = LogSource(logs, inputs, slow, time_range, warn)
+        source = LogSource(logs, inputs, slow, chosen, warn)
         try:
             yield source
         except KvwatchError:
@@ -185,7 +182,4 @@ def time_range(given: options.Given) -> TimeRange:
 
 def memory_bytes(given: options.Given) -> int | None:
     text = given["max_memory"]
-    budget = size_bytes("--max-memory", text) if text else None
-    if budget is not None and budget < MIN_MEMORY_BYTES:
-        raise UsageError(f"--max-memory: {text} is too small; the least is {MIN_MEMORY_BYTES >> 20}MiB")
-    return budget
+    return options.at_least("--max-memory", text, options.LEAST_MEMORY, size_bytes) if text else None

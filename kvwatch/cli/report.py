@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from click import command
 
@@ -13,13 +13,7 @@ from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.base.text import printable
 from kvwatch.cli import options, reading
 from kvwatch.logs.records import RECORD_START
-from kvwatch.offline.times import TimeZones
 from kvwatch.query.terminal import tell
-from kvwatch.stats.objectives import Objective
-
-if TYPE_CHECKING:
-    from kvwatch.query.sources import Source
-    from kvwatch.report.content import Content
 
 _STDOUT: Final = Path("-")
 _SNIFF_BYTES: Final = 4096
@@ -42,6 +36,7 @@ def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> 
     output = output.expanduser()
     check_output(output, given["paths"])
     from kvwatch.base import formats
+    from kvwatch.query.report_content import report_content
     from kvwatch.report import browser, page
 
     with reading.open_source(given) as source:
@@ -60,21 +55,6 @@ def report(output: Path, top_n: int, open_it: bool, lang: str, **given: Any) -> 
         tell(f"warning: no request ends in that time range; {what} cover {covered}")
     if open_it and not browser.open_in_browser(output):
         tell(f"found no browser to start; open {output.absolute()} yourself")
-
-
-def report_content(source: "Source", zones: TimeZones, top_n: int, objectives: Sequence[Objective] = ()) -> "Content":
-    """What a report says about the source's time range. Give it to `report.page.render`."""
-    from kvwatch.query.sources import LogSource
-    from kvwatch.report import one_file
-
-    if isinstance(source, LogSource):
-        reduced = source.reduce(lambda: one_file.LogReducer(top_n, objectives, source.logs))
-        return one_file.content_of_logs(reduced, source.logs, source.slow, zones)
-    if objectives:
-        tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
-    kept = source.reduce(lambda: one_file.StoreReducer(top_n))
-    time_range_us = source.time_range.resolve(*source.span_us)
-    return one_file.content_of_store(kept, source.reader, source.known_slow, source.directory, time_range_us, zones)
 
 
 def check_output(output: Path, inputs: Sequence[str]) -> None:

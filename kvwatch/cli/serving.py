@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from click import Option
 
@@ -54,10 +54,10 @@ def host_and_port(text: str, option: str = "--listen") -> tuple[str, int]:
 
 def settings_from(given: options.Given) -> Settings:
     def seconds(name: str, least: str) -> float:
-        return _at_least(name, given[name], least, duration_us) / 1e6
+        return options.at_least("--" + name.replace("_", "-"), given[name], least, duration_us) / 1e6
 
     def size(name: str, least: str) -> int:
-        return _at_least(name, given[name], least, size_bytes)
+        return options.at_least("--" + name.replace("_", "-"), given[name], least, size_bytes)
 
     host, port = host_and_port(given["listen"])
     state_dir = (given["state_dir"] or default_state_dir()).expanduser()
@@ -76,7 +76,7 @@ def settings_from(given: options.Given) -> Settings:
         ttl_s=seconds("ttl", "100ms"),
         from_start=given.get("from_start", False),
         watch=given.get("watch", False),
-        max_memory_bytes=size("max_memory", f"{options.MIN_MEMORY_BYTES >> 20}MiB"),
+        max_memory_bytes=size("max_memory", options.LEAST_MEMORY),
         keep_s=seconds("recorder_max_age", "1s"),
         keep_bytes=size("recorder_max_size", "1MB"),
         snapshot_interval_s=seconds("snapshot_interval", "100ms"),
@@ -91,14 +91,6 @@ def settings_from(given: options.Given) -> Settings:
         log_level=given["log_level"],
         otlp=otlp_options.target_from(given),
     )
-
-
-def _at_least(name: str, text: str, least: str, parse: Any) -> int:
-    option = "--" + name.replace("_", "-")
-    value: int = parse(option, text)
-    if value < parse(option, least):
-        raise UsageError(f"{option}: {text} is too small; the least is {least}")
-    return value
 
 
 def _host_name(text: str) -> str:

@@ -1,7 +1,7 @@
 """`kvwatch watch`."""
 
 import sys
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 from click import Argument, command
 
@@ -15,8 +15,6 @@ from kvwatch.query.selection import Selection
 
 if TYPE_CHECKING:
     from kvwatch.query.watch_feeds import Feed
-
-_LEAST_INTERVAL_US: Final = 100_000
 
 
 @command(
@@ -36,9 +34,7 @@ def watch(interval: str, screens: int | None, as_json: bool, **given: Any) -> No
     from kvwatch.base.own_log import configure_log
     from kvwatch.query import watch as screen
 
-    interval_us = duration_us("--interval", interval)
-    if interval_us < _LEAST_INTERVAL_US:
-        raise UsageError(f"--interval: {interval} is too small; the least is 100ms")
+    interval_us = options.at_least("--interval", interval, "100ms", duration_us)
     refuse_unknown_ops(given)
     configure_log("error" if sys.stdout.isatty() else "warning")  # on a terminal, the screen has the warnings
     screen.watch(_feed(given), interval_us / 1e6, screens, bool(as_json), reading.time_zones(given))

@@ -8,7 +8,7 @@ import math
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -31,9 +31,11 @@ from kvwatch.logs import site_messages
 from kvwatch.offline.analyse import open_logs
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
-from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
+from kvwatch.query.incident_list import found_in, kept_in, overlapping
 from kvwatch.query.redaction import Redactor, harmless_flags
+from kvwatch.query.report_content import report_content
+from kvwatch.query.selection import Selection
 from kvwatch.query.sources import LogSource, Source, StoreSource
 from kvwatch.report import page
 from kvwatch.report.content import Content
@@ -42,6 +44,7 @@ BUNDLE_VERSION: Final = 1
 ROOT: Final = "kvwatch-bundle"
 # Seconds of context before and after the chosen time. The detector learns what is normal from the time before.
 _MARGINS_S: Final = ((15, 10), (40, 25), (120, 30), (700, 70))
+_TOP_N: Final = 50
 _THINNED_TRIES: Final = 2
 _USUAL_COMPRESSION: Final = 9
 
@@ -82,14 +85,12 @@ class _NoReducer:
 
 
 class Bundler:
-    """Fills the empty directory `home`. `describe` gives the content of a source's report."""
+    """Fills the empty directory `home`."""
 
-    def __init__(
-        self, source: Source, options: BundleOptions, describe: Callable[[Source], Content], home: Path
-    ) -> None:
+    def __init__(self, source: Source, options: BundleOptions, zones: TimeZones, home: Path) -> None:
         self._source = source
         self._options = options
-        self._describe = describe
+        self._describe = partial(report_content, zones=zones, top_n=_TOP_N)
         self._home = home
         self._logs = home / "logs"
         self._redactor = Redactor() if options.redact else None
@@ -131,11 +132,11 @@ class Bundler:
         first_us, last_us = source.span_us
         since_us, until_us = asked.resolve(first_us, last_us)
         if isinstance(source, StoreSource):
-            incidents = incident_list.kept_in(source)
+            incidents = kept_in(source, Selection())
         else:
             before_us, after_us = (seconds * SECOND_US for seconds in _MARGINS_S[-1])
             source.time_range = _range(since_us and since_us - before_us, until_us and until_us + after_us)
-            incidents = _overlapping(incident_list.found_in(source).incidents, since_us, until_us)
+            incidents = overlapping(found_in(source).incidents, since_us, until_us)
         if self._options.incident is not None:
             incidents, since_us, until_us = [_incident_called(self._options.incident, incidents)], None, None
         if incidents and since_us is None and until_us is None:
@@ -199,9 +200,9 @@ class Bundler:
             raise KvwatchError("there are no records in that time")
         with self._excerpt(self._logs) as excerpt:
             report = self._describe(excerpt) if is_reported else None
-            found = (report or incident_list.found_in(excerpt)).incidents
+            found = (report or found_in(excerpt)).incidents
         wanted = {_verdict(incident) for incident in contents.incidents}
-        within = {_verdict(incident) for incident in _overlapping(found, contents.since_us, contents.until_us)}
+        within = {_verdict(incident) for incident in overlapping(found, contents.since_us, contents.until_us)}
         contents.same_verdict = wanted <= within if self._options.incident else wanted == within
         return report
 
@@ -270,10 +271,6 @@ def is_bundle(path: Path) -> bool:
 
 def _range(since_us: int | None, until_us: int | None) -> TimeRange:
     return TimeRange(*(None if at_us is None else Moment(TimeZones(), max(at_us, 0)) for at_us in (since_us, until_us)))
-
-
-def _overlapping(incidents: Sequence[Incident], since_us: int | None, until_us: int | None) -> list[Incident]:
-    return [each for each in incidents if each.end_us > (since_us or 0) and each.start_us < (until_us or math.inf)]
 
 
 def _redacted(change: Change) -> Change:

@@ -1,5 +1,6 @@
 """`incidents`: finds them in logs or fetches them from a daemon's store, and prints them."""
 
+import math
 from collections.abc import Sequence
 from typing import Final
 
@@ -33,7 +34,7 @@ def found_in(source: LogSource, selection: Selection | None = None) -> Judged:
     return counts.reducer.judge(source.logs.survey)
 
 
-def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Incident]:
+def kept_in(source: StoreSource, selection: Selection) -> list[Incident]:
     """The incidents that a daemon kept, if they overlap the time range and have a request that passes the filters."""
     try:
         kept = [incident_from_json(fields) for fields in source.reader.incidents()]
@@ -45,13 +46,13 @@ def kept_in(source: StoreSource, selection: Selection | None = None) -> list[Inc
     span_us = kept[0].start_us, max(incident.end_us for incident in kept)
     if source.time_range.needs_logs and source.span_us[1]:  # +30s is the same moment as in every other command
         span_us = source.span_us
-    since_us, until_us = source.time_range.resolve(*span_us)
-    return [
-        incident
-        for incident in kept
-        if (since_us is None or incident.end_us > since_us) and (until_us is None or incident.start_us < until_us)
-        if selection is None or selection == Selection() or _has_match(source, incident, selection)
-    ]
+    kept = overlapping(kept, *source.time_range.resolve(*span_us))
+    return [each for each in kept if selection == Selection() or _has_match(source, each, selection)]
+
+
+def overlapping(incidents: Sequence[Incident], since_us: int | None, until_us: int | None) -> list[Incident]:
+    until = math.inf if until_us is None else until_us
+    return [each for each in incidents if each.end_us > (since_us or 0) and each.start_us < until]
 
 
 def _has_match(source: StoreSource, incident: Incident, selection: Selection) -> bool:

@@ -43,11 +43,12 @@ class Feed(Protocol):
 
     async def run(self) -> None:
         """Work in the background, if the feed has any."""
+        return
 
     async def screen(self) -> Screen: ...
 
 
-class LogFeed:
+class LogFeed(Feed):
     """Follows log files with the daemon's engine. Filters apply to the figures, and not to incidents."""
 
     def __init__(
@@ -83,7 +84,7 @@ class LogFeed:
         self._activity.advance(time.monotonic())
 
 
-class DaemonFeed:
+class DaemonFeed(Feed):
     """Asks a running daemon or joiner."""
 
     def __init__(self, url: str, password: str | None, lang: str) -> None:
@@ -100,9 +101,6 @@ class DaemonFeed:
         self._headers = (
             {"Authorization": f"Basic {b64encode(b':' + os.fsencode(password)).decode()}"} if password else {}
         )
-
-    async def run(self) -> None:
-        pass
 
     async def screen(self) -> Screen:
         try:
@@ -135,7 +133,7 @@ def _refusal(status: int) -> str:
     }.get(status, f"answers with status {status}")
 
 
-class StoreFeed:
+class StoreFeed(Feed):
     """Polls a daemon's state directory, which has only the slow and failed requests."""
 
     def __init__(self, state_dirs: list[Path], selection: Selection, lang: str) -> None:
@@ -147,9 +145,6 @@ class StoreFeed:
         self._activity = Activity(self._tally)
         self._activity.latest += (each.as_json() for _, each in self._reader.latest(MAX_LATEST) if self._selects(each))
         self._new_rows = NewInStores(self._reader)
-
-    async def run(self) -> None:
-        pass
 
     async def screen(self) -> Screen:
         self._activity.advance(time.monotonic())

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from kvwatch.base import formats
 from kvwatch.base.text import phrase
 from kvwatch.diagnose.diagnoser import Diagnoser
-from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.offline import RangeCounts
 from kvwatch.join.offsets import real_offsets
@@ -16,6 +14,8 @@ from kvwatch.offline.analyse import Logs
 from kvwatch.offline.focus import Window
 from kvwatch.offline.survey import Survey
 from kvwatch.offline.times import TimeZones
+from kvwatch.query.sources import LogSource, Source, StoreSource
+from kvwatch.query.terminal import tell
 from kvwatch.report.content import Content, Period, with_findings
 from kvwatch.report.kept import examples_of, kept_incidents, sample_warnings, troubled_only_note
 from kvwatch.report.limits import REPORT_MEMORY, REPORT_PAGE
@@ -23,15 +23,13 @@ from kvwatch.report.page import shown_incidents
 from kvwatch.report.pairs import has_urma
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.objectives import Objective
-from kvwatch.store.stores import Stores
 
 
-class LogReducer:
+class _LogReducer:
     """The offline engine feeds this: the page's statistics, and the counts that incidents are found in."""
 
     def __init__(self, top_n: int, objectives: Sequence[Objective], logs: Logs) -> None:
         self.stats = ReportStats(REPORT_MEMORY, top_n, objectives)
-        self.objectives = objectives
         self.seconds = RangeCounts(logs)
 
     def wants_detail(self, request: Request) -> bool:
@@ -44,12 +42,12 @@ class LogReducer:
     def observe_outside(self, request: Request) -> None:
         self.seconds.observe_outside(request)
 
-    def merge(self, other: "LogReducer") -> None:
+    def merge(self, other: "_LogReducer") -> None:
         self.stats.merge(other.stats)
         self.seconds.merge(other.seconds)
 
 
-class StoreReducer:
+class _StoreReducer:
     """The same for kept requests, whose incidents were found by the daemon."""
 
     def __init__(self, top_n: int) -> None:
@@ -61,13 +59,22 @@ class StoreReducer:
     def observe(self, request: Request) -> None:
         self.stats.add(request)
 
-    def merge(self, other: "StoreReducer") -> None:
+    def merge(self, other: "_StoreReducer") -> None:
         self.stats.merge(other.stats)
 
 
-def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: TimeZones) -> Content:
-    """Call it after the logs have been reduced, while they are still open."""
-    survey = logs.survey
+def report_content(source: Source, zones: TimeZones, top_n: int, objectives: Sequence[Objective] = ()) -> Content:
+    """What a report says about the source's time range. Give it to `report.page.render`."""
+    if isinstance(source, LogSource):
+        return _of_logs(source, zones, top_n, objectives)
+    if objectives:
+        tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
+    return _of_store(source, zones, top_n)
+
+
+def _of_logs(source: LogSource, zones: TimeZones, top_n: int, objectives: Sequence[Objective]) -> Content:
+    logs, slow, survey = source.logs, source.slow, source.logs.survey
+    reducer = source.reduce(lambda: _LogReducer(top_n, objectives, logs))
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
     judged, diagnoser = reducer.seconds.judge(survey), Diagnoser(slow, survey.directory)
@@ -79,7 +86,7 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     content = Content(
         periods=[Period("report", reducer.stats, REPORT_PAGE, troubled_only=not survey.thinning)],
         slow=slow,
-        objectives=reducer.objectives,
+        objectives=objectives,
         incidents=judged.incidents,
         changes=judged.changes,
         incident_examples=examples_of(shown_incidents(judged.incidents), find_trace, REPORT_MEMORY),
@@ -94,15 +101,9 @@ def content_of_logs(reducer: LogReducer, logs: Logs, slow: SlowLimits, zones: Ti
     return with_findings(content, survey)
 
 
-def content_of_store(
-    reducer: StoreReducer,
-    store: Stores,
-    slow: SlowLimits | None,
-    directory: Directory,
-    time_range_us: tuple[int | None, int | None],
-    zones: TimeZones,
-) -> Content:
-    offsets_us = real_offsets(store.clock_offsets_us())
+def _of_store(source: StoreSource, zones: TimeZones, top_n: int) -> Content:
+    store, offsets_us, time_range_us = source.reader, source.corrections_us, source.range_us()
+    reducer = source.reduce(lambda: _StoreReducer(top_n))
     reducer.stats.align(offsets_us)
     incidents = kept_incidents(store, *time_range_us)
     window = Window(*time_range_us, offsets_us)
@@ -111,7 +112,7 @@ def content_of_store(
     covered = formats.time_range(zones.shown_us(first_us), zones.shown_us(last_us)) if last_us else "-"
     return Content(
         periods=[Period("kept", reducer.stats, REPORT_PAGE, troubled_only=True)],
-        slow=slow,
+        slow=source.known_slow,
         incidents=incidents,
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),
         changes=store.changes(*time_range_us),
@@ -120,7 +121,7 @@ def content_of_store(
         notes=[troubled_only_note()],
         facts=[("fact_kept_span", covered), *_facts_of_range(*time_range_us, zones)],
         offsets_us=offsets_us,
-        directory=directory,
+        directory=source.directory,
         shown_us=zones.shown_us,
         zone="UTC" if zones.utc else "",
     )
