@@ -8,7 +8,7 @@ import math
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -25,19 +25,26 @@ from kvwatch.base.text import printable
 from kvwatch.base.units import duration_text
 from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.diagnose.limits import SlowLimits
+from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs import site_messages
 from kvwatch.offline.analyse import open_logs
+from kvwatch.offline.focus import Focus
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
-from kvwatch.query import incident_list
 from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
+from kvwatch.query.incident_list import found_in, kept_in, overlapping
 from kvwatch.query.redaction import Redactor, harmless_flags
-from kvwatch.query.sources import LogSource, NoReducer, Source, StoreSource
+from kvwatch.query.report_content import report_content
+from kvwatch.query.selection import Selection
+from kvwatch.query.sources import LogSource, Source, StoreSource
+from kvwatch.report import page
+from kvwatch.report.content import Content
 
 BUNDLE_VERSION: Final = 1
 ROOT: Final = "kvwatch-bundle"
 # Seconds of context before and after the chosen time. The detector learns what is normal from the time before.
 _MARGINS_S: Final = ((15, 10), (40, 25), (120, 30), (700, 70))
+_TOP_N: Final = 50
 _THINNED_TRIES: Final = 2
 _USUAL_COMPRESSION: Final = 9
 
@@ -67,45 +74,40 @@ class Contents:
     kept_only: bool = False
 
 
-class Bundler:
-    """Fills the empty directory `home`. `render` makes the report of a source."""
+class _NoReducer:
+    """Keeps nothing, for a pass that is run only to complete the survey."""
 
-    def __init__(self, source: Source, options: BundleOptions, render: Callable[[Source], bytes], home: Path) -> None:
+    def observe(self, request: Request) -> None:
+        pass
+
+    def merge(self, other: "_NoReducer") -> None:
+        pass
+
+
+class Bundler:
+    """Fills the empty directory `home`."""
+
+    def __init__(self, source: Source, options: BundleOptions, zones: TimeZones, home: Path) -> None:
         self._source = source
         self._options = options
-        self._render = render
+        self._describe = partial(report_content, zones=zones, top_n=_TOP_N)
         self._home = home
         self._logs = home / "logs"
         self._redactor = Redactor() if options.redact else None
 
     def fill(self) -> Contents:
-        source = self._source
-        contents = self._choose()
-        if isinstance(source, LogSource):
-            self._cut_logs(source, contents)
-        else:
-            self._cut_store(source, contents)
+        source, contents = self._source, self._choose()
+        report = (
+            self._cut_logs(source, contents) if isinstance(source, LogSource) else self._cut_store(source, contents)
+        )
         if self._options.redact:
             contents.incidents = [
                 replace(each, changes=list(map(_redacted, each.changes))) for each in contents.incidents
             ]
-        (self._home / "report.html").write_bytes(self._report(contents.cut))
+        (self._home / "report.html").write_bytes(page.render(report, self._options.lang, page.PageForm.ALONE))
         (self._home / "verdict.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.fields(contents))))
         (self._home / "README.txt").write_text("\n\n".join(self._readme(contents)) + "\n", encoding="utf-8")
         return contents
-
-    def _report(self, cut: Extent) -> bytes:
-        """A report shows keys too, so a redacted one is made from redacted lines: from all, for true figures."""
-        source, logs = self._source, self._logs
-        if not self._options.redact:
-            source.time_range = _range(cut.since_us, cut.until_us)
-            return self._render(source)
-        with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
-            if isinstance(source, LogSource) and cut.thinning > 1:
-                logs = Path(whole) / "logs"
-                self._cut_of(source, cut._replace(thinning=1)).write(logs, source.logs.survey.thinning)
-            with self._excerpt(logs) as redacted:
-                return self._render(redacted)
 
     def fields(self, contents: Contents) -> dict[str, Any]:
         return {
@@ -126,15 +128,15 @@ class Bundler:
         """The incidents and the time that were asked for. If nothing was, all incidents; if there is none, all."""
         source, asked = self._source, self._source.time_range
         if asked.needs_logs and isinstance(source, LogSource):
-            source.query(NoReducer, (), True)  # the span depends on how the clocks differ
+            source.reduce(_NoReducer, Focus(totals_only=True))  # the span depends on how the clocks differ
         first_us, last_us = source.span_us
         since_us, until_us = asked.resolve(first_us, last_us)
         if isinstance(source, StoreSource):
-            incidents = incident_list.kept_in(source)
+            incidents = kept_in(source, Selection())
         else:
             before_us, after_us = (seconds * SECOND_US for seconds in _MARGINS_S[-1])
             source.time_range = _range(since_us and since_us - before_us, until_us and until_us + after_us)
-            incidents = _overlapping(incident_list.found_in(source).incidents, since_us, until_us)
+            incidents = overlapping(found_in(source).incidents, since_us, until_us)
         if self._options.incident is not None:
             incidents, since_us, until_us = [_incident_called(self._options.incident, incidents)], None, None
         if incidents and since_us is None and until_us is None:
@@ -151,18 +153,27 @@ class Bundler:
         )
         return Contents(incidents, since_us, until_us, cut, kept_only=source.kept_only)
 
-    def _cut_logs(self, source: LogSource, contents: Contents) -> None:
+    def _cut_logs(self, source: LogSource, contents: Contents) -> Content:
+        """Returns the report. It shows keys, so a redacted one is made from redacted lines: all, for true figures."""
         for cut in self._cuts(source, contents.cut):
             shutil.rmtree(self._logs, ignore_errors=True)
             contents.cut, contents.thinning = cut, math.lcm(cut.thinning, source.logs.survey.thinning)
             contents.records = self._cut_of(source, cut).write(self._logs, contents.thinning)
-            if self._is_same_verdict(contents):
-                return
+            report = self._judge(contents)
+            if contents.same_verdict:
+                break
+        if self._options.redact and report is None:
+            with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
+                self._cut_of(source, cut._replace(thinning=1)).write(Path(whole, "logs"), source.logs.survey.thinning)
+                with self._excerpt(Path(whole, "logs")) as redacted:
+                    return self._describe(redacted)
+        source.time_range = _range(cut.since_us, cut.until_us)
+        return report or self._describe(source)
 
     def _cut_of(self, source: LogSource, cut: Extent) -> Excerpt:
         return source.reduce(partial(Excerpt, source.scratch, cut, dict(source.offsets), self._redactor))
 
-    def _cuts(self, source: LogSource, core: Extent) -> Iterator[Extent]:
+    def _cuts(self, source: LogSource, core: Extent) -> list[Extent]:
         """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
         survey, whole, thinned = source.logs.survey, [], []
         reach_us = max(map(abs, survey.offsets.values()), default=0) + SECOND_US
@@ -174,23 +185,26 @@ class Bundler:
             thinning = math.ceil(covered_us * bytes_per_us / _USUAL_COMPRESSION / self._options.target_bytes)
             whole.append(Extent(since_us, until_us))
             thinned.append(Extent(since_us, until_us, max(thinning, 1)))
-        return iter(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
+        return list(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
 
-    def _cut_store(self, source: StoreSource, contents: Contents) -> None:
+    def _cut_store(self, source: StoreSource, contents: Contents) -> Content:
         source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
         excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._redactor))
         contents.records = excerpt.write(self._logs, 0)
-        self._is_same_verdict(contents)
+        return self._judge(contents) or self._describe(source)
 
-    def _is_same_verdict(self, contents: Contents) -> bool:
+    def _judge(self, contents: Contents) -> Content | None:
+        """Sets `same_verdict`. If the report is to be made from these very lines, one pass gives both."""
+        is_reported = self._options.redact and contents.cut.thinning == 1
         if not contents.records:
             raise KvwatchError("there are no records in that time")
         with self._excerpt(self._logs) as excerpt:
-            found = incident_list.found_in(excerpt).incidents
+            report = self._describe(excerpt) if is_reported else None
+            found = (report or found_in(excerpt)).incidents
         wanted = {_verdict(incident) for incident in contents.incidents}
-        within = {_verdict(incident) for incident in _overlapping(found, contents.since_us, contents.until_us)}
+        within = {_verdict(incident) for incident in overlapping(found, contents.since_us, contents.until_us)}
         contents.same_verdict = wanted <= within if self._options.incident else wanted == within
-        return contents.same_verdict
+        return report
 
     @contextmanager
     def _excerpt(self, directory: Path) -> Iterator[LogSource]:
@@ -257,10 +271,6 @@ def is_bundle(path: Path) -> bool:
 
 def _range(since_us: int | None, until_us: int | None) -> TimeRange:
     return TimeRange(*(None if at_us is None else Moment(TimeZones(), max(at_us, 0)) for at_us in (since_us, until_us)))
-
-
-def _overlapping(incidents: Sequence[Incident], since_us: int | None, until_us: int | None) -> list[Incident]:
-    return [each for each in incidents if each.end_us > (since_us or 0) and each.start_us < (until_us or math.inf)]
 
 
 def _redacted(change: Change) -> Change:
