@@ -80,7 +80,7 @@ def test_python_says_every_sentence_and_names_none_that_is_missing():
 
 def test_pages_show_every_word_and_name_none_that_is_missing():
     """A key that a template puts together is known only by its start, or by the key of which it says why."""
-    templates, python = source_of("*.html"), source_of("report/*.py")
+    templates, python = source_of("*.html"), source_of("report/*.py") + source_of("query/report_content.py")
     named = {*re.findall(r"\bw\.(\w+)", templates), *re.findall(r"\bwords\.(\w+)", source_of("*.js"))}
     quoted = set(re.findall(r"""["'](\w+)["']""", templates + python))
     starts = (*re.findall(r"""["'](\w+_)["'](?= ~|\) ~| if)""", templates), "step_")
