@@ -12,6 +12,7 @@ import time
 import zlib
 from contextlib import ExitStack
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import nats
@@ -98,15 +99,16 @@ class OtherNodes:
         await self._client.flush()
 
 
-def agent(scratch, seconds):
+def agent(scratch, seconds, lone_build=None):
     """Two daemons follow the same live logs, one of them as an agent. The first minute is not measured."""
     sample = Emitter(scratch / "sample", REQUESTS_PER_S)
     list(sample.run(2))
     options = "--slow", f"{threshold_us(access_records(scratch / 'sample'), SLOW_SHARE)}us"
+    lone_environment = {"PYTHONPATH": lone_build} if lone_build else {}
     emitter, period_s = Emitter(scratch / "logs", REQUESTS_PER_S), round_s(ttl_s=60)
     with (
         Deployment(scratch, *options) as cluster,
-        Daemon(scratch / "alone", scratch / "logs", *_ALONE, *options) as alone,
+        Daemon(scratch / "alone", scratch / "logs", *_ALONE, *options, env=lone_environment) as alone,
         asyncio.Runner() as runner,
     ):
         daemon = cluster.agent("agent", scratch / "logs")
@@ -316,7 +318,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=int, default=60, help="of logs, for `agent` and `nodes`")
+    parser.add_argument("--against", metavar="DIR", help="for `agent`: the lone daemon is the build in DIR")
     arguments = parser.parse_args()
+    parts["agent"] = partial(agent, lone_build=arguments.against)
     with tempfile.TemporaryDirectory() as scratch:
         parts[arguments.part](Path(scratch), arguments.seconds)
 

@@ -1,9 +1,11 @@
 """Searches plain logs for the bytes of a trace id, and chooses the parts that `show` must parse.
 
-Those are the seconds around the trace, the rest of each worker's access log, where a long neighbour ends, and the head
-of each file, which names its writer. A file that is compressed, or not in order of time, is parsed whole.
+Those are the seconds around the trace, and the rest of its worker's access log, where a long neighbour ends. The head
+of each file names its writer. Its tail shows how the clocks differ, which the calls during a stall do not.
+A file that is compressed, or not in order of time, is parsed whole.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -14,13 +16,12 @@ from kvwatch.logs.records import starts_record
 from kvwatch.offline.archives import is_plain_text
 from kvwatch.offline.chunks import HEAD_BYTES
 from kvwatch.offline.inputs import Input
-from kvwatch.offline.statuses import calm_place
 
 WORTH_SEARCHING_BYTES: Final = 32 << 20
 STEP_BYTES: Final = 128 << 10
 _MARGIN_US: Final = SECOND_US
 _MIN_ID_BYTES: Final = 6  # a shorter text is found everywhere
-_WORKER_OP: Final = b"POSIX_"
+_WORKER_RECORD: Final = re.compile(rb"\| ([^|\n]*) \| \d+:\d+ \|[^\n]*\| DS_\w*POSIX_")
 
 
 class Excerpt(NamedTuple):
@@ -37,7 +38,7 @@ class _Searched(NamedTuple):
     given: Input
     marks: list[tuple[int, int]]  # none if it must be parsed whole
     hits: list[tuple[int, int]]  # the same for each line with the id
-    has_worker_records: bool = False
+    workers: set[bytes]  # the pods of some of its access records, if they are a worker's
 
 
 def excerpt_around(inputs: list[Input], id_prefix: str) -> Excerpt | None:
@@ -50,55 +51,67 @@ def excerpt_around(inputs: list[Input], id_prefix: str) -> Excerpt | None:
     if not (times_us := [at_us for each in searched for _, at_us in each.hits]):
         return None
     since_us, until_us = min(times_us) - _MARGIN_US, max(times_us) + _MARGIN_US
-    return Excerpt([part for each in searched for part in _parts(each, since_us, until_us)], since_us, until_us)
+    # A file that could not be searched may show a visit to any worker.
+    is_known = all(each.marks or not each.given.size_bytes for each in searched)
+    visited = {pod for each in searched if each.hits or not is_known for pod in each.workers}
+    parts = (_parts(each, since_us, until_us, not each.workers.isdisjoint(visited)) for each in searched)
+    return Excerpt([part for some in parts for part in some], since_us, until_us)
 
 
 def _search(given: Input, needle: bytes) -> _Searched:
-    marks, hits, has_worker_records = [], [], False
+    marks, hits, workers = [], [], set()
     with suppress(OSError, ValueError):  # the first pass says what is wrong with the file
         for offset, block in _blocks(given):
             marks.append((offset, _time_at(block, 0)))
-            has_worker_records = has_worker_records or _WORKER_OP in block[: 8 * HEAD_BYTES]
+            if b"POSIX_" in (head := block[: 4 * HEAD_BYTES]):
+                workers.update(_WORKER_RECORD.findall(head))
             if (found := block.find(needle)) >= 0:
                 hits += [(offset, _time_at(block, at)) for at in (found, block.rfind(needle))]
         if all(earlier[1] <= later[1] for earlier, later in pairwise(marks)):
-            return _Searched(given, marks, hits, has_worker_records)
-    return _Searched(given, [], hits)
+            return _Searched(given, marks, hits, workers)
+    return _Searched(given, [], hits, workers)
 
 
 def _blocks(given: Input) -> Iterator[tuple[int, bytes]]:
-    """Each begins with a record. Raises ValueError if the input is not a plain log."""
+    """Each begins with a record. Raises ValueError if the input is not a plain log, or a record fills a block."""
     offset, end = given.start, given.start + given.size_bytes
     with open(given.path, "rb", buffering=0) as file:
         while offset < end:
             file.seek(offset)
             block = file.read(min(STEP_BYTES, end - offset))
+            if not starts_record(block, 0, len(block)) or not is_plain_text(block[:HEAD_BYTES]):
+                raise ValueError(given.path)
             is_last = offset + len(block) >= end
-            size = len(block) if is_last else calm_place(block, len(block) * 15 // 16)
-            if size <= 0 or not starts_record(block, 0, size) or not is_plain_text(block[:HEAD_BYTES]):
+            size = len(block) if is_last else _record_at(block, block.rfind(b"\n"))
+            if not size:
                 raise ValueError(given.path)
             yield offset, block[:size]
             offset += size
 
 
-def _time_at(block: bytes, at: int) -> int:
-    """Of the record that this byte belongs to."""
-    start = block.rfind(b"\n", 0, at) + 1
+def _record_at(block: bytes, at: int) -> int:
+    """Where the record begins that this byte belongs to."""
+    start = block.rfind(b"\n", 0, max(0, at)) + 1
     while not starts_record(block, start, len(block)):
         start = block.rfind(b"\n", 0, start - 1) + 1
+    return start
+
+
+def _time_at(block: bytes, at: int) -> int:
+    start = _record_at(block, at)
     return parse_stamp(block[start : start + STAMP_CHARS].decode())
 
 
-def _parts(searched: _Searched, since_us: int, until_us: int) -> Iterator[Input]:
+def _parts(searched: _Searched, since_us: int, until_us: int, to_its_end: bool) -> Iterator[Input]:
     """Runs of the blocks that are wanted."""
-    given, marks, hits, has_worker_records = searched
+    given, marks, hits, _ = searched
     if len(marks) < 2:
         yield given
         return
-    with_id = {offset for offset, _ in hits}
+    wanted = {offset for offset, _ in hits + (marks[-2:] if given.end is None else [])}
     run_start = given.start
     for (offset, at_us), (next_offset, next_us) in pairwise([*marks[1:], (given.start + given.size_bytes, until_us)]):
-        if not (offset in with_id or (next_us >= since_us and (has_worker_records or at_us <= until_us))):
+        if not (offset in wanted or (next_us >= since_us and (to_its_end or at_us <= until_us))):
             if run_start < offset:
                 yield Input(given.path, offset - run_start, run_start, offset)
             run_start = next_offset

@@ -123,7 +123,8 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
         # Only now, after a second pass, does the directory know every worker's name.
         requests = _with_detail(events, logs.survey.directory)
         lines, corrections_us = _timeline(requests, events, source.offsets)
-        needs_clocks = _may_depend_on_estimate(events, source.offsets, corrections_us)
+        fits = not corrections_us and _fit_as_logged(requests, events)
+        needs_clocks = not fits and _may_depend_on_estimate(events, source.offsets, corrections_us)
         if logs.survey.excerpt_us and (needs_clocks or not _is_within_excerpt(logs, events, visit, neighbours)):
             raise ExcerptTooSmall
         if not logs.is_shelved or not needs_clocks:
@@ -154,6 +155,19 @@ def _is_within_excerpt(logs: Logs, events: list[Event], visit: Visit | None, nei
             for each in neighbours.found
         )
     )
+
+
+def _fit_as_logged(requests: list[Request], events: list[Event]) -> bool:
+    """Whether each pod's first line lies within the first request. No estimate would then move a line."""
+    return all(
+        any(request.end_us - request.total_us <= first_us <= request.end_us for request in requests[:1])
+        for first_us in _first_lines_us(events).values()
+    )
+
+
+def _first_lines_us(events: list[Event]) -> dict[str, int]:
+    """By pod."""
+    return {event.process.name: event.at_us for event in sorted(events, key=lambda event: -event.at_us)}
 
 
 def _may_depend_on_estimate(events: list[Event], offsets: dict[str, int], corrections_us: dict[str, int]) -> bool:
@@ -264,14 +278,11 @@ def _timeline(
     requests: list[Request], events: list[Event], offsets: dict[str, int]
 ) -> tuple[list[TimedLine], dict[str, int]]:
     """An estimated offset is right only to some milliseconds, so lines that fit without it are left as they are."""
-    firsts_us: dict[str, int] = {}
-    for event in sorted(events, key=lambda event: event.at_us):
-        firsts_us.setdefault(event.process.name, event.at_us)
     corrections_us = {}
     ends_us = [request.end_us for request in requests[:1]]
     own_pods = [event.process.name for event in events if isinstance(event, Access) and event.at_us in ends_us]
     own_us = offsets.get(min(own_pods, default=""), 0)
-    for pod, first_us in sorted(firsts_us.items()):
+    for pod, first_us in sorted(_first_lines_us(events).items()):
         offset_us = offsets.get(pod, own_us) - own_us
         zone_us = offset_us - without_zone(offset_us)
         may_be_noise = abs(offset_us - zone_us) < ESTIMATE_NOISE_US  # then a late start is late work
