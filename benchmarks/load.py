@@ -35,7 +35,7 @@ class Log:
 
 def logs_of(recording):
     """The logs of a recording without rotated files."""
-    name, _, variant = recording.partition("+")
+    name, _, variant = str(recording).partition("+")
     root = RECORDINGS.parent / name if "/" in name else RECORDINGS / name
     logs = [Log(path) for path in sorted(root.glob("*/*/*.gz")) if "kv_resource" not in path.name]
     return quietened(logs) if variant == "quiet" else logs

@@ -17,7 +17,7 @@ from kvwatch.offline.archives import is_plain_text
 from kvwatch.offline.chunks import HEAD_BYTES
 from kvwatch.offline.inputs import Input
 
-WORTH_SEARCHING_BYTES: Final = 32 << 20
+WORTH_SEARCHING_BYTES: Final = 16 << 20
 STEP_BYTES: Final = 128 << 10
 _MARGIN_US: Final = SECOND_US
 _MIN_ID_BYTES: Final = 6  # a shorter text is found everywhere

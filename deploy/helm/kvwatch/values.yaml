@@ -23,7 +23,7 @@ stateHostPath: /var/lib/kvwatch
 slow: ""
 # Latency objectives, such as ["get:p99<2ms"]. KvwatchBudgetBurn needs one.
 slo: []
-# full, or lean: about a third of the series, with coarser histograms. See docs/metrics.md.
+# full, or lean: about a quarter of the series, with coarser histograms. See docs/metrics.md.
 metrics: full
 # The language of pages and verdicts: en or zh.
 lang: en
