@@ -35,6 +35,9 @@ class ChangeKind(StrEnum):
     LOAD_ROSE = "load_rose"
 
 
+KINDS_OF_A_START: Final = (ChangeKind.STARTED, ChangeKind.SERVING, ChangeKind.JOINED)
+
+
 class Rate(msgspec.Struct, frozen=True):
     """A load. The bytes are those of the requests whose logs give a size."""
 

@@ -136,6 +136,7 @@ PHASE_BY_NAME: Final = {phase.name: phase for phase in PHASES}
 PHASE_NAMES: Final = [phase.name for phase in PHASES]
 PHASE_NUMBERS: Final = {name: number for number, name in enumerate(PHASE_NAMES)}
 HOPS: Final = ("meta", "data")
+HOP_ROLES: Final = {"meta": "master", "data": "data"}  # of the worker that answers
 HOP_COLOURS: Final = {"meta": "#e69f00", "data": "#009e73"}
 
 # Work that a worker does for requests that began elsewhere, and the phase whose limits apply to it.

@@ -46,6 +46,7 @@ MAX_CHANGES: Final = 5000
 TRAFFIC_S: Final = 3600
 SAMPLE_EXPIRY_S: Final = 300
 MIN_GAUGED_S: Final = 60
+TTL_MARGIN_S: Final = 15  # a request may reach the judge this long after its trace's TTL
 SET_BACK_S: Final = 300  # when all requests come this late, the clocks were set back
 _EARLY_EVERY_S: Final = 2
 _EARLY_SYMPTOMS_PER_S: Final = 10_000  # with more of them to look at, it judges early less often

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from kvwatch.base.stamps import SECOND_US
-from kvwatch.changes.change import Change, ChangeKind
+from kvwatch.changes.change import KINDS_OF_A_START, Change, ChangeKind
 from kvwatch.changes.rollouts import rollout_at
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.incident import Incident
@@ -19,7 +19,6 @@ MAX_CHANGES: Final = 12
 _BEFORE_US: Final = 60 * SECOND_US
 _LOSS_BEFORE_US: Final = 3600 * SECOND_US  # a lost value is missed only when somebody asks for it
 _ENDS: Final = (ChangeKind.STOPPED, ChangeKind.DIED)
-_OF_A_START: Final = (ChangeKind.STARTED, ChangeKind.SERVING, ChangeKind.JOINED)
 _START_UP_S: Final = (0, 10, 20)  # a worker may take this long from its launch to its last empty heartbeat
 
 
@@ -57,4 +56,4 @@ def with_changes(incident: Incident, changes: Sequence[Change], lives: Lives) ->
 
 def _is_of_start_up(change: Change, lives: Lives) -> bool:
     at_s = change.at_us / SECOND_US
-    return change.kind in _OF_A_START and any(lives.is_start_up(at_s, at_s + later_s) for later_s in _START_UP_S)
+    return change.kind in KINDS_OF_A_START and any(lives.is_start_up(at_s, at_s + later_s) for later_s in _START_UP_S)

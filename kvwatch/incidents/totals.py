@@ -37,7 +37,6 @@ _CLEAR_SHARE: Final = 0.8
 _MIN_PILE: Final = 3
 _PILE_SHARE: Final = 0.25
 _STATUSES_SHOWN: Final = 3
-_ROLES: Final = {"meta": "master", "data": "data"}
 
 
 class IncidentTotals(msgspec.Struct):
@@ -223,7 +222,7 @@ def _role(node: str, symptom: Symptom) -> str:
         return "client"
     if not hop or (node == symptom.entry and len(symptom.suspects) == 2):
         return "entry"
-    return _ROLES[hop]
+    return phases.HOP_ROLES[hop]
 
 
 def _main_role(roles: dict[str, int]) -> str | None:

@@ -18,7 +18,7 @@ from kvwatch.metrics.capped_sums import CappedSums
 from kvwatch.metrics.catalogue import MAX_PEERS, OVERFLOW
 from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
-from kvwatch.stats.tally import MAX_STATUSES, OTHER, OTHER_STATUS, OpTally, SharedTally, Tally, new_op_name
+from kvwatch.stats.tally import MAX_STATUSES, OTHER, OTHER_STATUS, OpTally, SharedTally, Tally, counted_op_name
 
 # An op has these from its first request on, so that its share of errors or misses is 0 and not unknown.
 _USUAL_RESULTS: Final = ((MISS, STATUS_NOT_FOUND), (ERROR, STATUS_DEADLINE))
@@ -98,7 +98,7 @@ class Counts:
     def _read(self, tally: Tally) -> None:
         for side, ops in self._ops.items():
             for op, sums in tally.ops[side].items():
-                name = op if op in ops else new_op_name(op, ops)
+                name = counted_op_name(op, ops)
                 counts = ops[name] = ops.get(name) or _OpCounts(side, name)
                 counts.add(sums)
                 for (outcome, status), count in sums.results.items():

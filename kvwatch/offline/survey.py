@@ -8,6 +8,7 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.directory import Directory
+from kvwatch.join.offsets import seconds_ahead
 from kvwatch.logs.event import Process
 from kvwatch.offline.focus import Window
 from kvwatch.offline.releases import better_guess, summed_up
@@ -172,7 +173,7 @@ class Survey:
     def shared_span_us(self) -> tuple[int, int]:
         """The span on the shared clock. Like the span itself, it has whole seconds."""
         ends_s = [
-            at_s - round(self.corrections_us.get(pod, 0) / SECOND_US)
+            at_s - seconds_ahead(self.corrections_us, pod)
             for (pod, _), coverage in (self.coverage if self.corrections_us else {}).items()
             for stretch in coverage.stretches()
             for at_s in stretch

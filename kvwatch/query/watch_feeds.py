@@ -19,7 +19,7 @@ from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import incident_from_json
-from kvwatch.incidents.live import LiveIncidents
+from kvwatch.incidents.live import TTL_MARGIN_S, LiveIncidents
 from kvwatch.live.follow import follow, terminal_pipeline
 from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
 from kvwatch.query.arrivals import NewInStores
@@ -31,7 +31,6 @@ from kvwatch.stats.activity import WINDOW_S, Activity
 from kvwatch.stats.tally import MAX_LATEST, SharedTally
 from kvwatch.store.stores import Stores
 
-_INCIDENT_MARGIN_S: Final = 15
 _ANSWER_TIMEOUT_S: Final = 10
 _MAX_ANSWER_BYTES: Final = 4 << 20
 
@@ -62,7 +61,7 @@ class LogFeed(Feed):
         self._pipeline = terminal_pipeline(paths, Diagnoser(slow, self._directory), ttl_s, from_start)
         self._tally = SharedTally()
         self._activity = Activity(self._tally)
-        self._incidents = LiveIncidents(ttl_s + _INCIDENT_MARGIN_S)
+        self._incidents = LiveIncidents(ttl_s + TTL_MARGIN_S)
         self._offsets_us: dict[str, int] = {}
         self._has_read = False
 

@@ -10,7 +10,7 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.changes.change import Change, shifted
 from kvwatch.diagnose.directory import Directory
-from kvwatch.diagnose.phases import PHASE_BY_NAME
+from kvwatch.diagnose.phases import HOP_ROLES, PHASE_BY_NAME
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.incidents.offline import RangeCounts
 from kvwatch.join.offsets import seconds_ahead
@@ -33,7 +33,6 @@ _FLUSH_US: Final = 10 * SECOND_US  # logs that were copied at the same moment ca
 _CHANGES_BEFORE_US: Final = 3600 * SECOND_US
 _CHANGES_AFTER_US: Final = 600 * SECOND_US
 _TICK_US: Final = 10_000
-_ROLES: Final = {"meta": "master", "data": "data"}
 
 
 class InFlight(NamedTuple):
@@ -171,7 +170,7 @@ class WorkerMoment:
             return "entry" if request.node == self.pod else "client"
         for bar in reversed(spanning):
             if self.pod in owners_of(bar, self.directory):
-                return _ROLES.get(PHASE_BY_NAME[bar.phase].hop, "entry")
+                return HOP_ROLES.get(PHASE_BY_NAME[bar.phase].hop, "entry")
         return None
 
     def _work_for_others(self, events: list[Event]) -> InFlight | None:
@@ -180,7 +179,7 @@ class WorkerMoment:
         for each in messages:
             if each.took_us and each.at_us - each.took_us <= self.at_us <= each.at_us:
                 is_served = each.type.role in (Role.CALLEE, Role.URMA)
-                role = _ROLES.get(each.type.hop, "data") if is_served else "entry"
+                role = HOP_ROLES.get(each.type.hop, "data") if is_served else "entry"
                 phase = each.type.phase or f"{each.type.hop}_{'process' if is_served else 'rpc'}"
                 owners = [self.pod, self.directory.name(each.peer)] if each.peer and not is_served else [self.pod]
                 start_us = each.at_us - each.took_us - self.at_us

@@ -1,7 +1,7 @@
 """Content for pages from what the flight recorder holds. It keeps only slow and failed requests."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Final, NamedTuple
 
@@ -10,6 +10,7 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text, listed, phrase
 from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
+from kvwatch.join.offsets import seconds_ahead
 from kvwatch.offline.focus import Window
 from kvwatch.report.content import Content, Note, Period
 from kvwatch.report.examples import Example, example_of
@@ -82,11 +83,23 @@ def kept_incidents(
     store: StoreReader | Stores, since_us: int | None = None, until_us: int | None = None
 ) -> list[Incident]:
     """Those that overlap the range, the newest first."""
-    try:
+    with _reading_incidents():
         incidents = [incident_from_json(fields) for fields in store.incidents(since_us, until_us)]
+    return sorted(incidents, key=lambda each: (-each.start_us, each.key))
+
+
+def kept_incident(store: StoreReader, key: str) -> Incident | None:
+    with _reading_incidents():
+        fields = store.incident(key)
+        return None if fields is None else incident_from_json(fields)
+
+
+@contextmanager
+def _reading_incidents() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, KeyError) as error:
         raise KvwatchError(f"cannot read the kept incidents: {error}") from None
-    return sorted(incidents, key=lambda each: (-each.start_us, each.key))
 
 
 def examples_of(
@@ -193,7 +206,7 @@ class KeptData:
         self, content: Content, since_us: int | None, until_us: int | None, limit: int
     ) -> tuple[list[Request], Found]:
         """The store goes by each request's own clock, so the range is looked up once for each offset."""
-        offsets_s = {pod: round(ahead_us / SECOND_US) for pod, ahead_us in content.offsets_us.items()}
+        offsets_s = {pod: seconds_ahead(content.offsets_us, pod) for pod in content.offsets_us}
         shifts_s = sorted({0, *offsets_s.values()}, key=abs)[:_MAX_CLOCKS]
 
         def shifted(at_us: int | None, shift_s: int) -> int | None:

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from kvwatch.base import formats
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text, phrase, topic
-from kvwatch.changes.change import Change, ChangeKind, shifted, told_together
+from kvwatch.changes.change import KINDS_OF_A_START, Change, shifted, told_together
 from kvwatch.diagnose.phases import PHASES, Phase
 from kvwatch.incidents.episodes import Basis
 from kvwatch.incidents.incident import Incident
@@ -30,7 +30,6 @@ MAX_NOTES: Final = 40
 _MAX_DIFFERENCES: Final = 8
 _MAX_CHANGES: Final = 300
 _MAX_HALVINGS: Final = 8
-_OF_A_START: Final = (ChangeKind.STARTED, ChangeKind.JOINED, ChangeKind.SERVING)
 _START_UP_US: Final = 300 * SECOND_US
 _LIBRARY_SLOT: Final = "<script data-library></script>"
 # The first runs while the chart library, which is large, is still being read.
@@ -81,7 +80,7 @@ def _leads(incident: Incident, hour_start_us: int) -> bool:
 def _told(changes: list[Change]) -> list[tuple[Change, Text]]:
     """The start-up of a cluster, with which many logs begin, takes one sentence."""
     start = list(
-        takewhile(lambda each: each.kind in _OF_A_START and each.at_us < changes[0].at_us + _START_UP_US, changes)
+        takewhile(lambda each: each.kind in KINDS_OF_A_START and each.at_us < changes[0].at_us + _START_UP_US, changes)
     )
     pods = {each.pod for each in start}
     if len(pods) < 2:

@@ -21,7 +21,7 @@ from kvwatch.stats.contrast import Contrast
 from kvwatch.stats.main_span import MainSpan, main_span
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
 from kvwatch.stats.sums import PhaseTotals, RequestSums
-from kvwatch.stats.tally import OTHER, OpTally, Tally, new_op_name
+from kvwatch.stats.tally import OTHER, OpTally, Tally, counted_op_name
 
 VIA_CLIENT: Final = " | client "  # stands before the client's name where no line tells the entry worker
 _MIN_NODE_CELLS: Final = 100
@@ -161,7 +161,7 @@ class SideStats:
     def op(self, name: str) -> OpStats:
         op = self.ops.get(name)
         if op is None:
-            name = new_op_name(name, self.ops)
+            name = counted_op_name(name, self.ops)
             limits = self.limits if (self.name, name) in OPS else self.limits.for_rare_op()
             op = self.ops[name] = self.ops.get(name) or OpStats(limits)
         return op

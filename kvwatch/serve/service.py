@@ -21,7 +21,7 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.fast.build import BUILD_NAME
-from kvwatch.incidents.live import LiveIncidents
+from kvwatch.incidents.live import TTL_MARGIN_S, LiveIncidents
 from kvwatch.metrics import catalogue, exposition, lean
 from kvwatch.metrics.carry_over import CarryOver
 from kvwatch.metrics.histogram import bucket_of
@@ -41,7 +41,6 @@ from kvwatch.store.recorder import Recorder
 from kvwatch.tail import open_files
 
 _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it
-_INCIDENT_MARGIN_S: Final = 15  # a request may reach the judge this long after its trace's TTL
 _ACCEPT_WARNING_S: Final = 60
 _SLOW_DISK_WAIT_S: Final = 1  # that a scrape waits for the note of what it shows
 
@@ -65,7 +64,7 @@ class Service(ABC):
         self.context = Context(
             settings,
             Recorder(self.database, bucket_of),
-            LiveIncidents(wait_s=settings.ttl_s + _INCIDENT_MARGIN_S, max_bytes=settings.incident_bytes),
+            LiveIncidents(wait_s=settings.ttl_s + TTL_MARGIN_S, max_bytes=settings.incident_bytes),
             self.diagnoser.directory,
             self.caveats,
             self.waiting_requests,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from kvwatch.base.stamps import format_stamp
+from kvwatch.base import formats
 from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.verdicts import Verdict
 from kvwatch.metrics import catalogue
@@ -18,5 +18,5 @@ def add_verdicts(readings: Readings, verdicts: Iterable[Verdict], directory: Dir
         names = (incident.culprit, "", "") if incident.culprit else ("", ends[0][1], ends[1][1])
         readings.add(catalogue.VERDICT_REQUESTS, incident.suspected_requests, kind, party, *names)
         readings.add(catalogue.VERDICT_LASTED, lasted_s, kind, party, *names)
-        since = format_stamp(incident.start_us)[:19].replace("T", " ")
+        since = formats.moment(incident.start_us)
         readings.add(catalogue.VERDICT_INFO, rank, kind, party, incident.cause or "unknown", since, incident.key)

@@ -5,7 +5,7 @@ from typing import Final
 
 from kvwatch.logs.operations import SIDES
 from kvwatch.stats.sums import RequestSums
-from kvwatch.stats.tally import MAX_LATEST, SharedTally, Tally, Trouble, new_op_name
+from kvwatch.stats.tally import MAX_LATEST, SharedTally, Tally, Trouble, counted_op_name
 from kvwatch.stats.time_covered import TimeCovered
 
 WINDOW_S: Final = 60
@@ -26,7 +26,7 @@ class Stretch:
     def merge(self, other: "Stretch | Tally") -> None:
         for side, ops in self.ops.items():
             for op, theirs in other.ops[side].items():
-                sums = ops.setdefault(op if op in ops else new_op_name(op, ops), RequestSums(_DIGITS, _MAX_CELLS))
+                sums = ops.setdefault(counted_op_name(op, ops), RequestSums(_DIGITS, _MAX_CELLS))
                 sums.merge(theirs if isinstance(theirs, RequestSums) else theirs.whole)
             self.trouble[side].merge(other.trouble[side])
         self.covered.merge(other.covered)

@@ -1,7 +1,7 @@
 """The one tally: each request is added up here, once. The metrics, the pages and `watch` read the sums."""
 
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -26,8 +26,10 @@ _MAX_NAMES: Final = 2000
 _MAX_WAITING: Final = 20_000  # requests that are not passed on yet; each can take a cell for each of its phases
 
 
-def new_op_name(op: str, taken: Sized) -> str:
-    """The name under which an op is counted, if it is not among the `taken` ones."""
+def counted_op_name(op: str, taken: Collection[str]) -> str:
+    """The name under which an op is counted, beside the names that are `taken`."""
+    if op in taken:
+        return op
     return op[:_MAX_OP_CHARS] if op in OP_NAMES or len(taken) < MAX_OPS else OTHER
 
 
@@ -123,7 +125,7 @@ class Tally:
         ops = self.ops[request.side]
         op = ops.get(request.op)
         if op is None:
-            name = new_op_name(request.op, ops)
+            name = counted_op_name(request.op, ops)
             op = ops[name] = ops.get(name) or OpTally()
         op.add(request)
         self.covered.add(request)

@@ -8,7 +8,7 @@ from kvwatch.diagnose.request import OUTCOMES, Request
 from kvwatch.metrics.capped_sums import CappedSums
 from kvwatch.metrics.catalogue import OVERFLOW
 from kvwatch.metrics.readings import Labels, Readings
-from kvwatch.stats.tally import OTHER, new_op_name
+from kvwatch.stats.tally import OTHER, counted_op_name
 
 
 class BlameMetrics:
@@ -21,7 +21,7 @@ class BlameMetrics:
         self._peers = CappedSums(catalogue.PEER_SLOW_SECONDS, 2, MAX_BLAME_SERIES)
 
     def add(self, request: Request) -> None:
-        name = request.op if request.op in self._ops else new_op_name(request.op, self._ops)
+        name = counted_op_name(request.op, self._ops)
         self._ops.add(name)
         op = OVERFLOW if name == OTHER else name
         for outcome in OUTCOMES:

@@ -21,7 +21,7 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.join.offsets import real_offsets
 from kvwatch.report import lookup_pages, page
 from kvwatch.report.content import Content
-from kvwatch.report.kept import KeptData, Search, kept_incidents
+from kvwatch.report.kept import KeptData, Search, kept_incident, kept_incidents
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.markup import log_file_name
 from kvwatch.serve.http import Routes, html, language_of, plain, redirect
@@ -154,7 +154,7 @@ class KeptPagesSink(Sink):
     def _asked_for(self, call: web.Request, known: Content) -> Incident | None:
         key = call.match_info["key"]
         judged = next((each for each in reversed(known.incidents) if each.key == key), None)
-        return judged or next((each for each in kept_incidents(self._kept.store) if each.key == key), None)
+        return judged or kept_incident(self._kept.store, key)
 
     def _incidents(self, known: Content) -> list[Incident]:
         """The newest first. The judge's are newer than their stored copies."""
