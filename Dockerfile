@@ -11,6 +11,7 @@ RUN /opt/kvwatch/bin/pip install --no-cache-dir ".[cluster]" \
     && /opt/kvwatch/bin/pip uninstall --yes pip setuptools
 # The build falls back to plain Python when it cannot compile. An image must not.
 RUN /opt/kvwatch/bin/python -P -c "from kvwatch.fast.build import COMPILED; assert COMPILED"
+RUN /opt/kvwatch/bin/python -P -c "from kvwatch.report.markup import compile_templates; compile_templates()"
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="kvwatch" \

@@ -17,7 +17,7 @@ from kvwatch.report.examples import example_of
 from kvwatch.report.kept import SEARCH_LIMIT, KeptData
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.page_files import SnapshotFile
-from kvwatch.report.waterfall import waterfall_of
+from kvwatch.report.waterfall import Waterfall
 
 MAX_REQUESTS: Final = 100
 # Shared by the requests of a trace's page.
@@ -36,7 +36,7 @@ def trace_page(trace_id: str, requests: list[Request], content: Content, lang: s
     shown = sorted(sorted(requests, key=lambda each: -each.total_us)[:MAX_REQUESTS], key=lambda each: each.end_us)
     parts = max(1, len(shown))
     examples = [example_of(each, MAX_BARS // parts, MAX_LINES // parts, MAX_LINE_BYTES // parts) for each in shown]
-    details = [waterfall_of(example, content) for example in examples]
+    details = [Waterfall(example, content) for example in examples]
     return _render(
         "trace.html", lang, root, content=content, trace_id=trace_id[:MAX_ID_CHARS], details=details,
         all_requests=len(requests), warnings=content.warnings,
@@ -48,7 +48,7 @@ def search_page(
 ) -> str:
     """`found` holds the requests by the field that matched."""
     details = {
-        field: [waterfall_of(example_of(request, 0, 0, 0), content) for request in requests]
+        field: [Waterfall(example_of(request, 0, 0, 0), content) for request in requests]
         for field, requests in found.items()
         if requests
     }
@@ -72,7 +72,7 @@ def incident_page(incident: Incident, kept: KeptData, known: Content, lang: str,
         unread_s=[each for each in around.unread_s if each[1] > axis.first_s],
         workers=lanes.worker_lanes(incident, axis, content),
         changes=[each for each in changes if each in nearest], change_count=len(changes),
-        examples=[waterfall_of(each, content) for each in content.incident_examples],
+        examples=[Waterfall(each, content) for each in content.incident_examples],
         examples_missing=len(set(filter(None, incident.examples))) - len(content.incident_examples),
         differences=around.contrast.differences()[:_MAX_DIFFERENCES],
     )  # fmt: skip

@@ -3,16 +3,20 @@
 import colorsys
 import hashlib
 import re
+import sys
 import zlib
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from pickle import UnpicklingError
 from types import SimpleNamespace
 from typing import Any, Final
 from urllib.parse import quote
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from kvwatch import __version__
@@ -104,15 +108,41 @@ def _phase_styles() -> Markup:
     return Markup(f"{light}\n{hatched}\n@media screen and (prefers-color-scheme:dark){{{dark}}}")
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes longer than making a page. So they are kept as Python keeps compiled modules."""
+
+    def get_source_checksum(self, source: str) -> str:
+        """This module's settings shape the compiled code too."""
+        return super().get_source_checksum(source + Path(__file__).read_text(encoding="utf-8"))
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        if not sys.dont_write_bytecode:
+            with suppress(OSError):
+                Path(self.directory).mkdir(exist_ok=True)
+                super().dump_bytecode(bucket)
+                Path(self.directory, self.pattern % bucket.key).chmod(0o644)
+
+
+def compile_templates() -> None:
+    """For an installation that its users cannot write to."""
+    for path in TEMPLATES.glob("*.html"):
+        _environment().get_template(path.name)
+
+
 @cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
-        undefined=StrictUndefined,
+        undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_CompiledTemplates(str(TEMPLATES / "__pycache__"), f"%s.jinja-{jinja2.__version__}"),
     )
     shown = (
         formats.ms,

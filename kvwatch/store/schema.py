@@ -7,6 +7,7 @@ import hashlib
 import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -257,7 +258,7 @@ def insert_new(
         some = rows[start : start + _ROWS_PER_STATEMENT]
         inserted += connection.execute(
             f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES {', '.join([places] * len(some))}",
-            [value for row in some for value in row],
+            list(chain.from_iterable(some)),
         ).rowcount
     return inserted
 

@@ -13,7 +13,6 @@ Other words, such as a status, are seldom searched for and would double the inde
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -72,15 +71,16 @@ class Term(NamedTuple):
     name: str
     is_key: bool
 
-    def hashed(self) -> int:
-        return zlib.crc32(self.name.encode(), self.is_key) >> 1  # 31 bits take four bytes in SQLite
-
     def condition(self) -> tuple[str, list[bytes]]:
         """SQL that holds for every request with this term, and its values."""
         name = msgspec.json.encode(self.name)
         if self.is_key:
             return "(instr(request, ?) OR NOT (instr(request, ?) OR instr(request, ?)))", [b'"key":' + name, *_NO_BATCH]
         return "instr(request, ?)", [name]
+
+
+def _hashed(name: str, is_key: bool) -> int:
+    return zlib.crc32(name.encode(), is_key) >> 1  # 31 bits take four bytes in SQLite
 
 
 def indexed_through(connection: sqlite3.Connection) -> int:
@@ -106,19 +106,19 @@ def extend(connection: sqlite3.Connection) -> bool:
         return False
     entries, room = [], _BATCH_KEYS_PER_STEP
     for row_id, body in requests:
-        with suppress(
-            ValueError, KeyError, zlib.error, msgspec.DecodeError
-        ):  # a reader says so when it meets that request
+        try:
             names = _DECODER.decode(body)
-            terms = [Term(pod, False) for pod in {names.client, names.node, *names.suspects} if pod]
             keys = [names.key] if names.key else []
             if names.key and names.keys != 1:
                 request = request_from_json(msgspec.json.decode(body))
                 request.read_lines = partial(select_lines, connection, row_id)
                 keys = request.named_keys()
                 room -= max(len(keys), _LEAST_BATCH_KEYS)
-            terms += [Term(key, True) for key in keys]
-            entries += [(row_id >> BLOCK_BITS, term.hashed(), row_id) for term in terms]
+        except (ValueError, KeyError, zlib.error, msgspec.DecodeError):
+            continue  # a reader says so when it meets that request
+        block = row_id >> BLOCK_BITS
+        entries += [(block, _hashed(pod, False), row_id) for pod in {names.client, names.node, *names.suspects} if pod]
+        entries += [(block, _hashed(key, True), row_id) for key in keys]
         if room <= 0:
             break
     insert_new(connection, "search_terms", ("block", "term", "request_id"), entries)
@@ -145,7 +145,7 @@ def candidates(connection: sqlite3.Connection, term: Term, first_id: int, last_i
         start_id = max(first_id, last_id - span + 1)
         blocks = schema.listed(range(start_id >> BLOCK_BITS, (last_id >> BLOCK_BITS) + 1))
         source = f"search_terms WHERE block IN ({blocks}) AND term = ? AND request_id BETWEEN ? AND ?"
-        row_ids = select_ids(connection, source, (term.hashed(), start_id, min(last_id, through_id)), "request_id")
+        row_ids = select_ids(connection, source, (_hashed(*term), start_id, min(last_id, through_id)), "request_id")
         if through_id < last_id:
             condition, texts = term.condition()
             source = f"{_AS_STORED} WHERE id BETWEEN ? AND ? AND {condition}"
