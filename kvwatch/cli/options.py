@@ -135,6 +135,11 @@ def slow_limits(given: Given) -> SlowLimits:
     return SlowLimits(by_op.pop("", None), by_op)
 
 
+def given_slow_limits(given: Given) -> SlowLimits | None:
+    """For a store. Without --slow, each request is as slow as its daemon judged it."""
+    return slow_limits(given) if given["slow"] else None
+
+
 def log_zone(given: Given) -> tzinfo | None:
     """From `LOG_TIMEZONE`. None stands for the local zone."""
     typed = given["log_timezone"]

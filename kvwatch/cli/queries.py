@@ -180,7 +180,7 @@ def _follow(given: Given, form: Form, limit: int | None, ttl_s: float) -> None:
     directory = Directory()
     if state_dirs:
         directory = directory_of(Stores(state_dirs))
-        requests = arrivals.from_store(Stores(state_dirs), detailed=form is Form.RAW)
+        requests = arrivals.from_store(Stores(state_dirs), options.given_slow_limits(given), detailed=form is Form.RAW)
     elif not given["paths"] or "-" in given["paths"]:
         raise UsageError("--follow needs files, or a --state-dir")
     else:

@@ -81,12 +81,12 @@ def open_source(given: options.Given, sourced: bool = False, scope: Scope = Scop
     from kvwatch.offline.scratch import Scratch
     from kvwatch.query.sources import StoreSource
 
-    chosen, slow, _ = time_range(given), options.slow_limits(given), memory_bytes(given)
+    chosen, slow, _ = time_range(given), options.given_slow_limits(given), memory_bytes(given)
     if state_dirs := stores_to_read(given):
         from kvwatch.report.kept import sample_warnings
 
         with closing(Scratch()) as scratch:
-            kept = StoreSource(state_dirs, scratch, chosen, slow if given["slow"] else None)
+            kept = StoreSource(state_dirs, scratch, chosen, slow)
             for warning in sample_warnings(kept.reader, *kept.range_us(), kept.corrections_us):
                 tell(f"warning: {warning.say(given.get('lang', 'en'))}")
             yield kept

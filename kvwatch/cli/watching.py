@@ -51,7 +51,7 @@ def _feed(given: Given) -> "Feed":
     elif all(not given[name] or outranks("url", name) for name in ("paths", "state_dir")):
         url = given["url"]
     elif state_dirs := reading.stores_to_read(given):
-        return StoreFeed(state_dirs, selection, lang)
+        return StoreFeed(state_dirs, options.given_slow_limits(given), selection, lang)
     else:
         ttl_s = duration_us("--ttl", given["ttl"]) / 1e6
         return LogFeed(paths, options.slow_limits(given), ttl_s, given["from_start"], selection, lang)

@@ -13,6 +13,7 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
+from kvwatch.query.sources import judged
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.schema import identity_of
 from kvwatch.store.stores import Row, Stores
@@ -53,16 +54,18 @@ class NewInStores:
                     yield (at, row_id), request
 
 
-def from_store(stores: Stores, detailed: bool) -> Arrivals:
-    return _polled(stores, NewInStores(stores), detailed)
+def from_store(stores: Stores, slow: SlowLimits | None, detailed: bool) -> Arrivals:
+    return _polled(stores, NewInStores(stores), slow, detailed)
 
 
-def _polled(stores: Stores, new_rows: NewInStores, detailed: bool) -> Arrivals:
+def _polled(stores: Stores, new_rows: NewInStores, slow: SlowLimits | None, detailed: bool) -> Arrivals:
     while True:
         sys.stdout.flush()
         time.sleep(_POLL_S)
-        for place, request in new_rows:
-            yield (stores.detailed(place) if detailed else None) or request
+        for place, kept in new_rows:
+            request = judged((stores.detailed(place) if detailed else None) or kept, slow)
+            if request.troubled:
+                yield request
 
 
 def from_logs(paths: list[str], slow: SlowLimits, ttl_s: float, directory: Directory) -> Arrivals:

@@ -116,7 +116,7 @@ class StoreSource:
         self.corrections_us = real_offsets(self.offsets)
         self.scratch = scratch
         self.time_range = time_range
-        self._given_slow = slow
+        self.given_slow = slow
 
     @cached_property
     def span_us(self) -> tuple[int, int]:
@@ -170,13 +170,18 @@ class StoreSource:
         window = Window(since_us, until_us, self.corrections_us)
         for own in [(None, None)] if since_us is None and until_us is None else window.on_own_clocks():
             for place, request in self.reader.rows(own[0], own[1], trace_prefixes):
-                if self._given_slow is not None:
-                    request.slow = request.total_us >= self._given_slow.of(request.op, request.keys)
-                if window.place(request):
+                if window.place(judged(request, self.given_slow)):
                     yield place, request
 
     def dimensions(self, names: Sequence[str]) -> dict[str, Dimension]:
         return DIMENSIONS
+
+
+def judged(request: Request, slow: SlowLimits | None) -> Request:
+    """The same request, slow or not by these limits. Without any, it stays as it was judged before."""
+    if slow is not None:
+        request.slow = request.total_us >= slow.of(request.op, request.keys)
+    return request
 
 
 def directory_of(reader: Stores) -> Directory:

@@ -10,6 +10,7 @@ from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
+from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Bar, Request
 from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
@@ -18,7 +19,7 @@ from kvwatch.logs.operations import WORKER
 from kvwatch.offline.analyse import Logs
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.splitter import INFO
-from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource
+from kvwatch.query.sources import ALL_ARE_SLOW, LogSource, Source, StoreSource, judged
 from kvwatch.store.stores import Place
 
 MAX_NEIGHBOURS: Final = 200
@@ -130,11 +131,15 @@ def _from_logs(source: LogSource, prefix: str) -> Story:
         if not logs.is_shelved or not needs_clocks:
             break
     source.warn()
-    for request in requests:
-        request.slow = request.total_us >= source.slow.of(request.op, request.keys)
-        if not request.troubled:
-            request.culprit, request.suspects, request.uncertain = None, [], False
+    _judge(requests, source.slow)
     return Story(trace_id, requests, lines, corrections_us, visit, neighbours, False, source.directory)
+
+
+def _judge(requests: list[Request], slow: SlowLimits | None) -> None:
+    """Nobody is blamed for a request that is neither slow nor failed."""
+    for request in requests:
+        if not judged(request, slow).troubled:
+            request.culprit, request.suspects, request.uncertain = None, [], False
 
 
 def _is_within_excerpt(logs: Logs, events: list[Event], visit: Visit | None, neighbours: Neighbours) -> bool:
@@ -193,6 +198,7 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
     requests = sorted(reader.trace(trace_id), key=_start)
     if not requests:
         raise KvwatchError(f"trace {trace_id} has just been pruned")
+    _judge(requests, source.given_slow)
     events = list({event.text: event for request in requests for event in request.events}.values())
     visit = _visit(requests)
     neighbours = Neighbours(visit)

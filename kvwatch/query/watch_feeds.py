@@ -24,7 +24,7 @@ from kvwatch.live.follow import follow, terminal_pipeline
 from kvwatch.live.screen import ROUTE, SCREEN_VERSION, Screen, screen_of
 from kvwatch.query.arrivals import NewInStores
 from kvwatch.query.selection import Selection
-from kvwatch.query.sources import directory_of
+from kvwatch.query.sources import directory_of, judged
 from kvwatch.report.kept import sample_warnings
 from kvwatch.serve.coverage import LogCoverage
 from kvwatch.stats.activity import WINDOW_S, Activity
@@ -135,20 +135,22 @@ def _refusal(status: int) -> str:
 class StoreFeed(Feed):
     """Polls a daemon's state directory, which has only the slow and failed requests."""
 
-    def __init__(self, state_dirs: list[Path], selection: Selection, lang: str) -> None:
+    def __init__(self, state_dirs: list[Path], slow: SlowLimits | None, selection: Selection, lang: str) -> None:
         self._reader = Stores(state_dirs)
         self.title = self._reader.name
+        self._slow = slow
         self._lang = lang
         self._selects = selection.predicate(directory_of(self._reader))
         self._tally = SharedTally()
         self._activity = Activity(self._tally)
-        self._activity.latest += (each.as_json() for _, each in self._reader.latest(MAX_LATEST) if self._selects(each))
+        latest = (judged(each, slow) for _, each in self._reader.latest(MAX_LATEST))
+        self._activity.latest += (each.as_json() for each in latest if each.troubled and self._selects(each))
         self._new_rows = NewInStores(self._reader)
 
     async def screen(self) -> Screen:
         self._activity.advance(time.monotonic())
         for _, request in self._new_rows:
-            if self._selects(request):
+            if self._selects(judged(request, self._slow)):
                 self._tally.add([request])
         incidents = [incident_from_json(fields) for fields in self._reader.incidents() if fields.get("open")]
         notes = sample_warnings(self._reader, self._reader.span_us()[1] - WINDOW_S * SECOND_US, None, {})

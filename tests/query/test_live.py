@@ -67,6 +67,16 @@ def test_show_gives_the_same_waterfall_and_lines_from_the_store_as_from_the_logs
         assert {line["text"] for line in kept["lines"]} == {line["text"] for line in read["lines"]}
 
 
+@pytest.mark.parametrize("limit, is_slow", [("1ms", True), ("1h", False)])
+def test_show_and_watch_judge_kept_requests_by_a_given_limit(cli, state, troubled, limit, is_slow):
+    succeeded = next(each for each in troubled if each["outcome"] != "error" and each["suspects"])
+
+    (shown,) = cli.json("show", succeeded["trace_id"], *state, "--slow", limit)
+    screen = cli.text("watch", *state, "--slow", limit, "--screens", 1, "--interval", "100ms", "--json")
+
+    assert bool(shown["suspects"]) == (succeeded["trace_id"] in screen) == is_slow
+
+
 def test_kept_evidence_exports_as_logs_that_give_the_same_phases(cli, log, state, troubled):
     again, _ = analysed(log(cli.text("traces", *state, "--raw")))
 
@@ -141,12 +151,13 @@ def test_follow_prints_new_slow_requests_until_it_is_interrupted(log):
         assert (process.wait(60), process.stderr.read()) == (130, "")
 
 
-def test_follow_reads_a_running_daemons_store_and_stops_at_the_limit(log, tmp_path):
+@pytest.mark.parametrize("kept_from, typed", [("5ms", []), ("100us", ["--slow", "5ms"])])
+def test_follow_reads_a_running_daemons_store_and_stops_at_the_limit(log, tmp_path, kept_from, typed):
     path = log(worker_get(-9, "old"), name="all.log")
 
     with (
-        Daemon(tmp_path / "daemon", path, "--ttl", "200ms") as daemon,
-        following("--state-dir", daemon.wait_until_ready().state_dir, "--limit", 1) as process,
+        Daemon(tmp_path / "daemon", path, "--ttl", "200ms", "--slow", kept_from) as daemon,
+        following("--state-dir", daemon.wait_until_ready().state_dir, "--limit", 1, *typed) as process,
     ):
         assert first_printed(process, path)["trace_id"].startswith("slow-")
         assert (process.wait(60), process.stderr.read()) == (0, "")
