@@ -32,6 +32,8 @@ from kvwatch.store.schema import RequestRow
 
 _FULLY_CHECKED_BYTES: Final = 128 << 20  # in a larger database, damage is found when it is met
 _MAX_LOG_BYTES: Final = 4 << 20
+# About one request. Thinning leaves holes in a larger page, which SQLite keeps until two thirds of it are empty.
+_PAGE_BYTES: Final = 2048
 _STEPS_PER_COMMIT: Final = 6
 _MAX_EARLIER_PODS: Final = 2000
 _MAY_PASS: Final = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS})
@@ -243,10 +245,11 @@ def _inode_of(path: Path) -> int | None:
 def _prepare(connection: sqlite3.Connection, log_bytes: int) -> None:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version <= 0:
-        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL")
+    (page_bytes,) = connection.execute("PRAGMA page_size").fetchone()
     connection.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
-        f"PRAGMA journal_size_limit = {log_bytes}; PRAGMA wal_autocheckpoint = {log_bytes // 4096};"
+        f"PRAGMA journal_size_limit = {log_bytes}; PRAGMA wal_autocheckpoint = {log_bytes // page_bytes};"
         "PRAGMA busy_timeout = 2000;"
         "PRAGMA secure_delete = OFF"  # some systems turn it on, and then every freed page is written once more
     )
