@@ -26,7 +26,6 @@ ALL_ARE_SLOW: Final = SlowLimits(0)  # only slow and failed requests get a water
 _DAY_US: Final = 86_400 * SECOND_US
 _USUAL_STORE_SPAN_US: Final = 31 * _DAY_US
 _ROWS_COUNTED_A_DAY: Final = 500
-_ROWS_READ_FOR_NAMES: Final = 50
 
 
 class LogSource:
@@ -185,15 +184,11 @@ def judged(request: Request, slow: SlowLimits | None) -> Request:
 
 
 def directory_of(reader: Stores) -> Directory:
-    """Which pod has which address. A store of format 1 does not say, so there the latest requests' lines must."""
+    """Which pod has which address."""
     directory = Directory()
     for each in reader.readers:
         for address, pod in each.pods_by_address().items():
             directory.add(address, pod)
-    if not directory.pods:
-        for place, _ in reader.latest(_ROWS_READ_FOR_NAMES):
-            if (request := reader.detailed(place)) is not None:
-                directory.learn([event.process for event in request.events])
     return directory
 
 

@@ -12,7 +12,6 @@ from kvwatch.diagnose.diagnoser import Diagnoser
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Bar, Request
-from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.kinds import SDK_ACCESS
 from kvwatch.logs.operations import WORKER
@@ -26,7 +25,6 @@ MAX_NEIGHBOURS: Final = 200
 ESTIMATE_NOISE_US: Final = 20_000  # an estimated clock offset can be this wrong
 _MAX_CANDIDATES: Final = 6
 _MAX_KEPT_LOOKED_AT: Final = 500
-_KEPT_READ_FOR_CLOCKS: Final = 50
 _MAX_KEPT_NEARBY: Final = 3000
 _REACHES_US: Final = (50_000, 500_000, 5 * SECOND_US, 60 * SECOND_US)
 
@@ -202,25 +200,13 @@ def _from_store(source: StoreSource, prefix: str) -> Story:
     events = list({event.text: event for request in requests for event in request.events}.values())
     visit = _visit(requests)
     neighbours = Neighbours(visit)
-    offsets = source.offsets or _offsets_near(source, requests[0], events)
+    offsets = source.offsets
     if visit is not None:
         for place in _kept_during(source, visit, offsets):
             if (other := reader.detailed(place)) is not None:
                 neighbours.observe(other)
     source.directory.learn([event.process for event in events])
     return Story(trace_id, requests, *_timeline(requests, events, offsets), visit, neighbours, True, source.directory)
-
-
-def _offsets_near(source: StoreSource, request: Request, events: list[Event]) -> dict[str, int]:
-    """For a store that does not say how its pods' clocks differ: what the requests around this one show."""
-    clocks = ClockOffsets()
-    nearby = _kept_near(source, request.end_us, request.end_us, {0})
-    nearest = sorted(nearby, key=lambda place: abs(nearby[place].end_us - request.end_us))[:_KEPT_READ_FOR_CLOCKS]
-    for place in reversed(nearest):  # the latest samples count most
-        if (other := source.reader.detailed(place)) is not None and other.trace_id != request.trace_id:
-            clocks.learn(other.events)
-    clocks.learn(events)
-    return clocks.by_pod()
 
 
 def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> list[Place]:

@@ -253,9 +253,7 @@ def _prepare(connection: sqlite3.Connection, log_bytes: int) -> None:
         "PRAGMA busy_timeout = 2000;"
         "PRAGMA secure_delete = OFF"  # some systems turn it on, and then every freed page is written once more
     )
-    for step in range(max(version, 0), len(schema.MIGRATIONS)):
-        connection.executescript(f"BEGIN; {schema.MIGRATIONS[step]} PRAGMA user_version = {step + 1}; COMMIT")
-        connection.executescript("PRAGMA wal_checkpoint")  # the version belongs in the file's header
+    upgrading.migrate(connection, version)
 
 
 def _write(connection: sqlite3.Connection, writes: PendingWrites, wall_s: int) -> int:

@@ -23,6 +23,15 @@ OLDEST_SQLITE: Final = (3, 26, 0)
 DATABASE_NAME: Final = "kvwatch.db"
 JOINER_MARK: Final = b"joiner"  # the first part of a joiner's checkpoint
 
+CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
+PODS_BY_ADDRESS: Final = "pods_by_address"
+SLOW_LIMITS: Final = "slow_limits"  # the arguments of SlowLimits
+
+# Rows for pod_facts. The function is in upgrading.py.
+FACTS_IN_LINES: Final = " UNION ALL ".join(
+    f"SELECT '{name}' AS name, fact_in_lines('{name}') AS value" for name in (CLOCK_OFFSETS, PODS_BY_ADDRESS)
+)
+
 # Some stores of format 1 have some of these.
 TABLES_OF_FORMAT_2: Final = """
     CREATE TABLE IF NOT EXISTS {db}.search_terms (  -- see search_index.py
@@ -79,6 +88,7 @@ MIGRATIONS: Final = (
     f"""
     DROP TABLE IF EXISTS search_terms; DROP TABLE IF EXISTS search_progress; DROP TABLE IF EXISTS search_reach;
     {TABLES_OF_FORMAT_2.format(db="main")}
+    INSERT OR IGNORE INTO pod_facts {FACTS_IN_LINES};
     CREATE TABLE old_rows (name TEXT PRIMARY KEY, through_id INTEGER NOT NULL);  -- see upgrading.py
     INSERT INTO old_rows SELECT 'requests', id FROM requests ORDER BY id DESC LIMIT 1;
     INSERT INTO old_rows SELECT 'example_requests', id FROM example_requests ORDER BY id DESC LIMIT 1;
@@ -102,10 +112,6 @@ MIGRATIONS: Final = (
 REQUEST_TABLES: Final = ("example_requests", "requests")  # the one with the older requests comes first
 REQUEST_BYTES: Final = "length(request) + length(evidence)"
 MINUTE_US: Final = 60_000_000
-
-CLOCK_OFFSETS: Final = "clock_offsets_us"  # names in pod_facts
-PODS_BY_ADDRESS: Final = "pods_by_address"
-SLOW_LIMITS: Final = "slow_limits"  # the arguments of SlowLimits
 
 _ROWS_PER_STATEMENT: Final = 150  # SQLite before 3.32 takes 999 values
 _MAGIC: Final = b"SQLite format 3\0"

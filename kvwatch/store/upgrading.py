@@ -7,21 +7,33 @@ and in a store that no daemon of this release has opened, readers see the same t
 import sqlite3
 import threading
 import zlib
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Final
 
 import msgspec
 
 from kvwatch.base.stamps import format_stamp
+from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import ERROR, request_from_json, status_outcome
+from kvwatch.join.offsets import ClockOffsets
 from kvwatch.logs.event import Access
 from kvwatch.logs.params import waits_for_key
 from kvwatch.logs.parser import Parser
 from kvwatch.store import schema
 
 _STEP_ROWS: Final = 50  # each must win the GIL back
+_ROWS_READ_FOR_FACTS: Final = 50
 _IS_OLD: Final = """NOT instr(request, CAST('"blamed_us":' AS BLOB))"""
+
+
+def migrate(connection: sqlite3.Connection, version: int) -> None:
+    """Brings the tables up to date."""
+    connection.create_function("fact_in_lines", 1, partial(_fact_in_lines, connection))
+    for step in range(max(version, 0), len(schema.MIGRATIONS)):
+        connection.executescript(f"BEGIN; {schema.MIGRATIONS[step]} PRAGMA user_version = {step + 1}; COMMIT")
+        connection.executescript("PRAGMA wal_checkpoint")  # the version belongs in the file's header
 
 
 def rewrite_some(connection: sqlite3.Connection) -> bool:
@@ -51,10 +63,13 @@ def show_as_current(connection: sqlite3.Connection, version: int) -> None:
     connection.execute("PRAGMA temp_store = MEMORY")
     _add_function(connection)
     request = f"CASE WHEN {_IS_OLD} THEN upgraded(request, evidence) ELSE request END AS request"
-    tables = connection.execute("SELECT name FROM main.sqlite_master WHERE name IN (?, ?)", schema.REQUEST_TABLES)
-    for (table,) in tables.fetchall():
+    stored = {name for (name,) in connection.execute("SELECT name FROM main.sqlite_master")}
+    for table in stored.intersection(schema.REQUEST_TABLES):
         columns = f"id, identity, trace_id, kept_at_s, {request}, evidence"
         connection.execute(f"CREATE TEMP VIEW {table} AS SELECT {columns} FROM main.{table}")
+    if "pod_facts" not in stored:
+        connection.create_function("fact_in_lines", 1, partial(_fact_in_lines, connection))
+        connection.execute(f"CREATE TEMP VIEW pod_facts AS {schema.FACTS_IN_LINES}")
 
 
 def upgraded(slow: SlowLimits, body: bytes, evidence: bytes) -> bytes:
@@ -76,6 +91,18 @@ def upgraded(slow: SlowLimits, body: bytes, evidence: bytes) -> bytes:
             request.params = record.params
             request.may_wait = record.operation.rpc == "Get" and waits_for_key(record.params)
     return msgspec.json.encode(request.as_stored())
+
+
+def _fact_in_lines(connection: sqlite3.Connection, name: str) -> bytes:
+    """What the lines of the latest requests show of their pods' clocks, or of their addresses."""
+    clocks, directory = ClockOffsets(), Directory()
+    latest = f"SELECT id, evidence FROM main.requests ORDER BY id DESC LIMIT {_ROWS_READ_FOR_FACTS}"
+    with suppress(TypeError, zlib.error, sqlite3.DatabaseError):  # damage is reported where it is met next
+        for (evidence,) in connection.execute(f"SELECT evidence FROM ({latest}) ORDER BY id"):
+            events = _parser(threading.get_ident()).parse(zlib.decompress(evidence).decode("latin-1"))
+            clocks.learn(events)
+            directory.learn([event.process for event in events])
+    return msgspec.json.encode(clocks.by_pod() if name == schema.CLOCK_OFFSETS else directory.pods)
 
 
 def _add_function(connection: sqlite3.Connection) -> None:

@@ -118,3 +118,15 @@ def test_a_day_of_many_incidents_pushes_out_only_its_own(database, reader):
         database.commit(PendingWrites(incidents=incidents), DAY_S)
 
     assert (reader.incident("calm"), reader.incident("0-0")) == ({}, None)
+
+
+def test_the_room_of_requests_that_are_thinned_out_is_given_back(open_database, tmp_path):
+    database, kept = open_database(keep_bytes=10**9), rows(0, 2000, size_bytes=1200)
+    database.commit(PendingWrites(kept), 5)
+
+    database.commit(PendingWrites(withdrawn=[each.identity for each in kept[::2]]), 5)
+    while database.is_untidy:
+        database.tidy(5)
+    database.close()
+
+    assert size_of(tmp_path) < 1.6 * sum(len(each.request) + len(each.evidence) for each in kept[1::2])

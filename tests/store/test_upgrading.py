@@ -117,11 +117,16 @@ def test_an_old_store_reads_the_same_before_during_and_after_its_migration(tmp_p
             )
     reader, original = StoreReader(state), (state / "kvwatch.db").read_bytes()
 
+    def facts():
+        return reader.pods_by_address(), reader.clock_offsets_us()
+
     def contents():
         traces = [each.as_stored() for trace_id in reader.trace_ids("", 99) for each in reader.trace(trace_id)]
-        return traces, [each.as_stored() for _, each in reader.rows()], reader.changes(), reader.sample()
+        return traces, [each.as_stored() for _, each in reader.rows()], reader.changes(), reader.sample(), facts()
 
-    before = contents()
+    before, (pods, offsets_us) = contents(), facts()
+    assert pods.items() >= {("127.0.0.1:49123", "ds-worker-2"), ("127.0.0.1:54825", "ds-worker-1")}
+    assert offsets_us.keys() >= set(pods.values()) and max(map(abs, offsets_us.values())) < 500_000  # on one host
     assert (state / "kvwatch.db").read_bytes() == original
     assert len(before[0]) == 62 and all(each["slow"] == (each["total_us"] >= 5000) for each in before[0])
     with closing(Database(state, 10**10, 10**9)) as database:
