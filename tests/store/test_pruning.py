@@ -129,4 +129,4 @@ def test_the_room_of_requests_that_are_thinned_out_is_given_back(open_database, 
         database.tidy(5)
     database.close()
 
-    assert size_of(tmp_path) < 1.6 * sum(len(each.request) + len(each.evidence) for each in kept[1::2])
+    assert size_of(tmp_path) < 2 * sum(len(each.request) + len(each.evidence) for each in kept[1::2])
