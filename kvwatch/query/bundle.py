@@ -8,12 +8,12 @@ import math
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Final
+from typing import Any, BinaryIO, Final, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -25,17 +25,16 @@ from kvwatch.base.text import printable
 from kvwatch.base.units import duration_text
 from kvwatch.changes.change import Change, ChangeKind
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident
 from kvwatch.logs import site_messages
-from kvwatch.offline.analyse import open_logs
+from kvwatch.offline.analyse import Logs, open_logs
 from kvwatch.offline.focus import Focus
 from kvwatch.offline.times import Moment, TimeRange, TimeZones
-from kvwatch.query.excerpt import Excerpt, Extent, KeptExcerpt
+from kvwatch.query.excerpt import Excerpt, Extent
 from kvwatch.query.incident_list import found_in, kept_in, overlapping
 from kvwatch.query.redaction import Redactor, harmless_flags
-from kvwatch.query.report_content import report_content
-from kvwatch.query.selection import Selection
+from kvwatch.query.report_content import ReportReducer, content_of_logs, report_content
+from kvwatch.query.selection import OccurringValues, Selection
 from kvwatch.query.sources import LogSource, Source, StoreSource
 from kvwatch.report import page
 from kvwatch.report.content import Content
@@ -74,14 +73,17 @@ class Contents:
     kept_only: bool = False
 
 
-class _NoReducer:
-    """Keeps nothing, for a pass that is run only to complete the survey."""
+class _ReportAndExcerpt(ReportReducer):
+    """One pass over the logs gives both."""
 
-    def observe(self, request: Request) -> None:
-        pass
+    def __init__(self, logs: Logs, new_excerpt: Callable[[], Excerpt]) -> None:
+        super().__init__(logs, _TOP_N)
+        self.excerpt = new_excerpt()
+        self.observe_trace = self.excerpt.observe_trace
 
-    def merge(self, other: "_NoReducer") -> None:
-        pass
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.excerpt.merge(other.excerpt)
 
 
 class Bundler:
@@ -90,16 +92,17 @@ class Bundler:
     def __init__(self, source: Source, options: BundleOptions, zones: TimeZones, home: Path) -> None:
         self._source = source
         self._options = options
-        self._describe = partial(report_content, zones=zones, top_n=_TOP_N)
+        self._zones = zones
         self._home = home
         self._logs = home / "logs"
         self._redactor = Redactor() if options.redact else None
 
     def fill(self) -> Contents:
         source, contents = self._source, self._choose()
-        report = (
-            self._cut_logs(source, contents) if isinstance(source, LogSource) else self._cut_store(source, contents)
-        )
+        if isinstance(source, StoreSource):
+            report = self._cut_store(source, contents)
+        else:
+            report = (self._cut_redacted if self._options.redact else self._cut_logs)(source, contents)
         if self._options.redact:
             contents.incidents = [
                 replace(each, changes=list(map(_redacted, each.changes))) for each in contents.incidents
@@ -128,7 +131,8 @@ class Bundler:
         """The incidents and the time that were asked for. If nothing was, all incidents; if there is none, all."""
         source, asked = self._source, self._source.time_range
         if asked.needs_logs and isinstance(source, LogSource):
-            source.reduce(_NoReducer, Focus(totals_only=True))  # the span depends on how the clocks differ
+            # The span depends on how the clocks differ, which any pass shows.
+            source.reduce(partial(OccurringValues, Selection(), source.directory), Focus(totals_only=True))
         first_us, last_us = source.span_us
         since_us, until_us = asked.resolve(first_us, last_us)
         if isinstance(source, StoreSource):
@@ -154,28 +158,38 @@ class Bundler:
         return Contents(incidents, since_us, until_us, cut, kept_only=source.kept_only)
 
     def _cut_logs(self, source: LogSource, contents: Contents) -> Content:
-        """Returns the report. It shows keys, so a redacted one is made from redacted lines: all, for true figures."""
-        for cut in self._cuts(source, contents.cut):
-            shutil.rmtree(self._logs, ignore_errors=True)
-            contents.cut, contents.thinning = cut, math.lcm(cut.thinning, source.logs.survey.thinning)
-            contents.records = self._cut_of(source, cut).write(self._logs, contents.thinning)
-            report = self._judge(contents)
-            if contents.same_verdict:
-                break
-        if self._options.redact and report is None:
-            with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
-                self._cut_of(source, cut._replace(thinning=1)).write(Path(whole, "logs"), source.logs.survey.thinning)
-                with self._excerpt(Path(whole, "logs")) as redacted:
-                    return self._describe(redacted)
-        source.time_range = _range(cut.since_us, cut.until_us)
-        return report or self._describe(source)
+        """Returns the report."""
+        for cut in self._cuts(source, contents):
+            source.time_range = _range(cut.since_us, cut.until_us)
+            gathered = source.reduce(partial(_ReportAndExcerpt, source.logs, self._new_excerpt(cut)))
+            self._try(gathered.excerpt, contents)
+        return content_of_logs(source, gathered, self._zones)
 
-    def _cut_of(self, source: LogSource, cut: Extent) -> Excerpt:
-        return source.reduce(partial(Excerpt, source.scratch, cut, dict(source.offsets), self._redactor))
+    def _cut_redacted(self, source: LogSource, contents: Contents) -> Content:
+        """The report shows keys, so it is made from redacted lines: from all of them, for true figures."""
+        for cut in self._cuts(source, contents):
+            report = self._try(source.reduce(self._new_excerpt(cut)), contents)
+        if report is not None:
+            return report
+        with tempfile.TemporaryDirectory(prefix="kvwatch-") as whole:
+            excerpt = source.reduce(self._new_excerpt(cut._replace(thinning=1)))
+            excerpt.write(Path(whole, "logs"), source.logs.survey.thinning)
+            with self._opened(Path(whole, "logs")) as redacted:
+                return report_content(redacted, self._zones, _TOP_N)
 
-    def _cuts(self, source: LogSource, core: Extent) -> list[Extent]:
-        """The smallest first: thinned if that is needed to stay small, and then with all healthy traffic."""
-        survey, whole, thinned = source.logs.survey, [], []
+    def _cut_store(self, source: StoreSource, contents: Contents) -> Content:
+        source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
+        excerpt = self._new_excerpt(contents.cut)()
+        for request in source.requests(lambda request: True):
+            excerpt.add(request.events)
+        return self._try(excerpt, contents) or report_content(source, self._zones, _TOP_N)
+
+    def _new_excerpt(self, cut: Extent) -> Callable[[], Excerpt]:
+        return partial(Excerpt, self._source.scratch, cut, dict(self._source.offsets), self._redactor)
+
+    def _cuts(self, source: LogSource, contents: Contents) -> Iterator[Extent]:
+        """Until one gives the same verdict. The smallest come first: thinned if need be, then with all traffic."""
+        survey, core, whole, thinned = source.logs.survey, contents.cut, [], []
         reach_us = max(map(abs, survey.offsets.values()), default=0) + SECOND_US
         bytes_per_us = sum(file.size_bytes for file in survey.log_files) / max(survey.last_us - survey.first_us, 1)
         for before_s, after_s in _MARGINS_S:
@@ -185,29 +199,28 @@ class Bundler:
             thinning = math.ceil(covered_us * bytes_per_us / _USUAL_COMPRESSION / self._options.target_bytes)
             whole.append(Extent(since_us, until_us))
             thinned.append(Extent(since_us, until_us, max(thinning, 1)))
-        return list(dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]))
+        for cut in dict.fromkeys([*thinned[:_THINNED_TRIES], *whole]):
+            if not contents.same_verdict:
+                contents.cut, contents.thinning = cut, math.lcm(cut.thinning, survey.thinning)
+                yield cut
 
-    def _cut_store(self, source: StoreSource, contents: Contents) -> Content:
-        source.time_range = _range(contents.cut.since_us, contents.cut.until_us)
-        excerpt = source.reduce(lambda: KeptExcerpt(source.scratch, contents.cut, source.offsets, self._redactor))
-        contents.records = excerpt.write(self._logs, 0)
-        return self._judge(contents) or self._describe(source)
-
-    def _judge(self, contents: Contents) -> Content | None:
-        """Sets `same_verdict`. If the report is to be made from these very lines, one pass gives both."""
-        is_reported = self._options.redact and contents.cut.thinning == 1
+    def _try(self, excerpt: Excerpt, contents: Contents) -> Content | None:
+        """Writes the lines, and sets `same_verdict`. If the report is to be made from them, one pass gives both."""
+        shutil.rmtree(self._logs, ignore_errors=True)
+        contents.records = excerpt.write(self._logs, 0 if contents.kept_only else contents.thinning)
         if not contents.records:
             raise KvwatchError("there are no records in that time")
-        with self._excerpt(self._logs) as excerpt:
-            report = self._describe(excerpt) if is_reported else None
-            found = (report or found_in(excerpt)).incidents
+        is_reported = self._options.redact and contents.cut.thinning == 1
+        with self._opened(self._logs) as lines:
+            report = report_content(lines, self._zones, _TOP_N) if is_reported else None
+            found = (report or found_in(lines)).incidents
         wanted = {_verdict(incident) for incident in contents.incidents}
         within = {_verdict(incident) for incident in overlapping(found, contents.since_us, contents.until_us)}
         contents.same_verdict = wanted <= within if self._options.incident else wanted == within
         return report
 
     @contextmanager
-    def _excerpt(self, directory: Path) -> Iterator[LogSource]:
+    def _opened(self, directory: Path) -> Iterator[LogSource]:
         with open_logs([str(directory)], max_memory_bytes=self._options.memory_bytes) as logs:
             yield LogSource(logs, [], self._source.slow, TimeRange(), lambda survey: None)
 

@@ -57,13 +57,13 @@ class Excerpt:
             else:
                 since_us = min(since_us, *(start_us for start_us, _ in overlapping)) - _LATE_WORK_US
                 until_us = max(until_us, *(end_us for _, end_us in overlapping)) + _LATE_WORK_US
-        for event in events:
-            if since_us <= event.at_us - self._offsets_us.get(event.process.name, 0) < until_us:
-                self.add(event)
+        ahead_us = self._offsets_us.get
+        self.add([event for event in events if since_us <= event.at_us - ahead_us(event.process.name, 0) < until_us])
 
-    def add(self, event: Event) -> None:
-        text = event.text if self._redactor is None else self._redactor.redact(event)
-        self._records.add((_file_name(event.process.name, _log_of(event)), event.at_us, text))
+    def add(self, events: list[Event]) -> None:
+        for event in events:
+            text = event.text if self._redactor is None else self._redactor.redact(event)
+            self._records.add((_file_name(event.process.name, _log_of(event)), event.at_us, text))
 
     def merge(self, other: "Excerpt") -> None:
         self._records.merge(other._records)
@@ -88,17 +88,6 @@ class Excerpt:
     def _span_us(self, request: Request) -> tuple[int, int]:
         end_us = request.end_us - self._offsets_us.get(request.clock, 0)
         return end_us - request.total_us, end_us
-
-
-class KeptExcerpt(Excerpt):
-    """The same for a daemon's store, which has lines only for its slow and failed requests."""
-
-    def wants_detail(self, request: Request) -> bool:
-        return True
-
-    def observe(self, request: Request) -> None:
-        for event in request.events:
-            self.add(event)
 
 
 def _number_of(event: Event) -> int:

@@ -1,6 +1,7 @@
 """The content of `kvwatch report`, from log files or from a daemon's state directory."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from kvwatch.base import formats
 from kvwatch.base.text import phrase
@@ -25,10 +26,10 @@ from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.objectives import Objective
 
 
-class _LogReducer:
-    """The offline engine feeds this: the page's statistics, and the counts that incidents are found in."""
+class ReportReducer:
+    """Gathers from logs the page's statistics, and the counts that incidents are found in."""
 
-    def __init__(self, top_n: int, objectives: Sequence[Objective], logs: Logs) -> None:
+    def __init__(self, logs: Logs, top_n: int, objectives: Sequence[Objective] = ()) -> None:
         self.stats = ReportStats(REPORT_MEMORY, top_n, objectives)
         self.seconds = RangeCounts(logs)
 
@@ -42,39 +43,26 @@ class _LogReducer:
     def observe_outside(self, request: Request) -> None:
         self.seconds.observe_outside(request)
 
-    def merge(self, other: "_LogReducer") -> None:
+    def merge(self, other: Self) -> None:
         self.stats.merge(other.stats)
         self.seconds.merge(other.seconds)
-
-
-class _StoreReducer:
-    """The same for kept requests, whose incidents were found by the daemon."""
-
-    def __init__(self, top_n: int) -> None:
-        self.stats = ReportStats(REPORT_MEMORY._replace(contrast_requests=0), top_n)
-
-    def wants_detail(self, request: Request) -> bool:
-        return self.stats.examples.wants_detail(request) or has_urma(request)
-
-    def observe(self, request: Request) -> None:
-        self.stats.add(request)
-
-    def merge(self, other: "_StoreReducer") -> None:
-        self.stats.merge(other.stats)
 
 
 def report_content(source: Source, zones: TimeZones, top_n: int, objectives: Sequence[Objective] = ()) -> Content:
     """What a report says about the source's time range. Give it to `report.page.render`."""
     if isinstance(source, LogSource):
-        return _of_logs(source, zones, top_n, objectives)
+        reducer = source.reduce(lambda: ReportReducer(source.logs, top_n, objectives))
+        return content_of_logs(source, reducer, zones, objectives)
     if objectives:
         tell("warning: --slo is left out, because a state directory holds only slow and failed requests")
     return _of_store(source, zones, top_n)
 
 
-def _of_logs(source: LogSource, zones: TimeZones, top_n: int, objectives: Sequence[Objective]) -> Content:
+def content_of_logs(
+    source: LogSource, reducer: ReportReducer, zones: TimeZones, objectives: Sequence[Objective] = ()
+) -> Content:
+    """`reducer` is that of the source's latest pass."""
     logs, slow, survey = source.logs, source.slow, source.logs.survey
-    reducer = source.reduce(lambda: _LogReducer(top_n, objectives, logs))
     offsets_us = real_offsets(survey.offsets)
     reducer.stats.align(offsets_us)
     judged, diagnoser = reducer.seconds.judge(survey), Diagnoser(slow, survey.directory)
@@ -103,15 +91,17 @@ def _of_logs(source: LogSource, zones: TimeZones, top_n: int, objectives: Sequen
 
 def _of_store(source: StoreSource, zones: TimeZones, top_n: int) -> Content:
     store, offsets_us, time_range_us = source.reader, source.corrections_us, source.range_us()
-    reducer = source.reduce(lambda: _StoreReducer(top_n))
-    reducer.stats.align(offsets_us)
+    stats = ReportStats(REPORT_MEMORY._replace(contrast_requests=0), top_n)
+    for request in source.requests(lambda request: stats.examples.wants_detail(request) or has_urma(request)):
+        stats.add(request)
+    stats.align(offsets_us)
     incidents = kept_incidents(store, *time_range_us)
     window = Window(*time_range_us, offsets_us)
     samples = [each for own in window.on_own_clocks() for each in store.resources(*own)]
     first_us, last_us = store.span_us()
     covered = formats.time_range(zones.shown_us(first_us), zones.shown_us(last_us)) if last_us else "-"
     return Content(
-        periods=[Period("kept", reducer.stats, REPORT_PAGE, troubled_only=True)],
+        periods=[Period("kept", stats, REPORT_PAGE, troubled_only=True)],
         slow=source.known_slow,
         incidents=incidents,
         incident_examples=examples_of(shown_incidents(incidents), store.trace, REPORT_MEMORY),

@@ -153,13 +153,16 @@ class StoreSource:
 
     def reduce(self, make_reducer: Callable[[], AnyReducer], trace_prefixes: Sequence[str] = ()) -> AnyReducer:
         reducer = make_reducer()
-        wants_detail = getattr(reducer, "wants_detail", None)
-        for place, request in self.rows(*self.range_us(), trace_prefixes):
-            detailed = self.reader.detailed(place) if wants_detail and wants_detail(request) else None
-            if detailed is not None:
-                request.bars, request.events = detailed.bars, detailed.events
+        for request in self.requests(getattr(reducer, "wants_detail", None), trace_prefixes):
             reducer.observe(request)
         return reducer
+
+    def requests(self, wants_detail: Predicate | None, trace_prefixes: Sequence[str] = ()) -> Iterator[Request]:
+        """Only those that `wants_detail` accepts have their bars and lines."""
+        for place, request in self.rows(*self.range_us(), trace_prefixes):
+            if wants_detail and wants_detail(request) and (detailed := self.reader.detailed(place)):
+                request.bars, request.events = detailed.bars, detailed.events
+            yield request
 
     def range_us(self) -> tuple[int | None, int | None]:
         return self.time_range.resolve(*(self.span_us if self.time_range.needs_logs else (0, 0)))
