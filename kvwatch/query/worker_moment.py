@@ -1,9 +1,7 @@
 """What one worker was doing at one moment: its requests in flight, silences, resources, changes and warnings."""
 
-import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
@@ -19,20 +17,17 @@ from kvwatch.logs.message_type import Role
 from kvwatch.logs.resources import ResourceSample, resource_samples
 from kvwatch.offline.analyse import Logs
 from kvwatch.offline.times import Moment
+from kvwatch.query.presence import Presence
 from kvwatch.query.selection import Selection, names_of
 from kvwatch.query.sources import LogSource, Source
 from kvwatch.query.story import ESTIMATE_NOISE_US, owners_of
+from kvwatch.stats.lives import Lives
 
 MAX_IN_FLIGHT: Final = 1000
 MAX_WARNING_KINDS: Final = 200
-LEAST_SILENCE_US: Final = 250_000
-_MAX_SILENCES: Final = 5
-_MAX_PROCESSES: Final = 1000
 _MAX_PODS_NAMED: Final = 8
-_FLUSH_US: Final = 10 * SECOND_US  # logs that were copied at the same moment can end this far apart
 _CHANGES_BEFORE_US: Final = 3600 * SECOND_US
 _CHANGES_AFTER_US: Final = 600 * SECOND_US
-_TICK_US: Final = 10_000
 
 
 class InFlight(NamedTuple):
@@ -54,13 +49,6 @@ class InFlight(NamedTuple):
     uncertain: bool = False  # the lines do not show which of the owners it was
 
 
-class QuietTime(NamedTuple):
-    """A stretch without any record of the pod. `last_us` is None if it never wrote again."""
-
-    first_us: int
-    last_us: int | None
-
-
 @dataclass
 class WarningKind:
     """The warnings or errors that one line of the datasystem's source wrote. `sample` is the nearest to the moment."""
@@ -68,16 +56,6 @@ class WarningKind:
     count: int
     at_us: int
     sample: str
-
-
-@dataclass
-class ProcessLife:
-    """When one process of the pod wrote its first and last record, and whether it logged its start and its stop."""
-
-    first_us: int
-    last_us: int
-    started: bool = False
-    stopped: bool = False
 
 
 @dataclass
@@ -91,22 +69,22 @@ class WorkerMoment:
     offsets_us: Mapping[str, int]
     selection: Selection
     kept_only: bool
+    presence: Presence
     counts: RangeCounts | None  # of all requests, since changes are found in them
     end_of_logs_us: int = 0  # tells a worker that fell silent from logs that simply end
     in_flight: list[InFlight] = field(default_factory=list)
     in_flight_count: int = 0
     warnings: dict[str, WarningKind] = field(default_factory=dict)  # by level and source line
-    processes: dict[int, ProcessLife] = field(default_factory=dict)  # by pid
     resources: list[ResourceSample] = field(default_factory=list)  # the last before the moment, and the first after
     changes: list[Change] = field(default_factory=list)  # its own and its clients'
-    ticks_us: dict[int, tuple[int, int]] = field(default_factory=dict)  # the first and last record in each tick
 
     def __post_init__(self) -> None:
         self._selects = self.selection.predicate(self.directory)
 
     def __getstate__(self) -> dict[str, Any]:
-        gathered = "counts", "in_flight", "in_flight_count", "warnings", "processes", "ticks_us"
-        return {name: getattr(self, name) for name in gathered}
+        return {
+            name: getattr(self, name) for name in ("presence", "counts", "in_flight", "in_flight_count", "warnings")
+        }
 
     def wants_detail(self, request: Request) -> bool:
         return 0 <= self._age_us(request) <= request.total_us and self._selects(request)
@@ -128,7 +106,11 @@ class WorkerMoment:
     def observe_trace(self, events: list[Event], requests: list[Request]) -> None:
         own = [event for event in events if event.process.name == self.pod]
         for event in own:
-            self._note_record(event)
+            self.presence.add(event)
+            if abs(event.at_us - self.at_us) <= self.around_us:
+                _, level, place, *_ = (part.strip() for part in event.text.split("|", 3))
+                if level != "I":
+                    self._note_warning(f"{level} {place}", WarningKind(1, event.at_us, event.text))
         if own and not requests and self.selection == Selection() and (work := self._work_for_others(own)):
             self._add(1, [work])
 
@@ -138,26 +120,7 @@ class WorkerMoment:
         self._add(other.in_flight_count, other.in_flight)
         for place, kind in other.warnings.items():
             self._note_warning(place, kind)
-        for pid, life in other.processes.items():
-            self._note_life(pid, life)
-        for tick, (first_us, last_us) in other.ticks_us.items():
-            self._note_tick(tick, first_us, last_us)
-
-    def silences(self) -> list[QuietTime]:
-        """The longest few that reach into the time around the moment, in order."""
-        ticks = [self.ticks_us[tick] for tick in sorted(self.ticks_us)]
-        gaps = [(earlier[1], later[0]) for earlier, later in pairwise(ticks)]
-        gaps = [gap for gap in gaps if gap[1] - gap[0] >= LEAST_SILENCE_US]
-        longest = heapq.nlargest(_MAX_SILENCES, gaps, key=lambda gap: (gap[0] <= self.at_us <= gap[1], gap[1] - gap[0]))
-        found = [QuietTime(*gap) for gap in sorted(longest)]
-        if ticks and ticks[-1][1] <= min(self.at_us + self.around_us, self.end_of_logs_us - _FLUSH_US):
-            found.append(QuietTime(ticks[-1][1], None))
-        return found
-
-    def lives(self) -> list[tuple[int, ProcessLife]]:
-        """The processes that had begun by the moment, the latest first."""
-        begun = [(pid, life) for pid, life in self.processes.items() if life.first_us <= self.at_us]
-        return sorted(begun, key=lambda each: -each[1].first_us)
+        self.presence.merge(other.presence)
 
     def _age_us(self, request: Request) -> int:
         """How long the request had run at the moment. An offset too small to be trusted is left out."""
@@ -201,29 +164,6 @@ class WorkerMoment:
     def oldest_in_flight(self) -> list[InFlight]:
         return sorted(self.in_flight, key=lambda each: (each.start_us, each.trace_id))[:MAX_IN_FLIGHT]
 
-    def _note_record(self, event: Event) -> None:
-        at_us, name = event.at_us, event.type.name
-        self._note_life(
-            event.process.pid, ProcessLife(at_us, at_us, name == "worker_started", name == "worker_stopping")
-        )
-        # Of the records further off, only the nearest matter: they end the silences that reach in.
-        reach = self.around_us // _TICK_US + 1
-        self._note_tick(min(max((at_us - self.at_us) // _TICK_US, -reach - 1), reach), at_us, at_us)
-        if abs(at_us - self.at_us) <= self.around_us:
-            _, level, place, *_ = (part.strip() for part in event.text.split("|", 3))
-            if level != "I":
-                self._note_warning(f"{level} {place}", WarningKind(1, at_us, event.text))
-
-    def _note_tick(self, tick: int, first_us: int, last_us: int) -> None:
-        known_first_us, known_last_us = self.ticks_us.get(tick, (first_us, last_us))
-        self.ticks_us[tick] = min(known_first_us, first_us), max(known_last_us, last_us)
-
-    def _note_life(self, pid: int, life: ProcessLife) -> None:
-        if pid in self.processes or len(self.processes) < _MAX_PROCESSES:
-            known = self.processes.setdefault(pid, life)
-            known.first_us, known.last_us = min(known.first_us, life.first_us), max(known.last_us, life.last_us)
-            known.started, known.stopped = known.started or life.started, known.stopped or life.stopped
-
     def _note_warning(self, place: str, kind: WarningKind) -> None:
         known = self.warnings.get(place)
         if known is not None:
@@ -236,22 +176,25 @@ class WorkerMoment:
 def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, selection: Selection) -> WorkerMoment:
     at_us = at.resolve(*source.logged_span_us)
 
-    def gather(pod: str, logs: Logs | None = None) -> WorkerMoment:
-        known = dict(source.offsets), selection, source.kept_only
-        return source.reduce(
-            lambda: WorkerMoment(pod, at_us, around_us, source.directory, *known, RangeCounts(logs) if logs else None)
-        )
+    def gather(pod: str, lives: Lives | None = None, logs: Logs | None = None) -> WorkerMoment:
+        known, signs = (dict(source.offsets), selection, source.kept_only), lives.signs_of(pod) if lives else []
+
+        def new_moment() -> WorkerMoment:
+            presence, counts = Presence(at_us, around_us, signs), RangeCounts(logs) if logs else None
+            return WorkerMoment(pod, at_us, around_us, source.directory, *known, presence, counts)
+
+        return source.reduce(new_moment)
 
     if isinstance(source, LogSource):
         survey = source.logs.survey
         # Only a pass gives the clock offsets and all the workers' names. A second is needed if they change anything.
-        moment = gather(source.directory.name(typed_pod), source.logs)
+        moment = gather(source.directory.name(typed_pod), survey.lives, source.logs)
         assert moment.counts is not None
         samples, changes = resource_samples(survey.resources), moment.counts.judge(survey).changes
         pod = _pod_called(typed_pod, {pod for pod, _ in survey.coverage} | set(survey.peers), source.directory)
         aheads_us = [0, *source.offsets.values()]
         if pod != moment.pod or max(aheads_us) - min(aheads_us) >= ESTIMATE_NOISE_US:
-            moment = gather(pod)
+            moment = gather(pod, survey.lives)
         ends_us = [
             min(coverage.stretches()[-1][1] * SECOND_US, survey.last_us) - source.offsets.get(writer, 0)
             for (writer, _), coverage in survey.coverage.items()

@@ -14,9 +14,10 @@ from kvwatch.query.change_list import change_as_json, write_changes
 from kvwatch.query.columns import Column
 from kvwatch.query.listing import pods_text
 from kvwatch.query.output import Form, write_json, write_rows
+from kvwatch.query.presence import LEAST_SILENCE_US
 from kvwatch.query.show import write_record
 from kvwatch.query.terminal import write_text
-from kvwatch.query.worker_moment import LEAST_SILENCE_US, InFlight, WorkerMoment
+from kvwatch.query.worker_moment import InFlight, WorkerMoment
 
 _MAX_ROWS: Final = 12
 _MAX_RECORD_CHARS: Final = 230
@@ -31,7 +32,7 @@ class MomentPrinter:
 
     def __init__(self, moment: WorkerMoment, zones: TimeZones) -> None:
         self._moment = moment
-        self._silences = moment.silences()
+        self._silences = moment.presence.silences(moment.end_of_logs_us)
         self._warnings = sorted(moment.warnings.values(), key=lambda kind: (-kind.count, kind.sample))
         self._zones = zones
 
@@ -66,7 +67,7 @@ class MomentPrinter:
             "in_flight_count": moment.in_flight_count,
             "kept_only": moment.kept_only,
         }
-        for pid, life in moment.lives():
+        for pid, life in moment.presence.processes():
             times = {"first": show(life.first_us), "last": show(life.last_us)}
             yield {"kind": "process", "pid": pid, **times, "started": life.started, "stopped": life.stopped}
         yield from ({"kind": "in_flight", **each._asdict()} for each in moment.oldest_in_flight())
@@ -84,7 +85,7 @@ class MomentPrinter:
         return f"{(at_us - self._moment.at_us) / 1e6:+z.3f} s"
 
     def _life(self) -> Iterator[str]:
-        lives = self._moment.lives()
+        lives = self._moment.presence.processes()
         if not lives:
             yield "not known: the input has no log of this pod up to that time"
             return
@@ -106,7 +107,7 @@ class MomentPrinter:
             else:
                 now = ", which includes this moment" if first_us <= self._moment.at_us <= last_us else ""
                 yield f"for {(last_us - first_us) / 1e6:.3f} s from {self._relative(first_us)}{now}"
-        if not self._silences and self._moment.processes:
+        if not self._silences and self._moment.presence:
             yield f"never for {duration_text(LEAST_SILENCE_US)} within {duration_text(self._moment.around_us)}"
 
     def _resources(self) -> Iterator[str]:
@@ -135,7 +136,7 @@ class MomentPrinter:
             write_text(f"The {len(rows):,} oldest are shown." + (" --all shows more." if most else ""), "dim")
 
     def _write_warnings(self, most: int | None) -> None:
-        if not self._moment.processes:
+        if not self._moment.presence:
             return
         write_text()
         total = sum(kind.count for kind in self._warnings)

@@ -98,3 +98,37 @@ def test_a_real_workers_resources_come_from_both_sides_of_the_moment(cli):
 def test_an_unknown_pod_is_refused_with_those_that_exist(cli, cluster):
     assert "there are kvw-a, kvw-b, app" in cli.refusal("worker", "kvw-c", cluster, "--at", "02:00", status=1)
     assert "give the moment with --at" in cli.refusal("worker", "kvw-a", cluster)
+
+
+LAUNCH, START, STOP = "Worker non-default flags:", "Worker start success", "Worker process executing a shutdown."
+LEAVE = "CLUSTER_DEGRADED cluster=a role=worker state=leaving address=x reason=shutdown"
+
+
+@pytest.mark.parametrize(
+    ("lines", "processes", "said"),
+    [
+        ({0: LAUNCH, 2: START, 9: STOP}, [("00", "09", True, True)], "it was stopped in good order"),
+        ({0: LAUNCH, 2: START, 9: LEAVE}, [("00", "09", True, True)], "it was stopped in good order"),
+        ({0: LAUNCH, 2: STOP}, [("00", "02", False, False)], "no restart"),
+        (
+            {0: LAUNCH, 2: START, 9: STOP, 20: "Git Commit: abc", 20.1: LAUNCH, 22: START},
+            [("20", "22", True, False), ("00", "09", True, True)],
+            "pid 5, restarted at 2026-05-10T02:00:20; the one before was stopped at 2026-05-10T02:00:09",
+        ),
+        (
+            {0: LAUNCH, 2: START, 9: "tick", 20: LAUNCH, 22: START},
+            [("20", "22", True, False), ("00", "09", True, False)],
+            "the one before wrote its last record at 2026-05-10T02:00:09",
+        ),
+    ],
+    ids=["stop", "stop of release 0.9", "failed start", "restart in a container", "crash in a container"],
+)
+def test_a_workers_processes_are_told_as_its_changes_are(cli, log, lines, processes, said):
+    path = log(*(info(at_s, "", text) for at_s, text in lines.items()), sdk_get(40, "t"))
+
+    found = by_kind(cli.json("worker", "kvw", path, "--at", "02:00:30"), "process")
+
+    assert [
+        (each["first"][17:19], each["last"][17:19], each["started"], each["stopped"]) for each in found
+    ] == processes
+    assert said in cli.text("worker", "kvw", path, "--at", "02:00:30")
