@@ -110,7 +110,7 @@ def freq(bins: int, linear: bool, bin_width: str | None, limit: int | None, **gi
     if not linear and outranks("linear", "bin_width"):
         width_us = None
     with _grouped(given, _grouping(given)) as (groups, source):
-        FrequencyTable(groups, bins, linear, width_us, source).write(form, limit, reading.time_zones(given))
+        FrequencyTable(groups, source, reading.time_zones(given)).write(form, limit, bins, linear, width_us)
 
 
 def _above_zero(option: str, typed: str | None, what: str) -> int | None:

@@ -1,32 +1,28 @@
 """`stats`: one row of figures for each group."""
 
-from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from kvwatch.base import formats
 from kvwatch.base.errors import UsageError
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.units import duration_text
-from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
-from kvwatch.query.groups import START, Group, Groups
-from kvwatch.query.output import Form, write_rows
+from kvwatch.query.groups import START, Group, GroupTable
+from kvwatch.query.output import Form
 from kvwatch.query.terminal import Styled, bar, write_text
 from kvwatch.stats.distribution import EXACT
 from kvwatch.stats.objectives import Attainment
 
-if TYPE_CHECKING:
-    from kvwatch.query.sources import Source
-
 PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.9", "p99.99")}
+_DURATIONS: Final = ("min", "mean", "stdev", *PERCENTILES, "max")
 # What `--sort` calls each figure, and its field.
 FIGURES: Final = {
     "count": "count",
     "errors": "errors",
     "seen": "seen",
-    **{name: f"{name.replace('.', '_')}_us" for name in ("min", "mean", "stdev", *PERCENTILES, "max", "total")},
+    **{name: f"{name.replace('.', '_')}_us" for name in (*_DURATIONS, "total")},
     "rate": "requests_per_s",
     "throughput": "bytes_per_s",
 }
@@ -48,22 +44,14 @@ def sort_column(given: str, labels: list[str]) -> str:
     return column
 
 
-class FigureTable:
+class FigureTable(GroupTable):
     """Prints the count, mean, percentiles and rates of each group."""
-
-    def __init__(self, groups: Groups, source: "Source", zones: TimeZones) -> None:
-        self._groups = groups
-        self._every_us = groups.grouping.every_us
-        self._source = source
-        self._zones = zones
 
     def write(self, form: Form, sort: str | None, reverse: bool, limit: int | None) -> None:
         groups = self._ordered(sort, reverse)[:limit]
         if form is not Form.TABLE:
-            labels = self._groups.grouping.columns(self._zones)
-            names = [*labels, *FIGURES.values(), "percentile_digits", "kept_only", *_SLOW_FIGURES]
-            names += self._groups.grouping.last_columns
-            write_rows(form, names, map(self._row, groups))
+            names = [*FIGURES.values(), "percentile_digits", "kept_only", *_SLOW_FIGURES]
+            self._write_rows(form, names, map(self._row, groups))
         elif groups:
             self._write_table(groups)
 
@@ -96,7 +84,7 @@ class FigureTable:
             round(requests.size_bytes / period_s) if period_s > 0 else None,
         ]
         return {
-            **group.fields(self._zones, self._source.directory),
+            **self._fields(group),
             **dict(zip(FIGURES.values(), figures, strict=True)),
             "percentile_digits": None if self._groups.digits == EXACT else self._groups.digits,
             "kept_only": self._source.kept_only,
@@ -106,20 +94,19 @@ class FigureTable:
 
     def _period_us(self, group: Group) -> int:
         """The time that the group's rates are taken over. One request alone has no rate."""
-        if not self._every_us:
+        if not self._grouping.every_us:
             first_us, last_us = group.spans.bounds_us(self._source.offsets)
             return last_us - first_us if group.requests.count > 1 else 0
         (first_us, last_us), start_us = self._series_bounds_us, int(group.labels[START])
-        return min(last_us, start_us + self._every_us) - max(first_us, start_us)
+        return min(last_us, start_us + self._grouping.every_us) - max(first_us, start_us)
 
     @cached_property
     def _series_bounds_us(self) -> tuple[int, int]:
         return next(iter(self._groups)).spans.bounds_us(self._source.corrections_us)
 
-    def _write_table(self, groups: Iterable[Group]) -> None:
-        names, of_phases = self._groups.grouping.names, self._groups.grouping.of_phases
-        durations = [name for name, field in FIGURES.items() if field.endswith("_us") and name != "total"]
-        figures = ["count", "seen" if of_phases else "errors", *durations, "total"]
+    def _write_table(self, groups: list[Group]) -> None:
+        names, of_phases = self._grouping.names, self._grouping.of_phases
+        figures = ["count", "seen" if of_phases else "errors", *_DURATIONS, "total"]
         figures += [] if of_phases else ["req/s", "bytes/s", "slow"]
         spare = {name: len(_SPARE) - place for place, name in enumerate(_SPARE)}
         table = [
@@ -128,28 +115,9 @@ class FigureTable:
             columns.Column("", spare=spare[""]),
         ]
         largest_us = max(group.measured.sum_us for group in self._groups) or 1
-        any_few = False
-
-        def cells() -> Iterator[list[Any]]:
-            nonlocal any_few
-            for group in groups:
-                row = self._row(group)
-                few = {name: row["count"] * (1 - share) < 1 for name, share in PERCENTILES.items()}
-                any_few = any_few or any(few.values())
-                rates = formats.rate(row["requests_per_s"]), formats.size(row["bytes_per_s"])
-                yield [
-                    *(group.label_text(name, self._zones, self._source.directory) for name in names),
-                    row["count"],
-                    row["seen" if of_phases else "errors"],
-                    *(_duration_cell(row[FIGURES[name]], few.get(name, False)) for name in durations),
-                    f"{row['total_us'] / SECOND_US:.3f}",
-                    *([] if of_phases else [*rates, formats.percent(row["slow_share"])]),
-                    bar(row["total_us"] / largest_us, _BAR_CELLS),
-                ]
-
-        columns.write_table(table, cells())
+        columns.write_table(table, (self._cells(group, largest_us) for group in groups))
         notes = ["Durations in ms; bars show total time."]
-        if any_few:
+        if any(_are_too_few(group, name) for group in groups for name in PERCENTILES):
             notes.append(f"{_FEW} Too few requests for this percentile: it is the maximum.")
         if of_phases:
             notes.append("A phase counts as 0 where it was not seen.")
@@ -157,9 +125,23 @@ class FigureTable:
             notes.append(f"Percentiles are rounded down to {self._groups.digits} digits.")
         write_text(" ".join(notes), "dim")
 
+    def _cells(self, group: Group, largest_us: int) -> list[Any]:
+        row, of_phases = self._row(group), self._grouping.of_phases
+        rates = formats.rate(row["requests_per_s"]), formats.size(row["bytes_per_s"])
+        durations = {name: formats.ms(row[FIGURES[name]]) for name in _DURATIONS}
+        return [
+            *(self._label(group, name) for name in self._grouping.names),
+            row["count"],
+            row["seen" if of_phases else "errors"],
+            *(Styled(_FEW + text, "dim") if _are_too_few(group, name) else text for name, text in durations.items()),
+            f"{row['total_us'] / SECOND_US:.3f}",
+            *([] if of_phases else [*rates, formats.percent(row["slow_share"])]),
+            bar(row["total_us"] / largest_us, _BAR_CELLS),
+        ]
 
-def _duration_cell(duration_us: float | None, few: bool) -> Styled:
-    return Styled(_FEW + formats.ms(duration_us), "dim") if few else Styled(formats.ms(duration_us))
+
+def _are_too_few(group: Group, figure: str) -> bool:
+    return figure in PERCENTILES and group.requests.count * (1 - PERCENTILES[figure]) < 1
 
 
 def attainment_text(each: Attainment) -> str:

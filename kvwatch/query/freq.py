@@ -4,71 +4,60 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import count, islice, pairwise
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from kvwatch.base import formats
 from kvwatch.base.errors import UsageError
-from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns
-from kvwatch.query.groups import Group, Groups
-from kvwatch.query.output import Form, write_rows
+from kvwatch.query.groups import Group, GroupTable
+from kvwatch.query.output import Form
 from kvwatch.query.terminal import bar, columns_of, write_text
 from kvwatch.stats.distribution import EXACT, rounded_down
-
-if TYPE_CHECKING:
-    from kvwatch.query.sources import Source
 
 MAX_BINS: Final = 1000
 _COLUMNS: Final = ("from_us", "to_us", "count", "share", "cumulative", "kept_only")
 _BAR_CELLS: Final = 50
 
 
-class FrequencyTable:
+class FrequencyTable(GroupTable):
     """Prints each group's distribution, in at most `bins` bins of equal ratio or, if `linear`, of equal width."""
 
-    def __init__(self, groups: Groups, bins: int, linear: bool, width_us: int | None, source: "Source") -> None:
-        self._groups = groups
-        self._source = source
-        seen = [group.measured for group in groups if group.measured.count]
-        least_us = min((each.min_us for each in seen), default=0)
-        most_us = max((each.max_us for each in seen), default=0)
-        if not seen:
-            self._edges = []
-        elif linear or width_us:
-            self._edges = linear_edges(least_us, most_us, bins, width_us, groups.digits)
-        else:
-            self._edges = log_edges(least_us, most_us, bins, groups.digits)
-
-    def write(self, form: Form, limit: int | None, zones: TimeZones) -> None:
-        groups = islice(self._groups, limit)
-        if form is Form.TABLE:
-            for number, group in enumerate(groups):
-                if number:
-                    write_text()
-                self._write_chart(group, zones)
+    def write(self, form: Form, limit: int | None, bins: int, linear: bool, width_us: int | None) -> None:
+        groups, edges = islice(self._groups, limit), self._edges(bins, linear, width_us)
+        if form is not Form.TABLE:
+            rows = (self._fields(group) | row for group in groups for row in self._rows(group, edges))
+            self._write_rows(form, _COLUMNS, rows)
             return
-        rows = (group.fields(zones, self._source.directory) | row for group in groups for row in self._rows(group))
-        write_rows(form, [*self._groups.grouping.columns(zones), *_COLUMNS, *self._groups.grouping.last_columns], rows)
+        for number, group in enumerate(groups):
+            if number:
+                write_text()
+            self._write_chart(group, list(self._rows(group, edges)))
 
-    def _rows(self, group: Group) -> Iterator[dict[str, Any]]:
+    def _edges(self, bins: int, linear: bool, width_us: int | None) -> list[int]:
+        seen = [group.measured for group in self._groups if group.measured.count]
+        if not seen:
+            return []
+        least_us, most_us = min(each.min_us for each in seen), max(each.max_us for each in seen)
+        if linear or width_us:
+            return linear_edges(least_us, most_us, bins, width_us, self._groups.digits)
+        return log_edges(least_us, most_us, bins, self._groups.digits)
+
+    def _rows(self, group: Group, edges: list[int]) -> Iterator[dict[str, Any]]:
         """For a phase, the first row has no range: it counts the requests in which the phase was not seen."""
-        counts = [0] * (len(self._edges) - 1)
+        counts = [0] * (len(edges) - 1)
         for value, times in group.measured.counts.items():
-            counts[max(bisect_right(self._edges, value) - 1, 0)] += times
-        ranges: list[tuple[Any, int]] = [((None, None), group.unseen)] if self._groups.grouping.of_phases else []
+            counts[max(bisect_right(edges, value) - 1, 0)] += times
+        ranges: list[tuple[Any, int]] = [((None, None), group.unseen)] if self._grouping.of_phases else []
         below = 0
-        for (from_us, to_us), times in [*ranges, *zip(pairwise(self._edges), counts, strict=True)]:
+        for (from_us, to_us), times in [*ranges, *zip(pairwise(edges), counts, strict=True)]:
             below += times
             shares = (round(each / group.requests.count, 6) for each in (times, below))
             yield dict(zip(_COLUMNS, (from_us, to_us, times, *shares, self._source.kept_only), strict=True))
 
-    def _write_chart(self, group: Group, zones: TimeZones) -> None:
-        labels = [
-            f"{name}={group.label_text(name, zones, self._source.directory)}" for name in self._groups.grouping.names
-        ]
+    def _write_chart(self, group: Group, rows: list[dict[str, Any]]) -> None:
+        labels = [f"{name}={self._label(group, name)}" for name in self._grouping.names]
         rounded = "" if self._groups.digits == EXACT else f", rounded down to {self._groups.digits} digits"
         write_text(f"{' '.join(labels)}  ({group.requests.count:,} requests{rounded})", "bold")
-        rows = list(self._rows(group))
         tallest = max([1, *(row["count"] for row in rows if row["from_us"] is not None)])
         cells = max(min(_BAR_CELLS, (columns_of(sys.stdout) or 120) - 52), 10)
         table = (

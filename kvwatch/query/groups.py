@@ -1,20 +1,23 @@
 """Sorts requests into groups, for `stats` and `freq`. The two sides are never in one group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import format_stamp
-from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.times import TimeZones
+from kvwatch.query.output import Form, write_rows
 from kvwatch.query.selection import Predicate
 from kvwatch.stats.dimensions import DIMENSIONS, OF_RECORD, Dimension, Value, Values, pod_at
 from kvwatch.stats.distribution import EXACT, Distribution
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
 from kvwatch.stats.sums import PhaseSums, RequestSums, time_in
 from kvwatch.stats.time_covered import TimeCovered
+
+if TYPE_CHECKING:
+    from kvwatch.query.sources import Source
 
 MAX_GROUPS: Final = 50_000
 MAX_CELLS: Final = 400_000  # distinct durations, in all groups together
@@ -49,13 +52,6 @@ class Grouping(NamedTuple):
     def needs_totals_only(self) -> bool:
         return not self.of_phases and OF_RECORD.issuperset(self.by)
 
-    def columns(self, zones: TimeZones) -> list[str]:
-        return [*self.names, "start_utc"] if zones.utc and self.every_us else self.names
-
-    @property
-    def last_columns(self) -> list[str]:
-        return ["peer_pod"] if "peer" in self.by else []
-
 
 class Group(NamedTuple):
     """The requests that share `labels`. `measured` holds their totals, or a phase's time where it was seen."""
@@ -69,25 +65,6 @@ class Group(NamedTuple):
     def unseen(self) -> int:
         """The requests in which the phase was not seen."""
         return self.requests.count - self.measured.count
-
-    def fields(self, zones: TimeZones, directory: Directory) -> dict[str, Any]:
-        """The labels as JSON and CSV give them."""
-        fields = dict(self.labels)
-        if START in fields:
-            fields[START] = format_stamp(self.labels[START])
-            if zones.utc:
-                fields["start_utc"] = zones.show(self.labels[START])
-        if "peer" in fields:
-            fields["peer_pod"] = pod_at(fields["peer"], directory)
-        return fields
-
-    def label_text(self, name: str, zones: TimeZones, directory: Directory) -> str:
-        value = self.labels[name]
-        if name == START:
-            return zones.show(value).replace(".000000", "")
-        if name == "peer" and value is not None:
-            return directory.name(value)
-        return "-" if value is None else DIMENSIONS[name].show(value) if name in DIMENSIONS else str(value)
 
 
 class _Sums(NamedTuple):
@@ -112,7 +89,6 @@ class Groups:
         objectives: Sequence[Objective] = (),
     ) -> None:
         self.objectives = ObjectiveCounts(objectives)
-        self._has_objectives = bool(objectives)
         self.grouping = grouping
         self.digits = EXACT
         self._series_spans = TimeCovered()
@@ -130,12 +106,11 @@ class Groups:
     def observe(self, request: Request) -> None:
         if not self._selects(request):
             return
-        if self._has_objectives:
-            self.objectives.observe(request)
+        self.objectives.observe(request)
         if self.grouping.every_us:
             self._series_spans.add(request)
         for labels in product(*[values(request) for values in self._values]):
-            requests, phases, spans = self._sums.get(labels) or self._sums_of(labels)
+            requests, phases, spans = self._sums.get(labels) or self._new_sums(labels)
             if not self.grouping.every_us:
                 self._span_parts += spans.add(request)
             new_cells = requests.add(request)
@@ -149,7 +124,7 @@ class Groups:
         self._series_spans.merge(other._series_spans)
         while other._sums:
             labels, (their_requests, their_phases, their_spans) = other._sums.popitem()
-            requests, phases, spans = self._sums_of(labels)
+            requests, phases, spans = self._sums.get(labels) or self._new_sums(labels)
             self._span_parts += spans.merge(their_spans)
             self._cells -= self._cells_in(requests, phases)
             self._phase_rows += len(their_phases.seen.keys() - phases.seen.keys())
@@ -180,13 +155,10 @@ class Groups:
     def _interval(self, request: Request) -> tuple[int]:
         return (request.shared_end_us - request.shared_end_us % self.grouping.every_us,)
 
-    def _sums_of(self, labels: Labels) -> _Sums:
-        sums = self._sums.get(labels)
-        if sums is None:
-            # Where phases are measured, nobody reads the percentiles of the totals, so those get few cells.
-            requests = RequestSums(1 if self._of_phases else self.digits)
-            sums = self._sums[labels] = _Sums(requests, PhaseSums(self.digits), TimeCovered())
-        return sums
+    def _new_sums(self, labels: Labels) -> _Sums:
+        # Where phases are measured, nobody reads the percentiles of the totals, so those get few cells.
+        requests = RequestSums(1 if self._of_phases else self.digits)
+        return self._sums.setdefault(labels, _Sums(requests, PhaseSums(self.digits), TimeCovered()))
 
     def _add_phases(self, phases: PhaseSums, request: Request) -> int:
         rows_before, asked = len(phases.seen), self.grouping.phase
@@ -218,6 +190,40 @@ class Groups:
     def _cells_in(self, requests: RequestSums, phases: PhaseSums) -> int:
         measured = phases.seen.values() if self._of_phases else [requests.durations]
         return sum(len(distribution.counts) for distribution in measured)
+
+
+class GroupTable:
+    """What the tables of `stats` and `freq` share: how a group's labels are printed."""
+
+    def __init__(self, groups: Groups, source: "Source", zones: TimeZones) -> None:
+        self._groups = groups
+        self._grouping = groups.grouping
+        self._source = source
+        self._zones = zones
+
+    def _write_rows(self, form: Form, figures: Iterable[str], rows: Iterable[dict[str, Any]]) -> None:
+        names = self._grouping.names
+        utc = ["start_utc"] if START in names and self._zones.utc else []
+        write_rows(form, [*names, *utc, *figures, *(["peer_pod"] if "peer" in names else [])], rows)
+
+    def _fields(self, group: Group) -> dict[str, Any]:
+        """As JSON and CSV give them."""
+        fields = dict(group.labels)
+        if START in fields:
+            fields[START] = format_stamp(group.labels[START])
+            if self._zones.utc:
+                fields["start_utc"] = self._zones.show(group.labels[START])
+        if "peer" in fields:
+            fields["peer_pod"] = pod_at(fields["peer"], self._source.directory)
+        return fields
+
+    def _label(self, group: Group, name: str) -> str:
+        value = group.labels[name]
+        if name == START:
+            return self._zones.show(value).replace(".000000", "")
+        if name == "peer" and value is not None:
+            return self._source.directory.name(value)
+        return "-" if value is None else DIMENSIONS[name].show(value) if name in DIMENSIONS else str(value)
 
 
 def _too_many(what: str) -> KvwatchError:
