@@ -9,7 +9,6 @@ from typing import Any, Final
 from kvwatch.base import formats
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text, listed, phrase
-from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.offline.findings import thinned_warning
 from kvwatch.query import columns
 from kvwatch.query.columns import Column
@@ -32,8 +31,6 @@ from kvwatch.stats.runs import MAX_OPS, SHARES, OpRun, Run
 RUN_NAMES: Final = ("before", "after")
 _MAX_PHASES_SHOWN: Final = 6
 _MAX_CLASSES_NAMED: Final = 5
-_MAIN_SHARE: Final = 0.05
-_MAIN_REQUESTS: Final = 200
 _STYLES: Final = {WORSE: "red", BETTER: "green", UNCLEAR: "yellow", SAME: ""}
 _FIGURE_COLUMNS: Final = (
     Column(""), columns.number("BEFORE"), columns.number("AFTER"), columns.number("CHANGE"),
@@ -49,9 +46,6 @@ class NamedRun:
     run: Run
     offsets_us: Mapping[str, int]
     thinning: int = 1
-
-    def is_main(self, op: OpRun) -> bool:
-        return op.sums.count >= max(LEAST_REQUESTS, min(self.run.count * _MAIN_SHARE, _MAIN_REQUESTS))
 
     def rate(self, op: OpRun) -> float | None:
         """Requests a second, over the op's own span."""
@@ -71,9 +65,7 @@ class Comparison:
         return self.before.rate(op.before), self.after.rate(op.after)
 
     def answer(self) -> Answer:
-        tests = self._is_main, self._is_gone, self._is_new_and_failing
-        main, gone, new_and_failing = (list(filter(test, self.ops)) for test in tests)
-        return answer_of(self.ops, main, gone, new_and_failing)
+        return answer_of(self.ops)
 
     def warnings(self) -> Iterator[Text]:
         yield from thinned_warning(self.before.thinning) or thinned_warning(self.after.thinning)
@@ -81,18 +73,12 @@ class Comparison:
             of_side = [op for op in self.ops if op.side == side]
             before: Counter[Value] = Counter({op.op: op.before.sums.count for op in of_side})
             after: Counter[Value] = Counter({op.op: op.after.sums.count for op in of_side})
-            if mix_differs(before, after):
-                yield phrase(
-                    "compare.ops_differ", side=side, before=_mix_text(before, "op"), after=_mix_text(after, "op")
-                )
-        if few := [
-            f"{op.name} ({op.before.sums.count:,} -> {op.after.sums.count:,})" for op in self.ops if not op.is_judged
-        ]:
+            yield from _mix_warning("compare.ops_differ", "op", before, after, side=side)
+        unjudged = [op for op in self.ops if not op.is_judged]
+        if few := [f"{op.name} ({op.before.sums.count:,} -> {op.after.sums.count:,})" for op in unjudged]:
             yield phrase("compare.too_few", ops=listed(few), least=LEAST_REQUESTS)
         for op in (op for op in self.ops if op.is_judged):
-            if mix_differs(op.before.sizes, op.after.sizes):
-                mixes = {"before": _mix_text(op.before.sizes, "size"), "after": _mix_text(op.after.sizes, "size")}
-                yield phrase("compare.sizes_differ", name=op.name, **mixes)
+            yield from _mix_warning("compare.sizes_differ", "size", op.before.sizes, op.after.sizes, name=op.name)
             if op.is_untimed:
                 yield phrase("compare.untimed", name=op.name)
         if self.before.run.left_out or self.after.run.left_out:
@@ -105,33 +91,22 @@ class Comparison:
             return
         for op in self.ops:
             before, after = op.before.sums, op.after.sums
-            if self._is_gone(op):
+            if op.is_gone:
                 yield f"{op.name} has no data after: {after.count} requests, against {before.count:,}"
-            if self._is_new_and_failing(op):
+            if op.is_new_and_failing:
                 yield f"{op.name} is new, and {after.errors:,} of its {after.count:,} requests failed"
             over = {name: change for name, change in op.figures.items() if _rise(name, change) > tolerated}
             if worse := [_move_text(name, change) for name, change in over.items() if change.verdict == WORSE]:
                 yield f"{op.name} is worse by over {tolerated * 100:g}%: {', '.join(worse)}"
             large = [_move_text(name, change) for name, change in over.items() if change.is_large]
-            if large and self._is_main(op):
+            if large and op.is_main:
                 yield f"{op.name} is unclear (a burst, or a short run), but rose too far to pass: {', '.join(large)}"
-
-    def _is_main(self, op: OpComparison) -> bool:
-        return self.before.is_main(op.before) or self.after.is_main(op.after)
-
-    def _is_gone(self, op: OpComparison) -> bool:
-        # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
-        was_used = op.before.sums.count >= max(LEAST_REQUESTS, self.before.run.count / 100)
-        return was_used and op.after.sums.count < min(LEAST_REQUESTS, op.before.sums.count / 5)
-
-    def _is_new_and_failing(self, op: OpComparison) -> bool:
-        is_new = self._is_main(op) and not op.before.sums.count
-        return is_new and op.after.sums.errors >= max(op.after.sums.count * ERROR_RATIO_ATTENTION, 3)
 
     def write(self, form: Form, lang: str) -> None:
         if form is not Form.TABLE:
-            blank = OpComparison("", "", OpRun(), OpRun(), {}, {}, False)
-            write_rows(form, list(self._row(blank, None)), self._rows())
+            blank = OpComparison("", "", OpRun(), OpRun(), (0, 0), {}, {})
+            rows = (self._row(op, phase) for op in self.ops for phase in (None, *op.phases))
+            write_rows(form, list(self._row(blank, None)), rows)
             return
         answer = self.answer()
         write_text(answer.headline.say(lang), _STYLES[answer.verdict] or "bold")
@@ -151,9 +126,6 @@ class Comparison:
             "Typical is the mean with every request cut off at the P90. Unclear: it may have changed; run longer.",
             "dim",
         )
-
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        return (self._row(op, phase) for op in self.ops for phase in (None, *op.phases))
 
     def _row(self, op: OpComparison, phase: str | None) -> dict[str, Any]:
         figures = op.figures if phase is None else op.phases[phase]
@@ -241,17 +213,15 @@ def figure_text(name: str, value: float) -> str:
 
 def figure_cells(name: str, change: Change) -> list[str]:
     """Before, after, the change, and the two ends of its range. Shares change by percentage points."""
-    is_share = name in SHARES
-    base = 1 if is_share else change.before.value
-    moves = [
-        "?"
-        if math.isinf(move) or not base
-        else f"{move * 100:+z.2f}pt"
-        if is_share
-        else formats.percent(max(move / base, -1), 1, signed=True)
-        for move in (change.difference, change.low, change.high)
-    ]
-    return [*(figure_text(name, each.value).removesuffix(" ms") for each in change[:2]), *moves]
+
+    def move_text(move: float) -> str:
+        if name in SHARES and not math.isinf(move):
+            return f"{move * 100:+z.2f}pt"
+        is_known = change.before.value and not math.isinf(move)
+        return formats.percent(max(move / change.before.value, -1), 1, signed=True) if is_known else "?"
+
+    values = [figure_text(name, each.value).removesuffix(" ms") for each in change[:2]]
+    return [*values, *map(move_text, (change.difference, change.low, change.high))]
 
 
 def _verdict_cell(verdict: str) -> Styled:
@@ -273,6 +243,11 @@ def _pod_fields(change: PodChange) -> dict[str, Any]:
 
 def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None or math.isinf(value) else round(value, digits)
+
+
+def _mix_warning(key: str, dimension: str, before: Counter[Value], after: Counter[Value], **of: str) -> Iterator[Text]:
+    if mix_differs(before, after):
+        yield phrase(key, before=_mix_text(before, dimension), after=_mix_text(after, dimension), **of)
 
 
 def _mix_text(counts: Counter[Value], dimension: str) -> str:

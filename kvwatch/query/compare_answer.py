@@ -28,11 +28,10 @@ def by_gravity(ops: Iterable[OpComparison]) -> list[OpComparison]:
     return sorted(ops, key=lambda op: (not _is_worse(op), not _risen_figures(op), -op.after.sums.count))
 
 
-def answer_of(
-    ops: list[OpComparison], main: list[OpComparison], gone: list[OpComparison], new_and_failing: list[OpComparison]
-) -> Answer:
+def answer_of(ops: list[OpComparison]) -> Answer:
     """Whatever can fail the gate is in the answer."""
-    ops = [op for op in by_gravity(ops) if op.is_judged or op in main or _is_worse(op)]
+    gone, new_and_failing = [op for op in ops if op.is_gone], [op for op in ops if op.is_new_and_failing]
+    ops = [op for op in by_gravity(ops) if op.is_judged or op.is_main or _is_worse(op)]
     risen = [op for op in ops if _risen_figures(op)]
     better = [op for op in ops if op.verdict == BETTER and op not in risen]
     doubted = [op for op in ops if op.is_judged and op.verdict == UNCLEAR and op not in risen]
@@ -53,16 +52,16 @@ def answer_of(
     if not worse and not any(op.is_judged for op in ops):
         return Answer(UNCLEAR, phrase("compare.no_data"), points)
     if doubted:
-        points.append([phrase("compare.doubted", ops=listed((op.name for op in doubted), _MAX_OPS_NAMED))])
+        points.append([phrase("compare.doubted", ops=_names(doubted))])
     maybe = risen + [op for op in gone if op not in risen]
     for verdict, named in ((WORSE, worse), (UNCLEAR, maybe), (BETTER, better)):
         if named:
-            return Answer(
-                verdict,
-                phrase(f"compare.headline.{verdict}", ops=listed((op.name for op in named), _MAX_OPS_NAMED)),
-                points,
-            )
+            return Answer(verdict, phrase(f"compare.headline.{verdict}", ops=_names(named)), points)
     return Answer(SAME, phrase("compare.not_clearly" if doubted else "compare.same"), points)
+
+
+def _names(ops: list[OpComparison]) -> Text:
+    return listed((op.name for op in ops), _MAX_OPS_NAMED)
 
 
 def _is_worse(op: OpComparison) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from fractions import Fraction
 from typing import Final, NamedTuple
 
+from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.logs.operations import UNTIMED_OPS, UNTIMED_US
 from kvwatch.stats.dimensions import Value
 from kvwatch.stats.estimates import (
@@ -12,6 +13,7 @@ from kvwatch.stats.estimates import (
     CONFIDENCE,
     FACTORS,
     LEAST_CHANGE_US,
+    LEAST_REQUESTS,
     SAME,
     TAIL_MARGINS,
     UNCLEAR,
@@ -29,6 +31,8 @@ _CONFIDENCE_IN_A_CAUSE: Final = 0.99  # for a phase that moves the way the total
 _CONFIDENCE_IN_A_SHIFT: Final = 0.99999  # for a phase that moves by itself; there are two dozen of them
 _LEAST_MIX_CHANGE: Final = 0.1
 _MAX_PODS_LISTED: Final = 5
+_MAIN_SHARE: Final = 0.05
+_MAIN_REQUESTS: Final = 200
 
 
 class PodChange(NamedTuple):
@@ -51,9 +55,10 @@ class OpComparison(NamedTuple):
     op: str
     before: OpRun
     after: OpRun
+    run_counts: tuple[int, int]  # the requests of all ops in each run
     figures: Figures  # empty if a run lacks the op
     phases: dict[str, Figures]  # the one that accounts for most of the change comes first
-    is_judged: bool  # false if a run has too few requests; it is then `unclear`
+    is_judged: bool = False  # false if a run has too few requests; it is then `unclear`
     is_untimed: bool = False  # its logged times mean nothing
 
     @property
@@ -67,6 +72,24 @@ class OpComparison(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.side} {self.op}"
+
+    @property
+    def is_main(self) -> bool:
+        return any(
+            run.sums.count >= max(LEAST_REQUESTS, min(of_all * _MAIN_SHARE, _MAIN_REQUESTS))
+            for run, of_all in zip((self.before, self.after), self.run_counts, strict=True)
+        )
+
+    @property
+    def is_gone(self) -> bool:
+        # A handful of worker records that no SDK record claims come and go, and are no op that went missing.
+        was_used = self.before.sums.count >= max(LEAST_REQUESTS, self.run_counts[0] / 100)
+        return was_used and self.after.sums.count < min(LEAST_REQUESTS, self.before.sums.count / 5)
+
+    @property
+    def is_new_and_failing(self) -> bool:
+        is_new = self.is_main and not self.before.sums.count
+        return is_new and self.after.sums.errors >= max(self.after.sums.count * ERROR_RATIO_ATTENTION, 3)
 
     def share_of_change(self, phase: str) -> float | None:
         """How much of the op's change lies in a phase. None if the op's latency did not change."""
@@ -107,9 +130,10 @@ def verdict_of(figures: Figures) -> str:
 
 
 def compare_runs(before: Run, after: Run) -> list[OpComparison]:
+    counts = before.count, after.count
     return [
-        _compare(side, op, before.ops.get((side, op), OpRun()), after.ops.get((side, op), OpRun()))
-        for side, op in sorted(before.ops | after.ops)
+        _judged(OpComparison(*key, before.ops.get(key, OpRun()), after.ops.get(key, OpRun()), counts, {}, {}))
+        for key in sorted(before.ops | after.ops)
     ]
 
 
@@ -122,17 +146,18 @@ def mix_differs(before: Counter[Value], after: Counter[Value]) -> bool:
     return moved >= max(_LEAST_MIX_CHANGE, math.sqrt(len(classes) * (1 / totals[0] + 1 / totals[1])))
 
 
-def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
+def _judged(op: OpComparison) -> OpComparison:
+    before, after = op.before, op.after
     if not before.sums.count or not after.sums.count:
-        return OpComparison(side, op, before, after, {}, {}, False)
+        return op
     cap_us = max(run.sums.durations.percentiles([PERCENTILES["p90"]])[0] for run in (before, after))
     pair = Pair(before, after, cap_us)
     totals = {name: pair.percentile(share) for name, share in PERCENTILES.items()} | pair.means(TOTAL, CONFIDENCE)
     least_us = {name: max(change.before.value * LEAST_CHANGE, LEAST_CHANGE_US) for name, change in totals.items()}
     shares = {name: change for name in SHARES if (change := pair.share(name))}
-    if op in UNTIMED_OPS and min(each.value for each in totals["p50"][:2]) < UNTIMED_US:
+    if op.op in UNTIMED_OPS and min(each.value for each in totals["p50"][:2]) < UNTIMED_US:
         untimed = {name: change._replace(verdict=UNCLEAR) for name, change in totals.items()}
-        return OpComparison(side, op, before, after, shares | untimed, {}, pair.is_enough, True)
+        return op._replace(figures=shares | untimed, is_judged=pair.is_enough, is_untimed=True)
     figures = {}
     for name, change in totals.items():
         figures[name] = change.judged(least_us[name], change.before.value * TAIL_MARGINS.get(name, 0))
@@ -156,7 +181,7 @@ def _compare(side: str, op: str, before: OpRun, after: OpRun) -> OpComparison:
                 each[name] = change._replace(verdict=UNCLEAR)
     measure, sign = main_measure(figures), _direction(verdict_of(figures), figures)
     ranked = sorted(phases.items(), key=lambda item: (-sign * item[1][measure].difference, item[0]))
-    return OpComparison(side, op, before, after, shares | figures, dict(ranked), pair.is_enough)
+    return op._replace(figures=shares | figures, phases=dict(ranked), is_judged=pair.is_enough)
 
 
 def _judged_by_phases(whole: Change, phases: list[Change], least_us: float) -> Change:

@@ -86,6 +86,11 @@ class _Sample:
         self._rank_limit = min(self._rank_limit, other._rank_limit)
         self._thin()
 
+    def traits(self, heavy: HeavyTimes) -> list[set[Trait]]:
+        """Those of each request, the worst first."""
+        ordered = sorted(self.requests, key=lambda each: each[:3])
+        return [_with_heavy(each.traits, each.end_us, heavy) for each in ordered]
+
     def _thin(self) -> None:
         self._shared = {}
         while True:
@@ -93,6 +98,12 @@ class _Sample:
             if len(self.requests) <= self._size:
                 return
             self._rank_limit //= 2
+
+
+class _Side(NamedTuple):
+    others: _Sample
+    troubled: _Sample
+    failed: _Sample  # they may be too few to show in a sample of the troubled
 
 
 class Contrast:
@@ -103,39 +114,38 @@ class Contrast:
 
     def __init__(self, sample_size: int = 3000) -> None:
         self._sample_size = sample_size
-        self._samples: dict[str, tuple[_Sample, _Sample]] = {}  # by side: the others, and the troubled
-        self._failed: dict[str, _Sample] = {}  # by side; they may be too few to show in a sample of the troubled
+        self._sides: dict[str, _Side] = {}
         self.client_bytes = ClientBytes()
 
     def observe(self, request: Request) -> None:
-        self._samples_of(request.side)[request.troubled].add(request)
+        side = self._side(request.side)
+        (side.troubled if request.troubled else side.others).add(request)
         self.client_bytes.observe(request)
         if request.outcome == ERROR:
-            self._failed[request.side].add(request)
+            side.failed.add(request)
 
     def observe_as_other(self, request: Request) -> None:
         """Counts it among those that the troubled ones are set against, however it went."""
-        self._samples_of(request.side)[False].add(request)
+        self._side(request.side).others.add(request)
         self.client_bytes.observe(request)
 
     def merge(self, other: "Contrast") -> None:
         self.client_bytes.merge(other.client_bytes)
-        for side, theirs in other._samples.items():
-            for our_sample, their_sample in zip(self._samples_of(side), theirs, strict=True):
-                our_sample.merge(their_sample)
-            self._failed[side].merge(other._failed[side])
+        for name, side in other._sides.items():
+            for ours, theirs in zip(self._side(name), side, strict=True):
+                ours.merge(theirs)
 
     @property
     def is_exact(self) -> bool:
-        return all(len(sample.requests) == sample.seen for pair in self._samples.values() for sample in pair)
+        return all(len(sample.requests) == sample.seen for side in self._sides.values() for sample in side)
 
     def totals(self) -> dict[str, tuple[int, int]]:
         """By side: how many requests were troubled, and how many were not."""
-        return {side: (troubled.seen, others.seen) for side, (others, troubled) in sorted(self._samples.items())}
+        return {name: (side.troubled.seen, side.others.seen) for name, side in sorted(self._sides.items())}
 
     def suspects(self, side: str) -> list[tuple[str, float]]:
         """Each suspect with its share of the side's troubled requests, the largest first."""
-        troubled = self._samples[side][True].requests
+        troubled = self._sides[side].troubled.requests
         counts = Counter(str(pod) for each in troubled for field, pod, _ in each.traits if field == "suspect")
         return [(pod, counts[pod] / len(troubled)) for pod in sorted(counts, key=lambda pod: (-counts[pod], pod))]
 
@@ -143,17 +153,11 @@ class Contrast:
         """The findings, the most useful first."""
         heavy = self.client_bytes.heavy_times()
         found = []
-        for side, samples in sorted(self._samples.items()):
-            others, troubled = (
-                [
-                    _with_heavy(each.traits, each.end_us, heavy)
-                    for each in sorted(sample.requests, key=lambda each: each[:3])
-                ]
-                for sample in samples
-            )
+        for name, side in sorted(self._sides.items()):
+            troubled, others = side.troubled.traits(heavy), side.others.traits(heavy)
             if troubled and others:
-                found += Comparison(side, troubled, others, _count_worst(samples[True].requests)).differences()
-                found += self._statuses(side)
+                found += Comparison(name, troubled, others, _count_worst(side.troubled.requests)).differences()
+                found += self._statuses(name)
         return [
             _with_load(each, heavy) if each.trait.field == HEAVY_CLIENT else each
             for each in sorted(found, key=lambda each: each.rank)
@@ -161,7 +165,7 @@ class Contrast:
 
     def _statuses(self, side: str) -> list[Difference]:
         """The commonest ones. Each explains a share of the failures; a lone failure is told, but does not lead."""
-        failed, (troubled, others) = self._failed[side], self.totals()[side]
+        failed, (troubled, others) = self._sides[side].failed, self.totals()[side]
         sampled = Counter(trait for each in failed.requests for trait in each.traits if trait.field == "status")
         counts = {trait: count * failed.seen // len(failed.requests) for trait, count in sampled.items()}
         return [
@@ -169,12 +173,10 @@ class Contrast:
             for trait in sorted(counts, key=lambda trait: (-counts[trait], trait.label))[:_MAX_STATUSES]
         ]
 
-    def _samples_of(self, side: str) -> tuple[_Sample, _Sample]:
-        samples = self._samples.get(side)
-        if samples is None:
-            samples = self._samples[side] = _Sample(self._sample_size), _Sample(self._sample_size)
-            self._failed[side] = _Sample(self._sample_size)
-        return samples
+    def _side(self, name: str) -> _Side:
+        if name not in self._sides:
+            self._sides[name] = _Side(*(_Sample(self._sample_size) for _ in _Side._fields))
+        return self._sides[name]
 
 
 class Recount:

@@ -90,11 +90,9 @@ class Difference(NamedTuple):
 
     @property
     def rank(self) -> tuple[bool, float]:
-        trait = self.trait
-        has_no_culprit = trait.field == "status" and not trait.within
-        return trait.is_effect, -self.explained * (
-            _LEAST_WEIGHT if has_no_culprit else _WEIGHTS.get(trait.field, _LEAST_WEIGHT)
-        )
+        has_no_culprit = self.trait.field == "status" and not self.trait.within
+        weight = _LEAST_WEIGHT if has_no_culprit else _WEIGHTS.get(self.trait.field, _LEAST_WEIGHT)
+        return self.trait.is_effect, -self.explained * weight
 
     def as_json(self) -> dict[str, Any]:
         trait = self.trait
@@ -250,15 +248,12 @@ class Comparison:
                     same.append(trait)
         return groups
 
-    def _difference(self, trait: Trait, explained: float, aliases: tuple[Trait, ...] = ()) -> Difference:
+    def _difference(self, trait: Trait, explained: float, aliases: tuple[Trait, ...]) -> Difference:
         slow, slow_total = self._slow_counts[trait], self._slow.bit_count()
         other, other_total = self._counts[trait] - slow, self._all.bit_count() - slow_total
-        found = Difference(self._side, trait, slow, slow_total, other, other_total, explained, aliases)
-        if trait.field != "suspect":
-            return found
-        return found._replace(
-            worst_share=round((self._with[trait] & self._worst).bit_count() / self._worst.bit_count(), 6)
-        )
+        of_worst = (self._with[trait] & self._worst).bit_count() / self._worst.bit_count()
+        worst_share = round(of_worst, 6) if trait.field == "suspect" else None
+        return Difference(self._side, trait, slow, slow_total, other, other_total, explained, aliases, worst_share)
 
 
 def _is_same_pod(one: Trait, other: Trait) -> bool:

@@ -86,7 +86,7 @@ class Pair:
     def __init__(self, before: OpRun, after: OpRun, cap_us: int) -> None:
         self._runs = before, after
         self._blocks = [run.blocks() for run in self._runs]
-        self._counts = [[block.count for block in blocks] for blocks in self._blocks]
+        self._counts = [[block.sums.count for block in blocks] for blocks in self._blocks]
         self._sums_us = {
             name: [[block.sums_us(limit_us) for block in blocks] for blocks in self._blocks]
             for name, limit_us in (("typical", cap_us), ("mean", math.inf))
@@ -103,17 +103,15 @@ class Pair:
 
     def share(self, name: str) -> Change | None:
         """One of SHARES. None if a run does not tell it, or if it is about keys and neither run missed any."""
-        runs = [[block for block in blocks if block.known[name]] for blocks in self._blocks]
-        bad: list[list[float]] = [[block.bad[name] for block in blocks] for blocks in runs]
-        counts = [[block.known[name] for block in blocks] for blocks in runs]
+        runs = [[share for block in blocks if (share := block.share(name))[1]] for blocks in self._blocks]
+        bad, counts = [[part for part, _ in run] for run in runs], [[whole for _, whole in run] for run in runs]
         if not all(runs) or (name != ERRORS and not any(map(any, bad))):
             return None
         pooled = sum(map(sum, bad)) / sum(map(sum, counts))
         change = _ratios(bad, counts, CONFIDENCE, pooled).judged(ERROR_RATIO_NORMAL)
         low, moved = min(change.before.value, change.after.value), abs(change.difference)
-        chance = math.sqrt(
-            pooled * (1 - pooled) * sum(1 / sum(each) for each in counts)
-        )  # if requests were independent
+        # How far it would move if requests were independent.
+        chance = math.sqrt(pooled * (1 - pooled) * sum(1 / sum(each) for each in counts))
         if change.verdict != SAME or moved < max(ERROR_RATIO_NORMAL, low / 10):
             return change
         # One burst proves nothing. But it must not pass if it doubles the share, or adds a tenth of all requests.
@@ -135,9 +133,8 @@ class Pair:
         is_large = after_us > before_us * large + LEAST_CHANGE_US
         if name in TAIL_MARGINS:
             # One stall more can lift a tail manifold. So such requests must also have become far more common.
-            was, now = (
-                sum(block.count - block.count_up_to(round(after_us / large)) for block in run) for run in self._blocks
-            )
+            slow_us = round(after_us / large)
+            was, now = (sum(block.sums.count - block.count_up_to(slow_us) for block in run) for run in self._blocks)
             usual = was * self._runs[1].sums.count / self._runs[0].sums.count
             is_hiccup = now < self._runs[1].sums.count * _HICCUP_SHARE and change.difference < _HICCUP_US
             is_large = is_large and not is_hiccup and now >= max(_LEAST_SLOW, usual * _TIMES_AS_COMMON)

@@ -1,13 +1,13 @@
 """What `kvwatch compare` remembers of one run: each op's requests, added up in consecutive stretches of time."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from fractions import Fraction
 from typing import Final, NamedTuple
 
-from kvwatch.diagnose.request import ERROR, MISS, OK, Request
+from kvwatch.diagnose.request import ERROR, OK, Request
 from kvwatch.stats.dimensions import DIMENSIONS, Value
-from kvwatch.stats.sums import RequestSums
+from kvwatch.stats.sums import PhaseTotals, RequestSums
 from kvwatch.stats.time_covered import TimeCovered
 
 BLOCKS: Final = 16
@@ -29,35 +29,36 @@ class Block:
     """The requests of one stretch of time. They are counted in narrow bands of latency, each with its phases' sums."""
 
     def __init__(self) -> None:
-        self.count = 0
-        self.bad: Counter[str] = Counter()  # by each of SHARES: the sum of each request's own share
-        self.known: Counter[str] = Counter()  # and the requests that have one
-        self._counts: Counter[int] = Counter()  # by band
-        self._sums_us: dict[int, Counter[str]] = {}  # by band, then by phase or TOTAL
+        self.sums = RequestSums(digits=1)  # the bands tell the durations
+        self._batches = 0  # that succeeded, and say how many of their keys were missing
+        self._missing = 0.0  # the sum of each one's own share
+        self._counts: Counter[int] = Counter()  # by band, like the next two
+        self._totals_us: Counter[int] = Counter()
+        self._phases = defaultdict[int, PhaseTotals](PhaseTotals)
 
-    def add(self, request: Request) -> None:
-        band = int(_position(request.total_us))
-        self.count += 1
-        shares: dict[str, float] = {ERRORS: request.outcome == ERROR}
-        if request.outcome != ERROR:
-            shares[MISSES] = request.outcome == MISS
+    def add(self, request: Request, band: int) -> None:
+        self.sums.add(request)
         if request.outcome == OK and request.keys_missing is not None and request.keys and request.keys > 1:
-            shares[MISSING_KEYS] = request.keys_missing / request.keys
-        self.bad.update(shares)
-        self.known.update(shares.keys())
+            self._batches += 1
+            self._missing += request.keys_missing / request.keys
         self._counts[band] += 1
-        sums_us = self._sums_us.get(band) or self._sums_us.setdefault(band, Counter())
-        sums_us[TOTAL] += request.total_us
-        for phase, took_us in request.phases.items():
-            sums_us[phase] += took_us
+        self._totals_us[band] += request.total_us
+        self._phases[band].add(request)
 
     def merge(self, other: "Block") -> None:
-        self.count += other.count
-        self.bad.update(other.bad)
-        self.known.update(other.known)
+        self.sums.merge(other.sums)
+        self._batches += other._batches
+        self._missing += other._missing
         self._counts.update(other._counts)
-        for band, sums_us in other._sums_us.items():
-            self._sums_us.setdefault(band, Counter()).update(sums_us)
+        self._totals_us.update(other._totals_us)
+        for band, phases in other._phases.items():
+            self._phases[band].merge(phases)
+
+    def share(self, name: str) -> tuple[float, int]:
+        """One of SHARES, as its part and its whole."""
+        sums = self.sums
+        of_outcomes = {ERRORS: (sums.errors, sums.count), MISSES: (sums.misses, sums.count - sums.errors)}
+        return of_outcomes.get(name, (self._missing, self._batches))
 
     def count_up_to(self, limit_us: int) -> float:
         """Within the band that holds the limit, requests are taken to be evenly spread."""
@@ -66,25 +67,23 @@ class Block:
 
     def sums_us(self, cap_us: float = math.inf) -> dict[str, float]:
         """By phase or TOTAL. A request that took longer than `cap_us` is shrunk to that length, phases and all."""
-        found: dict[str, float] = {}
-        for band, sums_us in sorted(self._sums_us.items()):
-            scale = min(cap_us * self._counts[band] / max(sums_us[TOTAL], 1), 1)
-            for phase, sum_us in sums_us.items():
-                found[phase] = found.get(phase, 0) + sum_us * scale
+        found = defaultdict[str, float](float)
+        for band, total_us in sorted(self._totals_us.items()):
+            scale = min(cap_us * self._counts[band] / max(total_us, 1), 1)
+            for phase, sum_us in ({TOTAL: total_us} | self._phases[band].by_name()).items():
+                found[phase] += sum_us * scale
         return found
 
     def slowest(self, count: int) -> tuple[dict[int, float], dict[str, float]]:
         """Of its `count` slowest requests: the part of each band that they are, and each phase's mean share."""
-        parts: dict[int, float] = {}
-        shares: dict[str, float] = {}
-        left = count
+        parts, shares, left = {}, defaultdict[str, float](float), count
         for band, in_band in sorted(self._counts.items(), reverse=True):
             if not (taken := min(left, in_band)):
                 break
             left -= taken
-            parts[band], sums_us = taken / in_band, self._sums_us[band]
-            for phase in sums_us.keys() - {TOTAL}:
-                shares[phase] = shares.get(phase, 0) + sums_us[phase] / max(sums_us[TOTAL], 1) * taken / count
+            parts[band] = taken / in_band
+            for phase, sum_us in self._phases[band].by_name().items():
+                shares[phase] += sum_us / max(self._totals_us[band], 1) * taken / count
         return parts, shares
 
 
@@ -113,7 +112,7 @@ class OpRun:
         self.blamed_us: Counter[Pods] = Counter()  # the time of troubled requests, by their suspects
         self.failed: Counter[Pods] = Counter()  # failed requests, by their suspects
         self._banded: Counter[tuple[int, Pods, Pods]] = Counter()  # requests by band, suspects and entry worker
-        self._slots: dict[int, Block] = {}  # by the end time, divided by 2 to the power of `_shift`
+        self._slots = defaultdict[int, Block](Block)  # by the end time, divided by 2 to the power of `_shift`
         self._shift = 0
 
     def add(self, request: Request) -> None:
@@ -129,10 +128,10 @@ class OpRun:
             self.blamed_us[suspects] += request.blamed_us
             if request.outcome == ERROR:
                 self.failed[suspects] += 1
-        self._banded[int(_position(request.total_us)), suspects, (request.node,) if request.node else ()] += 1
-        if len(self._banded) > 2 * _MAX_CELLS:
-            self._keep_slowest()
-        self._slot(request.end_us >> self._shift).add(request)
+        band = int(_position(request.total_us))
+        self._banded[band, suspects, (request.node,) if request.node else ()] += 1
+        self._keep_slowest()
+        self._slots[request.end_us >> self._shift].add(request, band)
         if len(self._slots) > _MAX_SLOTS:
             self._widen(self._shift)
 
@@ -145,11 +144,10 @@ class OpRun:
         self.blamed_us.update(other.blamed_us)
         self.failed.update(other.failed)
         self._banded.update(other._banded)
-        if len(self._banded) > 2 * _MAX_CELLS:
-            self._keep_slowest()
+        self._keep_slowest()
         self._widen(max(self._shift, other._shift))
         for number, slot in other._slots.items():
-            self._slot(number >> (self._shift - other._shift)).merge(slot)
+            self._slots[number >> (self._shift - other._shift)].merge(slot)
         self._widen(self._shift)
 
     def blocks(self) -> list[Block]:
@@ -163,7 +161,7 @@ class OpRun:
         whole = Block()
         for slot in self._slots.values():
             whole.merge(slot)
-        count = whole.count - math.ceil(share * whole.count) + 1
+        count = self.sums.count - math.ceil(share * self.sums.count) + 1
         parts, shares = whole.slowest(count)
         (length_us,) = self.sums.durations.percentiles([share])
         tail = Tail(count, {phase: each * length_us for phase, each in shares.items()}, {}, {})
@@ -175,19 +173,17 @@ class OpRun:
 
     def _keep_slowest(self) -> None:
         """The requests that are dropped count as having no suspect and no entry worker."""
-        self._banded = Counter(dict(sorted(self._banded.items())[-_MAX_CELLS:]))
-
-    def _slot(self, number: int) -> Block:
-        return self._slots.get(number) or self._slots.setdefault(number, Block())
+        if len(self._banded) > 2 * _MAX_CELLS:
+            self._banded = Counter(dict(sorted(self._banded.items())[-_MAX_CELLS:]))
 
     def _widen(self, shift: int) -> None:
         """Joins neighbouring slots, up to at least `shift` and until they are few enough."""
         while len({number >> (shift - self._shift) for number in self._slots}) > _MAX_SLOTS:
             shift += 1
         if shift > self._shift:
-            slots, self._slots = self._slots, {}
+            slots, self._slots = self._slots, defaultdict(Block)
             for number, slot in slots.items():
-                self._slot(number >> (shift - self._shift)).merge(slot)
+                self._slots[number >> (shift - self._shift)].merge(slot)
             self._shift = shift
 
 
@@ -195,7 +191,7 @@ class Run:
     """A reducer: one run's requests by side and op. Ops past MAX_OPS are counted in `left_out`."""
 
     def __init__(self) -> None:
-        self.ops: dict[tuple[str, str], OpRun] = {}
+        self.ops = defaultdict[tuple[str, str], OpRun](OpRun)
         self.left_out = 0
 
     @property
@@ -203,15 +199,12 @@ class Run:
         return sum(op.sums.count for op in self.ops.values())
 
     def observe(self, request: Request) -> None:
-        op = self.ops.get((request.side, request.op))
-        if op is None:
-            if len(self.ops) >= MAX_OPS:
-                self.left_out += 1
-                return
-            op = self.ops[request.side, request.op] = OpRun()
-        op.add(request)
+        if (key := (request.side, request.op)) in self.ops or len(self.ops) < MAX_OPS:
+            self.ops[key].add(request)
+        else:
+            self.left_out += 1
 
     def merge(self, other: "Run") -> None:
         self.left_out += other.left_out
         for key, op in other.ops.items():
-            self.ops.setdefault(key, OpRun()).merge(op)
+            self.ops[key].merge(op)
