@@ -16,7 +16,6 @@ HOT_MODULES = [
     "kvwatch/logs/*.py",
     "kvwatch/diagnose/*.py",
     "kvwatch/join/*.py",
-    "kvwatch/offline/buckets.py",
     "kvwatch/offline/clock_traces.py",
     "kvwatch/offline/examiner.py",
     "kvwatch/offline/focus.py",

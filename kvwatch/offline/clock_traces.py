@@ -11,14 +11,18 @@ _TRACES_PER_POD: Final = 3  # between two calls of `take_samples`
 class ClockTraces:
     """Keeps a few traces for every pod that shares a trace with another pod, however rarely it does.
 
-    It keeps those with the lowest ids, so the choice does not depend on the order of reading.
+    It keeps those with the lowest ids, so the choice does not depend on the order of reading. It keeps none from the
+    time range `avoided_us`: around a trace that somebody asks about, all calls may be late alike.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, avoided_us: tuple[int, int] | None) -> None:
+        self._avoided_us: Final = avoided_us or (0, 0)
         self._lowest: dict[str, dict[str, list[Event]]] = {}  # by pod and trace id
         self._highest_ids: dict[str, str] = {}  # by pod, once it has all its traces
 
     def offer(self, trace_id: str, events: list[Event]) -> None:
+        if self._avoided_us[0] <= events[0].at_us < self._avoided_us[1]:
+            return
         process = events[0].process
         first_pod, several = process.name, False
         for event in events:

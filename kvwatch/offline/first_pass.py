@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Final
+from typing import Final
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
@@ -12,13 +12,12 @@ from kvwatch.logs.prefix import MAX_WRITERS
 from kvwatch.offline.archives import MAX_MEMBERS, InnerFile, Unwrapper
 from kvwatch.offline.blocks import blocks
 from kvwatch.offline.chunks import OverLimit, Unreadable
-from kvwatch.offline.forks import Advance
+from kvwatch.offline.forks import Advance, Children
 from kvwatch.offline.inputs import STANDARD_INPUT, Input, unreadable
 from kvwatch.offline.keys import Keys
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords, new_lives
 from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
 from kvwatch.offline.scope import Scope
-from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.shelf import Extent, InPlace, Shelved
 from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import INFO, Splitter
@@ -37,6 +36,7 @@ class FirstPassNotes:
     Each file has a *source* number. These follow the order of the inputs, and of the files inside each input.
     """
 
+    resources: ResourceRecords
     files: dict[int, FileFacts] = field(default_factory=dict)  # by source
     spill: Spill = field(default_factory=Spill)
     shelf: list[Shelved] = field(default_factory=list)
@@ -44,7 +44,6 @@ class FirstPassNotes:
     doubtful: bytes = b""  # the same, of those whose lines may give a warning
     coverage: dict[tuple[str, str], Coverage] = field(default_factory=dict)  # by pod and role
     days: Days = field(default_factory=Days)
-    resources: ResourceRecords = field(default_factory=ResourceRecords)
     lives: Lives = field(default_factory=new_lives)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     malformed: int = 0
@@ -103,28 +102,48 @@ class FirstPassNotes:
         )
 
 
-class FirstPass:
-    """One process's part of the first pass. Call `read` for each of its inputs, and then `finish`."""
+def read_inputs(inputs: list[Input], children: Children, sourced: bool, scope: Scope) -> FirstPassNotes:
+    def work(numbered: Iterator[tuple[int, Input]], advance: Advance) -> FirstPassNotes:
+        return _FirstPass(children, advance, sourced, scope).read(numbered)
 
-    def __init__(
-        self, scratch: Scratch, advance: Advance, sourced: bool, scope: Scope, max_memory_bytes: int | None
-    ) -> None:
-        self._scratch = scratch
+    largest_first = sorted(enumerate(inputs), key=lambda item: -item[1].size_bytes)
+    # An unknown size also keeps the work in this process, the only one that has standard input.
+    known_bytes = 0 if any(each.is_pipe for each in inputs) else sum(each.size_bytes for each in inputs)
+    notes = FirstPassNotes(ResourceRecords(children.max_memory_bytes))
+    for theirs in children.run("Reading", work, largest_first, known_bytes):
+        notes.merge(theirs)
+    return notes
+
+
+class _FirstPass:
+    """One process's part of the first pass."""
+
+    def __init__(self, children: Children, advance: Advance, sourced: bool, scope: Scope) -> None:
+        self._scratch = children.scratch
         self._advance = advance
         self._sourced = sourced
         self._shelved = scope is not Scope.EVERYTHING
         self._splitter = Splitter(scope)
-        self._spill = SpillWriter(scratch)
-        self._notes = FirstPassNotes(resources=ResourceRecords(max_memory_bytes))
+        self._spill = SpillWriter(children.scratch)
+        self._notes = FirstPassNotes(ResourceRecords(children.max_memory_bytes))
 
-    def read(self, number: int, given: Input, descriptor: int | None) -> None:
-        """`descriptor` is of the same file, and stays open as long as the shelf is used."""
+    def read(self, numbered: Iterator[tuple[int, Input]]) -> FirstPassNotes:
+        for number, given in numbered:
+            self._read_input(number, given)
+        notes, splitter = self._notes, self._splitter
+        notes.spill = self._spill.finish()
+        notes.decisive, notes.doubtful = bytes(splitter.decisive), bytes(splitter.doubtful)
+        notes.workers.learn(splitter.parser.processes.values())
+        notes.malformed, notes.torn = splitter.malformed, splitter.torn
+        return notes
+
+    def _read_input(self, number: int, given: Input) -> None:
         name = "(standard input)" if given.path == STANDARD_INPUT else _displayable(given.path)
         source = number * _SOURCES_PER_INPUT
         problem = given.problem
         try:
             for file in () if problem else self._inner_files(name, given):
-                self._read_file(source, file, descriptor, given.start)
+                self._read_file(source, file, given)
                 source += 1
         except OverLimit as error:
             problem = str(error)
@@ -135,33 +154,21 @@ class FirstPass:
         if problem or source == number * _SOURCES_PER_INPUT:
             self._notes.files[source + 1] = FileFacts(name, problem=problem)
 
-    def finish(self) -> FirstPassNotes:
-        self._notes.spill, self._notes.decisive = self._spill.finish(), bytes(self._splitter.decisive)
-        self._notes.doubtful = bytes(self._splitter.doubtful)
-        self._notes.workers.learn(self._splitter.parser.processes.values())
-        self._notes.malformed, self._notes.torn = self._splitter.malformed, self._splitter.torn
-        return self._notes
-
     def _inner_files(self, name: str, given: Input) -> Iterator[InnerFile]:
-        with self._open(given) as file:
+        is_stdin = given.path == STANDARD_INPUT
+        with open(0 if is_stdin else given.path, "rb", closefd=not is_stdin) as file:
+            if given.start:
+                file.seek(given.start)
             size_bytes = None if given.end is None else given.size_bytes
             yield from Unwrapper(file, self._advance, size_bytes).inner_files(name)
 
-    def _open(self, given: Input) -> IO[bytes]:
-        if given.path == STANDARD_INPUT:
-            return open(0, "rb", closefd=False)
-        file = open(given.path, "rb")  # noqa: SIM115
-        if given.start:
-            file.seek(given.start)
-        return file
-
-    def _read_file(self, source: int, file: InnerFile, descriptor: int | None, start_bytes: int) -> None:
+    def _read_file(self, source: int, file: InnerFile, given: Input) -> None:
         facts = self._notes.files[source] = FileFacts(_displayable(file.name))
         self._splitter.stray_lines = 0
         mender = StatusMender()
         try:
             for block in mender.mended(blocks(file.chunks)):
-                self._store(block, source, descriptor, start_bytes + facts.size_bytes)
+                self._store(block, source, given.descriptor, given.start + facts.size_bytes)
                 # The release only chooses advice, which no query gives.
                 if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES and not self._shelved:
                     facts.release = better_guess(facts.release, likely_release(block))
@@ -196,7 +203,7 @@ class FirstPass:
         for pieces in self._splitter.split(block, source if self._sourced else -1):
             if not self._shelved:
                 self._spill.add(pieces)
-            elif pieces.index:
+            elif pieces.table:
                 in_place = None
                 if descriptor is not None and pieces.text.startswith(block):
                     in_place = InPlace.find(block, descriptor, offset_bytes)

@@ -1,12 +1,11 @@
 """Lets a query skip the traces, and the lines, that cannot change its answer."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Final
 
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
-from kvwatch.fast.memo import Memo
-from kvwatch.fast.pattern import Matcher
 from kvwatch.fast.scan import Literals
 from kvwatch.logs import site_messages
 from kvwatch.logs.body import after_prefixes
@@ -23,6 +22,7 @@ _FOREVER_US: Final = 1 << 61
 _TIMED_BY_WORKER: Final = "MultiCreate"
 
 
+@dataclass
 class Focus:
     """What a reducer needs. With a focus, the survey's counts of requests and of their time are not complete.
 
@@ -32,19 +32,11 @@ class Focus:
     With `rough_clocks`, the offsets between clocks come from a few traces, and may leave pods out.
     """
 
-    def __init__(
-        self,
-        wants: Callable[[Access], bool] | None = None,
-        totals_only: bool = False,
-        pod: str | None = None,
-        timed: bool = False,
-        rough_clocks: bool = False,
-    ) -> None:
-        self.wants: Final = wants
-        self.totals_only: Final = totals_only
-        self.pod: Final = pod
-        self.timed: Final = timed
-        self.rough_clocks: Final = rough_clocks
+    wants: Callable[[Access], bool] | None = None
+    totals_only: bool = False
+    pod: str | None = None
+    timed: bool = False
+    rough_clocks: bool = False
 
 
 class DecisiveLines:
@@ -76,28 +68,6 @@ def _may_decide(row: MessageType) -> bool:
     return row.failed or row.role in (Role.TIMEOUT, Role.URMA) or row.tag in tags.FAILED_TRANSFERS
 
 
-class UsualMessages:
-    """Tells that a row of the message table reads a message, without making an event of it."""
-
-    def __init__(self) -> None:
-        self._matcher: Final = Matcher()
-        self._rows: Final = Memo[list[MessageType]](len(MESSAGES))
-        rows = [row for row in MESSAGES if row.role is not Role.CALLEE_RAN]  # those may stand for a changed timing
-        for lead in {row.lead_text[:LEAD_CHARS] for row in rows}:
-            self._rows.put(lead, [row for row in rows if row.lead_text.startswith(lead)])
-
-    def has(self, text: str, data: bytes, start: int, end: int) -> bool:
-        start = after_prefixes(data, start, end)
-        rows = self._rows.get(data, start, start + LEAD_CHARS)
-        if rows is not None:
-            for row in rows:
-                if row.lead.is_at(data, start, end) and (
-                    row.rest is None or self._matcher.match(row.rest, text, data, start + row.lead.size, end)
-                ):
-                    return True
-        return False
-
-
 class Window:
     """A time range on the shared clock. `corrections_us` says how far pods are ahead of that clock."""
 
@@ -126,21 +96,21 @@ class Window:
         return ranges
 
 
-def has_wanted_record(events: list[Event], focus: Focus, window: Window) -> bool:
-    return any(_is_wanted(event, focus, window) for event in events)
+def wanted_records(events: list[Event], focus: Focus, window: Window) -> list[Access]:
+    wants = focus.wants
+    return [
+        event
+        for event in events
+        if isinstance(event, Access)
+        and window.holds(event.at_us, event.process.pod)
+        and (wants is None or wants(event))
+    ]
 
 
 def wanted_keys(events: list[Event], text: str, focus: Focus, window: Window) -> list[int]:
     """The keys of the traces that a query needs. `events` were parsed from `text`."""
-    wanted = [event for event in events if _is_wanted(event, focus, window)]
+    wanted = wanted_records(events, focus, window)
     return [key_of_record(text[event.offset : event.offset + event.length]) for event in wanted]
-
-
-def _is_wanted(event: Event, focus: Focus, window: Window) -> bool:
-    wants = focus.wants
-    return (
-        isinstance(event, Access) and window.holds(event.at_us, event.process.pod) and (wants is None or wants(event))
-    )
 
 
 def has_unnamed_worker(events: list[Event], named: frozenset[str]) -> bool:

@@ -12,6 +12,7 @@ from kvwatch.logs.records import trace_id_of
 SECTIONS: Final = 16
 SECTION_KEYS: Final = 1 << 16
 KEYS: Final = SECTIONS * SECTION_KEYS
+BUCKETS: Final = 4096  # into which the keys are grouped when records are stored
 _SECTION_OF_BYTE: Final = bytes([bisect_right(b"123456789abcdef", byte) for byte in range(256)])
 
 

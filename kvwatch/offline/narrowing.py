@@ -1,21 +1,19 @@
 """Takes from the shelf the traces that a query needs, and sorts them into a spill for the second pass."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial, reduce
 from operator import or_
-from typing import Any, Final
+from typing import Final
 
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.parser import Parser
-from kvwatch.offline import forks
-from kvwatch.offline.buckets import BUCKETS
 from kvwatch.offline.first_pass import FirstPassNotes
-from kvwatch.offline.focus import Focus, wanted_keys
-from kvwatch.offline.keys import KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
-from kvwatch.offline.pieces import bucket_weights, text_of
-from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.shelf import Extent, bytes_in, take, tasks_of
+from kvwatch.offline.focus import Focus, Window, wanted_keys
+from kvwatch.offline.forks import Advance, Children, Result
+from kvwatch.offline.keys import BUCKETS, KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
+from kvwatch.offline.pieces import Pieces, bucket_weights, rows_of, text_of
+from kvwatch.offline.shelf import Extent, Shelved
 from kvwatch.offline.spill import BucketRange, Spill, SpillWriter, ranges_of
 from kvwatch.offline.survey import Survey
 
@@ -24,21 +22,18 @@ WORTH_NARROWING_BYTES: Final = 32 << 20  # less is examined whole in under a sec
 _SAMPLE_BYTES_PER_POD: Final = 200 << 10
 _LOW_WEIGHT_PER_POD: Final = 36 << 10  # of one range: about 12 traces for each client, of which 3 are used
 _CLOCK_RANGES: Final = 40  # in which a full read has found enough samples for every usual pair of pods
-
-# Shares tasks out to processes: (stage, work, number of tasks, total bytes) -> each process's result.
-Run = Callable[[str, forks.Work[Any], int, int], Iterator[Any]]
+_BLOCKS_PER_TASK: Final = 32
 
 
 class Narrower:
     """Makes spills out of the shelf of a first pass."""
 
-    def __init__(self, read: FirstPassNotes, scratch: Scratch, run: Run) -> None:
+    def __init__(self, read: FirstPassNotes, children: Children) -> None:
         self._read = read
         self._shelf = read.shelf
-        self._size_bytes = bytes_in(read.shelf)
-        self._tasks = tasks_of(read.shelf)
-        self._scratch = scratch
-        self._run = run
+        self._size_bytes = sum(block.text_bytes for block in read.shelf)
+        self._children = children
+        self._scratch = children.scratch
         self._all, self._none = every_nth_key(1), Keys()
         self.for_trace: Final = lru_cache(1)(self._for_trace)  # `show` looks an id up, and then reads that trace
 
@@ -53,7 +48,7 @@ class Narrower:
             return None
         if not focus.totals_only and not (is_selective and self._read.are_workers_named(survey)):
             return None
-        wanted = self._wanted(focus, survey) if is_selective else self._all
+        wanted = self._wanted(focus, survey.window) if is_selective else self._all
         if focus.rough_clocks:
             return self._spill(self._spread_sample(survey) | wanted, self._none)
         ranges = ranges_of(bucket_weights(block.read_index(self._scratch) for block in self._shelf))
@@ -68,10 +63,10 @@ class Narrower:
     def texts_with(self, needle: bytes) -> Iterator[bytes]:
         """The records of each block that holds `needle`."""
         blocks = (block for block in self._shelf if needle in block.read_text(self._scratch))
-        return (text_of(pieces, rows) for pieces, rows in take(blocks, self._scratch, self._all, self._none))
+        return (text_of(pieces, rows) for pieces, rows in self._take(blocks, self._all, self._none))
 
     def _for_trace(self, trace_id: str) -> Spill:
-        return self._spill(keys_from([key_of(trace_id)]), self._none, in_parallel=False)
+        return self._write(keys_from([key_of(trace_id)]), self._none, self._shelf)
 
     def _sample(self, ranges: list[BucketRange], survey: Survey) -> Keys:
         """A full read estimates the clocks from the lowest ids of the first ranges. So these give the same estimate."""
@@ -87,42 +82,49 @@ class Narrower:
         step = self._size_bytes // (_SAMPLE_BYTES_PER_POD * _pods(survey))
         return every_nth_key(step | 1)  # an odd step meets every bucket
 
-    def _wanted(self, focus: Focus, survey: Survey) -> Keys:
+    def _wanted(self, focus: Focus, window: Window) -> Keys:
         """Reads the access records of the blocks that may have a wanted one, and no other lines."""
-        tasks, window = self._tasks, survey.window
         asked = [Extent(since_us, until_us, focus.pod) for since_us, until_us in window.on_own_clocks()]
 
-        def work(numbers: Iterator[int], advance: forks.Advance) -> bytes:
-            return keys_from(keys(numbers, advance)).flags
-
-        def keys(numbers: Iterator[int], advance: forks.Advance) -> Iterator[int]:
+        def keys(blocks: Iterable[Shelved]) -> Iterator[int]:
             parser = Parser(untorn=True)
-            for number in numbers:
-                blocks = [block for block in tasks[number] if any(map(block.extent.meets, asked))]
-                for pieces, rows in take(blocks, self._scratch, self._none, self._all):
-                    text = text_of(pieces, rows).decode("latin-1")
-                    yield from wanted_keys(parser.parse(text), text, focus, window)
-                advance(bytes_in(tasks[number]))
+            likely = (block for block in blocks if any(map(block.extent.meets, asked)))
+            for pieces, rows in self._take(likely, self._none, self._all):
+                text = text_of(pieces, rows).decode("latin-1")
+                yield from wanted_keys(parser.parse(text), text, focus, window)
 
-        return reduce(or_, map(Keys, self._run("Choosing", work, len(tasks), self._size_bytes)))
+        return reduce(or_, map(Keys, self._share("Choosing", lambda blocks: keys_from(keys(blocks)).flags)))
 
-    def _spill(self, whole: Keys, access_only: Keys, in_parallel: bool = True) -> Spill:
-        tasks = self._tasks
-
-        def work(numbers: Iterator[int], advance: forks.Advance) -> Spill:
-            writer = SpillWriter(self._scratch)
-            for number in numbers:
-                for pieces, rows in take(tasks[number], self._scratch, whole, access_only):
-                    writer.add(pieces, rows)
-                advance(bytes_in(tasks[number]))
-            return writer.finish()
-
-        if not in_parallel:
-            return work(iter(range(len(tasks))), lambda amount: None)
+    def _spill(self, whole: Keys, access_only: Keys) -> Spill:
         spill = Spill()
-        for part in self._run("Sorting", work, len(tasks), self._size_bytes):
+        for part in self._share("Sorting", partial(self._write, whole, access_only)):
             spill.merge(part)
         return spill
+
+    def _write(self, whole: Keys, access_only: Keys, blocks: Iterable[Shelved]) -> Spill:
+        writer = SpillWriter(self._scratch)
+        for pieces, rows in self._take(blocks, whole, access_only):
+            writer.add(pieces, rows)
+        return writer.finish()
+
+    def _take(self, blocks: Iterable[Shelved], whole: Keys, access_only: Keys) -> Iterator[tuple[Pieces, list[int]]]:
+        """The blocks that have any of the pieces that `rows_of` chooses, with those rows."""
+        for block in blocks:
+            index = block.read_index(self._scratch)
+            if rows := rows_of(index, whole, access_only):
+                yield Pieces(index, block.read_text(self._scratch)), rows
+
+    def _share(self, stage: str, work: Callable[[Iterable[Shelved]], Result]) -> Iterator[Result]:
+        """Calls `work` in each process, with its share of the blocks."""
+
+        def blocks(firsts: Iterator[int], advance: Advance) -> Iterator[Shelved]:
+            for first in firsts:
+                for block in self._shelf[first : first + _BLOCKS_PER_TASK]:
+                    yield block
+                    advance(block.text_bytes)
+
+        tasks = range(0, len(self._shelf), _BLOCKS_PER_TASK)
+        return self._children.run(stage, lambda taken, advance: work(blocks(taken, advance)), tasks, self._size_bytes)
 
 
 def _pods(survey: Survey) -> int:

@@ -1,11 +1,10 @@
-"""A block of log text with an index of its pieces. A *piece* is neighbouring lines of one trace."""
+"""Indexes a block's pieces, and deals them into buckets. A *piece* is neighbouring lines of a trace."""
 
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
 from kvwatch.fast.numbers import Counters, Rows
-from kvwatch.offline.buckets import BUCKETS, Buckets
-from kvwatch.offline.keys import Keys
+from kvwatch.offline.keys import BUCKETS, Keys
 
 RECORD_WEIGHT: Final = 200  # what a record takes once it is parsed, beyond its length
 
@@ -16,6 +15,13 @@ _RECORDS: Final = 2  # how many start in the piece; 0 if it only continues the p
 _START: Final = 3
 _END: Final = 4
 _COLUMNS: Final = 5
+
+
+class Pieces(NamedTuple):
+    """A block and the table that indexes it. Both are bytes, so that they can be stored as they are."""
+
+    table: bytes
+    text: bytes
 
 
 class PieceWriter:
@@ -46,7 +52,7 @@ class PieceWriter:
         self._add_row(0, self._size_bytes, self._size_bytes + len(lines))
         self._size_bytes += len(lines)
 
-    def finish(self) -> "Pieces":
+    def finish(self) -> Pieces:
         self._end_piece()
         return Pieces(self._index.as_bytes(), b"".join(self._parts))
 
@@ -64,14 +70,6 @@ class PieceWriter:
         index.append(end)
 
 
-class Pieces:
-    """A block and its index. Both are bytes, so that they can be stored as they are."""
-
-    def __init__(self, index: bytes, text: bytes) -> None:
-        self.index: Final = index
-        self.text: Final = text
-
-
 def rows_of(index: bytes, whole: Keys, access_only: Keys) -> list[int]:
     """The pieces of the traces in `whole`, and the access records of those in `access_only`."""
     rows = Rows(_COLUMNS, index)
@@ -83,17 +81,39 @@ def rows_of(index: bytes, whole: Keys, access_only: Keys) -> list[int]:
 
 
 def text_of(pieces: Pieces, chosen: list[int]) -> bytes:
-    rows = Rows(_COLUMNS, pieces.index)
-    return b"\n".join([pieces.text[rows.at(row, _START) : rows.at(row, _END)] for row in chosen])
+    rows, text = Rows(_COLUMNS, pieces.table), pieces.text
+    return b"\n".join([text[rows.at(row, _START) : rows.at(row, _END)] for row in chosen])
 
 
-def deal(pieces: Pieces, buckets: Buckets, chosen: list[int] | None = None) -> None:
-    """Copies the chosen pieces, or else all, into their buckets."""
-    rows = Rows(_COLUMNS, pieces.index)
-    for at in range(rows.count() if chosen is None else len(chosen)):
-        row = at if chosen is None else chosen[at]
-        piece = pieces.text[rows.at(row, _START) : rows.at(row, _END)]
-        buckets.add(rows.at(row, _KEY) % BUCKETS, piece, rows.at(row, _RECORDS))
+class Buckets:
+    """Holds pieces in memory until there are enough to write out. All those of one trace go into the same bucket."""
+
+    def __init__(self) -> None:
+        self.held_bytes = 0
+        self.sizes_bytes: Final = Counters(BUCKETS)
+        self.weights: Final = Counters(BUCKETS)  # also of the pieces that have been taken
+        self._pieces: Final[list[list[bytes]]] = [[] for _ in range(BUCKETS)]
+
+    def deal(self, pieces: Pieces, chosen: list[int] | None = None) -> None:
+        """Copies the chosen pieces, or else all, into their buckets."""
+        rows, text = Rows(_COLUMNS, pieces.table), pieces.text
+        for at in range(rows.count() if chosen is None else len(chosen)):
+            row = at if chosen is None else chosen[at]
+            bucket, piece = rows.at(row, _KEY) % BUCKETS, text[rows.at(row, _START) : rows.at(row, _END)]
+            self._pieces[bucket].append(piece)
+            self.sizes_bytes.add(bucket, len(piece) + 1)
+            self.weights.add(bucket, len(piece) + 1 + RECORD_WEIGHT * rows.at(row, _RECORDS))
+            self.held_bytes += len(piece) + 1
+
+    def take(self, first: int, end: int) -> bytes:
+        """Empties the buckets from `first` up to `end`, and returns their lines in that order."""
+        taken: list[bytes] = []
+        for bucket in range(first, end):
+            taken.extend(self._pieces[bucket])
+            self._pieces[bucket] = []
+            self.held_bytes -= self.sizes_bytes.take(bucket)
+        taken.append(b"")
+        return b"\n".join(taken)
 
 
 def bucket_weights(indexes: Iterable[bytes]) -> list[int]:

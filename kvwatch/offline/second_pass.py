@@ -1,32 +1,36 @@
-"""The second pass: diagnoses the spill, one range of buckets at a time, and notes what that shows about the logs."""
+"""What the second pass learns about the logs, beside their requests."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Final
 
 from kvwatch.join.offsets import MAX_PAIRS, SAMPLES_PER_PAIR, ClockOffsets
 from kvwatch.logs import site_messages
 from kvwatch.logs.event import Process
 from kvwatch.logs.operations import SDK, WORKER
-from kvwatch.offline.batches import batches
-from kvwatch.offline.examiner import Examiner
+from kvwatch.logs.parser import Parser
 from kvwatch.offline.known_workers import KnownWorkers
-from kvwatch.offline.scratch import Scratch
-from kvwatch.offline.spill import BucketRange, Spill
 from kvwatch.offline.survey import Survey
+
+# The survey's fields that are plain sums.
+_SUMS: Final = (
+    "joined", "breakdowns", "total_us", "remainder_us", "duplicates", "recognised", "truncated_traces",
+    "internal_errors",
+)  # fmt: skip
 
 
 @dataclass
 class SecondPassNotes:
-    """What one process learnt about the logs, beside their requests. Merged in any order, notes give one result."""
+    """The notes of one process. Merged in any order, notes give one result."""
 
     counts: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
-    changed_samples: dict[str, str] = field(default_factory=dict)
+    changed_samples: set[tuple[str, str]] = field(default_factory=set)  # a kind of change, and a line with it
     sampled: Counter[tuple[str, int]] = field(default_factory=Counter)  # by pod and pid
     unsampled: Counter[tuple[str, int]] = field(default_factory=Counter)
     site_matches: Counter[str] = field(default_factory=Counter)
     unjoined_reads: Counter[str] = field(default_factory=Counter)  # by the SDK's pod
-    direct_readers: set[str] = field(default_factory=set)
+    direct_readers: set[str] = field(default_factory=set)  # pods whose SDK reads without an entry worker
     peers: set[str] = field(default_factory=set)
     workers: KnownWorkers = field(default_factory=KnownWorkers)
     # By pair of pods: (number of the bucket range, sample). Those of the lowest ranges are kept.
@@ -35,7 +39,7 @@ class SecondPassNotes:
     def merge(self, other: "SecondPassNotes") -> None:
         self.counts += other.counts
         self.changed += other.changed
-        self.add_changed_samples(other.changed_samples)
+        self.changed_samples |= other.changed_samples
         self.sampled += other.sampled
         self.unsampled += other.unsampled
         self.site_matches += other.site_matches
@@ -46,14 +50,21 @@ class SecondPassNotes:
         for pair, samples in other.clock_samples.items():
             self.add_clock_samples(pair, samples)
 
-    def add_changed_samples(self, samples: dict[str, str]) -> None:
-        for name, sample in samples.items():
-            self.changed_samples[name] = min(sample, self.changed_samples.get(name, sample))
-
     def add_clock_samples(self, pair: tuple[str, str], samples: list[tuple[int, int]]) -> None:
         kept = self.clock_samples.get(pair)
         if kept is not None or len(self.clock_samples) < MAX_PAIRS:
             self.clock_samples[pair] = sorted((kept or []) + samples)[:SAMPLES_PER_PAIR]
+
+    def add_parser(self, parser: Parser) -> None:
+        """Call this once, when the parser has read all that it will."""
+        self.counts["malformed"] += parser.malformed
+        self.site_matches.update(parser.site_matches)
+        self.changed.update(parser.changed)
+        self.changed_samples.update(parser.changed_samples.items())
+        self.workers.learn(parser.processes.values())
+        for process in parser.processes.values():
+            self.sampled[process.pod, process.pid] += process.sampled
+            self.unsampled[process.pod, process.pid] += process.unsampled
 
     def complete(self, survey: Survey) -> None:
         """Fills in the survey's second group of fields."""
@@ -61,20 +72,17 @@ class SecondPassNotes:
         for (one, other), samples in sorted(self.clock_samples.items()):
             clocks.add(one, other, [sample_us for _, sample_us in samples])
         survey.offsets = clocks.by_pod()
+        for name in _SUMS:
+            setattr(survey, name, self.counts[name])
         survey.requests = {side: self.counts[side] for side in (SDK, WORKER)}
-        survey.joined = self.counts["joined"]
         # A fast direct read leaves no sign, so one sign stands for all of its pod's reads.
         survey.unserved = self.counts["local"] + sum(self.unjoined_reads[pod] for pod in self.direct_readers)
-        survey.breakdowns = self.counts["breakdowns"]
         survey.site_matches = {name: self.site_matches[name] for name in site_messages.installed()}
-        survey.total_us, survey.remainder_us = self.counts["total_us"], self.counts["remainder_us"]
         survey.peers = sorted(self.peers)
-        survey.duplicates = self.counts["duplicates"]
-        survey.recognised = self.counts["recognised"]
-        survey.truncated_traces = self.counts["floods"]
-        survey.internal_errors = self.counts["internal_errors"]
         survey.changed = dict(sorted(self.changed.items()))
-        survey.changed_samples = dict(sorted(self.changed_samples.items()))
+        survey.changed_samples = {}
+        for kind, sample in sorted(self.changed_samples):
+            survey.changed_samples.setdefault(kind, sample)
         survey.sampling = self._sampling()
 
     def _sampling(self) -> dict[str, tuple[int, int]]:
@@ -86,50 +94,3 @@ class SecondPassNotes:
                 sampled, total = by_pod.get(process.name, (0, 0))
                 by_pod[process.name] = sampled + process.sampled, total + process.sampled + process.unsampled
         return by_pod
-
-
-class SecondPass:
-    """One process's part of the second pass. Call `examine` for each of its ranges, and then `finish`."""
-
-    def __init__(self, spill: Spill, scratch: Scratch, examiner: Examiner, trace_weight: int) -> None:
-        self._trace_weight = trace_weight
-        self._spill = spill
-        self._scratch = scratch
-        self._examiner = examiner
-        self._notes = SecondPassNotes()
-
-    def examine(self, number: int, buckets: BucketRange) -> None:
-        notes = self._notes
-        for batch in batches(self._spill, buckets, self._scratch, self._trace_weight):
-            self._examiner.examine(batch.text, batch.claimed)
-            notes.counts["floods"] += batch.opens_flood
-            notes.counts["duplicates"] += batch.dropped_duplicates
-        for pair, samples_us in self._examiner.clock_traces.take_samples().items():
-            notes.add_clock_samples(pair, [(number, sample_us) for sample_us in samples_us])
-
-    def finish(self) -> SecondPassNotes:
-        notes, examiner, parser = self._notes, self._examiner, self._examiner.parser
-        notes.counts.update(
-            {SDK: examiner.sdk_requests, WORKER: examiner.worker_requests},
-            joined=examiner.joined,
-            local=examiner.local_requests,
-            breakdowns=examiner.breakdowns,
-            duplicates=examiner.duplicates,
-            recognised=examiner.recognised,
-            malformed=parser.malformed,
-            total_us=examiner.total_us,
-            remainder_us=examiner.remainder_us,
-            internal_errors=examiner.diagnoser.internal_errors,
-        )
-        notes.site_matches.update(parser.site_matches)
-        notes.unjoined_reads.update(examiner.unjoined_reads)
-        notes.direct_readers |= examiner.direct_readers
-        notes.workers.add_matched(examiner.matched)
-        notes.peers |= examiner.peers
-        notes.changed.update(parser.changed)
-        notes.add_changed_samples(parser.changed_samples)
-        notes.workers.learn(parser.processes.values())
-        for process in parser.processes.values():
-            notes.sampled[process.pod, process.pid] += process.sampled
-            notes.unsampled[process.pod, process.pid] += process.unsampled
-        return notes

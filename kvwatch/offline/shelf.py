@@ -6,19 +6,17 @@ file is not even copied: it is read from there again.
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US, STAMP_CHARS
 from kvwatch.offline.inputs import Input
-from kvwatch.offline.keys import Keys
-from kvwatch.offline.pieces import Pieces, rows_of
+from kvwatch.offline.pieces import Pieces
 from kvwatch.offline.scratch import Scratch
 
 MAX_HELD_FILES: Final = 128  # the blocks of other files are copied
-_BLOCKS_PER_TASK: Final = 32
 
 
 class Extent(NamedTuple):
@@ -70,8 +68,8 @@ class Shelved(NamedTuple):
 
     @classmethod
     def store(cls, pieces: Pieces, extent: Extent, in_place: InPlace | None, scratch: Scratch) -> "Shelved":
-        offset_bytes = scratch.append(pieces.index + pieces.text[in_place.size_bytes if in_place else 0 :])
-        return cls(extent, in_place, offset_bytes, len(pieces.index), len(pieces.text))
+        offset_bytes = scratch.append(pieces.table + pieces.text[in_place.size_bytes if in_place else 0 :])
+        return cls(extent, in_place, offset_bytes, len(pieces.table), len(pieces.text))
 
     def read_index(self, scratch: Scratch) -> bytes:
         return scratch.read(self.offset_bytes, self.index_bytes)
@@ -81,28 +79,11 @@ class Shelved(NamedTuple):
         return block + scratch.read(self.offset_bytes + self.index_bytes, self.text_bytes - len(block))
 
 
-def hold_open(inputs: Iterable[Input], stack: ExitStack) -> dict[str, int]:
-    """Descriptors by path, which forked children inherit. A file that cannot be opened is reported when it is read."""
+def held_open(inputs: list[Input], stack: ExitStack) -> list[Input]:
+    """With descriptors, which forked children inherit. A file that cannot be opened is reported when it is read."""
     descriptors: dict[str, int] = {}
-    for given in inputs:
+    for given in sorted(inputs, key=lambda each: -each.size_bytes):
         if given.size_bytes and given.path not in descriptors and len(descriptors) < MAX_HELD_FILES:
             with suppress(OSError):
                 descriptors[given.path] = stack.enter_context(open(given.path, "rb", buffering=0)).fileno()  # noqa: SIM115
-    return descriptors
-
-
-def tasks_of(blocks: list[Shelved]) -> list[list[Shelved]]:
-    """Runs of blocks that processes can share out."""
-    return [blocks[first : first + _BLOCKS_PER_TASK] for first in range(0, len(blocks), _BLOCKS_PER_TASK)]
-
-
-def bytes_in(blocks: list[Shelved]) -> int:
-    return sum(block.text_bytes for block in blocks)
-
-
-def take(blocks: Iterable[Shelved], scratch: Scratch, whole: Keys, access: Keys) -> Iterator[tuple[Pieces, list[int]]]:
-    """The blocks that have any of the pieces that `rows_of` chooses, with those rows."""
-    for block in blocks:
-        index = block.read_index(scratch)
-        if rows := rows_of(index, whole, access):
-            yield Pieces(index, block.read_text(scratch)), rows
+    return [given._replace(descriptor=descriptors.get(given.path)) for given in inputs]

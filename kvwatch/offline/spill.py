@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Final, NamedTuple
 
-from kvwatch.offline.buckets import BUCKETS, Buckets
-from kvwatch.offline.pieces import RECORD_WEIGHT, Pieces, deal
+from kvwatch.offline.keys import BUCKETS, key_of
+from kvwatch.offline.pieces import Buckets, Pieces
 from kvwatch.offline.scratch import Scratch
 
 MAX_HELD_BYTES: Final = 12 << 20  # in buckets, before they are written out
@@ -34,7 +34,7 @@ class BucketRange(NamedTuple):
     weight: int
 
 
-def ranges_of(weights: list[int]) -> list[BucketRange]:
+def ranges_of(weights: Sequence[int]) -> list[BucketRange]:
     """All buckets, in ranges of about equal weight, the heaviest first. A very heavy bucket stands alone."""
     wanted = min(max(sum(weights) // _WANTED_RANGES, _LEAST_RANGE_WEIGHT), _MOST_RANGE_WEIGHT)
     found = []
@@ -50,20 +50,10 @@ def ranges_of(weights: list[int]) -> list[BucketRange]:
 class Spill:
     """Where the segments lie in a `Scratch`, and how heavy each bucket is. It holds no records itself."""
 
-    def __init__(self) -> None:
-        self._segment_offsets: list[int] = []
-        self._weights = [0] * BUCKETS
+    def __init__(self, segment_offsets: Sequence[int] = (), weights: Sequence[int] = (0,) * BUCKETS) -> None:
+        self._segment_offsets = list(segment_offsets)
+        self._weights = weights
         self._ranges: list[BucketRange] | None = None
-
-    def store(self, buckets: Buckets, scratch: Scratch) -> None:
-        """Empties `buckets` into a new segment."""
-        sizes_bytes, counts = buckets.sizes_bytes(), buckets.records()
-        index = array("I", accumulate(sizes_bytes, initial=_INDEX_BYTES))
-        self._segment_offsets.append(scratch.append(index.tobytes()))
-        for first in range(0, BUCKETS, _BUCKETS_PER_WRITE):
-            scratch.append(buckets.take(first, first + _BUCKETS_PER_WRITE))
-        totals = zip(self._weights, sizes_bytes, counts, strict=True)
-        self._weights = [weight + size_bytes + count * RECORD_WEIGHT for weight, size_bytes, count in totals]
 
     def merge(self, other: "Spill") -> None:
         self._segment_offsets += other._segment_offsets
@@ -76,7 +66,8 @@ class Spill:
         """Gives a spill that has only some of the records the same ranges as one that has all."""
         self._ranges = [each._replace(weight=sum(self._weights[each.first : each.end])) for each in ranges]
 
-    def bucket(self, number: int) -> BucketRange:
+    def bucket_of(self, trace_id: str) -> BucketRange:
+        number = key_of(trace_id) % BUCKETS
         return BucketRange(number, number + 1, self._weights[number])
 
     def read(self, buckets: BucketRange, scratch: Scratch) -> Iterator[bytes]:
@@ -108,15 +99,21 @@ class SpillWriter:
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
         self._buckets = Buckets()
-        self._spill = Spill()
+        self._segment_offsets: list[int] = []
 
     def add(self, pieces: Pieces, rows: list[int] | None = None) -> None:
         """Adds the pieces in these rows of the index, or else all."""
-        deal(pieces, self._buckets, rows)
+        self._buckets.deal(pieces, rows)
         if self._buckets.held_bytes > MAX_HELD_BYTES:
-            self._spill.store(self._buckets, self._scratch)
+            self._write_segment()
 
     def finish(self) -> Spill:
         if self._buckets.held_bytes:
-            self._spill.store(self._buckets, self._scratch)
-        return self._spill
+            self._write_segment()
+        return Spill(self._segment_offsets, self._buckets.weights.as_list())
+
+    def _write_segment(self) -> None:
+        index = array("I", accumulate(self._buckets.sizes_bytes.as_list(), initial=_INDEX_BYTES))
+        self._segment_offsets.append(self._scratch.append(index.tobytes()))
+        for first in range(0, BUCKETS, _BUCKETS_PER_WRITE):
+            self._scratch.append(self._buckets.take(first, first + _BUCKETS_PER_WRITE))

@@ -34,7 +34,7 @@ from kvwatch.logs.records import (
     tears_record,
 )
 from kvwatch.logs.resources import record_of_named
-from kvwatch.offline.focus import DecisiveLines, UsualMessages
+from kvwatch.offline.focus import DecisiveLines
 from kvwatch.offline.keys import KEYS, key_at, key_of_record
 from kvwatch.offline.pieces import Pieces, PieceWriter
 from kvwatch.offline.scope import Scope
@@ -67,7 +67,6 @@ class Splitter:
     def __init__(self, scope: Scope = Scope.EVERYTHING) -> None:
         self._decisive_lines: Final = DecisiveLines() if scope is Scope.TOTALS else None
         self._bodies: Final = BodyParser() if scope is Scope.TOTALS or scope is Scope.SOME_TRACES else None
-        self._usual: Final = UsualMessages()
         self.decisive: Final = bytearray(0 if self._decisive_lines is None else KEYS)
         self.doubtful: Final = bytearray(0 if self._bodies is None else KEYS)
         self._pieces = PieceWriter(b"")
@@ -197,9 +196,7 @@ class Splitter:
         if self._bodies is not None:
             fraction_us = whole_number(data, start + SECOND_CHARS + 1, start + STAMP_CHARS)
             is_framed = fraction_us >= 0 and id_end - id_start <= MAX_TRACE_ID_CHARS
-            is_usual = not has_fields and self._usual.has(self._text, data, body + 1, end)
-            at_us = prefix.second_us + fraction_us
-            if not (is_framed and (is_usual or self._bodies.is_understood(body, end, at_us, writer))):
+            if not (is_framed and self._bodies.is_understood(body, end, prefix.second_us + fraction_us, writer)):
                 self.doubtful[self._key] = 1
         return True
 

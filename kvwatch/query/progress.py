@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 if TYPE_CHECKING:
     from rich.progress import Progress as Display
 
-    from kvwatch.offline.analyse import Progress
+    from kvwatch.offline.forks import Progress
 
 _APPEARS_AFTER_S: Final = 0.5
 _REDRAW_EVERY_S: Final = 0.1

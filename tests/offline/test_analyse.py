@@ -8,7 +8,7 @@ import pytest
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.limits import SlowLimits
-from kvwatch.offline import buckets, forks, known_workers, scratch, spill, splitter
+from kvwatch.offline import forks, known_workers, scratch, spill, splitter
 from kvwatch.offline.findings import findings, gaps, warnings
 from kvwatch.offline.times import TimeRange, TimeZones, parse_moment
 from support.engine import requests_under
@@ -249,7 +249,9 @@ def test_small_logs_need_no_writable_directory(tmp_path, forked, monkeypatch):
 
 @pytest.mark.parametrize("form", ["{:036}", "{:08x}-0000-4000-8000-000000000000", "job;{:012x}"])
 def test_ids_that_merely_count_up_still_spread_over_the_buckets(form):
-    assert max(Counter(buckets.bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
+    bucket_of = spill.Spill().bucket_of
+
+    assert max(Counter(bucket_of(form.format(number)) for number in range(50_000)).values()) < 500
 
 
 @pytest.mark.parametrize(("budget_mib", "children"), [(None, 16), (128, 1), (400, 3), (4096, 16)])

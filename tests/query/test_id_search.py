@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from kvwatch.offline import id_search
-from kvwatch.offline.analyse import Logs
+from kvwatch.offline import analyse, id_search
 from support.offline import info, worker_get
 from support.samples import access_records, unpack
 
@@ -15,11 +14,11 @@ PULL = "[Get] Remote done, count: 1, path: TCP, cost: 8.000ms, src=10.0.0.1:1, d
 @pytest.fixture
 def show(cli, monkeypatch):
     """Holds the answer against that of a full read. Gives it, and the share of the bytes that were parsed for it."""
-    read_bytes, read = [], Logs.read
+    read_bytes, read = [], analyse.read_inputs
 
-    def note(logs, inputs, held_files):
+    def note(inputs, *others):
         read_bytes.append(sum(each.size_bytes for each in inputs))
-        read(logs, inputs, held_files)
+        return read(inputs, *others)
 
     def ask(*arguments):
         read_bytes.clear()
@@ -30,7 +29,7 @@ def show(cli, monkeypatch):
         return full[0], sum(read_bytes[1:]) / read_bytes[0]
 
     monkeypatch.setattr(id_search, "STEP_BYTES", 32 << 10)
-    monkeypatch.setattr(Logs, "read", note)
+    monkeypatch.setattr(analyse, "read_inputs", note)
     return ask
 
 

@@ -24,7 +24,7 @@ class Collected(list):
 def use_children(monkeypatch, count=3):
     """Makes the engine fork that many children, however small the input and the machine."""
     monkeypatch.setattr(forks, "child_count", lambda budget: count)
-    monkeypatch.setattr(engine, "WORTH_A_CHILD_BYTES", 1)
+    monkeypatch.setattr(forks, "WORTH_A_CHILD_BYTES", 1)
 
 
 def in_order(requests):
