@@ -38,6 +38,7 @@ HOT_MODULES = [
     "kvwatch/report/timeline.py",
     "kvwatch/live/diagnosing.py",
     "kvwatch/live/rereading.py",
+    "kvwatch/cluster/agent/line_index.py",
 ]
 # These only fill tables, once. Compiling them takes long and makes nothing quicker.
 TABLE_MODULES = {"kvwatch/logs/messages.py", "kvwatch/logs/background_messages.py", "kvwatch/diagnose/phases.py"}

@@ -1,5 +1,6 @@
 """The line index, and reading lines again from real files."""
 
+import asyncio
 import gzip
 import os
 import time
@@ -9,13 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvwatch.cluster.agent import line_reader
+from kvwatch.cluster.agent.line_index import LineIndex
 from kvwatch.cluster.agent.line_reader import LineReader
 from kvwatch.cluster.protocol import fingerprint
-from kvwatch.fast.line_index import LineIndex
 from kvwatch.live.reader import LiveReader
+from kvwatch.logs.cut import NOT_READ, TOO_LONG
+from kvwatch.logs.parser import Parser
 from support.samples import access_records, unpack
 
-IDS = "a", "b", "c", "t148209"  # the first and the last share a bucket
+IDS = "a", "b", "c", "d"
 TWINS = "plumless", "buckeroo"  # they have the same CRC-32
 
 
@@ -23,37 +27,97 @@ def line(trace_id, text="something"):
     return f"2026-05-10T02:00:00.000000 | I | a.cpp:1 | pod | 1:1 | {trace_id} |  |  {text}\n"
 
 
+class GrowingFile:
+    """Stands for a plain file, and indexes what is added to it."""
+
+    compressed = False
+
+    def __init__(self, limit_bytes=1 << 20):
+        self.text, self.dropped = "", Counter()
+        self.reader = LineReader(LineIndex(limit_bytes, 600), lambda source: self, 1, self.dropped)
+
+    def add(self, lines):
+        self.reader.add(Parser().parse("".join(lines), 7, len(self.text)))
+        self.text += "".join(lines)
+
+    def answer(self, *trace_ids, shipped=None):
+        async def records():
+            wanted = {fingerprint(each) for each in trace_ids}
+            return [record + "\n" async for _, record in self.reader.lines(wanted, shipped or {})]
+
+        return asyncio.run(records())
+
+    def approach(self, offset):
+        return True
+
+    def read(self, offset, size):
+        return self.text[offset : offset + size].encode()
+
+    def close(self):
+        pass
+
+
+LINES = st.tuples(st.sampled_from(IDS), st.sampled_from([0, 0, 0, 900, 9000]))
+
+
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.lists(st.sampled_from(IDS), min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
+@given(st.lists(st.lists(LINES, min_size=1, max_size=30), max_size=30), st.integers(1000, 6000))
 def test_the_index_finds_every_line_of_the_latest_blocks_and_stays_within_its_bound(blocks, limit_bytes):
-    index, file, starts = LineIndex(limit_bytes, 600), "", {name: [] for name in IDS}
+    file, written = GrowingFile(limit_bytes), []
+    index = file.reader.index
 
     for block in blocks:
-        offset, offsets = len(file), []
-        for name in block:
-            starts[name].append(len(file))
-            offsets.append(len(file))
-            file += line(name, str(len(file)))
-        index.add(7, block, offsets, len(file) - 1, 0)
-        assert index.size_bytes() <= limit_bytes and index.spans()[7][0] <= offset
+        offset = len(file.text)
+        lines = [line(name, f"{offset} {at} {'x' * size}.") for at, (name, size) in enumerate(block)]
+        file.add(lines)
+        written += [(offset, name, text) for (name, _), text in zip(block, lines, strict=True)]
+        assert index.size_bytes <= limit_bytes and index.spans()[7][0] <= offset
 
     oldest = index.spans().get(7, (0, 0))[0]
-    for name in IDS:
-        found = [
-            file[offset : offset + length].strip()
-            for _, offset, length in sorted(index.find(fingerprint(name), 10_000))
-        ]
-        assert found == [line(name, str(start)).strip() for start in starts[name] if start >= oldest]
+    for wanted in (*IDS, "ac"):
+        assert file.answer(*wanted) == [text for offset, name, text in written if name in wanted and offset >= oldest]
+    assert not file.dropped
 
 
 def test_an_id_that_is_used_for_everything_is_shipped_only_once():
-    index = LineIndex(1 << 20, 600)
-    index.add(0, ["constant"] * 2000, list(range(2000)), 2000, 0)
-    assert len(index.find(fingerprint("constant"), 10_000)) == 2000
+    file = GrowingFile()
+    file.add([line("constant")] * 2000)
+    assert len(file.answer("constant")) == 2000
 
-    index.add(0, ["constant"] * 3, [2000, 2001, 2002], 2003, 0)
+    file.add([line("constant")] * 3)
 
-    assert len(index.find(fingerprint("constant"), 10_000)) == 3
+    assert len(file.answer("constant")) == 3
+
+
+def test_a_trace_that_was_shipped_is_sent_again_only_if_it_has_grown():
+    file = GrowingFile()
+    file.add([line("a"), line("b")] * 7)
+    assert file.answer("a", shipped={fingerprint("a"): 7}) == []
+
+    file.add([line("a")])
+
+    assert file.answer("a", shipped={fingerprint("a"): 7}) == [line("a")] * 8
+
+
+def test_lines_that_are_no_longer_in_their_file_are_counted_and_marked():
+    file = GrowingFile()
+    file.add([line("a", "first"), line("b"), line("a", "second")])
+    file.text = file.text.replace(line("a", "first"), "\0" * (len(line("a", "first")) - 1) + "\n")
+
+    kept, mark = file.answer("a")
+
+    assert kept == line("a", "second") and mark.endswith(f"{NOT_READ}\n") and file.dropped == {"lines": 1}
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_TRACE_RECORDS", 8), ("MAX_TRACE_BYTES", 8 * len(line("a")))])
+def test_a_trace_that_is_too_long_is_cut_and_marked(monkeypatch, limit, value):
+    monkeypatch.setattr(line_reader, limit, value)
+    file = GrowingFile()
+    file.add([line("a")] * 20)
+
+    *kept, mark = file.answer("a")
+
+    assert kept == [line("a")] * 8 and mark.endswith(f"{TOO_LONG}\n") and file.dropped == {"lines": 12}
 
 
 class Reading:

@@ -26,6 +26,7 @@ class LineBatcher:
         self._ended_s = 0.0
         self._lines: defaultdict[int, list[str]] = defaultdict(list)
         self._size_bytes = 0
+        self.flushed_s = 0.0
 
     def announce(self, fingerprint: int, ended_s: float) -> None:
         """`ended_s` is a moment by which the trace's request had ended."""
@@ -41,8 +42,9 @@ class LineBatcher:
             self.flush()
 
     def flush(self) -> None:
+        self.flushed_s = time.monotonic()
         if self._announced:
-            age_s = max(0.0, time.monotonic() - self._ended_s)
+            age_s = max(0.0, self.flushed_s - self._ended_s)
             announcement = protocol.Announcement(protocol.pack_fingerprints(self._announced), age_s)
             self._outbox.send(protocol.ANNOUNCEMENTS, announcement)
         by_slot: defaultdict[int, list[tuple[int, list[str]]]] = defaultdict(list)

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Final
+from typing import Final, TypeVar
 
+from kvwatch.cluster.agent.line_index import LineIndex, Search, Spans, with_hashes
 from kvwatch.cluster.protocol import fingerprint
-from kvwatch.fast.line_index import LineIndex
+from kvwatch.fast.sieve import HASH_MASK
 from kvwatch.logs.cut import MAX_TRACE_BYTES, MAX_TRACE_RECORDS, NOT_READ, TOO_LONG, cut_mark
 from kvwatch.logs.event import Event
 from kvwatch.logs.parser import Parser
@@ -17,9 +18,48 @@ from kvwatch.tail import framing
 from kvwatch.tail.content import ContentReader
 from kvwatch.tail.log_file import BLOCK_BYTES
 
-_STEPS_PER_TURN: Final = 1000
+_STEPS_PER_TURN: Final = 200
 
-Spans = dict[int, tuple[int, int]]  # the first and the last byte, by file
+_Step = TypeVar("_Step")
+_Pieces = dict[tuple[int, int], dict[int, int]]  # by offset and length: how many lines each trace has there
+
+
+class _Answer:
+    """Picks the wanted lines from pieces of files, and notes the traces of which some are missing."""
+
+    def __init__(self, dropped: Counter[str]) -> None:
+        self._dropped = dropped
+        self._parser = Parser()
+        self._taken_bytes: Counter[int] = Counter()
+        self._examples: dict[int, str] = {}
+        self._cut: dict[int, str] = {}  # the reason, by trace
+
+    def take(self, piece: bytes, expected: dict[int, int]) -> Iterator[tuple[int, str]]:
+        """`expected` tells how many lines each trace should have in the piece."""
+        text = piece.decode("latin-1")
+        missing = {trace & HASH_MASK: lines for trace, lines in expected.items()}
+        for event in with_hashes(self._parser.parse(text), missing):
+            trace = fingerprint(event.trace_id)
+            missing[trace & HASH_MASK] -= 1
+            if trace not in expected or missing[trace & HASH_MASK] < 0:
+                continue
+            self._taken_bytes[trace] += event.length
+            if self._taken_bytes[trace] > MAX_TRACE_BYTES:
+                self.leave_out(trace, 1, TOO_LONG)
+            else:
+                self._examples[trace] = text[event.offset : event.offset + event.length]
+                yield trace, self._examples[trace]
+        for trace in expected:
+            self.leave_out(trace, missing[trace & HASH_MASK], NOT_READ)
+
+    def leave_out(self, trace: int, lines: int, reason: str) -> None:
+        if lines > 0:
+            self._dropped["lines"] += lines
+            self._cut[trace] = reason
+
+    def marks(self) -> Iterator[tuple[int, str]]:
+        for trace in self._cut.keys() & self._examples.keys():
+            yield trace, cut_mark(self._examples[trace], self._cut[trace])
 
 
 class LineReader:
@@ -45,9 +85,8 @@ class LineReader:
 
     def add(self, events: list[Event]) -> None:
         """`events` follow each other in one file."""
-        source, end = events[0].source, events[-1].offset + events[-1].length
-        trace_ids, offsets = [event.trace_id for event in events], [event.offset for event in events]
-        self.index.add(source, trace_ids, offsets, end, time.monotonic())
+        source = events[0].source
+        self.index.add(events, time.monotonic())
         if source in self._held:
             self._held[source] = self._held.pop(source)
         elif (file := self._open_content(source)) is not None:
@@ -89,41 +128,29 @@ class LineReader:
 
         `shipped` has the number of lines that some traces have sent already.
         """
-        cut: dict[int, str] = {}  # the reason, by trace
-        examples: dict[int, str] = {}
-        places: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
-        steps = 0
-        for trace in wanted:
-            found = self.index.find(trace, MAX_TRACE_RECORDS + 1)
-            if len(found) != shipped.pop(trace, 0):
-                room_bytes = MAX_TRACE_BYTES
-                for count, (source, offset, length) in enumerate(found):
-                    room_bytes -= length
-                    if room_bytes >= 0 and count < MAX_TRACE_RECORDS:
-                        places[source].append((offset, length, trace))
-                    else:
-                        self._dropped["lines"] += 1
-                        cut[trace] = TOO_LONG
-            steps += 1 + len(found)
-            if steps >= _STEPS_PER_TURN:
-                steps = 0
-                await asyncio.sleep(0)
-        parser = Parser()
-        for source, in_file in places.items():
+        answer = _Answer(self._dropped)
+        by_file = await self._find(wanted, shipped, answer)
+        # The access logs come first, since a trace that is too long may use up its room in an INFO log.
+        for source, pieces in sorted(by_file.items(), key=lambda item: len(item[1])):
             with self._open(source) as file:
-                for step, (offset, length, trace) in enumerate(sorted(in_file)):
-                    data = await _read(file, offset, length) if file else b""
-                    events = parser.parse(data.decode("latin-1"), keep_text=True)
-                    if not events:
-                        self._dropped["lines"] += 1
-                        cut[trace] = NOT_READ
-                    elif fingerprint(events[0].trace_id) == trace:
-                        examples[trace] = events[0].text
-                        yield trace, events[0].text
-                    if step % _STEPS_PER_TURN == 0:
-                        await asyncio.sleep(0)
-        for trace in cut.keys() & examples.keys():
-            yield trace, cut_mark(examples[trace], cut[trace])
+                async for (offset, length), expected in _in_turns(sorted(pieces.items())):
+                    for found in answer.take(await _read(file, offset, length) if file else b"", expected):
+                        yield found
+        for mark in answer.marks():
+            yield mark
+
+    async def _find(self, wanted: set[int], shipped: dict[int, int], answer: _Answer) -> dict[int, _Pieces]:
+        search = Search(wanted, MAX_TRACE_RECORDS)
+        async for block in _in_turns(list(reversed(self.index.blocks))):
+            search.look_in(block)
+        sent = {trace: shipped.pop(trace) for trace in shipped.keys() & wanted}
+        by_file: defaultdict[int, _Pieces] = defaultdict(dict)
+        async for trace, found in _in_turns(search.found().items()):
+            if found.lines != sent.get(trace):
+                answer.leave_out(trace, found.left_out, TOO_LONG)
+                for (source, offset, length), lines in found.take_pieces().items():
+                    by_file[source].setdefault((offset, length), {})[trace] = lines
+        return by_file
 
     @contextmanager
     def _open(self, source: int) -> Iterator[ContentReader | None]:
@@ -137,6 +164,14 @@ class LineReader:
                 if held is not None and (file is None or (file.compressed and held.is_deleted())):
                     file = stack.enter_context(closing(held.duplicate()))
             yield file
+
+
+async def _in_turns(steps: Iterable[_Step]) -> AsyncIterator[_Step]:
+    """Lets other tasks run now and then."""
+    for count, step in enumerate(steps, start=1):
+        yield step
+        if count % _STEPS_PER_TURN == 0:
+            await asyncio.sleep(0)
 
 
 async def _read(file: ContentReader, offset: int, size: int) -> bytes:

@@ -20,7 +20,8 @@ from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.agent.announcements import PendingAnnouncements
 from kvwatch.cluster.agent.batcher import LineBatcher
 from kvwatch.cluster.agent.budget import ClusterShare
-from kvwatch.cluster.agent.line_reader import LineReader, Spans
+from kvwatch.cluster.agent.line_index import LineIndex, Spans
+from kvwatch.cluster.agent.line_reader import LineReader
 from kvwatch.cluster.connection import Connection
 from kvwatch.cluster.counts_publisher import CountsPublisher
 from kvwatch.cluster.nats_settings import NatsSettings
@@ -29,7 +30,6 @@ from kvwatch.cluster.protocol import heartbeat_s, round_s
 from kvwatch.cluster.session import NatsSession, StreamPosition
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
-from kvwatch.fast.line_index import LineIndex
 from kvwatch.join.open_trace import OpenTrace
 from kvwatch.join.watermarks import NEVER_S
 from kvwatch.live.rereading import forget_texts, without_text
@@ -43,7 +43,8 @@ from kvwatch.serve.sink import Batch, Sink
 from kvwatch.store.rate_limit import RateLimit
 
 STATE_VERSION: Final = 1
-INDEX_SHARE: Final = 0.15  # of --max-memory
+AGENT_SHARE: Final = 0.18  # of --max-memory: the next two, and the announcements, counts and lines that wait
+INDEX_SHARE: Final = 0.05
 OUTBOX_SHARE: Final = 0.03
 INDEX_KEEP_S: Final = 600
 SETTLING_S: Final = max(FLUSH_DELAY_S.values()) + 5  # workers also log after their caller has left
@@ -73,8 +74,8 @@ class _SavedAgent(msgspec.Struct):
 
 
 def left_for_daemon(settings: Settings) -> Settings:
-    """The index and the outbox come out of the same budget as the open traces."""
-    return replace(settings, max_memory_bytes=int(settings.max_memory_bytes * (1 - INDEX_SHARE - OUTBOX_SHARE)))
+    """What an agent holds comes out of the same budget as the open traces."""
+    return replace(settings, max_memory_bytes=int(settings.max_memory_bytes * (1 - AGENT_SHARE)))
 
 
 class Agent(Sink):
@@ -166,11 +167,14 @@ class Agent(Sink):
             self._round_began_s = now_s
             self._share.begin_round(now_s)
             self._probes_left, self._hints_left = _PROBES_PER_ROUND, _HINTS_PER_ROUND
-            self._batcher.flush()
             self._lines.expire(now_s)
             if self._counts.has_news():
                 self.unsaved_changes += 1
+                # On a busy node its own lines leave with the answers, since each flush sends a message for each slot.
+                if now_s - self._batcher.flushed_s >= self._round_s:
+                    self._batcher.flush()
             else:
+                self._batcher.flush()
                 self._counts.seal(self._counted())
         if not self.context.recorder.is_busy():
             self._counts.release()
