@@ -51,10 +51,8 @@ def _kind(incident: Incident, lives: Lives, now_s: int) -> VerdictKind | None:
         return VerdictKind.GONE
     if not incident.suspected_requests or incident.cause is Cause.STOPPED:  # that is a rollout, and no fault
         return None
-    if (
-        away is None or away.kind is AbsenceKind.STOPPED or away.start_s > incident.start_us / SECOND_US + 1
-    ):  # it has had a heartbeat since
-        return VerdictKind.NODE
+    if away is None or away.kind is AbsenceKind.STOPPED or away.start_s > incident.start_us / SECOND_US + 1:
+        return VerdictKind.NODE  # it has had a heartbeat since
     if now_s - away.start_s < _HEARTBEATS_AWAITED * lives.interval_s(incident.culprit):
         return None
     # Its daemon is silent too, so the whole node may be down.

@@ -63,6 +63,10 @@ class Life(NamedTuple):
     absences: list[Absence]
     last_empty_s: list[float]  # for each start: the last heartbeat before any request came
     memory: list[tuple[float, float]]  # the time of each heartbeat that tells it, and the share in use
+    out_of_service: set[int]  # the pids that have not served since they were launched or stopped
+
+
+UNKNOWN_LIFE: Final = Life(inf, -inf, DEFAULT_INTERVAL_S, [], [], [], set())
 
 
 def life_of(unordered: Iterable[LifeSign]) -> Life:
@@ -71,9 +75,12 @@ def life_of(unordered: Iterable[LifeSign]) -> Life:
     beats = [[sign for sign in own if not sign.mark] for own in by_pid]
     interval_s = _interval_s([later.at_s - earlier.at_s for own in beats for earlier, later in pairwise(own)])
     served_s = [[sign.at_s for sign in own if sign.mark in ("", STARTED)] for own in by_pid]
-    absences = []
+    latest = {sign.pid: sign.mark for sign in signs if sign.mark in ("", STARTED, LAUNCHED)}
+    absences, out_of_service = [], {pid for pid, mark in latest.items() if mark == LAUNCHED}
     for own, own_s in zip(by_pid, served_s, strict=True):
         for absence in _absences_of(own, interval_s):
+            if absence.kind is AbsenceKind.STOPPED and absence.end_s == inf:
+                out_of_service.add(own[0].pid)
             # Two workers may run side by side under one name, so only one that began later takes another's place.
             back_s = [each[0] for each in served_s if each and each[0] > max([absence.start_s, *own_s[-1:]])]
             absences.append(_ended(absence, min(back_s)) if back_s and absence.end_s == inf else absence)
@@ -83,7 +90,7 @@ def life_of(unordered: Iterable[LifeSign]) -> Life:
     ]
     absences.sort(key=attrgetter("start_s"))
     memory = [(sign.at_s, sign.memory_ratio) for sign in signs if sign.memory_ratio is not None]
-    return Life(min(alive_s), max(alive_s), interval_s, absences, last_empty_s, memory)
+    return Life(min(alive_s), max(alive_s), interval_s, absences, last_empty_s, memory, out_of_service)
 
 
 def _absences_of(signs: list[LifeSign], interval_s: float) -> Iterator[Absence]:

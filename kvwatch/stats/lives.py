@@ -18,6 +18,7 @@ from kvwatch.stats.life import (
     DEFAULT_INTERVAL_S,
     LONGEST_SILENCE_S,
     SIGN_ORDER,
+    UNKNOWN_LIFE,
     Absence,
     AbsenceKind,
     Life,
@@ -26,6 +27,8 @@ from kvwatch.stats.life import (
 )
 
 MIN_LATE_S: Final = 0.25  # less than this, in all, proves nothing
+MISSED_HEARTBEATS: Final = 3
+STOPPED_AT_MOST_S: Final = 300  # a worker that was stopped in good order should be back by then
 
 _LATE_FACTOR: Final = 4  # a worker must be this much later than most others, or they all shared a host that paused
 _EMPTY_BYTES: Final = 1 << 20
@@ -84,10 +87,10 @@ class Lives:
 
     def absences_of(self, pod: str) -> list[Absence]:
         """On its own clock. A healthy worker's log has `ENDED` too."""
-        return self._life(pod).absences if pod in self._signs else []
+        return self._life(pod).absences
 
     def memory_of(self, pod: str) -> list[tuple[float, float]]:
-        return self._life(pod).memory if pod in self._signs else []
+        return self._life(pod).memory
 
     def is_heard_after(self, pod: str, at_us: int) -> bool:
         return self._has_signs(pod, at_us / SECOND_US + 1, inf)
@@ -96,12 +99,29 @@ class Lives:
         return seconds_ahead(self.offsets_us, pod)
 
     def interval_s(self, pod: str) -> float:
-        return self._life(pod).interval_s if pod in self._signs else DEFAULT_INTERVAL_S
+        return self._life(pod).interval_s
 
     def away(self, pod: str) -> Absence | None:
         """What has become of the pod's worker since its last heartbeat. A healthy one's log has `ENDED` too."""
         found = [self._shifted(pod, each) for each in self.absences_of(pod)[-_COMPARED_PODS:] if each.end_s == inf]
         return max(found, key=attrgetter("missed_s", "start_s"), default=None)
+
+    def is_stopped(self, pod: str) -> bool:
+        """Whether its worker was stopped in good order, and none has served since."""
+        away = self.away(pod)
+        return away is not None and away.kind is AbsenceKind.STOPPED
+
+    def is_in_service(self, process: Process) -> bool:
+        """False while it is on its way in or out. Its lines then do not show that it serves."""
+        return process.pid not in self._life(process.name).out_of_service
+
+    def missed_heartbeats(self, pod: str, silent_s: float) -> float:
+        return silent_s / max(DEFAULT_INTERVAL_S, self.interval_s(pod))
+
+    def is_overdue(self, pod: str, silent_s: float) -> bool:
+        if self.is_stopped(pod):
+            return silent_s >= STOPPED_AT_MOST_S
+        return self.missed_heartbeats(pod, silent_s) >= MISSED_HEARTBEATS
 
     def missed(self) -> Iterator[tuple[str, Absence]]:
         """The workers that their own daemon has found overdue, and that are not back."""
@@ -173,8 +193,6 @@ class Lives:
         self._lives.pop(pod, None)
 
     def _absences(self, pod: str, start_s: float, end_s: float) -> list[Absence]:
-        if pod not in self._signs:
-            return []
         absences, key = self._life(pod).absences, attrgetter("start_s")
         first, last = (
             bisect_left(absences, at_s + self.ahead_s(pod), key=key) for at_s in (start_s - LONGEST_SILENCE_S, end_s)
@@ -210,12 +228,12 @@ class Lives:
         return ended.start_s + 2 * self.interval_s(pod) + 1
 
     def _has_signs(self, pod: str, start_s: float, end_s: float) -> bool:
-        if pod not in self._signs:
-            return False
         life, ahead_s = self._life(pod), self.ahead_s(pod)
         return life.first_s - ahead_s <= end_s and life.last_s - ahead_s >= start_s
 
     def _life(self, pod: str) -> Life:
+        if pod not in self._signs:
+            return UNKNOWN_LIFE
         if pod not in self._lives:
             self._lives[pod] = life_of(self._signs[pod])
         return self._lives[pod]

@@ -108,6 +108,12 @@ def test_a_worker_whose_monitor_was_switched_off_lives_while_it_logs():
     assert Node(lines).verdicts(600) == [(after(525), [("gone", "gone")])]
 
 
+def test_the_lines_of_a_shutdown_that_hangs_are_no_sign_of_life():
+    lines = [*beats(0, 101), says(105, SHUTDOWN), *(says(at_s, "hello") for at_s in range(110, 900, 10))]
+
+    assert Node(lines).verdicts(900) == [(after(400), [("gone", "stopped")])]
+
+
 def test_a_dead_worker_stays_gone_when_its_daemon_is_restarted():
     before = Node(beats(0, 101))
     before.verdicts(200)

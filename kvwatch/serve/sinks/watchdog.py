@@ -1,4 +1,7 @@
-"""Notices that a worker of this node has fallen silent. Only a clock can tell that, so the logs alone cannot."""
+"""Measures for how long each worker of this node has been silent. Only a clock can tell that; the logs cannot.
+
+What a silence means, and whether a worker is starting or was stopped, is for `Lives` to say.
+"""
 
 import time
 from collections.abc import Callable
@@ -17,21 +20,20 @@ from kvwatch.logs.resources import pods_without_values
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
 from kvwatch.serve.sink import Context, Sink
-from kvwatch.stats.life import DEFAULT_INTERVAL_S, AbsenceKind
+from kvwatch.stats.life import DEFAULT_INTERVAL_S
 
-MISSED_HEARTBEATS: Final = 3
-STOPPED_AT_MOST_S: Final = 300  # a worker that was stopped in good order should be back by then
 FORGET_AFTER_S: Final = 24 * 3600
 
 _ATTACHMENT: Final = "heartbeats"
 _FORMAT: Final = 1
+_PRESENT_S: Final = 300  # a heartbeat that is dated this near to now is from a live log
 _LONGEST_STEP_S: Final = 5  # if the daemon itself was held up for longer, that is no silence
 
 Record = tuple[Process, int, str]
 log = structlog.get_logger()
 
 
-class _Watched(msgspec.Struct):
+class _Watched(msgspec.Struct, omit_defaults=True):
     """One worker process. It is stored in checkpoints. Times in microseconds are on its clock."""
 
     pod: str
@@ -39,7 +41,7 @@ class _Watched(msgspec.Struct):
     last_us: int
     address: str = ""
     silent_s: float = 0.0  # for how long the daemon has run without a sign of it
-    stopping: bool = False  # it is on its way out or in, so its lines do not show that it serves
+    stopping: bool = False  # only read: older checkpoints have an orderly stop here, and not among the signs
     is_live: bool = True  # False while all its heartbeats are from old logs, whose end is no death
 
 
@@ -59,8 +61,10 @@ class Watchdog(Sink):
         with suppress(KeyError, ValueError):
             self._workers.update(unseal(_FORMAT, attachments[_ATTACHMENT], dict[str, _Watched]))
         known = {pod for pod, signs in self._lives.save().items() if any(sign.mark for sign in signs)}
-        stopped = [(key, each) for key, each in self._workers.items() if each.stopping and each.pod not in known]
-        self._lives.add_records([(_process(key, each), each.last_us + 1, STOPPING) for key, each in stopped])
+        for key, worker in self._workers.items():
+            if worker.stopping and worker.pod not in known:
+                self._lives.add_records([(_process(key, worker), worker.last_us + 1, STOPPING)])
+            worker.stopping = False
 
     def save(self) -> dict[str, bytes]:
         return {_ATTACHMENT: seal(_FORMAT, self._workers)}
@@ -72,19 +76,18 @@ class Watchdog(Sink):
     def observe_events(self, events: list[Event]) -> None:
         """Any line shows that its writer lives, even with `log_monitor` switched off."""
         worker = self._workers.get(events[-1].process.key) if events else None
-        if worker is not None and not worker.stopping and events[-1].type.life_mark not in (LAUNCHED, STOPPING):
+        if worker is None or events[-1].type.life_mark in (LAUNCHED, STOPPING):
+            return
+        if self._lives.is_in_service(events[-1].process):
             worker.last_us, worker.silent_s = max(worker.last_us, events[-1].at_us), 0.0
 
     def observe_resources(self, records: list[Record]) -> None:
         for process, at_us, text in records:
-            worker = self._workers.get(process.key)
             if is_mark(text) and text != STARTED:
-                if worker is not None and text in (LAUNCHED, STOPPING):
-                    worker.stopping = True
-            elif worker is not None:
+                continue
+            if (worker := self._workers.get(process.key)) is not None:
                 worker.is_live = worker.is_live or self._is_live(process, at_us)
                 worker.last_us, worker.silent_s = at_us, 0.0
-                worker.stopping = worker.stopping and self._is_stopped(worker)
             elif process.pid and text != STARTED:  # kv_resource.log names no process
                 self._workers[process.key] = _Watched(process.name, at_us, at_us, process.address, is_live=False)
         if not self._warned and (pods := pods_without_values(records)):
@@ -109,13 +112,14 @@ class Watchdog(Sink):
     def add_readings(self, readings: Readings) -> None:
         for worker in {(each.address, each.pod): each for each in self._current().values()}.values():
             labels = worker.address, worker.pod
-            readings.add(catalogue.MISSED_HEARTBEATS, round(worker.silent_s / self._interval_s(worker), 2), *labels)
-            readings.add(catalogue.WORKER_STOPPED, self._is_stopped(worker), *labels)
+            missed = self._lives.missed_heartbeats(worker.pod, worker.silent_s)
+            readings.add(catalogue.MISSED_HEARTBEATS, round(missed, 2), *labels)
+            readings.add(catalogue.WORKER_STOPPED, self._lives.is_stopped(worker.pod), *labels)
 
     def _is_live(self, process: Process, at_us: int) -> bool:
         """Whether a heartbeat has the time of the present in some zone, or the heartbeats come as time passes."""
         age_us = time.time_ns() // 1000 - at_us
-        if abs(age_us) < FORGET_AFTER_S * SECOND_US and abs(without_zone(age_us)) < STOPPED_AT_MOST_S * SECOND_US:
+        if abs(age_us) < FORGET_AFTER_S * SECOND_US and abs(without_zone(age_us)) < _PRESENT_S * SECOND_US:
             return True
         before_us, before_s = self._last_beats.get(process.key, (at_us, self._now_s))
         self._last_beats[process.key] = at_us, self._now_s
@@ -123,17 +127,8 @@ class Watchdog(Sink):
         return 0 < at_us - before_us < 2 * waited_s * SECOND_US
 
     def _is_overdue_again(self, worker: _Watched, silent_before_s: float) -> bool:
-        if worker.silent_s // DEFAULT_INTERVAL_S <= silent_before_s // DEFAULT_INTERVAL_S:
-            return False
-        patience_s = STOPPED_AT_MOST_S if self._is_stopped(worker) else MISSED_HEARTBEATS * self._interval_s(worker)
-        return worker.silent_s >= patience_s
-
-    def _interval_s(self, worker: _Watched) -> float:
-        return max(DEFAULT_INTERVAL_S, self._lives.interval_s(worker.pod))
-
-    def _is_stopped(self, worker: _Watched) -> bool:
-        away = self._lives.away(worker.pod)
-        return away is not None and away.kind is AbsenceKind.STOPPED
+        has_missed_another = worker.silent_s // DEFAULT_INTERVAL_S > silent_before_s // DEFAULT_INTERVAL_S
+        return has_missed_another and self._lives.is_overdue(worker.pod, worker.silent_s)
 
     def _current(self) -> dict[str, _Watched]:
         """Those with two signs, whose place no later worker has taken."""
