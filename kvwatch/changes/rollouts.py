@@ -1,6 +1,8 @@
 """A rollout: workers that are stopped in good order, one soon after another. A single restart is the shortest one."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
@@ -19,8 +21,11 @@ class Rollout(NamedTuple):
     serving: set[str]
 
 
-def rollout_at(at_us: int, changes: Iterable[Change]) -> Rollout | None:
+def rollout_at(at_us: int, changes: Sequence[Change]) -> Rollout | None:
     """The one that is under way at that time, as far as it has come. `changes` are in order."""
+    recent = changes[bisect_left(changes, at_us - OVER_AFTER_S * SECOND_US, key=attrgetter("at_us")) :]
+    if not any(change.kind in _STEPS for change in recent):
+        return None
     rollout, latest_us = None, 0
     for change in changes:
         if change.kind in _STEPS and change.at_us <= at_us:

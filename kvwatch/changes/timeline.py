@@ -1,6 +1,7 @@
 """Gathers the changes of all pods on one clock. Signs of life may come in any order, and revise what was told."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Final
 
 import msgspec
@@ -21,7 +22,7 @@ _REVISED: Final = (ChangeKind.DIED, ChangeKind.SERVING, ChangeKind.STOPPED, Chan
 _EDGE_US: Final = 60 * SECOND_US  # near the oldest sign that is held, what came before it is missing
 
 
-class Timeline(msgspec.Struct):
+class Timeline(msgspec.Struct, dict=True):
     """The newest `max_changes` changes, each under a key that stays the same. Its fields are its saved state."""
 
     max_changes: int
@@ -32,7 +33,8 @@ class Timeline(msgspec.Struct):
     dropped: int = 0
 
     def in_order(self) -> list[Change]:
-        return sorted(self.by_key.values(), key=lambda each: (each.at_us, each.pod, each.kind))
+        """The same list until a change comes or goes. It is never altered, so any thread may read it."""
+        return self._in_order
 
     def observe_loads(self, at_s: int, loads: dict[str, Load]) -> None:
         """Seconds come whole, and in order."""
@@ -57,7 +59,7 @@ class Timeline(msgspec.Struct):
                 may_stand = change.kind is ChangeKind.DIED and not lives.is_heard_after(pod, change.at_us)
                 is_in_view = change.kind in _REVISED and beats_us and change.at_us > beats_us[0] + _EDGE_US
                 if key not in found and is_in_view and not may_stand:
-                    self._take_back(key)
+                    self._put(key, None)
                 elif key in found and change.kind is ChangeKind.DIED and found[key].at_us < change.at_us:
                     del found[key]
             for key, change in found.items():
@@ -67,6 +69,10 @@ class Timeline(msgspec.Struct):
         self.newest_us = newest_us or self.newest_us
         self._settle_members(members, directory)
         self._trim()
+
+    @cached_property
+    def _in_order(self) -> list[Change]:
+        return sorted(self.by_key.values(), key=lambda each: (each.at_us, each.pod, each.kind))
 
     def _settle_members(self, members: list[Change], directory: Directory) -> None:
         """Every worker logs a change of membership, and the earliest stands. To leave after a stop is no news."""
@@ -80,21 +86,23 @@ class Timeline(msgspec.Struct):
             if is_stop or change.at_us - latest_us.get(event, 0) > _SAME_EVENT_US:
                 latest_us[event] = change.at_us
                 self._put(key, change if is_stop else replace(change, pod=pod))
-            elif key in self.by_key:
-                self._take_back(key)
-
-    def _take_back(self, key: str) -> None:
-        del self.by_key[key]
-        self.news[key] = None
+            else:
+                self._put(key, None)
 
     def _add_all(self, changes: Iterable[Change]) -> None:
         for change in changes:
             self._put(_key(change), change)
         self._trim()
 
-    def _put(self, key: str, change: Change) -> None:
+    def _put(self, key: str, change: Change | None) -> None:
+        """None takes a change back."""
         if self.by_key.get(key) != change:
-            self.by_key[key] = self.news[key] = change
+            if change is None:
+                del self.by_key[key]
+            else:
+                self.by_key[key] = change
+            self.news[key] = change
+            vars(self).pop("_in_order", None)
 
     def _trim(self) -> None:
         if len(self.by_key) > self.max_changes:
@@ -102,6 +110,7 @@ class Timeline(msgspec.Struct):
             kept = dict(newest[-self.max_changes :])
             self.dropped += len(self.by_key) - len(kept)
             self.by_key = kept
+            vars(self).pop("_in_order", None)
             self.news = dict(list(self.news.items())[-self.max_changes :])
 
 

@@ -1,7 +1,7 @@
 """Exports the latest changes, which Grafana marks, and the rollout that is under way."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Final
 
 from kvwatch.base.stamps import SECOND_US, without_zone
@@ -34,7 +34,6 @@ def add_changes(readings: Readings, incidents: LiveIncidents, scope: str, wall_s
 def _latest(changes: Sequence[Change], newest_us: int) -> dict[tuple[ChangeKind, str], int]:
     """The newest first."""
     latest: dict[tuple[ChangeKind, str], int] = {}
-    for change in reversed(changes):
-        if change.at_us > newest_us - _SHOWN_FOR_US:
-            latest.setdefault((change.kind, change.pod), change.at_us)
+    for change in takewhile(lambda each: each.at_us > newest_us - _SHOWN_FOR_US, reversed(changes)):
+        latest.setdefault((change.kind, change.pod), change.at_us)
     return latest
