@@ -1,4 +1,4 @@
-"""Remembers about where the latest lines of every trace lie in their files, in three bytes a line or less.
+"""Remembers about where the latest lines of every trace lie in their files, in about three bytes a line.
 
 Files are cut into *pieces* of a few records. For each trace in a piece, the index holds one word: a hash of the id,
 and the number of its lines there. There is no table to look a trace up in, since that would take as much room again.
@@ -17,7 +17,7 @@ from kvwatch.logs.event import Event
 
 _PIECE_BYTES: Final = 6 << 10  # a piece is read and parsed whole; a longer record is a piece of its own
 _LINES_PER_WORD: Final = 4  # its two lowest bits count them
-_BLOCK_BYTES: Final = 500  # without the contents of its arrays
+_BLOCK_BYTES: Final = 350  # without the contents of its arrays
 _FOUND_ONCE_FROM: Final = 1000  # an id that an application uses for everything is announced again and again
 
 Piece = tuple[int, int, int]  # file, offset and length
