@@ -41,7 +41,7 @@ HOT_MODULES = [
     "kvwatch/cluster/agent/line_index.py",
 ]
 # These only fill tables, once. Compiling them takes long and makes nothing quicker.
-TABLE_MODULES = {"kvwatch/logs/messages.py", "kvwatch/logs/background_messages.py", "kvwatch/diagnose/phases.py"}
+TABLE_MODULES = {"kvwatch/logs/messages.py", "kvwatch/logs/background_messages.py"}
 FLAG_MODULE = "kvwatch/fast/build.py"
 # Without these two, calls between the compiled functions go through the dynamic linker.
 COMPILER_FLAGS = ["-fno-semantic-interposition", "-fno-plt"]

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
-from kvwatch.diagnose.latency_summary import KEYS
+from kvwatch.diagnose.latency_summary import KEY_NAMES
 from kvwatch.logs.drift import is_background
 from kvwatch.logs.parser import Parser
 from kvwatch.logs.statuses import STATUS_NAMES, UNANSWERED_CODE_TEXTS, UNANSWERED_STATUSES
@@ -110,7 +110,7 @@ def _table_gaps(parser: Parser, operations: str, numbers: str, texts: str, summa
         if STATUS_NAMES.get(int(number)) != name or not text_is_right:
             yield Gap("status", f'{number} {name} "{text}"')
     for key in re.findall(r'"(\w+\.\w+\.\w+)"', summary):
-        if key not in KEYS:
+        if key not in KEY_NAMES:
             yield Gap("latencySummary key", key)
 
 

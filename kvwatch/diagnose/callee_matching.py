@@ -10,7 +10,7 @@ from typing import Final
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
-from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, duration_of
+from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, duration_of, total_us
 from kvwatch.logs.message_type import DATA, META
 from kvwatch.logs.rpcs import FANNING_RPCS, ONWARD_RPCS
 
@@ -77,7 +77,7 @@ def fill_gaps(handler: Span, callees: list[Span]) -> list[Span]:
     for call in [handler] if handler.rpc in FANNING_RPCS else handler.children[:_CANDIDATES]:
         timed = [child for child in call.children if child.hop == META and child.is_rpc()]
         side_by_side = call is handler or bool(call.candidates)
-        room_us = call.took_us - (0 if side_by_side else sum([child.took_us for child in timed]))
+        room_us = call.took_us - (0 if side_by_side else total_us(timed))
         for callee in sorted(callees, key=duration_of, reverse=True) if timed else []:
             fits = callee.rpc in ONWARD_RPCS[handler.rpc] if call is handler else _is_same_rpc(call, callee)
             if not fits or callee.took_us > room_us + _TIMER_GAP_US:

@@ -13,7 +13,7 @@ from kvwatch.diagnose import phases
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.open_calls import has_more_open_calls, open_calls
 from kvwatch.diagnose.process_spans import ProcessSpans
-from kvwatch.diagnose.spans import Span, SpanKind
+from kvwatch.diagnose.spans import Span, SpanKind, total_us
 from kvwatch.logs.event import Access, Event, Message, Process
 from kvwatch.logs.message_type import ENTRY, META, NOTIFY, Role
 from kvwatch.logs.messages import CALLER_QUEUE
@@ -21,6 +21,7 @@ from kvwatch.logs.rpcs import DIRECT_READ, FANNING_RPCS, NOTIFYING_RPCS, failed_
 
 # A slow step inside these would be in the INFO log. Without that log, they are only what an access record leaves over.
 _NEED_INFO_LOG: Final = frozenset({phases.ENTRY_PROCESS, phases.CLIENT_DEVICE})
+_CALLER_QUEUE: Final = CALLER_QUEUE.name
 _MAX_LOOKED_AT: Final = 256
 _WAKING_US: Final = 5000  # the threads of a process that was paused all go on within this time
 
@@ -32,11 +33,14 @@ class Certainty:
         self._events: Final = events
         self._processes: Final = processes
         self._directory: Final = directory
-        self._unread: Final = {each.process.key for each in processes if each.unread}
-        self._stirred: Final = [event for event in events if event.type.meaning == CALLER_QUEUE.name][-_MAX_LOOKED_AT:]
-        self._notices: Final = [
-            event for event in events if isinstance(event, Message) and event.type.hop == NOTIFY and event.peer
-        ][-_MAX_LOOKED_AT:]
+        self._unread: Final = [each.process.key for each in processes if each.unread]
+        self._stirred: Final[list[Event]] = []
+        self._notices: Final[list[Message]] = []
+        for event in events:
+            if event.type.meaning == _CALLER_QUEUE:
+                self._stirred.append(event)
+            elif event.type.hop == NOTIFY and isinstance(event, Message) and event.peer:
+                self._notices.append(event)
 
     def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
         """None if the span's own time is surely its pod's. Otherwise the peers that may have taken it, if any."""
@@ -93,12 +97,13 @@ class Certainty:
             return []
         if call.children:
             return None
-        return [notice.peer for notice in self._notices if self._is_pod(master, notice.process)] or None
+        notices = self._notices[-_MAX_LOOKED_AT:]
+        return [notice.peer for notice in notices if self._is_pod(master, notice.process)] or None
 
     def was_asleep(self, call: Span) -> bool:
         """Whether a caller that gave up may have been paused itself: just then, it sent the call or found the reply."""
-        key = call.process.key
-        return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in self._stirred)
+        key, stirred = call.process.key, self._stirred[-_MAX_LOOKED_AT:]
+        return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in stirred)
 
     def was_heard(self, call: Span) -> bool:
         """Whether the callee of an unanswered call logged work early in it. Then the answer may have been lost."""
@@ -112,9 +117,10 @@ class Certainty:
 
     def owners_that_refused(self, call: Span) -> list[str] | None:
         """An SDK that reads directly sleeps and asks again for keys whose owner is gone. No line times that."""
-        events = self._events[:_MAX_LOOKED_AT] if call.kind is SpanKind.CALL or call.rpc == DIRECT_READ else []
-        own = [each for each in events if isinstance(each, Message) and each.process is call.process]
-        return [each.refuser for each in own if ":" in each.refuser] or None
+        if call.kind is not SpanKind.CALL and call.rpc != DIRECT_READ:
+            return None
+        refused = [each for each in self._events[:_MAX_LOOKED_AT] if isinstance(each, Message) and each.refuser]
+        return [each.refuser for each in refused if each.process is call.process and ":" in each.refuser] or None
 
     def read_info_log(self, span: Span) -> bool:
         key = span.process.key
@@ -136,7 +142,7 @@ class Certainty:
 def _may_hide_masters(handler: Span, own_us: int) -> bool:
     """Whether it asked masters without announcing it. Such a call may print nothing, however slow it is."""
     announced = handler.rpc != "MultiPublish" and any(each.hop == META for each in handler.instants)
-    return handler.rpc in FANNING_RPCS and not announced and own_us > sum([each.took_us for each in handler.unplaced])
+    return handler.rpc in FANNING_RPCS and not announced and own_us > total_us(handler.unplaced)
 
 
 def _is_info(event: Event) -> bool:

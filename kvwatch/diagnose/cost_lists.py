@@ -3,12 +3,12 @@
 An entry has whole milliseconds and no place in time. It becomes a span only if no more exact line timed the same thing.
 """
 
+import re
 from typing import Final
 
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.spans import WHOLE_MS_SLACK_US, Span, SpanKind, descendants
 from kvwatch.logs.message_type import DATA, META, NOTIFY
-from kvwatch.logs.params import named_durations
 from kvwatch.logs.rpcs import RPC_ALIASES
 
 _TO_MASTER: Final = "Worker to master rpc "
@@ -16,6 +16,7 @@ _TO_WORKER: Final = "Master to worker rpc "
 _URMA_WAIT: Final = "Urma wait time."
 _ALLOCATE: Final = "AllocateMemory"
 _SAME_CALL_US: Final = 1000  # two timers around one call differ by less than this
+_STEP: Final = re.compile(r"([a-z0-9_.]+):(\d{1,15})")
 _CONNECTIONS: Final = ("connection_acquire", "connection_rebuild", "ub_fallback_connection", "tcp_fallback_connection")
 _CONNECTION_STEPS: Final = (
     "connection_read_lock_wait", "connection_write_lock_wait", "rpc_client_create", "urma_connect_info_exchange",
@@ -98,7 +99,7 @@ def add_master_call(handler: Span, rpc: str, took_us: int) -> Span:
 
 def direct_read_us(steps: str) -> int:
     """Adds up the steps of `phasesUs={…}`. Setting up a connection has inner steps, which count only by themselves."""
-    steps_us = named_durations(steps)
+    steps_us = {name: int(took_us) for name, took_us in _STEP.findall(steps)}
     inner_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTION_STEPS])
     connection_us = sum([took_us for name, took_us in steps_us.items() if name in _CONNECTIONS])
     return sum(steps_us.values()) - min(inner_us, connection_us)

@@ -13,36 +13,45 @@ from kvwatch.diagnose.cost_lists import add_master_call
 from kvwatch.diagnose.spans import HOP_PHASES, Span, SpanKind, descendants, handler_phase
 from kvwatch.logs.message_type import DATA, ENTRY, META
 from kvwatch.logs.rpcs import DIRECT_READ
+from kvwatch.logs.summary import KNOWN_KEYS, Summary, known_key
 
-_ENTRY_RPCS: Final = {"get": "Get", "create": "Create", "publish": "Publish", "exist": "Exist"}
-# The caller's key, the callee's key, the hop, and the RPC.
-_ONWARD: Final = (
-    ("worker.rpc.query_meta", "master.process.query_meta", META, "QueryMeta"),
-    ("worker.rpc.create_meta", "master.process.create_meta", META, "CreateMeta"),
-    ("worker.rpc.update_meta", "master.process.update_meta", META, "UpdateMeta"),
-    ("worker.rpc.remote_get", "worker.process.remote_get", DATA, "Pull"),
-)
-_WORKER_STEPS: Final = (
-    ("worker.process.l2cache_read", SpanKind.STEP, phases.ENTRY_L2),
-    ("worker.urma.urma_total", SpanKind.URMA, phases.ENTRY_URMA),
-)
-# The two steps of a direct read: the key, its hop and RPC, and its RPC where an entry worker serves it instead.
-_DIRECT: Final = (
-    ("client.rpc.direct_query_and_get", META, DIRECT_READ, DIRECT_READ),
-    ("client.rpc.direct_get_data", DATA, "Pull", "Get"),
-)
-_WHOLE_RPCS: Final = {"client.rpc.create_total": "Create", "client.rpc.publish_total": "Publish"}
-_NESTED_RPCS: Final = {f"client.rpc.{name}": rpc for name, rpc in _ENTRY_RPCS.items()}
-_SDK_OWN: Final = ("client.process.get", "client.process.set", "client.process.create", "client.process.exist")
-_SDK_COPY: Final = "client.process.memory_copy"
-_SDK_URMA: Final = "client.urma.ub_transfer"
-# Every key that is known. The last two are the SDK's own time around a direct read, which is `client_process` anyway.
-KEYS: Final = frozenset({
-    *[f"worker.process.{name}" for name in _ENTRY_RPCS], *_NESTED_RPCS,
-    *[row[0] for row in _ONWARD], *[row[1] for row in _ONWARD], *[row[0] for row in _WORKER_STEPS],
-    *[row[0] for row in _DIRECT], *_WHOLE_RPCS, *_SDK_OWN, _SDK_COPY, _SDK_URMA,
-    "client.process.direct_route", "client.process.direct_materialize",
-})  # fmt: skip
+
+class _Call:
+    """A call that a summary can time: the key of its caller's value, and that of its callee's."""
+
+    def __init__(self, hop: str, rpc: str, caller_key: str, callee_key: str = "") -> None:
+        self.hop: Final = hop
+        self.rpc: Final = rpc
+        self.caller: Final = known_key(caller_key)
+        self.callee: Final = known_key(callee_key)
+
+
+_ENTRY_CALLS: Final = [
+    _Call(ENTRY, rpc, f"client.rpc.{rpc.lower()}", f"worker.process.{rpc.lower()}")
+    for rpc in ("Get", "Create", "Publish", "Exist")
+]
+# These contain the callee's time under both meanings.
+_WHOLE_CALLS: Final = [
+    _Call(ENTRY, "Create", "client.rpc.create_total"),
+    _Call(ENTRY, "Publish", "client.rpc.publish_total"),
+]
+_NESTED_CALLS: Final = _WHOLE_CALLS + _ENTRY_CALLS
+_ONWARD_CALLS: Final = [
+    _Call(META, "QueryMeta", "worker.rpc.query_meta", "master.process.query_meta"),
+    _Call(META, "CreateMeta", "worker.rpc.create_meta", "master.process.create_meta"),
+    _Call(META, "UpdateMeta", "worker.rpc.update_meta", "master.process.update_meta"),
+    _Call(DATA, "Pull", "worker.rpc.remote_get", "worker.process.remote_get"),
+]
+_DIRECT_QUERY: Final = _Call(META, DIRECT_READ, "client.rpc.direct_query_and_get")
+_DIRECT_PULL: Final = _Call(DATA, "Pull", "client.rpc.direct_get_data")
+_WHOLE_KEYS: Final = [call.caller for call in _WHOLE_CALLS]
+_WORKER_L2: Final = known_key("worker.process.l2cache_read")
+_WORKER_URMA: Final = known_key("worker.urma.urma_total")
+_SDK_OWN: Final = [known_key(f"client.process.{name}") for name in ("get", "set", "create", "exist")]
+_SDK_COPY: Final = known_key("client.process.memory_copy")
+_SDK_URMA: Final = known_key("client.urma.ub_transfer")
+# All that are known. The last two are the SDK's own time around a direct read, which is `client_process` anyway.
+KEY_NAMES: Final = frozenset({*KNOWN_KEYS, "client.process.direct_route", "client.process.direct_materialize"})
 
 
 class Meaning(Enum):
@@ -53,42 +62,36 @@ class Meaning(Enum):
     UNKNOWN = "unknown"
 
 
-def _sum(values: dict[str, int], prefix: str) -> int:
-    return sum([took_us for name, took_us in values.items() if name.startswith(prefix)])
-
-
-def client_meaning(values: dict[str, int], total_us: int, handlers_us: int) -> Meaning:
+def client_meaning(summary: Summary, total_us: int, handlers_us: int) -> Meaning:
     """Nested, the client's values alone add up to the call. Otherwise they leave room for the worker's."""
-    values = {key: took_us for key, took_us in values.items() if key not in _WHOLE_RPCS}
-    reported_us = max([values.get(f"worker.process.{name}", 0) for name in _ENTRY_RPCS])
+    whole_us, reported_us = summary.sum_of(_WHOLE_KEYS), 0
+    for entry in _ENTRY_CALLS:
+        reported_us = max(reported_us, summary.of(entry.callee))
     if reported_us:
-        nested = total_us - _sum(values, "client.") < reported_us // 2
+        nested = total_us - (summary.client_us - whole_us) < reported_us // 2
         return Meaning.NESTED if nested else Meaning.COMMUNICATION
-    if handlers_us:
-        if _sum(values, "client.rpc.") < handlers_us:
-            return Meaning.COMMUNICATION
-        # With the later meaning, the client's own value would have absorbed the worker's unreported time.
-        own_us = sum([values.get(key, 0) for key in _SDK_OWN])
-        if own_us < handlers_us:
-            return Meaning.NESTED
-    return Meaning.UNKNOWN
+    if summary.client_rpcs_us - whole_us < handlers_us:
+        return Meaning.COMMUNICATION
+    # With the later meaning, the client's own value would have absorbed the worker's unreported time.
+    return Meaning.NESTED if summary.sum_of(_SDK_OWN) < handlers_us else Meaning.UNKNOWN
 
 
-def worker_meaning(values: dict[str, int], handler: Span) -> Meaning:
+def worker_meaning(summary: Summary, handler: Span) -> Meaning:
     """Nested, the handler's own value leaves room for its RPCs. Otherwise it contains them."""
-    own_us = values.get(f"worker.process.{handler.rpc.lower()}", 0)
-    onward_us = _sum(values, "worker.rpc.")
-    if not own_us or not onward_us or handler.access is None:
+    own_us = 0
+    for entry in _ENTRY_CALLS:
+        if entry.rpc == handler.rpc:
+            own_us = summary.of(entry.callee)
+    if not own_us or not summary.worker_rpcs_us or handler.access is None:
         return Meaning.UNKNOWN
-    for name, _, _ in _WORKER_STEPS:
-        own_us += values.get(name, 0)
-    return Meaning.NESTED if own_us < handler.took_us - onward_us // 2 else Meaning.COMMUNICATION
+    own_us += summary.of(_WORKER_L2) + summary.of(_WORKER_URMA)
+    return Meaning.NESTED if own_us < handler.took_us - summary.worker_rpcs_us // 2 else Meaning.COMMUNICATION
 
 
-def add_worker_values(handler: Span, values: dict[str, int], meaning: Meaning) -> None:
+def add_worker_values(handler: Span, summary: Summary, meaning: Meaning) -> None:
     timed = descendants(handler, [])
-    for call_key, serve_key, hop, rpc in _ONWARD:
-        call_us, serve_us = values.get(call_key, 0), values.get(serve_key, 0)
+    for onward in _ONWARD_CALLS:
+        call_us, serve_us, rpc = summary.of(onward.caller), summary.of(onward.callee), onward.rpc
         if not call_us and not serve_us:
             continue
         whole_us = call_us + serve_us if meaning is Meaning.COMMUNICATION else max(call_us, serve_us)
@@ -97,12 +100,11 @@ def add_worker_values(handler: Span, values: dict[str, int], meaning: Meaning) -
             calls[0].took_us, calls[0].slack_us = max(whole_us, calls[0].took_us), 0
         elif not calls and not any(span.rpc == rpc for span in timed):
             calls = [add_master_call(handler, rpc, whole_us)]
-            calls[0].set_hop(hop)
+            calls[0].set_hop(onward.hop)
         if len(calls) == 1 and serve_us and not calls[0].children and calls[0].breakdown is None:
             calls[0].served_us = serve_us
-    for name, kind, phase in _WORKER_STEPS:
-        if values.get(name) and not any(span.phase == phase for span in timed):
-            handler.add_unplaced(kind, phase, values[name])
+    _add_step(handler, timed, SpanKind.STEP, phases.ENTRY_L2, summary.of(_WORKER_L2))
+    _add_step(handler, timed, SpanKind.URMA, phases.ENTRY_URMA, summary.of(_WORKER_URMA))
 
 
 def add_reported_callees(calls: list[Span]) -> None:
@@ -112,54 +114,71 @@ def add_reported_callees(calls: list[Span]) -> None:
             call.add_unplaced(SpanKind.STEP, HOP_PHASES[call.hop].process, call.served_us).rpc = call.rpc
 
 
-def reported_handlers(call: Span, values: dict[str, int], meaning: Meaning) -> list[Span]:
+def reported_handlers(call: Span, summary: Summary, meaning: Meaning) -> list[Span]:
     """The entry worker's handlers, for when its logs are missing."""
     handlers: list[Span] = []
-    for name, rpc in _ENTRY_RPCS.items():
-        took_us = values.get(f"worker.process.{name}", 0)
+    for entry in _ENTRY_CALLS:
+        took_us, rpc = summary.of(entry.callee), entry.rpc
         if not took_us:
             continue
         handler = Span(SpanKind.HANDLER, handler_phase(rpc), call.process, call.thread, call.end_us, took_us)
         handler.rpc, handler.fallback = rpc, True
         if rpc != "Create":
-            handler.took_us += sum([values.get(key, 0) for key, _, _ in _WORKER_STEPS])
+            handler.took_us += summary.of(_WORKER_L2) + summary.of(_WORKER_URMA)
             if meaning is Meaning.NESTED:
-                handler.took_us += _sum(values, "worker.rpc.")
-            add_worker_values(handler, values, meaning)
+                handler.took_us += summary.worker_rpcs_us
+            add_worker_values(handler, summary, meaning)
         handlers.append(handler)
     return handlers
 
 
-def add_client_values(call: Span, values: dict[str, int], meaning: Meaning, handlers: list[Span]) -> None:
-    timed = list(call.children)
-    entry_rpcs = {span.rpc for span in timed if span.hop == ENTRY} | {handler.rpc for handler in handlers}
-    for key, hop, rpc, entry_rpc in _DIRECT:
-        if values.get(key):
-            hop, rpc = (ENTRY, entry_rpc) if entry_rpc in entry_rpcs else (hop, rpc)
-            step = _add_rpc(call, hop, rpc, values[key])
-            step.children = [span for span in timed if span.hop == hop and (hop != ENTRY or span.rpc == rpc)]
-            call.children = [span for span in call.children if span not in step.children]
-            if len({span.peer for span in step.children}) == 1:
-                step.peer = step.children[0].peer
-    for key, rpc in (_WHOLE_RPCS | _NESTED_RPCS if meaning is Meaning.NESTED else _WHOLE_RPCS).items():
-        if values.get(key) and not any(span.rpc == rpc for span in timed + call.unplaced):
-            _add_rpc(call, ENTRY, rpc, values[key])
-    if values.get(_SDK_URMA) and not any(span.kind is SpanKind.URMA for span in timed):
-        call.add_unplaced(SpanKind.URMA, phases.ENTRY_URMA, values[_SDK_URMA])
-    if values.get(_SDK_COPY) and not any(span.phase == phases.CLIENT_PROCESS for span in timed):
-        call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, values[_SDK_COPY])
+def add_client_values(call: Span, summary: Summary, meaning: Meaning, handlers: list[Span]) -> None:
+    timed = call.children
+    if took_us := summary.of(_DIRECT_QUERY.caller):
+        _add_direct_step(call, timed, handlers, _DIRECT_QUERY, DIRECT_READ, took_us)
+    if took_us := summary.of(_DIRECT_PULL.caller):
+        _add_direct_step(call, timed, handlers, _DIRECT_PULL, "Get", took_us)
+    for entry in _NESTED_CALLS if meaning is Meaning.NESTED else _WHOLE_CALLS:
+        took_us = summary.of(entry.caller)
+        if took_us and not any(span.rpc == entry.rpc for span in timed + call.unplaced):
+            _add_rpc(call, ENTRY, entry.rpc, took_us)
+    if summary.of(_SDK_URMA) and not any(span.kind is SpanKind.URMA for span in timed):
+        call.add_unplaced(SpanKind.URMA, phases.ENTRY_URMA, summary.of(_SDK_URMA))
+    _add_step(call, timed, SpanKind.STEP, phases.CLIENT_PROCESS, summary.of(_SDK_COPY))
 
 
-def add_own_time(call: Span, values: dict[str, int], handlers: list[Span]) -> None:
+def add_own_time(call: Span, summary: Summary, handlers: list[Span]) -> None:
     """The SDK's own value may contain the worker's time. Less the handlers, it is a lower bound under both meanings.
 
     A routed Set reports no RPC at all, and its own value then contains the way to the worker too.
     """
-    if handlers and _sum(values, "client.rpc.") and not any(span.is_rpc() for span in call.children + call.unplaced):
-        unreported_us = sum([handler.took_us for handler in handlers if not handler.fallback])
-        own_us = sum([values.get(key, 0) for key in _SDK_OWN]) - unreported_us
+    if handlers and summary.client_rpcs_us and not call.has_rpcs():
+        own_us = summary.sum_of(_SDK_OWN)
+        for handler in handlers:
+            own_us -= 0 if handler.fallback else handler.took_us
         if own_us > 0:
             call.add_unplaced(SpanKind.STEP, phases.CLIENT_PROCESS, own_us)
+
+
+def _add_direct_step(
+    call: Span, timed: list[Span], handlers: list[Span], direct: _Call, entry_rpc: str, took_us: int
+) -> None:
+    """Where an entry worker serves this step of a direct read instead, its RPC is `entry_rpc`."""
+    on_entry = [span for span in timed if span.hop == ENTRY and span.rpc == entry_rpc]
+    if on_entry or any(handler.rpc == entry_rpc for handler in handlers):
+        step = _add_rpc(call, ENTRY, entry_rpc, took_us)
+        step.children = on_entry
+    else:
+        step = _add_rpc(call, direct.hop, direct.rpc, took_us)
+        step.children = [span for span in timed if span.hop == direct.hop]
+    call.children = [span for span in call.children if span not in step.children]
+    if len({span.peer for span in step.children}) == 1:
+        step.peer = step.children[0].peer
+
+
+def _add_step(parent: Span, timed: list[Span], kind: SpanKind, phase: str, took_us: int) -> None:
+    if took_us and not any(span.phase == phase for span in timed):
+        parent.add_unplaced(kind, phase, took_us)
 
 
 def _add_rpc(call: Span, hop: str, rpc: str, took_us: int) -> Span:

@@ -4,7 +4,7 @@ Most end lines are printed only for slow calls, and some releases print none. So
 may be the handler's own, or the callee's.
 """
 
-from typing import Final, NamedTuple
+from typing import Final
 
 from kvwatch.diagnose.process_spans import ProcessSpans
 from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from
@@ -16,23 +16,27 @@ _NEARBY: Final = 16
 _TIMER_GAP_US: Final = 300
 
 
-class OpenCall(NamedTuple):
+class OpenCall:
     """`begin` is the announcement. The call was over within `at_most_us`, since its handler had moved on by then."""
 
-    begin: Span
-    at_most_us: int
+    def __init__(self, begin: Span, at_most_us: int) -> None:
+        self.begin: Final = begin
+        self.at_most_us: Final = at_most_us
 
 
-def open_calls(handler: Span) -> list[OpenCall]:
-    """The open calls to other pods."""
+def open_calls(handler: Span, hop: str = "") -> list[OpenCall]:
+    """The open calls to other pods: those on `hop`, or else all."""
     begins = [each for each in handler.instants[-_MAX_ANNOUNCEMENTS:] if each.rpc and each.hop in (META, DATA)]
     found: list[OpenCall] = []
     for at, begin in enumerate(begins):
-        is_local = bool(begin.peer) and begin.peer == handler.peer
-        if is_local or any(part.rpc == begin.rpc for part in handler.unplaced if part.kind is SpanKind.RPC):
+        if (hop and begin.hop != hop) or (begin.peer and begin.peer == handler.peer):
             continue
-        next_steps = [each.end_us for each in begins[at + 1 :] if each.rpc != begin.rpc]
-        over_us = min([handler.end_us, *next_steps])
+        if any(part.rpc == begin.rpc for part in handler.unplaced if part.kind is SpanKind.RPC):
+            continue
+        over_us = handler.end_us
+        for next_step in begins[at + 1 :]:
+            if next_step.rpc != begin.rpc:
+                over_us = min(over_us, next_step.end_us)
         first = first_ending_from(handler.children, begin.end_us)
         later = handler.children[first : first + _NEARBY]
         if not any(_ends(child, begin, over_us) for child in later):
@@ -56,13 +60,14 @@ def time_open_pulls(handler: Span) -> None:
 
     Where a pull beside them was timed, these were only too quick to print their end.
     """
-    if not any(begin.hop == DATA for begin in handler.instants[-_MAX_ANNOUNCEMENTS:]):
+    pulls = open_calls(handler, DATA) if any(begin.hop == DATA for begin in handler.instants) else []
+    if not pulls:
         return
     timed_until_us = max([child.end_us for child in handler.children if child.hop == DATA], default=0)
     by_end: dict[int, list[Span]] = {}
-    for begin, at_most_us in open_calls(handler):
-        if begin.hop == DATA and begin.end_us > timed_until_us:
-            by_end.setdefault(begin.end_us + at_most_us, []).append(begin)
+    for call in pulls:
+        if call.begin.end_us > timed_until_us:
+            by_end.setdefault(call.begin.end_us + call.at_most_us, []).append(call.begin)
     for end_us, begins in by_end.items():
         span = _add_call(handler, begins[0], end_us - begins[0].end_us)
         span.left_open = True
@@ -81,7 +86,7 @@ def _add_call(handler: Span, begin: Span, took_us: int) -> Span:
 
 def time_by_callees(handler: Span, processes: list[ProcessSpans], timed_callees: list[Span]) -> None:
     """An open call to a master lasted at least from its callee's first line to its last. Adds a span of that length."""
-    calls = [call for call in open_calls(handler) if call.begin.hop == META]
+    calls = open_calls(handler, META)
     for call in calls:
         begin = call.begin
         peers = [each.begin.peer for each in calls]

@@ -11,7 +11,7 @@ from typing import Final
 from kvwatch.base.stamps import SECOND_US, without_zone
 from kvwatch.diagnose import phases
 from kvwatch.diagnose.callee_matching import misfit_us
-from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of
+from kvwatch.diagnose.spans import Span, SpanKind, descendants, duration_of, total_us
 from kvwatch.logs.message_type import ENTRY, META
 from kvwatch.logs.rpcs import DIRECT_READ, FailedCall, failed_call
 from kvwatch.logs.statuses import UNANSWERED_STATUSES
@@ -75,8 +75,7 @@ def attach_handlers(call: Span, handlers: list[Span], lone: bool) -> int:
     if call.unplaced:
         attempts = attempts + _on_entry_hop(call.unplaced)
     if not attempts:
-        direct = any(span.is_rpc() for span in call.unplaced + call.children)
-        if direct and not handlers:
+        if not handlers and call.has_rpcs():  # a direct read
             return 0
         call.phase = phases.UNOBSERVED if lone and not call.unplaced and not handlers else phases.ENTRY_RPC
         record = call.access
@@ -125,9 +124,7 @@ def _is_positioned(call: Span, attempt: Span) -> bool:
 def _best_attempt(call: Span, attempts: list[Span], handler: Span) -> Span | None:
     best: Span | None = None
     best_misfit = 0
-    untimed_us = call.took_us
-    for attempt in attempts:
-        untimed_us -= attempt.took_us
+    untimed_us = call.took_us - total_us(attempts)
     for attempt in attempts[:_MAX_ATTEMPTS] if len(attempts) > _MAX_ATTEMPTS else attempts:
         if attempt.rpc and handler.rpc and attempt.rpc != handler.rpc:
             continue
@@ -200,7 +197,7 @@ def _free_breakdown(attempt: Span, handler: Span) -> Span | None:
         if _is_free(span) and (best is None or misfit_us(span, handler) < misfit_us(best, handler)):
             best = span
     if best is not None and handler.took_us > 2 * best.took_us:
-        untimed_us = attempt.took_us - sum([span.took_us for span in attempt.children])
+        untimed_us = attempt.took_us - total_us(attempt.children)
         if handler.took_us <= untimed_us:
             return None  # it served a retry that printed no framework line
     return best

@@ -1,6 +1,5 @@
 """Spans: stretches of time that some line measured. They nest into one tree for each request."""
 
-from bisect import bisect_left
 from enum import Enum
 from typing import Final
 
@@ -94,6 +93,9 @@ class Span:
     def is_rpc(self) -> bool:
         return self.kind is SpanKind.RPC or self.kind is SpanKind.BREAKDOWN
 
+    def has_rpcs(self) -> bool:
+        return any(child.is_rpc() for child in self.children) or any(part.is_rpc() for part in self.unplaced)
+
     def never_connected(self) -> bool:
         """Whether a call that got no answer took so long to send that it was waiting for its callee to connect."""
         own = self.breakdown is not None and self.unanswered and self.breakdown.send_us > _CONNECTING_US
@@ -133,6 +135,13 @@ def handler_phase(rpc: str) -> str:
     return phases.ENTRY_CREATE if rpc in ALLOCATING_RPCS else phases.ENTRY_PROCESS
 
 
+def total_us(spans: list[Span]) -> int:
+    took_us = 0
+    for span in spans:
+        took_us += span.took_us
+    return took_us
+
+
 def end_of(span: Span) -> int:
     return span.end_us
 
@@ -143,8 +152,11 @@ def duration_of(span: Span) -> int:
 
 def first_ending_from(spans: list[Span], at_us: int) -> int:
     """The index of the first span that ends at `at_us` or later. `spans` are in the order of their ends."""
-    if not spans or spans[0].end_us >= at_us:
-        return 0
-    if spans[-1].end_us < at_us:
-        return len(spans)
-    return bisect_left(spans, at_us, key=end_of)
+    low, high = 0, len(spans)
+    while low < high:  # `bisect` would make an object of each time that it looks at
+        middle = (low + high) // 2
+        if spans[middle].end_us < at_us:
+            low = middle + 1
+        else:
+            high = middle
+    return low

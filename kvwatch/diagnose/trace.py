@@ -18,12 +18,13 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.process_spans import ProcessSpans, TraceFacts
 from kvwatch.diagnose.request import ERROR, MISS, OK, Request
 from kvwatch.diagnose.sdk_call import attach_handlers, mark_device_copy, name_failed_callee
-from kvwatch.diagnose.spans import Span, SpanKind
+from kvwatch.diagnose.spans import Span, SpanKind, total_us
 from kvwatch.diagnose.trace_tree import MAX_UNMATCHED, attach_callees, gather_calls, is_sdk, mark_parked, note_address
 from kvwatch.logs.event import Access, Event
 from kvwatch.logs.messages import KEY_NOT_FOUND
-from kvwatch.logs.params import first_key, is_retry, summary_values, waits_for_key
+from kvwatch.logs.params import first_key, is_retry, waits_for_key
 from kvwatch.logs.statuses import STATUS_DEADLINE, hides_refusal
+from kvwatch.logs.summary import summary_in
 
 MAX_REQUESTS_SHARING_LINES: Final = 8  # beyond this, each request keeps only its own lines as evidence
 
@@ -134,22 +135,22 @@ class _Trace:
 
     def _read_summary(self, call: Span, handlers: list[Span]) -> list[Span]:
         """Returns the call's handlers, among them any that only its summary reports."""
-        values = summary_values(call.access.params) if call.access is not None else None
-        if values is None:
+        summary = summary_in(call.access.params) if call.access is not None else None
+        if summary is None:
             return handlers
-        meaning = latency_summary.client_meaning(values, call.took_us, sum([each.took_us for each in handlers]))
-        latency_summary.add_client_values(call, values, meaning, handlers)
+        meaning = latency_summary.client_meaning(summary, call.took_us, total_us(handlers))
+        latency_summary.add_client_values(call, summary, meaning, handlers)
         if not handlers:
-            handlers = latency_summary.reported_handlers(call, values, meaning)
+            handlers = latency_summary.reported_handlers(call, summary, meaning)
             self._handlers = self._handlers + handlers
         elif len(handlers) == 1 and handlers[0].access is None:
-            latency_summary.add_worker_values(handlers[0], values, meaning)
-        latency_summary.add_own_time(call, values, handlers)
+            latency_summary.add_worker_values(handlers[0], summary, meaning)
+        latency_summary.add_own_time(call, summary, handlers)
         return handlers
 
     def _finish_call(self, call: Span, handlers: list[Span]) -> None:
         # Python's MCreate starts its clock after the work, and logs a few microseconds.
-        worker_us = sum([handler.took_us for handler in handlers]) if call.rpc == "MultiCreate" else 0
+        worker_us = total_us(handlers) if call.rpc == "MultiCreate" else 0
         timed_by_worker = worker_us > 2 * call.took_us and not call.failed
         if timed_by_worker:
             call.took_us = worker_us

@@ -18,7 +18,7 @@ from kvwatch.diagnose.spans import Span, SpanKind, first_ending_from, span_of
 from kvwatch.logs.event import Access
 from kvwatch.logs.message_type import ENTRY
 from kvwatch.logs.operations import SDK
-from kvwatch.logs.params import summary_values
+from kvwatch.logs.summary import summary_in
 
 MAX_UNMATCHED: Final = 64
 
@@ -55,9 +55,9 @@ def attach_callees(
     """Puts the handlers of masters and data workers under the calls that they served."""
     onward: list[Span] = []
     for handler in handlers:
-        values = summary_values(handler.access.params) if handler.access is not None else None
-        if values is not None:
-            latency_summary.add_worker_values(handler, values, latency_summary.worker_meaning(values, handler))
+        summary = summary_in(handler.access.params) if handler.access is not None else None
+        if summary is not None:
+            latency_summary.add_worker_values(handler, summary, latency_summary.worker_meaning(summary, handler))
         if handler.instants:
             time_open_pulls(handler)
             if len(handlers) == 1 and len(processes) > 1:

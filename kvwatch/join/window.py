@@ -177,7 +177,7 @@ class JoinWindow:
         opened_before_s = self.tick_s - self._ttl_s * MAX_AGE_IN_TTLS
         passed = 0
         due: list[OpenTrace] = []
-        for trace in self.traces.values():
+        for trace in list(self.traces.values()):  # quicker than the view, which also visits each key
             if watermarks.has_passed(trace):
                 passed += 1
             elif trace.last_tick_s <= idle_since_s:

@@ -5,7 +5,7 @@ from typing import Final
 from kvwatch.fast.memo import Memo
 from kvwatch.fast.pattern import Matcher, Pattern
 from kvwatch.fast.scan import Literal, Literals, decimal_number, whole_number
-from kvwatch.logs import site_messages
+from kvwatch.logs import refusals, site_messages
 from kvwatch.logs.background_messages import BACKGROUND_LEADS
 from kvwatch.logs.drift import TIMING_HINTS, Drift, is_background, kind_of, looks_like_timing
 from kvwatch.logs.event import ANSWERED, FAILED, REFUSED, SUCCEEDED, UNANSWERED, Access, Event, Message, RpcBreakdown
@@ -24,7 +24,6 @@ from kvwatch.logs.operations import SDK
 from kvwatch.logs.params import MAX_PARAMS_CHARS, shortened
 from kvwatch.logs.prefix import LogThread
 from kvwatch.logs.records import MAX_MESSAGE_CHARS, SPACE, operation_at
-from kvwatch.logs.refusals import refuser_in
 from kvwatch.logs.rpcs import failed_call
 from kvwatch.logs.statuses import ANSWER_CODE_TEXTS, REFUSING_CODE_TEXTS, UNANSWERED_CODE_TEXTS
 
@@ -38,6 +37,7 @@ _BRPC_ANSWERED_WITH_ERROR: Final = 2001
 _MAX_CACHED: Final = 4096
 _GATE_PREFIXES: Final = Literals(GATE_PREFIXES)
 _SUBJECT_PREFIXES: Final = Literals(SUBJECT_PREFIXES)
+_REFUSING_WORDS: Final = Literals(refusals.WORDS)
 _SUBJECT_END: Final = Literal("] ")
 _PARAMS_END: Final = Literal("} |")
 _RESULTS: Final = (
@@ -100,8 +100,9 @@ class BodyParser:
     def message(self, start: int, end: int, warning: bool, at_us: int, writer: LogThread) -> Event:
         end = min(end, start + MAX_MESSAGE_CHARS)
         event = self._message(start, end, warning, at_us, writer)
-        if warning or (isinstance(event, Message) and event.result != SUCCEEDED):
-            return _with_refuser(event, refuser_in(self.text[start:end]))
+        failed = warning or (isinstance(event, Message) and event.result != SUCCEEDED)
+        if failed and _REFUSING_WORDS.any_in(self.data, start, end):
+            return _with_refuser(event, refusals.refuser_in(self.text[start:end]))
         return event
 
     def is_understood(self, start: int, end: int, at_us: int, writer: LogThread) -> bool:

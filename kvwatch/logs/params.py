@@ -13,10 +13,8 @@ _KEYS: Final = "Object_key:"
 _LIST: Final = _KEYS + "["
 _OFFSET_LIST: Final = _KEYS + "[["
 _NO_KEYS: Final = _KEYS + "+count:0"
-_SUMMARY: Final = "latencySummary:{"
 _TOTAL: Final = re.compile(r",total:(\d{1,9})\]")
 _OFFSET_KEY: Final = re.compile(r"\[([^,\[\]]+), off:")
-_SUMMARY_ENTRY: Final = re.compile(r"([a-z0-9_.]+):(\d{1,15})")
 _PARAMETER: Final = re.compile(r"(?:^|,)(\w+):(\[.*?\](?=,\w+:|$)|\{[^}]*\}|[^,]*)")
 
 
@@ -83,17 +81,6 @@ def waits_for_key(params: str) -> bool:
 
 def is_retry(params: str) -> bool:
     return parameter(params, ",is_retry:") == "1"
-
-
-def summary_values(params: str) -> dict[str, int] | None:
-    """The microseconds in `latencySummary` by name, or None if there is none."""
-    start = params.find(_SUMMARY) if params.find("{") >= 0 else -1  # one character is found far quicker
-    return None if start < 0 else named_durations(params[start + len(_SUMMARY) :].partition("}")[0])
-
-
-def named_durations(entries: str) -> dict[str, int]:
-    """Reads `name:123,other.name:45`."""
-    return {name: int(value) for name, value in _SUMMARY_ENTRY.findall(entries)}
 
 
 def _after_keys(params: str) -> int:
