@@ -30,6 +30,7 @@ HOT_MODULES = [
     "kvwatch/stats/time_covered.py",
     "kvwatch/stats/sums.py",
     "kvwatch/stats/tally.py",
+    "kvwatch/store/admission.py",
     "kvwatch/report/batch_keys.py",
     "kvwatch/report/dots.py",
     "kvwatch/report/examples.py",

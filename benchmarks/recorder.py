@@ -111,7 +111,8 @@ def fill(week, state_dir):
         for first_s in range(START_S, week.end_s, tick_s):
             now_s, writes = min(first_s + tick_s, week.end_s), PendingWrites()
             requests = week.requests(first_s, now_s)
-            chosen = set(admission.choose(requests, now_s))
+            admission.sift(requests)
+            chosen = set(admission.choose(now_s)[0])
             for each in requests:
                 if each in chosen:
                     body = msgspec.json.encode(each.as_stored())

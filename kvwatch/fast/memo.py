@@ -10,9 +10,8 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from kvwatch.fast.build import COMPILED
-from kvwatch.fast.scan import WORD_BYTES, Literal, first_bytes
+from kvwatch.fast.scan import SCATTER, WORD_BYTES, Literal, first_bytes
 
-_SCATTER: Final = 0x9E3779B97F4A7C15
 _PLACE_BITS: Final = 9
 
 Value = TypeVar("Value")
@@ -45,7 +44,7 @@ class Memo(Generic[Value]):
         head = tail = first_bytes(data, start, end - start)
         if end - start > WORD_BYTES:
             tail = read_u64_le(data, end - WORD_BYTES)
-        place = i64((head * _SCATTER + tail) * _SCATTER >> (64 - _PLACE_BITS))
+        place = i64((head * SCATTER + tail) * SCATTER >> (64 - _PLACE_BITS))
         entry = self._at_hand[place]
         if (
             entry is not None

@@ -15,6 +15,7 @@ from mypy_extensions import i64, u64
 from kvwatch.fast.build import COMPILED
 
 WORD_BYTES: Final = 8
+SCATTER: Final = 0x9E3779B97F4A7C15  # a word times this has well mixed high bits
 _ALL_BITS: Final = 0xFFFFFFFFFFFFFFFF
 _LOW_BITS: Final = 0x0101010101010101
 _HIGH_BITS: Final = 0x8080808080808080

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from kvwatch.fast.numbers import NumberMap
 from kvwatch.join.open_trace import OpenTrace
 
 # Checkpoints store these flags.
@@ -9,7 +10,6 @@ _LATE: Final = 1
 _CLAIMED: Final = 2
 _TRUNCATED: Final = 4
 
-_HASH_MASK: Final = (1 << 60) - 1  # a longer number takes half as much memory again
 _MAX_INCOMPLETE: Final = 20_000
 
 
@@ -23,8 +23,8 @@ class ClosedTraces:
 
     def __init__(self, generation_size: int) -> None:
         self._generation_size = generation_size
-        self._newer: dict[int, int] = {}
-        self._older: dict[int, int] = {}
+        self._newer = NumberMap()
+        self._older = NumberMap()
         self._incomplete: dict[str, int] = {}
 
     def remember(self, trace: OpenTrace) -> None:
@@ -39,14 +39,15 @@ class ClosedTraces:
                 self._incomplete = dict(list(self._incomplete.items())[_MAX_INCOMPLETE // 2 :])
             self._incomplete[trace.trace_id] = flags
             return
-        if len(self._newer) >= self._generation_size:
-            self._older, self._newer = self._newer, {}
-        self._newer[hash(trace.trace_id) & _HASH_MASK] = flags
+        if self._newer.size >= self._generation_size:
+            self._older, self._newer = self._newer, NumberMap()
+        key = hash(trace.trace_id)
+        self._newer.add(key, flags & ~self._newer.of(key))
 
     def recall(self, trace: OpenTrace) -> None:
         """Marks a trace that has just opened with what is remembered under its id."""
-        key = hash(trace.trace_id) & _HASH_MASK
-        flags = self._newer.get(key, 0) | self._older.get(key, 0) | self._incomplete.get(trace.trace_id, 0)
+        key = hash(trace.trace_id)
+        flags = self._newer.of(key) | self._older.of(key) | self._incomplete.get(trace.trace_id, 0)
         if flags:
             trace.late = flags & _LATE != 0
             trace.claimed = flags & _CLAIMED != 0

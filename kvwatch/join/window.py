@@ -26,7 +26,7 @@ _EVENT_BYTES: Final = 190 + 3 * NUMBER_BYTES
 _TRACE_BYTES: Final = 480 + 3 * NUMBER_BYTES
 _CLOCK_BYTES: Final = 1200  # with the process that may have come with it
 _TEXT_BYTES: Final = 56
-_BYTES_PER_CLOSED_ID: Final = 2500  # one closed id is remembered for so many bytes of the limit, and takes about 65
+_BYTES_PER_CLOSED_ID: Final = 2500  # one closed id is remembered for so many bytes of the limit, and takes up to 64
 
 
 class JoinWindow:

@@ -8,6 +8,8 @@ from kvwatch.logs.message_type import MessageType
 from kvwatch.logs.messages import ACCESS
 from kvwatch.logs.operations import Operation
 
+_ACCESS: Final = ACCESS  # compiled code would look an imported name up each time
+
 # The result of a call.
 SUCCEEDED: Final = 0
 FAILED: Final = 1
@@ -128,7 +130,7 @@ class Access(Event):
     __slots__ = ("operation", "status", "took_us", "size", "params", "reply")
 
     def __init__(self, operation: Operation, at_us: int, process: Process, thread: int) -> None:
-        Event.__init__(self, ACCESS, at_us, process, thread)
+        Event.__init__(self, _ACCESS, at_us, process, thread)
         self.operation: Final = operation
         self.status = 0
         self.took_us = 0

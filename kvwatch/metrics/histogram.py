@@ -37,8 +37,8 @@ class Histogram:
         self._sum_us += value_us
 
     def add(self, exact: Distribution) -> None:
-        for value_us, count in exact.counts.items():
-            self._in_bucket.add(bucket_of(value_us), count)
+        for value_us in exact.cells.numbers():
+            self._in_bucket.add(bucket_of(value_us), exact.cells.of(value_us))
         self.count += exact.count
         self._sum_us += exact.sum_us
 

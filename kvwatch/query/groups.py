@@ -189,7 +189,7 @@ class Groups:
 
     def _cells_in(self, requests: RequestSums, phases: PhaseSums) -> int:
         measured = phases.seen.values() if self._of_phases else [requests.durations]
-        return sum(len(distribution.counts) for distribution in measured)
+        return sum(distribution.cells.size for distribution in measured)
 
 
 class GroupTable:

@@ -44,7 +44,7 @@ _FLUSH_S: Final = 0.7  # a backlog is swept far more often, and each commit writ
 _TRACES_PER_TURN: Final = 96
 _BYTES_PER_TURN: Final = 512 << 10
 _BYTES_PER_KEPT_REQUEST: Final = 1000  # what keeping one costs apart from its lines, as if it were text
-_MAX_TROUBLED: Final = 5000  # slow and failed requests that are gathered before the recorder's share is chosen
+_MAX_HELD: Final = 5000  # slow and failed requests that are gathered before the recorder's share is chosen
 
 log = structlog.get_logger()
 
@@ -164,26 +164,25 @@ class Daemon(Service):
 
     async def _diagnose_in_turns(self, traces: list[OpenTrace]) -> None:
         """Empties `traces` as it goes, so that each turn's memory is freed at once."""
-        gathered: list[Request] = []
         while traces:
-            gathered += self._diagnose(traces[:_TRACES_PER_TURN])
+            self._diagnose(traces[:_TRACES_PER_TURN])
             del traces[:_TRACES_PER_TURN]
-            if len(gathered) >= _MAX_TROUBLED or not traces:
-                await self._keep(gathered)
-                gathered = []
+            if len(self._admission.held) >= _MAX_HELD or not traces:
+                await self._keep()
             await asyncio.sleep(0)
 
-    def _diagnose(self, traces: list[OpenTrace]) -> list[Request]:
-        """Shows the traces and their healthy requests to the sinks. Returns the slow and failed requests."""
+    def _diagnose(self, traces: list[OpenTrace]) -> None:
+        """Shows the sinks the traces, and their requests but for those that may be kept."""
         diagnoses = self._pipeline.diagnose(traces)
         healthy, troubled = healthy_and_troubled(diagnoses)
         self._requests += len(healthy) + len(troubled)
-        self.sinks.observe(Batch(healthy, [], traces, diagnoses))
-        return troubled
+        thinned = self._admission.sift(troubled)
+        self.context.recorder.leave_out(thinned)
+        self.sinks.observe(Batch(healthy + thinned, [], traces, diagnoses))
 
-    async def _keep(self, troubled: list[Request]) -> None:
+    async def _keep(self) -> None:
         """Keeps those that are worth it and fit the recorder's rate, with their lines. The rest are only observed."""
-        chosen = self._admission.choose(troubled, time.monotonic())
+        chosen, left_out = self._admission.choose(time.monotonic())
         for turn in _in_turns(chosen):
             textless = [event for evidence in turn for event in without_text(evidence.events)]
             self.reader.fill_texts(textless)
@@ -191,9 +190,7 @@ class Daemon(Service):
             forget_texts(textless)  # no memory budget includes this text
             await self.context.recorder.make_room()
             await asyncio.sleep(0)
-        if len(chosen) < len(troubled):
-            kept = set(chosen)
-            left_out = [request for request in troubled if request not in kept]
+        if left_out:
             self.context.recorder.leave_out(left_out)
             self.sinks.observe(Batch(left_out))
 

@@ -19,6 +19,11 @@ def set_up() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
+def leave() -> None:
+    """Call it when the process is about to end, so that Python does not search its memory for garbage first."""
+    gc.freeze()
+
+
 async def collect_garbage() -> None:
     """Runs Python's cycle collector by the clock, and not by the count of allocations.
 

@@ -233,6 +233,7 @@ def run_service(settings: Settings, make_service: Callable[[], Service], is_demo
         raise
     finally:
         flush_log()
+        memory.leave()
 
 
 async def _run(make_service: Callable[[], Service]) -> None:

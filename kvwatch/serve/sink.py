@@ -93,8 +93,8 @@ class Batch(NamedTuple):
     requests: list[Request]
     # Those of them that go to the flight recorder. Their lines have text only during the call.
     kept: Sequence[Evidence] = ()
-    # In the daemon: traces that have just been closed, and the diagnosis of each. Their slow and failed requests
-    # come in a later batch, when it is known which are kept.
+    # In the daemon: traces that have just been closed, and the diagnosis of each. Those of their requests that
+    # may be kept come in a later batch.
     traces: Sequence[OpenTrace] = ()
     diagnoses: Sequence[Diagnosis] = ()
 

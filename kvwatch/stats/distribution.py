@@ -7,6 +7,8 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from kvwatch.fast.numbers import NumberMap
+
 EXACT: Final = 18  # significant digits that leave every duration as it is
 UNLIMITED: Final = 1 << 60
 # The values of `exact_below_us` that a distribution with too many cells steps down through.
@@ -30,7 +32,7 @@ def _cell_of(value_us: int, exact_below_us: int) -> int:
 class Distribution:
     """Durations, counted by value. The count, sum, minimum and maximum are always exact.
 
-    Each distinct value takes one cell of `counts`. To save cells, a value from `exact_below_us` upward loses its last
+    Each distinct value takes one of its `cells`. To save cells, a value from `exact_below_us` upward loses its last
     digits until the rest is below that limit: with a limit of 1,000, 12,345 is counted as 12,300. Percentiles are then
     too low by less than `error`.
 
@@ -41,7 +43,7 @@ class Distribution:
     def __init__(self, digits: int = EXACT, max_cells: int = UNLIMITED) -> None:
         self.exact_below_us: int = 10**digits
         self.max_cells = max_cells
-        self.counts: dict[int, int] = {}
+        self.cells = NumberMap()
         self.count = 0
         self.sum_us = 0
         self.min_us = 0
@@ -58,11 +60,10 @@ class Distribution:
         self.sum_us += value_us
         self._sum_of_squares += value_us * value_us
         cell = value_us if value_us < self.exact_below_us else _cell_of(value_us, self.exact_below_us)
-        known = self.counts.get(cell, 0)
-        self.counts[cell] = known + 1
-        if not known and len(self.counts) > self.max_cells:
+        is_new = self.cells.add(cell, 1)
+        if is_new and self.cells.size > self.max_cells:
             self.fit(self.max_cells)
-        return not known
+        return is_new
 
     def merge(self, other: "Distribution") -> None:
         """Adds the values of `other`, at the coarser rounding of the two. Leaves `other` as it is."""
@@ -74,7 +75,7 @@ class Distribution:
         self.sum_us += other.sum_us
         self._sum_of_squares += other._sum_of_squares
         self._coarsen(other.exact_below_us)
-        self._count_cells(other.counts)
+        self._count_cells(other.cells)
         self.fit(self.max_cells)
 
     def round_to(self, digits: int) -> None:
@@ -85,9 +86,14 @@ class Distribution:
         """Sets `max_cells`, and rounds as little as that takes."""
         self.max_cells = max_cells
         for exact_below_us in _STEPS_US:
-            if len(self.counts) <= max_cells:
+            if self.cells.size <= max_cells:
                 return
             self._coarsen(exact_below_us)
+
+    @property
+    def counts(self) -> dict[int, int]:
+        """A copy of the cells: how many values each holds."""
+        return self.cells.as_dict()
 
     @property
     def error(self) -> float:
@@ -118,10 +124,9 @@ class Distribution:
         if exact_below_us < self.exact_below_us:
             self.exact_below_us = exact_below_us
             if self.max_us >= exact_below_us:
-                counts, self.counts = self.counts, {}
-                self._count_cells(counts)
+                cells, self.cells = self.cells, NumberMap()
+                self._count_cells(cells)
 
-    def _count_cells(self, counts: dict[int, int]) -> None:
-        for value_us, count in counts.items():
-            cell = _cell_of(value_us, self.exact_below_us)
-            self.counts[cell] = self.counts.get(cell, 0) + count
+    def _count_cells(self, cells: NumberMap) -> None:
+        for value_us in cells.numbers():
+            self.cells.add(_cell_of(value_us, self.exact_below_us), cells.of(value_us))

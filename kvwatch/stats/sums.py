@@ -7,6 +7,7 @@ from mypy_extensions import mypyc_attr
 from kvwatch.diagnose.phase_times import hop_us
 from kvwatch.diagnose.phases import HOPS, PHASE_NAMES, PHASES
 from kvwatch.diagnose.request import ERROR, MISS, Request
+from kvwatch.fast.numbers import Counters
 from kvwatch.stats.distribution import EXACT, UNLIMITED, Distribution
 
 _PHASES_BY_HOP: Final = {hop: [phase.name for phase in PHASES if phase.hop == hop] for hop in HOPS}
@@ -125,19 +126,18 @@ class PhaseTotals:
     """The total time that a group of requests spent in each phase."""
 
     def __init__(self) -> None:
-        self._totals_us = [0] * len(PHASES)
+        self._totals_us = Counters(len(PHASES))
 
     def add(self, request: Request) -> None:
         times = request.times
         for at in range(times.size):
-            number: int = times.key_at(at)
-            took_us: int = times.sum_at(at)
-            self._totals_us[number] += took_us
+            self._totals_us.add(times.key_at(at), times.sum_at(at))
 
     def merge(self, other: "PhaseTotals") -> None:
-        for number, total_us in enumerate(other._totals_us):
-            self._totals_us[number] += total_us
+        for number, total_us in enumerate(other._totals_us.as_list()):
+            self._totals_us.add(number, total_us)
 
     def by_name(self) -> dict[str, int]:
         """Microseconds, for the phases that were seen."""
-        return {name: total_us for name, total_us in zip(PHASE_NAMES, self._totals_us, strict=True) if total_us}
+        totals_us = zip(PHASE_NAMES, self._totals_us.as_list(), strict=True)
+        return {name: total_us for name, total_us in totals_us if total_us}

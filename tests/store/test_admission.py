@@ -35,7 +35,14 @@ def multiplied(requests, copies):
 
 
 def admitted(admission, requests, batch):
-    return [each for at in range(0, len(requests), batch) for each in admission.choose(requests[at : at + batch], 0)]
+    kept = []
+    for at in range(0, len(requests), batch):
+        some = requests[at : at + batch]
+        thinned = [each for start in range(0, len(some), 30) for each in admission.sift(some[start : start + 30])]
+        chosen, left_out = admission.choose(0)
+        assert sorted(map(id, thinned + chosen + left_out)) == sorted(map(id, some))
+        kept += chosen
+    return kept
 
 
 def examples_in(requests):
@@ -73,10 +80,10 @@ def alike(request, count, total_us, second=0):
 
 def test_a_page_that_starts_after_a_stall_gets_its_own_slowest(stall):
     admission, mild = Admission(), alike(stall[0], 200, 6000, 1)
-    admission.choose(alike(stall[0], 2000, 90_000), 0)
+    admitted(admission, alike(stall[0], 2000, 90_000), 2000)
     admission.begin_interval()
 
-    assert admission.choose(mild, 0) == mild[-50:]
+    assert admitted(admission, mild, 200) == mild[-50:]
 
 
 def test_a_flood_is_lost_to_the_rate_and_leaves_room_for_later_examples(stall):
@@ -85,4 +92,4 @@ def test_a_flood_is_lost_to_the_rate_and_leaves_room_for_later_examples(stall):
     kept = admitted(admission, alike(stall[0], BURST_REQUESTS, 90_000), 5000)
 
     assert (admission.thinned, admission.over_rate) == (0, BURST_REQUESTS - len(kept)) and admission.over_rate
-    assert admission.choose(later, 0) == later[-1:]
+    assert admitted(admission, later, 100) == later[-1:]
