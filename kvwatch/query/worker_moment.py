@@ -22,6 +22,7 @@ from kvwatch.query.selection import Selection, names_of
 from kvwatch.query.sources import LogSource, Source
 from kvwatch.query.story import ESTIMATE_NOISE_US, owners_of
 from kvwatch.stats.lives import Lives
+from kvwatch.store.row_ids import Search
 
 MAX_IN_FLIGHT: Final = 1000
 MAX_WARNING_KINDS: Final = 200
@@ -202,7 +203,7 @@ def find_moment(source: Source, typed_pod: str, at: Moment, around_us: int, sele
         moment.end_of_logs_us = max(ends_us, default=0) + source.offsets.get(pod, 0)
     else:
         samples, changes = source.reader.resources(), source.reader.changes()
-        kept = {typed_pod for each in source.reader.readers if each.find(pod=typed_pod, limit=1)}
+        kept = {typed_pod for each in source.reader.readers if each.find(Search(pod=typed_pod, limit=1))}
         pod = _pod_called(typed_pod, {sample.pod for sample in samples} | kept, source.directory)
         moment = gather(pod)
     ahead_us = seconds_ahead(source.offsets, pod) * SECOND_US

@@ -8,7 +8,6 @@ from typing import Final
 
 from kvwatch.base.errors import KvwatchError
 
-SCRIPT_GLOB: Final = "kvwatch-????????.js"
 _HEAD_BYTES: Final = 4096  # its banner names the version
 
 

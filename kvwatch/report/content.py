@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from kvwatch.base.text import Text
 from kvwatch.changes.change import Change
@@ -18,8 +18,6 @@ from kvwatch.report.examples import Example
 from kvwatch.report.limits import PageLimits
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.objectives import Objective
-
-NO_TEXT: Final = Text("", "")
 
 
 class Period(NamedTuple):
@@ -41,7 +39,7 @@ class Note(NamedTuple):
     """Something that the logs lack, and what would supply it."""
 
     text: Text
-    advice: Text = NO_TEXT
+    advice: Text = Text("", "")
 
 
 class UnreadLines(NamedTuple):
@@ -121,6 +119,12 @@ class Content:
 
     def names(self, parties: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(self.name, parties)))
+
+    def resources_by_pod(self) -> dict[str, list[ResourceSample]]:
+        by_pod: dict[str, list[ResourceSample]] = {}
+        for sample in self.resources:
+            by_pod.setdefault(sample.pod, []).append(sample)
+        return by_pod
 
     def slow_limits_of(self, ops: Iterable[str]) -> list[tuple[int, list[str]]]:
         """Each slow limit of these ops, with the ops that it holds for. The lowest comes first."""

@@ -1,9 +1,9 @@
 """Content for pages from what the flight recorder holds. It keeps only slow and failed requests."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Final, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Final, NamedTuple
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.stamps import SECOND_US
@@ -19,27 +19,16 @@ from kvwatch.report.pairs import has_urma
 from kvwatch.report.report_stats import ReportStats
 from kvwatch.stats.contrast import Contrast
 from kvwatch.store.reader import StoreReader
+from kvwatch.store.row_ids import Search
+from kvwatch.store.schema import identity_of
 from kvwatch.store.stores import Stores
 
-SEARCH_LIMIT: Final = 100
 _INCIDENT_REQUESTS: Final = 3000
 _RESOURCE_MARGIN_US: Final = 300 * SECOND_US
 _CONTRAST_REQUESTS: Final = 1000
 _MAX_DETAILED: Final = 200
 _LINES_PER_DETAILED: Final = 1000  # a longer trace counts as several
 _MAX_CLOCKS: Final = 8  # different offsets; a time range is looked up on each
-
-
-class Search(NamedTuple):
-    """The arguments of `StoreReader.find`."""
-
-    id_prefix: str | None = None
-    key: str | None = None
-    pod: str | None = None
-    since_us: int | None = None
-    until_us: int | None = None
-    limit: int = SEARCH_LIMIT
-    word: str | None = None
 
 
 class Found(NamedTuple):
@@ -67,7 +56,7 @@ def troubled_only_note() -> Note:
 
 
 def search_store(store: StoreReader, searches: Sequence[Search]) -> Found:
-    return Found([store.find(**search._asdict()) for search in searches])
+    return Found([store.find(search) for search in searches])
 
 
 def sample_warnings(
@@ -83,21 +72,16 @@ def kept_incidents(
     store: StoreReader | Stores, since_us: int | None = None, until_us: int | None = None
 ) -> list[Incident]:
     """Those that overlap the range, the newest first."""
-    with _reading_incidents():
-        incidents = [incident_from_json(fields) for fields in store.incidents(since_us, until_us)]
-    return sorted(incidents, key=lambda each: (-each.start_us, each.key))
+    return sorted(map(_incident_of, store.incidents(since_us, until_us)), key=lambda each: (-each.start_us, each.key))
 
 
 def kept_incident(store: StoreReader, key: str) -> Incident | None:
-    with _reading_incidents():
-        fields = store.incident(key)
-        return None if fields is None else incident_from_json(fields)
+    return None if (fields := store.incident(key)) is None else _incident_of(fields)
 
 
-@contextmanager
-def _reading_incidents() -> Iterator[None]:
+def _incident_of(fields: dict[str, Any]) -> Incident:
     try:
-        yield
+        return incident_from_json(fields)
     except (ValueError, KeyError) as error:
         raise KvwatchError(f"cannot read the kept incidents: {error}") from None
 
@@ -114,23 +98,17 @@ def examples_of(
     return examples
 
 
+@dataclass
 class KeptData:
     """What a daemon has kept, or all the joiners of a cluster together. Its methods block, and may raise KvwatchError.
 
     `store` is this process's own. `search` and `find_trace` also ask the other joiners.
     """
 
-    def __init__(
-        self,
-        store: StoreReader,
-        search: Callable[[Sequence[Search]], Found],
-        find_trace: Callable[[str], list[Request]],
-        top_n: int,
-    ) -> None:
-        self.store = store
-        self.search = search
-        self.find_trace = find_trace
-        self._top_n = top_n
+    store: StoreReader
+    search: Callable[[Sequence[Search]], Found]
+    find_trace: Callable[[str], list[Request]]
+    top_n: int
 
     def has_anything(self) -> bool:
         """It does not raise."""
@@ -221,17 +199,13 @@ class KeptData:
         return [each for shift_s, some in by_shift for each in some if nearest_shift_s(each) == shift_s], found
 
     def _stats(self, requests: list[Request], content: Content) -> ReportStats:
-        stats, detailed = ReportStats(KEPT_MEMORY, self._top_n), 0
+        stats, detailed = ReportStats(KEPT_MEMORY, self.top_n), 0
         for request in sorted(requests, key=lambda each: -each.total_us):
             wanted = stats.examples.wants_detail(request) or has_urma(request)
             if wanted and request.trace_id and detailed < _MAX_DETAILED:
                 trace = self.trace_if_kept(request.trace_id)
-                request = next((each for each in trace if _is_same(each, request)), request)
+                request = next((each for each in trace if identity_of(each) == identity_of(request)), request)
                 detailed += 1 + len(request.events) // _LINES_PER_DETAILED
             stats.add(request)
         stats.align(content.offsets_us)
         return stats
-
-
-def _is_same(one: Request, other: Request) -> bool:
-    return (one.end_us, one.side, one.op, one.thread) == (other.end_us, other.side, other.op, other.thread)

@@ -9,7 +9,6 @@ from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose.request import ERROR, Request
 from kvwatch.incidents.causes import Cause
 from kvwatch.incidents.incident import Incident
-from kvwatch.logs.resources import ResourceSample
 from kvwatch.report.content import Content
 from kvwatch.stats.life import Absence
 from kvwatch.stats.lives import Lives
@@ -82,18 +81,14 @@ def request_lanes(incident: Incident, requests: Iterable[Request], axis: Axis, c
                     during[name] += 1
     if not bins:
         return []
-    others = sorted(bins.keys() - {party, ""}, key=lambda name: (-during[name], -bins[name].total(), name))[
-        :_MAX_OTHERS
-    ]
-    shown = ([party] if party else []) + others + ([""] if "" in bins else [])
+    others = sorted(bins.keys() - {party, ""}, key=lambda name: (-during[name], -bins[name].total(), name))
+    shown = ([party] if party else []) + others[:_MAX_OTHERS] + ([""] if "" in bins else [])
     return [RequestLane(name, bool(name) and name == party, bins[name], during[name]) for name in shown]
 
 
 def worker_lanes(incident: Incident, axis: Axis, content: Content) -> list[WorkerLane]:
     """The suspects come first, then those that were absent, then the fullest."""
-    by_pod: dict[str, list[ResourceSample]] = defaultdict(list)
-    for sample in content.resources:
-        by_pod[sample.pod].append(sample)
+    by_pod = content.resources_by_pod()
     lives = Lives(len(by_pod), len(content.resources))
     lives.offsets_us = content.offsets_us
     lives.add_samples(content.resources)

@@ -14,10 +14,11 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.report import lanes, markup
 from kvwatch.report.content import Content
 from kvwatch.report.examples import example_of
-from kvwatch.report.kept import SEARCH_LIMIT, KeptData
+from kvwatch.report.kept import KeptData
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.page_files import SnapshotFile
 from kvwatch.report.waterfall import Waterfall
+from kvwatch.store.row_ids import SEARCH_LIMIT
 
 MAX_REQUESTS: Final = 100
 # Shared by the requests of a trace's page.
@@ -44,7 +45,7 @@ def trace_page(trace_id: str, requests: list[Request], content: Content, lang: s
 
 
 def search_page(
-    query: str, found: dict[str, list[Request]], incidents: list[Incident], content: Content, lang: str, root: str = ""
+    query: str, found: dict[str, list[Request]], incidents: list[Incident], content: Content, lang: str
 ) -> str:
     """`found` holds the requests by the field that matched."""
     details = {
@@ -53,7 +54,7 @@ def search_page(
         if requests
     }
     return _render(
-        "search.html", lang, root, content=content, query=query, found=details, limit=SEARCH_LIMIT,
+        "search.html", lang, "", content=content, query=query, found=details, limit=SEARCH_LIMIT,
         incidents=incidents[:INCIDENTS_PER_PAGE], warnings=content.warnings,
     )  # fmt: skip
 

@@ -20,10 +20,10 @@ from kvwatch.report import assets, charts, markup
 from kvwatch.report.content import Content
 from kvwatch.report.dots import Dot
 from kvwatch.report.limits import INCIDENT_EXAMPLES_PAGE, MAX_INCIDENTS, MAX_REPORT_BYTES, MAX_SNAPSHOT_BYTES
-from kvwatch.report.period_view import PeriodView, period_view
+from kvwatch.report.period_view import PeriodView
 from kvwatch.report.request_data import RequestEncoder
 from kvwatch.report.waterfall import Waterfall, waterfalls_of
-from kvwatch.report.worker_resources import resources_view
+from kvwatch.report.worker_resources import ResourcesView
 from kvwatch.stats.contrast import Contrast
 
 MAX_NOTES: Final = 40
@@ -94,14 +94,16 @@ def _render(
 ) -> str:
     base_us = next((content.time_us(each.stats.span().first_us) for each in content.periods if each.stats.sides), 0)
     encoder = RequestEncoder(content, base_us // 1000 * 1000)
-    periods = [period_view(period, content, encoder) for period in content.periods]
+    periods = [PeriodView(period, content, encoder) for period in content.periods]
     shown = shown_incidents(content.incidents, content.hour_start_us)
     incidents = [each.shifted(content.time_us) for each in shown]
     changes = _told(shifted(content.changes, content.time_us))
     listed = {f"{period.name}-top": period.top for period in periods}
     listed |= {f"{period.name}-failed": period.failed_examples for period in periods} | {"incident-examples": examples}
-    workers, lead = resources_view(content), _lead(periods)
-    contrast = _contrast(content, lead)
+    workers = ResourcesView(content)
+    # Its tiles stand at the top. It is the first period that has requests, unless its shares would mislead.
+    lead = next((each for each in periods if each.sides and not each.late), None)
+    contrast = _contrast(lead)
     data = _script_data(periods, incidents, listed, encoder, lang) | {
         "gauges": workers.charts,
         "changes": [[first.at_us // 1000, text.say(lang)] for first, text in changes[-_MAX_CHANGES:]],
@@ -122,14 +124,9 @@ def _render(
     )  # fmt: skip
 
 
-def _lead(periods: list[PeriodView]) -> PeriodView | None:
-    """The period whose tiles stand at the top: the first that has requests, unless its shares would mislead."""
-    return next((each for each in periods if each.sides and not each.late), None)
-
-
-def _contrast(content: Content, lead: PeriodView | None) -> Contrast | None:
+def _contrast(lead: PeriodView | None) -> Contrast | None:
     """What sets the troubled requests apart, if there are both such requests and others."""
-    contrast = next((period.stats.contrast for period in content.periods if lead and period.name == lead.name), None)
+    contrast = lead.contrast if lead else None
     return contrast if contrast and any(all(counts) for counts in contrast.totals().values()) else None
 
 

@@ -6,6 +6,7 @@ import time
 from calendar import timegm
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryFile
@@ -26,6 +27,7 @@ class SnapshotFile(NamedTuple):
     name: str
     taken_s: int
     size_bytes: int
+    written_s: float
 
 
 @contextmanager
@@ -64,7 +66,8 @@ class SnapshotDirectory:
         for path in self._directory.glob("snapshot-*.html"):
             if named := _NAME.fullmatch(path.name):
                 with suppress(OSError):
-                    files.append(SnapshotFile(path.name, _taken_s(named), path.stat().st_size))
+                    taken_s, facts = timegm(tuple(map(int, named.groups()))), path.stat()
+                    files.append(SnapshotFile(path.name, taken_s, facts.st_size, facts.st_mtime))
         return sorted(files, reverse=True)
 
     def read(self, name: str) -> bytes | None:
@@ -93,30 +96,18 @@ class SnapshotDirectory:
                 copyfileobj(script, file)
 
     def _prune(self, now_s: float, room_bytes: int) -> None:
-        oldest_written_s = float("inf")
-        with os.scandir(self._directory) as entries:
-            newest_first = sorted(entries, key=lambda entry: entry.name, reverse=True)
-        for entry in newest_first:
+        names = os.listdir(self._directory)
+        unwanted, oldest_written_s = list(filter(_UNFINISHED.fullmatch, names)), inf
+        for file in self.listing():
+            room_bytes -= file.size_bytes
+            if room_bytes < 0 or now_s - file.taken_s > self._keep_s:
+                unwanted.append(file.name)
+            else:
+                oldest_written_s = min(oldest_written_s, file.written_s)
+        # Another version's script goes once no snapshot is older than this version's.
+        script = self._directory / assets.script_name()
+        if script.name in names and script.stat().st_mtime <= oldest_written_s:
+            unwanted += [name for name in filter(_SCRIPT.fullmatch, names) if name != script.name]
+        for name in unwanted:
             with suppress(FileNotFoundError, IsADirectoryError):
-                if named := _NAME.fullmatch(entry.name):
-                    facts = entry.stat()
-                    room_bytes -= facts.st_size
-                    if room_bytes < 0 or now_s - _taken_s(named) > self._keep_s:
-                        os.unlink(entry)
-                    else:
-                        oldest_written_s = min(oldest_written_s, facts.st_mtime)
-                elif _UNFINISHED.fullmatch(entry.name):
-                    os.unlink(entry)
-        self._prune_scripts(oldest_written_s)
-
-    def _prune_scripts(self, oldest_written_s: float) -> None:
-        """Another version's script goes once no snapshot is older than this version's."""
-        scripts = {path.name: path for path in self._directory.glob(assets.SCRIPT_GLOB)}
-        current = scripts.pop(assets.script_name(), None)
-        if scripts and current is not None and current.stat().st_mtime <= oldest_written_s:
-            for path in scripts.values():
-                path.unlink(missing_ok=True)
-
-
-def _taken_s(name: re.Match[str]) -> int:
-    return timegm(tuple(map(int, name.groups())))
+                (self._directory / name).unlink()

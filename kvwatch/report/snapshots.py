@@ -8,7 +8,7 @@ so it reaches back 60 to 65 minutes. It starts empty with each process; what cam
 import secrets
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -29,7 +29,6 @@ from kvwatch.report.limits import HOUR_MEMORY, HOUR_PAGE, INTERVAL_MEMORY, INTER
 from kvwatch.report.page import PageForm
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.report_stats import ReportStats
-from kvwatch.stats.objectives import Objective
 from kvwatch.stats.tally import OTHER, SharedTally
 
 HOUR_S: Final = 3600
@@ -64,7 +63,6 @@ class Snapshots:
         top_n: int,
         lang: str,
         kept: KeptData | None = None,
-        objectives: Sequence[Objective] = (),
         troubled_only: bool = False,
     ) -> None:
         self._tally = tally
@@ -73,27 +71,26 @@ class Snapshots:
         self._top_n = top_n
         self._lang = lang
         self._kept = kept
-        self._objectives = () if troubled_only else objectives
+        self._objectives = () if troubled_only else state.content.objectives
         self._troubled_only = troubled_only
         self._stats = ReportStats(INTERVAL_MEMORY, top_n, self._objectives)  # of this interval
         self._waiting_before = 0
         self._ended: deque[tuple[float, Period, int]] = deque(maxlen=MAX_WAITING)
-        self._run = secrets.token_hex(4)
-        self._news = 0, state  # replaced whole, so a thread sees a number with its own state
+        self.update(state)
 
         self._lock = Lock()
         self._hour_parts: dict[int, ReportStats] = {}
         self._periods: list[Period] = []
         self._periods_taken_s = self._interval_s = 0.0
         self._examples: dict[str, list[Example]] = {}  # of the incidents on the page, by their example ids
-        self._served: dict[str, tuple[int, str]] = {}  # the page and the number of its news, by language
+        self._served: dict[str, tuple[str, str]] = {}  # the tag and the page, by language
         self._quiet_page: tuple[float, bytes] | None = None  # latest.html while the hour is empty, and when it was made
         self._disk_lock = Lock()  # apart, so that a disk that hangs does not hold up `/`
 
     @property
     def tag(self) -> str:
         """An ETag, which changes whenever the served page does."""
-        return self._tag_of(self._news[0])
+        return self._news[0]
 
     def observe(self, requests: list[Request]) -> None:
         """They must be in the tally too."""
@@ -104,7 +101,7 @@ class Snapshots:
 
     def update(self, state: ServiceState) -> None:
         """Brings the served page up to date, without ending the interval."""
-        self._news = self._news[0] + 1, state
+        self._news = f'"{secrets.token_hex(8)}"', state  # replaced whole, so a thread sees a tag with its own state
 
     def take(self, now_s: float, state: ServiceState) -> None:
         """Ends the interval. `now_s` is the time of day."""
@@ -118,14 +115,14 @@ class Snapshots:
         self._ended.append((now_s, period, state.waiting))
         self.update(state)
 
-    def page(self, lang: str) -> tuple[str, str]:
-        """The page for `/`, and its ETag. Call it in a thread."""
+    def page(self, lang: str) -> str:
+        """The page for `/`. Call it in a thread."""
         with self._lock:
-            number, state = self._news
-            if self._served.get(lang, (-1, ""))[0] != number:
+            tag, state = self._news
+            if self._served.get(lang, ("", ""))[0] != tag:
                 content = self._with_earlier(self._content(state), state)
-                self._served[lang] = number, page.render(content, lang, PageForm.SERVED, self._tag_of(number)).decode()
-            return self._served[lang][1], self._tag_of(number)
+                self._served[lang] = tag, page.render(content, lang, PageForm.SERVED, tag).decode()
+            return self._served[lang][1]
 
     def write(self) -> Path:
         """Writes the last snapshot. Call it in a thread. Raises OSError."""
@@ -144,9 +141,6 @@ class Snapshots:
                         self._quiet_page = taken_s, page.render(earlier, self._lang, PageForm.SNAPSHOT)
                     latest = self._quiet_page[1]
             return self._files.put(dated, latest, taken_s)
-
-    def _tag_of(self, number: int) -> str:
-        return f'"{self._run}-{number}"'
 
     def _content(self, state: ServiceState) -> Content:
         self._catch_up()

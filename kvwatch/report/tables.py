@@ -7,7 +7,6 @@ from kvwatch.diagnose.limits import (
     ERROR_RATIO_ATTENTION,
     ERROR_RATIO_NORMAL,
     hop_limits,
-    kind_of,
     phase_limits,
     request_limits,
 )
@@ -21,7 +20,6 @@ from kvwatch.stats.sums import RequestSums
 NORMAL: Final = "normal"
 ELEVATED: Final = "elevated"
 ATTENTION: Final = "attention"
-_KINDS: Final = ("read", "write", "other")
 _PERCENTILES: Final = {name: Fraction(name[1:]) / 100 for name in ("p50", "p90", "p99", "p99.99")}
 _SAMPLES_NEEDED: Final = {share: int(1 / (1 - share)) for share in _PERCENTILES.values()}
 
@@ -38,35 +36,38 @@ class Figure(NamedTuple):
     needs: int = 0
 
 
-class GroupRow(NamedTuple):
-    """The requests of one op, on all nodes or on one."""
+class GroupRow:
+    """The requests of one op, on all nodes or on one. An op that has objectives is judged by them alone."""
 
-    side: str
-    op: str
-    node: str
-    requests: int
-    misses: int
-    errors: int
-    error_level: str
-    slow: int
-    key_count: int  # of the requests that say how many keys they had
-    keys_sought: int  # of the requests that say how many were missing
-    key_hit_ratio: float | None
-    figures: dict[str, Figure]  # mean, the percentiles, max and min
-    untimed: bool  # the logged durations say nothing of how long the calls took
+    def __init__(
+        self, side: str, op: str, stats: OpStats, content: Content, node: str = "", sums: RequestSums | None = None
+    ) -> None:
+        self.side = side
+        self.op = op
+        self.node = node
+        self.sums = sums or stats.whole
+        self.requests = self.sums.count
+        self.error_level = error_level(self.sums.errors / self.requests)
+        self.figures = _figures(self.sums.durations, _limits_of(side, op, content))
+        # Python's MCreate starts its clock after the work. Without a worker's record, its true time is not known.
+        unobserved = stats.phases.seen.get(UNOBSERVED, Distribution())
+        self.untimed = side == SDK and op in UNTIMED_OPS and 2 * unobserved.count >= stats.whole.count
 
 
-class PhaseRow(NamedTuple):
-    """One phase or hop of one op."""
+class PhaseRow:
+    """One phase of one op or, without `phase`, a whole hop."""
 
-    name: str
-    phase: Phase | None  # None for a whole hop
-    seen: int
-    share: float
-    mean_us: float
-    mean_seen_us: float
-    p99: Figure
-    max_us: int
+    def __init__(self, name: str, phase: Phase | None, op: OpStats, limits: Limits | None) -> None:
+        totals, part = op.whole.durations, op.phases.seen.get(name) or Distribution()
+        self.name = name
+        self.phase = phase
+        self.seen = part.count
+        self.share = part.sum_us / max(1, totals.sum_us)
+        self.mean_us = part.sum_us / totals.count
+        self.mean_seen_us = part.sum_us / max(1, part.count)
+        self.max_us = part.max_us
+        (p99_us,) = part.percentiles([_PERCENTILES["p99"]], zeros=totals.count - part.count)
+        self.p99 = percentile(p99_us, _PERCENTILES["p99"], totals.count, limits)
 
 
 class PhaseShare(NamedTuple):
@@ -99,27 +100,21 @@ def percentile(took_us: int, share: Fraction, requests: int, limits: Limits | No
     return Figure(took_us, level_of(took_us, limits), limits)
 
 
-def is_untimed(side: str, name: str, op: OpStats) -> bool:
-    """Python's MCreate starts its clock after the work. Without a worker's record, its true time is not known."""
-    unobserved = op.phases.seen.get(UNOBSERVED)
-    return side == SDK and name in UNTIMED_OPS and unobserved is not None and 2 * unobserved.count >= op.whole.count
+def _limits_of(side: str, op: str, content: Content) -> dict[str, Limits | None]:
+    """By the name of a figure."""
+    own = {each.share: each.limit_us / 1000 for each in content.objectives if each.op == op}
+    if own:
+        return {name: Limits(own[share], own[share]) for name, share in _PERCENTILES.items() if share in own}
+    return {name: request_limits(name, side, op) for name in ("mean", "p99", "p99.99")}
 
 
-def group_row(side: str, op: str, sums: RequestSums, content: Content, untimed: bool, node: str = "") -> GroupRow:
-    """An op that has objectives is judged by them alone."""
-    totals, objectives = sums.durations, content.objectives
-    own = {each.share: Limits(each.limit_us / 1000, each.limit_us / 1000) for each in objectives if each.op == op}
-    limits = {name: own.get(share) for name, share in _PERCENTILES.items()}
-    if not own:
-        limits = {name: request_limits(name, side, op) for name in ("mean", "p99", "p99.99")}
+def _figures(totals: Distribution, limits: dict[str, Limits | None]) -> dict[str, Figure]:
+    """The mean, the percentiles, max and min."""
     mean_us = totals.sum_us / totals.count
     figures = {"mean": Figure(mean_us, level_of(mean_us, limits.get("mean")), limits.get("mean"))}
     for (name, share), took_us in zip(_PERCENTILES.items(), totals.percentiles(_PERCENTILES.values()), strict=True):
         figures[name] = percentile(took_us, share, totals.count, limits.get(name))
-    figures |= {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
-    level = error_level(sums.errors / totals.count)
-    counts = totals.count, sums.misses, sums.errors, level, sums.slow, sums.keys, sums.keys_sought
-    return GroupRow(side, op, node, *counts, sums.key_hit_ratio, figures, untimed)
+    return figures | {"max": Figure(totals.max_us), "min": Figure(totals.min_us)}
 
 
 def error_level(ratio: float) -> str:
@@ -128,51 +123,23 @@ def error_level(ratio: float) -> str:
     return ELEVATED if ratio >= ERROR_RATIO_NORMAL else NORMAL
 
 
-def ops_of(side: SideStats) -> list[tuple[str, OpStats]]:
-    """Reads, then writes, then the others. Within each kind, the most frequent first."""
-
-    def order(item: tuple[str, OpStats]) -> tuple[int, int, str]:
-        return _KINDS.index(kind_of(side.name, item[0])), -item[1].whole.count, item[0]
-
-    return sorted(side.ops.items(), key=order)
-
-
-def node_rows(sides: list[SideStats], content: Content, troubled_only: bool) -> list[GroupRow]:
-    """The highest P99 first, then those with too few requests for one. Of troubled requests alone, the most first."""
-    rows = []
-    for side in sides:
-        for name, op in ops_of(side):
-            untimed = is_untimed(side.name, name, op)
-            by_name: dict[str, RequestSums] = {}
-            for node, sums in op.nodes.items():
-                by_name.setdefault(content.name(node), RequestSums()).merge(sums)
-            rows += [group_row(side.name, name, by_name[node], content, untimed, node) for node in sorted(by_name)]
-    if troubled_only:
-        return sorted(rows, key=lambda row: -row.requests)
-    return sorted(rows, key=lambda row: (row.figures["p99"].needs > 0, -row.figures["p99"].us))
+def node_rows(side: str, name: str, op: OpStats, content: Content) -> list[GroupRow]:
+    by_name: dict[str, RequestSums] = {}
+    for node, sums in op.nodes.items():
+        by_name.setdefault(content.name(node), RequestSums()).merge(sums)
+    return [GroupRow(side, name, op, content, node, by_name[node]) for node in sorted(by_name)]
 
 
 def phase_rows(side: str, name: str, op: OpStats) -> list[PhaseRow]:
     """The phases that were seen, in the order of a request, each hop's whole before its parts."""
-    totals = op.whole.durations
-
-    def row(part_name: str, phase: Phase | None, limits: Limits | None) -> PhaseRow:
-        part = op.phases.seen.get(part_name) or Distribution()
-        (p99_us,) = part.percentiles([_PERCENTILES["p99"]], zeros=totals.count - part.count)
-        p99 = percentile(p99_us, _PERCENTILES["p99"], totals.count, limits)
-        share, mean_us = part.sum_us / max(1, totals.sum_us), part.sum_us / totals.count
-        return PhaseRow(
-            part_name, phase, part.count, share, mean_us, part.sum_us / max(1, part.count), p99, part.max_us
-        )
-
     rows: dict[str, PhaseRow] = {}
     for phase in PHASES:
         if phase.hop and phase.hop not in rows:
             limits = hop_limits(phase.hop, side, name)
             if limits or phase.hop in op.phases.seen:
-                rows[phase.hop] = row(phase.hop, None, limits)
+                rows[phase.hop] = PhaseRow(phase.hop, None, op, limits)
         if phase.name in op.phases.seen:
-            rows[phase.name] = row(phase.name, phase, phase_limits(phase, side, name))
+            rows[phase.name] = PhaseRow(phase.name, phase, op, phase_limits(phase, side, name))
     return list(rows.values())
 
 
@@ -186,31 +153,17 @@ def phase_shares(by_phase_us: dict[str, int]) -> list[PhaseShare]:
     ]
 
 
-def peer_rows(sides: list[SideStats], content: Content) -> list[PeerRow]:
+def peer_rows(side: SideStats, content: Content) -> list[PeerRow]:
     """The most blamed first. A peer that was called by its address and blamed by its name is one row."""
-    rows = []
-    for side in sides:
-        by_name: dict[str, PeerCounts] = {}
-        addresses = {content.name(party): party for party, counts in sorted(side.peers.items()) if counts.called}
-        for party, counts in side.peers.items():
-            by_name.setdefault(content.name(party), PeerCounts()).merge(counts)
-        ranked = sorted(
-            by_name.items(), key=lambda item: (-item[1].blamed_us, -item[1].called_slow, -item[1].called, item[0])
-        )
-        for name, counts in ranked:
-            rows.append(PeerRow(side.name, name, addresses.get(name) or content.directory.address(name), counts))
-    return rows
-
-
-def failure_counts(sides: list[SideStats]) -> list[tuple[str, str, int, int]]:
-    """Side, op, status and count; the most frequent first."""
-    found = [
-        (side.name, name, status, count)
-        for side in sides
-        for name, op in side.ops.items()
-        for status, count in op.failures.items()
+    by_name: dict[str, PeerCounts] = {}
+    addresses = {content.name(party): party for party, counts in sorted(side.peers.items()) if counts.called}
+    for party, counts in side.peers.items():
+        by_name.setdefault(content.name(party), PeerCounts()).merge(counts)
+    rows = [
+        PeerRow(side.name, name, addresses.get(name) or content.directory.address(name), counts)
+        for name, counts in by_name.items()
     ]
-    return sorted(found, key=lambda each: (-each[3], each))
+    return sorted(rows, key=lambda row: (-row.counts.blamed_us, -row.counts.called_slow, -row.counts.called, row.name))
 
 
 def percentile_errors(stats: ReportStats) -> tuple[float, float]:

@@ -52,6 +52,14 @@ def html(page: str, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(text=page, status=status, content_type="text/html")
 
 
+def html_if_news(call: web.Request, tag: str, render: Callable[[], str], status: int = HTTPStatus.OK) -> web.Response:
+    """An open page asks again every two seconds, with its ETag. It gets 304 for as long as that is `tag`."""
+    is_same = call.headers.get(hdrs.IF_NONE_MATCH) == tag
+    response = web.Response(status=HTTPStatus.NOT_MODIFIED) if is_same else html(render(), status)
+    response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
+    return response
+
+
 def redirect(location: str) -> web.Response:
     """The location is relative, so that it holds behind a proxy that adds a prefix."""
     return web.Response(status=HTTPStatus.FOUND, headers={hdrs.LOCATION: location})

@@ -28,7 +28,7 @@ from kvwatch.metrics.histogram import bucket_of
 from kvwatch.metrics.new_series import NewSeries
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
-from kvwatch.report.kept import Found, KeptData, Search, search_store
+from kvwatch.report.kept import Found, KeptData, search_store
 from kvwatch.serve import memory
 from kvwatch.serve.http import Routes, accepted, plain, serving
 from kvwatch.serve.settings import Settings
@@ -38,6 +38,7 @@ from kvwatch.serve.sinks import SINKS
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.recorder import Recorder
+from kvwatch.store.row_ids import Search
 from kvwatch.tail import open_files
 
 _SENT_BY_PROMETHEUS: Final = "X-Prometheus-Scrape-Timeout-Seconds"  # and by the scrapers that imitate it

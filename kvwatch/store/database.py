@@ -23,7 +23,6 @@ import structlog
 
 from kvwatch.base.errors import KvwatchError, UsageError
 from kvwatch.changes.change import Change
-from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.resources import ResourceSample
 from kvwatch.store import schema, search_index, upgrading
 from kvwatch.store.directory import Command, StateDirectory, is_intact
@@ -291,7 +290,7 @@ def _with_earlier_pods(connection: sqlite3.Connection, offsets: bytes) -> bytes:
     """A daemon forgets the clock of a pod that has gone, but its kept requests still need it."""
     known = msgspec.json.decode(offsets)
     with suppress(msgspec.DecodeError):
-        earlier = real_offsets(schema.select_fact(connection, schema.CLOCK_OFFSETS))
+        earlier = schema.select_offsets_us(connection)
         known |= dict([each for each in earlier.items() if each[0] not in known][:_MAX_EARLIER_PODS])
     return msgspec.json.encode(known)
 

@@ -8,7 +8,6 @@ import sqlite3
 from collections import Counter
 from typing import Final
 
-from kvwatch.join.offsets import real_offsets
 from kvwatch.store import schema, search_index, shelves
 from kvwatch.store.schema import MINUTE_US, listed
 from kvwatch.store.shelves import INCIDENT, SEVERE, SLOWEST, IncidentProof
@@ -156,7 +155,7 @@ class Pruner:
 
     def _minutes_of_incidents(self, connection: sqlite3.Connection) -> set[int]:
         """With their margins, on any pod's clock. Of a very long one, the first week."""
-        offsets_us = real_offsets(schema.select_fact(connection, schema.CLOCK_OFFSETS)).values()
+        offsets_us = schema.select_offsets_us(connection).values()
         shifts = {0, *(round(offset_us / MINUTE_US) for offset_us in offsets_us)}
         minutes: set[int] = set()
         for start_us, end_us, _ in self._proofs(connection):

@@ -14,21 +14,21 @@ from kvwatch.changes.change import MAX_CHANGES, Change
 from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request, request_from_json
 from kvwatch.logs.resources import ResourceSample, once_each
-from kvwatch.store import schema, search_index
+from kvwatch.store import schema
 from kvwatch.store.read_only import read_only
 from kvwatch.store.row_ids import (
-    END_OF_TIME_US,
     ENDS_WITHIN,
     STARTS_WITH,
-    candidate_ids,
+    Search,
     id_range,
     identity_range,
     ids_by_prefix,
+    ids_by_time,
     spellings_of,
     storable,
+    time_range,
 )
-from kvwatch.store.schema import MINUTE_US, select_ids, select_requests
-from kvwatch.store.search_index import Term
+from kvwatch.store.schema import MINUTE_US, select_requests
 
 _PAGE_ROWS: Final = 1000
 _MAX_DETAIL_BYTES: Final = 8 << 20  # of lines in one answer; further requests come without theirs
@@ -66,54 +66,36 @@ class StoreReader:
             if trace_prefixes:
                 row_ids = ids_by_prefix(connection, trace_prefixes)
             else:
-                row_ids = select_ids(connection, f"requests WHERE {ENDS_WITHIN}", identity_range(since_us, until_us))
+                row_ids = ids_by_time(connection, since_us, until_us)
         for page in _pages(sorted(row_id for row_id in row_ids if row_id > after_id), _PAGE_ROWS):
             with read_only(self._database) as connection:
                 requests = self._decoded(_among(connection, page, since_us, until_us))
             yield from requests
 
-    def find(
-        self,
-        *,
-        id_prefix: str | None = None,
-        key: str | None = None,
-        pod: str | None = None,
-        since_us: int | None = None,
-        until_us: int | None = None,
-        limit: int = 100,
-        word: str | None = None,
-    ) -> list[Request]:
-        """The last `limit` kept requests that match all that is given, the newest first, without bars or events.
-
-        `id_prefix` matches in any case. `key` is any key of a request. `pod` is its client, its node or a suspect.
-        `word` is anything else that its row shows, and takes the place of `id_prefix`.
-        """
+    def find(self, search: Search) -> list[Request]:
+        """The newest first, without bars or events."""
         found: list[Request] = []
-        term = Term(storable(name), is_key=bool(key)) if (name := key or pod) else None
+        page_rows = max(1, min(_PAGE_ROWS, 4 * search.limit))
         with read_only(self._database) as connection:
-            by_word = search_index.with_word(connection, word) if word else None
-            for row_ids in by_word or candidate_ids(connection, id_prefix, term, since_us, until_us):
-                for page in _pages(sorted(row_ids, reverse=True), max(1, min(_PAGE_ROWS, 4 * limit))):
-                    requests = self._decoded(_among(connection, page, since_us, until_us))
-                    found += [request for _, request in reversed(requests) if _matches(request, key, pod)]
-                    if len(found) >= limit:
-                        return _newest_first(found[:limit])
-        return _newest_first(found)
+            pages = (page for ids in search.candidates(connection) for page in _pages(sorted(ids)[::-1], page_rows))
+            for page in pages:
+                requests = self._decoded(_among(connection, page, search.since_us, search.until_us))
+                found += [request for _, request in reversed(requests) if search.matches(request)]
+                if len(found) >= search.limit:
+                    break
+        return sorted(found[: search.limit], key=lambda request: -request.end_us)
 
     def span_us(self, since_us: int | None = None, until_us: int | None = None) -> tuple[int, int]:
         """When the first and the last kept request in the range ended. (0, 0) if there is none."""
+        source, identities = f"requests WHERE {ENDS_WITHIN}", identity_range(since_us, until_us)
         with read_only(self._database) as connection:
-            first, last = (
-                connection.execute(
-                    f"SELECT {end}(identity) FROM requests WHERE {ENDS_WITHIN}", identity_range(since_us, until_us)
-                ).fetchone()[0]
-                for end in ("min", "max")
-            )
+            first, last = schema.first_and_last(connection, source, "identity", identities)
         return (schema.end_us_of(first), schema.end_us_of(last)) if first and last else (0, 0)
 
     def sample(self, since_us: int | None = None, until_us: int | None = None) -> Sample:
         """For the whole minutes that the range touches."""
-        first, end = (since_us or 0) // MINUTE_US, -(-(END_OF_TIME_US if until_us is None else until_us) // MINUTE_US)
+        since_us, until_us = time_range(since_us, until_us)
+        first, end = since_us // MINUTE_US, -(-until_us // MINUTE_US)
         with read_only(self._database) as connection:
             held, left_out = connection.execute(
                 f"SELECT (SELECT count(*) FROM requests WHERE {ENDS_WITHIN}), "
@@ -160,17 +142,14 @@ class StoreReader:
 
     def incidents(self, since_us: int | None = None, until_us: int | None = None) -> list[dict[str, Any]]:
         """The JSON fields of each incident that overlaps the range, in the order in which they opened."""
-        return list(self.incidents_by_key(since_us, until_us).values())
-
-    def incidents_by_key(self, since_us: int | None = None, until_us: int | None = None) -> dict[str, dict[str, Any]]:
         with read_only(self._database) as connection:
-            found = connection.execute("SELECT key, incident FROM incidents ORDER BY rowid")
-            return {
-                key: fields
-                for key, fields in ((key, msgspec.json.decode(body)) for key, body in found)
+            found = connection.execute("SELECT incident FROM incidents ORDER BY rowid")
+            return [
+                fields
+                for fields in (msgspec.json.decode(body) for (body,) in found)
                 if (since_us is None or parse_stamp(fields["end"]) > since_us)
                 and (until_us is None or parse_stamp(fields["start"]) < until_us)
-            }
+            ]
 
     def incident(self, key: str) -> dict[str, Any] | None:
         with read_only(self._database) as connection:
@@ -182,7 +161,7 @@ class StoreReader:
         with read_only(self._database) as connection:
             found = connection.execute(
                 "SELECT change FROM changes WHERE at_us >= ? AND at_us < ? ORDER BY at_us DESC, key DESC LIMIT ?",
-                (since_us or 0, END_OF_TIME_US if until_us is None else until_us, MAX_CHANGES),
+                (*time_range(since_us, until_us), MAX_CHANGES),
             )
             return [msgspec.json.decode(body, type=Change) for (body,) in found][::-1]
 
@@ -191,7 +170,7 @@ class StoreReader:
         with read_only(self._database) as connection:
             found = connection.execute(
                 "SELECT pod, at_us, sample FROM resources WHERE at_us >= ? AND at_us < ? ORDER BY at_us, pod",
-                (since_us or 0, END_OF_TIME_US if until_us is None else until_us),
+                time_range(since_us, until_us),
             )
             return once_each(schema.decode_sample(*row) for row in found)
 
@@ -240,7 +219,7 @@ def _among(
     connection: sqlite3.Connection, row_ids: list[int], since_us: int | None, until_us: int | None
 ) -> list[tuple[int, bytes]]:
     # A plus sign keeps SQLite from using the index on that column.
-    condition = f"id IN ({','.join(map(str, row_ids))}) AND +identity >= ? AND +identity < ?"
+    condition = f"id IN ({schema.listed(row_ids)}) AND +identity >= ? AND +identity < ?"
     return select_requests(connection, condition, identity_range(since_us, until_us))
 
 
@@ -263,16 +242,6 @@ def _of_trace(connection: sqlite3.Connection, trace_id: str, limit: int) -> Iter
             if identity not in seen:
                 seen.add(identity)
                 yield body, evidence
-
-
-def _matches(request: Request, key: str | None, pod: str | None) -> bool:
-    if pod and pod not in (request.client, request.node, *request.suspects):
-        return False
-    return not key or request.key == key or key in request.named_keys()
-
-
-def _newest_first(requests: list[Request]) -> list[Request]:
-    return sorted(requests, key=lambda request: -request.end_us)
 
 
 def _pages(row_ids: list[int], size: int) -> Iterator[list[int]]:

@@ -194,6 +194,6 @@ class Recorder:
         asked = {each.trace_id for each in (*self.exemplars.values(), *candidates.values())}
         status = await asyncio.get_running_loop().run_in_executor(self._thread, self.database.status, list(asked))
         self.size_bytes = status.size_bytes
-        gone = asked - status.kept_ids
-        kept = [(place, each) for place, each in {**self.exemplars, **candidates}.items() if each.trace_id not in gone]
-        self.exemplars = dict(sorted(kept, key=lambda pair: pair[1].kept_at_s)[-_MAX_EXEMPLARS:])
+        gone, exemplars = asked - status.kept_ids, (*self.exemplars.items(), *candidates.items())
+        self.exemplars = BoundedMap(_MAX_EXEMPLARS)
+        self.exemplars.update((place, each) for place, each in exemplars if each.trace_id not in gone)

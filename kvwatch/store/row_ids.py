@@ -2,37 +2,64 @@
 
 import sqlite3
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
+from kvwatch.diagnose.request import Request
 from kvwatch.store import schema, search_index
 from kvwatch.store.schema import select_ids
 from kvwatch.store.search_index import Term
 
-END_OF_TIME_US: Final = (1 << 63) - 1
+_END_OF_TIME_US: Final = (1 << 63) - 1
+SEARCH_LIMIT: Final = 100
 _LAST_CHARACTER: Final = "\U0010ffff"
 STARTS_WITH: Final = "trace_id BETWEEN ? AND ?"
 ENDS_WITHIN: Final = "identity >= ? AND identity < ?"
 
 
-def candidate_ids(
-    connection: sqlite3.Connection, id_prefix: str | None, term: Term | None, since_us: int | None, until_us: int | None
-) -> Iterable[Iterable[int]]:
-    """Sets of row ids that may match, by the index that narrows them most. Later sets hold earlier rows."""
-    if id_prefix:
-        return [ids_by_prefix(connection, spellings_of(connection, "requests", id_prefix))]
-    source, identities = f"requests WHERE {ENDS_WITHIN}", identity_range(since_us, until_us)
-    if term is None:
-        return [select_ids(connection, source, identities)]
-    if since_us is None and until_us is None:
-        first_id, last_id = schema.first_and_last(connection, "requests", "id")
-    else:
-        first_id, last_id = connection.execute(f"SELECT min(id), max(id) FROM {source}", identities).fetchone()
-    return search_index.candidates(connection, term, first_id, last_id) if first_id and last_id else []
+class Search(NamedTuple):
+    """Asks for the last `limit` kept requests that match all that is given."""
+
+    id_prefix: str | None = None  # in any case
+    key: str | None = None  # any key of a request
+    pod: str | None = None  # its client, its node or a suspect
+    since_us: int | None = None
+    until_us: int | None = None
+    limit: int = SEARCH_LIMIT
+    word: str | None = None  # anything else that its row shows; it takes the place of `id_prefix`
+
+    def candidates(self, connection: sqlite3.Connection) -> Iterable[Iterable[int]]:
+        """Sets of row ids that may match, by the index that narrows them most. Later sets hold earlier rows."""
+        if self.word:
+            return search_index.with_word(connection, self.word)
+        if self.id_prefix:
+            return [ids_by_prefix(connection, spellings_of(connection, "requests", self.id_prefix))]
+        if not (name := self.key or self.pod):
+            return [ids_by_time(connection, self.since_us, self.until_us)]
+        if self.since_us is None and self.until_us is None:
+            first_id, last_id = schema.first_and_last(connection, "requests", "id")
+        else:
+            query = f"SELECT min(id), max(id) FROM requests WHERE {ENDS_WITHIN}"
+            first_id, last_id = connection.execute(query, identity_range(self.since_us, self.until_us)).fetchone()
+        term = Term(storable(name), is_key=bool(self.key))
+        return search_index.candidates(connection, term, first_id, last_id) if first_id and last_id else []
+
+    def matches(self, request: Request) -> bool:
+        """Whether a candidate has the pod and the key."""
+        if self.pod and self.pod not in (request.client, request.node, *request.suspects):
+            return False
+        return not self.key or request.key == self.key or self.key in request.named_keys()
 
 
-def identity_range(since_us: int | None, until_us: int | None) -> tuple[bytes, bytes]:
-    until_us = END_OF_TIME_US if until_us is None else until_us
-    return schema.identity_prefix(since_us or 0), schema.identity_prefix(until_us)
+def time_range(since_us: int | None, until_us: int | None) -> tuple[int, int]:
+    return since_us or 0, _END_OF_TIME_US if until_us is None else until_us
+
+
+def identity_range(since_us: int | None, until_us: int | None) -> list[bytes]:
+    return [schema.identity_prefix(at_us) for at_us in time_range(since_us, until_us)]
+
+
+def ids_by_time(connection: sqlite3.Connection, since_us: int | None, until_us: int | None) -> list[int]:
+    return select_ids(connection, f"requests WHERE {ENDS_WITHIN}", identity_range(since_us, until_us))
 
 
 def ids_by_prefix(connection: sqlite3.Connection, prefixes: Iterable[str]) -> list[int]:

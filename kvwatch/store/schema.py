@@ -16,6 +16,7 @@ import msgspec
 from kvwatch.base.errors import KvwatchError
 from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
+from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.resources import Pool, ResourceSample
 
 FORMAT_VERSION: Final = 2
@@ -128,6 +129,21 @@ class RequestRow(NamedTuple):
     evidence: bytes
 
 
+class RequestFields(msgspec.Struct):
+    """The few fields of a stored request that the index and the shelves go by. They decode quicker than all."""
+
+    trace_id: str = ""
+    side: str = ""
+    op: str = ""
+    outcome: str = ""
+    total_us: int = 0
+    key: str | None = None
+    keys: int | None = None
+    client: str | None = None
+    node: str | None = None
+    suspects: list[str] = []
+
+
 class StoredSample(msgspec.Struct):
     """The figures of one record of resource.log. It is apart from `ResourceSample`, because it is a stored format."""
 
@@ -185,10 +201,12 @@ def start_of_last(connection: sqlite3.Connection, table: str, through_id: int, c
     return first_id
 
 
-def first_and_last(connection: sqlite3.Connection, table: str, column: str) -> tuple[int | None, int | None]:
+def first_and_last(
+    connection: sqlite3.Connection, source: str, column: str, values: Sequence[object] = ()
+) -> tuple[Any, Any]:
     """The least and the greatest value. Asked for apart, each takes one seek; together they would take a scan."""
-    query = f"SELECT (SELECT min({column}) FROM {table}), (SELECT max({column}) FROM {table})"
-    first, last = connection.execute(query).fetchone()
+    query = f"SELECT (SELECT min({column}) FROM {source}), (SELECT max({column}) FROM {source})"
+    first, last = connection.execute(query, [*values, *values]).fetchone()
     return first, last
 
 
@@ -238,6 +256,11 @@ def select_fact(connection: sqlite3.Connection, name: str) -> dict[str, Any]:
 
 def select_slow_limits(connection: sqlite3.Connection) -> SlowLimits:
     return SlowLimits(**select_fact(connection, SLOW_LIMITS))
+
+
+def select_offsets_us(connection: sqlite3.Connection) -> dict[str, int]:
+    """The clock offsets that are large enough to correct."""
+    return real_offsets(select_fact(connection, CLOCK_OFFSETS))
 
 
 def add_left_out(connection: sqlite3.Connection, by_minute: dict[int, int], kept_at_s: int) -> None:

@@ -28,31 +28,17 @@ _BATCH_KEYS_PER_STEP: Final = 20_000
 _LEAST_BATCH_KEYS: Final = 100  # reading a batch's lines costs as much as indexing that many
 _AS_STORED: Final = "main.requests"  # a scan does not go through the view of upgrading.py
 _NO_BATCH: Final = (b'"keys":1,', b'"keys":null')
+_DECODER: Final = msgspec.json.Decoder(schema.RequestFields)
 
 
-class _Names(msgspec.Struct):
-    """The fields of a stored request that can be searched for."""
-
-    key: str | None = None
-    keys: int | None = None
-    client: str | None = None
-    node: str | None = None
-    suspects: list[str] = []
-
-
-_DECODER: Final = msgspec.json.Decoder(_Names)
-
-
-class _Row(_Names):
+class _Row(schema.RequestFields):
     """What a row of a table shows of a request."""
 
-    op: str = ""
-    outcome: str = ""
     status: int = 0
     status_name: str = ""
-    peers: list[str] = []
-    phases: dict[str, int] = {}
-    tags: dict[str, int] = {}
+    peers: tuple[str, ...] = ()
+    phases: dict[str, int] = msgspec.field(default_factory=dict)
+    tags: dict[str, int] = msgspec.field(default_factory=dict)
 
     def words(self) -> set[str]:
         parties = [each for each in (self.client, self.node, *self.suspects, *self.peers) if each]

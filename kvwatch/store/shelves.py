@@ -17,7 +17,6 @@ from typing import Final, NamedTuple
 import msgspec
 
 from kvwatch.base.stamps import SECOND_US, parse_stamp
-from kvwatch.join.offsets import real_offsets
 from kvwatch.logs.operations import SDK
 from kvwatch.store import schema
 from kvwatch.store.admission import is_severe
@@ -59,19 +58,6 @@ class _StoredIncident(msgspec.Struct):
     examples: list[str] = []
 
 
-class _StoredRequest(msgspec.Struct):
-    """The fields of a stored request that say what it is worth."""
-
-    trace_id: str = ""
-    side: str = ""
-    op: str = ""
-    outcome: str = ""
-    total_us: int = 0
-    keys: int | None = None
-    client: str | None = None
-    node: str | None = None
-
-
 def proofs_in(connection: sqlite3.Connection) -> list[IncidentProof]:
     (lines,) = connection.execute("SELECT CAST(group_concat(incident, char(10)) AS BLOB) FROM incidents").fetchone()
     proofs = []
@@ -102,16 +88,16 @@ def shelve(connection: sqlite3.Connection, proofs: Sequence[IncidentProof], coun
         return False
     bodies = dict(schema.select_requests(connection, condition, (values[0], len(rows))))
     slow = schema.select_slow_limits(connection)
-    offsets_us = real_offsets(schema.select_fact(connection, schema.CLOCK_OFFSETS))
+    offsets_us = schema.select_offsets_us(connection)
     ends_us = [schema.end_us_of(bytes.fromhex(identity)) for _, identity, _ in rows]
     reach_us = _INCIDENT_MARGIN_US + max(map(abs, offsets_us.values()), default=0)
     first_us, last_us = min(ends_us) - reach_us, max(ends_us) + reach_us
     near = [proof for proof in proofs if proof.start_us <= last_us and proof.end_us >= first_us]
     places = []
     for (row_id, identity, row_bytes), end_us in zip(rows, ends_us, strict=True):
-        request = _StoredRequest()
+        request = schema.RequestFields()
         with suppress(KeyError, msgspec.DecodeError):
-            request = msgspec.json.decode(bodies[row_id], type=_StoredRequest)
+            request = msgspec.json.decode(bodies[row_id], type=schema.RequestFields)
         hour_s, lot = end_us // SECOND_US // _HOUR_S * _HOUR_S, zlib.crc32(identity.encode())
         places.append((SLOWEST, hour_s, min(request.total_us, _MAX_WORTH), row_id, min(row_bytes, _MAX_SLOWEST_BYTES)))
         if is_severe(request.outcome, request.total_us, request.op, request.keys, slow):

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from kvwatch.store.reader import StoreReader
+from kvwatch.store.row_ids import Search
 from support.bus import Deployment, assert_becomes, in_order, kept, troubled_offline
 from support.driver import Driver, answers, offline_answers
 from support.processes import json_lines, kvwatch
@@ -44,7 +45,7 @@ def test_joiners_answer_as_the_offline_commands_do(logs, tmp_path):
         request = max(kept(joiner), key=lambda each: each["keys"] or 0)
         text = "".join(read(path).decode() for path in log_files(logs) if "INFO" in path.name)
         key = re.findall(rf"{request['trace_id']} .*Processing pull object\[(.*?)\]", text)[-1]
-        assert request["trace_id"] in [each.trace_id for each in StoreReader(joiner.state_dir).find(key=key)]
+        assert request["trace_id"] in [each.trace_id for each in StoreReader(joiner.state_dir).find(Search(key=key))]
         assert request["trace_id"] in joiner.get(f"/search?q={key}")
         assert request in json_lines("traces", "--state-dir", joiner.state_dir, "--key", key)
 

@@ -269,7 +269,7 @@ def test_a_bad_variable_is_named_without_its_value(target_for, name, value):
 
 def sink_for(target, **settings):
     settings = Settings(Path(), Path(), otlp=target, **settings)
-    return otlp.OtlpSink(SimpleNamespace(settings=settings, directory=Directory()))
+    return otlp.otlp_sink(SimpleNamespace(settings=settings, directory=Directory()))
 
 
 def keep(sink, count):

@@ -65,7 +65,7 @@ def live(visit, tmp_path):  # noqa: F811
         for each in requests:
             snapshots.observe(each)
         snapshots.take(START_US / 1e6, ServiceState(Content([], SLOW, **content)))
-        (tmp_path / "live.html").write_text(snapshots.page(lang)[0])
+        (tmp_path / "live.html").write_text(snapshots.page(lang))
         return visit(tmp_path / "live.html", drawn=False)
 
     return live

@@ -34,7 +34,7 @@ def interval(snapshots, at_s, requests=(), waiting=0, **content):
 
 
 def served(snapshots, lang="en"):
-    return Page(snapshots.page(lang)[0])
+    return Page(snapshots.page(lang))
 
 
 def page_of_trace(trace_id, requests, lang="en", **content):

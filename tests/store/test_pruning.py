@@ -7,6 +7,7 @@ from kvwatch.logs.resources import Pool, ResourceSample
 from kvwatch.store import search_index
 from kvwatch.store.database import PendingWrites
 from kvwatch.store.pruning import Pruner
+from kvwatch.store.row_ids import Search
 from support.stored import DAY_S, row, rows, size_of
 
 
@@ -20,12 +21,12 @@ def samples(first, last):
 
 def test_all_that_is_too_old_is_pruned(database, reader):
     old = PendingWrites(rows(0, 2, 0), incidents={"old": b"{}"}, resources=samples(0, 2))
-    new = PendingWrites(rows(2, 4, 2 * DAY_S), incidents={"new": b"{}"}, resources=samples(2, 4))
+    new = PendingWrites(rows(2, 4, 2 * DAY_S), incidents={"new": b'{"n":2}'}, resources=samples(2, 4))
     database.commit(old, 0)
     database.commit(new, 2 * DAY_S)
 
     database.commit(PendingWrites(), 8 * DAY_S)
-    assert (numbers_in(reader), list(reader.incidents_by_key()), reader.resources()) == ([2, 3], ["new"], samples(2, 4))
+    assert (numbers_in(reader), reader.incidents(), reader.resources()) == ([2, 3], [{"n": 2}], samples(2, 4))
     database.commit(PendingWrites(), 10 * DAY_S)
     assert (numbers_in(reader), reader.incidents(), reader.resources()) == ([], [], [])
 
@@ -108,7 +109,7 @@ def test_the_search_index_is_pruned_with_its_requests(database, reader, tmp_path
 
     with closing(sqlite3.connect(tmp_path / "kvwatch.db")) as connection:
         (entries,) = connection.execute("SELECT count(*) FROM search_terms").fetchone()
-    assert len(reader.find(pod="w", limit=9999)) == len(numbers_in(reader)) > entries - 32
+    assert len(reader.find(Search(pod="w", limit=9999))) == len(numbers_in(reader)) > entries - 32
 
 
 def test_a_day_of_many_incidents_pushes_out_only_its_own(database, reader):

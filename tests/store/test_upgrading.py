@@ -13,6 +13,7 @@ import pytest
 
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
+from kvwatch.store.row_ids import Search
 from support.bus import Deployment, assert_becomes, kept
 from support.processes import Daemon, json_lines, kvwatch
 from support.samples import DATA, access_records
@@ -69,7 +70,7 @@ def test_a_daemons_state_opens_whole_and_resumes_with_exact_counts(tmp_path, log
     assert scrape.total("kvwatch_gaps_total") == scrape.total("kvwatch_state_resets_total") == 0
     assert kept_ids(daemon) == troubled_in(logs)
     assert json_lines("traces", "--state-dir", state)[:62] == requests
-    assert [each.trace_id for each in StoreReader(state).find(key=requests[0]["key"])][-1] == requests[0]["trace_id"]
+    assert StoreReader(state).find(Search(key=requests[0]["key"]))[-1].trace_id == requests[0]["trace_id"]
 
 
 def test_the_parameters_of_old_requests_come_from_their_lines(tmp_path, logs, old_state):

@@ -17,8 +17,9 @@ from kvwatch.diagnose.evidence import restore_detail
 from kvwatch.diagnose.request import Request
 from kvwatch.logs.cut import NOT_SENT, cut_mark
 from kvwatch.logs.records import MAX_TRACE_ID_CHARS
-from kvwatch.report.kept import Found, Search, search_store
+from kvwatch.report.kept import Found, search_store
 from kvwatch.store.reader import StoreReader, decode_request
+from kvwatch.store.row_ids import Search
 
 _TIMEOUT_S: Final = 5
 _SEARCH_TIMEOUT_S: Final = 3

@@ -37,13 +37,14 @@ from kvwatch.logs.event import Process
 from kvwatch.metrics.catalogue import JUDGED_WORKERS
 from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
-from kvwatch.report.kept import Found, Search
+from kvwatch.report.kept import Found
 from kvwatch.serve.change_readings import add_changes
 from kvwatch.serve.service import Service, run_service
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Batch
 from kvwatch.serve.verdict_readings import add_verdicts
 from kvwatch.store.database import Database
+from kvwatch.store.row_ids import Search
 from kvwatch.store.schema import JOINER_MARK
 
 STATE_VERSION: Final = 1

@@ -21,11 +21,12 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.join.offsets import real_offsets
 from kvwatch.report import lookup_pages, page
 from kvwatch.report.content import Content
-from kvwatch.report.kept import KeptData, Search, kept_incident, kept_incidents
+from kvwatch.report.kept import KeptData, kept_incident, kept_incidents
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.markup import log_file_name
-from kvwatch.serve.http import Routes, html, language_of, plain, redirect
+from kvwatch.serve.http import Routes, html, html_if_news, language_of, plain, redirect
 from kvwatch.serve.sink import Context, Sink
+from kvwatch.store.row_ids import Search
 
 _MAX_QUERY_CHARS: Final = 1024
 _SURE_ID_CHARS: Final = 8  # a status such as 1002 may also be the start of an id
@@ -130,26 +131,29 @@ class KeptPagesSink(Sink):
         return html(lookup_pages.search_page(query, found, named, content, lang))
 
     def _incident_list(self, call: web.Request, lang: str, known: Content, unknown_key: str = "") -> web.Response:
-        def render(tag: str) -> str:
+        def render() -> str:
             return lookup_pages.incidents_page(self._incidents(known), skip_of(call), lang, tag, unknown_key)
 
-        return _if_news(call, known.incidents, render, HTTPStatus.NOT_FOUND if unknown_key else HTTPStatus.OK)
+        tag = _tag_of(known.incidents)
+        return html_if_news(call, tag, render, HTTPStatus.NOT_FOUND if unknown_key else HTTPStatus.OK)
 
     def _incident(self, call: web.Request, lang: str, known: Content) -> web.Response:
         if (incident := self._asked_for(call, known)) is None:
             return self._incident_list(call, lang, known, call.match_info["key"])
-        return _if_news(call, incident, partial(lookup_pages.incident_page, incident, self._kept, known, lang))
+        tag = _tag_of(incident)
+        return html_if_news(call, tag, partial(lookup_pages.incident_page, incident, self._kept, known, lang, tag))
 
     def _incident_requests(self, call: web.Request, lang: str, known: Content) -> web.Response:
         """The main page, for the time of one incident. Like that page, it stands at the root."""
         if (incident := self._asked_for(call, known)) is None:
             return redirect(f"incidents/{quote(call.match_info['key'], safe='', errors='replace')}?lang={lang}")
 
-        def render(tag: str) -> str:
+        def render() -> str:
             content = self._kept.with_requests_of(incident, self._kept.incident_content(incident, known))
             return page.render(content, lang, page.PageForm.SERVED, tag).decode()
 
-        return _if_news(call, incident.open, render)
+        tag = _tag_of(incident.open)
+        return html_if_news(call, tag, render)
 
     def _asked_for(self, call: web.Request, known: Content) -> Incident | None:
         key = call.match_info["key"]
@@ -173,15 +177,9 @@ class KeptPagesSink(Sink):
         return {each.trace_id for each in found} | set(self._kept.store.trace_ids(prefix, 2, True))
 
 
-def _if_news(
-    call: web.Request, shown: object, render: Callable[[str], str], status: int = HTTPStatus.OK
-) -> web.Response:
-    """An open page asks again every two seconds, with its tag. It gets 304 until `shown` changes or the page is old."""
-    tag = f'"{zlib.crc32(repr(shown).encode()):x}-{time.monotonic() // _FRESH_S:.0f}"'
-    is_same = call.headers.get(hdrs.IF_NONE_MATCH) == tag
-    response = web.Response(status=HTTPStatus.NOT_MODIFIED) if is_same else html(render(tag), status)
-    response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
-    return response
+def _tag_of(shown: object) -> str:
+    """An ETag that lasts until `shown` changes or the page is old."""
+    return f'"{zlib.crc32(repr(shown).encode()):x}-{time.monotonic() // _FRESH_S:.0f}"'
 
 
 def _as_id(text: str) -> str:

@@ -41,12 +41,17 @@ _PROTOBUF: Final = "application/x-protobuf"
 log = structlog.get_logger()
 
 
-class OtlpSink(Sink):
-    """Does nothing without `--otlp`."""
+def otlp_sink(context: Context) -> Sink:
+    """Without `--otlp`, one that does nothing."""
+    return OtlpSink(context, context.settings.otlp) if context.settings.otlp else Sink(context)
 
-    def __init__(self, context: Context) -> None:
+
+class OtlpSink(Sink):
+    """Queues the kept requests, and sends them in batches."""
+
+    def __init__(self, context: Context, target: OtlpTarget) -> None:
         super().__init__(context)
-        self._target = context.settings.otlp
+        self._target = target
         # Each request's entries of `resourceSpans`, as deflated JSON: an incident brings thousands at once.
         self._queue: dict[int, bytes] = {}
         self._numbers = count()
@@ -57,15 +62,15 @@ class OtlpSink(Sink):
         self._problem = ""
 
     def observe(self, batch: Batch) -> None:
-        if self._target is not None:
-            for evidence in batch.kept:
-                self._enqueue(evidence.request, self._target)
+        for evidence in batch.kept:
+            self._enqueue(evidence.request)
 
-    def _enqueue(self, request: Request, target: OtlpTarget) -> None:
+    def _enqueue(self, request: Request) -> None:
         if self._queue_bytes >= self.context.settings.otlp_bytes:
             self._results["queue_full"] += 1
             return
-        spans = otlp_resource_spans(request, self.context.directory, target.zones, (), MAX_SPANS, target.resource)
+        directory, target = self.context.directory, self._target
+        spans = otlp_resource_spans(request, directory, target.zones, (), MAX_SPANS, target.resource)
         if not self._queue:  # a receiver's smaller limit is learnt again for each burst
             self._batch_bytes = _MAX_BODY_BYTES
         deflated = self._queue[next(self._numbers)] = isal_zlib.compress(msgspec.json.encode(spans)[1:-1], 1)
@@ -73,13 +78,11 @@ class OtlpSink(Sink):
         self._has_news.set()
 
     async def run(self) -> None:
-        if self._target is None:
-            return
         async with aiohttp.ClientSession() as session:
             pause_s, batches = _FIRST_PAUSE_S, 1
             while self._queue or await self._has_news.wait():
                 self._has_news.clear()
-                waits_s = await self._send_round(session, self._target, batches)
+                waits_s = await self._send_round(session, batches)
                 if len(waits_s) < batches:
                     pause_s = _FIRST_PAUSE_S
                 if waits_s:
@@ -88,25 +91,22 @@ class OtlpSink(Sink):
                 batches = _PARALLEL_BATCHES if self._queue and not waits_s else 1
 
     async def close(self) -> None:
-        if self._target is None:
-            return
         with suppress(TimeoutError):
             async with asyncio.timeout(_MAX_STOP_S), aiohttp.ClientSession() as session:
                 while self._queue:
-                    if await asyncio.wait_for(self._send_round(session, self._target, _PARALLEL_BATCHES), _LAST_TRY_S):
+                    if await asyncio.wait_for(self._send_round(session, _PARALLEL_BATCHES), _LAST_TRY_S):
                         break
         if self._queue:
             log.warning("otlp_unsent", requests=len(self._queue))
 
     def add_readings(self, readings: Readings) -> None:
-        if self._target is not None:
-            readings.with_otlp_ids = True
-            readings.add(catalogue.OUTPUT_UP, not self._problem, "otlp")
-            readings.add_each(catalogue.OTLP_REQUESTS, self._results)
+        readings.with_otlp_ids = True
+        readings.add(catalogue.OUTPUT_UP, not self._problem, "otlp")
+        readings.add_each(catalogue.OTLP_REQUESTS, self._results)
 
-    async def _send_round(self, session: aiohttp.ClientSession, target: OtlpTarget, batches: int) -> list[float]:
+    async def _send_round(self, session: aiohttp.ClientSession, batches: int) -> list[float]:
         """For each batch that must be tried again, how long the receiver asked to wait, or 0."""
-        sending = [self._send_batch(session, target, batch) for batch in islice(self._batches(), batches)]
+        sending = [self._send_batch(session, batch) for batch in islice(self._batches(), batches)]
         return [wait_s for wait_s in await asyncio.gather(*sending) if wait_s is not None]
 
     def _batches(self) -> Iterator[dict[int, bytes]]:
@@ -122,12 +122,10 @@ class OtlpSink(Sink):
         if batch:
             yield batch
 
-    async def _send_batch(
-        self, session: aiohttp.ClientSession, target: OtlpTarget, batch: dict[int, bytes]
-    ) -> float | None:
+    async def _send_batch(self, session: aiohttp.ClientSession, batch: dict[int, bytes]) -> float | None:
         text = b'{"resourceSpans":[' + b",".join(batch.values()) + b"]}"
         try:
-            answer, reply = await _post(session, target, text)
+            answer, reply = await _post(session, self._target, text)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._note(f"{type(error).__name__}: {getattr(error, 'strerror', None) or 'no answer'}")
             return 0

@@ -4,12 +4,12 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Final
 
 import structlog
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.base.text import Text, phrase
@@ -20,7 +20,7 @@ from kvwatch.report import assets, lookup_pages
 from kvwatch.report.content import ClusterTotals, Content
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
-from kvwatch.serve.http import Routes, html, language_of
+from kvwatch.serve.http import Routes, html, html_if_news, language_of
 from kvwatch.serve.sink import Batch, Context, Sink
 from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
@@ -40,11 +40,10 @@ class SnapshotSink(Sink):
         self._snapshots = Snapshots(
             context.tally,
             self._files,
-            ServiceState(Content([], settings.slow)),
+            ServiceState(Content([], settings.slow, settings.objectives)),
             settings.top_n,
             settings.lang,
             context.kept,
-            settings.objectives,
             troubled_only=not context.sees_all_requests,
         )
         self._problem: Text | None = None  # why snapshots cannot be written
@@ -170,16 +169,11 @@ class SnapshotSink(Sink):
         self._update_page()
 
     async def _serve_page(self, call: web.Request) -> web.Response:
-        """The page asks again every two seconds, and gets 304 until there is news."""
         if self._shown is None:
             self._update_page()
-        if call.headers.get(hdrs.IF_NONE_MATCH) == self._snapshots.tag:
-            return web.Response(status=HTTPStatus.NOT_MODIFIED, headers={hdrs.ETAG: self._snapshots.tag})
-        lang, loop = language_of(call, self.context.settings.lang), asyncio.get_running_loop()
-        page, tag = await loop.run_in_executor(self.context.page_thread, self._snapshots.page, lang)
-        response = html(page)
-        response.headers.update({hdrs.ETAG: tag, hdrs.CACHE_CONTROL: "no-cache"})
-        return response
+        render = partial(self._snapshots.page, language_of(call, self.context.settings.lang))
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self.context.page_thread, html_if_news, call, self._snapshots.tag, render)
 
     async def _serve_list(self, call: web.Request, gone: str = "") -> web.Response:
         settings = self.context.settings
