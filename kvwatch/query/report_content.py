@@ -34,7 +34,8 @@ class ReportReducer:
         self.seconds = RangeCounts(logs)
 
     def wants_detail(self, request: Request) -> bool:
-        return self.stats.examples.wants_detail(request)
+        """A page says of a slow or failed request whether its lines can be had, and in logs they always can."""
+        return request.troubled or self.stats.examples.wants_detail(request)
 
     def observe(self, request: Request) -> None:
         self.stats.add(request)

@@ -1,6 +1,9 @@
+import base64
 import json
 import os
+import re
 import shutil
+import zlib
 from collections import defaultdict
 
 import pytest
@@ -184,3 +187,15 @@ def test_every_call_of_the_field_cases_is_listed_with_its_latency(tmp_path):
     listed = {(row["Trace id"], row["Total ms"]) for row in page.table("report-top")}
     assert len(calls) > 20
     assert {(call["trace_id"], f"{call['total_us'] / 1000:.3f}") for call in calls if "total_us" in call} <= listed
+
+
+def test_a_listed_request_without_room_for_its_lines_points_to_show_in_any_order_of_reading(tmp_path):
+    slowest_first = [access_line(f"t{number}", 900_000 - number) for number in range(600)]
+
+    for lines in (slowest_first, slowest_first[::-1]):
+        (tmp_path / "log").write_text("".join(lines))
+        html = report(tmp_path, tmp_path / "log", "--top-n", 600).html
+        packed = [zlib.decompress(base64.b64decode(each)).decode() for each in re.findall(r'id="packed">([^<]+)', html)]
+
+        assert "".join([html, *packed]).count("Give the trace id to kvwatch show") >= 100
+        assert "The recorder did not keep" not in "".join([html, *packed])
