@@ -77,7 +77,6 @@ def _share(typed: str | None) -> float | None:
 
 def _runs(paths: list[str], given: Given) -> list["NamedRun"]:
     from kvwatch.query.compare import RUN_NAMES, NamedRun
-    from kvwatch.query.sources import Selected
     from kvwatch.stats.runs import Run
 
     selection = selection_from(given)
@@ -91,7 +90,7 @@ def _runs(paths: list[str], given: Given) -> list["NamedRun"]:
                 sources[path] = stack.enter_context(reading.open_log_source([path], given))
             source = sources[path]
             source.time_range = time_range
-            run = select(given, selection, source, lambda selects: Selected(selects, Run())).reducer
+            run = select(given, selection, source, Run)
             runs.append(NamedRun(f"{path} {typed}".strip(), run, dict(source.offsets), source.logs.survey.thinning))
     return runs
 
@@ -120,7 +119,7 @@ def explain(limit: int, **given: Any) -> None:
 
     form, selection = reading.form(given), selection_from(given)
     with reading.open_source(given) as source:
-        contrast = select(given, selection, source, lambda selects: Selected(selects, Contrast(SAMPLE_SIZE))).reducer
+        contrast = select(given, selection, source, lambda: Contrast(SAMPLE_SIZE))
         found = contrast.differences()[:limit]
         if found and not contrast.is_exact:
             heavy = contrast.client_bytes.heavy_times()

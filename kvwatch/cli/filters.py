@@ -74,37 +74,37 @@ def select(
     given: options.Given,
     selection: Selection,
     source: "Source",
-    make_reducer: Callable[[Predicate], "AnyReducer"],
+    make_reducer: Callable[[], "AnyReducer"],
     series: bool = False,
     totals_only: bool = False,
 ) -> "AnyReducer":
-    """Runs a reducer, which is false if it selected nothing, and says on stderr what may mislead in its result.
+    """Runs a reducer on the selected requests, and says on stderr what may mislead in its result.
 
     `totals_only` says that the reducer looks at nothing but what a request's own access record says.
     """
     from kvwatch.offline.focus import Focus
-    from kvwatch.query.sources import LogSource
+    from kvwatch.query.sources import LogSource, Selected
 
     totals_only = totals_only and selection.of_record
     timed = series or selection.in_flight_at is not None
     starts = tuple(selection.trace_prefixes)
 
-    def make_selecting() -> "AnyReducer":
-        return make_reducer(predicate(selection, source))
+    def make_selecting() -> "Selected[AnyReducer]":
+        return Selected(predicate(selection, source), make_reducer())
 
     if isinstance(source, LogSource):
         wants = (lambda record: readable(record.trace_id).startswith(starts)) if starts else None
-        reducer = source.reduce(make_selecting, Focus(wants, totals_only, timed=timed))
+        selected = source.reduce(make_selecting, Focus(wants, totals_only, timed=timed))
     else:
-        reducer = source.reduce(make_selecting, starts)
+        selected = source.reduce(make_selecting, starts)
     unknown_ops = _unknown_ops(given)
     # A large store is not read whole just to say that it has no such id.
     is_costly = source.kept_only and selection.trace_prefixes
     occurring = OccurringValues(selection, Directory())
-    if unknown_ops or (not reducer and selection.wanted and not is_costly):
+    if unknown_ops or (not selected and selection.wanted and not is_costly):
         occurring = source.reduce(lambda: OccurringValues(selection, source.directory))
     refuse_unknown_ops(given, occurring.counts.get("op", ()))
-    if not reducer:
+    if not selected:
         (first_us, last_us), zones = source.span_us, reading.time_zones(given)
         span = f"; the records run from {zones.show_second(first_us)} to {zones.show_second(last_us)}"
         tell(f"no requests match{span}" if last_us else "no requests match")
@@ -112,7 +112,7 @@ def select(
             tell(hint)
     if (timed or source.time_range != TimeRange()) and source.corrections_us:
         tell("clocks differ between pods: times follow the shared clock, but each end is as logged; see kvwatch check")
-    return reducer
+    return selected.reducer
 
 
 def predicate(selection: Selection, source: "Source") -> Predicate:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Final
 
@@ -19,7 +20,7 @@ from kvwatch.query.figures import FigureTable, attainment_text, sort_column
 from kvwatch.query.freq import MAX_BINS, FrequencyTable
 from kvwatch.query.groups import PHASE, Grouping, Groups
 from kvwatch.query.output import Form
-from kvwatch.query.selection import Predicate, Selection
+from kvwatch.query.selection import Selection
 from kvwatch.query.terminal import tell
 from kvwatch.stats.dimensions import GROUPINGS, OF_FILES, PHASES_AND_HOPS, known_name
 from kvwatch.stats.objectives import Objective
@@ -138,9 +139,7 @@ def _listed(given: Given, rank: "Rank", limit: int | None, form: Form) -> Iterat
 
     zones, selection = reading.time_zones(given), selection_from(given)
     with reading.open_source(given, scope=scope_of(given, selection)) as source:
-        listing = select(
-            given, selection, source, lambda selects: Listing(source.scratch, selects, rank, limit, form, zones)
-        )
+        listing = select(given, selection, source, lambda: Listing(source.scratch, rank, limit, form, zones))
         if form is Form.RAW and listing and (source.kept_only or limit or selection != Selection()):
             tell("these lines are only a part of the traffic, too little to name an incident's culprit or to compare "
                  "clocks; kvwatch bundle exports enough")  # fmt: skip
@@ -156,11 +155,7 @@ def _grouped(
     with reading.open_source(given, sourced, scope) as source:
         if source.kept_only and objectives:
             raise GateError("--slo has no data: a daemon keeps only slow and failed requests, so give PATHs of logs")
-        dimensions = source.dimensions(grouping.by)
-
-        def make_groups(selects: Predicate) -> Groups:
-            return Groups(grouping, selects, dimensions, objectives)
-
+        make_groups = partial(Groups, grouping, source.dimensions(grouping.by), objectives)
         groups = select(given, selection, source, make_groups, grouping.every_us > 0, grouping.needs_totals_only)
         if source.kept_only:
             tell("warning: a daemon keeps only slow and failed requests; these are not figures for all traffic")

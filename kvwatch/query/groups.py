@@ -9,7 +9,6 @@ from kvwatch.base.stamps import format_stamp
 from kvwatch.diagnose.request import Request
 from kvwatch.offline.times import TimeZones
 from kvwatch.query.output import Form, write_rows
-from kvwatch.query.selection import Predicate
 from kvwatch.stats.dimensions import DIMENSIONS, OF_RECORD, Dimension, Value, Values, pod_at
 from kvwatch.stats.distribution import EXACT, Distribution
 from kvwatch.stats.objectives import Objective, ObjectiveCounts
@@ -76,17 +75,13 @@ class _Sums(NamedTuple):
 
 
 class Groups:
-    """A reducer that adds up the selected requests of each group.
+    """A reducer that adds up the requests of each group.
 
     Percentiles are exact up to MAX_CELLS. Past that, all groups keep fewer `digits` of each duration.
     """
 
     def __init__(
-        self,
-        grouping: Grouping,
-        selects: Predicate,
-        dimensions: Mapping[str, Dimension],
-        objectives: Sequence[Objective] = (),
+        self, grouping: Grouping, dimensions: Mapping[str, Dimension], objectives: Sequence[Objective]
     ) -> None:
         self.objectives = ObjectiveCounts(objectives)
         self.grouping = grouping
@@ -97,15 +92,12 @@ class Groups:
         self._values: list[Values] = [
             self._interval if name == START else dimensions[name].values for name in self._names
         ]
-        self._selects = selects
         self._of_phases = grouping.of_phases
         self._cells = 0
         self._sums: dict[Labels, _Sums] = {}
         self._phase_rows = 0
 
     def observe(self, request: Request) -> None:
-        if not self._selects(request):
-            return
         self.objectives.observe(request)
         if self.grouping.every_us:
             self._series_spans.add(request)
@@ -145,9 +137,6 @@ class Groups:
             asked = {self.grouping.phase: Distribution()} if self.grouping.phase else {}
             for phase, measured in sorted((asked | phases.seen).items(), key=lambda item: (-item[1].sum_us, item[0])):
                 yield Group(named | {PHASE: phase}, requests, measured, spans)
-
-    def __bool__(self) -> bool:
-        return bool(self._sums)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("digits", "objectives", "_series_spans", "_sums")}

@@ -6,7 +6,6 @@ from typing import Final
 
 from kvwatch.base.errors import KvwatchError
 from kvwatch.base.text import phrase
-from kvwatch.diagnose.request import Request
 from kvwatch.incidents.incident import Incident, incident_from_json
 from kvwatch.incidents.offline import Judged, RangeCounts
 from kvwatch.offline.times import TimeZones
@@ -19,18 +18,10 @@ from kvwatch.query.terminal import write_text
 _INDENT: Final = "  "
 
 
-class _SelectedAround(Selected[RangeCounts]):
-    """Also passes on the requests around the time range."""
-
-    def observe_outside(self, request: Request) -> None:
-        if self._selects(request):
-            self.reducer.observe_outside(request)
-
-
 def found_in(source: LogSource, selection: Selection | None = None) -> Judged:
     """The judge sees only the requests that pass the filters, in the time range and around it."""
     selection = selection or Selection()
-    counts = source.reduce(lambda: _SelectedAround(selection.predicate(source.directory), RangeCounts(source.logs)))
+    counts = source.reduce(lambda: Selected(selection.predicate(source.directory), RangeCounts(source.logs)))
     return counts.reducer.judge(source.logs.survey)
 
 

@@ -1,5 +1,6 @@
 """`traces` and `top`: requests in an order, however many there are."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +21,6 @@ from kvwatch.offline.times import TimeZones
 from kvwatch.query import columns, output
 from kvwatch.query.columns import Column
 from kvwatch.query.output import Form
-from kvwatch.query.selection import Predicate
 from kvwatch.query.terminal import Styled, bar
 from kvwatch.stats.dimensions import known_size
 from kvwatch.stats.sums import time_in
@@ -55,51 +55,42 @@ def slowest_first(phase: str | None) -> Rank:
 
 
 class Listing:
-    """A reducer that sorts the selected requests by `rank`, on disk if there are many.
+    """A reducer that sorts requests by `rank`, on disk if there are many.
 
     Requests are held as the text that will be printed: JSON, or for Form.RAW their log lines.
     """
 
-    def __init__(
-        self, scratch: Scratch, selects: Predicate, rank: Rank, limit: int | None, form: Form, zones: TimeZones
-    ) -> None:
+    def __init__(self, scratch: Scratch, rank: Rank, limit: int | None, form: Form, zones: TimeZones) -> None:
         self._sorter: Sorter[tuple[int, int, str, str]] = Sorter(scratch)
-        self._selects = selects
         self._rank = rank
         self._limit = limit
         self._form = form
         self._zones = zones
         self._best: list[int] = []
-        self._worst_wanted: int | None = None
-        self.count = 0
+        self._worst_wanted = math.inf
         if form is Form.RAW:
-            self.wants_detail = self._may_be_listed
+            self.wants_detail = lambda request: self._wanted_rank(request) is not None
 
     def observe(self, request: Request) -> None:
-        rank = self._rank(request) if self._selects(request) else None
-        if rank is None:
-            return
-        self.count += 1
-        if self._worst_wanted is None or rank <= self._worst_wanted:
+        if (rank := self._wanted_rank(request)) is not None:
             self._sorter.add((rank, request.end_us, request.trace_id, text_of(request, self._form, self._zones)))
             self._note_rank(rank)
 
     def merge(self, other: "Listing") -> None:
-        self.count += other.count
         self._sorter.merge(other._sorter)
 
     def texts(self) -> Iterator[str]:
         return (item[-1] for item in islice(self._sorter, self._limit))
 
     def __bool__(self) -> bool:
-        return self.count > 0
+        return any(self._sorter)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_sorter": self._sorter, "count": self.count}
+        return {"_sorter": self._sorter}
 
-    def _may_be_listed(self, request: Request) -> bool:
-        rank = self._rank(request) if self._selects(request) else None
-        return rank is not None and (self._worst_wanted is None or rank <= self._worst_wanted)
+    def _wanted_rank(self, request: Request) -> int | None:
+        rank = self._rank(request)
+        return rank if rank is not None and rank <= self._worst_wanted else None
 
     def _note_rank(self, rank: int) -> None:
         """With a limit, requests that rank behind that many others need not be held at all."""

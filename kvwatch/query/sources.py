@@ -199,12 +199,16 @@ Source = LogSource | StoreSource
 
 
 class Selected(Generic[AnyReducer]):
-    """Shows a reducer only the requests that `selects` accepts. It is false if there were none."""
+    """Shows a reducer only the requests that `selects` accepts. It is false without any, or if the reducer is."""
 
     def __init__(self, selects: Predicate, reducer: AnyReducer) -> None:
         self.reducer = reducer
         self._selects = selects
         self._any = False
+        if wants_detail := getattr(reducer, "wants_detail", None):
+            self.wants_detail = lambda request: selects(request) and wants_detail(request)
+        if observe_outside := getattr(reducer, "observe_outside", None):
+            self.observe_outside = lambda request: selects(request) and observe_outside(request)
 
     def observe(self, request: Request) -> None:
         if self._selects(request):
@@ -216,7 +220,7 @@ class Selected(Generic[AnyReducer]):
         self.reducer.merge(other.reducer)
 
     def __bool__(self) -> bool:
-        return self._any
+        return self._any and bool(self.reducer)
 
     def __getstate__(self) -> dict[str, object]:
         return {"reducer": self.reducer, "_any": self._any}

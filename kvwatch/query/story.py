@@ -214,7 +214,7 @@ def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> 
     shifts_us = {pod: offset_us - offsets.get(visit.node, 0) for pod, offset_us in offsets.items()}
     whole_seconds = {round(shift_us / SECOND_US) * SECOND_US for shift_us in (0, *shifts_us.values())}
     found = {}
-    for place, other in _kept_near(source, visit.first_us, visit.last_us, whole_seconds).items():
+    for place, other in _kept_near(source, visit, whole_seconds).items():
         end_us = other.end_us - shifts_us.get(other.clock, 0)
         overlaps = end_us - other.total_us - SECOND_US <= visit.last_us and end_us + SECOND_US >= visit.first_us
         if other.node == visit.node and (overlaps or other.clock not in shifts_us):
@@ -222,12 +222,12 @@ def _kept_during(source: StoreSource, visit: Visit, offsets: dict[str, int]) -> 
     return sorted(found, key=found.__getitem__)[:_MAX_KEPT_LOOKED_AT]
 
 
-def _kept_near(source: StoreSource, first_us: int, last_us: int, shifts_us: set[int]) -> dict[Place, Request]:
-    """By place, the requests that end near a stretch of time, on any of some clocks. If few do, it looks further."""
+def _kept_near(source: StoreSource, visit: Visit, shifts_us: set[int]) -> dict[Place, Request]:
+    """By place, the requests that end near the visit, on any of some clocks. If few do, it looks further."""
     found: dict[Place, Request] = {}
     for reach_us in _REACHES_US:
         for shift_us in sorted(shifts_us, key=abs):
-            rows = source.reader.rows(max(first_us + shift_us - reach_us, 0), last_us + shift_us + reach_us)
+            rows = source.reader.rows(max(visit.first_us + shift_us - reach_us, 0), visit.last_us + shift_us + reach_us)
             found.update(islice(rows, _MAX_KEPT_NEARBY))
             if len(found) >= _MAX_KEPT_NEARBY:
                 return found
