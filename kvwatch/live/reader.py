@@ -69,6 +69,7 @@ class LiveReader:
         self._backlog_at_start = True
         self._unswept_events = 0
         self._left_open = 0
+        self._swept_crowded = False
 
     def scan(self, now_s: float, wall_s: float) -> None:
         self._note_drained()
@@ -130,13 +131,17 @@ class LiveReader:
         return not any(trace.has_records() for trace in self.window.held())
 
     def should_sweep(self) -> bool:
-        """Whether a sweep is worth its cost. It looks again at each trace that the last one left open."""
+        """Whether a sweep is worth its cost. It looks again at each trace that the last one left open.
+
+        The first sweep of a crowded window is always worth it, since that one waits for less.
+        """
         due = self._unswept_events >= max(_MIN_EVENTS_PER_SWEEP, _EVENTS_PER_OPEN_TRACE * self._left_open)
-        return due or self.window.is_full()
+        return due or self.window.is_full() or (self.window.is_crowded() and not self._swept_crowded)
 
     def sweep(self, now_s: float) -> list[OpenTrace]:
         """Removes the traces that are complete or have waited long enough, and returns them."""
         self._unswept_events = self._left_open = 0
+        self._swept_crowded = self.window.is_crowded()
         if not self.window.traces:
             return self.window.take_closed(None)
         self._note_drained()
