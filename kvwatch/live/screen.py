@@ -10,7 +10,7 @@ from kvwatch.base.stamps import SECOND_US, format_stamp
 from kvwatch.base.text import Text
 from kvwatch.incidents.incident import Incident
 from kvwatch.stats.activity import WINDOW_S, Activity
-from kvwatch.stats.tally import OTHER, Trouble
+from kvwatch.stats.tally import Trouble, op_label
 
 SCREEN_VERSION: Final = 1
 ROUTE: Final = "/watch.json"
@@ -70,9 +70,7 @@ def screen_of(
     first_us, last_us = window.covered.bounds_us(offsets_us)
     span_s = (last_us - first_us) / SECOND_US
     ops = []
-    every_op = [
-        (side, "other" if op == OTHER else op, sums) for side, ops in window.ops.items() for op, sums in ops.items()
-    ]
+    every_op = [(side, op_label(op), sums) for side, ops in window.ops.items() for op, sums in ops.items()]
     for side, op, sums in sorted(every_op, key=lambda each: (-each[2].count, each[:2])):
         p50_us, p90_us, p99_us = sums.durations.percentiles(_SHARES)
         rate = round(sums.count / span_s, 3) if span_s >= 1 else None

@@ -18,7 +18,7 @@ from kvwatch.metrics.capped_sums import CappedSums
 from kvwatch.metrics.catalogue import MAX_PEERS, OVERFLOW
 from kvwatch.metrics.histogram import Histogram
 from kvwatch.metrics.readings import Readings
-from kvwatch.stats.tally import MAX_STATUSES, OTHER, OTHER_STATUS, OpTally, SharedTally, Tally, counted_op_name
+from kvwatch.stats.tally import MAX_STATUSES, OTHER_STATUS, OpTally, SharedTally, Tally, counted_op_name, op_label
 
 # An op has these from its first request on, so that its share of errors or misses is 0 and not unknown.
 _USUAL_RESULTS: Final = ((MISS, STATUS_NOT_FOUND), (ERROR, STATUS_DEADLINE))
@@ -29,7 +29,7 @@ class _OpCounts:
 
     def __init__(self, side: str, op: str) -> None:
         self.results: Final[Counter[tuple[str, str]]] = Counter()  # by outcome and status, but for `ok` with status 0
-        self._labels: Final = side, OVERFLOW if op == OTHER else op
+        self._labels: Final = side, op_label(op)
         self._total: Final = Histogram()
         self._seen: Final[defaultdict[str, Histogram]] = defaultdict(Histogram)  # by phase and by hop
         self._slow_us: Final[Counter[str]] = Counter()

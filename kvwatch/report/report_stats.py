@@ -199,6 +199,8 @@ class ReportStats:
 
     def add(self, request: Request) -> None:
         self._side(request.side).op(request.op).add(request)
+        if self.objectives is not None:
+            self.objectives.observe(request)
         self._add_detail(request)
 
     def add_details(self, requests: list[Request]) -> None:
@@ -210,6 +212,8 @@ class ReportStats:
         for side, ops in tally.ops.items():
             for name, op in ops.items():
                 self._side(side).op(name).add_tally(op)
+        if self.objectives is not None:
+            self.objectives.merge(tally.objectives)
 
     def _side(self, name: str) -> SideStats:
         return self.sdk if name == SDK else self.worker
@@ -227,8 +231,6 @@ class ReportStats:
             self.examples.offer(request)
         if self.contrast is not None:
             self.contrast.observe(request)
-        if self.objectives is not None:
-            self.objectives.observe(request)
 
     def merge(self, other: "ReportStats") -> None:
         """Leaves `other` as it is."""

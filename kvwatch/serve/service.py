@@ -35,6 +35,7 @@ from kvwatch.serve.settings import Settings
 from kvwatch.serve.signals import stop_on_signals
 from kvwatch.serve.sink import Context, SinkGroup
 from kvwatch.serve.sinks import SINKS
+from kvwatch.stats.tally import SharedTally
 from kvwatch.store.database import Database
 from kvwatch.store.reader import StoreReader
 from kvwatch.store.recorder import Recorder
@@ -71,6 +72,7 @@ class Service(ABC):
             self.waiting_requests,
             KeptData(self.store, self.search, self.find_trace, settings.top_n),
             self.sees_all_requests,
+            SharedTally(settings.objectives),
         )
         self.sinks = SinkGroup(self.context)
         self.sinks.members += [make_sink(self.context) for make_sink in SINKS]

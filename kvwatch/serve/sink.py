@@ -72,6 +72,8 @@ class Context:
     kept: KeptData
     # False in a joiner, which sees only the slow and failed requests of its own partition.
     sees_all_requests: bool
+    # Every request is in it before a sink observes it.
+    tally: SharedTally
     # Where the service is served. It is set before `Sink.restore`.
     url: str = ""
     # How far each pod's clock is ahead of the one that most pods share. It is replaced before `Sink.advance`.
@@ -80,8 +82,6 @@ class Context:
     complete_us: int | None = None
     # Called when the pages begin a new interval, whose slowest requests will need their lines.
     on_new_interval: Callable[[], None] = lambda: None
-    # Every request is in it before a sink observes it.
-    tally: SharedTally = field(default_factory=SharedTally)
     errors: InternalErrors = field(default_factory=InternalErrors)
     # Pages are rendered one at a time, which bounds their memory, and never on the event loop.
     page_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "pages"))

@@ -31,10 +31,6 @@ class Objective(NamedTuple):
         """The share of requests that may miss."""
         return 1 - self.share
 
-    def is_missed_by(self, request: Request) -> bool:
-        """For a request of this op. A failed request misses, however quick it was."""
-        return request.total_us >= self.limit_us or request.outcome == ERROR
-
 
 class Attainment(NamedTuple):
     """How one side's requests did against an objective. `side` is None if there was no request of that op."""
@@ -57,11 +53,12 @@ class ObjectiveCounts:
         self._counts: dict[Objective, dict[str, list[int]]] = {each: {} for each in objectives}  # requests, missed
 
     def observe(self, request: Request) -> None:
-        for objective, by_side in self._counts.items():
-            if objective.op == request.op:
+        """A failed request misses, however quick it was."""
+        for (op, _, limit_us), by_side in self._counts.items():
+            if op == request.op:
                 counts = by_side.setdefault(request.side, [0, 0])
                 counts[0] += 1
-                counts[1] += objective.is_missed_by(request)
+                counts[1] += request.total_us >= limit_us or request.outcome == ERROR
 
     def merge(self, other: "ObjectiveCounts") -> None:
         for objective, by_side in other._counts.items():

@@ -1,7 +1,7 @@
 """The one tally: each request is added up here, once. The metrics, the pages and `watch` read the sums."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -12,6 +12,7 @@ from kvwatch.fast.numbers import Counters
 from kvwatch.logs.operations import OP_NAMES, SIDES
 from kvwatch.logs.statuses import STATUS_NAMES
 from kvwatch.stats.distribution import EXACT, UNLIMITED
+from kvwatch.stats.objectives import Objective, ObjectiveCounts
 from kvwatch.stats.sums import PhaseSums, PhaseTotals, RequestSums
 from kvwatch.stats.time_covered import TimeCovered
 
@@ -31,6 +32,11 @@ def counted_op_name(op: str, taken: Collection[str]) -> str:
     if op in taken:
         return op
     return op[:_MAX_OP_CHARS] if op in OP_NAMES or len(taken) < MAX_OPS else OTHER
+
+
+def op_label(counted_name: str) -> str:
+    """As metrics and JSON show it."""
+    return "other" if counted_name == OTHER else counted_name
 
 
 @mypyc_attr(serializable=True)
@@ -112,8 +118,9 @@ def _count(sums: dict[str, tuple[int, int]], name: str, requests: int, took_us: 
 class Tally:
     """The requests of a few seconds, with every duration exact."""
 
-    def __init__(self) -> None:
+    def __init__(self, objectives: Sequence[Objective]) -> None:
         self.count = 0
+        self.objectives: Final = ObjectiveCounts(objectives)
         self.ops: Final[dict[str, dict[str, OpTally]]] = {side: {} for side in SIDES}  # by side, then by op
         self.covered: Final = TimeCovered()
         self.trouble: Final = {side: Trouble() for side in SIDES}
@@ -140,18 +147,21 @@ class Tally:
 class SharedTally:
     """Adds requests to one `Tally`, and hands that to every reader. A reader calls `pass_on` before it answers."""
 
-    def __init__(self) -> None:
+    def __init__(self, objectives: Sequence[Objective] = ()) -> None:
         self.readers: Final[list[Callable[[Tally], None]]] = []
-        self._tally = Tally()
+        self._objectives: Final = objectives
+        self._tally = Tally(objectives)
 
     def add(self, requests: list[Request]) -> None:
         for request in requests:
             self._tally.add(request)
+            if self._objectives:
+                self._tally.objectives.observe(request)
         if self._tally.count >= _MAX_WAITING:
             self.pass_on()
 
     def pass_on(self) -> None:
         if self._tally.count:
-            tally, self._tally = self._tally, Tally()
+            tally, self._tally = self._tally, Tally(self._objectives)
             for read in self.readers:
                 read(tally)

@@ -6,9 +6,8 @@ from kvwatch.cluster import catalogue
 from kvwatch.cluster.catalogue import MAX_BLAME_SERIES
 from kvwatch.diagnose.request import OUTCOMES, Request
 from kvwatch.metrics.capped_sums import CappedSums
-from kvwatch.metrics.catalogue import OVERFLOW
 from kvwatch.metrics.readings import Labels, Readings
-from kvwatch.stats.tally import OTHER, counted_op_name
+from kvwatch.stats.tally import counted_op_name, op_label
 
 
 class BlameMetrics:
@@ -23,7 +22,7 @@ class BlameMetrics:
     def add(self, request: Request) -> None:
         name = counted_op_name(request.op, self._ops)
         self._ops.add(name)
-        op = OVERFLOW if name == OTHER else name
+        op = op_label(name)
         for outcome in OUTCOMES:
             self._requests[request.side, op, outcome] += outcome == request.outcome
         if request.slow:

@@ -3,7 +3,7 @@
 from kvwatch.logs.operations import SIDES
 from kvwatch.metrics import catalogue
 from kvwatch.metrics.readings import Readings
-from kvwatch.serve.sink import Batch, Context, Sink
+from kvwatch.serve.sink import Context, Sink
 from kvwatch.stats.objectives import ObjectiveCounts
 
 
@@ -13,12 +13,10 @@ class ObjectiveSink(Sink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._counts = ObjectiveCounts(context.settings.objectives)
-
-    def observe(self, batch: Batch) -> None:
-        for request in batch.requests:
-            self._counts.observe(request)
+        context.tally.readers.append(lambda tally: self._counts.merge(tally.objectives))
 
     def add_readings(self, readings: Readings) -> None:
+        self.context.tally.pass_on()
         found = {(each.objective, each.side): each for each in self._counts.attainments()}
         for objective in self.context.settings.objectives:
             readings.add(catalogue.SLO_BUDGET, float(objective.budget), objective.name)
