@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         options.LANG, *reading.FORMS, options.SLOW_LIMITS, *reading.OPTIONS, *FILTERS,
     ]
 )  # fmt: skip
-def compare(before_path: str, after_path: str | None, output: Path | None, lang: str, **given: Any) -> None:
+def compare(before_path: str, after_path: str | None, output: Path | None, **given: Any) -> None:
     """Say whether a second run is worse or better than a first, and in which phase.
 
     \b
@@ -42,7 +42,7 @@ def compare(before_path: str, after_path: str | None, output: Path | None, lang:
     from kvwatch.query import compare_page
     from kvwatch.query.compare import Comparison
 
-    form, tolerated = reading.form(given), _share(given["fail_if_worse"])
+    form, lang, tolerated = reading.form(given), given["lang"], _share(given["fail_if_worse"])
     paths = [before_path, after_path or before_path]
     if after_path is None and not (given["split"] or (given["before"] and given["after"])):
         raise UsageError("give AFTER too; or, for two times of the same logs, --split, or --before and --after")
@@ -52,7 +52,7 @@ def compare(before_path: str, after_path: str | None, output: Path | None, lang:
         raise UsageError("--output: name a file; standard output has the table")
     if output is not None:
         report.check_output(output := output.expanduser(), paths)
-    comparison = Comparison(*_runs(paths, given | {"lang": lang}))
+    comparison = Comparison(*_runs(paths, given))
     if output is not None:
         report.write_output(output, compare_page.render(comparison, lang))
     failures = [] if tolerated is None else list(comparison.gate_failures(tolerated))
@@ -60,8 +60,7 @@ def compare(before_path: str, after_path: str | None, output: Path | None, lang:
         with reading.gate(GateError(f"--fail-if-worse: {'; '.join(failures)}") if failures else None):
             comparison.write(form, lang)
     finally:  # the answer comes first, and neither a failed gate nor a closed pipe hides the notes
-        for warning in comparison.warnings():
-            tell(f"warning: {warning.say(lang)}")
+        reading.warn(given, comparison.warnings())
         if output is not None:
             tell(f"wrote {output}")
 

@@ -50,4 +50,5 @@ def demo(listen: str, lang: str, open_pages: bool, **given: Any) -> None:
     bus = cluster.nats_from(given)
     from kvwatch.demo.run import run_demo
 
-    run_demo(host, port, options.slow_limits(given), options.objectives(given), lang, open_pages, bus)
+    slow, objectives = options.slow_limits(given), options.objectives(given)
+    run_demo(slow, bus, host=host, port=port, objectives=objectives, lang=lang, open_pages=open_pages)

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 from click import Argument, get_current_context
 
 from kvwatch.base.errors import GateError, KvwatchError, UsageError
+from kvwatch.base.text import Text
 from kvwatch.base.units import size_bytes
 from kvwatch.cli import options
 from kvwatch.cli.config import outranks
@@ -23,7 +24,6 @@ from kvwatch.serve.settings import default_state_dir
 
 if TYPE_CHECKING:
     from kvwatch.offline.id_search import Excerpt
-    from kvwatch.offline.survey import Survey
     from kvwatch.query.sources import LogSource, Source
 
 
@@ -87,8 +87,7 @@ def open_source(given: options.Given, sourced: bool = False, scope: Scope = Scop
 
         with closing(Scratch()) as scratch:
             kept = StoreSource(state_dirs, scratch, chosen, slow)
-            for warning in sample_warnings(kept.reader, *kept.range_us(), kept.corrections_us):
-                tell(f"warning: {warning.say(given.get('lang', 'en'))}")
+            warn(given, sample_warnings(kept.reader, *kept.range_us(), kept.corrections_us))
             yield kept
         return
     with open_log_source(paths(given["paths"]), given, sourced, scope) as source:
@@ -108,10 +107,6 @@ def open_log_source(
     from kvwatch.offline.findings import warnings
     from kvwatch.query.sources import LogSource
 
-    def warn(survey: "Survey") -> None:
-        for warning in warnings(survey):
-            tell(f"warning: {warning.say(given.get('lang', 'en'))}")
-
     chosen, slow = time_range(given), options.slow_limits(given)
     with (
         progress_bar() as report_progress,
@@ -123,12 +118,17 @@ def open_log_source(
         if logs.survey.thinning != 1:
             input_caveats["thinned"] = True
             get_current_context().call_on_close(input_caveats.clear)
-        source = LogSource(logs, inputs, slow, chosen, warn)
+        source = LogSource(logs, inputs, slow, chosen, lambda survey: warn(given, warnings(survey)))
         try:
             yield source
         except KvwatchError:
             source.warn()  # a damaged file may be why nothing was found
             raise
+
+
+def warn(given: options.Given, warnings: Iterable[Text]) -> None:
+    for warning in warnings:
+        tell(f"warning: {warning.say(given.get('lang', 'en'))}")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from kvwatch.cluster.nats_settings import NatsSettings
 from kvwatch.demo.player import RECORDING, Player
@@ -13,7 +13,6 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.serve.daemon import Daemon, run_daemon
 from kvwatch.serve.settings import Settings
 from kvwatch.serve.sink import Context, Sink
-from kvwatch.stats.objectives import Objective
 
 _FLUSH_S: Final = 0.25
 _SLOW_US: Final = 30_000  # its three nodes shared one small host, so healthy calls take milliseconds
@@ -38,31 +37,20 @@ class _PlayerSink(Sink):
             self._player.play_until(time.monotonic() - began_s)
 
 
-def run_demo(
-    host: str,
-    port: int,
-    slow: SlowLimits,
-    objectives: tuple[Objective, ...],
-    lang: str,
-    open_pages: bool,
-    nats: NatsSettings | None = None,
-) -> None:
+def run_demo(slow: SlowLimits, nats: NatsSettings | None, **chosen: Any) -> None:
+    """`chosen` are further fields of `Settings`."""
     with tempfile.TemporaryDirectory(prefix="kvwatch-demo-") as directory:
         root = Path(directory)
         settings = Settings(
             paths=[str(root / "logs")],
             state_dir=root / "state",
             snapshot_dir=root / "state" / "snapshots",
-            host=host,
-            port=port,
             slow=SlowLimits(_SLOW_US if slow.given_us is None else slow.given_us, slow.by_op),
-            objectives=objectives,
             ttl_s=5,  # the player holds nothing back, so verdicts need not wait for a flush
             snapshot_interval_s=5,
             snapshot_keep_bytes=20 * 10**6,
             keep_bytes=50 * 10**6,
-            lang=lang,
-            open_pages=open_pages,
+            **chosen,
         )
         sinks: list[Callable[[Daemon], Sink]] = [lambda daemon: _PlayerSink(daemon.context)]
         if nats is not None:

@@ -8,7 +8,7 @@ records, the first pass shelves them, and `narrowing` picks those out before the
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Final, Protocol, Self, TypeVar
 
@@ -29,7 +29,6 @@ from kvwatch.offline.narrowing import Narrower, are_clocks_known
 from kvwatch.offline.scope import Scope
 from kvwatch.offline.scratch import Scratch
 from kvwatch.offline.second_pass import SecondPassNotes
-from kvwatch.offline.shelf import held_open
 from kvwatch.offline.spill import BucketRange, Spill
 from kvwatch.offline.survey import FileFacts
 from kvwatch.offline.times import TimeRange
@@ -73,11 +72,9 @@ def open_logs(
     A narrow `scope` makes the queries within it quicker, and the rest a little slower. With an `excerpt` of the
     paths, only that is read.
     """
-    with closing(Scratch()) as scratch, ExitStack() as held_files:
+    with closing(Scratch()) as scratch:
         children = Children(scratch, max_memory_bytes, progress)
         inputs = excerpt.inputs if excerpt else find_inputs(paths)
-        if scope is not Scope.EVERYTHING:
-            inputs = held_open(inputs, held_files)
         logs = Logs(read_inputs(inputs, children, sourced, scope), children, sourced, scope)
         if excerpt:
             logs.survey.excerpt_us, logs.survey.misdated = (excerpt.since_us, excerpt.until_us), 0

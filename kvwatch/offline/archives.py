@@ -94,7 +94,7 @@ class Unwrapper:
         self._on_read(size_bytes)
 
     def _expanded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
+        for chunk in guarded(chunks):
             self._allowed_bytes -= len(chunk)
             if self._allowed_bytes < 0:
                 raise OverLimit(f"expands more than {MAX_EXPANSION:,}-fold; the rest was not read")
@@ -140,7 +140,7 @@ class Unwrapper:
             for entry in archive.infolist():
                 self._count_member()
                 if not entry.is_dir():
-                    content = self._expanded(guarded(_zip_content(archive, entry)))
+                    content = self._expanded(_zip_content(archive, entry))
                     yield from self._open(f"{name}!{entry.filename}", content, depth)
 
 

@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import IO, Any, Final
 
 HEAD_BYTES: Final = 512
@@ -67,33 +68,25 @@ def peek(chunks: Iterator[bytes], size_bytes: int = HEAD_BYTES) -> tuple[bytes, 
         if not first:
             raise
         chunks = failing(error)
-
-    def again() -> Iterator[bytes]:
-        yield first
-        yield from chunks
-
-    return first[:size_bytes], again()
+    return first[:size_bytes], chain([first], chunks)
 
 
 def decompressed(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Unlike `gzip.open` and its kin, this yields everything before any damage. Streams may be concatenated."""
     decoder: Any = None
-    try:
-        for chunk in chunks:
-            more = False
-            while chunk or more:
-                if decoder is None:
-                    if not (chunk := chunk.lstrip(b"\0")):
-                        break
-                    decoder = _decoder(head)
-                output = decoder.decompress(chunk, CHUNK_BYTES)
-                chunk, more = getattr(decoder, "unconsumed_tail", b""), len(output) == CHUNK_BYTES
-                if decoder.eof:
-                    chunk, more, decoder = decoder.unused_data, False, None
-                if output:
-                    yield output
-    except DAMAGE as error:
-        yield from failing(error)
+    for chunk in chunks:
+        more = False
+        while chunk or more:
+            if decoder is None:
+                if not (chunk := chunk.lstrip(b"\0")):
+                    break
+                decoder = _decoder(head)
+            output = decoder.decompress(chunk, CHUNK_BYTES)
+            chunk, more = getattr(decoder, "unconsumed_tail", b""), len(output) == CHUNK_BYTES
+            if decoder.eof:
+                chunk, more, decoder = decoder.unused_data, False, None
+            if output:
+                yield output
     if decoder is not None:
         raise Unreadable("is cut short")
 

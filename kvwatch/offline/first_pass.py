@@ -18,7 +18,7 @@ from kvwatch.offline.keys import Keys
 from kvwatch.offline.known_workers import KnownWorkers, ResourceRecords, new_lives
 from kvwatch.offline.releases import SAMPLE_BYTES, better_guess, likely_release
 from kvwatch.offline.scope import Scope
-from kvwatch.offline.shelf import Extent, InPlace, Shelved
+from kvwatch.offline.shelf import Shelved
 from kvwatch.offline.spill import Spill, SpillWriter
 from kvwatch.offline.splitter import INFO, Splitter
 from kvwatch.offline.statuses import StatusMender
@@ -143,7 +143,7 @@ class _FirstPass:
         problem = given.problem
         try:
             for file in () if problem else self._inner_files(name, given):
-                self._read_file(source, file, given)
+                self._read_file(source, file)
                 source += 1
         except OverLimit as error:
             problem = str(error)
@@ -162,13 +162,13 @@ class _FirstPass:
             size_bytes = None if given.end is None else given.size_bytes
             yield from Unwrapper(file, self._advance, size_bytes).inner_files(name)
 
-    def _read_file(self, source: int, file: InnerFile, given: Input) -> None:
+    def _read_file(self, source: int, file: InnerFile) -> None:
         facts = self._notes.files[source] = FileFacts(_displayable(file.name))
         self._splitter.stray_lines = 0
         mender = StatusMender()
         try:
             for block in mender.mended(blocks(file.chunks)):
-                self._store(block, source, given.descriptor, given.start + facts.size_bytes)
+                self._store(block, source)
                 # The release only chooses advice, which no query gives.
                 if self._splitter.seen and facts.size_bytes <= SAMPLE_BYTES and not self._shelved:
                     facts.release = better_guess(facts.release, likely_release(block))
@@ -199,16 +199,12 @@ class _FirstPass:
             self._notes.workers.learn(parser.processes.values())
             parser.prefixes.forget()
 
-    def _store(self, block: bytes, source: int, descriptor: int | None, offset_bytes: int) -> None:
+    def _store(self, block: bytes, source: int) -> None:
         for pieces in self._splitter.split(block, source if self._sourced else -1):
             if not self._shelved:
                 self._spill.add(pieces)
             elif pieces.table:
-                in_place = None
-                if descriptor is not None and pieces.text.startswith(block):
-                    in_place = InPlace.find(block, descriptor, offset_bytes)
-                extent = Extent.of(self._splitter.seen)
-                self._notes.shelf.append(Shelved.store(pieces, extent, in_place, self._scratch))
+                self._notes.shelf.append(Shelved.store(pieces, self._splitter.seen, self._scratch))
 
 
 def _united(flags: bytes, others: bytes) -> bytes:

@@ -22,8 +22,7 @@ _CUT_SEARCH_BYTES: Final = 64 << 10
 class Input(NamedTuple):
     """One task of the first pass: a pipe, or the bytes of a file from `start` to `end` (None for its end).
 
-    A pipe has size 0. If there is a `problem`, it says why nothing can be read. If there is a `descriptor`, it holds
-    the same file open for as long as the shelf is used.
+    A pipe has size 0. If there is a `problem`, it says why nothing can be read.
     """
 
     path: str
@@ -32,7 +31,6 @@ class Input(NamedTuple):
     end: int | None = None
     is_pipe: bool = False
     problem: str = ""
-    descriptor: int | None = None
 
 
 def find_inputs(paths: Sequence[str]) -> list[Input]:

@@ -13,7 +13,7 @@ from kvwatch.offline.focus import Focus, Window, wanted_keys
 from kvwatch.offline.forks import Advance, Children, Result
 from kvwatch.offline.keys import BUCKETS, KEYS, SECTION_KEYS, SECTIONS, Keys, every_nth_key, key_of, keys_from
 from kvwatch.offline.pieces import Pieces, bucket_weights, rows_of, text_of
-from kvwatch.offline.shelf import Extent, Shelved
+from kvwatch.offline.shelf import Shelved
 from kvwatch.offline.spill import BucketRange, Spill, SpillWriter, ranges_of
 from kvwatch.offline.survey import Survey
 
@@ -84,11 +84,11 @@ class Narrower:
 
     def _wanted(self, focus: Focus, window: Window) -> Keys:
         """Reads the access records of the blocks that may have a wanted one, and no other lines."""
-        asked = [Extent(since_us, until_us, focus.pod) for since_us, until_us in window.on_own_clocks()]
+        asked = window.on_own_clocks()
 
         def keys(blocks: Iterable[Shelved]) -> Iterator[int]:
             parser = Parser(untorn=True)
-            likely = (block for block in blocks if any(map(block.extent.meets, asked)))
+            likely = (block for block in blocks if any(block.may_have(focus.pod, *times) for times in asked))
             for pieces, rows in self._take(likely, self._none, self._all):
                 text = text_of(pieces, rows).decode("latin-1")
                 yield from wanted_keys(parser.parse(text), text, focus, window)

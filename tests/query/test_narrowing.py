@@ -5,7 +5,6 @@ import random
 
 import pytest
 
-from kvwatch.base.errors import KvwatchError
 from kvwatch.offline import narrowing, second_pass
 from kvwatch.offline.analyse import open_logs
 from kvwatch.offline.scope import Scope
@@ -109,13 +108,12 @@ def test_a_log_may_be_deleted_between_the_passes(log):
 
 
 @pytest.mark.parametrize("rewritten", ["", worker_get(2, "u") * 2], ids=["emptied", "written again"])
-def test_a_log_that_is_truncated_between_the_passes_is_refused(log, rewritten):
+def test_a_log_may_be_truncated_between_the_passes(log, rewritten):
     path = log(worker_get(1, "t"))
     with open_logs([str(path)], scope=Scope.ONE_TRACE) as logs:
         path.write_text(rewritten)
 
-        with pytest.raises(KvwatchError, match="emptied or overwritten"):
-            logs.trace("t")
+        assert [event.took_us for event in logs.trace("t")] == [500]
 
 
 @pytest.mark.parametrize("logs", [FIELD_CASES, STALL / "node-2" / "worker"], ids=["field cases", "worker alone"])
