@@ -1,7 +1,7 @@
 """Searches plain logs for the bytes of a trace id, and chooses the parts that `show` must parse.
 
-Those are the seconds around the trace, and the rest of its worker's access log, where a long neighbour ends. The head
-of each file names its writer. Its tail shows how the clocks differ, which the calls during a stall do not.
+Those are the seconds around the trace, and the rest of its worker's access log, where a long neighbour ends. The first
+lines of each process name it. The tail of each file shows how the clocks differ, which the calls during a stall do not.
 A file that is compressed, or not in order of time, is parsed whole.
 """
 
@@ -15,12 +15,14 @@ from kvwatch.base.stamps import SECOND_US, STAMP_CHARS, parse_stamp
 from kvwatch.logs.records import starts_record
 from kvwatch.offline.archives import is_plain_text
 from kvwatch.offline.chunks import HEAD_BYTES
-from kvwatch.offline.inputs import Input
+from kvwatch.offline.inputs import RANGE_BYTES, Input
 
 WORTH_SEARCHING_BYTES: Final = 16 << 20
 STEP_BYTES: Final = 128 << 10
 _MARGIN_US: Final = SECOND_US
 _MIN_ID_BYTES: Final = 6  # a shorter text is found everywhere
+_PROCESS: Final = re.compile(rb"\| [^|\n]* \| \d+:")
+_HANDLER_TOOK: Final = rb"[^|\n]{0,128}\|[^|\n]*\| -?\d+ \| DS_\w*POSIX_\w+ \| (\d{1,15}) \|"  # after the id
 _WORKER_RECORD: Final = re.compile(rb"\| ([^|\n]*) \| \d+:\d+ \|[^\n]*\| DS_\w*POSIX_")
 
 
@@ -37,7 +39,8 @@ class _Searched(NamedTuple):
 
     given: Input
     marks: list[tuple[int, int]]  # none if it must be parsed whole
-    hits: list[tuple[int, int]]  # the same for each line with the id
+    hits_us: list[int]  # when lines with the id were written, and when its handlers began
+    wanted: set[int]  # the offsets of the blocks with the id, and of those in which a process may have started
     workers: set[bytes]  # the pods of some of its access records, if they are a worker's
 
 
@@ -48,28 +51,45 @@ def excerpt_around(inputs: list[Input], id_prefix: str) -> Excerpt | None:
     if is_small or len(needle) < _MIN_ID_BYTES or any(each.is_pipe for each in inputs):
         return None
     searched = [_search(each, needle) for each in inputs]
-    if not (times_us := [at_us for each in searched for _, at_us in each.hits]):
+    if not (times_us := [at_us for each in searched for at_us in each.hits_us]):
         return None
     since_us, until_us = min(times_us) - _MARGIN_US, max(times_us) + _MARGIN_US
-    # A file that could not be searched may show a visit to any worker.
-    is_known = all(each.marks or not each.given.size_bytes for each in searched)
-    visited = {pod for each in searched if each.hits or not is_known for pod in each.workers}
+    # A file that is parsed whole may show a visit to any worker.
+    is_known = all(each.marks or _lacks(each.given, needle) for each in searched)
+    visited = {pod for each in searched if each.hits_us or not is_known for pod in each.workers}
     parts = (_parts(each, since_us, until_us, not each.workers.isdisjoint(visited)) for each in searched)
     return Excerpt([part for some in parts for part in some], since_us, until_us)
 
 
 def _search(given: Input, needle: bytes) -> _Searched:
-    marks, hits, workers = [], [], set()
+    searched = _Searched(given, [], [], set(), set())
+    marks, processes = searched.marks, set()
     with suppress(OSError, ValueError):  # the first pass says what is wrong with the file
         for offset, block in _blocks(given):
             marks.append((offset, _time_at(block, 0)))
-            if b"POSIX_" in (head := block[: 4 * HEAD_BYTES]):
-                workers.update(_WORKER_RECORD.findall(head))
+            head = block[: 4 * HEAD_BYTES]
+            if (process := _PROCESS.search(head)) and process[0] not in processes:
+                processes.add(process[0])
+                searched.wanted.update(mark[0] for mark in marks[-2:])
+            if b"POSIX_" in head:
+                searched.workers.update(_WORKER_RECORD.findall(head))
             if (found := block.find(needle)) >= 0:
-                hits += [(offset, _time_at(block, at)) for at in (found, block.rfind(needle))]
+                searched.wanted.add(offset)
+                searched.hits_us.extend(_time_at(block, at) for at in (found, block.rfind(needle)))
+                handlers = re.finditer(re.escape(needle) + _HANDLER_TOOK, block)
+                searched.hits_us.extend(_time_at(block, each.start()) - int(each[1]) for each in handlers)
         if all(earlier[1] <= later[1] for earlier, later in pairwise(marks)):
-            return _Searched(given, marks, hits, workers)
-    return _Searched(given, [], hits, workers)
+            return searched
+    return searched._replace(marks=[])
+
+
+def _lacks(given: Input, needle: bytes) -> bool:
+    """Whether it is plain text without the id, as kv_resource.log is. False if that is not certain."""
+    with suppress(OSError), open(given.path, "rb") as file:
+        if given.size_bytes <= 2 * RANGE_BYTES and is_plain_text(file.read(HEAD_BYTES)):
+            file.seek(given.start)
+            return needle not in file.read(given.size_bytes)
+    return not given.size_bytes
 
 
 def _blocks(given: Input) -> Iterator[tuple[int, bytes]]:
@@ -104,11 +124,11 @@ def _time_at(block: bytes, at: int) -> int:
 
 def _parts(searched: _Searched, since_us: int, until_us: int, to_its_end: bool) -> Iterator[Input]:
     """Runs of the blocks that are wanted."""
-    given, marks, hits, _ = searched
+    given, marks = searched.given, searched.marks
     if len(marks) < 2:
         yield given
         return
-    wanted = {offset for offset, _ in hits + (marks[-2:] if given.end is None else [])}
+    wanted = searched.wanted | {offset for offset, _ in marks[-2:] if given.end is None}
     run_start = given.start
     for (offset, at_us), (next_offset, next_us) in pairwise([*marks[1:], (given.start + given.size_bytes, until_us)]):
         if not (offset in wanted or (next_us >= since_us and (to_its_end or at_us <= until_us))):

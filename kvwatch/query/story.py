@@ -141,13 +141,14 @@ def _judge(requests: list[Request], slow: SlowLimits | None) -> None:
 
 
 def _is_within_excerpt(logs: Logs, events: list[Event], visit: Visit | None, neighbours: Neighbours) -> bool:
-    """Whether what was read names the workers, shows since when their INFO logs run, and has the neighbours whole."""
+    """Whether what was read names the workers, shows since when their INFO logs run, and has the visits whole."""
     survey = logs.survey
     since_us, until_us = survey.excerpt_us or (0, 0)
     has_sdk_logs = any(role == SDK_ACCESS for _, role in survey.coverage)
     first_us = visit.first_us if visit else 0
     return (
         logs.are_workers_named
+        and (visit is None or since_us <= visit.first_us <= visit.last_us <= until_us)
         and all(
             survey.directory.info_logs.get(event.process.key, math.inf) <= event.at_us
             for event in events

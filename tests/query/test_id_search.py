@@ -1,11 +1,13 @@
 """`show` parses only around the lines with its id. Here small logs pass for large ones."""
 
+import gzip
+import json
 import random
 
 import pytest
 
 from kvwatch.offline import analyse, id_search
-from support.offline import info, worker_get
+from support.offline import info, sdk_get, worker_get
 from support.samples import access_records, unpack
 
 PULL = "[Get] Remote done, count: 1, path: TCP, cost: 8.000ms, src=10.0.0.1:1, dst=10.0.0.2:1"
@@ -58,6 +60,38 @@ def test_a_neighbour_that_ends_a_minute_later_is_found(show, log):
     lines = [*calm_worker(100), worker_get(10.001, "wanted"), worker_get(70.001, "long", took_us=61_000_000)]
 
     assert '"long"' in show("wanted", log(*sorted(lines)))[0]
+
+
+def test_a_long_handler_that_logs_only_its_end_has_all_its_neighbours(show, log):
+    text, share = show("wanted", log(*sorted([*calm_worker(200), worker_get(180.001, "wanted", took_us=30_000_000)])))
+
+    assert json.loads(text)["in_flight_count"] == 30 * 20 and share < 0.5
+
+
+def test_a_visit_in_a_compressed_file_has_its_neighbours_from_the_next_file(show, log, tmp_path):
+    (tmp_path / "rotated.gz").write_bytes(gzip.compress(worker_get(50.001, "wanted").encode()))
+    log(*sorted([*calm_worker(100), worker_get(50.002, "beside", took_us=1200)]), name="access.log")
+    log(sdk_get(80, "wanted", took_us=30_000_000), name="sdk.log")
+
+    assert '"beside"' in show("wanted", tmp_path)[0]
+
+
+def test_a_worker_that_starts_in_the_middle_of_a_file_is_named(show, log):
+    lines = sorted([*calm_worker(200), info(50.01, "named", PULL), worker_get(180.001, "wanted")])
+    restart = lines.index(info(50.01, "named", PULL))
+
+    path = log(*lines[:restart], *(line.replace("| 5:7 |", "| 6:7 |") for line in lines[restart:]))
+
+    assert show("wanted", path)[1] < 0.5
+
+
+def test_a_text_without_the_id_does_not_make_it_parse_other_workers_logs(show, log, tmp_path):
+    far = [line.replace("kvw", "far").replace("calm", "far").replace(".1:", ".3:") for line in calm_worker(500)]
+    log(*sorted([*calm_worker(20), worker_get(10.001, "wanted")]), name="near.log")
+    log(*far, name="far.log")
+    log("{}\n", name="kv_resource.log")
+
+    assert show("wanted", tmp_path)[1] < 0.3
 
 
 def test_a_file_that_is_not_in_order_of_time_is_parsed_whole(show, log):
