@@ -1,9 +1,11 @@
 """`worker`, on two workers whose every moment is known. kvw-b's clock is eight hours ahead."""
 
+import re
+
 import pytest
 
 from support.offline import info, prefix, sdk_get, worker_get
-from support.samples import RECORDINGS
+from support.samples import DATA, RECORDINGS, log_files, read
 
 AHEAD_S = 28_800
 
@@ -132,3 +134,18 @@ def test_a_workers_processes_are_told_as_its_changes_are(cli, log, lines, proces
         (each["first"][17:19], each["last"][17:19], each["started"], each["stopped"]) for each in found
     ] == processes
     assert said in cli.text("worker", "kvw", path, "--at", "02:00:30")
+
+
+@pytest.mark.parametrize("logs", ["*", "resource*"])
+def test_a_real_restart_is_found_when_every_process_has_the_same_pid(cli, tmp_path, logs):
+    text = b"".join(map(read, log_files(DATA / "faults" / "restarts" / "node-2" / "worker", logs)))
+    (tmp_path / "own").write_bytes(text)
+    (tmp_path / "same").write_bytes(re.sub(rb"\| ds-worker-2 \| \d+:", b"| ds-worker-2 | 1:", text))
+
+    own, same = (
+        by_kind(cli.json("worker", "ds-worker-2", tmp_path / name, "--at", "09:48:30"), "process")
+        for name in ("own", "same")
+    )
+
+    assert [each["pid"] for each in own] == [17175, 14237]
+    assert same == [each | {"pid": 1} for each in own]
