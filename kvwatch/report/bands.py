@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from kvwatch.diagnose.phases import PHASES, Phase
 from kvwatch.report.dots import Dot
 from kvwatch.report.report_stats import OpStats
-from kvwatch.report.tables import PhaseShare, phase_shares
+from kvwatch.report.tables import phase_shares
 from kvwatch.report.timeline import bucket_of
 
 _NAMES: Final = ("to_p50", "to_p90", "to_p99", "above_p99")
@@ -18,22 +18,17 @@ _MIN_TAIL_REQUESTS: Final = 3
 _MIN_LISTED_SHARE: Final = 0.02
 
 
-class Band(NamedTuple):
+class Band:
     """The requests between two percentiles. `phases` holds the time of an average one."""
 
-    name: str
-    requests: int
-    from_us: int
-    to_us: int
-    phases: dict[str, PhaseShare]
-
-    @property
-    def mean_us(self) -> int:
-        return sum(each.us for each in self.phases.values())
-
-    @property
-    def largest(self) -> list[PhaseShare]:
-        return sorted(self.phases.values(), key=lambda each: -each.us)
+    def __init__(self, name: str, requests: int, edges_us: tuple[int, int], by_phase_us: dict[str, float]) -> None:
+        self.name = name
+        self.requests = requests
+        self.from_us, self.to_us = edges_us
+        means = phase_shares({phase: round(took_us / requests) for phase, took_us in by_phase_us.items()})
+        self.phases = {each.phase.name: each for each in means}
+        self.mean_us = sum(each.us for each in means)
+        self.largest = max(means, key=lambda each: each.us, default=None)
 
 
 class Bands(NamedTuple):
@@ -67,13 +62,13 @@ def bands_of(op: OpStats) -> Bands:
                 for phase, took_us in run.by_phase_us.items():
                     by_phase_us[phase] = by_phase_us.get(phase, 0) + took_us * inside / run.requests
         below += run.requests
-    bands = []
-    for name, by_phase_us, (low, high), (from_us, to_us) in zip(
-        _NAMES, sums_us, pairwise(ranks), pairwise(edges_us), strict=True
-    ):
-        if high > low:
-            means = phase_shares({phase: round(took_us / (high - low)) for phase, took_us in by_phase_us.items()})
-            bands.append(Band(name, high - low, from_us, to_us, {each.phase.name: each for each in means}))
+    bands = [
+        Band(name, high - low, ends_us, by_phase_us)
+        for name, (low, high), ends_us, by_phase_us in zip(
+            _NAMES, pairwise(ranks), pairwise(edges_us), sums_us, strict=True
+        )
+        if high > low
+    ]
     tails = [band for band in bands if band.name in _NAMES[2:] and band.requests >= _MIN_TAIL_REQUESTS and band.phases]
     large = {name for band in bands for name, each in band.phases.items() if each.share >= _MIN_LISTED_SHARE}
     return Bands(bands, tails[-1] if tails else None, [phase for phase in PHASES if phase.name in large], exact)

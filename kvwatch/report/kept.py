@@ -23,7 +23,7 @@ from kvwatch.store.row_ids import Search
 from kvwatch.store.schema import identity_of
 from kvwatch.store.stores import Stores
 
-_INCIDENT_REQUESTS: Final = 3000
+INCIDENT_REQUESTS: Final = 3000
 _RESOURCE_MARGIN_US: Final = 300 * SECOND_US
 _CONTRAST_REQUESTS: Final = 1000
 _MAX_DETAILED: Final = 200
@@ -154,13 +154,10 @@ class KeptData:
             notes=[troubled_only_note()],
         )
 
-    def with_requests_of(self, incident: Incident, content: Content) -> Content:
-        return self.with_period(content, incident.start_us, incident.end_us, _INCIDENT_REQUESTS)
-
     def surroundings(self, incident: Incident, until_us: int, content: Content) -> Surroundings:
         stretches = (
             (0, incident.start_us, _CONTRAST_REQUESTS),
-            (incident.start_us, incident.end_us, _INCIDENT_REQUESTS),
+            (incident.start_us, incident.end_us, INCIDENT_REQUESTS),
             (incident.end_us, until_us, _CONTRAST_REQUESTS),
         )
         lists, unread_s, warnings = [], [], list[Text]()

@@ -17,6 +17,7 @@ _RESOURCE_MARGIN_US: Final = 5 * MINUTE_US  # around an incident
 _STEP_BYTES: Final = 32 << 20  # of deleted rows; their own pages are freed without being copied
 _RESOURCE_ROW_BYTES: Final = 400  # about, with its index entry
 # Shares of the room.
+_FILLED_SHARE: Final = 0.99  # the rest takes new rows, so that a full file need not grow and shrink with each commit
 _SIDE_TABLE_SHARE: Final = 0.1  # for each table but `requests`
 _SLOWEST_SHARE: Final = 0.1  # for the slowest of all hours together
 _NEWEST_SHARE: Final = 0.25  # for requests that are not thinned yet, so that incidents have time to name theirs
@@ -81,7 +82,7 @@ class Pruner:
 
     def _remove_excess(self, connection: sqlite3.Connection) -> bool:
         (checkpoint_bytes,) = connection.execute("SELECT total(length(body)) FROM checkpoint").fetchone()
-        excess_bytes = _page_bytes(connection)[0] - int(checkpoint_bytes) - self._room_bytes
+        excess_bytes = _page_bytes(connection)[0] - int(checkpoint_bytes) - self._share_bytes(_FILLED_SHARE)
         if excess_bytes <= 0:  # the checkpoint comes on top, so that it never pushes evidence out
             return False
         for table, row_bytes in _ROW_BYTES.items():

@@ -21,7 +21,7 @@ from kvwatch.incidents.incident import Incident
 from kvwatch.join.offsets import real_offsets
 from kvwatch.report import lookup_pages, page
 from kvwatch.report.content import Content
-from kvwatch.report.kept import KeptData, kept_incident, kept_incidents
+from kvwatch.report.kept import INCIDENT_REQUESTS, KeptData, kept_incident, kept_incidents
 from kvwatch.report.limits import MAX_ID_CHARS
 from kvwatch.report.markup import log_file_name
 from kvwatch.serve.http import Routes, html, html_if_news, language_of, plain, redirect
@@ -149,7 +149,8 @@ class KeptPagesSink(Sink):
             return redirect(f"incidents/{quote(call.match_info['key'], safe='', errors='replace')}?lang={lang}")
 
         def render() -> str:
-            content = self._kept.with_requests_of(incident, self._kept.incident_content(incident, known))
+            content = self._kept.incident_content(incident, known)
+            content = self._kept.with_period(content, incident.start_us, incident.end_us, INCIDENT_REQUESTS)
             return page.render(content, lang, page.PageForm.SERVED, tag).decode()
 
         tag = _tag_of(incident.open)
