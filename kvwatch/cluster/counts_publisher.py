@@ -47,10 +47,7 @@ class CountsPublisher:
         """Call for each checkpoint, which must hold `sealed`. Without news, no checkpoint is needed."""
         self._sealed_counted = counted
         if self.has_news():
-            parts = zip_longest(
-                _in_parts(bounded(self.pending)), _in_parts(bounded(self.early)), fillvalue=SecondCounts()
-            )
-            for part, early in parts:
+            for part, early in zip_longest(_in_parts(self.pending), _in_parts(self.early), fillvalue=SecondCounts()):
                 self._number += 1
                 message = protocol.CountsMessage(self._run, self._number, encode_counts(part), self._resources)
                 message.early = encode_counts(early) if self._is_agent else None
@@ -70,12 +67,9 @@ class CountsPublisher:
 
 
 def _in_parts(counts: SecondCounts) -> list[SecondCounts]:
-    parts, size_bytes = [SecondCounts()], 0
-    parts[0].add_rows([], counts.dropped)
-    for key, cell in counts.cells.items():
-        if size_bytes > protocol.BATCH_BYTES:
-            parts.append(SecondCounts())
-            size_bytes = 0
-        parts[-1].add_rows([(key, cell.row())], 0)
-        size_bytes += cell.size_bytes()
+    """Cut down, and each small enough for a message."""
+    parts: list[SecondCounts] = []
+    for cells in protocol.in_batches(bounded(counts).cells.items(), lambda item: item[1].size_bytes()):
+        parts.append(SecondCounts())
+        parts[-1].add_rows([(key, cell.row()) for key, cell in cells], counts.dropped)
     return parts

@@ -8,7 +8,9 @@ without any two clocks having to agree.
 import hashlib
 import struct
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import reduce
+from operator import or_
 from typing import Annotated, Final, TypeVar
 
 import msgspec
@@ -25,7 +27,8 @@ MAX_WORKERS: Final = 256
 # Subjects, below the stream's name.
 ANNOUNCEMENTS: Final = "announcements"
 LINES: Final = "lines"  # then the slot
-STATUS: Final = "status"  # then `agent`, or a joiner's `I-N`
+STATUS: Final = "status"  # then AGENT, or a joiner's `I-N`
+AGENT: Final = "agent"
 LOOKUPS: Final = "lookups"  # not stored
 SEARCHES: Final = "searches"  # not stored
 
@@ -40,6 +43,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 _Stamp = Annotated[int, msgspec.Meta(ge=0, le=_END_OF_TIME_US)]
 _Difference = Annotated[int, msgspec.Meta(ge=-_END_OF_TIME_US, le=_END_OF_TIME_US)]
 _Message = TypeVar("_Message")
+_Item = TypeVar("_Item")
 
 ResourceRecord = tuple[_Name, _Count, _Stamp, str]  # pod, pid, timestamp and fields
 ClockSamples = tuple[_Name, _Name, Annotated[list[_Difference], msgspec.Meta(min_length=1)]]
@@ -149,8 +153,8 @@ def encode(message: msgspec.Struct) -> bytes:
     return _MAGIC + bytes([VERSION]) + zlib.compress(msgspec.msgpack.encode(message), 1)
 
 
-def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
-    """Raises UnusableMessage."""
+def decode(data: bytes, *kinds: type[_Message]) -> _Message:
+    """Raises UnusableMessage, unless it is of one of these kinds."""
     version = data[len(_MAGIC)] if data.startswith(_MAGIC) and len(data) > len(_MAGIC) else 0
     if version != VERSION:
         raise UnusableMessage("newer" if version > VERSION else "malformed")
@@ -158,10 +162,24 @@ def decode(data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message:
     try:
         packed = inflater.decompress(data[len(_MAGIC) + 1 :], _MAX_INFLATED_BYTES)
         if inflater.eof:
-            return decoder.decode(packed)
+            message: _Message = msgspec.msgpack.decode(packed, type=reduce(or_, kinds))
+            return message
     except (zlib.error, msgspec.DecodeError, ValueError, RecursionError):
         pass
     raise UnusableMessage("malformed")
+
+
+def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> list[list[_Item]]:
+    """Each fits a message. There is at least one."""
+    batches: list[list[_Item]] = [[]]
+    size_bytes = 0
+    for item in items:
+        if size_bytes >= BATCH_BYTES:
+            batches.append([])
+            size_bytes = 0
+        batches[-1].append(item)
+        size_bytes += size_of(item)
+    return batches
 
 
 def fingerprint(trace_id: str) -> int:

@@ -12,8 +12,10 @@ import structlog
 
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.connection import Connection, StreamExtent, converse
+from kvwatch.cluster.counts_publisher import CountsPublisher
 from kvwatch.cluster.nats_settings import NatsSettings
-from kvwatch.cluster.outbox import Outbox
+from kvwatch.cluster.outbox import Outbox, Outgoing
+from kvwatch.cluster.protocol import Heartbeat
 from kvwatch.metrics.readings import Readings
 
 _IN_FLIGHT: Final = 32
@@ -44,26 +46,31 @@ class StreamPosition(msgspec.Struct):
 
 
 class NatsSession:
-    """Keeps connecting, and publishes an outbox and heartbeats. It logs failures, and never raises them."""
+    """Keeps connecting, and publishes an outbox, counts and heartbeats. It logs failures, and never raises them."""
 
-    def __init__(self, settings: NatsSettings, outbox: Outbox, heartbeat_s: float, status_subject: str) -> None:
+    def __init__(
+        self, settings: NatsSettings, sender: str, ttl_s: float, outbox_bytes: int, heartbeat: Callable[[], Heartbeat]
+    ) -> None:
+        """`sender` ends the subject of the heartbeats."""
+        self._status_subject = f"{protocol.STATUS}.{sender}"
+        self.outbox = Outbox(outbox_bytes)
+        is_agent = sender == protocol.AGENT
+        # A joiner's go apart: counts sent again after a restart would hide its last heartbeat from the next owner.
+        counts_subject = self._status_subject if is_agent else f"{self._status_subject}-counts"
+        self.counts = CountsPublisher(self.outbox, counts_subject, is_agent)
         self.connection: Connection | None = None  # while connected
         self.position = StreamPosition()
         self.skipped: Counter[str] = Counter()
         self._settings = settings
-        self._outbox = outbox
-        self._heartbeat_s = heartbeat_s
+        self._heartbeat = heartbeat
+        self._heartbeat_s = protocol.heartbeat_s(ttl_s)
         self._heartbeat_due_s = 0.0
-        self._status_subject = status_subject
         self._published_bytes = 0
         self._last_sequence = 0
         self._last_error: str | None = None
 
     async def run(
-        self,
-        read: Callable[[Connection], Coroutine[None, None, None]],
-        heartbeat: Callable[[], protocol.Heartbeat],
-        forget_stream: Callable[[], None],
+        self, read: Callable[[Connection], Coroutine[None, None, None]], forget_stream: Callable[[], None]
     ) -> None:
         """`read` starts anew on each connection. `forget_stream` is called when sequence numbers have started over."""
 
@@ -73,15 +80,16 @@ class NatsSession:
                 if self.position.created:
                     log.warning("nats_stream_replaced", effect="what was in the old one and not read is lost")
                     forget_stream()
+                    self.counts.forget_stream()
                 self.position = StreamPosition()
             self.position.created = extent.created
-            await self._publish_next(connection, heartbeat)  # a server that refuses it must not be left with consumers
+            await self._publish_next(connection)  # a server that refuses it must not be left with consumers
             log.info("nats_connected", servers=self._settings.servers, stream=self._settings.stream)
             self.connection, self._last_error = connection, None
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(read(connection))
                 while True:
-                    await self._publish_next(connection, heartbeat)
+                    await self._publish_next(connection)
 
         while True:
             try:
@@ -90,18 +98,24 @@ class NatsSession:
                 self._note_failure(error)
             await asyncio.sleep(_RETRY_S)
 
-    async def leave(self, heartbeat: Callable[[], protocol.Heartbeat]) -> None:
+    async def leave(self) -> None:
         """After `run` and the last checkpoint: one short try at the outbox and a last heartbeat."""
 
         async def talk(connection: Connection) -> None:
             self._heartbeat_due_s = 0.0
             while not self._heartbeat_due_s:
-                await self._publish_next(connection, heartbeat)
+                await self._publish_next(connection)
 
+        self.counts.release()
         if self.connection is not None:
             with suppress(Exception):
                 async with asyncio.timeout(_LEAVING_S):
                     await converse(self._settings, talk)
+
+    def unsent(self, counted: int) -> list[Outgoing]:
+        """For a checkpoint. It seals the counts, with that watermark."""
+        self.counts.seal(counted)
+        return [*self.outbox.waiting, *self.counts.sealed]
 
     async def extent(self, connection: Connection) -> StreamExtent:
         """Also counts what the stream dropped before it was read."""
@@ -115,9 +129,9 @@ class NatsSession:
         self.position.last_stored_s = extent.last_stored_s or self.position.last_stored_s
         return extent
 
-    def decode(self, data: bytes, decoder: msgspec.msgpack.Decoder[_Message]) -> _Message | None:
+    def decode(self, data: bytes, *kinds: type[_Message]) -> _Message | None:
         try:
-            return protocol.decode(data, decoder)
+            return protocol.decode(data, *kinds)
         except protocol.UnusableMessage as skipped:
             self.skip(skipped.args[0])
             return None
@@ -130,20 +144,20 @@ class NatsSession:
     def add_readings(self, readings: Readings) -> None:
         readings.add(catalogue.CONNECTED, self.connection is not None)
         readings.add(catalogue.PUBLISHED_BYTES, self._published_bytes)
-        readings.add(catalogue.BUFFERED_BYTES, self._outbox.size_bytes)
+        readings.add(catalogue.BUFFERED_BYTES, self.outbox.size_bytes)
         readings.add(catalogue.BACKLOG, max(0, self._last_sequence - self.position.sequence))
-        readings.add_each(catalogue.DROPPED, {why: self._outbox.dropped[why] for why in catalogue.DROP_REASONS})
+        readings.add_each(catalogue.DROPPED, {why: self.outbox.dropped[why] for why in catalogue.DROP_REASONS})
         readings.add_each(catalogue.SKIPPED, {why: self.skipped[why] for why in catalogue.SKIP_REASONS})
 
-    async def _publish_next(self, connection: Connection, heartbeat: Callable[[], protocol.Heartbeat]) -> None:
-        outbox = self._outbox
+    async def _publish_next(self, connection: Connection) -> None:
+        outbox = self.outbox
         outbox.filled.clear()
         if batch := outbox.oldest(_IN_FLIGHT):
             await self._store(connection, batch)
             outbox.remove(batch)
             self._heartbeat_due_s = 0.0  # its watermarks have probably moved
         elif time.monotonic() >= self._heartbeat_due_s:
-            await self._store(connection, [(self._status_subject, protocol.encode(heartbeat()))])
+            await self._store(connection, [(self._status_subject, protocol.encode(self._heartbeat()))])
             self._heartbeat_due_s = time.monotonic() + self._heartbeat_s
         else:
             with suppress(TimeoutError):
@@ -153,7 +167,7 @@ class NatsSession:
     async def _store(self, connection: Connection, batch: list[tuple[str, bytes]]) -> None:
         fitting = [(subject, data) for subject, data in batch if len(data) <= connection.max_message_bytes]
         await connection.publish(fitting)
-        self._outbox.dropped["too_large"] += len(batch) - len(fitting)
+        self.outbox.dropped["too_large"] += len(batch) - len(fitting)
         self._published_bytes += sum(len(data) for _, data in fitting)
 
     def _note_failure(self, error: BaseException) -> None:

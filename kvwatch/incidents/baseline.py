@@ -1,6 +1,6 @@
 """What is usual: the share of requests at each level, as the median over recent blocks of calm seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import accumulate, groupby
 from math import sqrt
@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from kvwatch.diagnose.limits import ERROR_RATIO_ATTENTION
 from kvwatch.incidents.seconds import Second
-from kvwatch.incidents.symptoms import ATTENTION_US, FAILED, LEVELS_MS, TOLERABLE
+from kvwatch.incidents.symptoms import ATTENTION_US, FAILED, LEVELS_MS, TOLERABLE, Symptom
 
 BLOCK_S: Final = 10
 MAX_BLOCKS: Final = 60
@@ -42,16 +42,20 @@ def blocks_of(seconds: Sequence[Second]) -> list[CalmBlock]:
     return [_block(list(group)) for _, group in groupby(calm, key=lambda second: second.at_s // BLOCK_S)]
 
 
+def from_each_level(symptoms: Iterable[tuple[Symptom, int]]) -> list[int]:
+    """For each level, the requests at it and above it."""
+    counts = [0] * (FAILED + 1)
+    for symptom, count in symptoms:
+        counts[FAILED - symptom.level] += count
+    return list(accumulate(counts))[::-1]
+
+
 def _block(seconds: list[Second]) -> CalmBlock:
     totals, squares = [0] * (FAILED + 1), [0] * (FAILED + 1)
     for second in seconds:
-        if second.symptoms:
-            counts = [0] * (FAILED + 1)
-            for symptom, count in second.symptoms.items():
-                counts[symptom.level] += count
-            for level, count in enumerate(reversed(list(accumulate(reversed(counts))))):
-                totals[level] += count
-                squares[level] += count * count
+        for level, count in enumerate(from_each_level(second.symptoms.items()) if second.symptoms else ()):
+            totals[level] += count
+            squares[level] += count * count
     requests = sum(second.requests for second in seconds)
     return CalmBlock(
         requests,
@@ -90,10 +94,6 @@ class Baseline:
 
 def _tolerable_shares(window: Sequence[Second]) -> list[float]:
     """By level, the share of the requests that reach it only because they are batch or device calls."""
-    counts = [0] * (FAILED + 1)
-    for second in window:
-        for symptom, count in second.symptoms.items():
-            if TOLERABLE in symptom.findings:
-                counts[symptom.level] += count
+    tolerable = [each for second in window for each in second.symptoms.items() if TOLERABLE in each[0].findings]
     requests = max(1, sum(second.requests for second in window))
-    return [sum(counts[level:]) / requests for level in range(FAILED + 1)]
+    return [count / requests for count in from_each_level(tolerable)]

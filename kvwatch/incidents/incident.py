@@ -1,17 +1,30 @@
 """An incident, as programs and people see it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
-from kvwatch.base.stamps import format_stamp, parse_stamp
+from kvwatch.base.stamps import SECOND_US, format_stamp, parse_stamp
 from kvwatch.changes.change import Change, fields_of_json, shifted
-from kvwatch.incidents import sentences
-from kvwatch.incidents.causes import Cause, Sign
-from kvwatch.incidents.episodes import Basis, Subject, subject_of
+from kvwatch.diagnose.phases import UNOBSERVED
+from kvwatch.incidents import sentences, symptoms
+from kvwatch.incidents.causes import Cause, CauseEvidence
+from kvwatch.incidents.episodes import Basis, Episode, Subject, subject_of
 from kvwatch.incidents.loads import LoadShift, Writer
 from kvwatch.incidents.resource_changes import ResourceChange
+from kvwatch.incidents.seconds import ranked
+from kvwatch.incidents.symptoms import FAILED, LEVELS_MS
+from kvwatch.incidents.totals import IncidentTotals
+
+# These kinds serve the verdict and the cause only.
+_UNTOLD: Final = (
+    symptoms.TIMED_OUT, symptoms.RESENT, symptoms.UNCERTAIN, symptoms.TOLERABLE, symptoms.VALUE_LOST,
+    symptoms.LINK_LEFT_OUT, symptoms.PEER_LEFT_OUT,
+)  # fmt: skip
+_MIN_PILE: Final = 3
+_PILE_SHARE: Final = 0.25
+_STATUSES_SHOWN: Final = 3
 
 
 class IncidentFinding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,14 +34,6 @@ class IncidentFinding(msgspec.Struct, frozen=True, omit_defaults=True):
     requests: int
     deadline_us: int | None = None
     status: int | None = None
-
-
-class CauseEvidence(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What shows an incident's cause: how many of its requests do, or by how much resource.log was late."""
-
-    kind: Sign
-    requests: int | None = None
-    late_us: int | None = None
 
 
 class Incident(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,3 +106,44 @@ def incident_from_json(fields: dict[str, Any]) -> Incident:
         return msgspec.convert(fields | times | {"changes": changes}, Incident)
     except (KeyError, TypeError, msgspec.ValidationError) as error:
         raise ValueError(f"not an incident: {error}") from None
+
+
+def incident_of(key: str, episode: Episode, totals: IncidentTotals, resources: list[ResourceChange]) -> Incident:
+    culprit = episode.party[0] if len(episode.party) == 1 else None
+    (leader, leader_requests), (_, runner_up), *_ = *ranked(totals.rivals), (None, 0), (None, 0)
+    return Incident(
+        key=key,
+        start_us=episode.first_s * SECOND_US,
+        end_us=(episode.last_s + 1) * SECOND_US,
+        open=True,
+        phase=ranked(totals.phases)[0][0] if totals.phases else UNOBSERVED,
+        culprit=culprit,
+        suspects=list(episode.party),
+        role=totals.role if culprit else None,
+        basis=episode.basis,
+        requests=totals.requests,
+        slow_requests=totals.slow,
+        over_us=LEVELS_MS[totals.level] * 1000 if totals.milder and totals.level < FAILED else None,
+        failed_requests=totals.failed,
+        usual_requests=round(totals.usual),
+        suspected_requests=totals.suspected,
+        runner_up_requests=leader_requests,
+        leader=None if episode.party else leader,
+        lead_requests=0 if episode.party else leader_requests - runner_up,
+        senders=len(totals.senders),
+        clients=len(totals.clients),
+        examples=list(dict.fromkeys(trace_id for _, _, trace_id in totals.examples)),
+        findings=_findings(totals),
+        resources=resources,
+    )
+
+
+def _findings(totals: IncidentTotals) -> list[IncidentFinding]:
+    found = [IncidentFinding("status", count, status=status) for status, count in ranked(totals.statuses) if status]
+    found = found[:_STATUSES_SHOWN]
+    # Inner calls give up shortly before the caller's deadline, so of several piles the latest is the one.
+    enough = max(_MIN_PILE, _PILE_SHARE * totals.findings.get(symptoms.TIMED_OUT, 0))
+    piles = [deadline_us for deadline_us, count in totals.deadlines_us.items() if count >= enough]
+    if piles:
+        found.append(IncidentFinding("deadline", totals.deadlines_us[max(piles)], deadline_us=max(piles)))
+    return found + [IncidentFinding(kind, count) for kind, count in ranked(totals.findings) if kind not in _UNTOLD]

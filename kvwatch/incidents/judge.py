@@ -21,7 +21,7 @@ from kvwatch.incidents.baseline import BLOCK_S, MAX_BLOCKS, Baseline, CalmBlock,
 from kvwatch.incidents.causes import Cause, Sign, explain
 from kvwatch.incidents.episodes import CALM_S, Basis, Episode, outlasts
 from kvwatch.incidents.evidence import MIN_COUNT
-from kvwatch.incidents.incident import CauseEvidence, Incident
+from kvwatch.incidents.incident import Incident, incident_of
 from kvwatch.incidents.loads import load_shift, writers
 from kvwatch.incidents.pairing import paired
 from kvwatch.incidents.resource_changes import ResourceHistory
@@ -205,29 +205,36 @@ class Judge(msgspec.Struct):
         totals = copy.deepcopy(earlier) or IncidentTotals(episode.level)
         totals.count(self.window, episode, others, usual_share)
 
-        key = hashlib.sha256(repr((episode.first_s, episode.party)).encode()).hexdigest()[:16]
+        key = known.incident.key if known else _key_of(episode)
         changes = resources.changes(episode.party, episode.first_s * SECOND_US, (episode.last_s + 1) * SECOND_US)
-        incident = totals.incident(known.incident.key if known else key, episode, changes)
-        incident = replace(incident, has_baseline=self._has_baseline(episode, known))
-        held, load = self.past + self.window, known.incident.load if known and known.earlier else None
-        load = load if load is not None and load.rose else load_shift(held, episode) or load
-        filled_s = filling_s(resources.lives, incident.culprit or "", episode.first_s, episode.last_s + 1)
-        if found := explain(episode, totals.waits(), resources.lives, now_s, filled_s is not None, load):
-            evidence = CauseEvidence(found.sign, found.requests or None, found.late_us or None)
-            incident = replace(incident, cause=found.cause, cause_evidence=evidence)
-        elif known is not None and known.earlier is not None:
-            # The records of resource.log that showed the cause may have been forgotten since.
-            incident = replace(incident, cause=known.incident.cause, cause_evidence=known.incident.cause_evidence)
-        wrote = known.incident.writers if known and known.earlier else []
-        if incident.culprit and incident.cause is Cause.MEMORY and not wrote:
-            wrote = writers(held, incident.culprit, *(filled_s or (episode.first_s - WINDOW_S, episode.last_s)))
-        return _Tracked(episode, replace(incident, load=load, writers=wrote), earlier)
+        incident = incident_of(key, episode, totals, changes)
+        before = known.incident if known and known.earlier else None
+        return _Tracked(episode, self._explained(incident, before, episode, totals, resources.lives, now_s), earlier)
 
-    def _has_baseline(self, episode: Episode, known: _Tracked | None) -> bool:
-        if known is not None and known.earlier is not None:
-            return known.incident.has_baseline
-        before = [second for second in self.window if second.at_s < episode.first_s and not second.in_incident]
-        return len(self.history) * BLOCK_S + len(before) >= MIN_CALM_S
+    def _explained(
+        self,
+        incident: Incident,
+        before: Incident | None,
+        episode: Episode,
+        totals: IncidentTotals,
+        lives: Lives,
+        now_s: int,
+    ) -> Incident:
+        """Adds the cause and its circumstances. `before` has what the seconds that have left the window showed."""
+        held, load = self.past + self.window, before.load if before else None
+        load = load if load is not None and load.rose else load_shift(held, episode) or load
+        filled_s = filling_s(lives, incident.culprit or "", episode.first_s, episode.last_s + 1)
+        # The records of resource.log that showed the cause may have been forgotten since.
+        known_cause = (before.cause, before.cause_evidence) if before else (None, None)
+        cause, evidence = explain(episode, totals, lives, now_s, filled_s is not None, load) or known_cause
+        wrote = before.writers if before else []
+        if incident.culprit and cause is Cause.MEMORY and not wrote:
+            wrote = writers(held, incident.culprit, *(filled_s or (episode.first_s - WINDOW_S, episode.last_s)))
+        calm = [second for second in self.window if second.at_s < episode.first_s and not second.in_incident]
+        has_baseline = before.has_baseline if before else len(self.history) * BLOCK_S + len(calm) >= MIN_CALM_S
+        return replace(
+            incident, cause=cause, cause_evidence=evidence, has_baseline=has_baseline, load=load, writers=wrote
+        )
 
     def _close(self, ended: list[_Tracked]) -> list[Incident]:
         """Takes their requests out of the window, so that nothing is found twice."""
@@ -259,6 +266,10 @@ class Judge(msgspec.Struct):
         self.past += [_for_the_past(second) for second in leaving]
         self.past = [second for second in self.past if second.at_s >= before_s - MAX_LEAD_IN_S]
         del self.window[: len(leaving)]
+
+
+def _key_of(episode: Episode) -> str:
+    return hashlib.sha256(repr((episode.first_s, episode.party)).encode()).hexdigest()[:16]
 
 
 def _for_the_past(second: Second) -> Second:

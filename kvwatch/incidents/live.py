@@ -23,7 +23,7 @@ from kvwatch.incidents.early import EarlySeconds
 from kvwatch.incidents.episodes import CALM_S, NOBODY
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import CLOSE_AFTER_S, LEAP_S, WINDOW_S, Judge
-from kvwatch.incidents.nearby_changes import ends_noticed_us, with_changes
+from kvwatch.incidents.nearby_changes import with_changes
 from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import CellKey, SecondCounts
 from kvwatch.incidents.seconds import corrected_s, seconds_of
@@ -89,7 +89,7 @@ class LiveIncidents:
         self.rollout: tuple[Rollout, int] | None = None  # the one under way, with the requests that have failed since
         self._judge = Judge()
         self._board = Board()
-        self._resources = ResourceHistory(MAX_PODS, MAX_SAMPLES_PER_POD, self.lives)
+        self._resources = ResourceHistory(self.lives, MAX_PODS, MAX_SAMPLES_PER_POD)
         self._early_due_s = -inf
         self._judged_on: object = None  # what had arrived at the last early look
         self._newest_s = 0
@@ -226,9 +226,8 @@ class LiveIncidents:
         self._judged_on = arrived, self._idle
         missed = dict(self.lives.missed())
         current = self._foresee(unripe, directory, [int(each.missed_s) + 1 for each in missed.values()])
-        self.timeline.update(self.lives, directory, ends_noticed_us(closed + current))
-        timeline = self.timeline.in_order() if closed or current else []
-        closed, current = ([with_changes(each, timeline, self.lives) for each in some] for some in (closed, current))
+        found = with_changes(closed + current, self.timeline, self.lives, directory)
+        closed, current = found[: len(closed)], found[len(closed) :]
         changes = list(self._board.settle(closed, missed))
         settled_before_us = inf if self._idle else (self._judge.complete_s - WINDOW_S) * SECOND_US
         changes += self._board.show(current, settled_before_us, clocks_moved)
@@ -288,8 +287,6 @@ class LiveIncidents:
         seconds = list(seconds_of(cells, self.lives.offsets_us, directory))
         for second in seconds:
             self.timeline.observe_loads(second.at_s, second.loads)
-            failed = sum(count for symptom, count in second.symptoms.items() if symptom.level == FAILED)
-            self.traffic.append(
-                SecondTotals(second.at_s, second.requests, sum(second.symptoms.values()) - failed, failed)
-            )
+            failed = second.troubled(FAILED)
+            self.traffic.append(SecondTotals(second.at_s, second.requests, second.troubled() - failed, failed))
         return self._judge.feed(seconds, self._resources)

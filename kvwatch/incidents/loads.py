@@ -53,7 +53,8 @@ def load_shift(seconds: Sequence[Second], episode: Episode) -> LoadShift | None:
     width_s = STEP_S if all(second.at_s % STEP_S == 0 for second in seconds) else 1
     heavy = [second for second in during if has_jumped(_rate([second], width_s), before)]
     is_lasting = len(heavy) * width_s >= _LEAST_HEAVY_S
-    if not is_lasting or 2 * _troubled(heavy, episode.level) < _troubled(during, episode.level):
+    while_heavy, in_all = (sum(second.troubled(episode.level) for second in some) for some in (heavy, during))
+    if not is_lasting or 2 * while_heavy < in_all:
         return LoadShift(before, _rate(during, max(width_s, episode.last_s + 1 - episode.first_s)))
     rate = _rate(heavy, len(heavy) * width_s)
     by_bytes = has_jumped(Rate(0, rate.bytes_per_s), before)
@@ -92,7 +93,3 @@ def _usual(steps: Iterable[list[Second]], pod: str | None = None) -> Rate:
 
 def _rise(rate: Rate, before: Rate, by_bytes: bool) -> float:
     return rate.bytes_per_s - before.bytes_per_s if by_bytes else rate.requests_per_s - before.requests_per_s
-
-
-def _troubled(seconds: Iterable[Second], level: int) -> int:
-    return sum(count for second in seconds for symptom, count in second.symptoms.items() if symptom.level >= level)

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.changes.change import KINDS_OF_A_START, Change, ChangeKind
 from kvwatch.changes.rollouts import rollout_at
+from kvwatch.changes.timeline import Timeline
+from kvwatch.diagnose.directory import Directory
 from kvwatch.incidents.causes import Cause, Sign
 from kvwatch.incidents.incident import Incident
 from kvwatch.stats.life import DEFAULT_INTERVAL_S
@@ -22,7 +24,13 @@ _ENDS: Final = (ChangeKind.STOPPED, ChangeKind.DIED)
 _START_UP_S: Final = (0, 10, 20)  # a worker may take this long from its launch to its last empty heartbeat
 
 
-def ends_noticed_us(incidents: Iterable[Incident]) -> dict[str, list[int]]:
+def with_changes(incidents: list[Incident], timeline: Timeline, lives: Lives, directory: Directory) -> list[Incident]:
+    """First brings the timeline up to date, since incidents show when a worker died."""
+    timeline.update(lives, directory, _ends_noticed_us(incidents))
+    return [_with_nearby(incident, timeline.in_order(), lives) for incident in incidents]
+
+
+def _ends_noticed_us(incidents: Iterable[Incident]) -> dict[str, list[int]]:
     """By pod, when calls began to find its worker gone."""
     found: dict[str, list[int]] = {}
     for incident in incidents:
@@ -31,7 +39,7 @@ def ends_noticed_us(incidents: Iterable[Incident]) -> dict[str, list[int]]:
     return found
 
 
-def with_changes(incident: Incident, changes: Sequence[Change], lives: Lives) -> Incident:
+def _with_nearby(incident: Incident, changes: Sequence[Change], lives: Lives) -> Incident:
     """`changes` are in order. Of too many, those of its suspects stay, and then those nearest to its start."""
     is_loss = incident.cause_evidence is not None and incident.cause_evidence.kind is Sign.VALUES_LOST
     # Memory is sampled only with each heartbeat.

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Final, NamedTuple
 
 from kvwatch.base.stamps import SECOND_US
@@ -12,17 +13,17 @@ from kvwatch.diagnose.request import Request
 from kvwatch.incidents.baseline import MIN_BLOCKS, CalmBlock
 from kvwatch.incidents.incident import Incident
 from kvwatch.incidents.judge import Judge
-from kvwatch.incidents.nearby_changes import ends_noticed_us, with_changes
+from kvwatch.incidents.nearby_changes import with_changes
 from kvwatch.incidents.resource_changes import ResourceHistory
-from kvwatch.incidents.second_counts import SecondCounts
+from kvwatch.incidents.second_counts import Cell, CellKey, SecondCounts
 from kvwatch.incidents.seconds import Second, seconds_of
 from kvwatch.incidents.spilling_counts import SpillingCounts
-from kvwatch.logs.resources import ResourceSample, resource_samples
+from kvwatch.logs.resources import resource_samples
 from kvwatch.offline.analyse import Logs
 from kvwatch.offline.survey import Survey
 from kvwatch.stats.lives import Lives
 
-_AROUND_US: Final = 15 * 60 * SECOND_US
+_AROUND_US: Final = 15 * 60 * SECOND_US  # on either side of a time range
 
 
 class Judged(NamedTuple):
@@ -35,105 +36,69 @@ class Judged(NamedTuple):
     lacks_baseline: bool
 
 
-class SurroundingCounts:
-    """Counts the requests of the quarter of an hour on either side of a time range, for that range's baseline."""
+class RangeCounts:
+    """A reducer for the offline engine: the counts of the chosen time range, and those around it for its baseline."""
 
-    def __init__(self, since_us: int | None, until_us: int | None) -> None:
-        self._since_us, self._until_us = since_us, until_us
+    def __init__(self, logs: Logs) -> None:
+        self._since_us, self._until_us = logs.survey.since_us, logs.survey.until_us
+        self._within = SpillingCounts(logs.scratch)
         self._before, self._after = SecondCounts(), SecondCounts()
 
     def observe(self, request: Request) -> None:
+        self._within.observe(request)
+
+    def observe_outside(self, request: Request) -> None:
         if self._since_us is not None and 0 < self._since_us - request.shared_end_us <= _AROUND_US:
             self._before.observe(request)
         elif self._until_us is not None and 0 <= request.shared_end_us - self._until_us < _AROUND_US:
             self._after.observe(request)
 
-    def merge(self, other: "SurroundingCounts") -> None:
+    def merge(self, other: "RangeCounts") -> None:
+        self._within.merge(other._within)
         self._before.merge(other._before)
         self._after.merge(other._after)
 
-    def seconds_before(self, offsets_us: Mapping[str, int], directory: Directory) -> Iterator[Second]:
-        return seconds_of(self._before.cells, offsets_us, directory)
-
-    def calm_blocks(self, offsets_us: Mapping[str, int], directory: Directory) -> list[CalmBlock]:
-        """The time without incidents before the range. If that is too little, also the time after it."""
-        blocks: list[CalmBlock] = []
-        for counts in (self._before, self._after):
-            if len(blocks) < MIN_BLOCKS:
-                judge, resources = Judge(), _history_of([], None, offsets_us)
-                judge.feed(seconds_of(counts.cells, offsets_us, directory), resources)
-                judge.finish(resources)
-                judge.rewind()
-                blocks += judge.history
-        return blocks
-
-
-class RangeCounts:
-    """A reducer for the offline engine: the counts of the chosen time range, and those around it for its baseline."""
-
-    def __init__(self, logs: Logs) -> None:
-        self.within = SpillingCounts(logs.scratch)
-        self.around = SurroundingCounts(logs.survey.since_us, logs.survey.until_us)
-
-    def observe(self, request: Request) -> None:
-        self.within.observe(request)
-
-    def observe_outside(self, request: Request) -> None:
-        self.around.observe(request)
-
-    def merge(self, other: "RangeCounts") -> None:
-        self.within.merge(other.within)
-        self.around.merge(other.around)
-
     def judge(self, survey: Survey) -> Judged:
-        calm = self.around.calm_blocks(survey.offsets, survey.directory)
-        samples = resource_samples(survey.resources)
-        timeline = Timeline(MAX_CHANGES)
-        for second in self.around.seconds_before(survey.offsets, survey.directory):
+        def seconds(cells: Mapping[CellKey, Cell]) -> Iterator[Second]:
+            return seconds_of(cells, survey.offsets, survey.directory)
+
+        judge, timeline = Judge(history=_calm_blocks(seconds(self._before.cells))), Timeline(MAX_CHANGES)
+        if len(judge.history) < MIN_BLOCKS:
+            judge.history += _calm_blocks(seconds(self._after.cells))
+        is_range, requests = (self._since_us, self._until_us) != (None, None), self._within.requests
+        lacks_baseline = is_range and requests > 0 and len(judge.history) < MIN_BLOCKS
+        for second in seconds(self._before.cells):
             timeline.observe_loads(second.at_s, second.loads)
-        found = find_incidents(self.within, survey.offsets, survey.directory, samples, calm, survey.lives, timeline)
-        is_range = (survey.since_us, survey.until_us) != (None, None)
-        since_us, until_us = survey.since_us or 0, survey.until_us or sys.maxsize
+
+        resources = ResourceHistory(survey.lives or Lives())
+        resources.add(resource_samples(survey.resources))
+        resources.lives.offsets_us = survey.offsets
+        within = chain.from_iterable(map(seconds, self._within.in_order(survey.offsets)))
+        found = find_incidents(within, judge, timeline, resources, survey.directory)
+        since_us, until_us = self._since_us or 0, self._until_us or sys.maxsize
         changes = [each for each in timeline.in_order() if since_us <= each.at_us < until_us]
-        lacks_baseline = is_range and self.within.requests > 0 and len(calm) < MIN_BLOCKS
-        return Judged(found, changes, timeline.dropped, self.within.requests, lacks_baseline)
+        return Judged(found, changes, timeline.dropped, requests, lacks_baseline)
 
 
 def find_incidents(
-    counts: SecondCounts | SpillingCounts,
-    offsets_us: Mapping[str, int],
-    directory: Directory,
-    samples: Iterable[ResourceSample] = (),
-    calm_blocks: Iterable[CalmBlock] = (),
-    lives: Lives | None = None,
-    timeline: Timeline | None = None,
+    seconds: Iterable[Second], judge: Judge, timeline: Timeline, resources: ResourceHistory, directory: Directory
 ) -> list[Incident]:
-    """In the order of their starts. None at all if `counts` has dropped anything.
-
-    `calm_blocks` are a baseline to start from: see `SurroundingCounts`. Without `lives`, the samples are all the signs.
-    The `timeline` gets the changes.
-    """
-    resources = _history_of(list(samples), lives, offsets_us)
-    judge = Judge(history=list(calm_blocks))
-    groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
-    timeline, incidents = timeline or Timeline(MAX_CHANGES), []
-    for second in (second for cells in groups for second in seconds_of(cells, offsets_us, directory)):
+    """In the order of their starts. The `timeline` gets the changes."""
+    incidents = []
+    for second in seconds:
         timeline.observe_loads(second.at_s, second.loads)
         incidents += judge.feed([second], resources)
     incidents += judge.finish(resources)
     timeline.finish()
     resources.lives.touch_all()
-    timeline.update(resources.lives, directory, ends_noticed_us(incidents))
-    changes = timeline.in_order()
-    incidents.sort(key=lambda incident: (incident.start_us, incident.suspects))
-    return [with_changes(incident, changes, resources.lives) for incident in incidents]
+    incidents = with_changes(incidents, timeline, resources.lives, directory)
+    return sorted(incidents, key=lambda incident: (incident.start_us, incident.suspects))
 
 
-def _history_of(samples: list[ResourceSample], lives: Lives | None, offsets_us: Mapping[str, int]) -> ResourceHistory:
-    if lives is None:
-        lives = Lives(sys.maxsize, sys.maxsize)
-        lives.add_samples(samples)
-    resources = ResourceHistory(sys.maxsize, sys.maxsize, lives)
-    resources.add(samples)
-    lives.offsets_us = offsets_us
-    return resources
+def _calm_blocks(seconds: Iterable[Second]) -> list[CalmBlock]:
+    """The time without incidents."""
+    judge, resources = Judge(), ResourceHistory(Lives())
+    judge.feed(seconds, resources)
+    judge.finish(resources)
+    judge.rewind()
+    return judge.history

@@ -1,5 +1,6 @@
 """Keeps samples of resource.log, and finds the figures that rose with an incident."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -58,7 +59,7 @@ class ResourceHistory:
     Past a limit, the sample that arrived first goes, or the pod that has been silent the longest.
     """
 
-    def __init__(self, max_pods: int, max_samples: int, lives: Lives) -> None:
+    def __init__(self, lives: Lives, max_pods: int = sys.maxsize, max_samples: int = sys.maxsize) -> None:
         self.by_pod = BoundedMap[str, BoundedMap[int, ResourceSample]](max_pods)  # by their time
         self.lives = lives
         self._in_order = BoundedMap[str, list[ResourceSample]](max_pods)  # until the pod's next sample

@@ -32,6 +32,10 @@ class Second(msgspec.Struct):
     named: list[str] = []  # by closed incidents, whose symptoms were taken out
     loads: dict[str, Load] = {}  # by the pod that logged the requests
 
+    def troubled(self, level: int = 0) -> int:
+        """The slow and failed requests from that level up."""
+        return sum(count for symptom, count in self.symptoms.items() if symptom.level >= level)
+
 
 def add(counts: dict[_Key, int], key: _Key, count: int) -> None:
     counts[key] = counts.get(key, 0) + count

@@ -5,38 +5,16 @@ from typing import Final
 
 import msgspec
 
-from kvwatch.base.stamps import SECOND_US
 from kvwatch.diagnose import phases
-from kvwatch.incidents.baseline import Baseline
-from kvwatch.incidents.causes import Waits
+from kvwatch.incidents.baseline import Baseline, from_each_level
 from kvwatch.incidents.episodes import Basis, Episode, waited_on
-from kvwatch.incidents.incident import Incident, IncidentFinding
-from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.incidents.second_counts import ExampleTrace
 from kvwatch.incidents.seconds import Second, add, ranked
-from kvwatch.incidents.symptoms import (
-    FAILED,
-    LEVELS_MS,
-    LINK_LEFT_OUT,
-    PEER_LEFT_OUT,
-    RESENT,
-    SEVERE_LEVEL,
-    TIMED_OUT,
-    TOLERABLE,
-    UNCERTAIN,
-    VALUE_LOST,
-    Place,
-    Symptom,
-)
+from kvwatch.incidents.symptoms import FAILED, SEVERE_LEVEL, VALUE_LOST, Place, Symptom
 
 MAX_EXAMPLES: Final = 5
 MAX_PARTIES: Final = 4096
-# These kinds serve the verdict and the cause only.
-_UNTOLD: Final = (TIMED_OUT, RESENT, UNCERTAIN, TOLERABLE, VALUE_LOST, LINK_LEFT_OUT, PEER_LEFT_OUT)
 _CLEAR_SHARE: Final = 0.8
-_MIN_PILE: Final = 3
-_PILE_SHARE: Final = 0.25
-_STATUSES_SHOWN: Final = 3
 
 
 class IncidentTotals(msgspec.Struct):
@@ -120,77 +98,31 @@ class IncidentTotals(msgspec.Struct):
         if episode.party and symptom.broken_path[1:] == episode.party and len(self.senders) < MAX_PARTIES:
             self.senders.add(symptom.broken_path[0])
 
-    def waits(self) -> Waits:
-        requests = sum(self.places.values())
-        failed = min(self.failed, requests)
-        role = _main_role(self.roles)
-        return Waits(
-            requests,
-            failed,
-            self.severe,
-            self.severe_on_wire,
-            self.broken,
-            self.unanswered_own,
-            self.places,
-            self.phases,
-            self.findings,
-            self.statuses,
-            role,
-        )
+    @property
+    def waited(self) -> int:
+        """The requests that the later fields count."""
+        return sum(self.places.values())
 
-    def incident(self, key: str, episode: Episode, resources: list[ResourceChange]) -> Incident:
-        culprit = episode.party[0] if len(episode.party) == 1 else None
-        (leader, leader_requests), (_, runner_up), *_ = *ranked(self.rivals), (None, 0), (None, 0)
-        return Incident(
-            key=key,
-            start_us=episode.first_s * SECOND_US,
-            end_us=(episode.last_s + 1) * SECOND_US,
-            open=True,
-            phase=ranked(self.phases)[0][0] if self.phases else phases.UNOBSERVED,
-            culprit=culprit,
-            suspects=list(episode.party),
-            role=_main_role(self.roles) if culprit else None,
-            basis=episode.basis,
-            requests=self.requests,
-            slow_requests=self.slow,
-            over_us=LEVELS_MS[self.level] * 1000 if self.milder and self.level < FAILED else None,
-            failed_requests=self.failed,
-            usual_requests=round(self.usual),
-            suspected_requests=self.suspected,
-            runner_up_requests=leader_requests,
-            leader=None if episode.party else leader,
-            lead_requests=0 if episode.party else leader_requests - runner_up,
-            senders=len(self.senders),
-            clients=len(self.clients),
-            examples=list(dict.fromkeys(trace_id for _, _, trace_id in self.examples)),
-            findings=self._findings(),
-            resources=resources,
-        )
+    @property
+    def role(self) -> str | None:
+        """None if no role has half."""
+        role, count = ranked(self.roles)[0] if self.roles else (None, 0)
+        return role if count * 2 >= sum(self.roles.values()) else None
 
-    def _findings(self) -> list[IncidentFinding]:
-        found = [IncidentFinding("status", count, status=status) for status, count in ranked(self.statuses) if status]
-        found = found[:_STATUSES_SHOWN]
-        # Inner calls give up shortly before the caller's deadline, so of several piles the latest is the one.
-        enough = max(_MIN_PILE, _PILE_SHARE * self.findings.get(TIMED_OUT, 0))
-        piles = [deadline_us for deadline_us, count in self.deadlines_us.items() if count >= enough]
-        if piles:
-            found.append(IncidentFinding("deadline", self.deadlines_us[max(piles)], deadline_us=max(piles)))
-        return found + [IncidentFinding(kind, count) for kind, count in ranked(self.findings) if kind not in _UNTOLD]
+    def share(self, *places: Place) -> float:
+        return sum(self.places.get(place, 0) for place in places) / max(1, self.waited)
 
 
 def widest_level(seconds: Sequence[Second], episode: Episode, others: Sequence[Episode], baseline: Baseline) -> int:
     """The lowest level at which the party still stands out, so that an incident counts all that is clearly its own."""
-    own, total = [0] * (FAILED + 1), [0] * (FAILED + 1)
-    for second in seconds:
-        if episode.party and episode.first_s <= second.at_s <= episode.last_s:
-            for symptom, count in _symptoms_of(second, episode, others):
-                total[symptom.level] += count
-                own[symptom.level] += count * waited_on(episode.party, symptom.suspects)
-    requests = sum(second.requests for second in seconds if episode.first_s <= second.at_s <= episode.last_s)
+    during = [second for second in seconds if episode.party and episode.first_s <= second.at_s <= episode.last_s]
+    symptoms = [each for second in during for each in _symptoms_of(second, episode, others)]
+    own = from_each_level(each for each in symptoms if waited_on(episode.party, each[0].suspects))
+    total, requests = from_each_level(symptoms), sum(second.requests for second in during)
     widest = episode.level
     for level in reversed(range(episode.level)):
-        clear = own[level] and sum(own[level:]) >= _CLEAR_SHARE * sum(total[level:])
-        if clear and sum(total[level:]) > baseline.usual(level).share * requests:
+        is_clear = own[level] > own[level + 1] and own[level] >= _CLEAR_SHARE * total[level]
+        if is_clear and total[level] > baseline.usual(level).share * requests:
             widest = level
     return widest
 
@@ -223,9 +155,3 @@ def _role(node: str, symptom: Symptom) -> str:
     if not hop or (node == symptom.entry and len(symptom.suspects) == 2):
         return "entry"
     return phases.HOP_ROLES[hop]
-
-
-def _main_role(roles: dict[str, int]) -> str | None:
-    """None if no role has half."""
-    role, count = ranked(roles)[0] if roles else (None, 0)
-    return role if count * 2 >= sum(roles.values()) else None

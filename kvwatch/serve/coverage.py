@@ -58,18 +58,14 @@ class LogCoverage:
     def caveats(self, living: list[Process], not_kept: int) -> Caveats:
         """`not_kept` counts the slow and failed requests that the recorder left out."""
         reader, tailer = self._reader, self._reader.tailer
-        unreadable, unsupported = (
-            islice(tailer.unreadable.items(), _MAX_PATHS),
-            islice(tailer.passed_over.items(), _MAX_PATHS),
-        )
+        unreadable = islice(tailer.unreadable.items(), _MAX_PATHS)
+        unsupported = islice(tailer.passed_over.items(), _MAX_PATHS)
         warnings = [phrase("note.unreadable", path=path, cause=error.strerror) for path, error in unreadable]
         warnings += [phrase("note.unsupported", path=path, form=form) for path, form in unsupported]
 
         watched = [WatchedPath(path, self._found_in(path)) for path in self._paths[:_MAX_WATCHED]]
-        barren = [each.path for each in watched if each.found in (phrase("note.absent"), phrase("note.empty"))][
-            :_MAX_PATHS
-        ]
-        notes = [Note(phrase("note.no_logs", path=path), phrase("note.no_logs_advice")) for path in barren]
+        barren = [each.path for each in watched if each.found in (phrase("note.absent"), phrase("note.empty"))]
+        notes = [Note(phrase("note.no_logs", path=path), phrase("note.no_logs_advice")) for path in barren[:_MAX_PATHS]]
         if self._skipped and (time.monotonic() - self._started_s < HOUR_S + PART_S or not reader.records.total()):
             notes.append(self._skipped)
         counts = {

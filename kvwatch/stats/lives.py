@@ -1,5 +1,6 @@
 """Signs of life: tells when a worker was not running, and why, from its heartbeats and its starts and stops."""
 
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, pairwise
@@ -40,7 +41,7 @@ _SIGNS_PER_FACT: Final = 8  # a pod keeps that many times fewer facts of each ki
 class Lives:
     """Keeps the latest signs of each pod. Times in its answers are on the clock that most nodes share."""
 
-    def __init__(self, max_pods: int, max_signs: int) -> None:
+    def __init__(self, max_pods: int = sys.maxsize, max_signs: int = sys.maxsize) -> None:
         self.offsets_us: Mapping[str, int] = {}  # how far each pod's clock is ahead
         self.changes = 0
         self._signs = BoundedMap[str, BoundedMap[LifeSign, None]](max_pods)

@@ -13,7 +13,6 @@ from structlog.testing import capture_logs
 
 from kvwatch.cli.cluster import nats_from
 from kvwatch.cli.main import run
-from kvwatch.cluster.outbox import Outbox
 from kvwatch.cluster.protocol import Heartbeat
 from kvwatch.cluster.session import NatsSession
 from support.bus import NatsServer
@@ -28,9 +27,9 @@ def first_word(url, **options):
     """The first thing that a link logs about its server."""
 
     async def connect(logged):
-        link = NatsSession(nats_from(DEFAULTS | {"nats": url} | options), Outbox(1000), 1, "status.agent")
         idle, status = (lambda bus: asyncio.Event().wait()), (lambda: Heartbeat("a", "a", 0, 0, 0))
-        linked = asyncio.create_task(link.run(idle, status, lambda: None))
+        link = NatsSession(nats_from(DEFAULTS | {"nats": url} | options), "agent", 16, 1000, status)
+        linked = asyncio.create_task(link.run(idle, lambda: None))
         async with asyncio.timeout(60):
             while not logged:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)

@@ -2,7 +2,6 @@
 
 import os
 
-import msgspec
 import pytest
 
 from kvwatch.cluster import protocol
@@ -44,7 +43,7 @@ def test_an_agent_whose_outbox_overflows_tells_the_joiner():
     batcher.flush()
 
     ((_, data),) = outbox.waiting
-    ((_, text),) = protocol.decode(data, msgspec.msgpack.Decoder(protocol.LinesMessage)).fragments
+    ((_, text),) = protocol.decode(data, protocol.LinesMessage).fragments
     assert_known_to_be_cut(text, RECORDS.encode())
 
 

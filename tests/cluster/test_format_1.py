@@ -41,9 +41,9 @@ def assert_keeps_all(old, new):
 
 
 def test_every_kind_of_message_decodes_and_is_still_written_with_the_same_fields():
-    decoder, seen = msgspec.msgpack.Decoder(KINDS[0] | KINDS[1] | KINDS[2] | KINDS[3] | KINDS[4] | KINDS[5]), set()
+    seen = set()
     for data in MESSAGES:
-        message = protocol.decode(data, decoder)
+        message = protocol.decode(data, *KINDS)
         seen.add(type(message))
         again = protocol.encode(message)
         assert again[:4] == data[:4]

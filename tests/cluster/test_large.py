@@ -5,8 +5,7 @@ import pytest
 from kvwatch.cluster.agent.budget import ANNOUNCING_AGENTS, CLUSTER_TRACES_PER_S, ClusterShare
 from kvwatch.cluster.bounded_counts import MAX_PEERS, bounded
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
-from kvwatch.incidents.offline import find_incidents
-from support.traffic import address, counts_of, directory_of, healthy, slowed, traffic, worker
+from support.traffic import address, counts_of, directory_of, healthy, incidents_of, slowed, traffic, worker
 
 ROUND_S = 4
 SLOW = [slowed(healthy(number / 1000), 6 + number, "meta_queue", "kvw-1") for number in range(400)]
@@ -83,4 +82,4 @@ def test_cut_counts_name_the_faulty_node_and_never_the_hot_one(fault, expected):
     counts = counts_of(requests)
     assert bounded(counts).size_bytes < counts.size_bytes
 
-    assert [each.suspects for each in find_incidents(bounded(counts), {}, directory_of(range(nodes)))] == expected
+    assert [each.suspects for each in incidents_of(bounded(counts), {}, directory_of(range(nodes)))] == expected

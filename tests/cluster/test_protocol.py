@@ -32,7 +32,7 @@ from kvwatch.diagnose.request import Request
 from kvwatch.incidents.early import EarlySeconds
 from kvwatch.metrics.readings import Readings
 
-ANY = msgspec.msgpack.Decoder(Announcement | LinesMessage | CountsMessage | Heartbeat)
+ANY = Announcement | LinesMessage | CountsMessage | Heartbeat
 
 
 def heartbeat(sender, answered=0, counted=0, partition=None, **more):

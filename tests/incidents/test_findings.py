@@ -6,9 +6,9 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.causes import Cause, CauseEvidence, Sign
 from kvwatch.incidents.episodes import Basis
-from kvwatch.incidents.incident import CauseEvidence, incident_from_json
+from kvwatch.incidents.incident import incident_from_json
 from kvwatch.incidents.live import MAX_PODS, MAX_SAMPLES_PER_POD, LiveIncidents
 from kvwatch.incidents.resource_changes import ResourceChange
 from kvwatch.logs.resources import Pool, ResourceSample

@@ -14,7 +14,6 @@ from kvwatch.base.stamps import parse_stamp
 from kvwatch.incidents.board import Board
 from kvwatch.incidents.counts_format import decode_counts, encode_counts
 from kvwatch.incidents.live import LiveIncidents
-from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts
 from support.traffic import (
     START_US,
@@ -24,6 +23,7 @@ from support.traffic import (
     failed,
     healthy,
     incidents_in,
+    incidents_of,
     slowed,
     span_s,
     traffic,
@@ -279,7 +279,7 @@ def test_counts_split_at_random_and_shipped_merge_to_the_same_incidents(ship):
         merged.merge(ship(counts_of(shuffled[part::7])))
         live.merge(ship(counts_of(shuffled[part::7])))
     live.finish({}, DIRECTORY)
-    assert find_incidents(merged, {}, DIRECTORY) == live.recent == OFFLINE
+    assert incidents_of(merged, {}, DIRECTORY) == live.recent == OFFLINE
 
 
 def test_state_of_another_version_is_refused():
@@ -299,4 +299,4 @@ def test_damaged_counts_are_refused_or_harmless(at, byte):
         counts = decode_counts(SHIPPED[:at] + bytes([byte]) + SHIPPED[at + 1 :])
     except ValueError:
         return
-    assert all(incident.as_json()["summary"] for incident in find_incidents(counts, {}, DIRECTORY))
+    assert all(incident.as_json()["summary"] for incident in incidents_of(counts, {}, DIRECTORY))

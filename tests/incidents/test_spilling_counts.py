@@ -1,10 +1,9 @@
 from contextlib import closing
 
-from kvwatch.incidents.offline import find_incidents
 from kvwatch.incidents.second_counts import SecondCounts
 from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.offline.scratch import Scratch
-from support.traffic import Fault, directory_of, traffic
+from support.traffic import Fault, directory_of, incidents_of, traffic
 
 
 def test_counts_that_went_to_disk_in_any_order_give_the_same_incidents():
@@ -13,7 +12,7 @@ def test_counts_that_went_to_disk_in_any_order_give_the_same_incidents():
     for request in requests:
         request.end_us += offsets_us.get(request.client, 0)
         in_memory.observe(request)
-    expected = find_incidents(in_memory, offsets_us, directory_of(range(3)))
+    expected = incidents_of(in_memory, offsets_us, directory_of(range(3)))
 
     with closing(Scratch()) as scratch:
         merged, other = SpillingCounts(scratch, 50_000), SpillingCounts(scratch, 50_000)
@@ -23,5 +22,5 @@ def test_counts_that_went_to_disk_in_any_order_give_the_same_incidents():
         merged.merge(other)
 
         assert max(map(len, merged.in_order(offsets_us))) == 3
-        assert find_incidents(merged, offsets_us, directory_of(range(3))) == expected
+        assert incidents_of(merged, offsets_us, directory_of(range(3))) == expected
     assert [incident.culprit for incident in expected] == ["kvw-1"]

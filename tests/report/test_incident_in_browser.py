@@ -10,9 +10,9 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
-from kvwatch.incidents.causes import Cause, Sign
+from kvwatch.incidents.causes import Cause, CauseEvidence, Sign
 from kvwatch.incidents.episodes import Basis
-from kvwatch.incidents.incident import CauseEvidence, incident_from_json
+from kvwatch.incidents.incident import incident_from_json
 from kvwatch.incidents.sentences import brief
 from kvwatch.store.reader import StoreReader
 from report.test_browser import browser, visit  # noqa: F401

@@ -4,11 +4,18 @@ import random
 from typing import NamedTuple
 
 from kvwatch.base.stamps import parse_stamp
+from kvwatch.changes.change import MAX_CHANGES
+from kvwatch.changes.timeline import Timeline
 from kvwatch.diagnose.directory import Directory
 from kvwatch.diagnose.request import Bar, Request
+from kvwatch.incidents.judge import Judge
 from kvwatch.incidents.offline import find_incidents
+from kvwatch.incidents.resource_changes import ResourceHistory
 from kvwatch.incidents.second_counts import SecondCounts
+from kvwatch.incidents.seconds import seconds_of
+from kvwatch.incidents.spilling_counts import SpillingCounts
 from kvwatch.logs.resources import ResourceSample
+from kvwatch.stats.lives import Lives
 
 START_US = parse_stamp("2026-05-10T02:00:00")
 
@@ -125,8 +132,19 @@ def counts_of(requests):
     return counts
 
 
+def incidents_of(counts, offsets_us, directory, samples=()):
+    """As offline, where the samples are all the signs of life."""
+    resources, samples = ResourceHistory(Lives()), list(samples)
+    resources.add(samples)
+    resources.lives.add_samples(samples)
+    resources.lives.offsets_us = offsets_us
+    groups = counts.in_order(offsets_us) if isinstance(counts, SpillingCounts) else [counts.cells]
+    seconds = (second for cells in groups for second in seconds_of(cells, offsets_us, directory))
+    return find_incidents(seconds, Judge(), Timeline(MAX_CHANGES), resources, directory)
+
+
 def incidents_in(requests, nodes=range(64), offsets_us=None, samples=()):
-    return find_incidents(counts_of(requests), offsets_us or {}, directory_of(nodes), samples)
+    return incidents_of(counts_of(requests), offsets_us or {}, directory_of(nodes), samples)
 
 
 def span_s(incident):

@@ -23,10 +23,9 @@ from kvwatch.cluster.agent.budget import ClusterShare
 from kvwatch.cluster.agent.line_index import LineIndex, Spans
 from kvwatch.cluster.agent.line_reader import LineReader
 from kvwatch.cluster.connection import Connection
-from kvwatch.cluster.counts_publisher import CountsPublisher
 from kvwatch.cluster.nats_settings import NatsSettings
-from kvwatch.cluster.outbox import Outbox, Outgoing
-from kvwatch.cluster.protocol import heartbeat_s, round_s
+from kvwatch.cluster.outbox import Outgoing
+from kvwatch.cluster.protocol import round_s
 from kvwatch.cluster.session import NatsSession, StreamPosition
 from kvwatch.diagnose import tags
 from kvwatch.diagnose.request import Request
@@ -50,7 +49,6 @@ INDEX_KEEP_S: Final = 600
 SETTLING_S: Final = max(FLUSH_DELAY_S.values()) + 5  # workers also log after their caller has left
 
 _ATTACHMENT: Final = "agent"
-_SUBJECT: Final = f"{protocol.STATUS}.agent"
 _FIRST_LOOK_BACK: Final = 50_000  # messages: others may have asked for lines that a new agent is about to read
 _ANNOUNCEMENTS_PER_READ: Final = 256
 _MAX_REMEMBERED: Final = 100_000
@@ -61,7 +59,6 @@ _HINTS_PER_ROUND: Final = 1000
 _MAX_TROUBLED: Final = 500  # gathered so that the worst can be chosen when there are too many
 # Logged by another node, these turn a Get that looks like a miss into a failure.
 _FAILURE_TAGS: Final = frozenset({tags.URMA_FAILURE, tags.TCP_FALLBACK_REFUSED})
-_ANNOUNCEMENTS: Final = msgspec.msgpack.Decoder(protocol.Announcement)
 
 
 class _SavedAgent(msgspec.Struct):
@@ -89,14 +86,14 @@ class Agent(Sink):
         self._clock_offsets = daemon.pods.offsets
         self._settings = settings
         self._name = nats.name
-        self._outbox = Outbox(int(settings.max_memory_bytes * OUTBOX_SHARE))
-        self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), _SUBJECT)
+        outbox_bytes = int(settings.max_memory_bytes * OUTBOX_SHARE)
+        self._session = NatsSession(nats, protocol.AGENT, settings.ttl_s, outbox_bytes, self._heartbeat)
+        self._outbox, self._counts = self._session.outbox, self._session.counts
         index = LineIndex(int(settings.max_memory_bytes * INDEX_SHARE), max(INDEX_KEEP_S, 5 * settings.ttl_s))
         self._lines = LineReader(
             index, daemon.reader.open_content, daemon.reader.spare_descriptors(), self._outbox.dropped
         )
         self._batcher = LineBatcher(self._outbox, secrets.token_hex(8))
-        self._counts = CountsPublisher(self._outbox, _SUBJECT, is_agent=True)
         self._announcements = PendingAnnouncements(self._outbox.dropped)
         self._admission = RateLimit()
         self._share = ClusterShare()
@@ -111,31 +108,24 @@ class Agent(Sink):
     def restore(self, attachments: dict[str, bytes]) -> None:
         with suppress(KeyError, ValueError):
             saved = unseal(STATE_VERSION, attachments[_ATTACHMENT], _SavedAgent)
-            self._batcher.sender, self._session.position, self._lines.unbuilt = (
-                saved.sender,
-                saved.answered,
-                saved.indexed,
-            )
+            self._batcher.sender, self._session.position = saved.sender, saved.answered
+            self._lines.unbuilt = saved.indexed
             self._outbox.extend(saved.outbox)
 
     def save(self) -> dict[str, bytes]:
         self._batcher.flush()
-        self._counts.seal(self._counted())
         position = self._session.position
         answered = msgspec.structs.replace(position, sequence=self._announcements.answered(position.sequence))
-        unsent = [*self._outbox.waiting, *self._counts.sealed]
-        return {
-            _ATTACHMENT: seal(STATE_VERSION, _SavedAgent(self._batcher.sender, answered, unsent, self._lines.spans()))
-        }
+        saved = _SavedAgent(self._batcher.sender, answered, self._session.unsent(self._counted()), self._lines.spans())
+        return {_ATTACHMENT: seal(STATE_VERSION, saved)}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._session.run(self._read, self._heartbeat, self._forget_stream))
+            tasks.create_task(self._session.run(self._read, self._announcements.forget_stream))
             tasks.create_task(self._answer())
 
     async def close(self) -> None:
-        self._counts.release()
-        await self._session.leave(self._heartbeat)
+        await self._session.leave()
 
     def observe_events(self, events: list[Event]) -> None:
         self._lines.add(events)
@@ -225,7 +215,7 @@ class Agent(Sink):
             self._announcements.note_sighting(time.monotonic(), extent.last)
             while read := await reader.read(extent.last, extent, _ANNOUNCEMENTS_PER_READ):
                 for stored in read:
-                    if (announcement := self._session.decode(stored.data, _ANNOUNCEMENTS)) is not None:
+                    if (announcement := self._session.decode(stored.data, protocol.Announcement)) is not None:
                         self._announcements.add(stored.sequence, announcement, time.monotonic())
                         if announcement.agents:
                             self._share.note_size(announcement.agents, time.monotonic())
@@ -277,7 +267,3 @@ class Agent(Sink):
             slow_by_op_us=protocol.slow_by_op_us(self._settings.slow),
             info_logs=list(self.context.directory.info_logs.items())[-protocol.MAX_WORKERS :],
         )
-
-    def _forget_stream(self) -> None:
-        self._announcements.forget_stream()
-        self._counts.forget_stream()

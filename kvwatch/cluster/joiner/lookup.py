@@ -1,9 +1,9 @@
 """Finds kept requests in whichever joiners have them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Final
+from typing import Final, TypeVar
 
 import msgspec
 
@@ -25,10 +25,10 @@ _TIMEOUT_S: Final = 5
 _SEARCH_TIMEOUT_S: Final = 3
 _SHUNNED_S: Final = 10
 _MAX_ANSWER_BYTES: Final = 16 << 20  # before deflating
-_LOOKUPS: Final = msgspec.msgpack.Decoder(protocol.Lookup)
-_ANSWERS: Final = msgspec.msgpack.Decoder(protocol.LookupAnswer)
-_SEARCHES: Final = msgspec.msgpack.Decoder(protocol.SearchQuestion)
-_SEARCH_ANSWERS: Final = msgspec.msgpack.Decoder(protocol.SearchAnswer)
+_NOT_UNDERSTOOD: Final = (ValueError, KeyError, TypeError, AttributeError)
+
+_Question = TypeVar("_Question", protocol.Lookup, protocol.SearchQuestion)
+_Answer = TypeVar("_Answer", protocol.LookupAnswer, protocol.SearchAnswer)
 
 
 class TraceLookup:
@@ -42,125 +42,103 @@ class TraceLookup:
         self._store = store
         self._session = session
         self._partition = partition
+        self._others = {(index, partition[1]) for index in range(partition[1])} - {partition}
         self._roster = roster
-        self._shunned_until_s: dict[int, float] = {}  # by partition, on the roster's clock
+        self._shunned_until_s: dict[tuple[int, int], float] = {}  # by partition, on the roster's clock
         self._loop = asyncio.get_running_loop()
 
     async def serve(self, connection: Connection) -> None:
-        async def answer(data: bytes) -> bytes | None:
-            lookup = self._session.decode(data, _LOOKUPS)
-            if lookup is not None:
-                with suppress(KvwatchError):
-                    return await asyncio.to_thread(self._answer, lookup.trace_id, connection.max_message_bytes)
-            return None
-
-        async def answer_search(data: bytes) -> bytes | None:
-            question = self._session.decode(data, _SEARCHES)
-            if question is not None:
-                with suppress(KvwatchError):
-                    return await asyncio.to_thread(self._answer_search, question, connection.max_message_bytes)
-            return None
-
-        await connection.serve(protocol.LOOKUPS, answer)
-        await connection.serve(protocol.SEARCHES, answer_search)
+        await self._serve(connection, protocol.LOOKUPS, protocol.Lookup, self._answer_lookup)
+        await self._serve(connection, protocol.SEARCHES, protocol.SearchQuestion, self._answer_search)
 
     def search(self, searches: Sequence[Search]) -> Found:
         """Call in a thread. A joiner that does not answer, or not in a way that is understood, counts as silent."""
-        index, count = self._partition
-        asking = asyncio.run_coroutine_threadsafe(self._ask_all(searches), self._loop)
-        found = search_store(self._store, searches).requests
-        silent = set(range(count)) - {index}
-        for partition, lists in asking.result(2 * _TIMEOUT_S).items():
-            with suppress(ValueError, KeyError, TypeError, AttributeError):
-                found = [ours + list(map(decode_request, theirs)) for ours, theirs in zip(found, lists, strict=True)]
+        question = protocol.SearchQuestion([protocol.SearchRow(*each) for each in searches])
+        answers = self._ask(protocol.SEARCHES, question, protocol.SearchAnswer, _SEARCH_TIMEOUT_S)
+        asking = asyncio.run_coroutine_threadsafe(answers, self._loop)
+        found, silent = search_store(self._store, searches).requests, set(self._others)
+        for partition, answer in asking.result(2 * _TIMEOUT_S).items():
+            with suppress(*_NOT_UNDERSTOOD):
+                theirs = [list(map(decode_request, some)) for some in answer.requests]
+                found = [ours + more for ours, more in zip(found, theirs, strict=True)]
                 silent.discard(partition)
         newest = [
             sorted(some, key=lambda each: -each.end_us)[: one.limit] for some, one in zip(found, searches, strict=True)
         ]
-        return Found(newest, [f"{partition}/{count}" for partition in sorted(silent)])
-
-    async def _ask_all(self, searches: Sequence[Search]) -> dict[int, list[list[bytes]]]:
-        """The other joiners' answers, by partition."""
-        index, count = self._partition
-        answered: dict[int, list[list[bytes]]] = {}
-        awaited = self._awaited()
-        if self._session.connection is not None and awaited:
-            question = protocol.encode(protocol.SearchQuestion([protocol.SearchRow(*each) for each in searches]))
-            with suppress(Exception):  # whatever went wrong, the caller tells it as a partition that did not answer
-                async with (
-                    asyncio.timeout(_SEARCH_TIMEOUT_S),
-                    self._session.connection.ask(protocol.SEARCHES, question) as answers,
-                ):
-                    async for data in answers:
-                        answer = self._session.decode(data, _SEARCH_ANSWERS)
-                        if answer is not None and answer.partition[1] == count and answer.partition[0] != index:
-                            answered[answer.partition[0]] = answer.requests
-                        if awaited <= answered.keys():
-                            break
-            self._give_up_on(awaited - answered.keys())
-        return answered
-
-    def _awaited(self) -> set[int]:
-        index, count = self._partition
-        heard = set(range(count)) - {index, *self._roster.silent_partitions(count)}
-        heard_s = {each: self._roster.joiners[each, count].heard_s or 0 for each in heard}
-        return {each for each in heard if heard_s[each] >= self._shunned_until_s.get(each, 0)}
-
-    def _give_up_on(self, partitions: set[int]) -> None:
-        """They are waited for again once they are heard, a while from now."""
-        self._shunned_until_s |= dict.fromkeys(partitions, self._roster.now_s + _SHUNNED_S)
-
-    def _answer_search(self, question: protocol.SearchQuestion, limit_bytes: int) -> bytes:
-        """If it is too large for one message, the older requests are left out."""
-        found = search_store(
-            self._store, [Search(*msgspec.structs.astuple(each)) for each in question.searches]
-        ).requests
-        lists = [[msgspec.json.encode(request.as_stored()) for request in some] for some in found]
-        while len(data := protocol.encode(protocol.SearchAnswer(self._partition, lists))) > limit_bytes and any(lists):
-            lists = [some[: len(some) // 2] for some in lists]
-        return data
+        return Found(newest, [f"{index}/{count}" for index, count in sorted(silent)])
 
     def find(self, trace_id: str) -> list[Request]:
         """Call in a thread. Raises KvwatchError if the joiner that would have it cannot be asked."""
         kept = self._store.trace(trace_id)
         if kept or len(trace_id) > MAX_TRACE_ID_CHARS:
             return kept
-        found = asyncio.run_coroutine_threadsafe(self._ask(trace_id), self._loop).result(2 * _TIMEOUT_S)
+        asking = self._ask(protocol.LOOKUPS, protocol.Lookup(trace_id), protocol.LookupAnswer, _TIMEOUT_S)
+        answers = asyncio.run_coroutine_threadsafe(asking, self._loop).result(2 * _TIMEOUT_S)
         try:
-            return [_restored(fields, evidence) for fields, evidence in found]
-        except (ValueError, KeyError, TypeError, AttributeError):
+            kept = [_restored(fields, evidence) for each in answers.values() for fields, evidence in each.requests]
+        except _NOT_UNDERSTOOD:
             raise KvwatchError("another joiner has this trace, but its answer is not understood") from None
-
-    async def _ask(self, trace_id: str) -> list[tuple[bytes, bytes]]:
-        index, count = self._partition
-        unanswered = set(range(count)) - {index}
-        awaited = self._awaited()
-        if self._session.connection is not None and awaited:
-            question = protocol.encode(protocol.Lookup(trace_id))
-            with suppress(Exception):  # whatever went wrong, it is told below as a partition that did not answer
-                async with (
-                    asyncio.timeout(_TIMEOUT_S),
-                    self._session.connection.ask(protocol.LOOKUPS, question) as answers,
-                ):
-                    async for data in answers:
-                        answer = self._session.decode(data, _ANSWERS)
-                        if answer is not None and answer.requests:
-                            return answer.requests
-                        if answer is not None and answer.partition[1] == count:
-                            unanswered.discard(answer.partition[0])
-                        if not unanswered & awaited:
-                            break
-            self._give_up_on(unanswered & awaited)
         slot = protocol.slot_of(protocol.fingerprint(trace_id.encode().decode("latin-1")))
-        for silent in unanswered:
-            if slot in slots_of(silent, count):
+        for index, count in self._others - answers.keys():
+            if not kept and slot in slots_of(index, count):
                 cause = "its joiner does not answer" if self._session.connection else "NATS cannot be reached"
-                raise KvwatchError(f"this trace belongs to partition {silent}/{count}, and {cause}")
-        return []
+                raise KvwatchError(f"this trace belongs to partition {index}/{count}, and {cause}")
+        return kept
 
-    def _answer(self, trace_id: str, limit_bytes: int) -> bytes:
+    async def _ask(
+        self, subject: str, question: msgspec.Struct, kind: type[_Answer], timeout_s: float
+    ) -> dict[tuple[int, int], _Answer]:
+        """The other joiners' answers, by partition. A lookup ends with the first that has the trace, whoever it is."""
+        answers: dict[tuple[int, int], _Answer] = {}
+        connection, awaited = self._session.connection, self._awaited()
+        if connection is None or not awaited:
+            return answers
+        with suppress(Exception):  # whatever went wrong, the caller tells it as a partition that did not answer
+            async with asyncio.timeout(timeout_s), connection.ask(subject, protocol.encode(question)) as replies:
+                async for data in replies:
+                    answer = self._session.decode(data, kind)
+                    if isinstance(answer, protocol.LookupAnswer) and answer.requests:
+                        return {answer.partition: answer}
+                    if answer is not None and answer.partition in self._others:
+                        answers[answer.partition] = answer
+                    if awaited <= answers.keys():
+                        break
+        self._shunned_until_s |= dict.fromkeys(awaited - answers.keys(), self._roster.now_s + _SHUNNED_S)
+        return answers
+
+    def _awaited(self) -> set[tuple[int, int]]:
+        """One that has left a question unanswered is waited for again once it is heard, a while later."""
+        return {
+            partition
+            for partition, joiner in self._roster.joiners.items()
+            if partition in self._others
+            and self._roster.is_heard(joiner)
+            and (joiner.heard_s or 0) >= self._shunned_until_s.get(partition, 0)
+        }
+
+    async def _serve(
+        self, connection: Connection, subject: str, kind: type[_Question], answer: Callable[[_Question, int], bytes]
+    ) -> None:
+        async def reply(data: bytes) -> bytes | None:
+            if (question := self._session.decode(data, kind)) is not None:
+                with suppress(KvwatchError):
+                    return await asyncio.to_thread(answer, question, connection.max_message_bytes)
+            return None
+
+        await connection.serve(subject, reply)
+
+    def _answer_search(self, question: protocol.SearchQuestion, limit_bytes: int) -> bytes:
+        """If it is too large for one message, the older requests are left out."""
+        searches = [Search(*msgspec.structs.astuple(each)) for each in question.searches]
+        found = search_store(self._store, searches).requests
+        lists = [[msgspec.json.encode(request.as_stored()) for request in some] for some in found]
+        while len(data := protocol.encode(protocol.SearchAnswer(self._partition, lists))) > limit_bytes and any(lists):
+            lists = [some[: len(some) // 2] for some in lists]
+        return data
+
+    def _answer_lookup(self, question: protocol.Lookup, limit_bytes: int) -> bytes:
         """If it is too large for one message, the middle of each request's lines is left out."""
-        kept = self._store.stored(trace_id)
+        kept = self._store.stored(question.trace_id)
         room_bytes = _MAX_ANSWER_BYTES // max(1, len(kept))
         while True:
             requests = [(fields, _shortened(evidence, room_bytes)) for fields, evidence in kept]

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Final
 
-import msgspec
 import structlog
 
 from kvwatch.cluster import protocol
@@ -13,7 +12,7 @@ from kvwatch.cluster.connection import Connection, StoredMessage, StreamExtent, 
 from kvwatch.cluster.joiner.cluster_view import ClusterView
 from kvwatch.cluster.joiner.finisher import TraceFinisher
 from kvwatch.cluster.joiner.open_traces import OpenTraces
-from kvwatch.cluster.protocol import heartbeat_s, slots_of
+from kvwatch.cluster.protocol import CountsMessage, Heartbeat, LinesMessage, heartbeat_s, slots_of
 from kvwatch.cluster.session import NatsSession
 from kvwatch.serve.settings import Settings
 from kvwatch.store.recorder import Recorder
@@ -23,10 +22,6 @@ _MESSAGES_PER_READ: Final = 64
 _BYTES_PER_TURN: Final = 256 << 10
 _MAX_WATERMARKS: Final = 100_000
 _UNREAD: Final = -1
-_STATUSES: Final = msgspec.msgpack.Decoder[protocol.Heartbeat | protocol.CountsMessage](
-    protocol.Heartbeat | protocol.CountsMessage
-)
-_LINES: Final = msgspec.msgpack.Decoder(protocol.LinesMessage)
 
 log = structlog.get_logger()
 
@@ -101,23 +96,23 @@ class PartitionReader:
         last_heartbeats = await connection.last_of_each(f"{protocol.STATUS}.*") if new else []
         for slot in new:
             read_through[slot] = 0
-        for status in [self._session.decode(data, _STATUSES) for data in last_heartbeats]:
-            if isinstance(status, protocol.Heartbeat) and status.partition and status.partition != self._partition:
+        for status in [self._session.decode(data, Heartbeat, CountsMessage) for data in last_heartbeats]:
+            if isinstance(status, Heartbeat) and status.partition and status.partition != self._partition:
                 for slot in set(new).intersection(slots_of(*status.partition)):
                     read_through[slot] = max(read_through[slot], status.answered)
 
     def _hear(self, stored: StoredMessage) -> None:
-        message = self._session.decode(stored.data, _STATUSES)
-        if isinstance(message, protocol.CountsMessage):
+        message = self._session.decode(stored.data, Heartbeat, CountsMessage)
+        if isinstance(message, CountsMessage):
             try:
                 self._view.count(message, stored.sequence)
             except ValueError:
                 self._session.skip("malformed")
-        elif message is not None:
+        elif isinstance(message, Heartbeat):
             self._view.hear(message, stored.sequence, stored.stored_s)
             self._compare_slow(message)
 
-    def _compare_slow(self, heartbeat: protocol.Heartbeat) -> None:
+    def _compare_slow(self, heartbeat: Heartbeat) -> None:
         """Warns once. A request that only one of the two takes for slow is kept by no joiner."""
         theirs = heartbeat.slow_us, heartbeat.slow_by_op_us
         if theirs != self._slow and not self._warned_of_threshold:
@@ -130,7 +125,7 @@ class PartitionReader:
         through = self._session.position.sequence
         while read := await reader.read(through, extent, _MESSAGES_PER_READ):
             for stored in read:
-                if (lines := self._session.decode(stored.data, _LINES)) is not None:
+                if (lines := self._session.decode(stored.data, LinesMessage)) is not None:
                     self._view.roster.agent(lines.sender)
                     self.refused_fragments += self._open_traces.add(slot, stored.sequence, lines.fragments)
                 if self._open_traces.size_bytes > self._limit_bytes:

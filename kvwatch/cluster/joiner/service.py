@@ -16,7 +16,6 @@ from kvwatch.base.envelope import seal, unseal
 from kvwatch.base.stamps import SECOND_US
 from kvwatch.cluster import catalogue, protocol
 from kvwatch.cluster.connection import Connection
-from kvwatch.cluster.counts_publisher import CountsPublisher
 from kvwatch.cluster.joiner.announcer import Announcer
 from kvwatch.cluster.joiner.blame_metrics import BlameMetrics
 from kvwatch.cluster.joiner.cluster_view import ClusterView, SavedView
@@ -27,7 +26,7 @@ from kvwatch.cluster.joiner.page_notes import caveats_of
 from kvwatch.cluster.joiner.partition_reader import PartitionReader, unread_slots
 from kvwatch.cluster.joiner.roster import Roster
 from kvwatch.cluster.nats_settings import NatsSettings
-from kvwatch.cluster.outbox import Outbox, Outgoing
+from kvwatch.cluster.outbox import Outgoing
 from kvwatch.cluster.protocol import heartbeat_s, round_s
 from kvwatch.cluster.session import NatsSession, StreamPosition
 from kvwatch.diagnose.directory import MAX_WORKERS
@@ -77,23 +76,20 @@ class Joiner(Service):
         super().__init__(settings)
         saved = _load(self.database, settings)
         store, recorder = self.store, self.context.recorder
-        subject = "{}.{}-{}".format(protocol.STATUS, *partition)
         self._name, self._partition = nats.name, partition
         self._attachments = saved.outputs
         self.carry_over.restore(saved.outputs)
-        self._outbox = Outbox(_OUTBOX_BYTES)
-        self._outbox.extend(saved.outbox)
-        self._session = NatsSession(nats, self._outbox, heartbeat_s(settings.ttl_s), subject)
+        self._session = NatsSession(nats, "{}-{}".format(*partition), settings.ttl_s, _OUTBOX_BYTES, self._heartbeat)
+        self._session.outbox.extend(saved.outbox)
         self._session.position = saved.position
         self._lookup = TraceLookup(store, self._session, partition, saved.view.roster)
-        # Apart from the heartbeats: counts sent again after a restart would hide the last one from the next owner.
-        self._counts = CountsPublisher(self._outbox, f"{subject}-counts", is_agent=False)
+        self._counts = self._session.counts
         self._blame_metrics = BlameMetrics()
         self._view = ClusterView(saved.view, self.context.directory, self.context.incidents, self._observe_resources)
         self._open_traces = OpenTraces(unread_slots(partition, saved.read_through), saved.openings)
         self._finisher = TraceFinisher(self.diagnoser, recorder, store, self._keep)
         self._finisher.kept.update(dict.fromkeys(protocol.unpack_fingerprints(saved.kept)))
-        self._announcer = Announcer(self._outbox, self._finisher, partition)
+        self._announcer = Announcer(self._session.outbox, self._finisher, partition)
         self._reader = PartitionReader(
             settings, partition, self._session, self._view, self._open_traces, self._finisher, recorder, self._commit
         )
@@ -107,7 +103,7 @@ class Joiner(Service):
         return {"partition": "{}/{}".format(*self._partition)}
 
     async def work(self) -> None:
-        self.run_in_background("NATS", self._session.run(self._read, self._heartbeat, self._forget_stream))
+        self.run_in_background("NATS", self._session.run(self._read, self._forget_stream))
         while not self.stopping.is_set():
             self._advance(time.monotonic())
             with suppress(TimeoutError):
@@ -118,9 +114,8 @@ class Joiner(Service):
         return self._checkpoint()
 
     async def close(self) -> dict[str, object]:
-        self._counts.release()
         self._kept_through = self._open_traces.closed_through()  # where the next owner of these slots goes on
-        await self._session.leave(self._heartbeat)
+        await self._session.leave()
         return {}
 
     def caveats(self) -> Caveats:
@@ -140,13 +135,11 @@ class Joiner(Service):
         self._session.add_readings(readings)
         readings.add(catalogue.DROPPED, self._reader.refused_fragments, "lines")
         self._blame_metrics.add_readings(readings)
-        silent_agents, silent_partitions = (
-            len(roster.silent_agents()),
-            len(roster.silent_partitions(self._partition[1])),
-        )
-        readings.add_each(catalogue.AGENTS, {"heard": len(roster.agents) - silent_agents, "silent": silent_agents})
-        readings.add_each(catalogue.PARTITIONS, {"heard": self._partition[1] - silent_partitions})
-        readings.add_each(catalogue.PARTITIONS, {"silent": silent_partitions})
+        for metric, members, silent in (
+            (catalogue.AGENTS, len(roster.agents), roster.silent_agents()),
+            (catalogue.PARTITIONS, self._partition[1], roster.silent_partitions(self._partition[1])),
+        ):
+            readings.add_each(metric, {"heard": members - len(silent), "silent": len(silent)})
         readings.add(catalogue.OPEN_TRACES, len(self._open_traces.openings))
         readings.add_each(catalogue.TRACES_CLOSED, {why: self._reader.closed[why] for why in catalogue.CLOSE_REASONS})
         readings.add(catalogue.REVISED, self._finisher.revised)
@@ -211,14 +204,13 @@ class Joiner(Service):
         self._checkpoint_gap_s = max(round_s(self.settings.ttl_s), (time.thread_time() - began_s) / _CHECKPOINT_SHARE)
 
     def _checkpoint(self) -> list[bytes]:
-        self._counts.seal(self._reader.counted)
         saved = _SavedJoiner(
             self._view.saved,
             self._session.position,
             self._open_traces.read_through,
             self._open_traces.openings,
             protocol.pack_fingerprints(self._finisher.kept),
-            [*self._outbox.waiting, *self._counts.sealed],
+            self._session.unsent(self._reader.counted),
             self.save_outputs(),
         )
         return [JOINER_MARK, zlib.compress(seal(STATE_VERSION, saved), 1)]
@@ -238,7 +230,6 @@ class Joiner(Service):
     def _forget_stream(self) -> None:
         self._view.forget_stream()
         self._reader.forget_stream()
-        self._counts.forget_stream()
         self._kept_through = self._committing_through = 0
 
 
