@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from pathlib import Path
 from string import Formatter
 
 from kvwatch.base.text import CATALOGUE, Text, joined, listed, phrase, topic
@@ -43,7 +44,7 @@ def finding_codes():
 
 
 def test_python_says_every_sentence_and_names_none_that_is_missing():
-    topics = "|".join(set(TOPICS) - {"page"})
+    topics = "|".join(set(TOPICS) - {"page", "alert"})
     spelt_out = set(re.findall(rf"""["']((?:{topics})\.(?!html)[\w.]+)["']""", source_of("*.py")))
     releases = [*RELEASES, UNKNOWN_RELEASE]
     needed = spelt_out.union(
@@ -75,7 +76,15 @@ def test_python_says_every_sentence_and_names_none_that_is_missing():
     )
 
     assert needed - WORDS.keys() == set()
-    assert {key for key in WORDS if not key.startswith("page.")} - needed - optional == set()
+    assert {key for key in WORDS if not key.startswith(("page.", "alert."))} - needed - optional == set()
+
+
+def test_the_alerts_say_every_sentence_and_name_none_that_is_missing():
+    source = (Path(__file__).parent.parent / "deploy/generate/alerts.py").read_text()
+    spelt_out = re.findall(r'"alert\.(\w+)"', source)
+    summaries = keys("summary.{}", re.findall(r'"(Kvwatch\w+)"', source))
+
+    assert topic("alert").keys() == {*spelt_out, *summaries, *keys("cause.{}", Cause, ["unknown"])}
 
 
 def test_pages_show_every_word_and_name_none_that_is_missing():
