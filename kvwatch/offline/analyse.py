@@ -132,13 +132,13 @@ class Logs:
         return self._narrower is not None
 
     def trace_ids(self, prefix: str, limit: int) -> list[str]:
-        """Up to `limit` ids that start with `prefix`. If `prefix` is itself a whole id, only that."""
+        """Up to `limit` ids on the shelf that start with `prefix`. If `prefix` is itself a whole id, only that."""
+        assert self._narrower is not None
         raw = prefix.encode("utf-8", "surrogateescape")
         spill, bucket = self._bucket_of(raw.decode("latin-1"))
         if raw in _ids_in(spill.read(bucket, self.scratch), raw, limit):
             return [prefix]
-        everywhere = (chunk for buckets in spill.ranges() for chunk in spill.read(buckets, self.scratch))
-        found = _ids_in(everywhere if self._narrower is None else self._narrower.texts_with(raw), raw, limit, True)
+        found = _ids_in(self._narrower.texts_with(raw), raw, limit, stop_at_limit=True)
         return sorted(readable(each.decode("latin-1")) for each in found)
 
     def trace(self, trace_id: str) -> list[Event]:

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from kvwatch.join.clock_evidence import shows_delay
 from kvwatch.join.offsets import MAX_EVENTS, ClockOffsets
 from kvwatch.logs.event import Event
 
@@ -11,17 +12,17 @@ _TRACES_PER_POD: Final = 3  # between two calls of `take_samples`
 class ClockTraces:
     """Keeps a few traces for every pod that shares a trace with another pod, however rarely it does.
 
-    It keeps those with the lowest ids, so the choice does not depend on the order of reading. It keeps none from the
-    time range `avoided_us`: around a trace that somebody asks about, all calls may be late alike.
+    It keeps those with the lowest ids, so the choice does not depend on the order of reading. With `quick_only`, a
+    delayed call gives no sample. That suits an excerpt, in which most calls may have met one stall.
     """
 
-    def __init__(self, avoided_us: tuple[int, int] | None) -> None:
-        self._avoided_us: Final = avoided_us or (0, 0)
+    def __init__(self, quick_only: bool) -> None:
+        self._quick_only: Final = quick_only
         self._lowest: dict[str, dict[str, list[Event]]] = {}  # by pod and trace id
         self._highest_ids: dict[str, str] = {}  # by pod, once it has all its traces
 
     def offer(self, trace_id: str, events: list[Event]) -> None:
-        if self._avoided_us[0] <= events[0].at_us < self._avoided_us[1]:
+        if self._quick_only and any(shows_delay(event) for event in events):
             return
         process = events[0].process
         first_pod, several = process.name, False

@@ -71,7 +71,7 @@ class Examiner:
         self._parser: Final = Parser(untorn=True)
         self._diagnoser: Final = Diagnoser(slow, directory)
         self._detail_diagnoser: Final = Diagnoser(SlowLimits(0), directory)  # all are slow to it, so all get bars
-        self._clock_traces: Final = ClockTraces(survey.excerpt_us)
+        self._clock_traces: Final = ClockTraces(quick_only=survey.excerpt_us is not None)
         self._slow: Final = slow
         self._sourced: Final = sourced
         self._window: Final = survey.window

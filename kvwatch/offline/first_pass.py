@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from kvwatch.base.stamps import SECOND_US
 from kvwatch.logs.kinds import SDK_ACCESS, WORKER_ACCESS
 from kvwatch.logs.life_marks import is_mark
 from kvwatch.logs.prefix import MAX_WRITERS
@@ -185,8 +184,7 @@ class _FirstPass:
     def _take_notes(self, facts: FileFacts) -> None:
         seen, parser = self._splitter.seen, self._splitter.parser
         for (pod, role, second), records in seen.items():
-            facts.note(pod, role, records)
-            facts.cover(second * SECOND_US, (second + 1) * SECOND_US - 1)
+            facts.note(pod, role, second, records)
             self._notes.days.add(second, second, records)
             self._notes.coverage_of((pod, role)).add(second, second)
         seen.clear()

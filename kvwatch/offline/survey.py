@@ -102,15 +102,16 @@ class FileFacts:
     def records(self) -> int:
         return sum(self.roles.values())
 
-    def note(self, pod: str, role: str, records: int) -> None:
+    def note(self, pod: str, role: str, second: int, records: int) -> None:
         self.roles[role] = self.roles.get(role, 0) + records
-        self.add_pod(pod)
+        self._add_pod(pod)
+        self._cover(second * SECOND_US, (second + 1) * SECOND_US - 1)
 
-    def add_pod(self, pod: str) -> None:
+    def _add_pod(self, pod: str) -> None:
         if pod not in self.pods and len(self.pods) < MAX_PODS_PER_FILE:
             self.pods += (pod,)
 
-    def cover(self, first_us: int, last_us: int) -> None:
+    def _cover(self, first_us: int, last_us: int) -> None:
         self.first_us = first_us if self.first_us is None else min(self.first_us, first_us)
         self.last_us = last_us if self.last_us is None else max(self.last_us, last_us)
 
@@ -120,9 +121,9 @@ class FileFacts:
         self.unplaced_lines += later.unplaced_lines
         self.roles = dict(Counter(self.roles) + Counter(later.roles))
         for pod in later.pods:
-            self.add_pod(pod)
+            self._add_pod(pod)
         if later.first_us is not None and later.last_us is not None:
-            self.cover(later.first_us, later.last_us)
+            self._cover(later.first_us, later.last_us)
         self.release = better_guess(self.release, later.release)
         self.problem = self.problem or later.problem
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import zlib
 
 import pytest
 
@@ -83,6 +84,21 @@ def test_a_worker_that_starts_in_the_middle_of_a_file_is_named(show, log):
     path = log(*lines[:restart], *(line.replace("| 5:7 |", "| 6:7 |") for line in lines[restart:]))
 
     assert show("wanted", path)[1] < 0.5
+
+
+@pytest.mark.parametrize("status, is_clock", [(1001, False), (0, True)], ids=["after timeouts", "after answers"])
+def test_late_lines_of_a_worker_are_a_clock_offset_only_if_it_answered(show, log, tmp_path, status, is_clock):
+    times_s = sorted([*(step / 100 for step in range(1, 15_000)), *(85 + step / 3001 for step in range(3000))])
+    ends_s = {f"{zlib.crc32(b'%d' % number):08x}": at_s for number, at_s in enumerate(times_s)}
+    late = {name for name, at_s in ends_s.items() if (5 if is_clock else 75) < at_s < (145 if is_clock else 95)}
+    served = [worker_get(at_s + (0.8 if name in late else 0), name) for name, at_s in ends_s.items()]
+    called = [sdk_get(at_s + 0.0002, name, status=status if name in late else 0) for name, at_s in ends_s.items()]
+    log(info(0, "named", PULL), *sorted(served), name="worker.log")
+    log(*called, name="sdk.log")
+
+    text, share = show(list(ends_s)[10_000], tmp_path)
+
+    assert bool(json.loads(text)["clock_corrections_us"]) == (share > 1) == is_clock
 
 
 def test_a_text_without_the_id_does_not_make_it_parse_other_workers_logs(show, log, tmp_path):
