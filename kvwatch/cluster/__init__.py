@@ -4,7 +4,7 @@
 |---|---|
 | `protocol` | The messages, and how often they are sent |
 | `connection` | One connection to NATS. Only this module imports the client |
-| `session` | Connects again after a failure, and publishes the `outbox` and heartbeats |
+| `session` | Connects again after a failure, and publishes its `outbox`, its counts and heartbeats |
 | `counts_publisher` | Ships the counts behind incidents exactly once |
 | `bounded_counts` | Keeps those counts small, however many peers a node has |
 | `agent` | Runs in each daemon, and ships that node's lines |

@@ -85,7 +85,7 @@ class FoundTrace:
         return pieces
 
 
-class Search:
+class LineSearch:
     """Looks for about `most` lines of each of some traces. Show it the blocks one by one, the newest first."""
 
     def __init__(self, fingerprints: set[int], most: int) -> None:

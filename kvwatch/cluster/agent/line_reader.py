@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Final, TypeVar
 
-from kvwatch.cluster.agent.line_index import LineIndex, Search, Spans, with_hashes
+from kvwatch.cluster.agent.line_index import LineIndex, LineSearch, Spans, with_hashes
 from kvwatch.cluster.protocol import fingerprint
 from kvwatch.fast.sieve import HASH_MASK
 from kvwatch.logs.cut import MAX_TRACE_BYTES, MAX_TRACE_RECORDS, NOT_READ, TOO_LONG, cut_mark
@@ -140,7 +140,7 @@ class LineReader:
             yield mark
 
     async def _find(self, wanted: set[int], shipped: dict[int, int], answer: _Answer) -> dict[int, _Pieces]:
-        search = Search(wanted, MAX_TRACE_RECORDS)
+        search = LineSearch(wanted, MAX_TRACE_RECORDS)
         async for block in _in_turns(list(reversed(self.index.blocks))):
             search.look_in(block)
         sent = {trace: shipped.pop(trace) for trace in shipped.keys() & wanted}
