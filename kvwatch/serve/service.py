@@ -220,15 +220,9 @@ def run_service(settings: Settings, make_service: Callable[[], Service], is_demo
     memory.set_up()
     configure_log(settings.log_level, never_wait=True)
     log.debug("settings", settings=repr(settings), slow_us=settings.slow.bare_us, slow_us_by_op=settings.slow.by_op)
-    if BUILD_NAME == "python" and not is_demo:
-        log.warning(
-            "not_compiled",
-            effect="this is plain Python, which takes many times the CPU and cannot follow a busy node",
-            advice="install the wheel that `make wheel` builds, or the image",
-        )
     open_files.raise_limit()
     try:
-        asyncio.run(_run(make_service))
+        asyncio.run(_run(make_service, is_demo))
     except KvwatchError:
         raise
     except Exception as error:
@@ -239,8 +233,14 @@ def run_service(settings: Settings, make_service: Callable[[], Service], is_demo
         memory.leave()
 
 
-async def _run(make_service: Callable[[], Service]) -> None:
+async def _run(make_service: Callable[[], Service], is_demo: bool) -> None:
     service, loop = make_service(), asyncio.get_running_loop()
+    if BUILD_NAME == "python" and not is_demo:
+        log.warning(
+            "not_compiled",
+            effect="this is plain Python, which takes many times the CPU and cannot follow a busy node",
+            advice="install the wheel that `make wheel` builds, or the image",
+        )
     warned_s = -inf
 
     def report(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
@@ -256,5 +256,5 @@ async def _run(make_service: Callable[[], Service]) -> None:
 
     loop.set_exception_handler(report)
     stop_on_signals(service.stopping)
-    service.run_in_background("garbage collection", memory.collect_garbage())
+    service.run_in_background("memory", memory.keep_tidy())
     await service.serve()

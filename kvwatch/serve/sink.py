@@ -6,7 +6,6 @@ Both `kvwatch run` and `kvwatch join` then build it and call it.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from traceback import extract_tb
@@ -24,6 +23,7 @@ from kvwatch.metrics.readings import Readings
 from kvwatch.report.content import Caveats
 from kvwatch.report.kept import KeptData
 from kvwatch.serve.http import Routes
+from kvwatch.serve.memory import PageThread
 from kvwatch.serve.settings import Settings
 from kvwatch.stats.tally import SharedTally
 from kvwatch.store.recorder import Recorder
@@ -84,7 +84,7 @@ class Context:
     on_new_interval: Callable[[], None] = lambda: None
     errors: InternalErrors = field(default_factory=InternalErrors)
     # Pages are rendered one at a time, which bounds their memory, and never on the event loop.
-    page_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "pages"))
+    page_thread: PageThread = field(default_factory=lambda: PageThread("pages"))
 
 
 class Batch(NamedTuple):

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from http import HTTPStatus
@@ -21,6 +20,7 @@ from kvwatch.report.content import ClusterTotals, Content
 from kvwatch.report.page_files import SnapshotDirectory
 from kvwatch.report.snapshots import ServiceState, Snapshots
 from kvwatch.serve.http import Routes, html, html_if_news, language_of
+from kvwatch.serve.memory import PageThread
 from kvwatch.serve.sink import Batch, Context, Sink
 from kvwatch.serve.sinks.kept_pages import known_now, skip_of
 
@@ -53,7 +53,7 @@ class SnapshotSink(Sink):
         self._shown: object = None  # what the served page says, apart from its requests
         self._waiting = 0
         self._writing: asyncio.Task[None] | None = None
-        self._disk_thread = ThreadPoolExecutor(1, "snapshots")
+        self._disk_thread = PageThread("snapshots")
 
     def routes(self) -> Routes:
         return {
