@@ -1,6 +1,5 @@
 """A request's raw lines, and the way back from them to its waterfall."""
 
-from operator import attrgetter
 from typing import Final
 
 from kvwatch.diagnose import tags
@@ -8,10 +7,10 @@ from kvwatch.diagnose.limits import SlowLimits
 from kvwatch.diagnose.request import Request
 from kvwatch.diagnose.trace import diagnose
 from kvwatch.logs.cut import CLOSED_EARLY, NOT_READ, TOO_LONG, marked, within_limit
+from kvwatch.logs.event import Event
 from kvwatch.logs.messages import LINES_LEFT_OUT
 from kvwatch.logs.parser import Parser
 
-_POSITION: Final = attrgetter("at_us", "process.key", "offset")  # offsets alone depend on the order of reading
 _ALL_SLOW: Final = SlowLimits(0)
 
 
@@ -20,7 +19,7 @@ class Evidence:
 
     def __init__(self, request: Request) -> None:
         self.request: Final = request
-        self.events: Final = within_limit(sorted(request.events, key=_POSITION))
+        self.events: Final = within_limit(sorted(request.events, key=_position))
         self.size_bytes = 0
         for event in self.events:
             self.size_bytes += event.length + 1
@@ -36,6 +35,11 @@ class Evidence:
             return TOO_LONG
         unmarked = tags.TRUNCATED in self.request.tags and all(each.type is not LINES_LEFT_OUT for each in self.events)
         return CLOSED_EARLY if unmarked else ""
+
+
+def _position(event: Event) -> tuple[int, str, int]:
+    """Offsets alone depend on the order of reading."""
+    return event.at_us, event.process.key, event.offset
 
 
 def evidence_of(request: Request) -> bytes:

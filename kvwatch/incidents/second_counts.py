@@ -1,4 +1,4 @@
-"""Counts requests by the pod and the second in which they ended. This is the only hot code of incidents.
+"""Counts requests by the pod and the second in which they ended.
 
 Clocks are not corrected and addresses are not resolved here, since both are better known later.
 """
@@ -115,6 +115,10 @@ class SecondCounts:
             self._add_symptom(cell, request)
         if self.size_bytes > self.max_bytes:
             self._give_up()
+
+    def observe_all(self, requests: list[Request]) -> None:
+        for request in requests:
+            self.observe(request)
 
     def merge(self, other: "SecondCounts") -> None:
         self.add_rows(other.rows(), other.dropped)

@@ -20,7 +20,7 @@ from kvwatch.tail.names import kind_by_name
 from kvwatch.tail.overlap import Mark, with_mark
 from kvwatch.tail.sniff import identity_key
 
-BLOCK_BYTES: Final = 256 << 10
+BLOCK_BYTES: Final = 128 << 10  # its copies and events stay in the processor's cache
 HOLE_WAIT_S: Final = 5  # NFS can show zeros where data is still to come
 _ANCHOR_BYTES: Final = 512
 _KEPT_OF_OVERSIZE_BYTES: Final = 64 << 10

@@ -30,9 +30,7 @@ class IncidentSink(Sink):
     def observe(self, batch: Batch) -> None:
         # A joiner's judge gets the counts of the whole cluster from NATS, and these requests are among them.
         if self.context.sees_all_requests:
-            observe = self.context.incidents.waiting.observe
-            for request in batch.requests:
-                observe(request)
+            self.context.incidents.waiting.observe_all(batch.requests)
 
     def observe_resources(self, records: list[tuple[Process, int, str]]) -> None:
         self.context.incidents.add_resources(records)
