@@ -84,7 +84,7 @@ def _cases(
     for stretch, is_picked in ((whole, False), (own if is_apart else None, True)):
         if stretch is None:
             continue
-        count, moments, tries = stretch.sum(series.hits), stretch.sum(series.moments), stretch.sum(series.tries)
+        count, moments, tries = (stretch.sum(each) for each in (series.hits, series.moments, series.tries))
         worth = moments / count  # one hiccup is one piece of evidence, however many it delays
         parties = len(trouble.shares.workers) ** len(party) / len(party)
         against_peers = worth * above_share(count, tries, stretch.sum(series.fair) / tries) - log(max(1, parties))
@@ -118,7 +118,7 @@ def _is_as_usual(trouble: Trouble, party: Party, level: int, own: list[Hit]) -> 
 
 
 def _series(trouble: Trouble, party: Party, level: int, own: list[Hit], shapes: list[Counter[Shape]]) -> _Series:
-    series = _Series(*[[0.0] * len(trouble.window) for _ in _Series._fields])
+    series = _Series(*([0.0] * len(trouble.window) for _ in _Series._fields))
     hits, moments, tries, fair, peers, usual = series
     for hit in own:
         hits[hit.at] += hit.requests

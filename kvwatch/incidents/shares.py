@@ -59,9 +59,9 @@ class Shares:
     """For the seconds of one window. `suspects` are those that its requests name."""
 
     def __init__(self, window: Sequence[Second], suspects: Iterable[str]) -> None:
-        self._callers, self._sdk_callers, self._clients, self._callees = [
+        self._callers, self._sdk_callers, self._clients, self._callees = (
             _Role(list(map(attrgetter(role), window))) for role in ("callers", "sdk_callers", "clients", "callees")
-        ]
+        )
         self.callers = self._callers.totals.keys()
         self.clients = self._clients.totals.keys() - self._callers.totals.keys()
         self.workers = {*self._callers.totals, *self._callees.totals, *suspects} - self.clients
