@@ -127,8 +127,10 @@ ODD_KEYS = [
 ]  # fmt: skip
 
 
-def test_nothing_of_an_odd_key_reaches_any_file(cli, out, tmp_path):
+def test_nothing_of_an_odd_key_reaches_any_file(cli, out, tmp_path, monkeypatch):
     chance = random.Random(5)
+    # With another secret, the hashes on the page may spell the three letters by chance.
+    monkeypatch.setattr("kvwatch.query.redaction.secrets.token_bytes", random.Random(0).randbytes)
 
     def odd_key(_=None):
         word = "zqx" + "".join(chance.choices("abcdefgh", k=4))
