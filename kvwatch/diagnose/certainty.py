@@ -33,7 +33,7 @@ class Certainty:
         self._events: Final = events
         self._processes: Final = processes
         self._directory: Final = directory
-        self._unread: Final = [each.process.key for each in processes if each.unread]
+        self._unread: Final = {each.process.key for each in processes if each.unread}
         self._stirred: Final[list[Event]] = []
         self._notices: Final[list[Message]] = []
         for event in events:
@@ -41,6 +41,7 @@ class Certainty:
                 self._stirred.append(event)
             elif event.type.hop == NOTIFY and isinstance(event, Message) and event.peer:
                 self._notices.append(event)
+        del self._stirred[:-_MAX_LOOKED_AT], self._notices[:-_MAX_LOOKED_AT]
 
     def other_suspects(self, span: Span, own_us: int) -> list[str] | None:
         """None if the span's own time is surely its pod's. Otherwise the peers that may have taken it, if any."""
@@ -97,13 +98,12 @@ class Certainty:
             return []
         if call.children:
             return None
-        notices = self._notices[-_MAX_LOOKED_AT:]
-        return [notice.peer for notice in notices if self._is_pod(master, notice.process)] or None
+        return [notice.peer for notice in self._notices if self._is_pod(master, notice.process)] or None
 
     def was_asleep(self, call: Span) -> bool:
         """Whether a caller that gave up may have been paused itself: just then, it sent the call or found the reply."""
-        key, stirred = call.process.key, self._stirred[-_MAX_LOOKED_AT:]
-        return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in stirred)
+        key = call.process.key
+        return any(each.process.key == key and abs(each.at_us - call.end_us) <= _WAKING_US for each in self._stirred)
 
     def was_heard(self, call: Span) -> bool:
         """Whether the callee of an unanswered call logged work early in it. Then the answer may have been lost."""

@@ -42,28 +42,27 @@ def _group(events: list[Event]) -> list[list[Event]]:
                 if known is None:
                     known = by_process[process.key] = []
                 group = known
-            _insert(group, event)
-    return [by_process[key] for key in sorted(by_process)]
+            group.append(event)
+    groups = [by_process[key] for key in sorted(by_process)]
+    for group in groups:
+        if not _is_in_order(group):
+            group.sort(key=_at_us)
+            if not _is_in_order(group):
+                group.sort(key=_order)
+    return groups
 
 
-def _insert(group: list[Event], event: Event) -> None:
-    """Most events come in order, or are access records that belong near an end."""
-    low, high = 0, len(group)
-    if not group or group[-1].at_us < event.at_us:
-        group.append(event)
-        return
-    while low < high:
-        middle = (low + high) // 2
-        other = group[middle]
-        if event.at_us < other.at_us or (event.at_us == other.at_us and _order(event) < _order(other)):
-            high = middle
-        else:
-            low = middle + 1
-    group.insert(low, event)
+def _at_us(event: Event) -> int:
+    return event.at_us
 
 
 def _has_only_records(group: list[Event]) -> bool:
     return all(isinstance(event, Access) for event in group)
+
+
+def _is_in_order(events: list[Event]) -> bool:
+    """False also if two have the same time."""
+    return all(events[at - 1].at_us < events[at].at_us for at in range(1, len(events)))
 
 
 def _order(event: Event) -> tuple[int, str, int, bool, str]:

@@ -1,5 +1,6 @@
 """Spans: stretches of time that some line measured. They nest into one tree for each request."""
 
+from bisect import bisect_left
 from enum import Enum
 from typing import Final
 
@@ -152,11 +153,8 @@ def duration_of(span: Span) -> int:
 
 def first_ending_from(spans: list[Span], at_us: int) -> int:
     """The index of the first span that ends at `at_us` or later. `spans` are in the order of their ends."""
-    low, high = 0, len(spans)
-    while low < high:  # `bisect` would make an object of each time that it looks at
-        middle = (low + high) // 2
-        if spans[middle].end_us < at_us:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    if not spans or spans[0].end_us >= at_us:
+        return 0
+    if spans[-1].end_us < at_us:
+        return len(spans)
+    return bisect_left(spans, at_us, key=end_of)

@@ -43,6 +43,12 @@ def find_byte(data: bytes, byte: i64, start: i64, end: i64) -> i64:
     return -1
 
 
+def byte_or_end(data: bytes, byte: i64, start: i64, end: i64) -> int:
+    """Like `find_byte`, but gives `end` if the byte is not there."""
+    found: int = find_byte(data, byte, start, end)
+    return end if found < 0 else found
+
+
 def whole_number(data: bytes, start: i64, end: i64) -> int:
     """Negative unless `data[start:end]` is digits."""
     if not COMPILED or end - start > _MAX_DIGITS:

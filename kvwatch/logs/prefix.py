@@ -5,7 +5,7 @@ from typing import Final
 
 from kvwatch.base.stamps import SECOND_US, parse_stamp
 from kvwatch.fast.memo import Memo
-from kvwatch.fast.scan import find_byte, same, whole_number
+from kvwatch.fast.scan import byte_or_end, same, whole_number
 from kvwatch.logs.event import Process, readable
 from kvwatch.logs.records import BAR, SOURCE_AT, SPACE
 
@@ -57,7 +57,7 @@ class Prefixes:
         if not same_second and not self._read_second(data, start):
             return None
         self._start = start
-        pod_start = _bar_from(data, start + SOURCE_AT, end) + 1
+        pod_start = byte_or_end(data, BAR, start + SOURCE_AT, end) + 1
         moved, size = pod_start - self._pod_start, self._last_bar + 1 - self._pod_start
         known = self._writer is not None and pod_start + size <= end
         self.repeated = known and same(data, pod_start, data, self._pod_start, size)
@@ -79,9 +79,9 @@ class Prefixes:
         self.processes.clear()
 
     def _walk(self, data: bytes, start: int, end: int) -> LogThread | None:
-        after_thread = _bar_from(data, _bar_from(data, start, end) + 1, end)
-        after_id = _bar_from(data, after_thread + 1, end)
-        after_cluster = _bar_from(data, after_id + 1, end)
+        after_thread = byte_or_end(data, BAR, byte_or_end(data, BAR, start, end) + 1, end)
+        after_id = byte_or_end(data, BAR, after_thread + 1, end)
+        after_cluster = byte_or_end(data, BAR, after_id + 1, end)
         if after_cluster == end:
             return None
         self.id_start, self.id_end, self._last_bar = after_thread + 2, after_id - 1, after_cluster
@@ -111,8 +111,3 @@ class Prefixes:
             self.forget()
         fresh = Process(readable(found[1].strip()), int(found[2]))
         return self._writers.put(fields, LogThread(self.processes.setdefault(fresh.key, fresh), int(found[3])))
-
-
-def _bar_from(data: bytes, start: int, end: int) -> int:
-    bar: int = find_byte(data, BAR, start, end)
-    return end if bar < 0 else bar

@@ -18,7 +18,7 @@ from typing import Final
 
 from kvwatch.base.stamps import STAMP_CHARS, STAMP_PATTERN
 from kvwatch.fast.memo import Memo
-from kvwatch.fast.scan import find_byte, whole_number
+from kvwatch.fast.scan import byte_or_end, find_byte, whole_number
 from kvwatch.logs.messages import ZMQ_PHASE_LEAD
 from kvwatch.logs.operations import Operation, operation
 
@@ -86,8 +86,7 @@ def last_record_line(data: bytes) -> int:
 
 def end_of_line(data: bytes, start: int) -> int:
     """Where the next newline is, or the end of `data`."""
-    end: int = find_byte(data, _NEWLINE, start, len(data))
-    return len(data) if end < 0 else end
+    return byte_or_end(data, _NEWLINE, start, len(data))
 
 
 def end_of_record(data: bytes, line_end: int) -> int:

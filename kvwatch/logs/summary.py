@@ -6,7 +6,7 @@ from mypy_extensions import mypyc_attr
 
 from kvwatch.fast.memo import Memo
 from kvwatch.fast.numbers import SmallSums
-from kvwatch.fast.scan import Literal, find_byte, whole_number
+from kvwatch.fast.scan import Literal, byte_or_end, whole_number
 
 _BEGINS: Final = Literal("latencySummary:{")
 _MAX_DIGITS: Final = 15
@@ -72,21 +72,16 @@ def summary_in(params: str) -> Summary | None:
     if start < 0:
         return None
     start += _BEGINS.size
-    end = _next(data, ord("}"), start, len(data))
+    end = byte_or_end(data, ord("}"), start, len(data))
     summary = Summary()
     while start < end:
-        entry_end = _next(data, ord(","), start, end)
-        colon = _next(data, ord(":"), start, entry_end)
+        entry_end = byte_or_end(data, ord(","), start, end)
+        colon = byte_or_end(data, ord(":"), start, entry_end)
         took_us = whole_number(data, colon + 1, min(entry_end, colon + 1 + _MAX_DIGITS))
         if took_us > 0:
             summary.add(_KEYS_MET.get(data, start, colon) or _meet(params[start:colon]), took_us)
         start = entry_end + 1
     return summary
-
-
-def _next(data: bytes, byte: int, start: int, end: int) -> int:
-    found: int = find_byte(data, byte, start, end)
-    return end if found < 0 else found
 
 
 def _meet(text: str) -> SummaryKey:
